@@ -1,0 +1,123 @@
+"""The body of a bootstrap: what a session is bound to for good."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from longhaul_contracts.commands import Budget, CommandBody, ReasoningEffort, ResourceLimits
+from longhaul_contracts.model import (
+    Amount,
+    Argument,
+    Id,
+    JsonObject,
+    Model,
+    Name,
+    Number,
+    Opaque,
+    Word,
+)
+
+DEFAULT_POOL = "default"
+
+
+def _stays_inside(path: str) -> str:
+    if ".." in PurePosixPath(path).parts:
+        raise ValueError('cannot hold ".."')
+    return path
+
+
+Folder = Annotated[Argument, Field(min_length=1, max_length=4096), AfterValidator(_stays_inside)]
+Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Argument]
+
+
+class McpServer(Model):
+    """A program to start (`command`), or a server to call (`url`)."""
+
+    type: Literal["stdio", "http", "sse"] | None = None
+    command: Word | None = None
+    args: list[Argument] | None = None
+    env: Variables | None = None
+    url: Argument | None = None
+    headers: dict[str, str] | None = None
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("needs either command or url")
+        return self
+
+
+class Agent(Model):
+    provider: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,63}(:[A-Za-z0-9._-]{1,64})?$")]
+    cwd: Folder | None = None
+    model: Word | None = None
+    reasoning_effort: ReasoningEffort | None = None
+    instructions: Argument | None = None
+    mcp_servers: dict[Word, McpServer] | None = None
+    env: Variables | None = None
+    limits: ResourceLimits | None = None
+    turn_timeout_seconds: Amount | None = None
+
+
+class Push(Model):
+    branch: Word
+
+
+class Repository(Model):
+    root: Folder
+    url: Argument | None = None
+    ref: Word | None = None
+    setup: Argument | None = None
+    push: Push | None = None
+
+
+class Profile(Model):
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,63}$")]
+    version: Number
+    data: Opaque
+
+
+class Policy(Model):
+    """Which tool calls run, ask or are denied. Deny beats approve beats allow."""
+
+    allow: list[Name] | None = None
+    approve: list[Name] | None = None
+    deny: list[Name] | None = None
+    otherwise: Literal["ask", "deny"] | None = None
+    unattended: bool | None = None
+    expire_seconds: Amount | None = None
+
+
+class Tool(Model):
+    name: Name
+    description: str
+    input_schema: JsonObject
+
+
+class ForkFrom(Model):
+    session_id: Id
+    seq: Number
+
+
+class InitialCommand(Model):
+    """Without a `body`, it only names the command that a refusal of the bootstrap answers."""
+
+    command_id: Id
+    command_seq: Number | None = None
+    body: CommandBody | None = None
+
+
+class BootstrapBody(Model):
+    session_id: Id
+    agent: Agent
+    repositories: list[Repository] | None = None
+    profile: Profile | None = None
+    policy: Policy | None = None
+    budget: Budget | None = None
+    tools: list[Tool] | None = None
+    serves: list[Name] | None = None
+    pool: Word | None = None
+    labels: dict[Name, str] | None = None
+    fork_from: ForkFrom | None = None
+    initial_command: InitialCommand

@@ -1,0 +1,64 @@
+"""The error codes of the protocol, and the exception that carries one."""
+
+from enum import StrEnum
+
+from longhaul_contracts import limits
+
+
+class Code(StrEnum):
+    # A bootstrap's refusals.
+    ADMISSION_REJECTED = "agent-core.bootstrap-admission-rejected"
+    CONFIGURATION_CONFLICT = "agent-core.bootstrap-configuration-conflict"
+    SESSION_CONFLICT = "agent-core.bootstrap-session-conflict"
+    AUTHORITY_DENIED = "agent-core.control-authority-admission-denied"
+    AUTHORITY_CONFIGURATION_INVALID = "agent-core.control-authority-configuration-invalid"
+    UNKNOWN_POOL = "longhaul.unknown-pool"
+    STALE_GENERATION = "longhaul.stale-generation"
+
+    # A command's or a request's.
+    INVALID_COMMAND = "longhaul.invalid-command"
+    INVALID_FRAME = "longhaul.invalid-frame"
+    FRAME_TOO_LARGE = "longhaul.frame-too-large"
+    UNKNOWN_SESSION = "longhaul.unknown-session"
+    COMMAND_CONFLICT = "longhaul.command-conflict"
+    COMMAND_GAP = "longhaul.command-gap"
+    ALREADY_ANSWERED = "longhaul.already-answered"
+    UNKNOWN_REQUEST = "longhaul.unknown-request"
+    QUEUE_FULL = "longhaul.queue-full"
+    SESSION_BLOCKED = "longhaul.session-blocked"
+    UNKNOWN_QUERY = "longhaul.unknown-query"
+    UNKNOWN_PAYLOAD = "longhaul.unknown-payload"
+    PAYLOAD_MISMATCH = "longhaul.payload-mismatch"
+    INVALID_GRANT = "longhaul.invalid-grant"
+    RPC_DEADLINE = "longhaul.rpc-deadline"
+    UNAVAILABLE = "longhaul.unavailable"
+    INTERNAL = "longhaul.internal-error"
+
+    # Why a turn failed.
+    AGENT_MISSING = "longhaul.agent-missing"
+    AGENT_FAILED = "longhaul.agent-failed"
+    MODEL_AUTHENTICATION = "longhaul.model-authentication"
+    MODEL_ERROR = "longhaul.model-error"
+    WORKSPACE_FAILED = "longhaul.workspace-failed"
+    WORKER_LOST = "longhaul.worker-lost"
+    TURN_TIMEOUT = "longhaul.turn-timeout"
+    INVALID_OUTPUT = "longhaul.invalid-output"
+
+    # Told to a worker alone.
+    FENCED = "longhaul.fenced"
+
+
+class Refusal(Exception):
+    """longhaul said no. `code` is for programs; `detail` names the field or cause for people."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        # A detail may quote input that UTF-8 cannot carry.
+        detail = detail.encode(errors="backslashreplace").decode()
+        if len(detail) > limits.DETAIL_CHARS:
+            detail = f"{detail[:100]}…{detail[101 - limits.DETAIL_CHARS :]}"
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.code})"

@@ -1,0 +1,376 @@
+"""The payloads of events. Each class names its event's `type`."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from longhaul_contracts import limits
+from longhaul_contracts.bootstrap import BootstrapBody
+from longhaul_contracts.commands import CommandBody, User
+from longhaul_contracts.model import (
+    Count,
+    Detail,
+    ErrorCode,
+    Failure,
+    Id,
+    JsonObject,
+    Model,
+    Number,
+    Ref,
+    Sha256,
+    Stored,
+)
+
+SessionState = Literal["starting", "idle", "running", "waiting", "stopped", "error"]
+ToolKind = Literal["shell", "read", "edit", "search", "fetch", "mcp", "other"]
+ToolStatus = Literal["ok", "error", "denied", "interrupted", "unknown"]
+TurnStatus = Literal["completed", "interrupted", "failed", "blocked"]
+Outcome = Literal["allowed", "denied", "answered", "expired", "dropped"]
+DetachReason = Literal["idle", "drain", "lost", "stopped"]
+Guard = Literal["stuck", "stagnation", "repeat", "budget"]
+
+PRODUCT_TYPE_PATTERN = r"^product\.[a-z][a-z0-9.-]{1,119}$"
+
+
+class Payload(Model):
+    type: ClassVar[str]
+
+
+class SessionBound(Payload):
+    """The first event of every session."""
+
+    type = "supervisor.session.bound"
+    body: BootstrapBody
+    body_hash: Sha256
+
+
+class CommandReceived(Payload):
+    """A command took effect."""
+
+    type = "supervisor.command.received"
+    command_id: Id
+    command_seq: Number | None = None
+    body: CommandBody
+
+
+class CommandRejected(Payload):
+    """A command was refused, and used up its number."""
+
+    type = "supervisor.command.rejected"
+    command_id: Id
+    command_seq: Number | None = None
+    error_code: ErrorCode
+    detail: Detail | None = None
+
+
+class PromptDropped(Payload):
+    """A received prompt will not run."""
+
+    type = "supervisor.prompt.dropped"
+    command_id: Id
+    reason: Literal["cancelled", "stopped", "blocked"]
+
+
+class RuntimeAttached(Payload):
+    """A worker took the session."""
+
+    type = "supervisor.runtime.attached"
+    worker: Id
+    generation: Number
+
+
+class RuntimeDetached(Payload):
+    """A worker gave the session up, or lost it."""
+
+    type = "supervisor.runtime.detached"
+    worker: Id
+    generation: Number
+    reason: DetachReason
+
+
+class CheckpointSaved(Payload):
+    """The conversation and the workspace were stored."""
+
+    type = "supervisor.checkpoint.saved"
+    turn_id: Id | None = None
+    manifest: Stored
+
+
+class CheckpointSkipped(Payload):
+    """A checkpoint could not be made or used."""
+
+    type = "supervisor.checkpoint.skipped"
+    turn_id: Id | None = None
+    reason: str
+
+
+class RepositoryPushed(Payload):
+    """A turn's work reached the remote."""
+
+    type = "supervisor.repository.pushed"
+    turn_id: Id | None = None
+    root: str
+    branch: str
+    sha: str
+
+
+class RepositoryFailed(Payload):
+    """A push failed."""
+
+    type = "supervisor.repository.failed"
+    turn_id: Id | None = None
+    root: str
+    branch: str
+    error: Failure
+
+
+class ArtifactPublished(Payload):
+    """The agent published a file."""
+
+    type = "supervisor.artifact.published"
+    turn_id: Id | None = None
+    filename: str
+    media_type: str
+    byte_size: Count
+    ref: Ref
+
+
+class RpcRequested(Payload):
+    """A reverse call went to the product."""
+
+    type = "supervisor.rpc.requested"
+    turn_id: Id | None = None
+    request_id: Id
+    method: str
+
+
+class RpcCompleted(Payload):
+    """A reverse call ended."""
+
+    type = "supervisor.rpc.completed"
+    turn_id: Id | None = None
+    request_id: Id
+    method: str
+    status: Literal["ok", "error", "cancelled"]
+
+
+class GuardWarned(Payload):
+    """A guard is close to blocking the session."""
+
+    type = "supervisor.guard.warned"
+    turn_id: Id | None = None
+    guard: Guard
+    detail: str
+
+
+class GuardBlocked(Payload):
+    """A guard blocked the session."""
+
+    type = "supervisor.guard.blocked"
+    turn_id: Id | None = None
+    guard: Guard
+    detail: str
+
+
+class StateChanged(Payload):
+    """The session's state changed."""
+
+    type = "agent.session.state.changed"
+    turn_id: Id | None = None
+    state: SessionState
+
+
+class TurnStarted(Payload):
+    """A prompt's turn began."""
+
+    type = "agent.turn.started"
+    turn_id: Id
+    command_id: Id
+
+
+class MessageCompleted(Payload):
+    """The whole text of one of the agent's messages."""
+
+    type = "agent.message.completed"
+    turn_id: Id
+    message_id: Id
+    text: str
+
+
+class ReasoningCompleted(Payload):
+    """The whole text of a summary of the agent's reasoning."""
+
+    type = "agent.reasoning.summary.completed"
+    turn_id: Id
+    message_id: Id
+    text: str
+
+
+class ToolStarted(Payload):
+    """A tool call was decided. If it may run, it runs after this event is committed."""
+
+    type = "agent.tool.started"
+    turn_id: Id
+    tool_call_id: Id
+    name: Id
+    kind: ToolKind
+    input: JsonObject
+    request_id: Id | None = Field(None, description="The permission that decided it, if one did.")
+
+
+class ToolCompleted(Payload):
+    """A tool call ended."""
+
+    type = "agent.tool.completed"
+    turn_id: Id
+    tool_call_id: Id
+    status: ToolStatus
+    output: str
+
+
+class Option(Model):
+    label: str
+    description: str | None = None
+
+
+class Question(Model):
+    id: Annotated[str, Field(min_length=1, max_length=128)]
+    text: str
+    options: list[Option]
+    multi_select: bool
+
+
+Questions = Annotated[list[Question], Field(min_length=1, max_length=limits.QUESTIONS_PER_REQUEST)]
+
+
+class ToolUse(Model):
+    name: Id
+    kind: ToolKind
+    input: JsonObject
+
+
+class InputRequested(Payload):
+    """The agent waits for a permission or an answer."""
+
+    type = "agent.user-input.requested"
+    turn_id: Id
+    request_id: Id
+    kind: Literal["permission", "question"]
+    questions: Questions
+    tool_call_id: Id | None = None
+    tool: ToolUse | None = None
+    tool_hash: Sha256 | None = Field(None, description="Identifies the tool and its whole input.")
+    reason: str | None = None
+
+
+class InputResolved(Payload):
+    """A permission or a question reached its outcome."""
+
+    type = "agent.user-input.resolved"
+    turn_id: Id
+    request_id: Id
+    outcome: Outcome
+    user: User | None = None
+
+
+class TaskStarted(Payload):
+    """The agent started a background task."""
+
+    type = "agent.task.started"
+    turn_id: Id | None = None
+    task_id: Id
+    description: str | None = None
+
+
+class TaskEnded(Payload):
+    """A background task ended."""
+
+    type = "agent.task.ended"
+    turn_id: Id | None = None
+    task_id: Id
+    status: Literal["completed", "failed", "stopped"]
+
+
+class ContextCompacted(Payload):
+    """The agent shortened its conversation."""
+
+    type = "agent.context.compacted"
+    turn_id: Id | None = None
+    tokens_before: Count | None = None
+    tokens_after: Count | None = None
+
+
+class Usage(Model):
+    input_tokens: Count
+    output_tokens: Count
+    steps: Count
+    seconds: float
+    usd: float | None = None
+
+
+class TurnCompleted(Payload):
+    """A turn ended. `commandIds` are the prompts that it served."""
+
+    type = "agent.turn.completed"
+    turn_id: Id
+    status: TurnStatus
+    command_ids: list[Id]
+    text: str
+    output: Any = None
+    usage: Usage
+    error: Failure | None = None
+
+
+class MessageDelta(Payload):
+    """More of a message. `offset` counts the Unicode code points before `text`."""
+
+    type = "agent.message.delta"
+    turn_id: Id
+    message_id: Id
+    offset: Count
+    text: str
+
+
+class ReasoningDelta(Payload):
+    """More of a reasoning summary."""
+
+    type = "agent.reasoning.summary.delta"
+    turn_id: Id
+    message_id: Id
+    offset: Count
+    text: str
+
+
+class ToolOutputDelta(Payload):
+    """More of a tool's output."""
+
+    type = "agent.tool.output.delta"
+    turn_id: Id
+    tool_call_id: Id
+    offset: Count
+    text: str
+
+
+class Heartbeat(Payload):
+    """The worker that runs the turn is alive."""
+
+    type = "supervisor.heartbeat"
+    turn_id: Id | None = None
+    worker: Id
+
+
+class Unknown(Payload):
+    """A `product.*` event, or one from a later release."""
+
+    type = "unknown"
+    value: Any = None
+
+
+EPHEMERAL: dict[str, type[Payload]] = {
+    each.type: each for each in (MessageDelta, ReasoningDelta, ToolOutputDelta, Heartbeat)
+}
+DURABLE: dict[str, type[Payload]] = {
+    each.type: each
+    for each in Payload.__subclasses__()
+    if each.type not in EPHEMERAL and each is not Unknown
+}

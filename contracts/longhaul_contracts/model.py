@@ -1,0 +1,87 @@
+"""The model and field types that every message is made of."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+from pydantic_core import to_json
+
+from longhaul_contracts import limits
+
+
+class Model(BaseModel):
+    """snake_case in Python, camelCase on the wire, where an absent field is left out."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+
+def timestamp(epoch_ms: int) -> str:
+    moment = datetime.fromtimestamp(epoch_ms / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def epoch_ms(timestamp: str) -> int:
+    return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
+
+
+def _small(value: dict[str, Any]) -> dict[str, Any]:
+    if len(to_json(value)) > limits.OPAQUE_BYTES:
+        raise ValueError(f"is over {limits.OPAQUE_BYTES // limits.KIB} KiB")
+    return value
+
+
+def _not_blank(value: str) -> str:
+    if not value.strip():
+        raise ValueError("is blank")
+    return value
+
+
+def _no_nul(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("holds a NUL, which no path, argument or variable can")
+    return value
+
+
+JsonObject = dict[str, Any]
+Opaque = Annotated[JsonObject, AfterValidator(_small)]
+Id = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
+Name = Annotated[Id, AfterValidator(_not_blank)]
+# Text that reaches the operating system.
+Argument = Annotated[str, AfterValidator(_no_nul)]
+Word = Annotated[Name, AfterValidator(_no_nul)]
+Count = Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]
+Number = Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)]
+Amount = Annotated[float, Field(gt=0)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Ref = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$")]
+Detail = Annotated[str, Field(min_length=1, max_length=limits.DETAIL_CHARS)]
+ErrorCode = Annotated[
+    str, Field(min_length=3, max_length=100, pattern=r"^[a-z][a-z0-9-]*(\.[a-z][a-z0-9-]*)+$")
+]
+
+
+class Failure(Model):
+    code: ErrorCode
+    message: str
+    retryable: bool
+
+
+class Stored(Model):
+    """Bytes in the payload store."""
+
+    ref: Ref
+    byte_size: Count
+    sha256: Sha256

@@ -1,0 +1,135 @@
+"""What the request/reply subjects take and give."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from longhaul_contracts import limits
+from longhaul_contracts.events import SessionState, Usage
+from longhaul_contracts.model import (
+    Count,
+    ErrorCode,
+    Id,
+    JsonObject,
+    Model,
+    Number,
+    Ref,
+    Sha256,
+    Time,
+)
+
+
+class Problem(Model):
+    code: ErrorCode
+    message: str
+
+
+class Failed(Model):
+    """The answer to any request that failed."""
+
+    error: Problem
+
+
+class Replay(Model):
+    """Asks for the events after a seq."""
+
+    after: Count
+    limit: Number | None = None
+
+
+class Page(Model):
+    """As many of the events asked for as fit one message, and the session's last seq."""
+
+    events: list[JsonObject]
+    head: Count
+
+
+class SessionQuery(Model):
+    """Asks for one session's summary."""
+
+    session_id: Id
+
+
+class SessionSummary(Model):
+    """Where a session stands."""
+
+    session_id: Id
+    state: SessionState
+    provider: str
+    pool: str
+    labels: dict[str, str]
+    created_at: Time
+    updated_at: Time
+    head: Count
+    acked_event_seq: Count
+    last_received_command_seq: Count
+    turns: Count
+    queued_prompts: Count
+    open_requests: list[Id]
+    usage: Usage
+    worker: Id | None = None
+
+
+class SessionsQuery(Model):
+    """Asks for a page of sessions, newest first."""
+
+    state: SessionState | None = None
+    limit: Annotated[int, Field(ge=1, le=limits.SESSIONS_PER_PAGE)] | None = None
+    cursor: Number | None = None
+
+
+class SessionsPage(Model):
+    """`cursor`, when present, asks for the next page."""
+
+    sessions: list[SessionSummary]
+    cursor: Number | None = None
+
+
+class WorkersQuery(Model):
+    """Asks for the workers that hold a lease."""
+
+
+class WorkerSummary(Model):
+    name: Id
+    pool: str
+    slots: Count
+    sessions: Count = Field(description="How many of this tenant's sessions it holds.")
+
+
+class WorkersPage(Model):
+    """The workers that hold a lease."""
+
+    workers: list[WorkerSummary]
+
+
+class Upload(Model):
+    sha256: Sha256
+    byte_size: Count
+
+
+class GrantRequest(Model):
+    """Asks to store (`put`) or to fetch (`get`) one of the session's payloads."""
+
+    put: Upload | None = None
+    get: Ref | None = None
+
+    @model_validator(mode="after")
+    def _one_verb(self) -> Self:
+        if (self.put is None) == (self.get is None):
+            raise ValueError("needs either put or get")
+        return self
+
+
+class Grant(Model):
+    """Where to send the HTTP PUT or GET, with which headers, and by when."""
+
+    url: str
+    headers: dict[str, str] = Field(repr=False)
+    expires_at: Time
+
+
+QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
+    "session": (SessionQuery, SessionSummary),
+    "sessions": (SessionsQuery, SessionsPage),
+    "workers": (WorkersQuery, WorkersPage),
+}

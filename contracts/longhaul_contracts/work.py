@@ -1,0 +1,190 @@
+"""What workers and the journal say to each other. Products have no use for it.
+
+Readers ignore unknown fields, so workers and journals of neighbouring releases can run together.
+"""
+
+from typing import Literal
+
+from longhaul_contracts import events, limits
+from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
+from longhaul_contracts.model import Count, Failure, Id, Model, Number, Stored
+from longhaul_contracts.subjects import SessionKey
+
+# No tenant's name can hold an underscore, so none of these is a tenant's.
+INBOX_PREFIX = "_INBOX__worker"
+RENEW = "longhaul._worker.renew"
+CLAIM = "longhaul._worker.claim"
+REPORT = "longhaul._worker.report"
+READ = "longhaul._worker.read"
+
+BATCH_BYTES = 512 * limits.KIB
+REPORT_BYTES = 64 * limits.MIB
+
+
+def wake_subject(pool: str) -> str:
+    return f"longhaul._worker.wake.{pool}"
+
+
+def inbox_subject(lease: str) -> str:
+    return f"longhaul._worker.inbox.{lease}"
+
+
+class Renew(Model):
+    """Takes out a lease (`first`) or extends it. One lease covers all of a worker's sessions."""
+
+    lease: Id
+    first: bool
+    worker: Id
+    pool: str
+    slots: Count
+
+
+class Held(Model):
+    session: SessionKey
+    generation: Number
+    head: Count
+
+
+class Renewed(Model):
+    seconds: float
+    held: list[Held]
+
+
+class Claim(Model):
+    lease: Id
+    slots: Number
+
+
+class Claimed(Model):
+    held: list[Held]
+
+
+class Read(Model):
+    lease: Id
+    session: SessionKey
+    after: Count
+    limit: Number | None = None
+
+
+class CallProposed(Payload):
+    """The agent wants to call a tool, and waits to be told."""
+
+    type = "call-proposed"
+    turn_id: Id
+    tool_call_id: Id
+    tool: ToolUse
+
+
+class QuestionAsked(Payload):
+    type = "question-asked"
+    turn_id: Id
+    tool_call_id: Id
+    questions: Questions
+
+
+class TurnEnded(Payload):
+    type = "turn-ended"
+    turn_id: Id
+    status: Literal["completed", "interrupted", "failed"]
+    steers_served: list[Id]
+    text: str
+    input_tokens: Count
+    output_tokens: Count
+    usd: float | None = None
+    error: Failure | None = None
+
+
+class Released(Payload):
+    """The worker has stopped the agent and gives the session up."""
+
+    type = "released"
+    reason: DetachReason
+
+
+class Uploaded(Payload):
+    """Stands for a report too big for a batch, whose JSON is in the payload store."""
+
+    type = "uploaded"
+    report_type: str
+    stored: Stored
+
+
+REPORTS: dict[str, type[Payload]] = {
+    each.type: each
+    for each in (
+        CallProposed,
+        QuestionAsked,
+        TurnEnded,
+        Released,
+        Uploaded,
+        events.MessageCompleted,
+        events.ReasoningCompleted,
+        events.ToolCompleted,
+        events.TaskStarted,
+        events.TaskEnded,
+        events.ContextCompacted,
+    )
+}
+
+
+class Batch(Model):
+    """The first line of a message of reports; each further line is a type, a space and JSON.
+
+    Batches are numbered from 1 in each generation. An empty one only asks for orders.
+    """
+
+    session: SessionKey
+    lease: Id
+    generation: Number
+    number: Count
+
+
+def encode_report(report: Payload) -> bytes:
+    return b"%b %b" % (report.type.encode(), report.encode())
+
+
+def decode_report(report_type: str, data: bytes) -> Payload:
+    return REPORTS[report_type].model_validate_json(data, extra="ignore")
+
+
+def decode_batch(data: bytes) -> tuple[Batch, list[Payload]]:
+    first, *lines = data.split(b"\n")
+    pairs = (line.split(b" ", 1) for line in lines)
+    reports = [decode_report(report_type.decode(), rest) for report_type, rest in pairs]
+    return Batch.model_validate_json(first, extra="ignore"), reports
+
+
+class PromptOrder(Model):
+    command_id: Id
+    seq: Number
+
+
+class RequestOrder(Model):
+    tool_call_id: Id
+    outcome: Outcome | None = None
+    answer_seq: Number | None = None
+
+
+class TurnOrders(Model):
+    turn_id: Id
+    prompt: PromptOrder
+    steers: list[PromptOrder]
+    interrupting: bool
+    running_calls: list[Id]
+    denied_calls: dict[str, str]
+    requests: list[RequestOrder]
+
+
+class Orders(Model):
+    """All that a worker should be doing for a session, as of `head`.
+
+    Orders are a view of the state, not a list of changes, so one that is lost needs no repair.
+    """
+
+    batch: Count
+    head: Count
+    turn: TurnOrders | None = None
+    stopping: bool
+    stop_tasks: list[Id]
+    model: str | None = None
+    reasoning_effort: str | None = None

@@ -1,0 +1,1 @@
+"""The worker: runs agents, and speaks only NATS and payload grants."""

@@ -1,0 +1,93 @@
+"""Runs one command, and kills its whole tree when the worker's lease ends or the worker dies.
+
+    keeper.py FD PROGRAM [ARGUMENT...]
+
+The worker writes deadlines, as doubles on the monotonic clock, to the pipe FD. A deadline that
+passes, the end of the pipe, SIGTERM and the command's own exit each end every descendant.
+
+It runs under `python -I -S`, so it starts in milliseconds and imports only the standard library.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import struct
+import sys
+import time
+
+DEADLINE = struct.Struct("d")
+_PR_SET_CHILD_SUBREAPER = 36
+_COMMAND_NOT_FOUND = 127
+_LINUX = sys.platform == "linux"
+
+
+def main(pipe: int, argv: list[str]) -> int:
+    os.set_inheritable(pipe, False)
+    if _LINUX:
+        # Orphans become our children, so not even a daemon that forks twice gets away.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    try:
+        child = os.posix_spawnp(
+            argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+        )
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        return _COMMAND_NOT_FOUND
+    try:
+        code = _watch(child, pipe, signals)
+    finally:
+        _kill_tree(child)
+    return code if code >= 0 else 128 - code
+
+
+def _watch(child: int, pipe: int, signals: int) -> int:
+    deadline = None
+    while True:
+        timeout = None if deadline is None else max(0, deadline - time.monotonic())
+        ready, _, _ = select.select([pipe, signals], [], [], timeout)
+        if not ready:
+            return -signal.SIGKILL
+        if signals in ready:
+            if signal.SIGTERM in os.read(signals, 4096):
+                return -signal.SIGKILL
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child:
+                    return os.waitstatus_to_exitcode(ended[1])
+        if pipe in ready:
+            if not (data := os.read(pipe, DEADLINE.size * 512)):
+                return -signal.SIGKILL
+            (deadline,) = DEADLINE.unpack(data[-DEADLINE.size :])
+
+
+def _kill_tree(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    # Each death hands us the next generation, until there is nobody left to wait for.
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            for pid in _children():
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            os.waitpid(-1, 0)
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if _LINUX else ()):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,81 @@
+"""Runs an agent's commands on the worker's own machine. It confines nothing."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from longhaul.runtime.sandboxes import keeper
+from longhaul_contracts import work
+
+_KEEPER_EXIT_SECONDS = 5
+
+
+class Deadline:
+    """When the worker's lease ends, as told to every keeper."""
+
+    def __init__(self, monotonic: float) -> None:
+        self.monotonic = monotonic
+        self._pipes: set[int] = set()
+
+    def move(self, monotonic: float) -> None:
+        self.monotonic = monotonic
+        for pipe in self._pipes:
+            self._tell(pipe)
+
+    @contextlib.contextmanager
+    def telling(self, pipe: int) -> Iterator[None]:
+        self._pipes.add(pipe)
+        try:
+            self._tell(pipe)
+            yield
+        finally:
+            self._pipes.remove(pipe)
+            os.close(pipe)
+
+    def _tell(self, pipe: int) -> None:
+        # A keeper that has gone, or has stopped reading, needs no later deadline.
+        with contextlib.suppress(BrokenPipeError, BlockingIOError):
+            os.write(pipe, keeper.DEADLINE.pack(self.monotonic))
+
+
+class LocalSandbox:
+    def __init__(self, env: Mapping[str, str], deadline: Deadline) -> None:
+        self.env = env
+        self._deadline = deadline
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Process]:
+        """Starts a command with piped streams, and with `self.env` and `env` as its only variables.
+
+        Leaving the block kills it and all its descendants. A missing program exits with 127.
+        """
+        theirs, ours = os.pipe()
+        os.set_blocking(ours, False)
+        process = None
+        try:
+            with self._deadline.telling(ours):
+                try:
+                    process = await asyncio.create_subprocess_exec(
+                        *(sys.executable, "-I", "-S", keeper.__file__, str(theirs), *argv),
+                        cwd=cwd,
+                        env={**self.env, **(env or {})},
+                        stdin=PIPE,
+                        stdout=PIPE,
+                        stderr=PIPE,
+                        pass_fds=[theirs],
+                        start_new_session=True,
+                        limit=work.REPORT_BYTES,
+                    )
+                finally:
+                    os.close(theirs)
+                yield process
+        finally:
+            if process:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _KEEPER_EXIT_SECONDS)
