@@ -1,0 +1,143 @@
+"""Hold a data folder for one process, and remember its credentials and ports."""
+
+import asyncio
+import fcntl
+import json
+import os
+import random
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from longhaul.stack import FolderInUseError, StackError
+
+HOST = "127.0.0.1"
+STATE_VERSION = 1
+# Long enough for a holder that was just killed to let go.
+LOCK_SECONDS = 0.5
+LOCK_POLL_SECONDS = 0.02
+# Below the ephemeral range, so no outgoing connection takes a port while its server restarts.
+PORTS = range(20000, 32000)
+PORT_ATTEMPTS = 200
+
+
+def _password() -> str:
+    return secrets.token_hex(24)
+
+
+@dataclass(frozen=True)
+class State:
+    """What `state.json` holds."""
+
+    version: int = STATE_VERSION
+    nats_password: str = field(default_factory=_password, repr=False)
+    worker_password: str = field(default_factory=_password, repr=False)
+    postgres_password: str = field(default_factory=_password, repr=False)
+    ports: dict[str, int] = field(default_factory=dict)
+
+
+@asynccontextmanager
+async def hold_folder(data: Path) -> AsyncIterator[State]:
+    """Create and lock `data`, and give its state, with ports that are free now."""
+    try:
+        await asyncio.to_thread(data.mkdir, mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(data / "lock", os.O_RDWR | os.O_CREAT, 0o600)  # Closed on exec.
+    except OSError as error:
+        problem = f"Cannot use {data} as the data folder: {error.strerror}"
+        raise StackError(f"{problem}. Choose another with --data.") from error
+    try:
+        if not await take_lock(lock, LOCK_SECONDS):
+            holder = os.pread(lock, 32, 0).decode(errors="replace")
+            raise FolderInUseError(
+                f"The data folder {data} is in use by process {holder}. "
+                "Stop that process, or choose another folder with --data."
+            )
+        os.ftruncate(lock, 0)
+        os.write(lock, str(os.getpid()).encode())
+        yield await asyncio.to_thread(_renew_state, data)
+    finally:
+        os.close(lock)
+
+
+async def take_lock(descriptor: int, seconds: float) -> bool:
+    """Lock an open file until it is closed. False if it stays locked by another for `seconds`."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(LOCK_POLL_SECONDS)
+        else:
+            return True
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file whole and durably, readable by its owner alone."""
+    draft = path.with_name(f"{path.name}.new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    rename_durably(draft, path)
+
+
+def rename_durably(draft: Path, path: Path) -> None:
+    draft.replace(path)
+    parent = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+
+
+def _renew_state(data: Path) -> State:
+    path = data / "state.json"
+    if path.exists():
+        state = _read_state(path)
+    elif (data / "postgres").exists():
+        raise StackError(
+            f"{data} has a postgres folder but no state.json, which holds its password. "
+            "Restore that file, or choose another folder with --data."
+        )
+    else:
+        state = State()
+    before = dict(state.ports)
+    for name in ("nats", "postgres", "payloads"):
+        others = [port for other, port in state.ports.items() if other != name]
+        state.ports[name] = _free_port(state.ports.get(name), others)
+    if state.ports != before:
+        write_private(path, json.dumps(asdict(state), indent=2))
+    return state
+
+
+def _read_state(path: Path) -> State:
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["version"] != STATE_VERSION:
+            raise StackError(
+                f"{path} has version {saved['version']}, and this longhaul reads {STATE_VERSION}. "
+                "Use the longhaul that wrote it, or choose another folder with --data."
+            )
+        return State(**{name: saved[name] for name in asdict(State())})
+    except (ValueError, KeyError, TypeError) as error:
+        raise StackError(
+            f"{path} is damaged. Restore it, or choose another folder with --data."
+        ) from error
+
+
+def _free_port(last: int | None, taken: Collection[int]) -> int:
+    for port in (last, *random.SystemRandom().sample(PORTS, PORT_ATTEMPTS)):
+        if port is None or port in taken:
+            continue
+        try:
+            socket.create_server((HOST, port)).close()
+        except OSError:
+            continue
+        return port
+    raise StackError(f"No port from {PORTS.start} to {PORTS.stop} is free on {HOST}. Free some.")

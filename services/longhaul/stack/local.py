@@ -1,0 +1,121 @@
+"""Run the whole of longhaul on this machine: the servers, the control process and the workers."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
+from longhaul.stack.children import Child, all_of, first_of
+from longhaul.stack.folder import HOST
+from longhaul.stack.servers import Servers, prepare_servers, stop_all
+
+__all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
+
+CONTROL_SERVICES = ("binder", "journal", "payloads")
+# A worker checkpoints and hands back its sessions before it exits.
+STOP_SECONDS = 30.0
+# A service is ready only after Postgres, which may have a log to replay.
+START_SECONDS = 330.0
+
+
+@dataclass(frozen=True)
+class Stack:
+    servers: Servers
+    children: Mapping[str, Child]
+    """By name: `nats`, `postgres`, `control` and each `worker-N`."""
+
+    @property
+    def address(self) -> Address:
+        pids = {name: child.pid for name, child in self.children.items()}
+        return Address(self.servers.nats_url, self.servers.postgres_url, pids)
+
+    async def wait(self) -> None:
+        """Block until a child fails for good, then raise StackError."""
+        await first_of(*(child.wait() for child in self.children.values()))
+
+
+@asynccontextmanager
+async def run_stack(
+    data: Path,
+    *,
+    workers: int,
+    env: Mapping[str, str],
+    on_change: Callable[[Address], None] | None = None,
+) -> AsyncIterator[Stack]:
+    """Everything, ready, until the block ends. `on_change` hears of each restarted child."""
+    async with prepare_servers(data) as servers, AsyncExitStack() as stopping:
+        shared = _without_proxy({**os.environ, **env})
+        control = _control(servers, shared)
+        runtimes = [_worker(servers, shared, f"worker-{n + 1}") for n in range(workers)]
+        children = [servers.nats, servers.postgres, control, *runtimes]
+        stack = Stack(servers, {child.name: child for child in children})
+        file = AddressFile(servers.data)
+
+        def changed() -> None:
+            file.write(stack.address)
+            if on_change:
+                on_change(stack.address)
+
+        def withdraw() -> None:
+            for child in children:
+                child.on_spawn = None
+            file.remove()
+
+        stopping.push_async_callback(control.stop)
+        stopping.push_async_callback(stop_all, *runtimes)
+        stopping.callback(withdraw)
+        await all_of(*(child.start() for child in children))
+        file.write(stack.address)
+        for child in children:
+            child.on_spawn = changed
+        yield stack
+
+
+def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
+    env = {
+        **shared,
+        "LONGHAUL_NATS_URL": servers.nats_url,
+        "LONGHAUL_POSTGRES_URL": servers.postgres_url,
+        "LONGHAUL_PAYLOAD_STORE": str(servers.data / "payloads"),
+        "LONGHAUL_PAYLOADS_LISTEN": f"{HOST}:{servers.payloads_port}",
+    }
+    return _service(servers.data, "control", CONTROL_SERVICES, env)
+
+
+def _worker(servers: Servers, shared: Mapping[str, str], name: str) -> Child:
+    env = {
+        **{k: v for k, v in shared.items() if k != "LONGHAUL_POSTGRES_URL" and k[:2] != "PG"},
+        "LONGHAUL_NATS_URL": servers.worker_nats_url,
+        "LONGHAUL_WORKER_NAME": name,
+        "LONGHAUL_WORK_DIR": str(servers.data / "work"),
+    }
+    return _service(servers.data, name, ("runtime",), env)
+
+
+def _service(data: Path, name: str, services: tuple[str, ...], env: Mapping[str, str]) -> Child:
+    ready_file = data / f"{name}.ready"
+
+    async def is_ready() -> bool:
+        return ready_file.exists()
+
+    return Child(
+        name,
+        [sys.executable, "-P", "-m", "longhaul", "serve", *services],
+        {**env, "LONGHAUL_READY_FILE": str(ready_file)},
+        data / "logs" / f"{name}.log",
+        stop_seconds=STOP_SECONDS,
+        start_seconds=START_SECONDS,
+        is_ready=is_ready,
+        tidy=lambda: ready_file.unlink(missing_ok=True),
+    )
+
+
+def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Keep loopback traffic, payload grants above all, away from the user's proxy."""
+    listed = [host for key in ("no_proxy", "NO_PROXY") for host in env.get(key, "").split(",")]
+    hosts = dict.fromkeys(filter(None, map(str.strip, [*listed, HOST])))
+    value = "*" if "*" in hosts else ",".join(hosts)  # A star counts only when it stands alone.
+    return {**env, "no_proxy": value, "NO_PROXY": value}
