@@ -1,0 +1,192 @@
+"""The provider that plays a script in the worker, with no model and no agent program."""
+
+import asyncio
+import codecs
+import contextlib
+import hashlib
+from collections import deque
+from collections.abc import AsyncIterator
+
+from longhaul.runtime.agent import Agent, Denied, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers.kinds import kind_of
+from longhaul.runtime.providers.surrogates import scrub
+from longhaul.scripted import script
+from longhaul_contracts import limits
+from longhaul_contracts.errors import Code
+from longhaul_contracts.events import Option, Question, ToolStatus, ToolUse
+from longhaul_contracts.model import Failure
+
+OUTPUT_CHARS = 8 * limits.MIB
+_READ_BYTES = 64 * limits.KIB
+
+
+@contextlib.asynccontextmanager
+async def start(launch: Launch) -> AsyncIterator[Agent]:
+    yield _Player(launch)
+
+
+class _Player:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._running: tuple[_Play, asyncio.Task[Failure | None]] | None = None
+
+    async def run(self, turn: Turn) -> TurnResult:
+        play = _Play(self._launch, turn)
+        task = asyncio.create_task(play.perform(turn.prompt))
+        self._running = play, task
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._running = None
+            if task.cancel():
+                await asyncio.wait([task])
+        if task.cancelled() and play.open_call:
+            await turn.call_ended(play.open_call, "interrupted", "".join(play.output))
+        error = None if task.cancelled() else task.result()
+        return TurnResult(
+            "interrupted" if task.cancelled() else "failed" if error else "completed",
+            play.text,
+            tuple(play.served),
+            input_tokens=play.tokens,
+            usd=play.usd,
+            error=error,
+        )
+
+    async def steer(self, prompt: Prompt) -> None:
+        if self._running:
+            self._running[0].steers.append(prompt)
+
+    async def interrupt(self) -> None:
+        # A second cancellation would cut short the wait for a shell's processes to end.
+        if self._running and not self._running[1].cancelling():
+            self._running[1].cancel()
+
+    async def stop_task(self, task_id: str) -> None:
+        """A script starts no background tasks, so there is none to stop."""
+
+
+class _Play:
+    """One turn, and what it has done so far."""
+
+    def __init__(self, launch: Launch, turn: Turn) -> None:
+        self._launch = launch
+        self._turn = turn
+        self.steers: deque[Prompt] = deque()
+        self.served: list[str] = []
+        self.text = ""
+        self.tokens = 0
+        self.usd: float | None = None
+        self.open_call: str | None = None
+        self.output: list[str] = []
+        self._output_chars = 0
+
+    async def perform(self, prompt: Prompt) -> Failure | None:
+        try:
+            steps = script.parse(prompt.text).played()
+        except script.ScriptError as error:
+            return _failure(Code.MODEL_ERROR, str(error))
+        # Hashed, since either id may be as long as an id can be.
+        prefix = hashlib.sha256(repr((self._turn.id, prompt.command_id)).encode()).hexdigest()[:16]
+        for position, step in steps:
+            if failure := await self._step(f"{prefix}-{position}", step):
+                return failure
+            # Most steps never wait, and a million of them must not keep the loop to themselves.
+            await asyncio.sleep(0)
+            # A steer is played to its end before the next one, so they keep their order.
+            while prompt is self._turn.prompt and self.steers:
+                steer = self.steers.popleft()
+                self.served.append(steer.command_id)
+                if failure := await self.perform(steer):
+                    return failure
+        return None
+
+    async def _step(self, item_id: str, step: script.Step) -> Failure | None:
+        match step:
+            case script.Say():
+                await self._say(item_id, step.say)
+            case script.Shell():
+                command = scrub(step.shell)
+                if await self._hold(item_id, "shell", {"command": command}):
+                    await self._end(item_id, await self._shell(item_id, command))
+            case script.Tool():
+                if await self._hold(item_id, step.tool, scrub(step.input)):
+                    self._note(f"The scripted provider cannot run {step.tool}. Use a shell step.")
+                    await self._end(item_id, "error")
+            case script.Ask():
+                await self._ask(item_id, step)
+            case script.Rpc():
+                why = f"This release makes no reverse calls. Remove the step that calls {step.rpc}."
+                return _failure(Code.AGENT_FAILED, why)
+            case script.Sleep():
+                await asyncio.sleep(step.sleep)
+            case script.Fail():
+                return _failure(Code.MODEL_ERROR, step.fail)
+            case script.Spend():
+                self.tokens = min(self.tokens + step.usage.tokens, limits.SAFE_INTEGER)
+                if step.usage.usd is not None:
+                    self.usd = (self.usd or 0) + step.usage.usd
+        return None
+
+    async def _say(self, message_id: str, text: str) -> None:
+        self._turn.delta("message", message_id, text)
+        await self._turn.said(message_id, text)
+        self.text = text
+
+    async def _ask(self, call_id: str, step: script.Ask) -> None:
+        options = [Option(label=label) for label in scrub(step.options)]
+        question = Question(id="q1", text=scrub(step.ask), options=options, multi_select=False)
+        reply = await self._turn.ask(call_id, [question])
+        text = reply.reason if isinstance(reply, Denied) else ", ".join(reply.answers.get("q1", []))
+        await self._say(f"{call_id}-answer", text)
+
+    async def _hold(self, call_id: str, name: str, arguments: dict[str, object]) -> bool:
+        self.open_call, self.output, self._output_chars = call_id, [], 0
+        if await self._turn.hold(call_id, ToolUse(name=name, kind=kind_of(name), input=arguments)):
+            self.open_call = None
+        return self.open_call is not None
+
+    async def _end(self, call_id: str, status: ToolStatus) -> None:
+        self.open_call = None
+        await self._turn.call_ended(call_id, status, "".join(self.output))
+
+    async def _shell(self, call_id: str, command: str) -> ToolStatus:
+        async with contextlib.AsyncExitStack() as stack:
+            starting = self._launch.sandbox.start(["sh", "-c", command], self._launch.cwd)
+            try:
+                process = await stack.enter_async_context(starting)
+            except OSError as error:
+                self._note(f"The shell did not start: {error}")
+                return "error"
+            assert process.stdin
+            assert process.stdout
+            assert process.stderr
+            process.stdin.close()
+            async with asyncio.TaskGroup() as readers:
+                readers.create_task(self._read(call_id, process.stdout))
+                readers.create_task(self._read(call_id, process.stderr))
+            code = await process.wait()
+        if self._output_chars > OUTPUT_CHARS:
+            self._note(f"[{self._output_chars - OUTPUT_CHARS:,} more characters were dropped]")
+        if code:
+            self._note(f"Exit code {code}")
+        return "error" if code else "ok"
+
+    async def _read(self, call_id: str, stream: asyncio.StreamReader) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        while True:
+            data = await stream.read(_READ_BYTES)
+            text = decoder.decode(data, final=not data)
+            if kept := text[: max(0, OUTPUT_CHARS - self._output_chars)]:
+                self.output.append(kept)
+                self._turn.delta("tool", call_id, kept)
+            self._output_chars += len(text)
+            if not data:
+                return
+
+    def _note(self, line: str) -> None:
+        mid_line = self.output and not self.output[-1].endswith("\n")
+        self.output.append(f"\n{line}" if mid_line else line)
+
+
+def _failure(code: Code, message: str) -> Failure:
+    return Failure(code=code, message=scrub(message), retryable=False)

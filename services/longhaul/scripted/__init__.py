@@ -1,0 +1,1 @@
+"""Scripts, and the model that plays them to real agent programs."""

@@ -1,0 +1,120 @@
+"""Reads a prompt as a script: a JSON list of steps, or else a text to echo."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from longhaul_contracts import limits
+from longhaul_contracts.model import Argument, Count, JsonObject, Model, Name
+
+MAX_TIMES = 1_000_000
+MAX_SLEEP_SECONDS = 86_400
+
+
+class ScriptError(ValueError):
+    """A prompt is meant as a script, but one of its steps is wrong."""
+
+
+class _Step(Model):
+    model_config = ConfigDict(strict=True)
+    times: Annotated[int, Field(ge=0, le=MAX_TIMES)] = 1
+
+
+class Say(_Step):
+    say: str
+
+
+class Shell(_Step):
+    shell: Argument
+
+
+class Tool(_Step):
+    tool: Name
+    input: JsonObject = Field(default_factory=dict)
+
+
+class Ask(_Step):
+    ask: str
+    options: list[str] = Field(default_factory=list)
+
+
+class Rpc(_Step):
+    rpc: Name
+    body: Any = None
+    deadline_ms: Annotated[int, Field(ge=1, le=limits.RPC_DEADLINE_MS)] | None = None
+
+
+class Sleep(_Step):
+    sleep: Annotated[float, Field(ge=0, le=MAX_SLEEP_SECONDS)]
+
+
+class Fail(_Step):
+    fail: str
+
+
+class Spending(Model):
+    tokens: Count = 0
+    usd: Annotated[float, Field(ge=0, le=limits.SAFE_INTEGER)] | None = None
+
+
+class Spend(_Step):
+    usage: Spending
+
+
+Step = Say | Shell | Tool | Ask | Rpc | Sleep | Fail | Spend
+
+_VERBS: dict[str, type[Step]] = {
+    "say": Say,
+    "shell": Shell,
+    "tool": Tool,
+    "ask": Ask,
+    "rpc": Rpc,
+    "sleep": Sleep,
+    "fail": Fail,
+    "usage": Spend,
+}
+
+
+@dataclass(frozen=True)
+class Script:
+    steps: tuple[Step, ...]
+
+    def played(self, start: int = 0) -> Iterator[tuple[int, Step]]:
+        """The steps from position `start` on. Each repetition has a position of its own."""
+        first = 0
+        for step in self.steps:
+            for position in range(max(first, start), first + step.times):
+                yield position, step
+            first += step.times
+
+
+def parse(prompt: str) -> Script:
+    """A list is a script if any of its items is an object with a step's verb."""
+    try:
+        items = json.loads(prompt.strip("\ufeff \t\r\n"))
+    except (RecursionError, ValueError):
+        items = None
+    if not isinstance(items, list) or not any(map(_verbs, items)):
+        return Script((Say(say=prompt),))
+    return Script(tuple(_step(number, item) for number, item in enumerate(items, 1)))
+
+
+def _verbs(item: Any) -> list[str]:
+    return [key for key in item if key in _VERBS] if isinstance(item, dict) else []
+
+
+def _step(number: int, item: Any) -> Step:
+    verbs = _verbs(item)
+    if len(verbs) == 1:
+        try:
+            return _VERBS[verbs[0]].model_validate(item, strict=True, by_name=False)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            why = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+    else:
+        found = f", and has {', '.join(item)}" if isinstance(item, dict) and item else ""
+        why = f"it must be an object with exactly one of {', '.join(_VERBS)}{found}"
+    raise ScriptError(f"Step {number} of the script is wrong: {why}. Correct it and send it again.")

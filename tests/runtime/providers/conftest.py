@@ -1,0 +1,103 @@
+import asyncio
+import itertools
+import json
+import os
+import time
+
+import pytest
+
+from longhaul.runtime.agent import Denied, Launch, Prompt
+from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
+from longhaul_contracts import bootstrap
+
+
+class RecordingTurn:
+    """The worker's side of a turn. `decide` and `answer` stand for the policy and the person."""
+
+    def __init__(self, turn_id, prompt, decide=None, answer=None):
+        self.id = turn_id
+        self.prompt = prompt
+        self.log = []
+        self.deltas = {}
+        self._decide = decide
+        self._answer = answer
+        self._allowed = set()
+
+    def delta(self, stream, item_id, text):
+        self.deltas[stream, item_id] = self.deltas.get((stream, item_id), "") + text
+
+    async def said(self, message_id, text):
+        self.log.append(("said", message_id, text))
+
+    async def reasoned(self, message_id, text):
+        self.log.append(("reasoned", message_id, text))
+
+    async def hold(self, call_id, tool):
+        self.log.append(("hold", call_id, tool))
+        denied = await self._decide(tool) if self._decide else None
+        if not denied:
+            self._allowed.add(call_id)
+        return denied
+
+    async def call_ended(self, call_id, status, output):
+        if call_id in self._allowed:
+            self.log.append(("ended", call_id, (status, output)))
+
+    async def ask(self, call_id, questions):
+        self.log.append(("ask", call_id, questions))
+        return await self._answer(questions) if self._answer else Denied("Nobody is there.")
+
+    def all(self, what):
+        return [value for kind, _, value in self.log if kind == what]
+
+    @property
+    def order(self):
+        return [kind for kind, _, _ in self.log]
+
+
+@pytest.fixture
+def new_turn():
+    numbers = itertools.count(1)
+
+    def make(prompt, speaker=None, **people):
+        number = next(numbers)
+        text = prompt if isinstance(prompt, str) else json.dumps(prompt)
+        return RecordingTurn(f"t{number}", Prompt(f"c{number}", text, speaker), **people)
+
+    return make
+
+
+@pytest.fixture
+def notices():
+    return []
+
+
+@pytest.fixture
+def work(tmp_path):
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def new_launch(tmp_path, work, notices):
+    home = tmp_path / "home"
+    home.mkdir()
+
+    def make(provider, variables=None, program=None, **config):
+        env = {"PATH": os.defpath, "LANG": "C.UTF-8", "HOME": str(home), **(variables or {})}
+        sandbox = LocalSandbox(env, Deadline(time.monotonic() + 600))
+        agent = bootstrap.Agent(provider=provider, **config)
+        return Launch(agent, work, home, sandbox, program, notices.append)
+
+    return make
+
+
+@pytest.fixture
+def until():
+    async def wait(condition):
+        async with asyncio.timeout(30):
+            while not (found := condition()):
+                await asyncio.sleep(0.01)
+        return found
+
+    return wait
