@@ -27,6 +27,10 @@ class Say(_Step):
     say: str
 
 
+class Think(_Step):
+    think: str
+
+
 class Shell(_Step):
     shell: Argument
 
@@ -64,10 +68,11 @@ class Spend(_Step):
     usage: Spending
 
 
-Step = Say | Shell | Tool | Ask | Rpc | Sleep | Fail | Spend
+Step = Say | Think | Shell | Tool | Ask | Rpc | Sleep | Fail | Spend
 
 _VERBS: dict[str, type[Step]] = {
     "say": Say,
+    "think": Think,
     "shell": Shell,
     "tool": Tool,
     "ask": Ask,

@@ -27,6 +27,11 @@ async def test_a_plain_prompt_is_streamed_and_said_back(agent, new_turn):
     assert turn.deltas == {("message", message_id): "hello"}
 
 
+async def test_a_thought_is_reasoning_and_not_the_turns_text(agent, new_turn):
+    turn = new_turn([{"say": "a"}, {"think": "hm"}])
+    assert ((await agent.run(turn)).text, turn.all("reasoned")) == ("a", ["hm"])
+
+
 async def test_ids_repeat_for_the_same_turn_and_for_nothing_else(agent, new_turn):
     first, again, other = (new_turn([{"say": "a", "times": 3}]) for _ in range(3))
     again.id, again.prompt = first.id, first.prompt

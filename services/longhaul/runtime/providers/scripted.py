@@ -104,6 +104,9 @@ class _Play:
         match step:
             case script.Say():
                 await self._say(item_id, step.say)
+            case script.Think():
+                self._turn.delta("reasoning", item_id, step.think)
+                await self._turn.reasoned(item_id, step.think)
             case script.Shell():
                 command = scrub(step.shell)
                 if await self._hold(item_id, "shell", {"command": command}):

@@ -1,0 +1,180 @@
+"""Speaks the Anthropic Messages API for the scripted model, with Claude Code's tools."""
+
+import asyncio
+import html
+import itertools
+import json
+import re
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from starlette.responses import Response, StreamingResponse
+
+from longhaul.scripted import dialogue, steering
+from longhaul.scripted.dialogue import Call, Move
+from longhaul.scripted.script import Ask, Fail, Say, Shell, Sleep, Spend, Think, Tool
+from longhaul_contracts import limits
+
+Json = dict[str, Any]
+
+_DELTA_CHARS = 256
+_PING_SECONDS = 10
+_UNSTREAMED_BYTES = 16 * limits.MIB
+# Claude Code words an answer as "question"="answer", and does not escape either.
+_ANSWER = re.compile(r'"="(.*?)"(?:\. [A-Z]| notes: )', re.DOTALL)
+# Claude Code drops an empty reply from the conversation, and asks again with this.
+_AFTER_SILENCE = "<system-reminder>\n[Your previous response had no visible output."
+_ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
+_MCP_TOOL = re.compile(r"^mcp__[\w-]+", re.MULTILINE)
+# After a 400 or 422, Claude Code tries again a dozen times, each with one feature fewer.
+_FAILED = 424
+
+
+def refusal(status: int, kind: str, message: str) -> Response:
+    return Response(json.dumps(_error(kind, message)), status, media_type="application/json")
+
+
+async def respond(request: Json) -> Response:
+    moves = dialogue.reply(list(_conversation(request["messages"])))
+    message = {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+    first = list(itertools.islice(moves, 1))
+    if first and isinstance(first[0], Fail):
+        return refusal(_FAILED, "invalid_request_error", first[0].fail)
+    events = _events(message, itertools.chain(first, moves), _tools(request))
+    if not request.get("stream"):
+        return await _whole(message, events)
+    lines = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" async for event in events)
+    return StreamingResponse(lines, media_type="text/event-stream")
+
+
+def _conversation(messages: list[Json]) -> Iterator[dialogue.Entry]:
+    for message in messages:
+        blocks = _blocks(message["content"])
+        if message["role"] == "assistant":
+            if not any(block["type"] == "tool_use" for block in blocks):
+                yield dialogue.Ended()
+            continue
+        for block in blocks:
+            text = block.get("text", "")
+            if block["type"] == "tool_result":
+                output = "\n".join(each.get("text", "") for each in _blocks(block.get("content")))
+                answer = _ANSWER.search(output)
+                yield dialogue.Returned(block["tool_use_id"], answer[1] if answer else output)
+            elif text.startswith(_AFTER_SILENCE):
+                yield dialogue.Ended()
+            elif message["role"] == "system" or text.startswith("<system-reminder>"):
+                scripts = map(html.unescape, _ENDED_TASKS_SCRIPT.findall(text))
+                yield from map(dialogue.Steered, [*steering.find(text), *scripts])
+            elif text:
+                yield dialogue.Prompted(text)
+
+
+def _tools(request: Json) -> list[str]:
+    """Claude Code names MCP tools in a reminder, and offers them only once they are looked up."""
+    blocks = (block for message in request["messages"] for block in _blocks(message["content"]))
+    named = [name for block in blocks for name in _MCP_TOOL.findall(block.get("text", ""))]
+    return [tool["name"] for tool in request.get("tools", [])] + named
+
+
+def _blocks(content: str | list[Json] | None) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+async def _events(message: Json, moves: Iterator[Move], tools: list[str]) -> AsyncIterator[Json]:
+    yield {"type": "message_start", "message": message}
+    indexes = itertools.count()
+    tokens, stop_reason = 0, "end_turn"
+    for move in moves:
+        # Writing to a client that keeps up never waits, and other requests need their turn.
+        await asyncio.sleep(0)
+        match move:
+            case Say():
+                start: Json = {"type": "text", "text": ""}
+                for event in _block(next(indexes), start, _deltas("text", move.say)):
+                    yield event
+            case Think():
+                start = {"type": "thinking", "thinking": "", "signature": "scripted"}
+                for event in _block(next(indexes), start, _deltas("thinking", move.think)):
+                    yield event
+            case Call():
+                name, arguments = _tool_use(move.step, tools)
+                call_id, stop_reason = f"toolu{move.id_suffix}", "tool_use"
+                start = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
+                deltas = [{"type": "input_json_delta", "partial_json": json.dumps(arguments)}]
+                for event in _block(next(indexes), start, deltas):
+                    yield event
+            case Sleep():
+                pings, rest = divmod(move.sleep, _PING_SECONDS)
+                for _ in range(int(pings)):
+                    await asyncio.sleep(_PING_SECONDS)
+                    yield {"type": "ping"}
+                await asyncio.sleep(rest)
+            case Spend():
+                tokens += move.usage.tokens
+            case Fail():
+                yield _error("invalid_request_error", move.fail)
+                return
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": stop_reason, "stop_sequence": None},
+        "usage": {"input_tokens": tokens, "output_tokens": 0},
+    }
+    yield {"type": "message_stop"}
+
+
+def _deltas(field: str, text: str) -> list[Json]:
+    starts = range(0, len(text), _DELTA_CHARS)
+    return [{"type": f"{field}_delta", field: text[at : at + _DELTA_CHARS]} for at in starts]
+
+
+def _block(index: int, start: Json, deltas: list[Json]) -> Iterator[Json]:
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}
+
+
+def _tool_use(step: Shell | Tool | Ask, tools: list[str]) -> tuple[str, Json]:
+    match step:
+        case Shell():
+            return "Bash", {"command": step.shell}
+        case Tool():
+            served = (name for name in tools if name.split("__", 2)[2:] == [step.tool])
+            return step.tool if step.tool in tools else next(served, step.tool), step.input
+        case Ask():
+            options = [{"label": label, "description": ""} for label in step.options]
+            question = {"question": step.ask, "header": "Question", "options": options}
+            return "AskUserQuestion", {"questions": [{**question, "multiSelect": False}]}
+
+
+async def _whole(message: Json, events: AsyncIterator[Json]) -> Response:
+    content, size = message["content"], 0
+    async for event in events:
+        match event:
+            case {"content_block": block}:
+                content.append(block)
+            case {"delta": {"text": text} | {"thinking": text}}:
+                content[-1][content[-1]["type"]] += text
+            case {"delta": {"partial_json": arguments}}:
+                content[-1]["input"] = json.loads(arguments)
+            case {"delta": ending, "usage": usage}:
+                message.update(ending, usage=usage)
+            case {"error": error}:
+                return refusal(_FAILED, error["type"], error["message"])
+        if (size := size + len(json.dumps(event))) > _UNSTREAMED_BYTES:
+            return refusal(400, "invalid_request_error", "This reply is too long. Stream it.")
+    return Response(json.dumps(message), media_type="application/json")
+
+
+def _error(kind: str, message: str) -> Json:
+    return {"type": "error", "error": {"type": kind, "message": message}}
