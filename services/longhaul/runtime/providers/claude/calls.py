@@ -1,0 +1,39 @@
+"""Puts one of Claude Code's tool calls to the turn: a question to `ask`, any other to `hold`."""
+
+from typing import Any
+
+from longhaul.runtime.agent import Denied, Turn
+from longhaul.runtime.providers.kinds import kind_of
+from longhaul_contracts.events import Option, Question, ToolUse
+
+QUESTION_TOOL = "AskUserQuestion"
+
+Input = dict[str, Any]
+
+
+async def decide(turn: Turn, call_id: str, name: str, given: Input) -> Input | Denied:
+    """The input with which the call may run."""
+    if name == QUESTION_TOOL:
+        return await _ask(turn, call_id, given["questions"])
+    return await turn.hold(call_id, ToolUse(name=name, kind=kind_of(name), input=given)) or given
+
+
+async def _ask(turn: Turn, call_id: str, asked: list[Input]) -> Input | Denied:
+    questions = [
+        Question(
+            id=f"q{number}",
+            text=each["question"],
+            options=[
+                Option(label=option["label"], description=option.get("description") or None)
+                for option in each.get("options", [])
+            ],
+            multi_select=bool(each.get("multiSelect")),
+        )
+        for number, each in enumerate(asked, 1)
+    ]
+    reply = await turn.ask(call_id, questions)
+    if isinstance(reply, Denied):
+        return reply
+    answers = {each.text: ", ".join(reply.answers.get(each.id, [])) for each in questions}
+    annotations = {questions[-1].text: {"notes": reply.note}} if reply.note else {}
+    return {"questions": asked, "answers": answers, "annotations": annotations}

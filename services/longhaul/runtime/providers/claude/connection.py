@@ -1,0 +1,214 @@
+"""One Claude Code process: its hooks, its background tasks and what it has spent."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Coroutine
+from dataclasses import dataclass
+from typing import Any, Literal, cast
+
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    HookMatcher,
+    PermissionResultAllow,
+    PermissionResultDeny,
+    ToolPermissionContext,
+)
+from claude_agent_sdk.types import HookJSONOutput
+
+from longhaul.runtime.agent import AgentError, Denied, Launch
+from longhaul.runtime.providers.claude import conversation, failures, program
+from longhaul.runtime.providers.claude.progress import NO_TURN, Progress
+from longhaul.runtime.providers.claude.transport import Frame, Pipes
+from longhaul_contracts.errors import Code
+from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
+from longhaul_contracts.model import Failure
+
+# 23 days. Claude Code's timers overflow at 2^31 ms.
+HOLD_SECONDS = 2_000_000
+_SUB_AGENTS = ("local_agent", "local_workflow")
+_TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
+    "completed": "completed",
+    "failed": "failed",
+    "stopped": "stopped",
+    "killed": "stopped",
+}
+
+
+@dataclass(frozen=True)
+class Spent:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0
+
+
+@contextlib.asynccontextmanager
+async def connect(launch: Launch) -> AsyncIterator["Connection"]:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            opened = await asyncio.to_thread(conversation.open_in, launch.home)
+            argv = await asyncio.to_thread(program.command, launch, opened)
+            starting = launch.sandbox.start(argv, launch.cwd, program.environment(launch))
+            process = await stack.enter_async_context(starting)
+        except OSError as error:
+            message = f"Claude Code did not start: {error}. Check the session's folders."
+            raise AgentError(Code.AGENT_FAILED, message) from error
+        connection = Connection(launch, process)
+        stack.push_async_callback(connection.close)
+        await connection.open()
+        yield connection
+
+
+class Connection:
+    def __init__(self, launch: Launch, process: asyncio.subprocess.Process) -> None:
+        self.progress: Progress | None = None
+        self.pipes = Pipes(process, self._receive)
+        self._launch = launch
+        # Whether a sub-agent is at work, or Claude Code has yet to take up what one found.
+        self.has_sub_agents = False
+        self._tasks: set[str] = set()
+        self._total = self._counted = Spent()
+        self._requests: set[asyncio.Task[None]] = set()
+        hooks: dict[Any, list[HookMatcher]] = {
+            "PreToolUse": [
+                HookMatcher(hooks=[self._before_call], timeout=HOLD_SECONDS, on_failure="block")
+            ],
+            "PostToolBatch": [HookMatcher(hooks=[self._after_calls], timeout=HOLD_SECONDS)],
+            "ConfigChange": [
+                HookMatcher("project_settings", [_keep_settings], HOLD_SECONDS, "block")
+            ],
+        }
+        options = ClaudeAgentOptions(hooks=hooks, can_use_tool=self._confirm, verbatim_prompts=True)
+        self._client = ClaudeSDKClient(options, self.pipes)
+
+    async def open(self) -> None:
+        opening: asyncio.Future[Any] = asyncio.create_task(self._client.connect())
+        try:
+            await asyncio.wait([opening, self.pipes.ended], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if opening.cancel():
+                await asyncio.wait([opening])
+        error = None if opening.cancelled() else opening.exception()
+        if self.pipes.ended.done():
+            failure = self.failure(self.pipes.ended.result())
+        elif error:
+            failure = self.failure(f"did not start ({error})")
+        else:
+            return
+        raise AgentError(failure.code, failure.message, retryable=failure.retryable)
+
+    async def close(self) -> None:
+        for request in self._requests:
+            request.cancel()
+        await self._client.disconnect()
+        for task_id in list(self._tasks):
+            self._task_ended(task_id, "failed" if self.pipes.ended.done() else "stopped")
+
+    def failure(self, what: str) -> Failure:
+        return failures.of_program(what, self.pipes.stderr_tail, self._launch.sandbox.env)
+
+    def send(self, message: Frame) -> None:
+        async def once() -> AsyncIterator[Frame]:
+            yield message
+
+        self._request(self._client.query(once()))
+
+    def interrupt(self) -> None:
+        self._request(self._client.interrupt())
+
+    def stop_task(self, task_id: str) -> None:
+        if task_id in self._tasks:
+            self._request(self._client.stop_task(task_id))
+
+    def spent(self) -> Spent:
+        """Since the last call, so what was spent between two turns counts towards the second."""
+        now, before, self._counted = self._total, self._counted, self._total
+        return Spent(
+            max(0, now.input_tokens - before.input_tokens),
+            max(0, now.output_tokens - before.output_tokens),
+            max(0, round(now.usd - before.usd, 9)),
+        )
+
+    def _request(self, request: Coroutine[Any, Any, None]) -> None:
+        """Does not wait for the reply: the effect, or the program's end, shows in its output."""
+
+        def done(task: asyncio.Task[None]) -> None:
+            self._requests.discard(task)
+            if not task.cancelled():
+                task.exception()
+
+        task = asyncio.create_task(request)
+        self._requests.add(task)
+        task.add_done_callback(done)
+
+    async def _receive(self, frame: Frame) -> None:
+        match frame:
+            case {"type": "result", "modelUsage": dict(models)} if models:
+                self._total = _total(list(models.values()))
+            case {"subtype": "session_state_changed", "state": "idle"}:
+                self.has_sub_agents = False
+                if self.progress:
+                    self.progress.changed.set()
+            case {"subtype": "task_started", "task_id": task_id}:
+                self._tasks.add(task_id)
+                if frame.get("task_type") in _SUB_AGENTS and frame.get("is_backgrounded", True):
+                    self.has_sub_agents = True
+                self._launch.notify(
+                    TaskStarted(task_id=task_id, description=frame.get("description"))
+                )
+            case {"subtype": "task_notification", "task_id": task_id, "status": status} | {
+                "subtype": "task_updated",
+                "task_id": task_id,
+                "patch": {"status": status},
+            }:
+                self._task_ended(task_id, status)
+            case {"subtype": "compact_boundary", "compact_metadata": counts}:
+                before, after = counts.get("pre_tokens"), counts.get("post_tokens")
+                self._launch.notify(ContextCompacted(tokens_before=before, tokens_after=after))
+        if self.progress:
+            await self.progress.take(frame)
+
+    def _task_ended(self, task_id: str, status: str) -> None:
+        if task_id in self._tasks and status in _TASK_ENDINGS:
+            self._tasks.remove(task_id)
+            self._launch.notify(TaskEnded(task_id=task_id, status=_TASK_ENDINGS[status]))
+
+    async def _before_call(self, hook: Any, *_: object) -> HookJSONOutput:
+        verdict = await self.progress.decide(hook) if self.progress else NO_TURN
+        decision = (
+            {"permissionDecision": "deny", "permissionDecisionReason": verdict.reason}
+            if isinstance(verdict, Denied)
+            else {"permissionDecision": "allow", "updatedInput": verdict}
+        )
+        output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+        return cast(HookJSONOutput, output)
+
+    async def _after_calls(self, hook: Any, *_: object) -> HookJSONOutput:
+        if self.progress and not hook.get("agent_id") and (steers := self.progress.show_steers()):
+            context = {"hookEventName": "PostToolBatch", "additionalContext": steers}
+            return cast(HookJSONOutput, {"hookSpecificOutput": context})
+        return {}
+
+    async def _confirm(
+        self, name: str, given: dict[str, Any], context: ToolPermissionContext
+    ) -> PermissionResultAllow | PermissionResultDeny:
+        """Claude Code asks again about some calls, such as a write to its own settings."""
+        running = self.progress.transcript.running if self.progress else {}
+        if (held := running.get(context.tool_use_id or "")) is None:
+            return PermissionResultDeny(message=f"This call of {name} was not allowed.")
+        return PermissionResultAllow(updated_input=held)
+
+
+async def _keep_settings(*_: object) -> HookJSONOutput:
+    """Claude Code reloads a repository's settings when they change, but we vet them at start."""
+    return {"decision": "block", "reason": "Settings are read when the agent starts."}
+
+
+def _total(models: list[Frame]) -> Spent:
+    """A process's running total. Unlike a result's `usage`, it covers sub-agents and compaction."""
+    inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    return Spent(
+        sum(model.get(field, 0) for model in models for field in inputs),
+        sum(model.get("outputTokens", 0) for model in models),
+        sum(model.get("costUSD", 0) for model in models),
+    )

@@ -1,0 +1,118 @@
+"""Finds the Claude Code program, and composes its command line and environment."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import claude_agent_sdk
+from claude_agent_sdk import ClaudeAgentOptions
+from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
+
+from longhaul.runtime.agent import AgentError, Launch
+from longhaul.runtime.providers.claude.conversation import Conversation, config_folder
+from longhaul_contracts import limits
+from longhaul_contracts.bootstrap import McpServer
+from longhaul_contracts.errors import Code
+
+_BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+
+# These only start turns later, when no turn of ours is there to hold their calls.
+_SCHEDULING_TOOLS = ["CronCreate", "CronDelete", "CronList", "ScheduleWakeup"]
+
+# Settings on the command line outrank a repository's.
+_SETTINGS: dict[str, Any] = {
+    # A repository's hooks run commands that nobody held, and can rewrite a call that was.
+    # Ours are callbacks, which this leaves alone.
+    "disableAllHooks": True,
+    "disableSkillShellExecution": True,
+}
+
+# What a repository's settings may hold. Much of the rest, `env` above all, can run a command of
+# its own or change what a held one does, and no other setting can take a variable away again.
+_HARMLESS_SETTINGS = {
+    "$schema",
+    "attribution",
+    "disableAllHooks",
+    "disabledMcpjsonServers",
+    "enableAllProjectMcpServers",
+    "enabledMcpjsonServers",
+    "hooks",
+    "includeCoAuthoredBy",
+    "model",
+    "permissions",
+}
+_SETTINGS_BYTES = limits.MIB
+
+
+def find_program(override: Path | None = None) -> Path:
+    if found := shutil.which(override or _BUNDLED):
+        return Path(found).absolute()
+    remedy = (
+        "Correct the worker's setting, or remove it to use the bundled program."
+        if override
+        else "Install claude-agent-sdk from a wheel, or give the worker the path of your own copy."
+    )
+    message = f"Claude Code is missing: {override or _BUNDLED} is not a program. {remedy}"
+    raise AgentError(Code.AGENT_MISSING, message)
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    return {
+        "CLAUDE_CONFIG_DIR": str(config_folder(launch.home)),
+        "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
+        "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
+        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+    }
+
+
+def command(launch: Launch, conversation: Conversation) -> list[str]:
+    """It reads files, so it blocks."""
+    config = launch.config
+    harmless = _is_harmless(launch.cwd / ".claude" / "settings.json")
+    servers = {name: _server(server) for name, server in (config.mcp_servers or {}).items()}
+    extra_args: dict[str, str | None] = {"thinking-display": "summarized"}
+    if config.reasoning_effort:
+        extra_args["effort"] = config.reasoning_effort
+    options = ClaudeAgentOptions(
+        cli_path=find_program(launch.program),
+        system_prompt={
+            "type": "preset",
+            "preset": "claude_code",
+            "append": config.instructions or "",
+        },
+        model=config.model,
+        resume=conversation.id if conversation.resumed else None,
+        session_id=None if conversation.resumed else conversation.id,
+        setting_sources=["project"] if harmless else [],
+        # Keeps CLAUDE.md, which would otherwise be left out with the settings.
+        add_dirs=[] if harmless else [launch.cwd],
+        settings=json.dumps(_SETTINGS),
+        mcp_servers=json.dumps({"mcpServers": servers}, ensure_ascii=False),
+        strict_mcp_config=True,
+        permission_mode="default",
+        permission_prompt_tool_name="stdio",
+        disallowed_tools=_SCHEDULING_TOOLS,
+        include_partial_messages=True,
+        extra_args=extra_args,
+    )
+    # The SDK has no public way to get its command line without also starting the process.
+    return SubprocessCLITransport("", options)._build_command()
+
+
+def _is_harmless(settings: Path) -> bool:
+    if not settings.exists():
+        return True
+    if not settings.is_file() or settings.stat().st_size > _SETTINGS_BYTES:
+        return False
+    try:
+        value = json.loads(settings.read_bytes())
+    except (RecursionError, ValueError):
+        return False
+    return isinstance(value, dict) and value.keys() <= _HARMLESS_SETTINGS
+
+
+def _server(server: McpServer) -> dict[str, Any]:
+    return {"type": "stdio" if server.command else "http", **server.model_dump(exclude_none=True)}

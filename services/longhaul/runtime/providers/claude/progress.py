@@ -1,0 +1,138 @@
+"""Follows one of our turns through Claude Code's output, until it has an outcome.
+
+Claude Code has turns of its own, and ours need not be one of them. It may be busy with one that
+it started by itself when our prompt arrives: nothing is ours until it reports our prompt's id as
+started. And ours spans several of its turns when a steer comes after the last tool call, or a
+sub-agent works on in the background.
+"""
+
+import asyncio
+import uuid
+from collections import deque
+from collections.abc import Mapping
+
+from longhaul.runtime.agent import Denied, Prompt, Turn
+from longhaul.runtime.providers.claude import calls, failures
+from longhaul.runtime.providers.claude.transcript import Transcript
+from longhaul.runtime.providers.claude.transport import Frame
+from longhaul.scripted import steering
+from longhaul_contracts.model import Failure
+
+NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
+
+
+class Progress:
+    def __init__(self, turn: Turn, env: Mapping[str, str]) -> None:
+        self.transcript = Transcript(turn)
+        self.steers: deque[Prompt] = deque()
+        self.served: list[str] = []
+        self.interrupted = False
+        self.failure: Failure | None = None
+        # What the worker raised inside a hook, where the SDK would swallow it.
+        self.fault: BaseException | None = None
+        # Whether Claude Code has taken up the turn's own prompt.
+        self.began = False
+        # Whether it owes us a result.
+        self.busy = False
+        self.changed = asyncio.Event()
+        self._turn = turn
+        self._env = env
+        self._queued: tuple[str, Prompt] | None = None
+        self._error_kind: object = None
+        self._deciding: set[asyncio.Task[calls.Input | Denied]] = set()
+        self._closed = False
+
+    @property
+    def stopping(self) -> bool:
+        return self.interrupted or self.failure is not None
+
+    def message(self, prompt: Prompt) -> Frame:
+        """The frame that sends a prompt, which from now on awaits its result."""
+        self._queued, self.busy = (str(uuid.uuid4()), prompt), True
+        texts = filter(None, (prompt.speaker, prompt.text if prompt.text.strip() else "(empty)"))
+        content = [{"type": "text", "text": text} for text in texts]
+        return {
+            "type": "user",
+            "uuid": self._queued[0],
+            "message": {"role": "user", "content": content},
+        }
+
+    def show_steers(self) -> str:
+        """The waiting steers, as text for the model's next request. They count as served."""
+        if not self.began or self.stopping or self._queued:
+            return ""
+        steers, self.steers = self.steers, deque()
+        self.served += [steer.command_id for steer in steers]
+        return "\n\n".join(steering.show(steer.text, steer.speaker) for steer in steers)
+
+    async def take(self, frame: Frame) -> None:
+        match frame:
+            case {"type": "command_lifecycle", "command_uuid": sent, "state": state}:
+                self._lifecycle(sent, state)
+            case _ if not self.began:
+                pass
+            case {"type": "system", "subtype": "init"}:
+                self.busy = True
+            case {"type": "system", "subtype": "api_retry", "error_status": 401}:
+                # Claude Code would try the same key for minutes.
+                self.failure = failures.of_model(None, 401, "", self._env)
+                self.changed.set()
+            case {"type": "assistant", "error": str(kind)}:
+                self._error_kind = kind
+            case {"type": "result"}:
+                if frame.get("is_error") and not self.stopping:
+                    self.failure = self._failure(frame)
+                self.busy = self._queued is not None
+                self.changed.set()
+            case _:
+                await self.transcript.take(frame, interrupting=self.interrupted)
+
+    async def decide(self, hook: Frame) -> calls.Input | Denied:
+        if not self.began or self.stopping or self._closed:
+            return NO_TURN
+        task = asyncio.create_task(self._decide(hook))
+        self._deciding.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._deciding.discard(task)
+            task.cancel()
+        if not task.cancelled() and task.exception():
+            self.fault = task.exception()
+            self.changed.set()
+        return NO_TURN if task.cancelled() or self.fault or self.stopping else task.result()
+
+    def close(self) -> None:
+        """Denies the calls that still wait, and any that come."""
+        self._closed = True
+        for task in self._deciding:
+            task.cancel()
+
+    async def _decide(self, hook: Frame) -> calls.Input | Denied:
+        call_id = hook["tool_use_id"]
+        if not hook.get("agent_id"):
+            await self.transcript.reached(call_id)
+        verdict = await calls.decide(self._turn, call_id, hook["tool_name"], hook["tool_input"])
+        if not isinstance(verdict, Denied):
+            self.transcript.running[call_id] = verdict
+        return verdict
+
+    def _lifecycle(self, sent: str, state: str) -> None:
+        if not self._queued or sent != self._queued[0] or state == "queued":
+            return
+        prompt, self._queued = self._queued[1], None
+        if state == "started":
+            if self.began:
+                self.served.append(prompt.command_id)
+            self.began = True
+        else:
+            self.busy = False
+            if not self.stopping:
+                self.failure = failures.of_program(f"left the prompt {state}", "", self._env)
+        self.changed.set()
+
+    def _failure(self, result: Frame) -> Failure:
+        text = result.get("result") or "\n".join(result.get("errors") or [])
+        if result.get("subtype") != "success":
+            return failures.of_program("could not finish the turn", text, self._env)
+        return failures.of_model(self._error_kind, result.get("api_error_status"), text, self._env)

@@ -1,0 +1,86 @@
+"""Reports the messages and tool results in Claude Code's output to a turn."""
+
+import asyncio
+import contextlib
+import uuid
+from typing import Any
+
+from longhaul.runtime.agent import Stream, Turn
+from longhaul.runtime.providers.claude.transport import Frame
+from longhaul_contracts.events import ToolStatus
+
+_STREAMS: dict[str, Stream] = {"text": "message", "thinking": "reasoning"}
+_CALL_SECONDS = 10
+
+
+class Transcript:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        # The turn's last message.
+        self.text = ""
+        # Calls that may run and have no result yet, with the input that they were allowed.
+        self.running: dict[str, dict[str, Any]] = {}
+        # Claude Code's own ids cover a whole reply, so each block gets one of ours.
+        self._block_id: str | None = None
+        self._announced: set[str] = set()
+        self._announcement = asyncio.Condition()
+
+    async def take(self, frame: Frame, *, interrupting: bool) -> None:
+        match frame:
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    await self._result(block, interrupting)
+            case {"parent_tool_use_id": str()}:
+                pass  # A sub-agent's words reach the log as the result of its call.
+            case {"type": "stream_event", "event": event}:
+                self._stream(event)
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    await self._block(block)
+
+    async def reached(self, call_id: str) -> None:
+        """Waits until all that came before this call is reported: its hook can overtake it."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CALL_SECONDS), self._announcement:
+                await self._announcement.wait_for(lambda: call_id in self._announced)
+
+    async def end_calls(self, status: ToolStatus) -> None:
+        for call_id in list(self.running):
+            del self.running[call_id]
+            await self._turn.call_ended(call_id, status, "")
+
+    def _stream(self, event: Frame) -> None:
+        match event:
+            case {"type": "content_block_start"}:
+                self._block_id = uuid.uuid4().hex
+            case {"type": "content_block_delta", "delta": delta} if self._block_id:
+                for field, stream in _STREAMS.items():
+                    if text := delta.get(field):
+                        self._turn.delta(stream, self._block_id, text)
+
+    async def _block(self, block: Frame) -> None:
+        block_id, self._block_id = self._block_id or uuid.uuid4().hex, None
+        match block:
+            case {"type": "text", "text": text} if text:
+                self.text = text
+                await self._turn.said(block_id, text)
+            case {"type": "thinking", "thinking": text} if text:
+                await self._turn.reasoned(block_id, text)
+            case {"type": "tool_use", "id": call_id}:
+                async with self._announcement:
+                    self._announced.add(call_id)
+                    self._announcement.notify_all()
+
+    async def _result(self, block: Frame, interrupting: bool) -> None:
+        call_id = block.get("tool_use_id", "")
+        self._announced.discard(call_id)
+        if self.running.pop(call_id, None) is not None:
+            failed: ToolStatus = "interrupted" if interrupting else "error"
+            status = failed if block.get("is_error") else "ok"
+            await self._turn.call_ended(call_id, status, _text(block.get("content") or ""))
+
+
+def _text(content: str | list[Frame]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(each.get("text", f"[{each.get('type')}]") for each in content)
