@@ -29,10 +29,11 @@ class Code(StrEnum):
     UNKNOWN_QUERY = "longhaul.unknown-query"
     UNKNOWN_PAYLOAD = "longhaul.unknown-payload"
     PAYLOAD_MISMATCH = "longhaul.payload-mismatch"
-    INVALID_GRANT = "longhaul.invalid-grant"
+    STORAGE_FAILED = "longhaul.storage-failed"
     RPC_DEADLINE = "longhaul.rpc-deadline"
     UNAVAILABLE = "longhaul.unavailable"
     INTERNAL = "longhaul.internal-error"
+    PROMPT_DROPPED = "longhaul.prompt-dropped"
 
     # Why a turn failed.
     AGENT_MISSING = "longhaul.agent-missing"

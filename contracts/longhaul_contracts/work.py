@@ -17,7 +17,7 @@ CLAIM = "longhaul._worker.claim"
 REPORT = "longhaul._worker.report"
 READ = "longhaul._worker.read"
 
-BATCH_BYTES = 512 * limits.KIB
+REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
 
 
@@ -30,18 +30,20 @@ def inbox_subject(lease: str) -> str:
 
 
 class Renew(Model):
-    """Takes out a lease (`first`) or extends it. One lease covers all of a worker's sessions."""
+    """Takes out a lease (`first`), extends it, or ends it (`last`). It covers all its sessions."""
 
     lease: Id
     first: bool
+    last: bool = False
     worker: Id
     pool: str
     slots: Count
 
 
 class Held(Model):
+    """A session that the lease holds. As a message to the worker's inbox, it says there is news."""
+
     session: SessionKey
-    generation: Number
     head: Count
 
 
@@ -130,13 +132,14 @@ REPORTS: dict[str, type[Payload]] = {
 class Batch(Model):
     """The first line of a message of reports; each further line is a type, a space and JSON.
 
-    Batches are numbered from 1 in each generation. An empty one only asks for orders.
+    Batches are numbered from 1 in each generation. One with no reports only asks for orders, which
+    is how a worker learns its generation.
     """
 
     session: SessionKey
     lease: Id
-    generation: Number
-    number: Count
+    generation: Number | None = None
+    number: Count = 0
 
 
 def encode_report(report: Payload) -> bytes:
@@ -181,6 +184,7 @@ class Orders(Model):
     Orders are a view of the state, not a list of changes, so one that is lost needs no repair.
     """
 
+    generation: Number
     batch: Count
     head: Count
     turn: TurnOrders | None = None

@@ -1,20 +1,18 @@
 """Serves the scripted model on loopback, so that real agent programs run with no key."""
 
-import asyncio
 import contextlib
 import json
-import socket
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from longhaul.httpd import serve_http
 from longhaul.scripted import anthropic
 from longhaul_contracts import limits
 
@@ -22,7 +20,6 @@ FAKE_KEY = "scripted-model-key"
 INVALID_KEY = "invalid"
 KEPT_REQUESTS = 32
 _REQUEST_BYTES = 32 * limits.MIB
-_SHUTDOWN_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -53,34 +50,9 @@ class ScriptedModel:
             return anthropic.refusal(400, "invalid_request_error", message)
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to the program that embeds the model."""
-        yield
-
-
 @contextlib.asynccontextmanager
 async def serve_model(host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[ScriptedModel]:
-    family, authority = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    # The socket listens from here on, so a client need not wait for the server to start.
-    with socket.create_server((host, port), family=family) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        model = ScriptedModel(f"http://{authority}:{listener.getsockname()[1]}")
-        config = uvicorn.Config(
-            Starlette(routes=[Route("/v1/messages", model._messages, methods=["POST"])]),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield model
-        finally:
-            server.should_exit = True
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()
-            await serving
+    model = ScriptedModel("")
+    app = Starlette(routes=[Route("/v1/messages", model._messages, methods=["POST"])])
+    async with serve_http(app, host, port) as url:
+        yield replace(model, url=url)

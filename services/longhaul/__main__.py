@@ -1,0 +1,5 @@
+"""Lets `python -m longhaul` stand for `longhaul`."""
+
+from longhaul.cli import main
+
+main()

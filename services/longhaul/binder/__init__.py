@@ -1,0 +1,1 @@
+"""The binder: admits a bootstrap, binds it for good, decides each command and acks it."""

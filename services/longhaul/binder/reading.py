@@ -1,0 +1,147 @@
+"""Turns a frame on the `cmd` subject into something to decide, even when the frame is broken."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import rfc8785
+
+from longhaul.binder import admission
+from longhaul.core.decide import rejection
+from longhaul.core.intake import Proposal
+from longhaul.log.draft import CommandKey
+from longhaul_contracts import limits, parsing
+from longhaul_contracts.commands import CommandBody
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CommandReceived, SessionBound
+from longhaul_contracts.frames import Bootstrap, Command, EventAck
+from longhaul_contracts.subjects import SessionKey
+
+
+@dataclass(frozen=True)
+class Incoming:
+    key: CommandKey
+    proposal: Proposal
+    arrived_at: datetime
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A well-formed bootstrap. `objection` applies only if it would be the session's first."""
+
+    bound: SessionBound
+    connection_generation: int
+    initial: Incoming | None
+    objection: Refusal | None
+
+
+@dataclass(frozen=True)
+class Bootstrapping:
+    command_id: str
+    command_seq: int | None
+    command_key: CommandKey
+    binding: Binding | Refusal
+
+
+def read(
+    key: SessionKey, data: bytes, frame: dict[str, Any], at: datetime, pools: Collection[str]
+) -> Bootstrapping | Incoming | EventAck:
+    """Raises only for a frame too broken to name a command."""
+    match frame.get("kind"):
+        case "session.bootstrap":
+            return _bootstrap(key, data, frame, at, pools)
+        case "command" | "event.ack" if not key.well_formed:
+            detail = "subject: its last part must be a plain session id, or h= and the id's SHA-256"
+            raise Refusal(Code.INVALID_FRAME, detail)
+        case "command":
+            return _command(data, frame, at)
+        case "event.ack":
+            parsing.check_size(data)
+            return parsing.validate(EventAck, frame)
+    parsing.check_size(data)
+    raise Refusal(Code.INVALID_FRAME, "kind: must be session.bootstrap, command or event.ack")
+
+
+def _command(data: bytes, frame: dict[str, Any], at: datetime) -> Incoming:
+    name = _name(frame)
+    try:
+        parsing.check_size(data)
+        command = parsing.validate(Command, frame, _code(name))
+    except Refusal as refusal:
+        if not name:
+            raise
+        return Incoming(_key(name[0], frame), rejection(*name, refusal), at)
+    assert name
+    return _incoming(name, command.body, "body", _key(name[0], frame), at)
+
+
+def _bootstrap(
+    key: SessionKey, data: bytes, frame: dict[str, Any], at: datetime, pools: Collection[str]
+) -> Bootstrapping:
+    body = frame.get("body")
+    initial: Any = body.get("initialCommand") if isinstance(body, dict) else None
+    name = _name(initial)
+    try:
+        parsing.check_size(data)
+        bootstrap = parsing.validate(Bootstrap, frame, _code(name))
+        if SessionKey.of(key.tenant, bootstrap.body.session_id) != key:
+            raise Refusal(Code.SESSION_CONFLICT, "body.sessionId: is not the subject's session")
+    except Refusal as refusal:
+        if not name:
+            raise
+        return Bootstrapping(*name, _key(name[0], initial), refusal)
+    assert name
+    command_key = _key(name[0], initial)
+    body_hash = hashlib.sha256(rfc8785.dumps(body)).hexdigest()
+    binding = Binding(
+        SessionBound(body=bootstrap.body, body_hash=body_hash),
+        bootstrap.connection_generation,
+        initial=None,
+        objection=None,
+    )
+    if command := bootstrap.body.initial_command.body:
+        incoming = _incoming(name, command, "body.initialCommand.body", command_key, at)
+        binding = replace(binding, initial=incoming)
+    try:
+        admission.admit(bootstrap.body, pools)
+    except Refusal as refusal:
+        binding = replace(binding, objection=refusal)
+    return Bootstrapping(*name, command_key, binding)
+
+
+def _incoming(
+    name: tuple[str, int | None], body: CommandBody, path: str, key: CommandKey, at: datetime
+) -> Incoming:
+    try:
+        admission.admit_command(body, path)
+    except Refusal as refusal:
+        return Incoming(key, rejection(*name, refusal), at)
+    return Incoming(key, CommandReceived(command_id=name[0], command_seq=name[1], body=body), at)
+
+
+def _name(command: Any) -> tuple[str, int | None] | None:
+    """The command's id and number, as far as they can be made out."""
+    if not isinstance(command, dict):
+        return None
+    command_id, number = command.get("commandId"), command.get("commandSeq")
+    if not (isinstance(command_id, str) and 0 < len(command_id) <= limits.ID_CHARS):
+        return None
+    if command_id.encode(errors="replace").decode() != command_id:
+        return None
+    return command_id, number if type(number) is int and 0 < number <= limits.SAFE_INTEGER else None
+
+
+def _code(name: object) -> Code:
+    return Code.INVALID_COMMAND if name else Code.INVALID_FRAME
+
+
+def _key(command_id: str, command: dict[str, Any]) -> CommandKey:
+    try:
+        # Not RFC 8785, which has no spelling for some of what a rejected body may hold.
+        body = json.dumps(command.get("body"), sort_keys=True)
+    except RecursionError:
+        body = ""
+    return CommandKey(*(hashlib.sha256(text.encode()).digest() for text in (command_id, body)))

@@ -1,0 +1,142 @@
+"""Takes frames off the `cmd` streams, commits what they cause, and only then answers them."""
+
+import asyncio
+import contextlib
+import logging
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from nats.aio.msg import Msg
+from pydantic import TypeAdapter
+
+from longhaul import tracing
+from longhaul.binder import changes, reading
+from longhaul.binder.changes import Result
+from longhaul.bus import streams
+from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
+from longhaul.core.intake import Proposal
+from longhaul.log.database import Database, Unavailable
+from longhaul.log.draft import CommandKey
+from longhaul.log.writer import Writer
+from longhaul_contracts import parsing, subjects
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
+_EARLY_AT_ONCE = 64
+_TICK_SECONDS = 1
+# Any longer and the answer might not fit NATS's control line, which costs the connection.
+_SUBJECT_BYTES = 1024
+_CORRELATION_CHARS = 128
+_PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
+
+_logger = logging.getLogger(__name__)
+
+
+class Binder:
+    def __init__(self, bus: Bus, db: Database, writer: Writer) -> None:
+        self._bus = bus
+        self._db = db
+        self._writer = writer
+        self._settings = bus.settings
+        self._pools = set(bus.settings.known_pools)
+
+    async def start(self) -> None:
+        await self._bus.subscribe(
+            streams.COMMAND_DELIVERY,
+            self._on_frame,
+            queue=streams.BINDERS,
+            at_once=streams.COMMANDS_IN_FLIGHT,
+        )
+
+    async def _on_frame(self, message: Msg) -> None:
+        _, tenant, _, token = message.subject.split(".", 3)
+        key, headers = SessionKey(tenant, token), message.headers or {}
+        frame: dict[str, Any] = {}
+        with tracing.processing(_TEMPLATE, message.subject, tracing.header(headers)):
+            try:
+                frame = parsing.load(message.data)
+                result = await self._commit(key, message, frame)
+            except Refusal as refusal:
+                result = Result([changes.rejected_frame(refusal)])
+            except Exception:
+                # Delivering it again would only fail again; its sender will resend it.
+                _logger.exception("Failed to handle a frame on %s", message.subject)
+                fault = Refusal(Code.INTERNAL, "frame: the binder failed; its log has the cause")
+                result = Result([changes.rejected_frame(fault)])
+            await self._answer(key, result, headers.get(subjects.CORRELATION_HEADER))
+        with contextlib.suppress(Unavailable):  # `watch_gaps` will come back to them.
+            await self._apply_due(key, result.next_number)
+        if "credentials" in frame or "gitToken" in frame:
+            # An acked message stays readable in the stream's files; a deleted one is overwritten.
+            with contextlib.suppress(*BUS_ERRORS):
+                where = message.metadata
+                await self._bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
+        await self._bus.nats.publish(message.reply)
+
+    async def _commit(self, key: SessionKey, message: Msg, frame: dict[str, Any]) -> Result:
+        change = partial(self._writer.change, key, size=len(message.data))
+        match read := reading.read(
+            key, message.data, frame, message.metadata.timestamp, self._pools
+        ):
+            case reading.Bootstrapping():
+                return await change(
+                    partial(changes.bootstrap, frame=read), command=read.command_key
+                )
+            case reading.Incoming():
+                return await change(partial(changes.command, incoming=read), command=read.key)
+            case _:
+                return await change(partial(changes.event_ack, frame=read))
+
+    async def _answer(
+        self, key: SessionKey, result: Result, correlation: str | None = None
+    ) -> None:
+        subject = key.subject("ack")
+        if len(subject.encode()) > _SUBJECT_BYTES:
+            return
+        session_id = result.session_id or (None if key.token.startswith("h=") else key.token)
+        headers = session_headers(session_id) if session_id else {}
+        if correlation:
+            headers[subjects.CORRELATION_HEADER] = correlation[:_CORRELATION_CHARS]
+        if traceparent := tracing.traceparent():
+            headers[subjects.TRACE_HEADER] = traceparent
+        for answer in result.answers:
+            # JetStream's ack is not awaited: a sender that gets no answer sends again.
+            await self._bus.nats.publish(subject, answer.encode(), headers=headers or None)
+
+    async def _apply_due(self, key: SessionKey, next_number: int | None) -> None:
+        while next_number:
+            values = {**key._asdict(), "next": next_number, "limit": _EARLY_AT_ONCE}
+            rows = await self._db.run("read.due_commands", values)
+            results = await asyncio.gather(*(self._revisit(key, row, False) for row in rows))
+            next_number = results[-1].next_number if results else None
+
+    async def _revisit(self, key: SessionKey, row: tuple[Any, ...], overdue: bool) -> Result:
+        id_hash, body_hash, waiting, traceparent, arrived_at = row
+        command = CommandKey(id_hash, body_hash)
+        incoming = reading.Incoming(command, _PROPOSAL.validate_json(waiting), arrived_at)
+        make = partial(changes.early_command, incoming=incoming, overdue=overdue)
+        with tracing.processing(_TEMPLATE, key.subject("cmd"), traceparent):
+            result = await self._writer.change(key, make, command=command, size=len(waiting))
+            await self._answer(key, result)
+        return result
+
+    async def watch_gaps(self) -> None:
+        """Gives up on early commands, and brings back streams that NATS has lost."""
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            for tenant in self._settings.served_tenants:
+                with contextlib.suppress(Refusal, *BUS_ERRORS):
+                    await self._give_up(tenant, await streams.handled_until(self._bus, tenant))
+
+    async def _give_up(self, tenant: str, handled_until: datetime) -> None:
+        before = handled_until - timedelta(seconds=self._settings.command_gap_seconds)
+        values = {"tenant": tenant, "before": before, "limit": _EARLY_AT_ONCE}
+        while rows := await self._db.run("read.overdue_commands", values):
+            keys = [SessionKey(tenant, row[0]) for row in rows]
+            visits = (
+                self._revisit(key, row[1:], True) for key, row in zip(keys, rows, strict=True)
+            )
+            for key, result in dict(zip(keys, await asyncio.gather(*visits), strict=True)).items():
+                await self._apply_due(key, result.next_number)

@@ -1,0 +1,1 @@
+"""NATS as the services use it: connections, streams and publishing."""

@@ -1,0 +1,177 @@
+"""A service's connection to NATS: subscribing, answering and asking."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+from urllib.parse import quote
+
+import nats.errors
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from longhaul.settings import BadSettings, Settings
+from longhaul_contracts import limits, subjects, work
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Model
+from longhaul_contracts.requests import Failed, Problem
+
+BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
+Handler = Callable[[Msg], Awaitable[None]]
+# Gives a model, or bytes already encoded with their headers.
+Responder = Callable[[Msg], Awaitable[Model | tuple[bytes, dict[str, str] | None]]]
+
+_CLOSE_SECONDS = 2
+
+_logger = logging.getLogger(__name__)
+
+
+class Closed(Exception):
+    """NATS closed the connection for good. A restart may help."""
+
+
+def session_headers(session_id: str) -> dict[str, str]:
+    return {subjects.SESSION_HEADER: quote(session_id, safe="")}
+
+
+class Bus:
+    def __init__(self, broker: NatsBroker, client: Client, settings: Settings) -> None:
+        self.nats = client
+        self.settings = settings
+        self._broker = broker
+        self._subscribers: list[Any] = []
+
+    async def subscribe(
+        self, subject: str, handler: Handler, *, queue: str = "", at_once: int = 1
+    ) -> None:
+        """Handlers start in the order of their messages."""
+
+        async def handle(message: Msg) -> None:
+            try:
+                await handler(message)
+            except BUS_ERRORS as error:
+                _logger.warning("Could not finish with a message on %s: %r", subject, error)
+            except Exception:
+                _logger.exception("Failed to handle a message on %s", subject)
+
+        subscriber = self._broker.subscriber(
+            subject, queue=queue, max_workers=at_once, no_reply=True, decoder=_raw
+        )
+        subscriber(handle)
+        await subscriber.start()
+        self._subscribers.append(subscriber)
+
+    @contextlib.asynccontextmanager
+    async def listening(self, subject: str, handler: Handler) -> AsyncIterator[None]:
+        """A plain subscription for hints, whose handler neither waits nor fails."""
+        subscription = await self.nats.subscribe(subject, cb=handler)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(*BUS_ERRORS):
+                await subscription.unsubscribe()
+
+    async def serve(self, subject: str, respond: Responder, *, queue: str, at_once: int) -> None:
+        """Answers requests, with `{error}` for a `Refusal`, and only in the caller's own inbox."""
+
+        async def handle(message: Msg) -> None:
+            if not _may_reply(message):
+                _logger.warning("Ignored a request on %s from outside its inbox prefix", subject)
+                return
+            try:
+                answer = await respond(message)
+            except Refusal as refusal:
+                answer = Failed(error=Problem(code=refusal.code, message=refusal.detail))
+            except Exception:
+                _logger.exception("Failed to answer a request on %s", subject)
+                why = "The service failed; its log has the cause."
+                answer = Failed(error=Problem(code=Code.INTERNAL, message=why))
+            data, headers = (answer.encode(), None) if isinstance(answer, Model) else answer
+            await self.nats.publish(message.reply, data, headers=headers)
+
+        await self.subscribe(subject, handle, queue=queue, at_once=at_once)
+
+    async def stop_listening(self) -> None:
+        subscribers, self._subscribers = self._subscribers, []
+        await asyncio.gather(*(each.stop() for each in subscribers), return_exceptions=True)
+
+    async def watch(self) -> None:
+        while not self.nats.is_closed:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        raise Closed(f"NATS closed the connection: {self.nats.last_error}")
+
+
+async def _raw(message: Any) -> Any:
+    """Frames are parsed by their handlers, which must also answer the broken ones."""
+    return message.raw_message
+
+
+def _may_reply(message: Msg) -> bool:
+    tenant = message.subject.split(".")[1]
+    # Workers also ask for grants, which are on a tenant's subjects.
+    from_worker = message.reply.startswith(f"{work.INBOX_PREFIX}.")
+    if tenant == "_worker" or (from_worker and message.subject.split(".")[2] == "grant"):
+        return from_worker
+    return subjects.owns_inbox(tenant, message.reply)
+
+
+@contextlib.asynccontextmanager
+async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
+    """Waits for NATS for as long as it takes, and reconnects likewise."""
+    refused = asyncio.Event()
+    last_error = ""
+
+    async def on_error(error: Exception) -> None:
+        nonlocal last_error
+        if "authorization" in str(error).lower():
+            refused.set()
+        if repr(error) != last_error:
+            _logger.warning("NATS: %s", str(error) or repr(error))
+        last_error = repr(error)
+
+    broker = NatsBroker(
+        settings.required("nats_url").split(","),
+        name=f"longhaul {name}",
+        inbox_prefix=work.INBOX_PREFIX,
+        error_cb=on_error,
+        max_reconnect_attempts=-1,
+        reconnect_time_wait=0.2,  # type: ignore[arg-type]
+        ping_interval=5,
+        pending_size=16 * limits.MIB,
+        graceful_timeout=_CLOSE_SECONDS,
+        apply_types=False,
+        serializer=None,
+        logger=None,
+    )
+    connecting = asyncio.ensure_future(broker.connect())
+    refusal = asyncio.ensure_future(refused.wait())
+    try:
+        await asyncio.wait([connecting, refusal], return_when=asyncio.FIRST_COMPLETED)
+        if not connecting.done():
+            raise BadSettings("NATS refused the credentials in nats_url.")
+    finally:
+        connecting.cancel()
+        refusal.cancel()
+    client = connecting.result()
+    await broker.start()
+    _survive_broken_subjects(client)
+    bus = Bus(broker, client, settings)
+    try:
+        yield bus
+    finally:
+        await bus.stop_listening()
+        with contextlib.suppress(*BUS_ERRORS):
+            await asyncio.wait_for(client.close(), _CLOSE_SECONDS)
+
+
+def _survive_broken_subjects(client: Client) -> None:
+    """NATS passes on subjects that are not UTF-8, and one would end nats-py's reader for good."""
+    build = client._build_message
+
+    def build_safely(sid: int, subject: bytes, reply: bytes, *rest: Any) -> Any:
+        subject, reply = (each.decode(errors="replace").encode() for each in (subject, reply))
+        return build(sid, subject, reply, *rest)
+
+    client._build_message = build_safely  # type: ignore[assignment,method-assign]

@@ -1,0 +1,80 @@
+"""Each tenant's streams, and the consumer that feeds the binders."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from nats.js import api
+from nats.js.errors import NotFoundError
+
+from longhaul.bus.connection import Bus
+from longhaul_contracts import subjects
+
+BINDERS = "binder"
+# Every tenant's consumer pushes here. Pushing spares a command the wait for a pull request, and
+# leaves nothing on the client's side to go quiet when the server restarts.
+COMMAND_DELIVERY = "longhaul._binder.commands"
+COMMANDS_IN_FLIGHT = 512
+
+_NEVER = datetime.fromtimestamp(0, UTC)
+_ACK_WAIT_SECONDS = 10
+_HOUR_SECONDS = 3600
+_MAX_AGE_SECONDS = {"ack": _HOUR_SECONDS, "event": 24 * _HOUR_SECONDS, "rpc": _HOUR_SECONDS}
+
+
+async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
+    """Creates what is missing. What exists is left as the operator may have tuned it."""
+    jetstream = bus.nats.jetstream(timeout=2)
+    for tenant in tenants:
+        for channel in subjects.STREAMED:
+            try:
+                await jetstream.stream_info(subjects.stream_name(tenant, channel))
+            except NotFoundError:
+                await jetstream.add_stream(_stream(bus, tenant, channel))
+        try:
+            await jetstream.consumer_info(subjects.stream_name(tenant, "cmd"), BINDERS)
+        except NotFoundError:
+            await jetstream.add_consumer(subjects.stream_name(tenant, "cmd"), _consumer())
+
+
+async def handled_until(bus: Bus, tenant: str) -> datetime:
+    """The time before which every frame that the tenant's `cmd` stream stored has been handled."""
+    now, stream = datetime.now(UTC), subjects.stream_name(tenant, "cmd")
+    jetstream = bus.nats.jetstream(timeout=2)
+    try:
+        consumer = await jetstream.consumer_info(stream, BINDERS)
+    except NotFoundError:
+        await ensure(bus, [tenant])
+        raise
+    if not (consumer.num_pending or consumer.num_ack_pending):
+        return now
+    # A work queue keeps only what is unhandled. nats-py leaves `first_ts` out of its models.
+    info = await bus.nats.request(f"{api.DEFAULT_PREFIX}.STREAM.INFO.{stream}", timeout=2)
+    state = json.loads(info.data).get("state", {})
+    return datetime.fromisoformat(state["first_ts"]) if state.get("messages") else _NEVER
+
+
+def _stream(bus: Bus, tenant: str, channel: subjects.Channel) -> api.StreamConfig:
+    # What products send is kept until it is handled; what they read is a bounded window.
+    inbound = channel not in _MAX_AGE_SECONDS
+    return api.StreamConfig(
+        name=subjects.stream_name(tenant, channel),
+        subjects=[f"longhaul.{tenant}.{channel}.>"],
+        retention=api.RetentionPolicy.WORK_QUEUE if inbound else api.RetentionPolicy.LIMITS,
+        discard=api.DiscardPolicy.NEW if inbound else api.DiscardPolicy.OLD,
+        max_age=_MAX_AGE_SECONDS.get(channel),
+        max_bytes=bus.settings.stream_bytes,
+        duplicate_window=120,
+        num_replicas=bus.settings.stream_replicas,
+    )
+
+
+def _consumer() -> api.ConsumerConfig:
+    return api.ConsumerConfig(
+        durable_name=BINDERS,
+        deliver_subject=COMMAND_DELIVERY,
+        deliver_group=BINDERS,
+        ack_policy=api.AckPolicy.EXPLICIT,
+        ack_wait=_ACK_WAIT_SECONDS,
+        max_ack_pending=COMMANDS_IN_FLIGHT,
+    )

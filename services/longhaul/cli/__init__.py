@@ -1,0 +1,15 @@
+"""The `longhaul` command."""
+
+import sys
+
+
+def main() -> None:
+    try:
+        from longhaul.cli.app import app
+
+        app(prog_name="longhaul")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"longhaul: this command needs {error.name}, and only the client library is installed. "
+            "Install longhaul-agents with the extra [all]."
+        )

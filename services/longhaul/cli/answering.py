@@ -1,0 +1,72 @@
+"""Puts an agent's permissions and questions to the person at the terminal."""
+
+import getpass
+
+from longhaul.cli.terminal import Keyboard, plain
+from longhaul.cli.transcript import Transcript
+from longhaul.client import Refusal, Session
+from longhaul_contracts import events
+from longhaul_contracts.commands import Decision, User
+from longhaul_contracts.errors import Code
+
+_DECISIONS: dict[str, Decision] = {
+    **dict.fromkeys(("y", "yes", "allow"), "allow"),
+    **dict.fromkeys(("a", "always", "allow-always"), "allow-always"),
+    **dict.fromkeys(("", "n", "no", "deny"), "deny"),
+}
+
+
+class Answerer:
+    def __init__(self, session: Session, transcript: Transcript) -> None:
+        self._session = session
+        self._transcript = transcript
+        self._keyboard = Keyboard()
+
+    async def answer(self, request: events.InputRequested) -> None:
+        answers: dict[str, list[str]]
+        if request.tool:
+            self._transcript.call(request.tool, in_full=True)
+            answers = {"decision": [await self._decision()]}
+        else:
+            answers = {each.id: await self._choices(each) for each in request.questions}
+        try:
+            await self._session.answer(request.request_id, answers, user=_user())
+        except Refusal as refusal:
+            if refusal.code != Code.ALREADY_ANSWERED:
+                raise
+
+    async def _decision(self) -> Decision:
+        while True:
+            typed = await self._ask("Allow it? [y]es, [a]lways, [N]o: ")
+            if decision := _DECISIONS.get(typed.lower()):
+                return decision
+
+    async def _choices(self, question: events.Question) -> list[str]:
+        self._transcript.note(question.text, "bold")
+        labels = {str(number): each.label for number, each in enumerate(question.options, 1)}
+        for number, each in zip(labels, question.options, strict=True):
+            about = f": {each.description}" if each.description else ""
+            self._transcript.note(f"  {number}. {each.label}{about}")
+        several = "Numbers with commas between" if question.multi_select else "A number"
+        typed = await self._ask(f"{several}, or your own words: ")
+        numbers = [each.strip() for each in typed.split(",")] if question.multi_select else [typed]
+        if all(each in labels for each in numbers):
+            return [labels[each] for each in numbers]
+        return [typed] if typed else []
+
+    async def _ask(self, prompt: str) -> str:
+        """The end of input is an empty answer, which denies."""
+        console = self._transcript.console
+        console.print(plain(prompt), end="", style="yellow", markup=False)
+        typed = await self._keyboard.line()
+        if typed is None or not console.is_terminal:
+            console.print()
+        return typed or ""
+
+
+def _user() -> User | None:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):
+        return None
+    return User(id=name, name=name)

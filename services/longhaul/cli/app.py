@@ -1,0 +1,166 @@
+"""The commands and their flags. A command's code is loaded only when it runs."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Durable sessions for coding agents. Start with `longhaul demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The local stack's data folder. [default: ~/.local/share/longhaul]"),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+ScriptedModel = Annotated[
+    bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
+]
+
+
+def _execute(module: str, data: Path | None = None, **arguments: Any) -> NoReturn:
+    from longhaul.cli.exits import execute
+
+    raise typer.Exit(execute(import_module(f"longhaul.cli.{module}").main, data, arguments))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("longhaul", version("longhaul-agents"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """The tour, with no key and no Docker."""
+    _execute("demo")
+
+
+@app.command()
+def up(
+    data: Data = None,
+    workers: Annotated[int, Option(min=0, max=64, metavar="N", help="Worker processes.")] = 2,
+    allow: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="A folder that sessions may work in. Repeatable. [default: the current one]",
+        ),
+    ] = None,
+    scripted_model: ScriptedModel = False,
+    json: Json = False,
+) -> None:
+    """Run everything on this machine until stopped."""
+    _execute("up", data, workers=workers, allow=allow or [], scripted=scripted_model, as_json=json)
+
+
+@app.command()
+def serve(
+    services: Annotated[
+        list[str],
+        Argument(metavar="SERVICE...", help="binder, journal, payloads, runtime, or all."),
+    ],
+) -> None:
+    """Run services against your own NATS and Postgres.
+
+    Exits 0 when stopped, 75 when a restart may help, and 78 for bad configuration.
+    """
+    _execute("serve", names=services)
+
+
+@app.command()
+def run(
+    prompt: Annotated[str, Argument(help="What to do, or - to read that from standard input.")],
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="claude or scripted. [default: claude]")
+    ] = None,
+    session: Annotated[
+        str | None, Option(metavar="ID", help="Continue this session, or start it.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The agent's model.")] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="TOOL", help="A tool, kind or * that runs unasked, beside read and search."),
+    ] = None,
+    deny: Annotated[
+        list[str] | None, Option(metavar="TOOL", help="A tool, kind or * that never runs.")
+    ] = None,
+    data: Data = None,
+    scripted_model: ScriptedModel = False,
+    json: Json = False,
+) -> None:
+    """Run one turn in the current folder.
+
+    Uses a running stack, or starts one for the turn. Exits 0 if the turn completes, 1 if it
+    fails, and 130 if it is interrupted.
+    """
+    _execute(
+        "run",
+        data,
+        prompt=prompt,
+        agent=agent,
+        session_id=session,
+        model=model,
+        allow=allow or [],
+        deny=deny or [],
+        scripted=scripted_model,
+        as_json=json,
+    )
+
+
+@app.command()
+def events(
+    session: Annotated[str, Argument(metavar="ID")],
+    after: Annotated[int, Option(min=0, metavar="N", help="Start after this seq.")] = 0,
+    follow: Annotated[bool, Option("--follow", "-f", help="Wait for more.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Print a session's log."""
+    _execute("events", data, session_id=session, after=after, follow=follow, as_json=json)
+
+
+@app.command()
+def sessions(
+    state: Annotated[
+        str | None,
+        Option("--state", help="Only starting, idle, running, waiting, stopped or error."),
+    ] = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="At most this many.")] = 50,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List sessions, newest first."""
+    _execute("sessions", data, state=state, limit=limit, as_json=json)
+
+
+@app.command()
+def verify(data: Data = None) -> None:
+    """Check every log, projection and payload. Exits 1 on damage."""
+    _execute("verify", data)
+
+
+@app.command()
+def doctor(data: Data = None) -> None:
+    """Check this machine and its settings. Exits 1 if something is broken."""
+    _execute("doctor", data)

@@ -1,0 +1,102 @@
+"""Finds the installation that a command should talk to, or starts a local one for it."""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import json
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from glob import escape
+from pathlib import Path
+
+from longhaul.cli.exits import Failure
+from longhaul.client import Client
+from longhaul.settings import Settings
+from longhaul.stack import FolderInUseError
+from longhaul.stack.address import Address, default_data_dir, running_stack
+
+_POLL_SECONDS = 0.1
+_STARTING_SECONDS = 60
+
+
+def data_dir(settings: Settings) -> Path:
+    return (settings.data or default_data_dir()).expanduser().absolute()
+
+
+def is_remote(settings: Settings) -> bool:
+    return settings.nats_url is not None and settings.data is None
+
+
+def allow_folder(data: Path, folder: Path) -> None:
+    """Lets the local stack's sessions work in `folder`, from now on."""
+    link = data / "allowed" / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    link.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(folder)
+
+
+def stack_env(settings: Settings, data: Path, folders: Sequence[Path] = ()) -> dict[str, str]:
+    allowed = [*settings.allowed_folders, *(str(each.resolve()) for each in folders)]
+    allowed.append(f"{escape(str(data))}/allowed/*")
+    return {"LONGHAUL_ALLOWED_FOLDERS": json.dumps(allowed)}
+
+
+@contextlib.asynccontextmanager
+async def local_stack(
+    settings: Settings, *, workers: int = 0, env: Mapping[str, str] | None = None
+) -> AsyncIterator[Address]:
+    """The running stack, or one for this block. With no workers it creates no data folder."""
+    data = data_dir(settings)
+    if not (workers or (data / "postgres").exists()):
+        raise Failure(f"{data} holds no sessions. Use --data, or set LONGHAUL_NATS_URL.")
+    async with contextlib.AsyncExitStack() as stack:
+        env = {**stack_env(settings, data), **(env or {})}
+        address, ours = await _find_or_start(data, workers, env, stack)
+        # Every command that uses the stack shares this lock, and its owner waits for them all.
+        with (data / "users.lock").open("w") as users:
+            fcntl.flock(users, fcntl.LOCK_SH)
+            yield address
+            if ours:
+                await _wait_for_others(users.fileno())
+
+
+async def _find_or_start(
+    data: Path, workers: int, env: Mapping[str, str], stack: contextlib.AsyncExitStack
+) -> tuple[Address, bool]:
+    deadline = asyncio.get_running_loop().time() + _STARTING_SECONDS
+    while not (address := running_stack(data)):
+        from longhaul.stack.local import run_stack
+
+        try:
+            started = await stack.enter_async_context(run_stack(data, workers=workers, env=env))
+            return started.address, True
+        except FolderInUseError:  # Someone else's is starting or stopping.
+            if asyncio.get_running_loop().time() > deadline:
+                raise
+            await asyncio.sleep(_POLL_SECONDS)
+    return address, False
+
+
+async def _wait_for_others(lock: int) -> None:
+    told = False
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        if not told:
+            print("Another command is using this stack; waiting for it.", file=sys.stderr)
+        told = True
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    settings: Settings, *, workers: int = 0, env: Mapping[str, str] | None = None
+) -> AsyncIterator[Client]:
+    async with contextlib.AsyncExitStack() as stack:
+        url = settings.nats_url
+        if not is_remote(settings):
+            local = local_stack(settings, workers=workers, env=env)
+            url = (await stack.enter_async_context(local)).nats_url
+        yield await stack.enter_async_context(Client(url, tenant=settings.tenant, timeout=10))

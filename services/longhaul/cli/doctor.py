@@ -1,0 +1,105 @@
+"""`longhaul doctor`: checks this machine and its settings, and changes nothing."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from typing import Literal
+
+import psycopg
+
+from longhaul.cli import connecting, exits
+from longhaul.cli.terminal import plain
+from longhaul.client import Client, Refusal
+from longhaul.log import database
+from longhaul.runtime.agent import AgentError
+from longhaul.settings import Settings
+from longhaul.stack import programs
+from longhaul.stack.address import running_stack
+from longhaul_contracts import limits
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str]
+
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_LOW_DISK_BYTES = 1024 * limits.MIB
+
+
+async def main(settings: Settings) -> int:
+    findings = await asyncio.to_thread(lambda: [*_machine(settings), *_agent(settings)])
+    findings += [each async for each in _installation(settings)]
+    for level, text in findings:
+        print(f"{level:<5}{plain(text)}")
+    return exits.FAILED if any(level == "FAIL" for level, _ in findings) else 0
+
+
+def _machine(settings: Settings) -> Iterator[Finding]:
+    git = shutil.which("git")
+    yield ("ok", f"git: {git}") if git else ("FAIL", "git is not on the PATH. Install it.")
+    if connecting.is_remote(settings):
+        return
+    servers = {"nats-server": programs.find_nats(), "Postgres": programs.find_postgres()}
+    for name, program in servers.items():
+        missing = f"{name} is not installed; `longhaul up` will fetch it."
+        yield ("ok", f"{name}: {program}") if program else ("note", missing)
+    data = connecting.data_dir(settings)
+    nearest = next(each for each in (data, *data.parents) if os.path.exists(each))  # noqa: PTH110
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        yield (
+            "FAIL",
+            f"{nearest} is not a folder that you can write to. Choose another with --data.",
+        )
+    else:
+        free = shutil.disk_usage(nearest).free
+        text = f"Data folder: {data}, with {free / 1e9:.1f} GB free"
+        yield "ok" if free >= _LOW_DISK_BYTES else "note", text
+
+
+def _agent(settings: Settings) -> Iterator[Finding]:
+    try:
+        from longhaul.runtime.providers.claude import find_program
+
+        pool = settings.known_pools.get(settings.pool)
+        yield "ok", f"Claude Code: {find_program(pool.programs.get('claude') if pool else None)}"
+    except ModuleNotFoundError:
+        yield (
+            "note",
+            "Claude Code is not installed. Install longhaul-agents with the extra [claude].",
+        )
+    except AgentError as error:
+        yield "FAIL", str(error)
+    if key := next(filter(os.environ.get, _KEYS), None):
+        yield "ok", f"Model key: {key} is set"
+    else:
+        yield "note", "ANTHROPIC_API_KEY is not set, so only the scripted model can be used here."
+
+
+async def _installation(settings: Settings) -> AsyncIterator[Finding]:
+    nats_url, postgres_url = settings.nats_url, settings.postgres_url
+    if not connecting.is_remote(settings):
+        if not (address := running_stack(connecting.data_dir(settings))):
+            yield "note", "No local stack is running; `longhaul up` starts one."
+            return
+        nats_url, postgres_url = address.nats_url, address.postgres_url
+    try:
+        async with Client(nats_url, tenant=settings.tenant, timeout=2) as client:
+            yield "ok", "NATS answers"
+            workers = [each.name for each in await client.workers()]
+        none = "No worker is running, so prompts will wait. Start `longhaul serve runtime`."
+        yield ("ok", f"Workers: {', '.join(workers)}") if workers else ("FAIL", none)
+    except Refusal as refusal:
+        yield "FAIL", refusal.detail
+    if postgres_url:
+        yield await _postgres(postgres_url)
+
+
+async def _postgres(url: str) -> Finding:
+    database.check_url(url)
+    try:
+        async with await psycopg.AsyncConnection.connect(url, **database.CONNECTION) as connection:
+            cursor = await connection.execute(database.statement("read.durability"))
+            [(version, fsync, synchronous)] = await cursor.fetchall()
+    except psycopg.Error as error:
+        return "FAIL", f"Postgres: {database.first_line(error)}"
+    if "off" in (fsync, synchronous):
+        return "FAIL", "Postgres has fsync or synchronous_commit off, so an ack can be lost."
+    return "ok", f"Postgres {version} answers, and syncs every commit"

@@ -1,0 +1,84 @@
+"""Runs a command, and turns how it ended into a message and an exit status."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from pydantic import ValidationError
+
+from longhaul import settings
+from longhaul.causes import first_cause
+from longhaul.cli.terminal import plain
+from longhaul.stack import StackError
+from longhaul_contracts.errors import Refusal
+
+FAILED = 1
+USAGE = 2
+TEMPORARY = 75
+BAD_CONFIGURATION = 78
+INTERRUPTED = 130
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_handlers: list[Callable[[], object]] = []
+
+
+class Failure(Exception):
+    def __init__(self, message: str, status: int = FAILED) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@contextlib.contextmanager
+def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
+    """The next Ctrl-C or SIGTERM within the block calls `handler`, and does not cancel."""
+    _handlers.append(handler)
+    try:
+        yield
+    finally:
+        if handler in _handlers:
+            _handlers.remove(handler)
+
+
+def execute(
+    command: Callable[..., Coroutine[Any, Any, int]],
+    data: Path | None,
+    arguments: Mapping[str, Any],
+) -> int:
+    async def cancellable() -> int:
+        task = asyncio.current_task()
+        assert task
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+                asyncio.get_running_loop().add_signal_handler(
+                    number, lambda: _handlers.pop()() if _handlers else task.cancel()
+                )
+        return await command(settings.load(data=data), **arguments)
+
+    try:
+        return uvloop.run(cancellable())
+    except asyncio.CancelledError:
+        return INTERRUPTED
+    except Exception as raised:
+        match error := first_cause(raised):
+            case BrokenPipeError():  # As under `| head`. Python would complain again at exit.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return 0
+            case Failure():
+                status, message = error.status, str(error)
+            case settings.BadSettings():
+                status, message = BAD_CONFIGURATION, str(error)
+            case Refusal() | StackError() | OSError():
+                status, message = FAILED, str(error)
+            case ValidationError():
+                fault = error.errors()[0]
+                status, message = USAGE, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            case _:
+                raise error from None
+        print(f"longhaul: {plain(message).removeprefix(': ')}", file=sys.stderr)
+        return status

@@ -1,0 +1,30 @@
+"""Connects a command to Postgres and NATS with a service's rights."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from longhaul.bus import connection
+from longhaul.cli import connecting
+from longhaul.cli.exits import Failure
+from longhaul.log import database, migrations
+from longhaul.settings import Settings
+
+_CONNECT_SECONDS = 10
+
+
+@contextlib.asynccontextmanager
+async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database, connection.Bus]]:
+    async with contextlib.AsyncExitStack() as stack:
+        if settings.data or not (settings.nats_url or settings.postgres_url):
+            local = await stack.enter_async_context(connecting.local_stack(settings))
+            urls = {"nats_url": local.nats_url, "postgres_url": local.postgres_url}
+            settings = settings.model_copy(update=urls)
+        url = settings.required("postgres_url")
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await migrations.migrate_when_reachable(url)
+                bus = await stack.enter_async_context(connection.connect(settings, "operator"))
+        except TimeoutError:
+            raise Failure("Postgres or NATS does not answer. Try `longhaul doctor`.") from None
+        yield await stack.enter_async_context(database.connect(url)), bus

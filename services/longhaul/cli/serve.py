@@ -1,0 +1,42 @@
+"""`longhaul serve`: named services against the operator's NATS and Postgres."""
+
+import asyncio
+import logging
+
+from longhaul import serving, tracing
+from longhaul.bus.connection import Closed
+from longhaul.causes import first_cause
+from longhaul.cli import exits
+from longhaul.settings import BadSettings, Settings
+
+_logger = logging.getLogger("longhaul")
+
+
+async def main(settings: Settings, names: list[str]) -> int:
+    chosen = serving.SERVICES if names == ["all"] else tuple(dict.fromkeys(names))
+    if unknown := [name for name in chosen if name not in serving.SERVICES]:
+        known = ", ".join(serving.SERVICES)
+        raise BadSettings(f"There is no service named {unknown[0]}. Choose from {known}, or all.")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    _logger.setLevel(settings.log_level.upper())
+    # The pool reports every failed attempt of an outage that longhaul reports once.
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+
+    def ready() -> None:
+        _logger.info("Ready: %s", ", ".join(chosen))
+        if settings.ready_file:
+            settings.ready_file.touch()
+
+    stop = asyncio.Event()
+    service = f"longhaul-{chosen[0]}" if len(chosen) == 1 else "longhaul"
+    try:
+        with tracing.exporting(service), exits.on_stop_signal(stop.set):
+            await serving.serve(chosen, settings, stop, ready)
+    except Exception as raised:
+        error = first_cause(raised)
+        if isinstance(error, BadSettings | ModuleNotFoundError):
+            raise error from None
+        if not isinstance(error, Closed | OSError):
+            _logger.exception("A service failed")
+        raise exits.Failure(str(error), exits.TEMPORARY) from None
+    return 0

@@ -1,0 +1,50 @@
+"""Keeps other people's text from acting on the terminal, and reads lines without blocking."""
+
+import asyncio
+import json
+import re
+import threading
+from typing import Any
+
+# Controls other than tab and newline, and the marks that reorder text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, chars: int) -> str:
+    text = " ".join(plain(text[: 4 * chars]).split())
+    return text if len(text) <= chars else text[: chars - 1] + "…"
+
+
+def print_json(value: Any) -> None:
+    # In ASCII, so that no reader splits a line at U+2028 and no terminal meets a control.
+    print(json.dumps(value, separators=(",", ":")), flush=True)
+
+
+class Keyboard:
+    def __init__(self) -> None:
+        self._line: asyncio.Future[bytes] | None = None
+
+    async def line(self) -> str | None:
+        """None at the end of input. A line typed after a cancellation goes to the next call."""
+        loop = asyncio.get_running_loop()
+        if not self._line:
+            line = self._line = loop.create_future()
+            # A daemon thread, because an executor's would keep the process from exiting.
+            threading.Thread(
+                target=lambda: loop.call_soon_threadsafe(line.set_result, _read_line()), daemon=True
+            ).start()
+        data = await asyncio.shield(self._line)
+        self._line = None
+        return data.decode("utf-8-sig", "replace").strip() if data else None
+
+
+def _read_line() -> bytes:
+    try:
+        with open(0, "rb", buffering=0, closefd=False) as stdin:
+            return stdin.readline()
+    except OSError:
+        return b""

@@ -1,0 +1,92 @@
+"""Stores and fetches a session's payloads, by grant and over HTTP."""
+
+import asyncio
+import contextlib
+import hashlib
+import http.client
+import io
+import shutil
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from typing import IO, Any
+
+from nats.aio.client import Client as Nats
+
+from longhaul.client.asking import ask
+from longhaul_contracts import limits
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Stored
+from longhaul_contracts.requests import Grant, GrantRequest, Upload
+from longhaul_contracts.subjects import SessionKey
+
+_SILENCE_SECONDS = 30
+_CODES = {404: Code.UNKNOWN_PAYLOAD, 422: Code.PAYLOAD_MISMATCH, 507: Code.STORAGE_FAILED}
+
+
+class Payloads:
+    def __init__(self, connection: Nats) -> None:
+        self._nats = connection
+        self._opener = urllib.request.build_opener()
+
+    async def put(self, session: SessionKey, data: bytes) -> Stored:
+        return await self.put_file(session, io.BytesIO(data))
+
+    async def get(self, session: SessionKey, stored: Stored) -> bytes:
+        file = io.BytesIO()
+        await self.get_file(session, stored, file)
+        return file.getvalue()
+
+    async def put_file(self, session: SessionKey, file: IO[bytes]) -> Stored:
+        stored = await asyncio.to_thread(_measure, file)
+        upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
+        grant = await ask(self._nats, session.subject("grant"), GrantRequest(put=upload), Grant)
+        await asyncio.to_thread(self._upload, grant, file, stored.byte_size)
+        return stored
+
+    async def get_file(self, session: SessionKey, stored: Stored, file: IO[bytes]) -> None:
+        """Replaces the file's content with the payload, checked against its size and hash."""
+        grant = await ask(self._nats, session.subject("grant"), GrantRequest(get=stored.ref), Grant)
+        await asyncio.to_thread(self._download, grant, file)
+        if await asyncio.to_thread(_measure, file) != stored:
+            raise Refusal(Code.PAYLOAD_MISMATCH, f"The payload {stored.ref} is damaged.")
+
+    def _upload(self, grant: Grant, file: IO[bytes], size: int) -> None:
+        headers = {**grant.headers, "Content-Length": str(size)}
+        with self._open(urllib.request.Request(grant.url, file, headers, method="PUT")):
+            pass
+
+    def _download(self, grant: Grant, file: IO[bytes]) -> None:
+        file.seek(0)
+        file.truncate()
+        with self._open(urllib.request.Request(grant.url, headers=grant.headers)) as response:
+            shutil.copyfileobj(response, file)
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
+
+    @contextlib.contextmanager
+    def _open(self, request: urllib.request.Request) -> Iterator[Any]:
+        try:
+            with self._opener.open(request, timeout=_SILENCE_SECONDS) as response:
+                yield response
+        except urllib.error.HTTPError as error:
+            # A refused grant is `unavailable` too: it expired on the way, and a new one will do.
+            body = error.read(limits.ERROR_BODY_BYTES).decode(errors="replace")
+            code = _CODES.get(error.code, Code.UNAVAILABLE)
+            raise Refusal(code, f"The payload service answered {error.code}: {body}") from None
+        except (
+            urllib.error.URLError,
+            http.client.HTTPException,
+            ConnectionError,
+            TimeoutError,
+        ) as e:
+            detail = f"The payload service at {request.host} cannot be reached: {e}"
+            raise Refusal(Code.UNAVAILABLE, detail) from e
+
+
+def _measure(file: IO[bytes]) -> Stored:
+    file.seek(0)
+    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    return Stored(ref=f"sha256:{sha256}", byte_size=size, sha256=sha256)

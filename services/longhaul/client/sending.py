@@ -1,0 +1,78 @@
+"""Publishes a frame, again and again if need be, until longhaul answers it."""
+
+import asyncio
+import contextlib
+import importlib.util
+import uuid
+from collections.abc import Iterator
+
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from pydantic_core import from_json
+
+from longhaul_contracts import parsing, subjects
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.frames import Bootstrap, Command
+from longhaul_contracts.subjects import SessionKey
+
+_RESEND_SECONDS = 1
+_LONGEST_RESEND_SECONDS = 4
+_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
+_TRACED = all(map(importlib.util.find_spec, ("opentelemetry", "opentelemetry.trace")))
+
+
+async def send(
+    connection: Nats, key: SessionKey, frame: Bootstrap | Command, timeout: float
+) -> None:
+    """Returns once the frame's effect is stored in Postgres, or raises its refusal."""
+    data = frame.encode()
+    parsing.check_size(data)
+    correlation = uuid.uuid4().hex
+    answered: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
+
+    async def on_answer(message: Msg) -> None:
+        answer = from_json(message.data)
+        ours = (message.headers or {}).get(subjects.CORRELATION_HEADER) == correlation
+        if ours and not answered.done():
+            code = answer.get("errorCode")
+            answered.set_result(Refusal(code, answer.get("detail") or code) if code else None)
+
+    # A plain subscription sees what JetStream stores too, and leaves no consumer behind.
+    subscription = await connection.subscribe(key.subject("ack"), cb=on_answer)
+    try:
+        with _traced(key.subject("cmd")) as headers:
+            headers[subjects.CORRELATION_HEADER] = correlation
+            async with asyncio.timeout(timeout):
+                wait = _RESEND_SECONDS
+                while not answered.done():
+                    with contextlib.suppress(nats.errors.OutboundBufferLimitError):
+                        await connection.publish(key.subject("cmd"), data, headers=headers)
+                    await asyncio.wait([answered], timeout=wait)
+                    wait = min(2 * wait, _LONGEST_RESEND_SECONDS)
+    except TimeoutError:
+        detail = (
+            f"No ack came within {timeout:g} s. Is longhaul running for this tenant? The frame may "
+            "still take effect; sending it again with the same command id is safe."
+        )
+        raise Refusal(Code.UNAVAILABLE, detail) from None
+    finally:
+        with contextlib.suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+    if refusal := answered.result():
+        raise refusal
+
+
+@contextlib.contextmanager
+def _traced(subject: str) -> Iterator[dict[str, str]]:
+    """Gives the headers that continue the product's trace, if the product uses OpenTelemetry."""
+    headers: dict[str, str] = {}
+    if not _TRACED:
+        yield headers
+        return
+    from longhaul import tracing
+
+    with tracing.sending(_TEMPLATE, subject):
+        if traceparent := tracing.traceparent():
+            headers[subjects.TRACE_HEADER] = traceparent
+        yield headers

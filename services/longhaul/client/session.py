@@ -1,0 +1,167 @@
+"""One session, and one prompt's turn in it."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from functools import partial
+
+from nats.aio.client import Client as Nats
+from pydantic_core import from_json
+
+from longhaul.client import following, sending
+from longhaul.client.asking import ask, patiently
+from longhaul.client.payloads import Payloads
+from longhaul_contracts import commands, events, subjects
+from longhaul_contracts.commands import Decision, Mode, User
+from longhaul_contracts.envelope import Event, read_payload
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Payload
+from longhaul_contracts.frames import Command, EventAck
+from longhaul_contracts.requests import SessionQuery, SessionSummary
+from longhaul_contracts.subjects import SessionKey
+
+
+class Session:
+    """Get one from `Client.open` or `Client.attach`.
+
+    A method that sends a command returns once it is stored, and raises `Refusal` if it is rejected.
+    """
+
+    def __init__(self, connection: Nats, tenant: str, session_id: str, timeout: float) -> None:
+        self.id = session_id
+        self._nats = connection
+        self._key = SessionKey.of(tenant, session_id)
+        self._timeout = timeout
+
+    async def prompt(
+        self,
+        text: str,
+        *,
+        mode: Mode = "queue",
+        user: User | None = None,
+        command_id: str | None = None,
+        live: bool = False,
+    ) -> "Turn":
+        """With `live`, the turn also yields deltas. Reusing a `command_id` finds the same turn."""
+        body = commands.SendPrompt(mode=mode, prompt=text, attachments=[], user=user)
+        after = 0 if command_id else (await self.summary()).head
+        feed = following.Feed(self._nats, self._key, live)
+        if live:  # Deltas are not stored, so listening must begin before they can.
+            await feed.start()
+        try:
+            command_id = await self.send(body, command_id=command_id)
+        except BaseException:
+            await feed.stop()
+            raise
+        return Turn(self, command_id, after, feed)
+
+    async def answer(
+        self,
+        request_id: str,
+        answers: Decision | Mapping[str, Sequence[str]],
+        *,
+        note: str | None = None,
+        user: User | None = None,
+    ) -> None:
+        """Takes a decision for a permission; for questions, each one's id and chosen answers."""
+        given = {"decision": answers} if isinstance(answers, str) else answers
+        lists = {
+            key: [each] if isinstance(each, str) else list(each) for key, each in given.items()
+        }
+        await self.send(
+            commands.RespondUserInput(request_id=request_id, answers=lists, note=note, user=user)
+        )
+
+    async def interrupt(self) -> None:
+        await self.send(commands.Interrupt())
+
+    async def stop(self) -> None:
+        await self.send(commands.Stop())
+
+    async def send(self, body: commands.CommandBody, *, command_id: str | None = None) -> str:
+        """Sends any command, and returns its id."""
+        command = Command(command_id=command_id or uuid.uuid4().hex, body=body)
+        await sending.send(self._nats, self._key, command, self._timeout)
+        return command.command_id
+
+    async def acknowledge(self, seq: int) -> None:
+        """Records that the product has every event up to `seq`. Nothing answers this."""
+        await self._nats.publish(self._key.subject("cmd"), EventAck(high_water_mark=seq).encode())
+
+    async def summary(self) -> SessionSummary:
+        subject = subjects.query_subject(self._key.tenant, "session")
+        query = SessionQuery(session_id=self.id)
+        return await patiently(
+            partial(ask, self._nats, subject, query, SessionSummary), self._timeout
+        )
+
+    def history(self, after: int = 0) -> AsyncGenerator[Event[Payload]]:
+        """The events so far."""
+        return following.history(self._nats, self._key, after, self._timeout)
+
+    def follow(self, after: int = 0, *, live: bool = False) -> AsyncGenerator[Event[Payload]]:
+        """The events so far and all to come, through any outage. With `live`, deltas too."""
+        return _follow(following.Feed(self._nats, self._key, live), after)
+
+    async def whole(self, event: Event[Payload]) -> Payload:
+        """The event's payload, fetched in full if it was cut to fit its frame."""
+        if not event.overflow:
+            return event.payload
+        fetch = partial(Payloads(self._nats).get, self._key, event.overflow)
+        return read_payload(event.type, from_json(await patiently(fetch, self._timeout)))
+
+
+async def _follow(feed: following.Feed, after: int) -> AsyncGenerator[Event[Payload]]:
+    try:
+        await feed.start()
+        async for event in feed.follow(after):
+            yield event
+    finally:
+        await feed.stop()
+
+
+class Turn:
+    """A stored prompt. Iterating gives the events of the turn that serves it, to its end."""
+
+    def __init__(self, session: Session, command_id: str, after: int, feed: following.Feed) -> None:
+        self.session = session
+        self.command_id = command_id
+        self._after = after
+        self._feed = feed
+
+    async def __aiter__(self) -> AsyncGenerator[Event[Payload]]:
+        steering = serving = False
+        turn_id = None
+        async with contextlib.aclosing(_follow(self._feed, self._after)) as feed:
+            async for event in feed:
+                payload = event.payload
+                match payload:
+                    case events.CommandReceived(command_id=self.command_id):
+                        steering = serving = getattr(payload.body, "mode", None) == "steer"
+                        continue
+                    case events.TurnStarted():
+                        turn_id, serving = payload.turn_id, payload.command_id == self.command_id
+                    case events.PromptDropped(command_id=self.command_id):
+                        yield event
+                        return
+                    case events.TurnCompleted() if self.command_id in payload.command_ids:
+                        yield event
+                        return
+                    case events.TurnCompleted():
+                        steering = serving = False
+                its_turn = getattr(payload, "turn_id", turn_id)
+                if serving and (event.seq or steering or its_turn == turn_id):
+                    yield event
+
+    async def result(self) -> events.TurnCompleted:
+        """Waits for the turn's end. Raises `Refusal` if the prompt was dropped instead."""
+        async for event in self:
+            last = event
+        match outcome := await self.session.whole(last):
+            case events.TurnCompleted():
+                return outcome
+        raise Refusal(Code.PROMPT_DROPPED, "The prompt was dropped before it ran.")
+
+    async def cancel(self) -> None:
+        """Drops the prompt if it is still queued."""
+        await self.session.send(commands.CancelPrompt(command_id=self.command_id))

@@ -1,0 +1,1 @@
+"""A session's rules, as pure functions: no clock, no network, no database."""

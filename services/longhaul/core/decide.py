@@ -1,0 +1,219 @@
+"""Which events each input causes: all of a session's transitions.
+
+A prompt waits in the queue until a worker is attached and no turn runs. Only this module starts
+and ends turns; a worker acts on what it then sees in the log, so a cancel and a start cannot both
+win. An input causes its own events first, and then whatever follows from the new state.
+"""
+
+import re
+from dataclasses import dataclass
+
+from longhaul.core import calls
+from longhaul.core.evolve import evolve
+from longhaul.core.state import Request, State, Turn
+from longhaul_contracts import commands, events, limits, work
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Outcome, Payload
+from longhaul_contracts.model import Failure
+
+_OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", "deny": "denied"}
+
+
+@dataclass(frozen=True)
+class Attach:
+    worker: str
+
+
+@dataclass(frozen=True)
+class LeaseLost:
+    pass
+
+
+# A payload stands for the wish to log it: a binding, a command, or a worker's report.
+Input = Attach | LeaseLost | Payload
+
+
+def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
+    caused = _caused(state, input, now_ms)
+    if isinstance(input, events.MessageCompleted):
+        return caused  # The commonest input by far, and nothing ever follows from it.
+    decided: list[Payload] = []
+    while caused:
+        for event in caused:
+            state = evolve(state, event, now_ms)
+        decided += caused
+        caused = _what_follows(state, now_ms)
+    return decided
+
+
+def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
+    turn = state.turn
+    match input:
+        case events.MessageCompleted() | events.ReasoningCompleted():
+            return [input] if turn and turn.id == input.turn_id else []
+        case events.SessionBound() if not state.binding:
+            return [input]
+        case events.CommandRejected():
+            return [input]
+        case events.CommandReceived():
+            try:
+                return [input, *_command(state, input.body)]
+            except Refusal as refusal:
+                return [rejection(input.command_id, input.command_seq, refusal)]
+        case Attach() if state.wants_worker:
+            return [events.RuntimeAttached(worker=input.worker, generation=state.generation + 1)]
+        case work.Released(reason="idle") if turn:
+            return []  # A turn started while the worker was letting go; it will see that.
+        case work.Released():
+            return _detached(state, input.reason, now_ms)
+        case LeaseLost():
+            return _detached(state, "lost", now_ms)
+        case work.CallProposed() if turn and turn.id == input.turn_id:
+            return calls.proposed(state, turn, input)
+        case work.QuestionAsked() if turn and turn.id == input.turn_id:
+            return calls.asked(state, turn, input)
+        case events.ToolCompleted() if turn and turn.id == input.turn_id:
+            return [input] if input.tool_call_id in turn.running_calls else []
+        case work.TurnEnded() if turn and turn.id == input.turn_id:
+            return _turn_ended(state, turn, input, now_ms)
+        case events.TaskStarted() if input.task_id not in state.tasks:
+            return [input] if len(state.tasks) < limits.OPEN_CALLS else []
+        case events.TaskEnded() if input.task_id in state.tasks:
+            return [input]
+        case events.ContextCompacted():
+            return [input]
+    return []
+
+
+def _what_follows(state: State, now_ms: int) -> list[Payload]:
+    turn = state.turn
+    if turn and turn.interrupting:
+        if turn.open_requests:
+            return [
+                _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
+                for each in turn.open_requests
+            ]
+        if not state.worker:
+            return _turn_ended(state, turn, _ended_without_worker(turn), now_ms)
+    if not turn and state.queue and state.worker and not state.releasing:
+        turn_id = f"t{state.turns + 1}"
+        return [events.TurnStarted(turn_id=turn_id, command_id=state.queue[0].command_id)]
+    if state.status != state.announced:
+        return [events.StateChanged(turn_id=turn.id if turn else None, state=state.status)]
+    return []
+
+
+def rejection(command_id: str, command_seq: int | None, why: Refusal) -> events.CommandRejected:
+    return events.CommandRejected(
+        command_id=command_id, command_seq=command_seq, error_code=why.code, detail=why.detail
+    )
+
+
+def _command(state: State, body: commands.CommandBody) -> list[Payload]:
+    """What a command causes beyond its own receipt, or a `Refusal`."""
+    match body:
+        case commands.SendPrompt():
+            steers = state.turn.steers if state.turn else ()
+            if len(state.queue) + len(steers) >= limits.QUEUED_PROMPTS:
+                detail = f"body.prompt: {limits.QUEUED_PROMPTS:,} prompts are queued already"
+                raise Refusal(Code.QUEUE_FULL, detail)
+        case commands.RespondUserInput():
+            return [_answered(state, body)]
+        case commands.CancelPrompt():
+            if all(each.command_id != body.command_id for each in state.queue):
+                raise Refusal(Code.UNKNOWN_REQUEST, "body.commandId: no such prompt is queued")
+            return [events.PromptDropped(command_id=body.command_id, reason="cancelled")]
+        case commands.StopTask() if body.task_id not in state.tasks:
+            raise Refusal(Code.UNKNOWN_REQUEST, "body.taskId: no such task is running")
+        case commands.Stop():
+            return [
+                events.PromptDropped(command_id=each.command_id, reason="stopped")
+                for each in state.queue
+            ]
+    return []
+
+
+def _answered(state: State, answer: commands.RespondUserInput) -> Payload:
+    turn = state.turn
+    waiting = turn.open_requests if turn else []
+    request = next((each for each in waiting if each.id == answer.request_id), None)
+    if not (turn and request):
+        # Requests are counted, so those of the past need no memory.
+        number = re.fullmatch(r"r([1-9][0-9]*)", answer.request_id)
+        if number and int(number[1]) <= state.requests:
+            raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has its outcome already")
+        raise Refusal(Code.UNKNOWN_REQUEST, "body.requestId: the agent made no such request")
+    if set(answer.answers) != set(request.question_ids):
+        detail = f"body.answers: needs exactly these keys: {', '.join(request.question_ids)}"
+        raise Refusal(Code.INVALID_COMMAND, detail)
+    if request.kind == "question":
+        return _resolved(turn, request, "answered", answer.user)
+    match answer.answers["decision"]:
+        case [decision] if decision in _OUTCOMES:
+            return _resolved(turn, request, _OUTCOMES[decision], answer.user)
+    detail = 'body.answers.decision: must be ["allow"], ["allow-always"] or ["deny"]'
+    raise Refusal(Code.INVALID_COMMAND, detail)
+
+
+def _resolved(
+    turn: Turn, request: Request, outcome: Outcome, user: commands.User | None = None
+) -> Payload:
+    return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
+
+
+def _detached(state: State, reason: events.DetachReason, now_ms: int) -> list[Payload]:
+    if not state.worker:
+        return []
+    decided: list[Payload] = [
+        events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks
+    ]
+    decided.append(
+        events.RuntimeDetached(worker=state.worker, generation=state.generation, reason=reason)
+    )
+    if turn := state.turn:
+        message = f"{state.worker} went away during the turn. Send the prompt again."
+        error = Failure(code=Code.WORKER_LOST, message=message, retryable=True)
+        decided += _turn_ended(state, turn, _ended_without_worker(turn, error), now_ms)
+    return decided
+
+
+def _ended_without_worker(turn: Turn, error: Failure | None = None) -> work.TurnEnded:
+    return work.TurnEnded(
+        turn_id=turn.id,
+        status="failed" if error else "interrupted",
+        steers_served=[],
+        text="",
+        input_tokens=0,
+        output_tokens=0,
+        error=error,
+    )
+
+
+def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:
+    """Gives everything still open its outcome, and then the turn its own."""
+    status = "interrupted" if turn.interrupting else end.status
+    served = [each.command_id for each in turn.steers if each.command_id in end.steers_served]
+    decided = calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
+    decided += [_resolved(turn, each, "dropped") for each in turn.open_requests]
+    if turn.stopped:
+        decided += [
+            events.PromptDropped(command_id=each.command_id, reason="stopped")
+            for each in turn.steers
+            if each.command_id not in served
+        ]
+    usage = events.Usage(
+        input_tokens=end.input_tokens,
+        output_tokens=end.output_tokens,
+        steps=turn.steps,
+        seconds=state.running_ms(now_ms) / 1000,
+        usd=end.usd,
+    )
+    completed = events.TurnCompleted(
+        turn_id=turn.id,
+        status=status,
+        command_ids=[turn.prompt.command_id, *served],
+        text=end.text,
+        usage=usage,
+        error=end.error if status == "failed" else None,
+    )
+    return [*decided, completed]

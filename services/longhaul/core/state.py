@@ -1,0 +1,113 @@
+"""What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.events import Outcome, SessionState
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    command_id: str
+    seq: int
+    # Sent in `interrupt` mode, so nothing may get ahead of it.
+    urgent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A permission or a question. A decided permission stays until its call starts."""
+
+    id: str
+    kind: Literal["permission", "question"]
+    call_id: str
+    tool_hash: str | None
+    question_ids: tuple[str, ...]
+    outcome: Outcome | None = None
+    answer_seq: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    id: str
+    prompt: Prompt
+    steers: tuple[Prompt, ...] = ()
+    interrupting: bool = False
+    # `session.stop` ended it, so the steers it did not serve are dropped, not queued again.
+    stopped: bool = False
+    running_calls: tuple[str, ...] = ()
+    # The latest denials, as (call id, reason), for a worker that missed its answer.
+    denied_calls: tuple[tuple[str, str], ...] = ()
+    requests: tuple[Request, ...] = ()
+    steps: int = 0
+    running_ms: int = 0
+
+    @property
+    def open_requests(self) -> list[Request]:
+        return [request for request in self.requests if request.outcome is None]
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    session_id: str
+    body_hash: str
+    provider: str
+    pool: str
+    labels: dict[str, str]
+    policy: Policy
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    steps: int = 0
+    seconds: float = 0
+    usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    head: int = 0
+    updated_ms: int = 0
+    binding: Binding | None = None
+    last_command_seq: int = 0
+    model: str | None = None
+    reasoning_effort: str | None = None
+
+    queue: tuple[Prompt, ...] = ()
+    turn: Turn | None = None
+    turns: int = 0
+    requests: int = 0
+    standing_approvals: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    tasks_to_stop: tuple[str, ...] = ()
+    spent: Spent = field(default_factory=Spent)
+
+    generation: int = 0
+    worker: str | None = None
+    # The worker has been told to let go, so no turn may start on it.
+    releasing: bool = False
+    # What the session is while it has nothing to do.
+    at_rest: Literal["idle", "stopped", "error"] = "idle"
+    announced: SessionState = "idle"
+    announced_ms: int = 0
+
+    @property
+    def status(self) -> SessionState:
+        if self.turn and self.turn.open_requests:
+            return "waiting"
+        if self.turn and self.worker:
+            return "running"
+        return "starting" if self.turn or self.queue else self.at_rest
+
+    @property
+    def wants_worker(self) -> bool:
+        return self.worker is None and self.status == "starting"
+
+    def running_ms(self, now_ms: int) -> int:
+        """How long the turn has run, not counting waits for a person or a worker."""
+        so_far = self.turn.running_ms if self.turn else 0
+        return so_far + (max(0, now_ms - self.announced_ms) if self.announced == "running" else 0)

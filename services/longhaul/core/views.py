@@ -1,0 +1,72 @@
+"""A session's state as workers and products are shown it."""
+
+from dataclasses import asdict
+
+from longhaul.core.state import Prompt, State, Turn
+from longhaul_contracts import frames, work
+from longhaul_contracts.events import Usage
+from longhaul_contracts.model import timestamp
+from longhaul_contracts.requests import SessionSummary
+
+
+def orders(state: State, batch: int) -> work.Orders:
+    return work.Orders(
+        generation=state.generation,
+        batch=batch,
+        head=state.head,
+        turn=_turn_orders(state.turn) if state.turn else None,
+        stopping=state.releasing,
+        stop_tasks=list(state.tasks_to_stop),
+        model=state.model,
+        reasoning_effort=state.reasoning_effort,
+    )
+
+
+def _turn_orders(turn: Turn) -> work.TurnOrders:
+    def order(prompt: Prompt) -> work.PromptOrder:
+        return work.PromptOrder(command_id=prompt.command_id, seq=prompt.seq)
+
+    return work.TurnOrders(
+        turn_id=turn.id,
+        prompt=order(turn.prompt),
+        steers=[order(each) for each in turn.steers],
+        interrupting=turn.interrupting,
+        running_calls=list(turn.running_calls),
+        denied_calls=dict(turn.denied_calls),
+        requests=[
+            work.RequestOrder(
+                tool_call_id=each.call_id, outcome=each.outcome, answer_seq=each.answer_seq
+            )
+            for each in turn.requests
+        ],
+    )
+
+
+def runtime_state(state: State) -> frames.RuntimeState:
+    attached = frames.Attached(agent_state=state.status)
+    return frames.RuntimeState(
+        last_received_command_seq=state.last_command_seq,
+        next_event_seq=state.head + 1,
+        agent_run=attached if state.worker else frames.NotAttached(),
+    )
+
+
+def summary(state: State, acked_event_seq: int) -> SessionSummary:
+    assert state.binding
+    return SessionSummary(
+        session_id=state.binding.session_id,
+        state=state.status,
+        provider=state.binding.provider,
+        pool=state.binding.pool,
+        labels=state.binding.labels,
+        created_at=timestamp(state.binding.at_ms),
+        updated_at=timestamp(state.updated_ms),
+        head=state.head,
+        acked_event_seq=acked_event_seq,
+        last_received_command_seq=state.last_command_seq,
+        turns=state.turns,
+        queued_prompts=len(state.queue),
+        open_requests=[each.id for each in state.turn.open_requests] if state.turn else [],
+        usage=Usage(**asdict(state.spent)),
+        worker=state.worker,
+    )

@@ -1,0 +1,1 @@
+"""The journal: records what workers report, grants and expires leases, and answers readers."""

@@ -1,0 +1,29 @@
+"""Puts the journal's handlers on their subjects."""
+
+from functools import partial
+
+from longhaul.bus.connection import Bus
+from longhaul.client.payloads import Payloads
+from longhaul.journal import reports
+from longhaul.journal.leases import Leases
+from longhaul.journal.reads import Reads
+from longhaul.log.database import Database
+from longhaul.log.writer import Writer
+from longhaul_contracts import work
+
+_QUEUE = "journal"
+_REPORTS_AT_ONCE = 256
+_REQUESTS_AT_ONCE = 16
+
+
+async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: Leases) -> None:
+    reads = Reads(bus, db)
+    record = partial(reports.record, writer, Payloads(bus.nats))
+    serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
+    await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
+    await serve(work.CLAIM, leases.claim)
+    await serve(work.REPORT, record, at_once=_REPORTS_AT_ONCE)
+    await serve(work.READ, reads.read_for_worker)
+    for tenant in bus.settings.served_tenants:
+        await serve(f"longhaul.{tenant}.replay.*", reads.replay)
+        await serve(f"longhaul.{tenant}.query.*", reads.query)

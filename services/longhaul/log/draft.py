@@ -1,0 +1,126 @@
+"""One session within a group commit: what was loaded, and what is to be written."""
+
+import functools
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from longhaul.core import overflow
+from longhaul.core.decide import Input, decide
+from longhaul.core.evolve import evolve
+from longhaul.core.intake import Seen
+from longhaul.core.state import State
+from longhaul.log.reader import Record
+from longhaul_contracts.envelope import encode_body, encode_durable
+from longhaul_contracts.events import Payload
+from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.model import Stored, timestamp
+from longhaul_contracts.subjects import SessionKey
+
+# A batch's events mostly share one millisecond.
+_timestamp = functools.lru_cache(maxsize=64)(timestamp)
+
+
+class CommandKey(NamedTuple):
+    id_hash: bytes
+    body_hash: bytes
+
+
+class CommandRow(NamedTuple):
+    """With neither `ack` nor `waiting`, the command is forgotten."""
+
+    number: int | None
+    ack: bytes | None
+    waiting: bytes | None
+    traceparent: str | None
+    arrived_at: datetime
+
+
+class Overflow(Exception):
+    """An event cannot be appended until its whole payload, `data`, is in the payload store."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
+def chain(digest: bytes, frame: bytes) -> bytes:
+    return hashlib.sha256(digest + frame).digest()
+
+
+@dataclass(slots=True)
+class Draft:
+    key: SessionKey
+    state: State
+    # A session that has no row yet has no id.
+    id: int | None = None
+    version: int = 0
+    digest: bytes = b""
+    published: int = 0
+    connection_generation: int = 0
+    acked_event_seq: int = 0
+    early_commands: int = 0
+    lease: str | None = None
+    batch: int = 0
+
+    records: list[Record] = field(default_factory=list)
+    commands: dict[CommandKey, CommandRow] = field(default_factory=dict)
+    # Set when someone other than the worker changed what the worker should be doing.
+    news_for_worker: bool = False
+
+    # Of the change being made.
+    now_ms: int = 0
+    traceparent: str | None = None
+    stored: Collection[str] = ()
+    loaded: Seen = field(default_factory=Seen)
+
+    def copy(self) -> "Draft":
+        return replace(self, records=list(self.records), commands=dict(self.commands))
+
+    def differs_from(self, other: "Draft") -> bool:
+        return bool(self.records or self.commands) or self._facts != other._facts
+
+    @property
+    def _facts(self) -> tuple[object, ...]:
+        return self.connection_generation, self.acked_event_seq, self.lease, self.batch
+
+    def apply(self, input: Input) -> list[Payload]:
+        """Decides an input, and adds the events that it causes."""
+        at_ms = max(self.now_ms, self.state.updated_ms)
+        decided = decide(self.state, input, at_ms)
+        for payload in decided:
+            body = encode_body(payload)
+            if overflow.overflows(payload, body):
+                whole = self._whole(payload)
+                payload = overflow.cut(payload)
+                body = encode_body(payload, whole)
+            self.state = evolve(self.state, payload, at_ms)
+            frame = encode_durable(self.state.head, _timestamp(at_ms), body)
+            self.records.append(Record(self.state.head, self.traceparent, frame))
+            self.digest = chain(self.digest, frame)
+        if self.state.worker is None:
+            self.lease, self.batch = None, 0
+        return decided
+
+    def _whole(self, payload: Payload) -> Stored:
+        data = payload.encode()
+        sha256 = hashlib.sha256(data).hexdigest()
+        if sha256 not in self.stored:
+            raise Overflow(data)
+        return Stored(ref=f"sha256:{sha256}", byte_size=len(data), sha256=sha256)
+
+    def seen(self, key: CommandKey) -> Seen:
+        """What Postgres remembered of the change's command, and what this batch has added."""
+        other_body = self.loaded.other_body or any(
+            each.id_hash == key.id_hash and each != key and (row.ack or row.waiting)
+            for each, row in self.commands.items()
+        )
+        if row := self.commands.get(key):
+            ack = CommandAck.model_validate_json(row.ack) if row.ack else None
+            return Seen(ack, row.waiting is not None, other_body)
+        return Seen(self.loaded.ack, self.loaded.waiting, other_body)
+
+    def remember(self, key: CommandKey, row: CommandRow) -> None:
+        self.early_commands += (row.waiting is not None) - self.seen(key).waiting
+        self.commands[key] = row

@@ -1,0 +1,166 @@
+"""Publishes what was committed, in order, and sweeps up after writers that crashed.
+
+Whoever publishes for a session starts from its published mark. Two processes may then send the same
+events, each in order, and JetStream drops the repeats: so the stream is in order with no owner.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longhaul.bus import streams
+from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
+from longhaul.bus.pipeline import Outgoing, Pipeline
+from longhaul.log import reader
+from longhaul.log.database import Database, Unavailable
+from longhaul.log.draft import Draft
+from longhaul.log.reader import Record
+from longhaul_contracts import limits, subjects, work
+from longhaul_contracts.errors import Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_BACKLOG_BYTES = 4 * limits.MIB
+_REMEMBERED_MARKS = 10_000
+_MARK_SECONDS = 0.25
+_SWEEP_SECONDS = 1
+# A live writer has had this long to publish and mark its own events.
+_SWEEP_AGE_SECONDS = 2
+_SWEEP_SESSIONS = 500
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Pending:
+    key: SessionKey
+    session_id: str
+    published: int
+    head: int
+    # The newest events, up to `head`. Any before them are read from Postgres.
+    records: list[Record]
+
+
+class Publisher:
+    def __init__(self, db: Database, bus: Bus, tenants: Sequence[str]) -> None:
+        self._db = db
+        self._bus = bus
+        self._tenants = list(tenants)
+        self._pipeline = Pipeline(bus.nats)
+        self._pending: dict[int, _Pending] = {}
+        self._pending_bytes = 0
+        self._hints: dict[tuple[str, bytes], None] = {}
+        # Marks reach Postgres late, so the recent ones are also kept here.
+        self._marks: OrderedDict[int, int] = OrderedDict()
+        self._unsaved: dict[int, int] = {}
+        self._has_work = asyncio.Event()
+        self._has_marks = asyncio.Event()
+        self._has_room = asyncio.Event()
+
+    def committed(self, draft: Draft, wanted_worker: bool) -> None:
+        state = draft.state
+        if not (draft.id and draft.records and state.binding):
+            return
+        earlier = self._pending.get(draft.id)
+        joined = earlier.records if earlier and earlier.head + 1 == draft.records[0].seq else []
+        self._pending[draft.id] = _Pending(
+            draft.key, state.binding.session_id, draft.published, state.head, joined + draft.records
+        )
+        self._pending_bytes += sum(len(each.frame) for each in draft.records)
+        if state.wants_worker and not wanted_worker:
+            self._hints[work.wake_subject(state.binding.pool), b""] = None
+        if draft.lease and draft.news_for_worker:
+            held = work.Held(session=draft.key, head=state.head)
+            self._hints[work.inbox_subject(draft.lease), held.encode()] = None
+        self._has_work.set()
+
+    async def caught_up(self) -> None:
+        while self._pending_bytes > _BACKLOG_BYTES:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    async def publish_forever(self) -> None:
+        await self._pipeline.start()
+        while True:
+            await self._has_work.wait()
+            self._has_work.clear()
+            pending, hints = self._pending, self._hints
+            self._pending, self._hints, self._pending_bytes = {}, {}, 0
+            self._has_room.set()
+            try:
+                for subject, data in hints:
+                    await self._bus.nats.publish(subject, data)
+                await self._publish(pending)
+            except (Unavailable, *BUS_ERRORS) as error:
+                _logger.warning("Events are left for the sweep to publish: %r", error)
+
+    async def _publish(self, pending: dict[int, _Pending]) -> None:
+        """Sends each session its next stretch. One with more to go gets back in line."""
+        messages: list[Outgoing] = []
+        reached: dict[int, int] = {}
+        read_bytes = 0
+        for row_id, each in pending.items():
+            mark = max(each.published, self._marks.get(row_id, 0))
+            records = [record for record in each.records if record.seq > mark]
+            if mark < each.head - len(records):
+                records = []
+                if read_bytes < _BACKLOG_BYTES:
+                    records = await reader.page(self._db, row_id, mark, each.head)
+                    read_bytes += sum(len(record.frame) for record in records)
+            if records:
+                reached[row_id] = records[-1].seq
+                messages += outgoing(each.key, each.session_id, records)
+        if not await self._pipeline.send(messages):
+            _logger.warning("JetStream did not store some events; the sweep will send them again")
+            await streams.ensure(self._bus, self._tenants)
+            return
+        for row_id, each in pending.items():
+            mark = reached.get(row_id) or max(each.published, self._marks.get(row_id, 0))
+            self._marks[row_id] = self._unsaved[row_id] = mark
+            self._marks.move_to_end(row_id)
+            if reached and mark < each.head:
+                self._line_up(row_id, _Pending(each.key, each.session_id, mark, each.head, []))
+        while len(self._marks) > _REMEMBERED_MARKS:
+            self._marks.popitem(last=False)
+        self._has_marks.set()
+
+    def _line_up(self, row_id: int, pending: _Pending) -> None:
+        self._pending.setdefault(row_id, pending)
+        self._has_work.set()
+
+    async def mark_forever(self) -> None:
+        while True:
+            await self._has_marks.wait()
+            await asyncio.sleep(_MARK_SECONDS)
+            self._has_marks.clear()
+            marks, self._unsaved = self._unsaved, {}
+            with contextlib.suppress(Unavailable):  # The sweep will come back to them.
+                await self._db.run("publish.mark", {"id": list(marks), "seq": list(marks.values())})
+
+    async def sweep_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            with contextlib.suppress(Unavailable):
+                await self._sweep()
+
+    async def _sweep(self) -> None:
+        values = {"seconds": _SWEEP_AGE_SECONDS, "tenants": self._tenants, "limit": _SWEEP_SESSIONS}
+        for row in await self._db.run("publish.left_behind", values):
+            row_id, tenant, token, published, head, snapshot = row
+            with contextlib.suppress(Refusal):  # A damaged log is `longhaul verify`'s to report.
+                if binding := (await reader.state_of(self._db, row_id, head, snapshot)).binding:
+                    key = SessionKey(tenant, token)
+                    self._line_up(row_id, _Pending(key, binding.session_id, published, head, []))
+
+
+def outgoing(key: SessionKey, session_id: str, records: list[Record]) -> list[Outgoing]:
+    subject, shared = key.subject("event"), session_headers(session_id)
+    messages = []
+    for seq, traceparent, frame in records:
+        headers = {"Nats-Msg-Id": f"{key.token}:{seq}", **shared}
+        if traceparent:
+            headers[subjects.TRACE_HEADER] = traceparent
+        messages.append(Outgoing(subject, frame, headers))
+    return messages

@@ -1,0 +1,66 @@
+"""Reads events and sessions from Postgres."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from longhaul.core.evolve import evolve
+from longhaul.core.state import State
+from longhaul.log import snapshots
+from longhaul.log.database import Database
+from longhaul_contracts import limits
+from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import epoch_ms
+from longhaul_contracts.subjects import SessionKey
+
+
+class Record(NamedTuple):
+    seq: int
+    traceparent: str | None
+    frame: bytes
+
+
+@dataclass(frozen=True)
+class Session:
+    id: int
+    head: int
+    acked_event_seq: int
+    lease: str | None
+    snapshot: bytes | None
+
+
+async def find(db: Database, key: SessionKey) -> Session:
+    rows = await db.run("read.session", key._asdict()) if key.well_formed else []
+    if not rows:
+        raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
+    return Session(*rows[0])
+
+
+async def page(
+    db: Database, session_id: int, after: int, until: int, max_bytes: int = limits.MIB
+) -> list[Record]:
+    until = min(until, after + limits.REPLAY_EVENTS)
+    values = {"session": session_id, "after": after, "until": until, "bytes": max_bytes}
+    return list(map(Record._make, await db.run("read.events", values))) if after < until else []
+
+
+async def pages(
+    db: Database, session_id: int, after: int, until: int
+) -> AsyncIterator[list[Record]]:
+    while records := await page(db, session_id, after, until):
+        yield records
+        after = records[-1].seq
+
+
+async def state_of(db: Database, session_id: int, head: int, snapshot: bytes | None) -> State:
+    if state := snapshots.decode(snapshot, head):
+        return state
+    state = State()
+    async for records in pages(db, session_id, 0, head):
+        for record in records:
+            event = decode_event(record.frame)
+            state = evolve(state, event.payload, epoch_ms(event.occurred_at))
+    if state.head != head:
+        raise Refusal(Code.INTERNAL, "The session's log is damaged. Run `longhaul verify`.")
+    return state

@@ -1,0 +1,25 @@
+"""A session's state as stored bytes. One that cannot be used is folded from the log again."""
+
+import contextlib
+
+from pydantic import TypeAdapter, ValidationError
+
+from longhaul.core.state import State
+
+# Raise this whenever `State` or `evolve` changes; no migration is needed.
+_FORMAT = b"1:"
+_STATE = TypeAdapter(State)
+
+
+def encode(state: State) -> bytes:
+    return _FORMAT + _STATE.dump_json(state)
+
+
+def decode(snapshot: bytes | None, head: int) -> State | None:
+    if head == 0:
+        return State()
+    if snapshot and snapshot.startswith(_FORMAT):
+        with contextlib.suppress(ValidationError):
+            state = _STATE.validate_json(snapshot[len(_FORMAT) :])
+            return state if state.head == head else None
+    return None

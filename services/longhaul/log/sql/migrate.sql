@@ -1,0 +1,19 @@
+-- name: lock
+-- Replicas that start together take turns here. The number is "longhaul" in ASCII.
+SELECT pg_advisory_xact_lock(7813585260098172268);
+
+-- name: exists
+SELECT to_regclass('longhaul.migrations') IS NOT NULL;
+
+-- name: create
+CREATE SCHEMA IF NOT EXISTS longhaul;
+CREATE TABLE longhaul.migrations (
+    number integer PRIMARY KEY,
+    applied_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- name: latest
+SELECT coalesce(max(number), 0) FROM longhaul.migrations;
+
+-- name: record
+INSERT INTO longhaul.migrations (number) VALUES (%(number)s);

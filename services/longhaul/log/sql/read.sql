@@ -1,0 +1,43 @@
+-- name: session
+SELECT id, head, acked_event_seq, lease, snapshot FROM longhaul.sessions
+WHERE tenant = %(tenant)s AND token = %(token)s AND head > 0;
+
+-- name: sessions
+SELECT id, head, acked_event_seq, lease, snapshot FROM longhaul.sessions
+WHERE tenant = %(tenant)s AND head > 0 AND id < %(cursor)s
+  AND (%(state)s::text IS NULL OR state = %(state)s)
+ORDER BY id DESC LIMIT %(limit)s;
+
+-- name: events
+-- As many events as fit in `bytes`, and always the first. Measuring a frame does not fetch it.
+SELECT seq, traceparent, frame FROM (
+    SELECT *, sum(octet_length(frame) + 1) OVER (ORDER BY seq) AS bytes FROM longhaul.events
+    WHERE session = %(session)s AND seq > %(after)s AND seq <= %(until)s
+) page
+WHERE bytes <= %(bytes)s OR seq = %(after)s + 1
+ORDER BY seq;
+
+-- name: due_commands
+-- The early commands that can apply now, lowest number first: none unless the gap has closed.
+WITH waiting AS NOT MATERIALIZED (
+    SELECT c.* FROM longhaul.commands c JOIN longhaul.sessions s ON s.id = c.session
+    WHERE s.tenant = %(tenant)s AND s.token = %(token)s AND c.waiting IS NOT NULL
+)
+SELECT id_hash, body_hash, waiting, traceparent, arrived_at FROM waiting
+WHERE EXISTS (SELECT FROM waiting WHERE number <= %(next)s)
+ORDER BY number, arrived_at LIMIT %(limit)s;
+
+-- name: overdue_commands
+SELECT s.token, c.id_hash, c.body_hash, c.waiting, c.traceparent, c.arrived_at
+FROM longhaul.commands c JOIN longhaul.sessions s ON s.id = c.session
+WHERE c.waiting IS NOT NULL AND c.arrived_at <= %(before)s AND s.tenant = %(tenant)s
+ORDER BY c.session, c.number LIMIT %(limit)s;
+
+-- name: everything
+SELECT id, tenant, token, head, digest, snapshot, state, pool, wants_worker_since IS NOT NULL,
+       (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
+FROM longhaul.sessions s WHERE id > %(after)s ORDER BY id LIMIT %(limit)s;
+
+-- name: durability
+SELECT current_setting('server_version'), current_setting('fsync'),
+       current_setting('synchronous_commit');

@@ -1,0 +1,69 @@
+"""Checks every session's events against their digest, projections and payloads."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from longhaul.core.evolve import evolve
+from longhaul.core.state import State
+from longhaul.log import reader, snapshots
+from longhaul.log.database import Database
+from longhaul.log.draft import chain
+from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.model import Stored, epoch_ms
+from longhaul_contracts.subjects import SessionKey
+
+# Says what is wrong with a stored payload, if anything is.
+CheckPayload = Callable[[SessionKey, Stored], Awaitable[str | None]]
+
+_SESSIONS_AT_ONCE = 200
+
+
+@dataclass
+class Finding:
+    session: SessionKey
+    events: int = 0
+    payloads: int = 0
+    damage: list[str] = field(default_factory=list)
+
+
+async def verify(db: Database, check_payload: CheckPayload) -> AsyncIterator[Finding]:
+    after = 0
+    while rows := await db.run("read.everything", {"after": after, "limit": _SESSIONS_AT_ONCE}):
+        for row in rows:
+            if row[3] or row[-1]:  # A row without events only holds early commands.
+                yield await _check(db, row, check_payload)
+        after = rows[-1][0]
+
+
+async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload) -> Finding:
+    row_id, tenant, token, head, digest, snapshot, *projected, last_seq = row
+    finding = Finding(SessionKey(tenant, token))
+    state, chained = State(), b""
+    async for records in reader.pages(db, row_id, 0, head):
+        for seq, _, frame in records:
+            if seq != state.head + 1:
+                break
+            try:
+                event = decode_event(frame)
+                state = evolve(state, event.payload, epoch_ms(event.occurred_at))
+            except (ValueError, LookupError, TypeError):
+                finding.damage.append(f"event {seq} cannot be read")
+                return finding
+            chained = chain(chained, frame)
+            finding.events += 1
+            if event.overflow:
+                finding.payloads += 1
+                if fault := await check_payload(finding.session, event.overflow):
+                    finding.damage.append(f"the payload of event {seq} {fault}")
+    if state.head != head:
+        finding.damage.append(f"event {state.head + 1} is missing")
+    elif last_seq != head:
+        finding.damage.append(f"there are events past the head, {head}")
+    elif chained != digest:
+        finding.damage.append("an event has changed since it was committed")
+    elif snapshots.decode(snapshot, head) not in (state, None):
+        finding.damage.append("its snapshot is not what its events add up to")
+    elif projected != [state.status, state.binding and state.binding.pool, state.wants_worker]:
+        finding.damage.append("its listed state is not what its events add up to")
+    return finding

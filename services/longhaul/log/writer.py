@@ -1,0 +1,239 @@
+"""Group commit: takes every change that arrived during the last commit, and writes them as one.
+
+A batch is loaded, decided in memory and written with a check of each session's version. A session
+that another process wrote in between is loaded and decided again, so a change must be a function
+of its draft alone.
+"""
+
+import asyncio
+import hashlib
+import itertools
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import psycopg
+
+from longhaul import tracing
+from longhaul.core.intake import Seen
+from longhaul.log import reader, snapshots
+from longhaul.log.database import Database, Unavailable
+from longhaul.log.draft import CommandKey, CommandRow, Draft, Overflow
+from longhaul.log.publisher import Publisher
+from longhaul_contracts import limits
+from longhaul_contracts.errors import Refusal
+from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.subjects import SessionKey
+
+T = TypeVar("T")
+Upload = Callable[[SessionKey, bytes], Awaitable[object]]
+
+_BATCH_CHANGES = 256
+_BATCH_BYTES = 2 * limits.MIB
+_RETRY_SECONDS = 0.2
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Change(Generic[T]):
+    key: SessionKey
+    make: Callable[[Draft], T]
+    command: CommandKey | None
+    size: int
+    now_ms: int
+    traceparent: str | None
+    stored: Collection[str]
+    done: asyncio.Future[T]
+
+
+@dataclass(slots=True)
+class _Work:
+    """One session's share of a batch, with a result or an exception for each change."""
+
+    loaded: Draft
+    draft: Draft
+    changes: list[_Change[Any]]
+    outcomes: list[Any]
+
+
+class Writer:
+    def __init__(self, db: Database, publisher: Publisher, upload: Upload) -> None:
+        self._db = db
+        self._publisher = publisher
+        self._upload = upload
+        # Bounded by how many messages each service handles at once.
+        self._queue: deque[_Change[Any]] = deque()
+        self._arrived = asyncio.Event()
+
+    async def change(
+        self,
+        key: SessionKey,
+        make: Callable[[Draft], T],
+        *,
+        command: CommandKey | None = None,
+        size: int = 0,
+    ) -> T:
+        """Returns what `make` returned, once what it did is committed. If it raises, nothing is.
+
+        One session's changes apply in the order of the calls, and wait out an outage of Postgres.
+        """
+        now_ms, traceparent = time.time_ns() // 1_000_000, tracing.traceparent()
+        stored: set[str] = set()
+        with tracing.appending():
+            while True:
+                done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+                self._queue.append(
+                    _Change(key, make, command, size, now_ms, traceparent, stored, done)
+                )
+                self._arrived.set()
+                try:
+                    return await done
+                except Overflow as whole:
+                    # Uploaded here, where it keeps no other session waiting.
+                    await self._upload(key, whole.data)
+                    stored.add(hashlib.sha256(whole.data).hexdigest())
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            await self._arrived.wait()
+            await self._publisher.caught_up()
+            batch = self._take()
+            try:
+                await self._commit(batch)
+                failing = False
+            except Unavailable as error:
+                if not failing:
+                    _logger.warning("%s; retrying", error.detail)
+                failing = True
+                await asyncio.sleep(_RETRY_SECONDS)
+            self._queue.extendleft(each for each in reversed(batch) if not each.done.done())
+            if not self._queue:
+                self._arrived.clear()
+
+    def _take(self) -> list[_Change[Any]]:
+        batch: list[_Change[Any]] = []
+        size = 0
+        while self._queue and len(batch) < _BATCH_CHANGES and size < _BATCH_BYTES:
+            batch.append(self._queue.popleft())
+            size += batch[-1].size
+        return batch
+
+    async def _commit(self, batch: Sequence[_Change[Any]]) -> None:
+        """Finishes the changes that it can. Those it leaves unfinished are tried again."""
+        try:
+            await self._write(await self._decide(batch))
+        except Unavailable:
+            raise
+        except (psycopg.Error, Refusal) as error:
+            pending = [each for each in batch if not each.done.done()]
+            keys = dict.fromkeys(each.key for each in pending)
+            if len(keys) > 1:  # One session's fault must not fail the others.
+                for key in keys:
+                    await self._commit([each for each in pending if each.key == key])
+            else:
+                for change in pending:
+                    change.done.set_exception(error)
+
+    async def _decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
+        firsts = {change.key: change for change in reversed(batch)}
+        values = {
+            "tenant": [each.key.tenant for each in batch],
+            "token": [each.key.token for each in batch],
+            "first": [firsts[each.key] is each for each in batch],
+            "id_hash": [each.command.id_hash if each.command else b"" for each in batch],
+            "body_hash": [each.command.body_hash if each.command else b"" for each in batch],
+        }
+        works: dict[SessionKey, _Work] = {}
+        for change, row in zip(batch, await self._db.run("append.load", values), strict=True):
+            row_id, version, head, *facts, snapshot, ack, waiting, other_body = row
+            if change.key not in works:
+                state = await reader.state_of(self._db, row_id, head or 0, snapshot)
+                loaded = Draft(change.key, state, *((row_id, version, *facts) if row_id else ()))
+                works[change.key] = _Work(loaded, loaded, [], [])
+            first_ack = CommandAck.model_validate_json(ack) if ack else None
+            _make(works[change.key], change, Seen(first_ack, waiting, other_body))
+        return list(works.values())
+
+    async def _write(self, works: list[_Work]) -> None:
+        known: list[_Work] = []
+        new: list[SessionKey] = []
+        for work in works:
+            if not work.draft.differs_from(work.loaded):
+                _finish(work)
+            elif work.draft.id:
+                known.append(work)
+            else:
+                new.append(work.draft.key)
+        if known:
+            rows = await self._db.run("append.append", _columns([each.draft for each in known]))
+            written = {row_id for (row_id,) in rows}
+            for work in known:
+                if work.draft.id in written:
+                    _finish(work)
+                    self._publisher.committed(work.draft, work.loaded.state.wants_worker)
+        if new:
+            tenants, tokens = map(list, zip(*new, strict=True))
+            await self._db.run("append.create", {"tenant": tenants, "token": tokens})
+
+
+def _make(work: _Work, change: _Change[Any], loaded: Seen) -> None:
+    draft = work.draft.copy()
+    draft.now_ms, draft.traceparent = change.now_ms, change.traceparent
+    draft.stored, draft.loaded = change.stored, loaded
+    work.changes.append(change)
+    try:
+        work.outcomes.append(change.make(draft))
+        work.draft = draft
+    except Exception as error:
+        work.outcomes.append(error)
+
+
+def _finish(work: _Work) -> None:
+    for change, outcome in zip(work.changes, work.outcomes, strict=True):
+        if change.done.cancelled():
+            continue
+        if isinstance(outcome, Exception):
+            change.done.set_exception(outcome)
+        else:
+            change.done.set_result(outcome)
+
+
+_SESSION_FIELDS = (
+    "id",
+    "version",
+    "digest",
+    "connection_generation",
+    "acked_event_seq",
+    "early_commands",
+    "lease",
+    "batch",
+)
+
+
+def _columns(drafts: list[Draft]) -> dict[str, list[Any]]:
+    """The arguments of `append`: an array for each column."""
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for draft in drafts:
+        state = draft.state
+        for name in _SESSION_FIELDS:
+            columns[name].append(getattr(draft, name))
+        columns["head"].append(state.head)
+        columns["snapshot"].append(snapshots.encode(state))
+        columns["state"].append(state.status)
+        columns["pool"].append(state.binding and state.binding.pool)
+        columns["wants_worker"].append(state.wants_worker)
+        columns["event_session"] += [draft.id] * len(draft.records)
+        for key, row in draft.commands.items():
+            columns["command_session"].append(draft.id)
+            for name, value in zip(CommandKey._fields + CommandRow._fields, key + row, strict=True):
+                columns[f"command_{name}"].append(value)
+    records = list(itertools.chain.from_iterable(draft.records for draft in drafts))
+    columns["event_seq"] = [each.seq for each in records]
+    columns["event_traceparent"] = [each.traceparent for each in records]
+    columns["event_frame"] = [each.frame for each in records]
+    return columns

@@ -1,0 +1,77 @@
+"""The worker's lease: while it is renewed, the worker may run agents."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+from longhaul.bus.connection import Bus
+from longhaul.client.asking import ask, patiently
+from longhaul.runtime.sandboxes.local import Deadline
+from longhaul_contracts import work
+from longhaul_contracts.errors import Code, Refusal
+
+_RENEWALS_PER_LEASE = 5
+_REPLY_SECONDS = 1
+# The agents must be dead by the time the journal gives their sessions to someone else.
+_SAFETY = 0.95
+
+
+class LeaseEnded(Exception):
+    pass
+
+
+class Lease:
+    """`bus` is a connection of its own, so that a backlog of reports delays no renewal."""
+
+    def __init__(self, bus: Bus) -> None:
+        self.id = uuid.uuid4().hex
+        self.deadline = Deadline(0)
+        self._bus = bus
+        self._seconds = 0.0
+
+    @property
+    def lapsed(self) -> bool:
+        return time.monotonic() >= self.deadline.monotonic
+
+    async def take(self) -> None:
+        await patiently(partial(self._renew, first=True), None)
+
+    async def keep(self, on_held: Callable[[list[work.Held]], None]) -> None:
+        """Raises `LeaseEnded` when the deadline passes or the journal has expired the lease."""
+        try:
+            while True:
+                await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE)
+                async with asyncio.timeout(self.deadline.monotonic - time.monotonic()):
+                    held = await patiently(self._renew, None)
+                on_held(held)
+        except (TimeoutError, Refusal) as error:
+            raise LeaseEnded(str(error) or "It could not be renewed in time.") from error
+
+    async def end(self, patience_seconds: float | None) -> None:
+        """Frees its sessions at once. Failing that, they are freed when it expires."""
+        with contextlib.suppress(Refusal):
+            await patiently(partial(self._ask, first=False, last=True), patience_seconds)
+
+    async def _renew(self, first: bool = False) -> list[work.Held]:
+        sent = time.monotonic()
+        renewed = await self._ask(first, last=False)
+        if not first and self.lapsed:  # The keepers have killed the agents already.
+            raise Refusal(Code.FENCED, "It was renewed too late.")
+        self._seconds = renewed.seconds
+        self.deadline.move(sent + renewed.seconds * _SAFETY)
+        return renewed.held
+
+    async def _ask(self, first: bool, last: bool) -> work.Renewed:
+        settings = self._bus.settings
+        request = work.Renew(
+            lease=self.id,
+            first=first,
+            last=last,
+            worker=settings.worker_name,
+            pool=settings.pool,
+            slots=settings.slots,
+        )
+        return await ask(self._bus.nats, work.RENEW, request, work.Renewed, _REPLY_SECONDS)

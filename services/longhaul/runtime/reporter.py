@@ -1,0 +1,163 @@
+"""A worker's line to the journal for one session: reports go up in batches, orders come back."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from nats.aio.client import Client as Nats
+from pydantic_core import from_json
+
+from longhaul import tracing
+from longhaul.client.asking import patiently, request
+from longhaul.client.payloads import Payloads
+from longhaul_contracts import limits, subjects, work
+from longhaul_contracts.envelope import Event, read_event
+from longhaul_contracts.errors import Refusal
+from longhaul_contracts.events import Payload
+from longhaul_contracts.subjects import SessionKey
+
+T = TypeVar("T")
+
+# Batches that one worker has in flight. With the size below, this bounds the journal's backlog.
+BATCHES_AT_ONCE = 48
+_FULL_BYTES = 64 * limits.KIB
+_UPLOAD_WAIT_SECONDS = 30
+
+
+class Reporter:
+    def __init__(
+        self,
+        connection: Nats,
+        payloads: Payloads,
+        in_flight: asyncio.Semaphore,
+        lease: str,
+        session: SessionKey,
+    ) -> None:
+        self.session = session
+        self.traceparent: str | None = None
+        self._nats = connection
+        self._payloads = payloads
+        self._in_flight = in_flight
+        self._lease = lease
+        self._orders: work.Orders | None = None
+        self._buffer: deque[bytes] = deque()
+        self._buffered_bytes = 0
+        self._added = self._committed = 0
+        self._has_work = asyncio.Event()
+        self._has_work.set()
+        self._progress = asyncio.Event()
+
+    @property
+    def orders(self) -> work.Orders:
+        assert self._orders
+        return self._orders
+
+    def add(self, report: Payload) -> None:
+        line = work.encode_report(report)
+        self._buffer.append(line)
+        self._buffered_bytes += len(line)
+        self._added += 1
+        self._has_work.set()
+
+    async def send(self, report: Payload) -> None:
+        """Returns when the buffer has room for more."""
+        self.add(report)
+        while self._buffered_bytes >= _FULL_BYTES:
+            await self._progress.wait()
+
+    async def commit(self, report: Payload) -> work.Orders:
+        """Returns orders that take the report into account."""
+        self.add(report)
+        position = self._added
+        return await self.until(lambda orders: orders if self._committed >= position else None)
+
+    async def until(self, found: Callable[[work.Orders], T | None]) -> T:
+        while not (self._orders and (result := found(self._orders))):
+            await self._progress.wait()
+        return result
+
+    async def newer_than(self, orders: work.Orders) -> None:
+        await self.until(lambda latest: latest is not orders)
+
+    def poke(self) -> None:
+        """Asks for orders afresh, which wakes whoever waits on them."""
+        self._has_work.set()
+
+    def hear(self, head: int) -> None:
+        """The log has reached `head`, which may be news."""
+        if not self._orders or head > self._orders.head:
+            self.poke()
+
+    async def event(self, seq: int) -> tuple[Payload, str | None]:
+        """An event's payload, and the trace that it was logged in."""
+        events, traceparent = await self._read(seq - 1, 1)
+        return events[0].payload, traceparent
+
+    async def _read(self, after: int, limit: int | None) -> tuple[list[Event[Payload]], str | None]:
+        read = work.Read(lease=self._lease, session=self.session, after=after, limit=limit)
+        reply = await patiently(partial(request, self._nats, work.READ, read.encode()), None)
+        page: dict[str, Any] = from_json(reply.data)
+        return list(map(read_event, page["events"])), tracing.header(reply.headers)
+
+    async def run(self) -> None:
+        """Ends only with a `Refusal`: `longhaul.fenced` once the session is not this worker's."""
+        while True:
+            await self._has_work.wait()
+            async with self._in_flight:
+                self._has_work.clear()
+                lines = self._take()
+                self._orders = await self._exchange(lines)
+            self._committed += len(lines)
+            if self._buffer:
+                self._has_work.set()
+            self._progress.set()
+            self._progress = asyncio.Event()
+
+    async def abandon(self) -> None:
+        """For when `run` has failed: drops what is unsent, and gives the session up as lost."""
+        with contextlib.suppress(Refusal):
+            self._orders = await self._exchange([])
+            await self._exchange([work.encode_report(work.Released(reason="lost"))])
+
+    def _take(self) -> list[bytes]:
+        lines: list[bytes] = []
+        size = 0
+        while self._buffer and size < _FULL_BYTES:
+            lines.append(self._buffer.popleft())
+            size += len(lines[-1])
+        self._buffered_bytes -= size
+        return lines
+
+    async def _exchange(self, lines: list[bytes]) -> work.Orders:
+        """The same batch is sent until it is answered; its number makes a repeat harmless."""
+        header = work.Batch(
+            session=self.session,
+            lease=self._lease,
+            generation=self._orders.generation if self._orders else None,
+            number=self.orders.batch + 1 if lines else 0,
+        )
+        # Only the line that filled the batch can be big.
+        uploaded = bool(lines) and len(lines[-1]) > work.REPORT_INLINE_BYTES
+        if uploaded:
+            lines = [*lines[:-1], await self._upload(lines[-1])]
+        send = partial(
+            request,
+            self._nats,
+            work.REPORT,
+            b"\n".join([header.encode(), *lines]),
+            headers={subjects.TRACE_HEADER: self.traceparent}
+            if self.traceparent and lines
+            else None,
+        )
+        reply = await patiently(
+            partial(send, timeout=_UPLOAD_WAIT_SECONDS) if uploaded else send, None
+        )
+        return work.Orders.model_validate_json(reply.data, extra="ignore")
+
+    async def _upload(self, line: bytes) -> bytes:
+        report_type, _, data = line.partition(b" ")
+        stored = await patiently(partial(self._payloads.put, self.session, data), None)
+        return work.encode_report(work.Uploaded(report_type=report_type.decode(), stored=stored))

@@ -1,0 +1,146 @@
+"""Claims sessions while it has free slots, and runs each for as long as its lease holds."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from nats.aio.msg import Msg
+
+from longhaul.bus.connection import Bus
+from longhaul.client.asking import ask
+from longhaul.client.payloads import Payloads
+from longhaul.runtime.attachment import Attachment
+from longhaul.runtime.lease import Lease, LeaseEnded
+from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
+from longhaul.settings import BadSettings
+from longhaul_contracts import work
+from longhaul_contracts.errors import Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_POLL_SECONDS = 1
+# A full worker holds back this long, so that one with a free slot claims first.
+_FULL_DELAY_SECONDS = 0.05
+_GOODBYE_SECONDS = 2
+
+_logger = logging.getLogger(__name__)
+
+
+async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+    """Works under one lease after another, until `stop` is set."""
+    settings = bus.settings
+    settings.required("work_dir")
+    if settings.pool not in settings.known_pools:
+        raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
+    payloads = Payloads(bus.nats)
+    while not stop.is_set():
+        lease = Lease(lease_bus)
+        try:
+            await _Shift(bus, lease, payloads).run(stop, on_ready)
+        except* LeaseEnded as ended:
+            _logger.warning("The lease ended, so its agents were stopped. %s", ended.exceptions[0])
+        await lease.end(_GOODBYE_SECONDS)
+
+
+class _Shift:
+    """Everything that a worker does under one lease."""
+
+    def __init__(self, bus: Bus, lease: Lease, payloads: Payloads) -> None:
+        self._bus = bus
+        self._lease = lease
+        self._payloads = payloads
+        self._attachments: dict[SessionKey, Attachment] = {}
+        self._in_flight = asyncio.Semaphore(BATCHES_AT_ONCE)
+        self._look_for_work = asyncio.Event()
+        self._draining = False
+        self._tasks = asyncio.TaskGroup()
+        self._running: set[asyncio.Task[None]] = set()
+
+    async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        async with self._tasks:
+            working = self._tasks.create_task(self._work(on_ready))
+            await stop.wait()
+            await self._drain()
+            for task in (working, *self._running):
+                task.cancel()
+
+    async def _work(self, on_ready: Callable[[], None]) -> None:
+        await self._lease.take()
+        hints = {
+            work.wake_subject(self._bus.settings.pool): self._on_wake,
+            work.inbox_subject(self._lease.id): self._on_news,
+        }
+        async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            for subject, handler in hints.items():
+                await stack.enter_async_context(self._bus.listening(subject, handler))
+            tasks.create_task(self._lease.keep(self._hold))
+            on_ready()
+            await self._claim_forever()
+
+    async def _on_wake(self, _: Msg) -> None:
+        self._look_for_work.set()
+
+    async def _on_news(self, message: Msg) -> None:
+        held = work.Held.model_validate_json(message.data, extra="ignore")
+        if attachment := self._attachments.get(held.session):
+            attachment.reporter.hear(held.head)
+
+    async def _claim_forever(self) -> None:
+        while True:
+            self._look_for_work.clear()
+            with contextlib.suppress(Refusal):
+                await self._claim()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._look_for_work.wait(), _POLL_SECONDS)
+
+    async def _claim(self) -> None:
+        if self._draining:
+            return
+        if (room := self._bus.settings.slots - len(self._attachments)) <= 0:
+            await asyncio.sleep(_FULL_DELAY_SECONDS)
+            room += sum(each.idle for each in self._attachments.values())
+        if room > 0:
+            claim = work.Claim(lease=self._lease.id, slots=room)
+            claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
+            self._hold(claimed.held)
+            if claimed.held:
+                self._look_for_work.set()
+
+    def _hold(self, held: list[work.Held]) -> None:
+        """Takes up what the lease holds. A renewal thus heals a lost claim or a lost hint."""
+        for each in held:
+            if attachment := self._attachments.get(each.session):
+                attachment.reporter.hear(each.head)
+                continue
+            if len(self._attachments) >= self._bus.settings.slots:
+                idle = (other for other in self._attachments.values() if other.idle)
+                if oldest := next(idle, None):
+                    oldest.leave("idle")
+            reporter = Reporter(
+                self._bus.nats, self._payloads, self._in_flight, self._lease.id, each.session
+            )
+            attachment = self._attachments[each.session] = Attachment(
+                self._bus, self._lease, reporter
+            )
+            task = self._tasks.create_task(self._attend(attachment))
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
+
+    async def _attend(self, attachment: Attachment) -> None:
+        session = attachment.reporter.session
+        try:
+            await attachment.run()
+        except Exception:
+            _logger.exception("Giving up session %s", session.token)
+            await attachment.reporter.abandon()
+        finally:
+            del self._attachments[session]
+            self._look_for_work.set()
+
+    async def _drain(self) -> None:
+        self._draining = True
+        idle = [each for each in self._attachments.values() if each.idle]
+        for attachment in idle:
+            attachment.leave("drain")
+        if idle:
+            await asyncio.wait(self._running, timeout=_GOODBYE_SECONDS)

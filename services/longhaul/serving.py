@@ -1,0 +1,144 @@
+"""Runs any mix of services in one process. Each loads only the code that it needs."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from typing import Any
+
+from nats.js.errors import APIError, ServiceUnavailableError
+
+from longhaul.bus import streams
+from longhaul.bus.connection import BUS_ERRORS, Bus, connect
+from longhaul.settings import BadSettings, Settings
+
+SERVICES = ("binder", "journal", "payloads", "runtime")
+
+_RETRY_SECONDS = 0.1
+
+_logger = logging.getLogger(__name__)
+
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+
+async def serve(
+    names: Collection[str], settings: Settings, stop: asyncio.Event, on_ready: Callable[[], None]
+) -> None:
+    """Returns once `stop` is set and the services have wound down."""
+    async with contextlib.AsyncExitStack() as stack:
+        spawn = await stack.enter_async_context(_background())
+        try:
+            # Starting waits for NATS and Postgres without limit, so `stop` must cut it short.
+            async with asyncio.timeout(None) as start:
+                watcher = spawn(_cut_short(stop, start))
+                bus, lease_bus = await _start(names, settings, stack)
+                watcher.cancel()
+        except TimeoutError:
+            if not stop.is_set():
+                raise
+            return
+        stack.push_async_callback(bus.stop_listening)
+        if "runtime" in names:
+            from longhaul.runtime import worker
+
+            await worker.run(bus, lease_bus, stop, on_ready)
+        else:
+            on_ready()
+            await stop.wait()
+
+
+async def _cut_short(stop: asyncio.Event, timeout: asyncio.Timeout) -> None:
+    await stop.wait()
+    timeout.reschedule(0)
+
+
+@contextlib.asynccontextmanager
+async def _background() -> AsyncIterator[Spawn]:
+    """Owns loops that never end by themselves: leaving cancels them, and so does one's failure."""
+    tasks: list[asyncio.Task[None]] = []
+    async with asyncio.TaskGroup() as group:
+
+        def spawn(loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+            tasks.append(group.create_task(loop))
+            return tasks[-1]
+
+        yield spawn
+        for task in tasks:
+            task.cancel()
+
+
+async def _start(
+    names: Collection[str], settings: Settings, stack: contextlib.AsyncExitStack
+) -> tuple[Bus, Bus]:
+    has_log = "binder" in names or "journal" in names
+    needed = {"postgres_url": has_log, "payload_store": "payloads" in names}
+    for name in (name for name, wanted in needed.items() if wanted):
+        settings.required(name)
+    bus = lease_bus = await stack.enter_async_context(connect(settings, " ".join(names)))
+    if "journal" in names or "runtime" in names:
+        lease_bus = await stack.enter_async_context(connect(settings, "leases"))
+    if "payloads" in names:
+        from longhaul.payloads import service as payloads
+
+        await stack.enter_async_context(payloads.serving(bus))
+    if has_log:
+        await _start_log(names, bus, lease_bus, stack)
+    # Entered last, so that these stop before the connections that they watch are closed.
+    watch = await stack.enter_async_context(_background())
+    for each in {bus, lease_bus}:
+        watch(each.watch())
+    await bus.nats.flush()
+    return bus, lease_bus
+
+
+async def _start_log(
+    names: Collection[str], bus: Bus, lease_bus: Bus, stack: contextlib.AsyncExitStack
+) -> None:
+    from longhaul.client.payloads import Payloads
+    from longhaul.log import database, migrations
+    from longhaul.log.publisher import Publisher
+    from longhaul.log.writer import Writer
+
+    settings = bus.settings
+    url = settings.required("postgres_url")
+    await migrations.migrate_when_reachable(url)
+    await _ensure_streams(bus)
+    db = await stack.enter_async_context(database.connect(url))
+    lease_db = db
+    if "journal" in names:
+        lease_db = await stack.enter_async_context(database.connect(url, connections=2))
+    spawn = await stack.enter_async_context(_background())
+    publisher = Publisher(db, bus, settings.served_tenants)
+    writer = Writer(db, publisher, Payloads(bus.nats).put)
+    spawn(writer.run())
+    spawn(publisher.publish_forever())
+    spawn(publisher.mark_forever())
+    spawn(publisher.sweep_forever())
+    if "binder" in names:
+        from longhaul.binder.service import Binder
+
+        binder = Binder(bus, db, writer)
+        await binder.start()
+        spawn(binder.watch_gaps())
+    if "journal" in names:
+        from longhaul.journal import service as journal
+        from longhaul.journal.leases import Leases
+
+        leases = Leases(lease_bus, lease_db, writer)
+        await journal.start(bus, db, writer, lease_bus, leases)
+        spawn(leases.expire_forever())
+
+
+async def _ensure_streams(bus: Bus) -> None:
+    told = False
+    while True:
+        try:
+            return await streams.ensure(bus, bus.settings.served_tenants)
+        except BUS_ERRORS as error:
+            if isinstance(error, APIError) and not isinstance(error, ServiceUnavailableError):
+                hint = "Check stream_bytes and stream_replicas against the server's limits."
+                raise BadSettings(f"NATS refused a stream: {error.description}. {hint}") from None
+            if not told:
+                _logger.warning("Waiting for JetStream; is it enabled? %r", error)
+            told = True
+        await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,137 @@
+"""The operator's settings: from flags, `LONGHAUL_*` variables and longhaul.toml, in that order."""
+
+import difflib
+import json
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from longhaul_contracts import limits, subjects
+from longhaul_contracts.bootstrap import DEFAULT_POOL
+
+FILE = Path("longhaul.toml")
+MODEL_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+)
+
+
+class BadSettings(Exception):
+    pass
+
+
+def _split(value: Any) -> Any:
+    """A list in a variable is JSON, or has commas between its items."""
+    if isinstance(value, str):
+        if value.startswith("["):
+            return json.loads(value)
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+_COMMAS = BeforeValidator(_split)
+Slug = Annotated[str, Field(pattern=subjects.TENANT_PATTERN)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Pool(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    # The worker's variables that its agents inherit.
+    env: Annotated[list[str], NoDecode, _COMMAS] = list(MODEL_VARIABLES)
+    # A provider's name to the program to run in place of the default.
+    programs: dict[str, Path] = {}
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="LONGHAUL_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
+
+    nats_url: Annotated[str, Field(pattern=r"^(nats|tls)://")] | None = Field(None, repr=False)
+    postgres_url: str | None = Field(None, repr=False)
+    data: Path | None = None
+    tenant: Slug = subjects.DEFAULT_TENANT
+    tenants: Annotated[list[Slug], NoDecode, _COMMAS] = []
+    pools: dict[Slug, Pool] = {}
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
+    ] = "info"
+    ready_file: Path | None = None
+    trace_content: bool = False
+
+    stream_replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    stream_bytes: Annotated[int, Field(ge=limits.MIB)] = 256 * limits.MIB
+    lease_seconds: Annotated[float, Field(ge=1)] = 6
+    command_gap_seconds: Seconds = limits.COMMAND_GAP_SECONDS
+
+    payload_store: str | None = Field(None, repr=False)
+    payloads_listen: Annotated[str, Field(pattern=r"^.+:\d{1,5}$")] = "127.0.0.1:8070"
+    payloads_url: str | None = None
+
+    worker_name: Annotated[str, Field(min_length=1, max_length=128)] = Field(
+        default_factory=socket.gethostname
+    )
+    pool: Slug = DEFAULT_POOL
+    slots: Annotated[int, Field(ge=1, le=1000)] = 16
+    work_dir: Path | None = None
+    allowed_folders: Annotated[list[str], NoDecode, _COMMAS] = []
+    idle_seconds: Seconds = 60
+
+    @property
+    def served_tenants(self) -> list[str]:
+        return self.tenants or [self.tenant]
+
+    @property
+    def known_pools(self) -> dict[str, Pool]:
+        return {DEFAULT_POOL: Pool(), **self.pools}
+
+    def required(self, name: str) -> str:
+        if (value := getattr(self, name)) is None:
+            raise BadSettings(
+                f"{name} is not set. Set LONGHAUL_{name.upper()}, or add it to {FILE}."
+            )
+        return str(value)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        saved = tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.is_file() else {}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
+
+
+def load(**flags: Any) -> Settings:
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
+        raise BadSettings(f"{FILE} cannot be read as UTF-8 TOML: {error}") from None
+    except SettingsError as error:
+        raise BadSettings(f"A LONGHAUL_* variable is not valid JSON: {error}") from None
+    except ValidationError as error:
+        # The value is left out, since it may be a secret.
+        fault = error.errors()[0]
+        name, why = ".".join(map(str, fault["loc"])), fault["msg"]
+        if fault["type"] == "extra_forbidden":
+            known = [*Settings.model_fields, *Pool.model_fields]
+            near = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
+            why = "there is no such setting" + (f"; did you mean {near[0]}?" if near else "")
+        raise BadSettings(f"The setting {name} is wrong: {why}") from None
