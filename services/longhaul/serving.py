@@ -62,9 +62,12 @@ async def _background() -> AsyncIterator[Spawn]:
             tasks.append(group.create_task(loop))
             return tasks[-1]
 
-        yield spawn
-        for task in tasks:
-            task.cancel()
+        try:
+            yield spawn
+        finally:
+            # Until it sticks: on Python 3.11, nats-py and psycopg's pool can drop a cancellation.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=_RETRY_SECONDS)
 
 
 async def _start(

@@ -41,7 +41,8 @@ class Pipeline:
             await self._client.publish(subject, data, self._reply, headers)
         while awaited := self._awaited:
             try:
-                await asyncio.wait_for(self._done.wait(), _ACK_SECONDS)
+                async with asyncio.timeout(_ACK_SECONDS):
+                    await self._done.wait()
             except TimeoutError:
                 if self._awaited == awaited:
                     return False

@@ -57,7 +57,7 @@ async def main(settings: Settings) -> int:
     transcript.note("longhaul demo", "bold")
     transcript.note(
         "NATS, Postgres, Claude Code and its tools are real. The model is scripted, so this needs\n"
-        "no key and costs nothing; the figures at the end are for its made-up token counts.\n"
+        "no key and costs nothing; it only plays the steps below.\n"
     )
     with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as folder:
         data, repository = Path(folder, "data"), Path(folder, "shop")

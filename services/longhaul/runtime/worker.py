@@ -91,7 +91,8 @@ class _Shift:
             with contextlib.suppress(Refusal):
                 await self._claim()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._look_for_work.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._look_for_work.wait()
 
     async def _claim(self) -> None:
         if self._draining:

@@ -78,4 +78,5 @@ class LocalSandbox:
         finally:
             if process:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), _KEEPER_EXIT_SECONDS)
+                    async with asyncio.timeout(_KEEPER_EXIT_SECONDS):
+                        await process.wait()

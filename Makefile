@@ -1,0 +1,43 @@
+# Everything here needs only Python 3.11 or later, make and git.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test check format bench schemas lock
+
+demo: $(INSTALLED)
+	$(BIN)/longhaul demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+check: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+schemas: $(INSTALLED)
+	$(BIN)/python -m longhaul_contracts.schemas contracts/schemas
+
+# Needs uv. Add ARGS=--upgrade to move past the versions that are locked.
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
+		--extra all --group dev pyproject.toml -o requirements-dev.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
+		--extra all -c requirements-dev.lock pyproject.toml -o requirements.lock
+
+$(INSTALLED): pyproject.toml requirements-dev.lock
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("longhaul needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Installing into .venv; this takes a minute, once."
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --no-deps -r requirements-dev.lock
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@

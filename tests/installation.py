@@ -1,0 +1,95 @@
+"""Fixtures that run longhaul's services inside the test's process, on real servers."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+
+import nats
+import pytest
+
+from longhaul import Client, serving
+from longhaul.settings import Settings
+from tests.product import Product
+
+WAIT_SECONDS = 60
+
+
+async def eventually(condition, seconds=WAIT_SECONDS):
+    """Polls until `condition` gives something true, and returns that."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+class Services:
+    def __init__(self, task, stop):
+        self._task, self._stop = task, stop
+
+    async def stop(self):
+        self._stop.set()
+        await self._task
+
+
+class Installation:
+    def __init__(self, **settings):
+        self.settings = settings
+        self._running = []
+
+    async def start(self, *names, **settings):
+        stop, ready = asyncio.Event(), asyncio.Event()
+        settings = Settings(**{**self.settings, **settings})
+        task = asyncio.create_task(
+            serving.serve(names or serving.SERVICES, settings, stop, ready.set)
+        )
+        self._running.append(services := Services(task, stop))
+        await eventually(lambda: ready.is_set() or task.done())
+        if task.done():
+            self._running.remove(services)
+            task.result()
+        return services
+
+    async def stop(self):
+        while self._running:
+            await self._running.pop().stop()
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("LONGHAUL_", "ANTHROPIC_", "CLAUDE_", "OTEL_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def installation(nats_url, postgres_url, tmp_path):
+    """Servers with nothing running on them until the test starts it."""
+    installation = Installation(
+        nats_url=nats_url,
+        postgres_url=postgres_url,
+        payload_store=str(tmp_path / "payloads"),
+        payloads_listen="127.0.0.1:0",
+        work_dir=tmp_path / "work",
+        worker_name="worker-1",
+    )
+    yield installation
+    await installation.stop()
+
+
+@pytest.fixture
+async def client(installation, nats_url):
+    """A client of an installation that runs every service."""
+    await installation.start()
+    async with Client(nats_url) as client:
+        yield client
+
+
+@pytest.fixture
+async def product(nats_url):
+    async with contextlib.AsyncExitStack() as stack:
+        connection = await nats.connect(nats_url)
+        stack.push_async_callback(connection.close)
+        yield await Product.listening(connection)
