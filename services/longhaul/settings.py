@@ -81,6 +81,7 @@ class Settings(BaseSettings):
     payload_store: str | None = Field(None, repr=False)
     payloads_listen: Annotated[str, Field(pattern=r"^.+:\d{1,5}$")] = "127.0.0.1:8070"
     payloads_url: str | None = None
+    payloads_internal_url: str | None = None
 
     worker_name: Annotated[str, Field(min_length=1, max_length=128)] = Field(
         default_factory=socket.gethostname

@@ -48,6 +48,9 @@ class Feed:
         self._buffer: asyncio.Queue[bytes] = asyncio.Queue(_BUFFERED_EVENTS)
         self._subscriptions: list[Any] = []
 
+    def another(self) -> "Feed":
+        return Feed(self._nats, self._key, self._live)
+
     async def start(self) -> None:
         if self._subscriptions:
             return

@@ -132,8 +132,10 @@ class Turn:
     async def __aiter__(self) -> AsyncGenerator[Event[Payload]]:
         steering = serving = False
         turn_id = None
-        async with contextlib.aclosing(_follow(self._feed, self._after)) as feed:
-            async for event in feed:
+        # The first reader gets the feed that has been listening since the prompt was sent.
+        feed, self._feed = self._feed, self._feed.another()
+        async with contextlib.aclosing(_follow(feed, self._after)) as followed:
+            async for event in followed:
                 payload = event.payload
                 match payload:
                     case events.CommandReceived(command_id=self.command_id):

@@ -13,7 +13,7 @@ from longhaul.bus.connection import Bus
 from longhaul.httpd import serve_http
 from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.store import Store
-from longhaul_contracts import parsing
+from longhaul_contracts import parsing, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import Grant, GrantRequest
 from longhaul_contracts.subjects import SessionKey
@@ -37,7 +37,9 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         async def issue(message: Msg) -> Grant:
             request = parsing.parse(GrantRequest, message.data)
             session = SessionKey.in_subject(message.subject)
-            return grants.issue(settings.payloads_url or url, session, request)
+            ours = message.reply.startswith(f"{work.INBOX_PREFIX}.")
+            internal_url = settings.payloads_internal_url if ours else None
+            return grants.issue(internal_url or settings.payloads_url or url, session, request)
 
         for tenant in settings.served_tenants:
             await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=1)

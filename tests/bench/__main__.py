@@ -1,0 +1,50 @@
+"""`make bench`: longhaul beside the bare path, in turns, on the same servers with fsync on.
+
+Exits 1 if a target is missed. Name benchmarks to run only those: `make bench ARGS=latency`.
+"""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import psycopg
+import uvloop
+
+from longhaul.stack.local import run_stack
+from tests.bench import spine
+
+BENCHMARKS = {"throughput": spine.throughput, "latency": spine.latency}
+
+
+async def main(names, rounds):
+    met = True
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="longhaul-bench-") as data:
+            async with run_stack(Path(data), workers=1, env={"LONGHAUL_SLOTS": "100"}) as stack:
+                if name == names[0]:
+                    print(describe(stack), f"Median and range of {rounds} rounds.\n")
+                for row in await BENCHMARKS[name](stack, rounds):
+                    print(row, flush=True)
+                    met &= row.met
+    return met
+
+
+def describe(stack):
+    with psycopg.connect(stack.address.postgres_url) as db:
+        settings = ("server_version", "fsync", "synchronous_commit")
+        version, *durability = (db.execute(f"SHOW {each}").fetchone()[0] for each in settings)
+    assert durability == ["on", "on"]
+    machine = f"{os.cpu_count()} cores, Python {platform.python_version()}"
+    return f"{machine}, Postgres {version.split()[0]} with fsync on."
+
+
+parser = argparse.ArgumentParser(prog="make bench")
+parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+parser.add_argument("--rounds", type=int, default=5)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"no benchmark is named {unknown.pop()}")
+sys.exit(not uvloop.run(main(arguments.names or list(BENCHMARKS), arguments.rounds)))

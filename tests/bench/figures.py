@@ -1,0 +1,36 @@
+"""A measured figure, and whether it meets its target."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    samples: list[float]
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def median(self):
+        return statistics.median(self.samples)
+
+    @property
+    def met(self):
+        return (self.at_least or float("-inf")) <= self.median <= (self.at_most or float("inf"))
+
+    def __str__(self):
+        def shown(value):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
+
+        spread = f"({shown(min(self.samples))} to {shown(max(self.samples))})"
+        line = f"{self.name:<46}{shown(self.median):>8} {self.unit:<4}{spread:<22}"
+        if target := self.at_least or self.at_most:
+            bound = "at least" if self.at_least else "at most"
+            line += f"target {bound} {target:g}: {'met' if self.met else 'MISSED'}"
+        return line.rstrip()
+
+
+def ratio(name, ours, theirs, **target):
+    return Figure(name, [a / b for a, b in zip(ours, theirs, strict=True)], "x", **target)

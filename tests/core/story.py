@@ -1,0 +1,114 @@
+"""Lets a test of the core read as: given these inputs, when this one, then these events."""
+
+from longhaul.core.decide import Attach, decide
+from longhaul.core.evolve import evolve
+from longhaul.core.state import State
+from longhaul_contracts import commands, events, work
+from longhaul_contracts.bootstrap import BootstrapBody
+
+
+class Story:
+    def __init__(self):
+        self.state = State()
+        self.log = []
+        self.now_ms = 0
+
+    def when(self, input):
+        """The events that the input causes, less receipts and changes of state."""
+        decided = decide(self.state, input, self.now_ms)
+        for event in decided:
+            self.state = evolve(self.state, event, self.now_ms)
+        self.log += decided
+        noise = events.CommandReceived | events.StateChanged
+        return [brief(event) for event in decided if not isinstance(event, noise)]
+
+    def last(self, kind):
+        return next(event for event in reversed(self.log) if isinstance(event, kind))
+
+
+def given(*inputs):
+    story = Story()
+    for each in inputs:
+        story.when(each)
+    return story
+
+
+def brief(event):
+    names = (
+        "error_code",
+        "tool_call_id",
+        "request_id",
+        "command_id",
+        "status",
+        "outcome",
+        "reason",
+    )
+    if isinstance(event, events.InputRequested):
+        names = ("request_id",)
+    elif isinstance(event, events.ToolStarted):
+        names = ("tool_call_id",)
+    elif isinstance(event, events.CommandRejected):
+        names = ("error_code",)
+    facts = [str(getattr(event, name)) for name in names if getattr(event, name, None)]
+    return " ".join([event.type.split(".", 1)[1], *facts])
+
+
+def bound(**policy):
+    body = BootstrapBody.model_validate(
+        {
+            "sessionId": "s",
+            "agent": {"provider": "scripted"},
+            "policy": policy,
+            "initialCommand": {"commandId": "open"},
+        }
+    )
+    return events.SessionBound(body=body, body_hash="0" * 64)
+
+
+def sent(body, command_id="c"):
+    return events.CommandReceived(command_id=command_id, body=body)
+
+
+def prompt(command_id, mode="queue"):
+    return sent(commands.SendPrompt(mode=mode, prompt="go", attachments=[]), command_id)
+
+
+def answer(request_id, decision):
+    return sent(commands.RespondUserInput(request_id=request_id, answers={"decision": [decision]}))
+
+
+def cancel(command_id):
+    return sent(commands.CancelPrompt(command_id=command_id))
+
+
+def call(call_id, command="ls", turn="t1"):
+    tool = events.ToolUse(name="Bash", kind="shell", input={"command": command})
+    return work.CallProposed(turn_id=turn, tool_call_id=call_id, tool=tool)
+
+
+def call_ended(call_id, turn="t1"):
+    return events.ToolCompleted(turn_id=turn, tool_call_id=call_id, status="ok", output="")
+
+
+def question(call_id, turn="t1"):
+    asked = events.Question(id="q1", text="Which?", options=[], multi_select=False)
+    return work.QuestionAsked(turn_id=turn, tool_call_id=call_id, questions=[asked])
+
+
+def ended(turn="t1", status="completed", served=()):
+    return work.TurnEnded(
+        turn_id=turn,
+        status=status,
+        steers_served=list(served),
+        text="",
+        input_tokens=3,
+        output_tokens=4,
+    )
+
+
+def running(**policy):
+    return bound(**policy), prompt("p1"), Attach("w1")
+
+
+INTERRUPT = sent(commands.Interrupt())
+STOP = sent(commands.Stop())

@@ -1,0 +1,69 @@
+import asyncio
+import hashlib
+import urllib.error
+import urllib.request
+
+import pytest
+
+from longhaul.payloads.grants import Grants
+
+DATA = b"some bytes"
+SHA = hashlib.sha256(DATA).hexdigest()
+PUT = {"put": {"sha256": SHA, "byteSize": len(DATA)}}
+GET = {"get": f"sha256:{SHA}"}
+
+
+@pytest.fixture(autouse=True)
+async def _service(installation):
+    await installation.start("payloads")
+
+
+async def http(method, grant, data=None):
+    def send():
+        request = urllib.request.Request(grant["url"], data, grant["headers"], method=method)
+        try:
+            with urllib.request.urlopen(request) as response:
+                return response.status, response.read(), response.headers["cache-control"]
+        except urllib.error.HTTPError as error:
+            return error.code, error.read(), error.headers["cache-control"]
+
+    return await asyncio.to_thread(send)
+
+
+async def grant(product, body, session="s"):
+    return await product.request(f"longhaul.default.grant.{session}", body)
+
+
+async def test_what_is_put_can_be_fetched_by_its_session_alone(product):
+    assert (await http("PUT", await grant(product, PUT), DATA))[0] == 204
+    assert await http("GET", await grant(product, GET)) == (200, DATA, "private, no-store")
+    assert (await http("GET", await grant(product, GET, "other")))[0] == 404
+
+
+@pytest.mark.parametrize("body", [b"some bytez", DATA + b"!", DATA[:-1]])
+async def test_a_body_that_is_not_what_was_promised_is_not_stored(product, body):
+    assert (await http("PUT", await grant(product, PUT), body))[0] == 422
+    assert (await http("GET", await grant(product, GET)))[0] == 404
+
+
+async def test_a_grant_is_for_one_request_on_one_payload(product):
+    put = await grant(product, PUT)
+    longer = put["headers"]["Authorization"].replace(f".{len(DATA)}.", ".99.")
+    attempts = [
+        http("GET", put),
+        http("PUT", {**put, "url": put["url"].replace("/s/", "/t/")}, DATA),
+        http("PUT", {**put, "headers": {"Authorization": longer}}, DATA),
+        http("PUT", {**put, "headers": {}}, DATA),
+    ]
+    assert [status for status, *_ in await asyncio.gather(*attempts)] == [403] * 4
+
+
+def test_a_grant_expires():
+    grants = Grants(b"key")
+    assert grants.check("GET", "/p", grants._credential("GET", "/p", 2**40, 5)) == 5
+    assert grants.check("GET", "/p", grants._credential("GET", "/p", 1, 5)) is None
+
+
+async def test_a_payload_past_the_limit_gets_no_grant(product):
+    answer = await grant(product, {"put": {"sha256": SHA, "byteSize": 2**40}})
+    assert answer["error"]["message"].startswith("put.byteSize")

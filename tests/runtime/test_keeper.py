@@ -1,0 +1,39 @@
+import asyncio
+import os
+import time
+
+import psutil
+
+from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
+from tests.installation import eventually
+
+# A grandchild that leaves its session and its parent, as a daemon does.
+DAEMON = ["sh", "-c", "(setsid sh -c 'echo $$; exec sleep 600' &); sleep 600"]
+
+
+def sandbox(deadline):
+    return LocalSandbox({"PATH": os.environ["PATH"]}, deadline)
+
+
+async def test_leaving_kills_even_a_daemon(tmp_path):
+    async with sandbox(Deadline(time.monotonic() + 600)).start(DAEMON, tmp_path) as process:
+        daemon = int(await process.stdout.readline())
+        assert psutil.pid_exists(daemon)
+    assert not psutil.pid_exists(daemon)
+
+
+async def test_a_deadline_that_passes_kills_the_tree_with_no_help_from_the_worker(tmp_path):
+    deadline = Deadline(time.monotonic() + 600)
+    async with sandbox(deadline).start(DAEMON, tmp_path) as process:
+        daemon = int(await process.stdout.readline())
+        deadline.move(time.monotonic() + 0.05)
+        await eventually(lambda: not psutil.pid_exists(daemon))
+        assert await process.wait() == 137
+
+
+async def test_the_commands_status_and_a_missing_program_show(tmp_path):
+    async def status(*argv):
+        async with sandbox(Deadline(time.monotonic() + 600)).start(argv, tmp_path) as process:
+            return await process.wait()
+
+    assert await asyncio.gather(status("sh", "-c", "exit 3"), status("no-such-program")) == [3, 127]
