@@ -112,6 +112,10 @@ class RpcRequest(Model):
     deadline_ms: Annotated[int, Field(ge=1, le=limits.RPC_DEADLINE_MS)]
     body: Any
 
+    @model_serializer(mode="wrap")
+    def _keep_null(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return {"body": None, **serialize(self)}
+
 
 class RpcCancel(Model):
     """Says that a reverse call's result is no longer wanted."""

@@ -21,7 +21,7 @@ _TOO_DEEP = f"is nested more than {limits.JSON_DEPTH} levels deep"
 def load(data: bytes) -> dict[str, Any]:
     """The frame as a JSON object, unchecked, so that a refusal can name its command."""
     try:
-        value = json.loads(data.decode("utf-8-sig"))
+        value = json.loads(data.decode("utf-8-sig"), parse_int=_integer)
     except (RecursionError, ValueError) as error:
         check_size(data)
         why = _TOO_DEEP if isinstance(error, RecursionError) else f"is not UTF-8 JSON: {error}"
@@ -29,6 +29,11 @@ def load(data: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Refusal(Code.INVALID_FRAME, "frame: must be a JSON object")
     return value
+
+
+def _integer(digits: str) -> int:
+    # Python refuses to read thousands of digits, and twenty are out of range just as well.
+    return int(digits[:20])
 
 
 def check_size(data: bytes) -> None:
@@ -39,6 +44,9 @@ def check_size(data: bytes) -> None:
 
 def validate(model: type[M], value: dict[str, Any], code: str = Code.INVALID_FRAME) -> M:
     fault = _json_fault(value, ())
+    # A model fills in its own `kind`, for Python's convenience. A union demands the tags inside.
+    if "kind" in model.model_fields and "kind" not in value:
+        fault = ("kind",), "is required"
     if not fault:
         try:
             parsed = model.model_validate_json(json.dumps(value), strict=True, by_name=False)
