@@ -54,6 +54,11 @@ def _no_nul(value: str) -> str:
     return value
 
 
+def _real_time(value: str) -> str:
+    epoch_ms(value)
+    return value
+
+
 JsonObject = dict[str, Any]
 Opaque = Annotated[JsonObject, AfterValidator(_small)]
 Id = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
@@ -66,7 +71,11 @@ Number = Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)]
 Amount = Annotated[float, Field(gt=0)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Ref = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
-Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$")]
+Time = Annotated[
+    str,
+    Field(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}(\.[0-9]+)?Z$"),
+    AfterValidator(_real_time),
+]
 Detail = Annotated[str, Field(min_length=1, max_length=limits.DETAIL_CHARS)]
 ErrorCode = Annotated[
     str, Field(min_length=3, max_length=100, pattern=r"^[a-z][a-z0-9-]*(\.[a-z][a-z0-9-]*)+$")

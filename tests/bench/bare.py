@@ -23,7 +23,8 @@ class Bare:
             await psycopg.AsyncConnection.connect(address.postgres_url, autocommit=True) as db,
         ):
             await db.execute(
-                "CREATE TABLE bare (session bigint, seq bigint, frame bytea, PRIMARY KEY (session, seq))"
+                "CREATE TABLE bare (session int8, seq int8, frame bytea, "
+                "PRIMARY KEY (session, seq))"
             )
             for name in "event", "cmd", "ack":
                 await connection.jetstream().add_stream(

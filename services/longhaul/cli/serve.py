@@ -22,6 +22,9 @@ async def main(settings: Settings, names: list[str]) -> int:
     # The pool reports every failed attempt of an outage that longhaul reports once.
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
+    if settings.ready_file:
+        settings.ready_file.unlink(missing_ok=True)
+
     def ready() -> None:
         _logger.info("Ready: %s", ", ".join(chosen))
         if settings.ready_file:
