@@ -2,7 +2,7 @@
 
 import getpass
 
-from longhaul.cli.terminal import Keyboard, plain
+from longhaul.cli.terminal import Keyboard
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Refusal, Session
 from longhaul_contracts import events
@@ -57,10 +57,11 @@ class Answerer:
     async def _ask(self, prompt: str) -> str:
         """The end of input is an empty answer, which denies."""
         console = self._transcript.console
-        console.print(plain(prompt), end="", style="yellow", markup=False)
+        self._keyboard.forget()
+        self._transcript.prompt(prompt)
         typed = await self._keyboard.line()
-        if typed is None or not console.is_terminal:
-            console.print()
+        echoed = typed is not None and self._keyboard.is_terminal and console.is_terminal
+        self._transcript.answered(None if echoed else typed or "")
         return typed or ""
 
 

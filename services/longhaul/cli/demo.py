@@ -56,8 +56,8 @@ async def main(settings: Settings) -> int:
     transcript = Transcript(Console(highlight=False))
     transcript.note("longhaul demo", "bold")
     transcript.note(
-        "NATS, Postgres, Claude Code and its tools are real. The model is scripted, so this needs\n"
-        "no key and costs nothing; it only plays the steps below.\n"
+        "NATS, Postgres, Claude Code and its tools are real. The model is scripted,\n"
+        "so this needs no key and costs nothing; it only plays the steps below.\n"
     )
     with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as folder:
         data, repository = Path(folder, "data"), Path(folder, "shop")
@@ -89,6 +89,7 @@ async def _tour(client: Client, repository: Path, transcript: Transcript) -> Non
         agent={"provider": "claude", "cwd": str(repository), "env": {"PATH": path}},
         policy={"allow": ["shell", "read"]},
     )
+    transcript.folder = await asyncio.to_thread(repository.resolve)
     transcript.note("The job: fix the failing test in a sample repository.\n", "cyan")
     turn = await session.prompt(json.dumps(SCRIPT), live=True)
     async for event in turn:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 import sys
 from pathlib import Path
 
@@ -43,15 +44,20 @@ async def main(
         stack.enter_context(tracing.exporting("longhaul-cli"))
         env = await _scripted_env(stack, remote or bool(running_stack(data))) if scripted else {}
         client = await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
-        if not remote:
-            connecting.allow_folder(data, Path.cwd())
         insist = bool(agent or model or allow or deny)
         session = await _session(client, session_id, config, policy, insist)
-        Console(stderr=True).print(f"Session {session.id!r}", style="dim", markup=False)
+        transcript.folder = await _folder(session)
+        if not remote and transcript.folder == Path.cwd():
+            connecting.allow_folder(data, Path.cwd())
+        _introduce(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
         turn = await session.prompt(prompt, live=not as_json)
-        return await _watch(turn, transcript, as_json)
+        try:
+            return await _watch(turn, transcript, as_json)
+        except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
+            transcript.console.on_broken_pipe()
+    return exits.FAILED
 
 
 def _read(prompt: str) -> str:
@@ -91,6 +97,20 @@ async def _session(
                 "keeps those. Leave out --agent, --model, --allow and --deny to continue it."
             ) from None
     return await client.attach(session_id)
+
+
+async def _folder(session: Session) -> Path | None:
+    """Where the session was bound to work, which for a continued one may not be here."""
+    async with contextlib.aclosing(session.history()) as log:
+        bound = (await anext(log)).payload
+    assert isinstance(bound, events.SessionBound)
+    cwd = Path(bound.body.agent.cwd or "")
+    return cwd if cwd.is_absolute() else None
+
+
+def _introduce(session: Session, folder: Path | None) -> None:
+    where = "" if folder == Path.cwd() else f", which works in {folder or 'its own workspace'}"
+    Transcript(Console(stderr=True)).note(f"Session {shlex.quote(session.id)}{where}", "dim")
 
 
 async def _watch(turn: Turn, transcript: Transcript, as_json: bool) -> int:

@@ -31,7 +31,10 @@ async def main(settings: Settings, state: str | None, limit: int, as_json: bool)
     elif found:
         console = Console()
         console.width = console.width if console.is_terminal else 2 * limits.ID_CHARS
-        console.print(_table(found))
+        for line in console.render_lines(_table(found), pad=False):
+            shown = Text.assemble(*((each.text, each.style or "") for each in line))
+            shown.rstrip()
+            console.print(shown)
     else:
         print("No sessions.")
     return 0

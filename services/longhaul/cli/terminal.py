@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import re
+import termios
 import threading
 from typing import Any
 
@@ -27,6 +29,17 @@ def print_json(value: Any) -> None:
 class Keyboard:
     def __init__(self) -> None:
         self._line: asyncio.Future[bytes] | None = None
+
+    @property
+    def is_terminal(self) -> bool:
+        return os.isatty(0)
+
+    def forget(self) -> None:
+        """Drops what a person typed so far, so that it answers nothing they have not seen."""
+        if self.is_terminal:
+            termios.tcflush(0, termios.TCIFLUSH)
+            if self._line and self._line.done():
+                self._line = None
 
     async def line(self) -> str | None:
         """None at the end of input. A line typed after a cancellation goes to the next call."""

@@ -3,10 +3,10 @@
 import difflib
 import json
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from longhaul.cli.terminal import one_line, plain
@@ -18,17 +18,24 @@ _DIFF_LINES = 60
 _LINE_CHARS = 200
 # Matching lines takes quadratic time, so a longer edit is shown as all out and all in.
 _MATCHED_LINES = 2000
-_SUBJECT_FIELDS = ("command", "file_path", "notebook_path", "pattern", "url", "query")
+_PATH_FIELDS = ("file_path", "notebook_path")
+_SUBJECT_FIELDS = ("command", *_PATH_FIELDS, "pattern", "url", "query")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Transcript:
     def __init__(self, console: Console) -> None:
         self.console = console
+        # Where the agent works. Paths inside it are shown relative to it.
+        self.folder: PurePath | None = None
         # The message that is being streamed, and how much of it has been shown.
         self._streaming: str | None = None
         self._shown = 0
+        self._prompting = False
         self._finished: set[str] = set()
+        # For each open call, the ending that would add nothing to what has been shown.
+        self._evident: dict[str, events.ToolStatus] = {}
+        self._denied: set[str] = set()
 
     def show(self, payload: Payload) -> None:
         match payload:
@@ -45,11 +52,13 @@ class Transcript:
                 self._end_line()
             case events.ReasoningCompleted():
                 self.note(one_line(payload.text, _LINE_CHARS), "dim italic")
-            case events.ToolStarted() if not payload.request_id:
-                self.call(ToolUse(name=payload.name, kind=payload.kind, input=payload.input))
+            case events.ToolStarted():
+                self._started(payload)
             case events.ToolCompleted():
                 self._output(payload)
             case events.InputResolved():
+                if payload.outcome == "denied":
+                    self._denied.add(payload.request_id)
                 who = f" by {payload.user.name}" if payload.user else ""
                 self.note(f"  {payload.outcome}{who}", "yellow")
             case events.RuntimeDetached(reason="lost"):
@@ -63,24 +72,63 @@ class Transcript:
         self._end_line()
         self.console.print(Text(plain(text), style), soft_wrap=True)
 
+    def prompt(self, text: str) -> None:
+        """Leaves the cursor after `text`, until `answered` or anything else is shown."""
+        self._end_line()
+        self.console.print(Text(plain(text), "yellow"), end="", soft_wrap=True)
+        self._prompting = True
+
+    def answered(self, echo: str | None) -> None:
+        """`echo` is None if the terminal has already shown the answer and its newline."""
+        if echo is not None and self._prompting:
+            self.console.file.write(f"{plain(echo)}\n")
+        self._prompting = False
+
     def call(self, tool: ToolUse, *, in_full: bool = False) -> None:
         """Someone who is asked to allow a call is shown all of it."""
         self._end_line()
         rest = dict(tool.input)
         field = next((name for name in _SUBJECT_FIELDS if isinstance(rest.get(name), str)), None)
         subject = rest.pop(field) if field else ""
+        if field in _PATH_FIELDS:
+            subject = self._shortened(subject)
         diff = list(_diff(rest)) if tool.kind == "edit" else []
-        if rest and (in_full or not subject):
-            subject = f"{subject} {json.dumps(rest, ensure_ascii=False)}".strip()
-        subject = plain(subject) if in_full else one_line(subject, _LINE_CHARS)
-        self.console.print(Text.assemble("● ", (plain(tool.name), "bold"), " ", subject))
+        # Only this default is known to be harmless; another tool's `false` may matter.
+        if tool.kind == "edit" and rest.get("replace_all") is False:
+            del rest["replace_all"]
+        if in_full:
+            # The bar keeps a command's later lines from passing for lines of ours.
+            subject = plain(subject).replace("\n", "\n  │ ")
+        else:
+            subject = one_line(subject or (_json(rest) if rest else ""), _LINE_CHARS)
+        heading = Text.assemble("● ", (one_line(tool.name, _LINE_CHARS), "bold"))
+        self.console.print(heading + (f" {subject}" if subject else ""), soft_wrap=True)
+        for name, value in rest.items() if in_full else ():
+            self._indented(f"{_json(name)[1:-1]}: {_json(value)}", "")
         for line in diff if in_full else _first(diff, _DIFF_LINES):
             self._indented(line, _DIFF_STYLES.get(line[:1], "dim"))
 
+    def _shortened(self, path: str) -> str:
+        if self.folder and PurePath(path).is_relative_to(self.folder):
+            inside = PurePath(path).relative_to(self.folder)
+            if ".." not in inside.parts and not str(inside).startswith("~"):
+                return str(inside)
+        return path
+
+    def _started(self, call: events.ToolStarted) -> None:
+        if not call.request_id:
+            self.call(ToolUse(name=call.name, kind=call.kind, input=call.input))
+        if call.request_id in self._denied:
+            self._evident[call.tool_call_id] = "denied"
+        elif call.kind == "edit":
+            self._evident[call.tool_call_id] = "ok"
+
     def _output(self, call: events.ToolCompleted) -> None:
+        if self._evident.pop(call.tool_call_id, None) == call.status:
+            return
         self._end_line()
         for line in _first(call.output.strip("\n").splitlines(), _OUTPUT_LINES):
-            self._indented(line, "dim")
+            self._indented(line.rstrip(), "dim")
         if call.status != "ok":
             self._indented(call.status, "red")
 
@@ -98,9 +146,8 @@ class Transcript:
         self.note(f"Turn {turn.status} · {' · '.join(figures)}", style)
 
     def _indented(self, line: str, style: str) -> None:
-        self.console.print(
-            Padding(Text(plain(line).expandtabs(4), style), (0, 0, 0, 2), expand=False)
-        )
+        shown = f"  {plain(line).expandtabs(4)}" if line else ""
+        self.console.print(Text(shown, style), soft_wrap=True)
 
     def _stream(self, text: str) -> None:
         self.console.file.write(plain(text))
@@ -108,14 +155,19 @@ class Transcript:
         self._shown += len(text)
 
     def _end_line(self) -> None:
-        if self._shown:
+        if self._shown or self._prompting:
             self.console.file.write("\n")
-        self._streaming, self._shown = None, 0
+        self._streaming, self._shown, self._prompting = None, 0, False
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _first(lines: list[str], most: int) -> list[str]:
     more = [f"… {len(lines) - most:,} more lines"] if len(lines) > most + 1 else lines[most:]
-    return [each[:_LINE_CHARS] for each in lines[:most] + more]
+    shown = lines[:most] + more
+    return [each if len(each) <= _LINE_CHARS else f"{each[:_LINE_CHARS]}…" for each in shown]
 
 
 def _diff(edit: dict[str, Any]) -> Iterator[str]:
@@ -125,7 +177,7 @@ def _diff(edit: dict[str, Any]) -> Iterator[str]:
         for names in (("old_string",), ("new_string", "content"))
     )
     if before == [""] or len(before) + len(after) > _MATCHED_LINES:
-        yield from (f"-{line}" for line in before if before != [""])
-        yield from (f"+{line}" for line in after if after != [""])
+        for sign, lines in (("-", before), ("+", after)):
+            yield from (sign + line for line in (lines if lines[-1] else lines[:-1]))
     else:
         yield from list(difflib.unified_diff(before, after, lineterm=""))[3:]
