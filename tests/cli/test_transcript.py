@@ -1,0 +1,61 @@
+"""What the terminal shows of a turn."""
+
+import io
+from pathlib import PurePath
+
+import pytest
+from rich.console import Console
+
+from longhaul.cli.transcript import Transcript
+from longhaul_contracts import events
+
+
+@pytest.fixture
+def transcript():
+    transcript = Transcript(Console(file=io.StringIO(), width=40))
+    transcript.folder = PurePath("/app")
+    return transcript
+
+
+def shown(transcript):
+    return transcript.console.file.getvalue().splitlines()
+
+
+def asked(transcript, kind, **given):
+    transcript.call(events.ToolUse(name="Tool", kind=kind, input=given), in_full=True)
+    return shown(transcript)
+
+
+def test_deltas_show_at_once_and_a_lost_one_is_made_good(transcript):
+    message = {"turn_id": "t", "message_id": "m"}
+    transcript.show(events.MessageDelta(**message, offset=0, text="one "))
+    transcript.show(events.MessageDelta(**message, offset=8, text="three"))
+    assert shown(transcript) == ["one "]
+    transcript.show(events.MessageCompleted(**message, text="one two three"))
+    transcript.show(events.MessageDelta(**message, offset=0, text="one "))
+    assert shown(transcript) == ["one two three"]
+
+
+@pytest.mark.parametrize("path", ["/application/a", "/app/../etc/a", "/app/~/a", "/etc/a"])
+def test_a_path_that_is_not_plainly_inside_the_folder_is_shown_whole(transcript, path):
+    assert asked(transcript, "read", file_path=path) == [f"● Tool {path}"]
+
+
+def test_a_permission_shows_every_line_and_field(transcript):
+    long = "x" * 500
+    lines = asked(transcript, "shell", command=f"ls\n  allowed by ada\n{long}", dry_run=False)
+    assert lines == ["● Tool ls", "  │   allowed by ada", f"  │ {long}", "  dry_run: false"]
+
+
+def test_a_permission_for_an_edit_shows_all_of_it_and_its_reach(transcript):
+    edit = {"file_path": "/app/src/a", "old_string": "a", "new_string": "\n".join("b" * 100)}
+    lines = asked(transcript, "edit", **edit, replace_all=True)
+    assert lines == ["● Tool src/a", "  replace_all: true", "  -a", *["  +b"] * 100]
+
+
+def test_long_output_is_cut_and_says_so(transcript):
+    output = "y" * 300 + "\nline  " * 19
+    transcript.show(
+        events.ToolCompleted(turn_id="t", tool_call_id="c", status="error", output=output)
+    )
+    assert shown(transcript) == [f"  {'y' * 200}…", *["  line"] * 7, "  … 12 more lines", "  error"]

@@ -1,0 +1,14 @@
+"""`longhaul demo`."""
+
+
+def test_the_demo_needs_no_key_and_says_what_is_scripted(machine, tmp_path):
+    (scratch := tmp_path / "tmp").mkdir()
+    demo = machine.run("demo", env={"TMPDIR": str(scratch)})
+    assert (demo.status, demo.err) == (0, "")
+    assert "The model is scripted" in demo.out
+    assert demo.out.count("Allow it?") == 1
+    assert "● Edit prices.py\n  -return price - percent\n" in demo.out
+    assert "The test passes" in demo.out
+    assert " \n" not in demo.out
+    assert not machine.data.exists()
+    assert not list(scratch.glob("longhaul-*"))
