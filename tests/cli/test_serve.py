@@ -10,7 +10,6 @@ from longhaul.settings import Pool, Settings
 from tests.e2e.machine import until
 
 SECRET = "hunter2-secret"
-EXITS_75 = pytest.mark.xfail(reason="bus.connect lets nats-py's error through", strict=True)
 
 
 def with_wrong_password(url):
@@ -36,20 +35,18 @@ def closed_port():
         ("binder", "POSTGRES_URL", lambda _: "", "Set LONGHAUL_POSTGRES_URL"),
         ("runtime", "NATS_URL", str, "Set LONGHAUL_WORK_DIR"),
         ("binder", "NATS_URL", lambda _: f"http://me:{SECRET}@127.0.0.1", "nats_url"),
-        pytest.param(
+        (
             "binder",
             "NATS_URL",
             lambda _: f"nats://me:{SECRET}@127.0.0.1:port",
             "nats_url",
-            marks=EXITS_75,
         ),
         ("binder", "POSTGRES_URL", lambda _: f"postgres//me:{SECRET}@127.0.0.1", "postgres_url"),
-        pytest.param(
+        (
             "binder",
             "NATS_URL",
             with_wrong_password,
             "NATS refused the credentials",
-            marks=EXITS_75,
         ),
         ("binder", "POSTGRES_URL", with_wrong_password, "password authentication failed"),
     ],

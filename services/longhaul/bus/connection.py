@@ -120,13 +120,10 @@ def _may_reply(message: Msg) -> bool:
 @contextlib.asynccontextmanager
 async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
     """Waits for NATS for as long as it takes, and reconnects likewise."""
-    refused = asyncio.Event()
     last_error = ""
 
     async def on_error(error: Exception) -> None:
         nonlocal last_error
-        if "authorization" in str(error).lower():
-            refused.set()
         if repr(error) != last_error:
             _logger.warning("NATS: %s", str(error) or repr(error))
         last_error = repr(error)
@@ -145,16 +142,12 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
         serializer=None,
         logger=None,
     )
-    connecting = asyncio.ensure_future(broker.connect())
-    refusal = asyncio.ensure_future(refused.wait())
     try:
-        await asyncio.wait([connecting, refusal], return_when=asyncio.FIRST_COMPLETED)
-        if not connecting.done():
-            raise BadSettings("NATS refused the credentials in nats_url.")
-    finally:
-        connecting.cancel()
-        refusal.cancel()
-    client = connecting.result()
+        client = await broker.connect()
+    except nats.errors.Error as error:  # FastStream raises only what no retry would mend.
+        if "authorization" in str(error).lower():
+            raise BadSettings("NATS refused the credentials in nats_url.") from None
+        raise BadSettings(f"nats_url cannot be used: {error}") from None
     await broker.start()
     _survive_broken_subjects(client)
     bus = Bus(broker, client, settings)

@@ -48,6 +48,7 @@ SCRIPT = [
     {"say": "`discounted` subtracts the percentage as if it were an amount."},
     {"tool": "Edit", "input": _EDIT},
     {"shell": _TEST},
+    {"usage": {"tokens": 5200}},
     {"say": "Fixed: the discount is now a share of the price."},
 ]
 
@@ -57,7 +58,7 @@ async def main(settings: Settings) -> int:
     transcript.note("longhaul demo", "bold")
     transcript.note(
         "NATS, Postgres, Claude Code and its tools are real. The model is scripted,\n"
-        "so this needs no key and costs nothing; it only plays the steps below.\n"
+        "so this needs no key and costs nothing; its token counts are made up.\n"
     )
     with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as folder:
         data, repository = Path(folder, "data"), Path(folder, "shop")
