@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from longhaul.runtime.agent import Denied, Launch, Prompt
+from longhaul.runtime.agent import Denied, Launch, Prompt, Resumption
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from longhaul_contracts import bootstrap
 
@@ -17,24 +17,42 @@ class RecordingTurn:
     def __init__(self, turn_id, prompt, decide=None, answer=None):
         self.id = turn_id
         self.prompt = prompt
+        self.note = None
+        self.resumption = None
+        self.served = []
+        self.steps = []
         self.log = []
         self.deltas = {}
         self._decide = decide
         self._answer = answer
         self._allowed = set()
 
+    def resumed(self, note="You were moved.", has_prompt=True, steers=(), pending=(), **people):
+        """The same turn, as the next worker has it."""
+        turn = type(self)(self.id, self.prompt, **people)
+        turn.note, turn.steps = note, list(self.steps)
+        turn.resumption = Resumption(has_prompt, tuple(steers), tuple(self.steps), tuple(pending))
+        return turn
+
+    def steered(self, command_id):
+        self.served.append(command_id)
+
     def delta(self, stream, item_id, text):
         self.deltas[stream, item_id] = self.deltas.get((stream, item_id), "") + text
 
     async def said(self, message_id, text):
         self.log.append(("said", message_id, text))
+        self.steps.append(message_id)
 
     async def reasoned(self, message_id, text):
         self.log.append(("reasoned", message_id, text))
 
     async def hold(self, call_id, tool):
         self.log.append(("hold", call_id, tool))
+        if call_id in self.steps:
+            return Denied("This call has started before.")
         denied = await self._decide(tool) if self._decide else None
+        self.steps.append(call_id)
         if not denied:
             self._allowed.add(call_id)
         return denied

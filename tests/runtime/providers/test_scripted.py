@@ -128,9 +128,50 @@ async def test_steers_are_played_after_the_current_step_and_a_late_one_never(age
         await agent.steer(Prompt("s2", "d"))
 
     turn = new_turn([{"shell": "true"}, {"say": "e"}], decide=decide)
-    assert (await agent.run(turn)).steers_served == ("s1", "s2")
+    await agent.run(turn)
+    assert turn.served == ["s1", "s2"]
     assert (turn.order[:2], turn.all("said")) == (["hold", "ended"], ["b", "c", "d", "e"])
 
     await agent.steer(Prompt("s3", "late"))
     turn = new_turn("next")
-    assert ((await agent.run(turn)).steers_served, turn.all("said")) == ((), ["next"])
+    await agent.run(turn)
+    assert (turn.served, turn.all("said")) == ([], ["next"])
+
+
+async def test_a_resumed_turn_goes_on_after_the_last_logged_step(agent, new_turn):
+    first = new_turn([{"say": "a", "times": 2}, {"shell": "true"}, {"ask": "?"}, {"say": "b"}])
+    await agent.run(first)
+    whole = [entry[:2] for entry in first.log]
+    for logged, left in (5, 7), (4, 6), (3, 4), (2, 2), (1, 1), (0, 0):
+        del first.steps[logged:]
+        turn = first.resumed()
+        assert (await agent.run(turn)).status == "completed"
+        assert [entry[:2] for entry in turn.log] == whole[left:]
+
+
+@pytest.mark.parametrize("step", [{"shell": "true"}, {"ask": "?"}])
+async def test_a_step_that_waited_is_taken_up_and_nothing_before_it(agent, new_turn, until, step):
+    first = new_turn([{"usage": {"tokens": 9}}, step], decide=forever, answer=forever)
+    running = asyncio.create_task(agent.run(first))
+    [waiting] = await until(lambda: first.log)
+    await agent.suspend()
+    assert ((await running).status, running.result().input_tokens) == ("suspended", 9)
+    turn = first.resumed(pending=[waiting[1]])
+    assert ((await agent.run(turn)).input_tokens, turn.log[0]) == (0, waiting)
+
+
+async def test_a_steer_goes_on_after_its_pause_and_then_the_prompt(agent, new_turn, until):
+    steers = [Prompt("s1", "b"), Prompt("s2", '[{"say": "c"}, {"sleep": 600}, {"say": "d"}]')]
+
+    async def decide(_):
+        for steer in steers:
+            await agent.steer(steer)
+
+    first = new_turn([{"shell": "true"}, {"say": "e"}], decide=decide)
+    running = asyncio.create_task(agent.run(first))
+    await until(lambda: "c" in first.all("said"))
+    await agent.suspend()
+    assert (await running).status == "suspended"
+    turn = first.resumed(steers=steers)
+    await agent.run(turn)
+    assert (turn.all("said"), turn.served) == (["d", "e"], [])

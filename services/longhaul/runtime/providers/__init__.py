@@ -14,7 +14,7 @@ def load(name: str) -> Provider:
         message = f"This worker has no provider named {name}. Use one of: {', '.join(NAMES)}."
         raise AgentError(Code.AGENT_MISSING, message)
     try:
-        provider: Provider = import_module(f"{__name__}.{name}").start
+        provider: Provider = import_module(f"{__name__}.{name}").PROVIDER
     except ModuleNotFoundError as error:
         message = (
             f"This worker lacks {error.name}. Install longhaul-agents with the extra [{name}]."

@@ -4,12 +4,13 @@ import asyncio
 import codecs
 import contextlib
 import hashlib
+import re
 from collections import deque
 from collections.abc import AsyncIterator
 
-from longhaul.runtime.agent import Agent, Denied, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime import scrub
+from longhaul.runtime.agent import Agent, Denied, Launch, Prompt, Provider, Turn, TurnResult
 from longhaul.runtime.providers.kinds import kind_of
-from longhaul.runtime.providers.surrogates import scrub
 from longhaul.scripted import script
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
@@ -18,11 +19,16 @@ from longhaul_contracts.model import Failure
 
 OUTPUT_CHARS = 8 * limits.MIB
 _READ_BYTES = 64 * limits.KIB
+_ITEM_ID = re.compile(r"([0-9a-f]{16})-(\d+)")
 
 
 @contextlib.asynccontextmanager
 async def start(launch: Launch) -> AsyncIterator[Agent]:
     yield _Player(launch)
+
+
+# The log alone says where a script stands, so there is no conversation to keep.
+PROVIDER = Provider(start)
 
 
 class _Player:
@@ -32,7 +38,7 @@ class _Player:
 
     async def run(self, turn: Turn) -> TurnResult:
         play = _Play(self._launch, turn)
-        task = asyncio.create_task(play.perform(turn.prompt))
+        task = asyncio.create_task(play.perform())
         self._running = play, task
         try:
             await asyncio.wait([task])
@@ -40,13 +46,14 @@ class _Player:
             self._running = None
             if task.cancel():
                 await asyncio.wait([task])
+        if task.cancelled() and play.suspended:
+            return TurnResult("suspended", play.text, play.kept[0], usd=play.kept[1])
         if task.cancelled() and play.open_call:
             await turn.call_ended(play.open_call, "interrupted", "".join(play.output))
         error = None if task.cancelled() else task.result()
         return TurnResult(
             "interrupted" if task.cancelled() else "failed" if error else "completed",
             play.text,
-            tuple(play.served),
             input_tokens=play.tokens,
             usd=play.usd,
             error=error,
@@ -61,6 +68,14 @@ class _Player:
         if self._running and not self._running[1].cancelling():
             self._running[1].cancel()
 
+    async def suspend(self) -> None:
+        if self._running and not self._running[1].cancelling():
+            self._running[0].suspended = True
+            self._running[1].cancel()
+
+    async def settle(self) -> None:
+        """There is no conversation to wait for."""
+
     async def stop_task(self, task_id: str) -> None:
         """A script starts no background tasks, so there is none to stop."""
 
@@ -72,31 +87,64 @@ class _Play:
         self._launch = launch
         self._turn = turn
         self.steers: deque[Prompt] = deque()
-        self.served: list[str] = []
+        self.suspended = False
         self.text = ""
         self.tokens = 0
         self.usd: float | None = None
+        # The tokens and cost of the steps that a resumed turn would not play again.
+        self.kept = self.tokens, self.usd
         self.open_call: str | None = None
         self.output: list[str] = []
         self._output_chars = 0
 
-    async def perform(self, prompt: Prompt) -> Failure | None:
+    async def perform(self) -> Failure | None:
         try:
-            steps = script.parse(prompt.text).played()
+            for prompt, position in self._remaining():
+                if failure := await self._play(prompt, position):
+                    return failure
         except script.ScriptError as error:
             return _failure(Code.MODEL_ERROR, str(error))
+        return None
+
+    def _remaining(self) -> list[tuple[Prompt, int]]:
+        """The scripts to play, each with its next position: served steers, then the prompt."""
+        prompt, resumption = self._turn.prompt, self._turn.resumption
+        if resumption is None:
+            return [(prompt, 0)]
+        prompts = {self._prefix(each): each for each in (*resumption.steers, prompt)}
+        positions: dict[Prompt, int] = {}
+        last, waited = prompt, False
+        for ids, started in (resumption.steps, True), (resumption.pending, False):
+            for found in filter(None, map(_ITEM_ID.match, ids)):
+                owner, position = prompts.get(found[1]), int(found[2]) + started
+                if owner and position >= positions.get(owner, 0):
+                    positions[owner], last, waited = position, owner, not started
+        if not waited:
+            positions[last] = script.parse(last.text).resumed_at(positions.get(last, 0))
+        # A steer is over once a step of any other script has followed it.
+        steers = list(resumption.steers)
+        while any(steer in positions for steer in steers) and steers[0] != last:
+            del steers[0]
+        return [(each, positions.get(each, 0)) for each in (*steers, prompt)]
+
+    def _prefix(self, prompt: Prompt) -> str:
         # Hashed, since either id may be as long as an id can be.
-        prefix = hashlib.sha256(repr((self._turn.id, prompt.command_id)).encode()).hexdigest()[:16]
-        for position, step in steps:
+        return hashlib.sha256(repr((self._turn.id, prompt.command_id)).encode()).hexdigest()[:16]
+
+    async def _play(self, prompt: Prompt, start: int) -> Failure | None:
+        prefix = self._prefix(prompt)
+        for position, step in script.parse(prompt.text).played(start):
+            if not isinstance(step, script.Sleep | script.Spend):
+                self.kept = self.tokens, self.usd
             if failure := await self._step(f"{prefix}-{position}", step):
                 return failure
             # Most steps never wait, and a million of them must not keep the loop to themselves.
             await asyncio.sleep(0)
             # A steer is played to its end before the next one, so they keep their order.
-            while prompt is self._turn.prompt and self.steers:
+            while prompt == self._turn.prompt and self.steers:
                 steer = self.steers.popleft()
-                self.served.append(steer.command_id)
-                if failure := await self.perform(steer):
+                self._turn.steered(steer.command_id)
+                if failure := await self._play(steer, 0):
                     return failure
         return None
 
@@ -108,11 +156,11 @@ class _Play:
                 self._turn.delta("reasoning", item_id, step.think)
                 await self._turn.reasoned(item_id, step.think)
             case script.Shell():
-                command = scrub(step.shell)
+                command = scrub.text(step.shell)
                 if await self._hold(item_id, "shell", {"command": command}):
                     await self._end(item_id, await self._shell(item_id, command))
             case script.Tool():
-                if await self._hold(item_id, step.tool, scrub(step.input)):
+                if await self._hold(item_id, step.tool, scrub.data(step.input)):
                     self._note(f"The scripted provider cannot run {step.tool}. Use a shell step.")
                     await self._end(item_id, "error")
             case script.Ask():
@@ -136,8 +184,8 @@ class _Play:
         self.text = text
 
     async def _ask(self, call_id: str, step: script.Ask) -> None:
-        options = [Option(label=label) for label in scrub(step.options)]
-        question = Question(id="q1", text=scrub(step.ask), options=options, multi_select=False)
+        options = [Option(label=label) for label in scrub.data(step.options)]
+        question = Question(id="q1", text=scrub.text(step.ask), options=options, multi_select=False)
         reply = await self._turn.ask(call_id, [question])
         text = reply.reason if isinstance(reply, Denied) else ", ".join(reply.answers.get("q1", []))
         await self._say(f"{call_id}-answer", text)
@@ -192,4 +240,4 @@ class _Play:
 
 
 def _failure(code: Code, message: str) -> Failure:
-    return Failure(code=code, message=scrub(message), retryable=False)
+    return Failure(code=code, message=scrub.text(message), retryable=False)

@@ -1,6 +1,10 @@
 """The provider that runs Claude Code."""
 
+from longhaul.runtime.agent import Provider
+from longhaul.runtime.providers.claude import conversation
 from longhaul.runtime.providers.claude.agent import start
 from longhaul.runtime.providers.claude.program import find_program
 
-__all__ = ["find_program", "start"]
+__all__ = ["PROVIDER", "find_program"]
+
+PROVIDER = Provider(start, conversation.KEPT)

@@ -9,6 +9,7 @@ from longhaul.runtime.agent import AgentError
 from longhaul_contracts.errors import Code
 
 RECORD = "claude-conversation.json"
+KEPT = (RECORD, ".claude/projects")
 _VERSION = 1
 
 

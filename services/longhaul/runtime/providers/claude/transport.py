@@ -10,7 +10,7 @@ from typing import Any
 
 from claude_agent_sdk import Transport
 
-from longhaul.runtime.providers.surrogates import scrub
+from longhaul.runtime import scrub
 from longhaul_contracts import limits
 
 Frame = dict[str, Any]
@@ -102,5 +102,5 @@ def _parse(line: bytes) -> Frame:
     except ValueError:
         return {}
     if _ESCAPED_SURROGATE.search(line):
-        value = scrub(value)
+        value = scrub.data(value)
     return value if isinstance(value, dict) else {}
