@@ -11,8 +11,8 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
-from longhaul.scripted import dialogue, steering
-from longhaul.scripted.dialogue import Call, Move
+from longhaul.scripted import dialogue, notes, steering
+from longhaul.scripted.dialogue import Move
 from longhaul.scripted.script import Ask, Fail, Say, Shell, Sleep, Spend, Think, Tool
 from longhaul_contracts import limits
 
@@ -25,6 +25,9 @@ _UNSTREAMED_BYTES = 16 * limits.MIB
 _ANSWER = re.compile(r'"="(.*?)"(?:\. [A-Z]| notes: )', re.DOTALL)
 # Claude Code drops an empty reply from the conversation, and asks again with this.
 _AFTER_SILENCE = "<system-reminder>\n[Your previous response had no visible output."
+# What it says in the user's name after an interrupt, and after a call that was deferred.
+_INTERRUPTED = "[Request interrupted by user"
+_CONTINUE = "Continue from where you left off."
 _ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
 _MCP_TOOL = re.compile(r"^mcp__[\w-]+", re.MULTILINE)
 # After a 400 or 422, Claude Code tries again a dozen times, each with one feature fewer.
@@ -48,8 +51,8 @@ async def respond(request: Json) -> Response:
         "usage": {"input_tokens": 0, "output_tokens": 0},
     }
     first = list(itertools.islice(moves, 1))
-    if first and isinstance(first[0], Fail):
-        return refusal(_FAILED, "invalid_request_error", first[0].fail)
+    if first and isinstance(first[0].step, Fail):
+        return refusal(_FAILED, "invalid_request_error", first[0].step.fail)
     events = _events(message, itertools.chain(first, moves), _tools(request))
     if not request.get("stream"):
         return await _whole(message, events)
@@ -64,18 +67,28 @@ def _conversation(messages: list[Json]) -> Iterator[dialogue.Entry]:
             if not any(block["type"] == "tool_use" for block in blocks):
                 yield dialogue.Ended()
             continue
+        after_call = any(block["type"] == "tool_result" for block in blocks)
         for block in blocks:
             text = block.get("text", "")
             if block["type"] == "tool_result":
                 output = "\n".join(each.get("text", "") for each in _blocks(block.get("content")))
+                # For older models, Claude Code puts its reminders at the end of the result.
+                output, _, reminders = output.partition("<system-reminder>")
                 answer = _ANSWER.search(output)
                 yield dialogue.Returned(block["tool_use_id"], answer[1] if answer else output)
+                yield from map(dialogue.Steered, steering.find(reminders))
             elif text.startswith(_AFTER_SILENCE):
                 yield dialogue.Ended()
             elif message["role"] == "system" or text.startswith("<system-reminder>"):
                 scripts = map(html.unescape, _ENDED_TASKS_SCRIPT.findall(text))
                 yield from map(dialogue.Steered, [*steering.find(text), *scripts])
-            elif text:
+            elif notes.is_note(text) or text.startswith(_INTERRUPTED):
+                pass
+            elif bookmark := notes.read_bookmark(text):
+                yield dialogue.Resumed(*bookmark)
+            elif steering.is_steer(text):
+                yield dialogue.Steered(steering.find(text)[-1])
+            elif text and not (after_call and text.strip() == _CONTINUE):
                 yield dialogue.Prompted(text)
 
 
@@ -97,32 +110,32 @@ async def _events(message: Json, moves: Iterator[Move], tools: list[str]) -> Asy
     for move in moves:
         # Writing to a client that keeps up never waits, and other requests need their turn.
         await asyncio.sleep(0)
-        match move:
+        match step := move.step:
             case Say():
                 start: Json = {"type": "text", "text": ""}
-                for event in _block(next(indexes), start, _deltas("text", move.say)):
+                for event in _block(next(indexes), start, _deltas("text", step.say), move):
                     yield event
             case Think():
                 start = {"type": "thinking", "thinking": "", "signature": "scripted"}
-                for event in _block(next(indexes), start, _deltas("thinking", move.think)):
+                for event in _block(next(indexes), start, _deltas("thinking", step.think), move):
                     yield event
-            case Call():
-                name, arguments = _tool_use(move.step, tools)
-                call_id, stop_reason = f"toolu{move.id_suffix}", "tool_use"
+            case Shell() | Tool() | Ask():
+                name, arguments = _tool_use(step, tools)
+                call_id, stop_reason = f"toolu_{move.id}", "tool_use"
                 start = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
                 deltas = [{"type": "input_json_delta", "partial_json": json.dumps(arguments)}]
-                for event in _block(next(indexes), start, deltas):
+                for event in _block(next(indexes), start, deltas, move):
                     yield event
             case Sleep():
-                pings, rest = divmod(move.sleep, _PING_SECONDS)
+                pings, rest = divmod(step.sleep, _PING_SECONDS)
                 for _ in range(int(pings)):
                     await asyncio.sleep(_PING_SECONDS)
                     yield {"type": "ping"}
                 await asyncio.sleep(rest)
             case Spend():
-                tokens += move.usage.tokens
+                tokens += step.usage.tokens
             case Fail():
-                yield _error("invalid_request_error", move.fail)
+                yield _error("invalid_request_error", step.fail)
                 return
     yield {
         "type": "message_delta",
@@ -137,8 +150,9 @@ def _deltas(field: str, text: str) -> list[Json]:
     return [{"type": f"{field}_delta", field: text[at : at + _DELTA_CHARS]} for at in starts]
 
 
-def _block(index: int, start: Json, deltas: list[Json]) -> Iterator[Json]:
-    yield {"type": "content_block_start", "index": index, "content_block": start}
+def _block(index: int, start: Json, deltas: list[Json], move: Move) -> Iterator[Json]:
+    # The API gives a text no id. Claude Code passes this one on, and the provider logs it.
+    yield {"type": "content_block_start", "index": index, "content_block": start, "id": move.id}
     for delta in deltas:
         yield {"type": "content_block_delta", "index": index, "delta": delta}
     yield {"type": "content_block_stop", "index": index}

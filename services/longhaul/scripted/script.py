@@ -98,10 +98,6 @@ class Script:
     def at(self, position: int) -> Step | None:
         return next(self.played(position), (0, None))[1]
 
-    def resumed_at(self, position: int) -> int:
-        """Where to go on if the log ends just before `position`. A pause there had started."""
-        return position + isinstance(self.at(position), Sleep)
-
 
 def parse(prompt: str) -> Script:
     """A list is a script if any of its items is an object with a step's verb."""

@@ -13,5 +13,10 @@ def show(text: str, speaker: str | None) -> str:
     return f"{speaker}\n{_LEAD}{quoted}" if speaker else f"{_LEAD}{quoted}"
 
 
+def is_steer(text: str) -> bool:
+    """Whether a message is one steer, as `show` words it."""
+    return bool(_SHOWN.fullmatch(text.rstrip().rpartition("\n")[2]))
+
+
 def find(shown: str) -> list[str]:
     return [json.loads(quoted) for quoted in _SHOWN.findall(shown)]

@@ -44,7 +44,9 @@ async def model():
 @pytest.fixture
 def start(new_launch, model):
     def start(variables=None, **config):
-        return claude.start(new_launch("claude", {**model.env, **(variables or {})}, **config))
+        return claude.PROVIDER.start(
+            new_launch("claude", {**model.env, **(variables or {})}, **config)
+        )
 
     return start
 
@@ -261,14 +263,17 @@ async def test_an_interrupt_ends_any_wait_and_the_next_reply_is_the_next_prompts
     assert program.is_running()
 
 
-async def test_a_steer_joins_the_turn_after_the_current_call(agent, new_turn):
+@pytest.mark.parametrize("name", [None, "claude-haiku-4-5"])
+async def test_a_steer_joins_the_turn_after_the_current_call(start, new_turn, name):
     async def decide(tool):
         if tool.input["command"] == "true":
             await agent.steer(Prompt("s1", '[{"shell": "echo s"}, {"say": "</a> \\"b\\""}]'))
             await agent.steer(Prompt("s2", "c", "Ada speaks."))
 
     turn = new_turn([{"shell": "true"}, {"shell": "echo d"}, {"say": "e"}], decide=decide)
-    assert (await agent.run(turn)).steers_served == ("s1", "s2")
+    async with start(**({"model": name} if name else {})) as agent:
+        await agent.run(turn)
+    assert turn.served == ["s1", "s2"]
     assert [tool.input["command"] for tool in turn.all("hold")] == ["true", "echo s", "echo d"]
     assert turn.all("said") == ['</a> "b"', "c", "e"]
 
@@ -278,7 +283,8 @@ async def test_a_steer_after_the_last_call_is_served_in_the_same_turn(agent, new
     running = asyncio.create_task(agent.run(turn))
     await asyncio.sleep(0)
     await agent.steer(Prompt("s1", "second"))
-    assert ((await running).steers_served, turn.all("said")) == (("s1",), ["first", "second"])
+    await running
+    assert (turn.served, turn.all("said")) == (["s1"], ["first", "second"])
 
 
 async def test_a_steer_that_is_not_served_leaves_no_trace(agent, model, new_turn, until):
@@ -287,7 +293,7 @@ async def test_a_steer_that_is_not_served_leaves_no_trace(agent, model, new_turn
     await until(lambda: turn.log)
     await agent.steer(Prompt("s1", "Cut off"))
     await agent.interrupt()
-    assert (await running).steers_served == ()
+    assert ((await running).status, turn.served) == ("interrupted", [])
     await agent.steer(Prompt("s2", "Too late"))
     assert (await agent.run(new_turn([{"shell": "true"}, {"say": "next"}]))).text == "next"
     assert "Cut off" not in shown(model)

@@ -3,15 +3,13 @@
 import asyncio
 import codecs
 import contextlib
-import hashlib
-import re
 from collections import deque
 from collections.abc import AsyncIterator
 
 from longhaul.runtime import scrub
 from longhaul.runtime.agent import Agent, Denied, Launch, Prompt, Provider, Turn, TurnResult
 from longhaul.runtime.providers.kinds import kind_of
-from longhaul.scripted import script
+from longhaul.scripted import places, script
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import Option, Question, ToolStatus, ToolUse
@@ -19,7 +17,6 @@ from longhaul_contracts.model import Failure
 
 OUTPUT_CHARS = 8 * limits.MIB
 _READ_BYTES = 64 * limits.KIB
-_ITEM_ID = re.compile(r"([0-9a-f]{16})-(\d+)")
 
 
 @contextlib.asynccontextmanager
@@ -92,7 +89,7 @@ class _Play:
         self.tokens = 0
         self.usd: float | None = None
         # The tokens and cost of the steps that a resumed turn would not play again.
-        self.kept = self.tokens, self.usd
+        self.kept: tuple[int, float | None] = 0, None
         self.open_call: str | None = None
         self.output: list[str] = []
         self._output_chars = 0
@@ -111,32 +108,20 @@ class _Play:
         prompt, resumption = self._turn.prompt, self._turn.resumption
         if resumption is None:
             return [(prompt, 0)]
-        prompts = {self._prefix(each): each for each in (*resumption.steers, prompt)}
-        positions: dict[Prompt, int] = {}
-        last, waited = prompt, False
-        for ids, started in (resumption.steps, True), (resumption.pending, False):
-            for found in filter(None, map(_ITEM_ID.match, ids)):
-                owner, position = prompts.get(found[1]), int(found[2]) + started
-                if owner and position >= positions.get(owner, 0):
-                    positions[owner], last, waited = position, owner, not started
-        if not waited:
-            positions[last] = script.parse(last.text).resumed_at(positions.get(last, 0))
-        # A steer is over once a step of any other script has followed it.
-        steers = list(resumption.steers)
-        while any(steer in positions for steer in steers) and steers[0] != last:
-            del steers[0]
-        return [(each, positions.get(each, 0)) for each in (*steers, prompt)]
+        prompts = {self._key(each): each for each in (prompt, *resumption.steers)}
+        texts = {key: each.text for key, each in prompts.items()}
+        remaining = places.remaining(texts, resumption.steps, resumption.pending)
+        return [(prompts[key], position) for key, position in remaining.items()]
 
-    def _prefix(self, prompt: Prompt) -> str:
-        # Hashed, since either id may be as long as an id can be.
-        return hashlib.sha256(repr((self._turn.id, prompt.command_id)).encode()).hexdigest()[:16]
+    def _key(self, prompt: Prompt) -> str:
+        return places.key(self._turn.id, prompt.command_id)
 
     async def _play(self, prompt: Prompt, start: int) -> Failure | None:
-        prefix = self._prefix(prompt)
+        key = self._key(prompt)
         for position, step in script.parse(prompt.text).played(start):
             if not isinstance(step, script.Sleep | script.Spend):
                 self.kept = self.tokens, self.usd
-            if failure := await self._step(f"{prefix}-{position}", step):
+            if failure := await self._step(places.name(key, position), step):
                 return failure
             # Most steps never wait, and a million of them must not keep the loop to themselves.
             await asyncio.sleep(0)

@@ -2,14 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import uuid
+from collections.abc import AsyncIterator, Callable
 
 from longhaul.runtime.agent import Agent, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers.claude import opening
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
+from longhaul.runtime.providers.claude.transcript import Transcript
 
 _INTERRUPT_AGAIN_SECONDS = 0.5
 _INTERRUPT_SECONDS = 10
+_SETTLE_SECONDS = 3
+_REPLY_END_SECONDS = 0.5
+_DEFER_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
@@ -26,6 +32,8 @@ class _Claude:
         self._stack = stack
         self._connection: Connection | None = None
         self._progress: Progress | None = None
+        # The last turn's, for as long as its process lives.
+        self._transcript: Transcript | None = None
 
     async def connected(self) -> Connection:
         if self._connection is None or self._connection.pipes.ended.done():
@@ -37,11 +45,12 @@ class _Claude:
         progress = self._progress = Progress(turn, self._launch.sandbox.env)
         try:
             connection = await self.connected()
-            await _follow(connection, progress, turn.prompt)
+            self._transcript = progress.transcript
+            await _follow(connection, progress, turn)
         finally:
             self._progress = None
         # It died, or would not stop. Either way nothing of this turn may reach the next.
-        if progress.busy or connection.pipes.ended.done():
+        if progress.busy or progress.suspended or connection.pipes.ended.done():
             await self._disconnect()
         await progress.transcript.end_calls("interrupted" if progress.interrupted else "unknown")
         spent = connection.spent()
@@ -50,9 +59,10 @@ class _Claude:
             if progress.failure
             else "interrupted"
             if progress.interrupted
+            else "suspended"
+            if progress.suspended
             else "completed",
             progress.transcript.text,
-            tuple(progress.served),
             spent.input_tokens,
             spent.output_tokens,
             spent.usd,
@@ -65,20 +75,29 @@ class _Claude:
             self._progress.changed.set()
 
     async def interrupt(self) -> None:
-        if self._progress:
+        if self._progress and not self._progress.suspended:
             self._progress.interrupted = True
             self._progress.changed.set()
+
+    async def suspend(self) -> None:
+        if self._progress and not self._progress.stopping:
+            self._progress.suspended = True
+            self._progress.changed.set()
+
+    async def settle(self) -> None:
+        if self._connection and self._transcript:
+            await self._connection.written(self._transcript.entry_id, _SETTLE_SECONDS)
 
     async def stop_task(self, task_id: str) -> None:
         if self._connection:
             self._connection.stop_task(task_id)
 
     async def _disconnect(self) -> None:
-        self._connection = None
+        self._connection = self._transcript = None
         await self._stack.aclose()
 
 
-async def _follow(connection: Connection, progress: Progress, prompt: Prompt) -> None:
+async def _follow(connection: Connection, progress: Progress, turn: Turn) -> None:
     def wake(_: object) -> None:
         progress.changed.set()
 
@@ -86,13 +105,12 @@ async def _follow(connection: Connection, progress: Progress, prompt: Prompt) ->
     ended.add_done_callback(wake)
     connection.progress = progress
     try:
-        if not progress.stopping:
-            connection.send(progress.message(prompt))
+        await _open(connection, progress, turn)
         while not progress.stopping:
             if progress.fault:
                 raise progress.fault
             if not progress.busy and progress.steers:
-                connection.send(progress.message(progress.steers.popleft()))
+                connection.send(progress.next_steer())
             elif not progress.busy and not connection.has_sub_agents:
                 return
             if ended.done():
@@ -100,11 +118,51 @@ async def _follow(connection: Connection, progress: Progress, prompt: Prompt) ->
                 return
             await progress.changed.wait()
             progress.changed.clear()
-        await _stop(connection, progress)
+        await (_suspend if progress.suspended else _stop)(connection, progress)
     finally:
         ended.remove_done_callback(wake)
         connection.progress = None
         progress.close()
+
+
+async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
+    match opening.choose(turn, connection.conversation, connection.deferred):
+        case opening.TakeUp() as call:
+            progress.take_up(call)
+            connection.release_deferred()
+        case opening.Send() as send:
+            message_id = str(uuid.uuid4())
+            if send.has_prompt:
+                await asyncio.to_thread(connection.conversation.record, turn.id, message_id)
+            if connection.deferred and not progress.stopping:
+                await connection.refuse_deferred(send.refusal)
+            if not progress.stopping:
+                connection.send(progress.message(send.texts, message_id))
+
+
+async def _suspend(connection: Connection, progress: Progress) -> None:
+    """Leaves the history fit to resume. The caller then ends the process."""
+    transcript = progress.transcript
+    if progress.began and not progress.busy and not connection.has_sub_agents:
+        progress.suspended = False
+        return
+    # A call's hook can come just before the end of its reply.
+    await _until(
+        progress, lambda: not (progress.holding and transcript.streaming), _REPLY_END_SECONDS
+    )
+    if not connection.has_sub_agents and progress.defer():
+        await _until(progress, lambda: not progress.busy, _DEFER_SECONDS)
+    elif progress.began:
+        await connection.written(transcript.entry_id, _REPLY_END_SECONDS)
+        await connection.count_spending()
+
+
+async def _until(progress: Progress, condition: Callable[[], bool], seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                progress.changed.clear()
+                await progress.changed.wait()
 
 
 async def _stop(connection: Connection, progress: Progress) -> None:

@@ -18,7 +18,7 @@ from claude_agent_sdk.types import HookJSONOutput
 
 from longhaul.runtime.agent import AgentError, Denied, Launch
 from longhaul.runtime.providers.claude import conversation, failures, program
-from longhaul.runtime.providers.claude.progress import NO_TURN, Progress
+from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
@@ -26,6 +26,11 @@ from longhaul_contracts.model import Failure
 
 # 23 days. Claude Code's timers overflow at 2^31 ms.
 HOLD_SECONDS = 2_000_000
+_ASK_AGAIN_SECONDS = 30
+_REFUSE_SECONDS = 10
+_INTERRUPT_AGAIN_SECONDS = 0.1
+_USAGE_SECONDS = 3
+_POLL_SECONDS = 0.005
 _SUB_AGENTS = ("local_agent", "local_workflow")
 _TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
     "completed": "completed",
@@ -53,14 +58,24 @@ async def connect(launch: Launch) -> AsyncIterator["Connection"]:
         except OSError as error:
             message = f"Claude Code did not start: {error}. Check the session's folders."
             raise AgentError(Code.AGENT_FAILED, message) from error
-        connection = Connection(launch, process)
+        connection = Connection(launch, process, opened)
         stack.push_async_callback(connection.close)
         await connection.open()
         yield connection
 
 
 class Connection:
-    def __init__(self, launch: Launch, process: asyncio.subprocess.Process) -> None:
+    def __init__(
+        self, launch: Launch, process: asyncio.subprocess.Process, opened: conversation.Conversation
+    ) -> None:
+        self.conversation = opened
+        # The hook with which Claude Code, as it starts, asks again about a call that was deferred.
+        # It waits for a turn, which takes the call up or refuses it.
+        self.deferred: Frame | None = None
+        loop = asyncio.get_running_loop()
+        self._asked_again: asyncio.Future[None] = loop.create_future()
+        self._refusal: asyncio.Future[Denied | None] = loop.create_future()
+        self._returned, self._finished = asyncio.Event(), asyncio.Event()
         self.progress: Progress | None = None
         self.pipes = Pipes(process, self._receive)
         self._launch = launch
@@ -89,6 +104,10 @@ class Connection:
             if opening.cancel():
                 await asyncio.wait([opening])
         error = None if opening.cancelled() else opening.exception()
+        if self.conversation.found.deferred and not error:
+            either: list[asyncio.Future[Any]] = [self._asked_again, self.pipes.ended]
+            await asyncio.wait(either, timeout=_ASK_AGAIN_SECONDS, return_when="FIRST_COMPLETED")
+        self._asked_again.cancel()
         if self.pipes.ended.done():
             failure = self.failure(self.pipes.ended.result())
         elif error:
@@ -120,6 +139,39 @@ class Connection:
         if task_id in self._tasks:
             self._request(self._client.stop_task(task_id))
 
+    def release_deferred(self, refusal: Denied | None = None) -> None:
+        self.deferred = None
+        self._refusal.set_result(refusal)
+
+    async def refuse_deferred(self, refusal: Denied) -> None:
+        """Claude Code would go on with the call's turn, so that is cut short."""
+        self.release_deferred(refusal)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_REFUSE_SECONDS):
+                # An earlier interrupt would put its own words in place of the refusal.
+                await self._returned.wait()
+                while not self._finished.is_set() and not self.pipes.ended.done():
+                    self.interrupt()
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._finished.wait(), _INTERRUPT_AGAIN_SECONDS)
+
+    async def written(self, entry_id: str | None, seconds: float) -> None:
+        """Waits until the history has this entry. It needs nothing of the reader."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while entry_id and not self.pipes.ended.done():
+                    if await asyncio.to_thread(self.conversation.tail.has, entry_id):
+                        return
+                    await asyncio.sleep(_POLL_SECONDS)
+
+    async def count_spending(self) -> None:
+        """Asks for the total that otherwise comes only with a result."""
+        # The SDK has no method for this request, and raises a bare Exception when one fails.
+        with contextlib.suppress(Exception):
+            query: Any = self._client._query
+            usage = await query._send_control_request({"subtype": "get_usage"}, _USAGE_SECONDS)
+            self._total = _total(list(usage["session"]["model_usage"].values()))
+
     def spent(self) -> Spent:
         """Since the last call, so what was spent between two turns counts towards the second."""
         now, before, self._counted = self._total, self._counted, self._total
@@ -142,6 +194,12 @@ class Connection:
         task.add_done_callback(done)
 
     async def _receive(self, frame: Frame) -> None:
+        if frame.get("type") in ("user", "result"):
+            self._returned.set()
+        if frame.get("type") == "result":
+            self._finished.set()
+            # The deferred call's tool is gone, if no hook came before this.
+            self._asked_again.cancel()
         match frame:
             case {"type": "result", "modelUsage": dict(models)} if models:
                 self._total = _total(list(models.values()))
@@ -174,12 +232,26 @@ class Connection:
             self._launch.notify(TaskEnded(task_id=task_id, status=_TASK_ENDINGS[status]))
 
     async def _before_call(self, hook: Any, *_: object) -> HookJSONOutput:
-        verdict = await self.progress.decide(hook) if self.progress else NO_TURN
-        decision = (
-            {"permissionDecision": "deny", "permissionDecisionReason": verdict.reason}
-            if isinstance(verdict, Denied)
-            else {"permissionDecision": "allow", "updatedInput": verdict}
-        )
+        refusal = None
+        if hook["tool_use_id"] == self.conversation.found.deferred and not self._asked_again.done():
+            self.deferred = hook
+            self._asked_again.set_result(None)
+            refusal = await asyncio.shield(self._refusal)
+        progress = self.progress
+        verdict = refusal or (await progress.decide(hook) if progress else NO_TURN)
+        decision: dict[str, Any]
+        match verdict:
+            case Deferral():
+                decision = {"permissionDecision": "defer"}
+            case Denied():
+                decision = {
+                    "permissionDecision": "deny",
+                    "permissionDecisionReason": verdict.reason,
+                }
+            case _:
+                decision = {"permissionDecision": "allow", "updatedInput": verdict}
+        if progress and not progress.stopping and (text := progress.context(hook["tool_use_id"])):
+            decision["additionalContext"] = text
         output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
         return cast(HookJSONOutput, output)
 

@@ -1,4 +1,4 @@
-"""Remembers which of Claude Code's conversations a session's home holds."""
+"""Remembers which of Claude Code's conversations a session's home holds, and its last prompt."""
 
 import json
 import uuid
@@ -6,17 +6,37 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.runtime.agent import AgentError
+from longhaul.runtime.providers.claude import history
 from longhaul_contracts.errors import Code
 
 RECORD = "claude-conversation.json"
-KEPT = (RECORD, ".claude/projects")
+# Claude Code would name this folder after the working folder, which changes with every move.
+PROJECT = "session"
+_PROJECT_FOLDER = f".claude/projects/{PROJECT}"
+KEPT = (RECORD, _PROJECT_FOLDER)
 _VERSION = 1
 
 
 @dataclass(frozen=True)
 class Conversation:
+    home: Path
     id: str
-    resumed: bool
+    # The turn whose prompt was sent last, and what the history held, when this was opened.
+    turn_id: str | None
+    found: history.Found
+    tail: history.Tail
+
+    @property
+    def resumed(self) -> bool:
+        return self.found.has_messages
+
+    def record(self, turn_id: str | None = None, prompt_id: str | None = None) -> None:
+        """It blocks."""
+        value = {"conversationId": self.id, "turnId": turn_id, "promptId": prompt_id}
+        self.home.mkdir(parents=True, exist_ok=True)
+        draft = (self.home / RECORD).with_suffix(".tmp")
+        draft.write_text(json.dumps({"version": _VERSION, **value}))
+        draft.replace(self.home / RECORD)
 
 
 def config_folder(home: Path) -> Path:
@@ -25,25 +45,28 @@ def config_folder(home: Path) -> Path:
 
 def open_in(home: Path) -> Conversation:
     """The recorded conversation, or a new one if no prompt of it reached the disk. It blocks."""
-    record = home / RECORD
-    if record.exists():
-        recorded = _read(record)
-        if any(map(_has_prompt, config_folder(home).glob(f"projects/*/{recorded}.jsonl"))):
-            return Conversation(recorded, resumed=True)
+    if (home / RECORD).exists():
+        recorded, turn_id, prompt_id = _read(home / RECORD)
+        path = _history(home, recorded)
+        if path.is_file() and (found := history.recover(path, prompt_id)).has_messages:
+            return Conversation(home, recorded, turn_id, found, history.Tail(path))
     # Claude Code neither resumes a history with no prompt nor starts again under its id.
-    conversation = Conversation(str(uuid.uuid4()), resumed=False)
-    home.mkdir(parents=True, exist_ok=True)
-    draft = record.with_suffix(".tmp")
-    draft.write_text(json.dumps({"version": _VERSION, "conversationId": conversation.id}))
-    draft.replace(record)
+    new = str(uuid.uuid4())
+    conversation = Conversation(home, new, None, history.Found(), history.Tail(_history(home, new)))
+    conversation.record()
     return conversation
 
 
-def _read(record: Path) -> str:
+def _history(home: Path, conversation_id: str) -> Path:
+    return home / _PROJECT_FOLDER / f"{conversation_id}.jsonl"
+
+
+def _read(record: Path) -> tuple[str, str | None, str | None]:
     try:
         value = json.loads(record.read_bytes())
         if value["version"] == _VERSION:
-            return str(uuid.UUID(str(value["conversationId"])))
+            recorded = str(uuid.UUID(str(value["conversationId"])))
+            return recorded, value.get("turnId"), value.get("promptId")
     except (KeyError, TypeError, ValueError):
         pass
     message = (
@@ -51,8 +74,3 @@ def _read(record: Path) -> str:
         "Upgrade this worker, or delete the file to start a new conversation."
     )
     raise AgentError(Code.AGENT_FAILED, message)
-
-
-def _has_prompt(history: Path) -> bool:
-    with history.open("rb") as lines:
-        return any(b'"type":"user"' in line and line.endswith(b"\n") for line in lines)

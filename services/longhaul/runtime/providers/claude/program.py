@@ -10,7 +10,7 @@ from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from longhaul.runtime.agent import AgentError, Launch
-from longhaul.runtime.providers.claude.conversation import Conversation, config_folder
+from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import McpServer
 from longhaul_contracts.errors import Code
@@ -60,6 +60,9 @@ def find_program(override: Path | None = None) -> Path:
 def environment(launch: Launch) -> dict[str, str]:
     return {
         "CLAUDE_CONFIG_DIR": str(config_folder(launch.home)),
+        "CLAUDE_CODE_PROJECT_DIR_NAME": PROJECT,
+        # The history is written before each result. In between, it is written every 100 ms.
+        "CLAUDE_CODE_EAGER_FLUSH": "1",
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

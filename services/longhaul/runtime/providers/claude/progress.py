@@ -7,12 +7,13 @@ sub-agent works on in the background.
 """
 
 import asyncio
+import enum
 import uuid
 from collections import deque
 from collections.abc import Mapping
 
 from longhaul.runtime.agent import Denied, Prompt, Turn
-from longhaul.runtime.providers.claude import calls, failures
+from longhaul.runtime.providers.claude import calls, failures, opening
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.scripted import steering
@@ -21,12 +22,19 @@ from longhaul_contracts.model import Failure
 NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
 
 
+class Deferral(enum.Enum):
+    DEFER = "defer"
+
+
+Verdict = calls.Input | Denied | Deferral
+
+
 class Progress:
     def __init__(self, turn: Turn, env: Mapping[str, str]) -> None:
         self.transcript = Transcript(turn)
         self.steers: deque[Prompt] = deque()
-        self.served: list[str] = []
         self.interrupted = False
+        self.suspended = False
         self.failure: Failure | None = None
         # What the worker raised inside a hook, where the SDK would swallow it.
         self.fault: BaseException | None = None
@@ -37,32 +45,61 @@ class Progress:
         self.changed = asyncio.Event()
         self._turn = turn
         self._env = env
-        self._queued: tuple[str, Prompt] | None = None
+        self._queued: tuple[str, Prompt | None] | None = None
+        self._taking_up: opening.TakeUp | None = None
         self._error_kind: object = None
-        self._deciding: set[asyncio.Task[calls.Input | Denied]] = set()
+        self._deciding: dict[str, asyncio.Task[calls.Input | Denied]] = {}
+        self._deferred: str | None = None
         self._closed = False
 
     @property
     def stopping(self) -> bool:
-        return self.interrupted or self.failure is not None
+        return self.interrupted or self.suspended or self.failure is not None
 
-    def message(self, prompt: Prompt) -> Frame:
-        """The frame that sends a prompt, which from now on awaits its result."""
-        self._queued, self.busy = (str(uuid.uuid4()), prompt), True
-        texts = filter(None, (prompt.speaker, prompt.text if prompt.text.strip() else "(empty)"))
+    @property
+    def holding(self) -> bool:
+        return bool(self._deciding)
+
+    def message(self, texts: list[str], message_id: str, steer: Prompt | None = None) -> Frame:
+        """The frame that sends a message, which from now on awaits its result."""
+        self._queued, self.busy = (message_id, steer), True
         content = [{"type": "text", "text": text} for text in texts]
-        return {
-            "type": "user",
-            "uuid": self._queued[0],
-            "message": {"role": "user", "content": content},
-        }
+        return {"type": "user", "uuid": message_id, "message": {"role": "user", "content": content}}
+
+    def next_steer(self) -> Frame:
+        steer = self.steers.popleft()
+        return self.message([steering.show(steer.text, steer.speaker)], str(uuid.uuid4()), steer)
+
+    def take_up(self, call: opening.TakeUp) -> None:
+        self._taking_up, self.began, self.busy = call, True, True
+        self.transcript.take_up(call.call_id)
+
+    def context(self, call_id: str) -> str:
+        """What goes with a call that is taken up. No hook comes between it and the model."""
+        if not self._taking_up or self._taking_up.call_id != call_id:
+            return ""
+        texts = [self._taking_up.context]
+        steers = (steering.show(steer.text, steer.speaker) for steer in self.steers)
+        if len("\n\n".join([*texts, *steers])) <= opening.CONTEXT_CHARS:
+            texts.append(self.show_steers())
+        return "\n\n".join(filter(None, texts))
+
+    def defer(self) -> bool:
+        """Claude Code defers only a reply's single call. It tells the model of any other."""
+        held = list(self._deciding)
+        if self.transcript.streaming or len(held) != 1 or held != self.transcript.reply_calls:
+            return False
+        self._deferred = held[0]
+        self._deciding[held[0]].cancel()
+        return True
 
     def show_steers(self) -> str:
         """The waiting steers, as text for the model's next request. They count as served."""
         if not self.began or self.stopping or self._queued:
             return ""
         steers, self.steers = self.steers, deque()
-        self.served += [steer.command_id for steer in steers]
+        for steer in steers:
+            self._turn.steered(steer.command_id)
         return "\n\n".join(steering.show(steer.text, steer.speaker) for steer in steers)
 
     async def take(self, frame: Frame) -> None:
@@ -86,16 +123,28 @@ class Progress:
                 self.changed.set()
             case _:
                 await self.transcript.take(frame, interrupting=self.interrupted)
+                if self.suspended:
+                    self.changed.set()
 
-    async def decide(self, hook: Frame) -> calls.Input | Denied:
-        if not self.began or self.stopping or self._closed:
-            return NO_TURN
-        task = asyncio.create_task(self._decide(hook))
-        self._deciding.add(task)
+    async def decide(self, hook: Frame) -> Verdict:
+        verdict = await self._hold(hook) if self.began and not self._over else NO_TURN
+        if hook["tool_use_id"] == self._deferred:
+            return Deferral.DEFER
+        if self.suspended:
+            # Any answer would reach the history. The process is about to end.
+            await asyncio.Event().wait()
+        return verdict
+
+    @property
+    def _over(self) -> bool:
+        return self.stopping or self._closed
+
+    async def _hold(self, hook: Frame) -> calls.Input | Denied:
+        task = self._deciding[hook["tool_use_id"]] = asyncio.create_task(self._decide(hook))
         try:
             await asyncio.wait([task])
         finally:
-            self._deciding.discard(task)
+            self._deciding.pop(hook["tool_use_id"], None)
             task.cancel()
         if not task.cancelled() and task.exception():
             self.fault = task.exception()
@@ -103,9 +152,9 @@ class Progress:
         return NO_TURN if task.cancelled() or self.fault or self.stopping else task.result()
 
     def close(self) -> None:
-        """Denies the calls that still wait, and any that come."""
+        """Denies the calls that still wait, and any that come, unless the turn is suspended."""
         self._closed = True
-        for task in self._deciding:
+        for task in self._deciding.values():
             task.cancel()
 
     async def _decide(self, hook: Frame) -> calls.Input | Denied:
@@ -120,11 +169,11 @@ class Progress:
     def _lifecycle(self, sent: str, state: str) -> None:
         if not self._queued or sent != self._queued[0] or state == "queued":
             return
-        prompt, self._queued = self._queued[1], None
+        steer, self._queued = self._queued[1], None
         if state == "started":
-            if self.began:
-                self.served.append(prompt.command_id)
-            self.began = True
+            if steer:
+                self._turn.steered(steer.command_id)
+            self.began, self.transcript.entry_id = True, sent
         else:
             self.busy = False
             if not self.stopping:

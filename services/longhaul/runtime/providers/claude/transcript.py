@@ -20,12 +20,19 @@ class Transcript:
         self.text = ""
         # Calls that may run and have no result yet, with the input that they were allowed.
         self.running: dict[str, dict[str, Any]] = {}
+        # The history's id for the last message or result of the main conversation.
+        self.entry_id: str | None = None
+        # Whether the model is still replying, and the calls of its last reply.
+        self.streaming = False
+        self.reply_calls: list[str] = []
         # Claude Code's own ids cover a whole reply, so each block gets one of ours.
         self._block_id: str | None = None
         self._announced: set[str] = set()
         self._announcement = asyncio.Condition()
 
     async def take(self, frame: Frame, *, interrupting: bool) -> None:
+        if frame.get("type") in ("user", "assistant") and not frame.get("parent_tool_use_id"):
+            self.entry_id = frame.get("uuid")
         match frame:
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
@@ -37,6 +44,11 @@ class Transcript:
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     await self._block(block)
+
+    def take_up(self, call_id: str) -> None:
+        """The reply that made this call came in an earlier process."""
+        self._announced.add(call_id)
+        self.reply_calls = [call_id]
 
     async def reached(self, call_id: str) -> None:
         """Waits until all that came before this call is reported: its hook can overtake it."""
@@ -51,8 +63,13 @@ class Transcript:
 
     def _stream(self, event: Frame) -> None:
         match event:
+            case {"type": "message_start"}:
+                self.streaming, self.reply_calls = True, []
+            case {"type": "message_stop"}:
+                self.streaming = False
             case {"type": "content_block_start"}:
-                self._block_id = uuid.uuid4().hex
+                # The scripted model names its blocks, so that the log tells where a script stands.
+                self._block_id = event.get("id") or uuid.uuid4().hex
             case {"type": "content_block_delta", "delta": delta} if self._block_id:
                 for field, stream in _STREAMS.items():
                     if text := delta.get(field):
@@ -67,6 +84,7 @@ class Transcript:
             case {"type": "thinking", "thinking": text} if text:
                 await self._turn.reasoned(block_id, text)
             case {"type": "tool_use", "id": call_id}:
+                self.reply_calls.append(call_id)
                 async with self._announcement:
                     self._announced.add(call_id)
                     self._announcement.notify_all()

@@ -1,0 +1,89 @@
+"""Reads the file in which Claude Code keeps a conversation, one JSON entry a line. It blocks."""
+
+import json
+import os
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from longhaul.scripted import steering
+
+_ENTRY_ID = re.compile(rb'"uuid":"([0-9a-f-]{36})"')
+_RECENT_ENTRIES = 4096
+
+
+@dataclass
+class Found:
+    """What a history held when its process started."""
+
+    has_messages: bool = False
+    # Whether it has the last prompt that was sent, and the texts of the steers since.
+    has_prompt: bool = False
+    steers: list[str] = field(default_factory=list)
+    # The calls at its end that have no result, and the one that a hook deferred.
+    open_calls: list[str] = field(default_factory=list)
+    deferred: str | None = None
+
+
+def recover(path: Path, prompt_id: str | None) -> Found:
+    """Also cuts off a torn last line, which would spoil the entry written after it."""
+    found = Found()
+    with path.open("r+b") as lines:
+        for line in lines:
+            if not line.endswith(b"\n"):
+                lines.truncate(lines.tell() - len(line))
+                break
+            try:
+                entry = json.loads(line)
+            except (RecursionError, ValueError):
+                continue
+            _take(found, entry, prompt_id)
+    return found
+
+
+def _take(found: Found, entry: Any, prompt_id: str | None) -> None:
+    match entry:
+        case {"type": "user", "uuid": str(entry_id), "message": {"content": content}}:
+            found.has_messages, found.deferred = True, None
+            if entry_id == prompt_id:
+                found.has_prompt, found.steers, found.open_calls = True, [], []
+            for block in content if isinstance(content, list) else []:
+                match block:
+                    case {"tool_use_id": call_id} if call_id in found.open_calls:
+                        found.open_calls.remove(call_id)
+                    case {"text": str(text)} if steering.is_steer(text):
+                        found.steers += steering.find(text)
+        case {"type": "assistant", "message": {"content": [{"type": "tool_use", "id": call_id}]}}:
+            found.open_calls.append(str(call_id))
+        case {"attachment": {"type": "hook_deferred_tool", "toolUseID": str(call_id)}}:
+            found.deferred = call_id
+        case {"attachment": {"type": "hook_additional_context", "content": [str(text)]}}:
+            found.steers += steering.find(text)
+
+
+class Tail:
+    """Follows what a running Claude Code adds to its history."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = path.stat().st_size if path.exists() else 0
+        self._recent: deque[bytes] = deque(maxlen=_RECENT_ENTRIES)
+
+    def has(self, entry_id: str) -> bool:
+        try:
+            with self._path.open("rb") as lines:
+                # Claude Code takes back the entries of a reply that broke off.
+                offset = self._offset if self._offset <= os.fstat(lines.fileno()).st_size else 0
+                lines.seek(offset)
+                for line in lines:
+                    if line.endswith(b"\n"):
+                        offset += len(line)
+                        self._recent.extend(_ENTRY_ID.findall(line))
+                    else:
+                        break
+                self._offset = offset
+        except OSError:
+            return False
+        return entry_id.encode() in self._recent
