@@ -41,6 +41,8 @@ class Code(StrEnum):
     MODEL_AUTHENTICATION = "longhaul.model-authentication"
     MODEL_ERROR = "longhaul.model-error"
     WORKSPACE_FAILED = "longhaul.workspace-failed"
+    CHECKPOINT_FAILED = "longhaul.checkpoint-failed"
+    AGENT_SILENT = "longhaul.agent-silent"
     WORKER_LOST = "longhaul.worker-lost"
     TURN_TIMEOUT = "longhaul.turn-timeout"
     INVALID_OUTPUT = "longhaul.invalid-output"

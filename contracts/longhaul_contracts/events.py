@@ -36,12 +36,27 @@ class Payload(Model):
     type: ClassVar[str]
 
 
+class Origin(Model):
+    """The checkpoint that a fork starts from."""
+
+    session_id: Id
+    seq: Number
+    manifest: Stored
+
+
+class Spending(Model):
+    input_tokens: Count
+    output_tokens: Count
+    usd: float | None = None
+
+
 class SessionBound(Payload):
     """The first event of every session."""
 
     type = "supervisor.session.bound"
     body: BootstrapBody
     body_hash: Sha256
+    origin: Origin | None = None
 
 
 class CommandReceived(Payload):
@@ -77,6 +92,7 @@ class RuntimeAttached(Payload):
     type = "supervisor.runtime.attached"
     worker: Id
     generation: Number
+    host: Id | None = None
 
 
 class RuntimeDetached(Payload):
@@ -86,6 +102,8 @@ class RuntimeDetached(Payload):
     worker: Id
     generation: Number
     reason: DetachReason
+    excused: bool | None = Field(None, description="It was lost to an outage, not to its turn.")
+    spent: Spending | None = Field(None, description="What it spent on a turn that goes on.")
 
 
 class CheckpointSaved(Payload):
@@ -93,7 +111,9 @@ class CheckpointSaved(Payload):
 
     type = "supervisor.checkpoint.saved"
     turn_id: Id | None = None
-    manifest: Stored
+    manifest: Stored | None = Field(None, description="Absent when there was nothing to keep.")
+    previous: Number | None = Field(None, description="The seq of the checkpoint before.")
+    folder: str | None = Field(None, description="Where the agent was working.")
 
 
 class CheckpointSkipped(Payload):
@@ -102,6 +122,8 @@ class CheckpointSkipped(Payload):
     type = "supervisor.checkpoint.skipped"
     turn_id: Id | None = None
     reason: str
+    seq: Number | None = Field(None, description="The saved checkpoint that could not be used.")
+    previous: Number | None = Field(None, description="The one before that, which stands in.")
 
 
 class RepositoryPushed(Payload):
@@ -184,6 +206,14 @@ class TurnStarted(Payload):
     """A prompt's turn began."""
 
     type = "agent.turn.started"
+    turn_id: Id
+    command_id: Id
+
+
+class TurnSteered(Payload):
+    """The model was shown a steer."""
+
+    type = "agent.turn.steered"
     turn_id: Id
     command_id: Id
 

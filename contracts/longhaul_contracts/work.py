@@ -36,6 +36,7 @@ class Renew(Model):
     first: bool
     last: bool = False
     worker: Id
+    host: Id
     pool: str
     slots: Count
 
@@ -88,11 +89,8 @@ class TurnEnded(Payload):
     type = "turn-ended"
     turn_id: Id
     status: Literal["completed", "interrupted", "failed"]
-    steers_served: list[Id]
     text: str
-    input_tokens: Count
-    output_tokens: Count
-    usd: float | None = None
+    spent: events.Spending
     error: Failure | None = None
 
 
@@ -101,6 +99,9 @@ class Released(Payload):
 
     type = "released"
     reason: DetachReason
+    # The turn that it knowingly leaves for another worker, and what it spent on it.
+    turn_id: Id | None = None
+    spent: events.Spending | None = None
 
 
 class Uploaded(Payload):
@@ -125,6 +126,9 @@ REPORTS: dict[str, type[Payload]] = {
         events.TaskStarted,
         events.TaskEnded,
         events.ContextCompacted,
+        events.TurnSteered,
+        events.CheckpointSaved,
+        events.CheckpointSkipped,
     )
 }
 
@@ -160,6 +164,7 @@ def decode_batch(data: bytes) -> tuple[Batch, list[Payload]]:
 class PromptOrder(Model):
     command_id: Id
     seq: Number
+    served: bool = False
 
 
 class RequestOrder(Model):
@@ -170,6 +175,10 @@ class RequestOrder(Model):
 
 class TurnOrders(Model):
     turn_id: Id
+    started_seq: Number
+    # Whether it started under an earlier generation.
+    resumed: bool
+    running_ms: Count
     prompt: PromptOrder
     steers: list[PromptOrder]
     interrupting: bool
@@ -188,6 +197,7 @@ class Orders(Model):
     batch: Count
     head: Count
     turn: TurnOrders | None = None
+    checkpoint_seq: Number | None = None
     stopping: bool
     stop_tasks: list[Id]
     model: str | None = None

@@ -130,6 +130,7 @@ async def _start_log(
         leases = Leases(lease_bus, lease_db, writer)
         await journal.start(bus, db, writer, lease_bus, leases)
         spawn(leases.expire_forever())
+        spawn(leases.release_forever())
 
 
 async def _ensure_streams(bus: Bus) -> None:

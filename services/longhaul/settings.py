@@ -86,11 +86,20 @@ class Settings(BaseSettings):
     worker_name: Annotated[str, Field(min_length=1, max_length=128)] = Field(
         default_factory=socket.gethostname
     )
+    host: Annotated[str, Field(min_length=1, max_length=255)] = Field(
+        default_factory=socket.gethostname
+    )
     pool: Slug = DEFAULT_POOL
     slots: Annotated[int, Field(ge=1, le=1000)] = 16
     work_dir: Path | None = None
     allowed_folders: Annotated[list[str], NoDecode, _COMMAS] = []
     idle_seconds: Seconds = 60
+    silence_seconds: Seconds = 300
+    drain_seconds: Seconds = 120
+    kept_workspaces: Annotated[int, Field(ge=0)] = 16
+    checkpoint_bytes: Annotated[int, Field(ge=1, le=limits.PAYLOAD_BYTES // 2)] = 1024 * limits.MIB
+    checkpoint_files: Annotated[int, Field(ge=1)] = 200_000
+    checkpoint_ignored: Annotated[list[str], NoDecode, _COMMAS] = []
 
     @property
     def served_tenants(self) -> list[str]:

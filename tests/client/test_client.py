@@ -56,7 +56,7 @@ async def test_a_reader_that_falls_far_behind_misses_and_repeats_nothing(client)
         seqs.append(event.seq)
         if isinstance(event.payload, events.TurnCompleted):
             break
-    assert seqs == list(range(1, 5008))
+    assert seqs == list(range(1, 5010))
 
 
 async def test_following_from_an_offset_skips_repeats_and_fills_gaps(client, product):

@@ -6,6 +6,8 @@ from longhaul.core.state import State
 from longhaul_contracts import commands, events, work
 from longhaul_contracts.bootstrap import BootstrapBody
 
+SPENT = events.Spending(input_tokens=3, output_tokens=4)
+
 
 class Story:
     def __init__(self):
@@ -53,16 +55,24 @@ def brief(event):
     return " ".join([event.type.split(".", 1)[1], *facts])
 
 
-def bound(**policy):
+def bound(cwd=None, **policy):
     body = BootstrapBody.model_validate(
         {
             "sessionId": "s",
-            "agent": {"provider": "scripted"},
+            "agent": {"provider": "scripted", "cwd": cwd},
             "policy": policy,
             "initialCommand": {"commandId": "open"},
         }
     )
     return events.SessionBound(body=body, body_hash="0" * 64)
+
+
+def attach(worker, host="h"):
+    return Attach(worker, host)
+
+
+def steered(command_id):
+    return events.TurnSteered(turn_id="t1", command_id=command_id)
 
 
 def sent(body, command_id="c"):
@@ -95,19 +105,17 @@ def question(call_id, turn="t1"):
     return work.QuestionAsked(turn_id=turn, tool_call_id=call_id, questions=[asked])
 
 
-def ended(turn="t1", status="completed", served=()):
+def ended(turn="t1", status="completed"):
     return work.TurnEnded(
         turn_id=turn,
         status=status,
-        steers_served=list(served),
         text="",
-        input_tokens=3,
-        output_tokens=4,
+        spent=SPENT,
     )
 
 
 def running(**policy):
-    return bound(**policy), prompt("p1"), Attach("w1")
+    return bound(**policy), prompt("p1"), attach("w1")
 
 
 INTERRUPT = sent(commands.Interrupt())

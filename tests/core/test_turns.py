@@ -1,9 +1,9 @@
-from longhaul.core.decide import Attach, LeaseLost
 from longhaul_contracts import commands, events, limits, work
 from tests.core.story import (
     INTERRUPT,
     STOP,
     answer,
+    attach,
     bound,
     call,
     cancel,
@@ -13,23 +13,24 @@ from tests.core.story import (
     question,
     running,
     sent,
+    steered,
 )
 
 
 def test_a_prompt_waits_for_a_worker_and_then_starts():
     session = given(bound(), prompt("p1"))
     assert session.state.wants_worker
-    assert session.when(Attach("w1")) == ["runtime.attached", "turn.started p1"]
+    assert session.when(attach("w1")) == ["runtime.attached", "turn.started p1"]
     assert session.state.status == "running"
 
 
 def test_a_session_takes_no_second_worker_and_none_without_work():
-    assert given(*running()).when(Attach("w2")) == []
-    assert given(bound()).when(Attach("w1")) == []
+    assert given(*running()).when(attach("w2")) == []
+    assert given(bound()).when(attach("w1")) == []
 
 
 def test_every_attachment_has_a_higher_generation():
-    session = given(*running(), ended(), work.Released(reason="idle"), prompt("p2"), Attach("w2"))
+    session = given(*running(), ended(), work.Released(reason="idle"), prompt("p2"), attach("w2"))
     assert session.last(events.RuntimeAttached).generation == 2
 
 
@@ -40,7 +41,7 @@ def test_queued_prompts_run_in_order():
 
 
 def test_a_served_steer_is_credited_to_its_turn():
-    session = given(*running(), prompt("s1", "steer"), ended(served=["s1"]))
+    session = given(*running(), prompt("s1", "steer"), steered("s1"), ended())
     assert session.last(events.TurnCompleted).command_ids == ["p1", "s1"]
     assert session.state.status == "idle"
 
@@ -76,7 +77,7 @@ def test_an_interrupt_with_no_turn_does_nothing():
 def test_a_cancel_and_a_start_cannot_both_win():
     queued = given(bound(), prompt("p1"))
     assert queued.when(cancel("p1")) == ["prompt.dropped p1 cancelled"]
-    assert queued.when(Attach("w1")) == []
+    assert queued.when(attach("w1")) == []
     assert given(*running()).when(cancel("p1")) == ["command.rejected longhaul.unknown-request"]
 
 
@@ -86,7 +87,7 @@ def test_stop_drops_the_queue_and_unserved_steers_but_not_a_later_prompt():
     session.when(prompt("p3"))
     assert session.when(ended()) == ["prompt.dropped s1 stopped", "turn.completed interrupted"]
     assert session.when(work.Released(reason="stopped")) == ["runtime.detached stopped"]
-    assert session.when(Attach("w1")) == ["runtime.attached", "turn.started p3"]
+    assert session.when(attach("w1")) == ["runtime.attached", "turn.started p3"]
 
 
 def test_a_stopped_session_says_so():
@@ -113,15 +114,6 @@ def test_reports_about_an_earlier_turn_are_dropped():
     session = given(*running(), prompt("p2"), ended())
     assert session.when(events.MessageCompleted(turn_id="t1", message_id="m", text="late")) == []
     assert session.when(ended()) == []
-
-
-def test_a_lost_worker_ends_its_open_call_as_unknown():
-    session = given(*running(allow=["*"]), call("a"))
-    assert session.when(LeaseLost()) == [
-        "runtime.detached lost",
-        "tool.completed a unknown",
-        "turn.completed failed",
-    ]
 
 
 def test_a_turns_seconds_leave_out_the_wait_for_a_person():

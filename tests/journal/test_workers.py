@@ -18,7 +18,7 @@ class Worker:
 
     async def renew(self, first=False, last=False, pool="default"):
         renew = work.Renew(
-            lease=self.name, first=first, last=last, worker=self.name, pool=pool, slots=1
+            lease=self.name, first=first, last=last, worker=self.name, host="h", pool=pool, slots=1
         )
         return await ask(self.nats, work.RENEW, renew, work.Renewed)
 

@@ -43,9 +43,11 @@ async def test_a_turn_is_logged_in_order(session):
         "runtime.attached",
         "turn.started",
         "session.state.changed",
+        "checkpoint.saved",
         "message.completed",
         "tool.started",
         "tool.completed",
+        "checkpoint.saved",
         "turn.completed",
         "session.state.changed",
     ]

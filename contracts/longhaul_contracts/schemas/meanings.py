@@ -25,6 +25,8 @@ LIMITS = {
     "QUEUED_PROMPTS": ("a session's queued prompts and steers", "`longhaul.queue-full`"),
     "EARLY_COMMANDS": ("a session's early commands", "`longhaul.command-gap` at once"),
     "STEERS_PER_TURN": ("a turn's steers", "queued"),
+    "WORKERS_LOST_PER_TURN": ("workers in a row that die in one turn", "`longhaul.worker-lost`"),
+    "TURN_SECONDS": ("a turn's running time, by default", "`longhaul.turn-timeout`"),
     "OPEN_CALLS": (
         "a turn's running calls and open requests",
         "a call is denied, a question dropped",
@@ -68,8 +70,10 @@ CODES = {
     Code.AGENT_FAILED: "A turn failed: the agent did not start, or broke down.",
     Code.MODEL_AUTHENTICATION: "A turn failed: the model's key is missing or was refused.",
     Code.MODEL_ERROR: "A turn failed: the model gave an error.",
-    Code.WORKSPACE_FAILED: "A turn failed: a folder is missing, not allowed or not writable.",
-    Code.WORKER_LOST: "A turn failed: its worker went away. Send the prompt again.",
-    Code.TURN_TIMEOUT: "Reserved for `turnTimeoutSeconds`.",
+    Code.WORKSPACE_FAILED: "A turn failed: a folder cannot be used or restored, or `setup` failed.",
+    Code.WORKER_LOST: "A turn failed: three workers in a row died during it.",
+    Code.TURN_TIMEOUT: "A turn failed: it ran for longer than `turnTimeoutSeconds`.",
+    Code.AGENT_SILENT: "A turn failed: the agent showed no sign of life, and was killed.",
+    Code.CHECKPOINT_FAILED: "A turn failed: its work could not be saved, and is on one worker only.",
     Code.INVALID_OUTPUT: "Reserved for `outputSchema`.",
 }

@@ -39,12 +39,10 @@ def _unsupported(body: BootstrapBody) -> Iterator[str]:
     given: dict[str, object] = {
         "budget": body.budget,
         "tools": body.tools,
-        "forkFrom": body.fork_from,
         "agent.limits": body.agent.limits,
-        "agent.turnTimeoutSeconds": body.agent.turn_timeout_seconds,
     }
     for index, repository in enumerate(body.repositories or ()):
-        for name in ("url", "ref", "setup", "push"):
+        for name in ("url", "ref", "push"):
             given[f"repositories.{index}.{name}"] = getattr(repository, name)
     for name, value in (body.agent.env or {}).items():
         given[f"agent.env.{name} (citing a credential)"] = "${" in value

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from pydantic import TypeAdapter
 
 from longhaul import tracing
-from longhaul.binder import changes, reading
+from longhaul.binder import changes, forks, reading
 from longhaul.binder.changes import Result
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
@@ -81,6 +81,7 @@ class Binder:
             key, message.data, frame, message.metadata.timestamp, self._pools
         ):
             case reading.Bootstrapping():
+                read = await forks.with_origin(self._db, key.tenant, read)
                 return await change(
                     partial(changes.bootstrap, frame=read), command=read.command_key
                 )

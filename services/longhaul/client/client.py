@@ -1,6 +1,7 @@
 """A product's connection to longhaul."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
@@ -104,6 +105,24 @@ class Client:
         )
         await sending.send(self._nats, SessionKey.of(self.tenant, session_id), frame, self._timeout)
         return Session(self._nats, self.tenant, session_id, self._timeout)
+
+    async def fork(
+        self, session_id: str, *, at: int | None = None, into: str | None = None
+    ) -> Session:
+        """A new session with the conversation and files as of the turn that holds the seq `at`.
+
+        It has its parent's settings, but always a workspace of its own.
+        """
+        parent = await self.attach(session_id)
+        async with contextlib.aclosing(parent.history()) as history:
+            body = (await anext(history)).frame["body"]["payload"]["body"]
+        if body["agent"].get("cwd", "").startswith("/"):
+            del body["agent"]["cwd"]
+        own = [each for each in body.get("repositories", ()) if not each["root"].startswith("/")]
+        seq = (await parent.summary()).head if at is None else at
+        body |= {"repositories": own or None, "forkFrom": {"sessionId": session_id, "seq": seq}}
+        del body["sessionId"], body["initialCommand"]
+        return await self.open(into, **body)
 
     async def attach(self, session_id: str) -> Session:
         """A session that exists, whoever opened it."""

@@ -9,11 +9,12 @@ import shutil
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 from nats.aio.client import Client as Nats
 
-from longhaul.client.asking import ask
+from longhaul.client.asking import ask, patiently
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
@@ -90,3 +91,24 @@ def _measure(file: IO[bytes]) -> Stored:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     return Stored(ref=f"sha256:{sha256}", byte_size=size, sha256=sha256)
+
+
+class SessionPayloads:
+    """One session's payloads as files, through an outage of `patience_seconds` or of any length."""
+
+    def __init__(
+        self, payloads: Payloads, session: SessionKey, patience_seconds: float | None = None
+    ) -> None:
+        self._payloads = payloads
+        self._session = session
+        self._patience = patience_seconds
+
+    async def put(self, file: IO[bytes]) -> Stored:
+        return await patiently(
+            partial(self._payloads.put_file, self._session, file), self._patience
+        )
+
+    async def get(self, stored: Stored, file: IO[bytes]) -> None:
+        await patiently(
+            partial(self._payloads.get_file, self._session, stored, file), self._patience
+        )

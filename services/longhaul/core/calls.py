@@ -97,8 +97,13 @@ def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Paylo
 
 
 def _request_for(turn: Turn, call_id: str, fingerprint: str) -> Request | None:
-    same = (each for each in turn.requests if each.tool_hash == fingerprint)
-    return next((each for each in same if each.call_id == call_id), None)
+    """The call's own request; or else a decided one for the same input, which is used up by it.
+
+    An agent that was restored from before it asked calls again under a new id.
+    """
+    same = [each for each in turn.requests if each.tool_hash == fingerprint]
+    own = (each for each in same if each.call_id == call_id)
+    return next(own, None) or next((each for each in same if each.outcome), None)
 
 
 def _crowded(turn: Turn) -> bool:

@@ -2,11 +2,12 @@
 
 A prompt waits in the queue until a worker is attached and no turn runs. Only this module starts
 and ends turns; a worker acts on what it then sees in the log, so a cancel and a start cannot both
-win. An input causes its own events first, and then whatever follows from the new state.
+win. A turn outlasts its worker: it is then `starting` or `waiting` until another takes it up.
+An input causes its own events first, and then whatever follows from the new state.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from longhaul.core import calls
 from longhaul.core.evolve import evolve
@@ -22,11 +23,13 @@ _OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", 
 @dataclass(frozen=True)
 class Attach:
     worker: str
+    host: str
 
 
 @dataclass(frozen=True)
 class LeaseLost:
-    pass
+    # The cause was an outage, and not something that the turn did to its worker.
+    excused: bool
 
 
 # A payload stands for the wish to log it: a binding, a command, or a worker's report.
@@ -60,14 +63,16 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
                 return [input, *_command(state, input.body)]
             except Refusal as refusal:
                 return [rejection(input.command_id, input.command_seq, refusal)]
-        case Attach() if state.wants_worker:
-            return [events.RuntimeAttached(worker=input.worker, generation=state.generation + 1)]
-        case work.Released(reason="idle") if turn:
+        case Attach(worker, host) if state.wants_worker and state.tied_to in (None, host):
+            return [
+                events.RuntimeAttached(worker=worker, host=host, generation=state.generation + 1)
+            ]
+        case work.Released(reason="idle") if turn and turn.id != input.turn_id:
             return []  # A turn started while the worker was letting go; it will see that.
         case work.Released():
-            return _detached(state, input.reason, now_ms)
+            return _detached(state, input.reason, spent=input.spent)
         case LeaseLost():
-            return _detached(state, "lost", now_ms)
+            return _detached(state, "lost", excused=input.excused)
         case work.CallProposed() if turn and turn.id == input.turn_id:
             return calls.proposed(state, turn, input)
         case work.QuestionAsked() if turn and turn.id == input.turn_id:
@@ -79,6 +84,13 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
         case events.TaskStarted() if input.task_id not in state.tasks:
             return [input] if len(state.tasks) < limits.OPEN_CALLS else []
         case events.TaskEnded() if input.task_id in state.tasks:
+            return [input]
+        case events.TurnSteered() if turn and turn.id == input.turn_id:
+            unserved = (each.command_id for each in turn.steers if not each.served)
+            return [input] if input.command_id in unserved else []
+        case events.CheckpointSaved():
+            return [input.model_copy(update={"previous": state.checkpoint_seq})]
+        case events.CheckpointSkipped() if input.seq in (None, state.checkpoint_seq):
             return [input]
         case events.ContextCompacted():
             return [input]
@@ -95,6 +107,13 @@ def _what_follows(state: State, now_ms: int) -> list[Payload]:
             ]
         if not state.worker:
             return _turn_ended(state, turn, _ended_without_worker(turn), now_ms)
+    if turn and turn.workers_lost >= limits.WORKERS_LOST_PER_TURN:
+        message = (
+            f"{turn.workers_lost} workers in a row died during this turn. Look for a command that "
+            "exhausts their memory or kills them, then send another prompt."
+        )
+        error = Failure(code=Code.WORKER_LOST, message=message, retryable=False)
+        return _turn_ended(state, turn, _ended_without_worker(turn, error), now_ms)
     if not turn and state.queue and state.worker and not state.releasing:
         turn_id = f"t{state.turns + 1}"
         return [events.TurnStarted(turn_id=turn_id, command_id=state.queue[0].command_id)]
@@ -143,10 +162,14 @@ def _answered(state: State, answer: commands.RespondUserInput) -> Payload:
         if number and int(number[1]) <= state.requests:
             raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has its outcome already")
         raise Refusal(Code.UNKNOWN_REQUEST, "body.requestId: the agent made no such request")
-    if set(answer.answers) != set(request.question_ids):
-        detail = f"body.answers: needs exactly these keys: {', '.join(request.question_ids)}"
+    if set(answer.answers) != set(request.questions):
+        detail = f"body.answers: needs exactly these keys: {', '.join(request.questions)}"
         raise Refusal(Code.INVALID_COMMAND, detail)
     if request.kind == "question":
+        for question, several in request.questions.items():
+            if not answer.answers[question] or (len(answer.answers[question]) > 1 and not several):
+                count = "at least" if several else "exactly"
+                raise Refusal(Code.INVALID_COMMAND, f"body.answers.{question}: needs {count} one")
         return _resolved(turn, request, "answered", answer.user)
     match answer.answers["decision"]:
         case [decision] if decision in _OUTCOMES:
@@ -161,30 +184,35 @@ def _resolved(
     return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
 
 
-def _detached(state: State, reason: events.DetachReason, now_ms: int) -> list[Payload]:
+def _detached(
+    state: State,
+    reason: events.DetachReason,
+    *,
+    excused: bool = False,
+    spent: events.Spending | None = None,
+) -> list[Payload]:
     if not state.worker:
         return []
-    decided: list[Payload] = [
-        events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks
-    ]
-    decided.append(
-        events.RuntimeDetached(worker=state.worker, generation=state.generation, reason=reason)
+    detached = events.RuntimeDetached(
+        worker=state.worker,
+        generation=state.generation,
+        reason=reason,
+        excused=excused or None,
+        spent=spent,
     )
-    if turn := state.turn:
-        message = f"{state.worker} went away during the turn. Send the prompt again."
-        error = Failure(code=Code.WORKER_LOST, message=message, retryable=True)
-        decided += _turn_ended(state, turn, _ended_without_worker(turn, error), now_ms)
-    return decided
+    return [
+        detached,
+        *(calls.cut_off(state.turn, "unknown") if state.turn else ()),
+        *(events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks),
+    ]
 
 
 def _ended_without_worker(turn: Turn, error: Failure | None = None) -> work.TurnEnded:
     return work.TurnEnded(
         turn_id=turn.id,
         status="failed" if error else "interrupted",
-        steers_served=[],
         text="",
-        input_tokens=0,
-        output_tokens=0,
+        spent=events.Spending(input_tokens=0, output_tokens=0),
         error=error,
     )
 
@@ -192,21 +220,19 @@ def _ended_without_worker(turn: Turn, error: Failure | None = None) -> work.Turn
 def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:
     """Gives everything still open its outcome, and then the turn its own."""
     status = "interrupted" if turn.interrupting else end.status
-    served = [each.command_id for each in turn.steers if each.command_id in end.steers_served]
+    served = [each.command_id for each in turn.steers if each.served]
     decided = calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
     decided += [_resolved(turn, each, "dropped") for each in turn.open_requests]
     if turn.stopped:
         decided += [
             events.PromptDropped(command_id=each.command_id, reason="stopped")
             for each in turn.steers
-            if each.command_id not in served
+            if not each.served
         ]
     usage = events.Usage(
-        input_tokens=end.input_tokens,
-        output_tokens=end.output_tokens,
+        **asdict(turn.spent.plus(end.spent)),
         steps=turn.steps,
         seconds=state.running_ms(now_ms) / 1000,
-        usd=end.usd,
     )
     completed = events.TurnCompleted(
         turn_id=turn.id,

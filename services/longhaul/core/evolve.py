@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from longhaul.core.state import Binding, Prompt, Request, Spent, State, Turn
+from longhaul.core.state import Binding, Prompt, Request, State, Turn
 from longhaul_contracts import commands, events, limits
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 
@@ -24,14 +24,21 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
         case events.PromptDropped():
             return _dropped(state, event.command_id)
         case events.RuntimeAttached():
-            return replace(state, worker=event.worker, generation=event.generation)
+            return replace(state, worker=event.worker, host=event.host, generation=event.generation)
         case events.RuntimeDetached():
-            return replace(state, worker=None, releasing=False)
+            turn = state.turn and _left(state.turn, event)
+            return replace(state, turn=turn, worker=None, host=None, releasing=False)
+        case events.CheckpointSaved():
+            # Only now is it certain that this host has the user's folder.
+            tied_to = state.host if state.binding and state.binding.in_place else None
+            return replace(state, checkpoint_seq=state.head, tied_to=tied_to)
+        case events.CheckpointSkipped() if event.seq:
+            return replace(state, checkpoint_seq=event.previous)
         case events.StateChanged():
             turn = state.turn and replace(state.turn, running_ms=state.running_ms(at_ms))
             return replace(state, turn=turn, announced=event.state, announced_ms=at_ms)
         case events.TurnStarted():
-            turn = Turn(event.turn_id, state.queue[0])
+            turn = Turn(event.turn_id, state.queue[0], state.head, state.generation)
             return replace(
                 state, turn=turn, queue=state.queue[1:], turns=state.turns + 1, announced_ms=at_ms
             )
@@ -54,6 +61,7 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
 
 def _bound(state: State, event: events.SessionBound) -> State:
     body = event.body
+    folders = [body.agent.cwd or "", *(each.root for each in body.repositories or ())]
     binding = Binding(
         session_id=body.session_id,
         body_hash=event.body_hash,
@@ -61,6 +69,7 @@ def _bound(state: State, event: events.SessionBound) -> State:
         pool=body.pool or DEFAULT_POOL,
         labels=body.labels or {},
         policy=body.policy or Policy(),
+        in_place=any(each.startswith("/") for each in folders),
         at_ms=state.updated_ms,
     )
     return replace(
@@ -120,30 +129,31 @@ def _dropped(state: State, command_id: str) -> State:
     return replace(state, queue=kept(state.queue), turn=turn)
 
 
+def _left(turn: Turn, event: events.RuntimeDetached) -> Turn:
+    lost = turn.workers_lost + (not event.excused) if event.reason == "lost" else 0
+    spent = turn.spent.plus(event.spent) if event.spent else turn.spent
+    return replace(turn, workers_lost=lost, spent=spent)
+
+
 def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
-    unserved = [each for each in turn.steers if each.command_id not in event.command_ids]
+    unserved = [each for each in turn.steers if not each.served]
     queue = sorted((*unserved, *state.queue), key=lambda prompt: not prompt.urgent)
-    usage, spent = event.usage, state.spent
     failed = event.status == "failed"
     return replace(
         state,
         turn=None,
         queue=tuple(queue),
         at_rest="stopped" if state.at_rest == "stopped" else "error" if failed else "idle",
-        spent=Spent(
-            input_tokens=spent.input_tokens + usage.input_tokens,
-            output_tokens=spent.output_tokens + usage.output_tokens,
-            steps=spent.steps + usage.steps,
-            seconds=round(spent.seconds + usage.seconds, 3),
-            usd=spent.usd if usage.usd is None else (spent.usd or 0) + usage.usd,
-        ),
+        spent=state.spent.plus(event.usage),
+        steps=state.steps + event.usage.steps,
+        seconds=round(state.seconds + event.usage.seconds, 3),
     )
 
 
 def _requested(turn: Turn, event: events.InputRequested) -> Turn:
-    question_ids = tuple(question.id for question in event.questions)
+    questions = {question.id: question.multi_select for question in event.questions}
     request = Request(
-        event.request_id, event.kind, event.tool_call_id or "", event.tool_hash, question_ids
+        event.request_id, event.kind, event.tool_call_id or "", event.tool_hash, questions
     )
     forgotten = [each for each in turn.requests if each.outcome][: -limits.OPEN_CALLS]
     kept = (each for each in turn.requests if each not in forgotten)
@@ -166,6 +176,12 @@ def _in_turn(turn: Turn, event: events.Payload) -> Turn:
                 denied = (*denied, (event.tool_call_id, reason))[-limits.OPEN_CALLS :]
             running = _without(turn.running_calls, event.tool_call_id)
             return replace(turn, running_calls=running, denied_calls=denied)
+        case events.TurnSteered():
+            steers = (
+                replace(each, served=True) if each.command_id == event.command_id else each
+                for each in turn.steers
+            )
+            return replace(turn, steers=tuple(steers))
         case events.InputResolved():
             requests = (
                 replace(each, outcome=event.outcome) if each.id == event.request_id else each

@@ -1,10 +1,10 @@
 """What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from longhaul_contracts.bootstrap import Policy
-from longhaul_contracts.events import Outcome, SessionState
+from longhaul_contracts.events import Outcome, SessionState, Spending, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +13,8 @@ class Prompt:
     seq: int
     # Sent in `interrupt` mode, so nothing may get ahead of it.
     urgent: bool = False
+    # A steer that the model has been shown.
+    served: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,15 +25,31 @@ class Request:
     kind: Literal["permission", "question"]
     call_id: str
     tool_hash: str | None
-    question_ids: tuple[str, ...]
+    # Each question's id, and whether it takes several answers.
+    questions: dict[str, bool]
     outcome: Outcome | None = None
     answer_seq: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+
+    def plus(self, more: Spending | Usage) -> "Spent":
+        usd = self.usd if more.usd is None else round((self.usd or 0) + more.usd, 9)
+        return Spent(
+            self.input_tokens + more.input_tokens, self.output_tokens + more.output_tokens, usd
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
     id: str
     prompt: Prompt
+    started_seq: int
+    generation: int
     steers: tuple[Prompt, ...] = ()
     interrupting: bool = False
     # `session.stop` ended it, so the steers it did not serve are dropped, not queued again.
@@ -42,6 +60,9 @@ class Turn:
     requests: tuple[Request, ...] = ()
     steps: int = 0
     running_ms: int = 0
+    # By the workers that had it before this one.
+    spent: Spent = Spent()
+    workers_lost: int = 0
 
     @property
     def open_requests(self) -> list[Request]:
@@ -56,16 +77,9 @@ class Binding:
     pool: str
     labels: dict[str, str]
     policy: Policy
+    # It works in a folder of the user's own, which exists on one host only.
+    in_place: bool
     at_ms: int
-
-
-@dataclass(frozen=True, slots=True)
-class Spent:
-    input_tokens: int = 0
-    output_tokens: int = 0
-    steps: int = 0
-    seconds: float = 0
-    usd: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +98,16 @@ class State:
     standing_approvals: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     tasks_to_stop: tuple[str, ...] = ()
-    spent: Spent = field(default_factory=Spent)
+    spent: Spent = Spent()
+    steps: int = 0
+    seconds: float = 0
+    checkpoint_seq: int | None = None
 
     generation: int = 0
     worker: str | None = None
+    host: str | None = None
+    # The only host whose workers may take the session.
+    tied_to: str | None = None
     # The worker has been told to let go, so no turn may start on it.
     releasing: bool = False
     # What the session is while it has nothing to do.

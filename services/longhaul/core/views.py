@@ -9,12 +9,13 @@ from longhaul_contracts.model import timestamp
 from longhaul_contracts.requests import SessionSummary
 
 
-def orders(state: State, batch: int) -> work.Orders:
+def orders(state: State, batch: int, now_ms: int) -> work.Orders:
     return work.Orders(
         generation=state.generation,
         batch=batch,
         head=state.head,
-        turn=_turn_orders(state.turn) if state.turn else None,
+        turn=_turn_orders(state, state.turn, now_ms) if state.turn else None,
+        checkpoint_seq=state.checkpoint_seq,
         stopping=state.releasing,
         stop_tasks=list(state.tasks_to_stop),
         model=state.model,
@@ -22,12 +23,15 @@ def orders(state: State, batch: int) -> work.Orders:
     )
 
 
-def _turn_orders(turn: Turn) -> work.TurnOrders:
+def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
     def order(prompt: Prompt) -> work.PromptOrder:
-        return work.PromptOrder(command_id=prompt.command_id, seq=prompt.seq)
+        return work.PromptOrder(command_id=prompt.command_id, seq=prompt.seq, served=prompt.served)
 
     return work.TurnOrders(
         turn_id=turn.id,
+        started_seq=turn.started_seq,
+        resumed=turn.generation != state.generation,
+        running_ms=state.running_ms(now_ms),
         prompt=order(turn.prompt),
         steers=[order(each) for each in turn.steers],
         interrupting=turn.interrupting,
@@ -67,6 +71,6 @@ def summary(state: State, acked_event_seq: int) -> SessionSummary:
         turns=state.turns,
         queued_prompts=len(state.queue),
         open_requests=[each.id for each in state.turn.open_requests] if state.turn else [],
-        usage=Usage(**asdict(state.spent)),
+        usage=Usage(**asdict(state.spent), steps=state.steps, seconds=state.seconds),
         worker=state.worker,
     )

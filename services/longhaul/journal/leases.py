@@ -1,8 +1,10 @@
 """Workers' leases: renewing them, giving them sessions, and taking those back when they expire."""
 
 import asyncio
+import contextlib
 import logging
 import time
+from datetime import datetime
 from functools import partial
 
 from nats.aio.msg import Msg
@@ -30,13 +32,14 @@ class Leases:
         self._db = db
         self._writer = writer
         self._seconds = bus.settings.lease_seconds
+        self._may_have_orphans = asyncio.Event()
 
     async def renew(self, message: Msg) -> work.Renewed:
         request = work.Renew.model_validate_json(message.data, extra="ignore")
         values = {**request.model_dump(), "seconds": self._seconds}
         if request.last:
             await self._db.run("leases.end", values)
-            await self._release_orphans()
+            self._may_have_orphans.set()
             return work.Renewed(seconds=0, held=[])
         if request.first:
             await self._db.run("leases.take", values)
@@ -58,8 +61,10 @@ class Leases:
             "limit": min(request.slots, _SESSIONS_AT_ONCE),
         }
         attempts = [
-            self._writer.change(SessionKey(tenant, token), partial(_attach, request.lease, worker))
-            for tenant, token, worker in await self._db.run("leases.claimable", values)
+            self._writer.change(
+                SessionKey(*row[:2]), partial(_attach, request.lease, Attach(*row[2:]))
+            )
+            for row in await self._db.run("leases.claimable", values)
         ]
         # One damaged session must not keep the others from a worker.
         results = await asyncio.gather(*attempts, return_exceptions=True)
@@ -68,39 +73,46 @@ class Leases:
     async def expire_forever(self) -> None:
         """Expires leases only after a whole period in which renewals could have come through."""
         tick = self._seconds / _TICKS_PER_LEASE
-        healthy_since = last_tick = time.monotonic()
-        reconnects = self._bus.nats.stats["reconnects"]
+        healthy_since: datetime | None = None
+        last_tick, reconnects = 0.0, 0
         while True:
-            await asyncio.sleep(tick)
             try:
                 await self._bus.nats.flush(timeout=max(1, round(tick)))
-                now = time.monotonic()
-                if now - last_tick > 3 * tick or reconnects != self._bus.nats.stats["reconnects"]:
+                [(now,)] = await self._db.run("leases.now")
+                late = time.monotonic() - last_tick > 3 * tick
+                if late or not healthy_since or reconnects != self._bus.nats.stats["reconnects"]:
                     healthy_since, reconnects = now, self._bus.nats.stats["reconnects"]
-                last_tick = now
-                if now - healthy_since >= self._seconds:
-                    await self._db.run("leases.expire")
-                await self._release_orphans()
+                last_tick = time.monotonic()
+                if (now - healthy_since).total_seconds() >= self._seconds:
+                    values = {"now": now, "healthy_since": healthy_since, "seconds": self._seconds}
+                    await self._db.run("leases.expire", values)
+                self._may_have_orphans.set()
             except (Refusal, *BUS_ERRORS):
-                healthy_since = time.monotonic()
+                healthy_since = None
+            await asyncio.sleep(tick)
 
-    async def _release_orphans(self) -> None:
-        rows = await self._db.run("leases.orphans", {"limit": _SESSIONS_AT_ONCE})
-        releases = [
-            self._writer.change(SessionKey(tenant, token), partial(_lose, lease))
-            for tenant, token, lease in rows
-        ]
-        for failure in filter(None, await asyncio.gather(*releases, return_exceptions=True)):
-            _logger.error("A session could not be taken from its lost worker: %r", failure)
+    async def release_forever(self) -> None:
+        """Takes sessions back from ended leases. This may wait on the log; a tick must not."""
+        while True:
+            await self._may_have_orphans.wait()
+            self._may_have_orphans.clear()
+            with contextlib.suppress(Refusal):
+                rows = await self._db.run("leases.orphans", {"limit": _SESSIONS_AT_ONCE})
+                releases = [
+                    self._writer.change(SessionKey(tenant, token), partial(_lose, lease, excused))
+                    for tenant, token, lease, excused in rows
+                ]
+                for fault in filter(None, await asyncio.gather(*releases, return_exceptions=True)):
+                    _logger.error("A session could not be taken from its lost worker: %r", fault)
 
 
-def _attach(lease: str, worker: str, draft: Draft) -> work.Held | None:
-    if not draft.apply(Attach(worker)):
+def _attach(lease: str, attach: Attach, draft: Draft) -> work.Held | None:
+    if not draft.apply(attach):
         return None
     draft.lease = lease
     return work.Held(session=draft.key, head=draft.state.head)
 
 
-def _lose(lease: str, draft: Draft) -> None:
+def _lose(lease: str, excused: bool, draft: Draft) -> None:
     if draft.lease == lease:
-        draft.apply(LeaseLost())
+        draft.apply(LeaseLost(excused))

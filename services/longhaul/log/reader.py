@@ -9,8 +9,9 @@ from longhaul.core.state import State
 from longhaul.log import snapshots
 from longhaul.log.database import Database
 from longhaul_contracts import limits
-from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.envelope import Event, decode_event
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Payload
 from longhaul_contracts.model import epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
@@ -51,6 +52,16 @@ async def pages(
     while records := await page(db, session_id, after, until):
         yield records
         after = records[-1].seq
+
+
+async def nearest(
+    db: Database, session_id: int, seq: int, *types: type[Payload], backwards: bool = False
+) -> Event[Payload] | None:
+    """The first event of one of these types at or after `seq`, or at or before it."""
+    patterns = [b'%%Z","body":{"type":"%b"%%' % each.type.encode() for each in types]
+    values = {"session": session_id, "seq": seq, "patterns": patterns}
+    rows = await db.run("read.last_of_type" if backwards else "read.next_of_type", values)
+    return decode_event(rows[0][1]) if rows else None
 
 
 async def state_of(db: Database, session_id: int, head: int, snapshot: bytes | None) -> State:

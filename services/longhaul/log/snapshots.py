@@ -15,6 +15,16 @@ def encode(state: State) -> bytes:
     return _FORMAT + _STATE.dump_json(state)
 
 
+def columns(state: State) -> dict[str, object]:
+    """What queries filter by, kept beside the snapshot."""
+    return {
+        "state": state.status,
+        "pool": state.binding and state.binding.pool,
+        "tied_to_host": state.tied_to,
+        "wants_worker": state.wants_worker,
+    }
+
+
 def decode(snapshot: bytes | None, head: int) -> State | None:
     if head == 0:
         return State()

@@ -64,6 +64,6 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
         finding.damage.append("an event has changed since it was committed")
     elif snapshots.decode(snapshot, head) not in (state, None):
         finding.damage.append("its snapshot is not what its events add up to")
-    elif projected != [state.status, state.binding and state.binding.pool, state.wants_worker]:
+    elif projected != list(snapshots.columns(state).values()):
         finding.damage.append("its listed state is not what its events add up to")
     return finding

@@ -224,9 +224,8 @@ def _columns(drafts: list[Draft]) -> dict[str, list[Any]]:
             columns[name].append(getattr(draft, name))
         columns["head"].append(state.head)
         columns["snapshot"].append(snapshots.encode(state))
-        columns["state"].append(state.status)
-        columns["pool"].append(state.binding and state.binding.pool)
-        columns["wants_worker"].append(state.wants_worker)
+        for name, projected in snapshots.columns(state).items():
+            columns[name].append(projected)
         columns["event_session"] += [draft.id] * len(draft.records)
         for key, row in draft.commands.items():
             columns["command_session"].append(draft.id)

@@ -67,12 +67,29 @@ class Answered:
 
 
 @dataclass(frozen=True)
+class Resumption:
+    """Where a turn stood, by the log, when its last process ended.
+
+    The log is the truth. The restored conversation may lag behind it, or end in a call that was
+    never decided and so has not started.
+    """
+
+    # Whether the restored conversation was saved after the turn's prompt was given.
+    has_prompt: bool
+    # The steers that the turn has served. They are not offered again.
+    steers: tuple[Prompt, ...] = ()
+    # The ids of the turn's messages and started calls (denied ones too), in order.
+    steps: tuple[str, ...] = ()
+    # The ids of calls and questions that waited on a person, and have not been taken up since.
+    # `hold` or `ask`, with the same input and any id, now gives their outcome, once.
+    pending: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class TurnResult:
-    status: Literal["completed", "interrupted", "failed"]
+    status: Literal["completed", "interrupted", "failed", "suspended"]
     text: str = ""
-    # Command ids of the steers that the model saw. The others are queued again.
-    steers_served: tuple[str, ...] = ()
-    # For this turn alone. Input tokens include cached ones.
+    # For this `run` alone. Input tokens include cached ones.
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None
@@ -92,6 +109,17 @@ class Turn(Protocol):
     @property
     def prompt(self) -> Prompt: ...
 
+    @property
+    def note(self) -> str | None:
+        """What the model must be told first: what happened beyond its restored conversation."""
+
+    @property
+    def resumption(self) -> Resumption | None:
+        """Set if an earlier process began this turn. Then there is a `note` too."""
+
+    def steered(self, command_id: str) -> None:
+        """The model has been shown this steer. One that it never sees is queued again."""
+
     def delta(self, stream: Stream, item_id: str, text: str) -> None:
         """More text for live readers. `item_id` is that of the message or call it belongs to."""
 
@@ -103,7 +131,11 @@ class Turn(Protocol):
         """Returns None once the call is committed and may run. A person may take days."""
 
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
-        """Ignored for a call that `hold` did not let run."""
+        """Ignored for a call that `hold` did not let run.
+
+        After a call that may have changed something it calls `Agent.settle` and takes a
+        checkpoint. No `hold` returns meanwhile.
+        """
 
     async def ask(self, call_id: str, questions: list[Question]) -> Answered | Denied: ...
 
@@ -120,8 +152,26 @@ class Agent(Protocol):
     async def interrupt(self) -> None:
         """Asks `run` to return soon. It may come just before `run` returns anyway."""
 
+    async def suspend(self) -> None:
+        """Asks `run` to return `suspended` soon, so that another process can resume the turn.
+
+        No call is running, and no `hold` or `ask` will return any more: the agent must neither
+        run those calls nor tell the model that they were denied. A turn that has finished anyway
+        returns as usual.
+        """
+
+    async def settle(self) -> None:
+        """Returns once the home holds the conversation up to the last thing reported.
+
+        It is called from within `call_ended`, and after `run`. It gives up after a few seconds.
+        """
+
     async def stop_task(self, task_id: str) -> None: ...
 
 
-# Entering starts the agent, or raises `AgentError`; leaving ends all of its processes.
-Provider = Callable[[Launch], AbstractAsyncContextManager[Agent]]
+@dataclass(frozen=True)
+class Provider:
+    # Entering starts the agent, or raises `AgentError`; leaving ends all of its processes.
+    start: Callable[[Launch], AbstractAsyncContextManager[Agent]]
+    # The files and folders, relative to the home, that checkpoints keep. Never a credential.
+    conversation: tuple[str, ...] = ()

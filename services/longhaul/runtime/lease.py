@@ -71,6 +71,7 @@ class Lease:
             first=first,
             last=last,
             worker=settings.worker_name,
+            host=settings.host,
             pool=settings.pool,
             slots=settings.slots,
         )

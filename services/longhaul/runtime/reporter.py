@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,9 +14,10 @@ from pydantic_core import from_json
 from longhaul import tracing
 from longhaul.client.asking import patiently, request
 from longhaul.client.payloads import Payloads
+from longhaul.runtime.lease import Lease
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
-from longhaul_contracts.errors import Refusal
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.subjects import SessionKey
 
@@ -33,11 +35,12 @@ class Reporter:
         connection: Nats,
         payloads: Payloads,
         in_flight: asyncio.Semaphore,
-        lease: str,
+        lease: Lease,
         session: SessionKey,
     ) -> None:
         self.session = session
         self.traceparent: str | None = None
+        self.orders_at = 0.0
         self._nats = connection
         self._payloads = payloads
         self._in_flight = in_flight
@@ -55,6 +58,10 @@ class Reporter:
         assert self._orders
         return self._orders
 
+    @property
+    def behind(self) -> bool:
+        return self._committed < self._added
+
     def add(self, report: Payload) -> None:
         line = work.encode_report(report)
         self._buffer.append(line)
@@ -65,6 +72,9 @@ class Reporter:
     async def send(self, report: Payload) -> None:
         """Returns when the buffer has room for more."""
         self.add(report)
+        await self.room()
+
+    async def room(self) -> None:
         while self._buffered_bytes >= _FULL_BYTES:
             await self._progress.wait()
 
@@ -96,8 +106,14 @@ class Reporter:
         events, traceparent = await self._read(seq - 1, 1)
         return events[0].payload, traceparent
 
+    async def events(self, after: int, until: int) -> AsyncIterator[Event[Payload]]:
+        while after < until:
+            for event in (await self._read(after, until - after))[0]:
+                after = event.seq
+                yield event
+
     async def _read(self, after: int, limit: int | None) -> tuple[list[Event[Payload]], str | None]:
-        read = work.Read(lease=self._lease, session=self.session, after=after, limit=limit)
+        read = work.Read(lease=self._lease.id, session=self.session, after=after, limit=limit)
         reply = await patiently(partial(request, self._nats, work.READ, read.encode()), None)
         page: dict[str, Any] = from_json(reply.data)
         return list(map(read_event, page["events"])), tracing.header(reply.headers)
@@ -110,6 +126,7 @@ class Reporter:
                 self._has_work.clear()
                 lines = self._take()
                 self._orders = await self._exchange(lines)
+                self.orders_at = time.monotonic()
             self._committed += len(lines)
             if self._buffer:
                 self._has_work.set()
@@ -133,9 +150,11 @@ class Reporter:
 
     async def _exchange(self, lines: list[bytes]) -> work.Orders:
         """The same batch is sent until it is answered; its number makes a repeat harmless."""
+        if self._lease.lapsed:  # The keepers have killed the agent; that is not its own failure.
+            raise Refusal(Code.FENCED, "The lease has lapsed.")
         header = work.Batch(
             session=self.session,
-            lease=self._lease,
+            lease=self._lease.id,
             generation=self._orders.generation if self._orders else None,
             number=self.orders.batch + 1 if lines else 0,
         )

@@ -1,34 +1,73 @@
 """The worker's side of a turn: logs what the agent does, and holds each call until it may run."""
 
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+
 from pydantic_core import to_json
 
 from longhaul.runtime import scrub
-from longhaul.runtime.agent import Answered, Denied, Prompt, Stream
+from longhaul.runtime.account import Account, Asked
+from longhaul.runtime.agent import Answered, Denied, Prompt, Resumption, Stream
 from longhaul.runtime.live import Live
+from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.tracing import TurnSpans
 from longhaul_contracts import commands, events, work
-from longhaul_contracts.events import Question, ToolStatus, ToolUse
+from longhaul_contracts.events import Question, ToolKind, ToolStatus, ToolUse
 
 _OVER = Denied("The turn is over.")
+_CHANGE_NOTHING = ("read", "search", "fetch")
 
 
 class LoggedTurn:
     def __init__(
-        self, turn_id: str, prompt: Prompt, reporter: Reporter, live: Live, spans: TurnSpans
+        self,
+        turn_id: str,
+        prompt: Prompt,
+        reporter: Reporter,
+        process: AgentProcess,
+        live: Live,
+        spans: TurnSpans,
     ) -> None:
         self.id = turn_id
         self.prompt = prompt
+        self.note: str | None = None
+        self.resumption: Resumption | None = None
+        self.last_text = ""
+        self.heard_at = time.monotonic()
+        # Once set, no call starts and no answer is handed over: they are left for the next worker.
+        self.frozen = False
         self._reporter = reporter
+        self._process = process
         self._live = live
         self._spans = spans
         self._proposed: set[str] = set()
-        self._running: set[str] = set()
+        self._running: dict[str, ToolKind] = {}
+        self._under_way = 0
+        self._answered_earlier: list[Asked] = []
+        self._checkpointing = asyncio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call is running, may be about to, or is being checkpointed."""
+        return bool(self._running or self._under_way)
+
+    def resume(self, account: Account, resumption: Resumption) -> None:
+        self.resumption, self.last_text = resumption, account.last_text
+        self._proposed.update(account.steps)
+        self._answered_earlier = list(account.pending.values())
+
+    def steered(self, command_id: str) -> None:
+        self._reporter.add(events.TurnSteered(turn_id=self.id, command_id=command_id))
 
     def delta(self, stream: Stream, item_id: str, text: str) -> None:
+        self.heard_at = time.monotonic()
         self._live.add((stream, scrub.name(item_id)), text)
 
     async def said(self, message_id: str, text: str) -> None:
+        self.last_text = text
         await self._text("message", events.MessageCompleted, message_id, text)
 
     async def reasoned(self, message_id: str, text: str) -> None:
@@ -41,7 +80,7 @@ class LoggedTurn:
         message_id: str,
         text: str,
     ) -> None:
-        message_id = scrub.name(message_id)
+        self.heard_at, message_id = time.monotonic(), scrub.name(message_id)
         await self._live.finish((stream, message_id))
         await self._reporter.send(
             kind(turn_id=self.id, message_id=message_id, text=scrub.text(text))
@@ -50,46 +89,70 @@ class LoggedTurn:
     async def hold(self, call_id: str, tool: ToolUse) -> Denied | None:
         call_id = scrub.name(call_id)
         if call_id in self._proposed:
-            return Denied("A call with this id was made already, and is never repeated.")
+            return Denied("This very call was made already, and is never repeated.")
         self._proposed.add(call_id)
         tool = ToolUse(name=scrub.name(tool.name), kind=tool.kind, input=scrub.data(tool.input))
         proposal = work.CallProposed(turn_id=self.id, tool_call_id=call_id, tool=tool)
         answer = None
-        turn = self._ours(await self._reporter.commit(proposal))
-        if turn and _request(turn, call_id):
+        while turn := await self._propose(proposal):
+            if call_id in turn.running_calls or call_id in turn.denied_calls:
+                break
+            if not _request(turn, call_id):
+                return _OVER
             answer = await self._answer(call_id)
-            turn = self._ours(await self._reporter.commit(proposal))
-        if not turn:
+        else:
             return _OVER
         self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
         if call_id in turn.running_calls:
-            self._running.add(call_id)
+            self._running[call_id] = tool.kind
             return None
-        reason = turn.denied_calls.get(call_id, "The call was denied.")
+        reason = turn.denied_calls[call_id]
         self._spans.call_ended(call_id, "denied", reason)
         return Denied(f"{reason} {answer.note}" if answer and answer.note else reason)
 
+    async def _propose(self, proposal: work.CallProposed) -> work.TurnOrders | None:
+        async with self._checkpointing:  # The files must stand still while they are saved.
+            pass
+        await self._unless_frozen()
+        with self._working():
+            return self._ours(await self._reporter.commit(proposal))
+
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
         call_id = scrub.name(call_id)
-        if call_id not in self._running:
+        if not (kind := self._running.pop(call_id, None)):
             return
-        self._running.remove(call_id)
         output = scrub.text(output)
         self._spans.call_ended(call_id, status, output)
-        await self._live.finish(("tool", call_id))
-        await self._reporter.send(
-            events.ToolCompleted(
-                turn_id=self.id, tool_call_id=call_id, status=status, output=output
-            )
+        ended = events.ToolCompleted(
+            turn_id=self.id, tool_call_id=call_id, status=status, output=output
         )
+        checkpoint = None
+        with self._working():
+            try:
+                await self._live.finish(("tool", call_id))
+                if kind not in _CHANGE_NOTHING and status in ("ok", "error"):
+                    async with self._checkpointing:
+                        checkpoint = await self._process.checkpoint_changes(self.id)
+            finally:
+                # Logged only now, so that a call which the log shows as ended has its files saved.
+                self._reporter.add(ended)
+            if checkpoint:
+                self._reporter.add(checkpoint)
+        await self._reporter.room()
 
     async def ask(self, call_id: str, questions: list[Question]) -> Answered | Denied:
-        call_id = scrub.name(call_id)
-        asked = work.QuestionAsked(turn_id=self.id, tool_call_id=call_id, questions=questions)
-        await self._reporter.commit(asked)
-        if answer := await self._answer(call_id):
-            return Answered(answer.answers, answer.note)
-        return Denied("Nobody answered the question.")
+        await self._unless_frozen()
+        same = (each for each in self._answered_earlier if each.request.questions == questions)
+        if earlier := next(same, None):
+            self._answered_earlier.remove(earlier)
+            answer = earlier.answer
+        else:
+            call_id = scrub.name(call_id)
+            asked = work.QuestionAsked(turn_id=self.id, tool_call_id=call_id, questions=questions)
+            await self._reporter.commit(asked)
+            answer = await self._answer(call_id)
+            await self._unless_frozen()
+        return Answered(answer.answers, answer.note) if answer else Denied("Nobody answered.")
 
     async def _answer(self, call_id: str) -> commands.RespondUserInput | None:
         """Waits for the call's request to be resolved, which it may be without an answer."""
@@ -107,10 +170,23 @@ class LoggedTurn:
         assert isinstance(received.body, commands.RespondUserInput)
         return received.body
 
+    async def _unless_frozen(self) -> None:
+        if self.frozen:
+            await asyncio.Future()
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+            self.heard_at = time.monotonic()
+
     def _ours(self, orders: work.Orders) -> work.TurnOrders | None:
         return orders.turn if orders.turn and orders.turn.turn_id == self.id else None
 
 
 def _request(turn: work.TurnOrders | None, call_id: str) -> work.RequestOrder | None:
     requests = turn.requests if turn else []
-    return next((each for each in requests if each.tool_call_id == call_id), None)
+    return next((each for each in reversed(requests) if each.tool_call_id == call_id), None)

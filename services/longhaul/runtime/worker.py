@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
+from longhaul.runtime import disk
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.lease import Lease, LeaseEnded
 from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
@@ -21,6 +23,8 @@ from longhaul_contracts.subjects import SessionKey
 _POLL_SECONDS = 1
 # A full worker holds back this long, so that one with a free slot claims first.
 _FULL_DELAY_SECONDS = 0.05
+# Beyond drain_seconds, for the last checkpoints.
+_HANDOVER_SECONDS = 20
 _GOODBYE_SECONDS = 2
 
 _logger = logging.getLogger(__name__)
@@ -29,42 +33,50 @@ _logger = logging.getLogger(__name__)
 async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
     """Works under one lease after another, until `stop` is set."""
     settings = bus.settings
-    settings.required("work_dir")
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
-    payloads = Payloads(bus.nats)
-    while not stop.is_set():
-        lease = Lease(lease_bus)
-        try:
-            await _Shift(bus, lease, payloads).run(stop, on_ready)
-        except* LeaseEnded as ended:
-            _logger.warning("The lease ended, so its agents were stopped. %s", ended.exceptions[0])
-        await lease.end(_GOODBYE_SECONDS)
+    payloads, previous = Payloads(bus.nats), None
+    async with disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own:
+        while not stop.is_set():
+            lease = Lease(lease_bus)
+            try:
+                await _Shift(bus, lease, own, payloads).run(stop, on_ready, previous)
+            except* LeaseEnded as ended:
+                _logger.warning("The lease ended, and its agents with it. %s", ended.exceptions[0])
+            previous = lease
+    if previous:
+        await previous.end(_GOODBYE_SECONDS)
 
 
 class _Shift:
     """Everything that a worker does under one lease."""
 
-    def __init__(self, bus: Bus, lease: Lease, payloads: Payloads) -> None:
+    def __init__(self, bus: Bus, lease: Lease, own: disk.Disk, payloads: Payloads) -> None:
+        self._disk = own
         self._bus = bus
         self._lease = lease
         self._payloads = payloads
         self._attachments: dict[SessionKey, Attachment] = {}
         self._in_flight = asyncio.Semaphore(BATCHES_AT_ONCE)
         self._look_for_work = asyncio.Event()
+        self._claimed_again: set[SessionKey] = set()
         self._draining = False
         self._tasks = asyncio.TaskGroup()
         self._running: set[asyncio.Task[None]] = set()
 
-    async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+    async def run(
+        self, stop: asyncio.Event, on_ready: Callable[[], None], previous: Lease | None
+    ) -> None:
         async with self._tasks:
-            working = self._tasks.create_task(self._work(on_ready))
+            working = self._tasks.create_task(self._work(on_ready, previous))
             await stop.wait()
             await self._drain()
             for task in (working, *self._running):
                 task.cancel()
 
-    async def _work(self, on_ready: Callable[[], None]) -> None:
+    async def _work(self, on_ready: Callable[[], None], previous: Lease | None) -> None:
+        if previous:
+            await previous.end(None)
         await self._lease.take()
         hints = {
             work.wake_subject(self._bus.settings.pool): self._on_wake,
@@ -99,10 +111,12 @@ class _Shift:
             return
         if (room := self._bus.settings.slots - len(self._attachments)) <= 0:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
-            room += sum(each.idle for each in self._attachments.values())
+            room += sum(each.presence.idle for each in self._attachments.values())
         if room > 0:
             claim = work.Claim(lease=self._lease.id, slots=room)
             claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
+            # One that is still winding down here is taken up again when it has.
+            self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
             self._hold(claimed.held)
             if claimed.held:
                 self._look_for_work.set()
@@ -112,20 +126,22 @@ class _Shift:
         for each in held:
             if attachment := self._attachments.get(each.session):
                 attachment.reporter.hear(each.head)
-                continue
-            if len(self._attachments) >= self._bus.settings.slots:
-                idle = (other for other in self._attachments.values() if other.idle)
-                if oldest := next(idle, None):
-                    oldest.leave("idle")
-            reporter = Reporter(
-                self._bus.nats, self._payloads, self._in_flight, self._lease.id, each.session
-            )
-            attachment = self._attachments[each.session] = Attachment(
-                self._bus, self._lease, reporter
-            )
-            task = self._tasks.create_task(self._attend(attachment))
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
+            else:
+                self._take_up(each.session)
+
+    def _take_up(self, session: SessionKey) -> None:
+        if len(self._attachments) >= self._bus.settings.slots:
+            idle = (other for other in self._attachments.values() if other.presence.idle)
+            if oldest := next(idle, None):
+                oldest.leave("idle")
+        reporter = Reporter(self._bus.nats, self._payloads, self._in_flight, self._lease, session)
+        attachment = Attachment(self._bus, self._lease, self._disk, self._payloads, reporter)
+        self._attachments[session] = attachment
+        if self._draining:
+            attachment.leave("drain")
+        task = self._tasks.create_task(self._attend(attachment))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
 
     async def _attend(self, attachment: Attachment) -> None:
         session = attachment.reporter.session
@@ -136,12 +152,16 @@ class _Shift:
             await attachment.reporter.abandon()
         finally:
             del self._attachments[session]
-            self._look_for_work.set()
+        self._look_for_work.set()
+        if session in self._claimed_again and not self._lease.lapsed:
+            self._claimed_again.remove(session)
+            self._take_up(session)
 
     async def _drain(self) -> None:
         self._draining = True
-        idle = [each for each in self._attachments.values() if each.idle]
-        for attachment in idle:
+        for attachment in self._attachments.values():
             attachment.leave("drain")
-        if idle:
-            await asyncio.wait(self._running, timeout=_GOODBYE_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._bus.settings.drain_seconds + _HANDOVER_SECONDS):
+                while self._running:
+                    await asyncio.wait(self._running)

@@ -1,57 +1,157 @@
-"""A session's folders on this worker: the agent's home, and where it works."""
+"""A session's files on this worker: restored from a checkpoint, set up, and checkpointed again."""
 
-import glob
-import hashlib
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from longhaul.client.payloads import Payloads, SessionPayloads
+from longhaul.runtime import checkpoints, folders, scrub
 from longhaul.runtime.agent import AgentError
-from longhaul_contracts.bootstrap import BootstrapBody
+from longhaul.runtime.disk import Disk
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.sandboxes.local import LocalSandbox
+from longhaul.settings import Settings
+from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
+from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
+from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
-
-@dataclass(frozen=True)
-class Folders:
-    home: Path
-    workspace: Path
-    cwd: Path
+_SETUP_OUTPUT_BYTES = 2 * limits.KIB
 
 
-def prepare(
-    work_dir: Path, session: SessionKey, body: BootstrapBody, allowed: Sequence[str]
-) -> Folders:
-    """Creates the folders of the session's own. One of the user's must exist, and be allowed."""
-    # The hash keeps ids apart that differ only in case, on file systems that ignore it.
-    name = f"{session.token}-{hashlib.sha256(session.token.encode()).hexdigest()[:8]}"
-    root = (work_dir / session.tenant / name).resolve()
-    home, workspace = root / "home", root / "workspace"
-    roots = [each.root for each in body.repositories or ()]
-    try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home.mkdir(exist_ok=True)
-        for each in roots:
-            _folder(workspace, each, allowed)
-        cwd = _folder(workspace, body.agent.cwd or next(iter(roots), "."), allowed)
-    except OSError as error:
-        message = f"The session's folders cannot be prepared: {error}"
-        raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
-    return Folders(home, workspace, cwd)
+class Workspace:
+    def __init__(
+        self,
+        settings: Settings,
+        disk: Disk,
+        payloads: Payloads,
+        reporter: Reporter,
+        bound: SessionBound,
+    ) -> None:
+        self._settings = settings
+        self._disk = disk
+        self._payloads = payloads
+        self._reporter = reporter
+        self._bound = bound
+        self._session = reporter.session
+        self._repositories = bound.body.repositories or []
+        self._given_cwd = bound.body.agent.cwd or next((r.root for r in self._repositories), ".")
+        self._in_place = folders.is_users(self._given_cwd)
+        self._root = disk.folder(self._session)
+        self.home = self._root / "home"
+        self._own = self.cwd = self._root / "workspace"
 
+        self._left = disk.reclaim(self._session, reporter.orders.generation)
+        self._store: checkpoints.Checkpoints | None = None
+        self._conversation: Sequence[str] = ()
+        self._is_set_up = False
+        self._keeps_files = True
+        self._manifest: Stored | None = None
+        # The checkpoint that the files came from, and its seq.
+        self.restored: tuple[int, CheckpointSaved] | None = None
+        self.saved = self._left.saved if self._left else True
 
-def _folder(workspace: Path, given: str, allowed: Sequence[str]) -> Path:
-    folder = (workspace / given).resolve()
-    if folder.is_relative_to(workspace):
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-    matches = (match for each in allowed for match in (each, *glob.glob(each)))  # noqa: PTH207
-    if not any(folder.is_relative_to(Path(each).resolve()) for each in matches):
-        message = (
-            f"{given} is outside the session's workspace. Use a relative path, or have the "
-            "operator add the folder to allowed_folders (`longhaul up --allow DIR`)."
+    async def open(self, conversation: Sequence[str], sandbox: LocalSandbox) -> None:
+        """Does what is still to do, so a turn after one that failed here tries again."""
+        if self._is_set_up:
+            return
+        self._conversation = conversation
+        is_new = self._reporter.orders.checkpoint_seq is None
+        try:
+            self._store = self._store or await self._restore()
+            await asyncio.to_thread(self.home.mkdir, exist_ok=True)
+            for repository in self._repositories:
+                root = await self._resolve(repository.root)
+                was_restored = not (self._left or folders.is_users(repository.root))
+                if repository.setup and (is_new or was_restored):
+                    await _set_up(sandbox, root, repository.root, repository.setup)
+            self.cwd = await self._resolve(self._given_cwd)
+        except (OSError, checkpoints.CheckpointError) as error:
+            message = f"The session's files cannot be prepared on this worker: {error}"
+            raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
+        if self._reporter.orders.checkpoint_seq is None:
+            # What `longhaul diff` compares with, and what a first turn is resumed from.
+            self._reporter.add(await self.checkpoint(None))
+        self._is_set_up = True
+
+    async def _resolve(self, given: str) -> Path:
+        allowed = self._settings.allowed_folders
+        return await asyncio.to_thread(folders.resolve, self._own, given, allowed)
+
+    async def _restore(self) -> checkpoints.Checkpoints:
+        settings = self._settings
+        if not self._left:
+            await self._disk.discard(self._session)
+            await asyncio.to_thread(self._root.mkdir, 0o700, parents=True)
+        bounds = checkpoints.Limits(
+            settings.checkpoint_bytes, settings.checkpoint_files, settings.checkpoint_ignored
         )
-        raise AgentError(Code.WORKSPACE_FAILED, message)
-    if not folder.is_dir():
-        raise AgentError(Code.WORKSPACE_FAILED, f"There is no folder {given} on this worker.")
-    return folder
+        blobs = SessionPayloads(self._payloads, self._session)
+        store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds)
+        # A folder of the user's own is never written to: the session resumes in it as it is.
+        target = None if self._in_place else self._own
+        while seq := self._reporter.orders.checkpoint_seq:
+            saved, _ = await self._reporter.event(seq)
+            assert isinstance(saved, CheckpointSaved)
+            try:
+                if saved.manifest and not self._left:
+                    await store.restore(saved.manifest, self.home, target)
+            except checkpoints.Damaged as damage:
+                reason = scrub.text(str(damage))
+                await self._reporter.commit(
+                    CheckpointSkipped(reason=reason, seq=seq, previous=saved.previous)
+                )
+            else:
+                self.restored, self._manifest = (seq, saved), saved.manifest
+                return store
+        if (origin := self._bound.origin) and not self._left:
+            parent = SessionKey.of(self._session.tenant, origin.session_id)
+            source = SessionPayloads(self._payloads, parent)
+            await store.restore(origin.manifest, self.home, target, source)
+        return store
+
+    async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
+        """Saves, and gives the event for the caller to report."""
+        assert self._store
+        files = (self.cwd if self._in_place else self._own) if self._keeps_files else None
+        self.saved = False
+        try:
+            self._manifest = await self._store.save(self.home, self._conversation, files)
+        except checkpoints.CheckpointError as error:
+            skipped = CheckpointSkipped(turn_id=turn_id, reason=scrub.text(str(error)))
+            if not (files and self._in_place and isinstance(error, checkpoints.Oversize)):
+                return skipped
+            # The user's folder stays where it is, so the session can move on without a copy.
+            self._reporter.add(skipped)
+            self._keeps_files = False
+            return await self.checkpoint(turn_id)
+        self.saved = True
+        return CheckpointSaved(
+            turn_id=turn_id, manifest=self._manifest, folder=scrub.text(str(self.cwd))
+        )
+
+    async def checkpoint_changes(
+        self, turn_id: str | None
+    ) -> CheckpointSaved | CheckpointSkipped | None:
+        before = self._manifest
+        event = await self.checkpoint(turn_id)
+        return None if self.saved and self._manifest == before else event
+
+    async def close(self, released: bool) -> None:
+        """After a proper release the files stay a while, in case the session wakes here."""
+        if released and (self._is_set_up or self._left):
+            await self._disk.keep(self._session, self._reporter.orders.generation, self.saved)
+        else:
+            await self._disk.discard(self._session)
+
+
+async def _set_up(sandbox: LocalSandbox, folder: Path, root: str, command: str) -> None:
+    tail = b""
+    async with sandbox.start(["sh", "-c", f"exec </dev/null 2>&1\n{command}"], folder) as process:
+        assert process.stdout
+        while chunk := await process.stdout.read(limits.MIB):
+            tail = (tail + chunk)[-_SETUP_OUTPUT_BYTES:]
+        if status := await process.wait():
+            message = f"The setup of {root} exited with {status}:\n{tail.decode(errors='replace')}"
+            raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True)

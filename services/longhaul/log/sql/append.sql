@@ -38,15 +38,15 @@ WITH locked AS MATERIALIZED (
     SET version = s.version + 1, updated_at = now(), head = new.head, digest = new.digest,
         connection_generation = new.connection_generation, acked_event_seq = new.acked_event_seq,
         early_commands = new.early_commands, lease = new.lease, batch = new.batch,
-        snapshot = new.snapshot, state = new.state, pool = new.pool,
+        snapshot = new.snapshot, state = new.state, pool = new.pool, tied_to_host = new.tied_to_host,
         wants_worker_since = CASE WHEN new.wants_worker THEN coalesce(s.wants_worker_since, now()) END
     FROM unnest(%(id)b::bigint[], %(version)b::bigint[], %(head)b::bigint[], %(digest)b::bytea[],
                 %(connection_generation)b::bigint[], %(acked_event_seq)b::bigint[],
                 %(early_commands)b::integer[], %(lease)b::text[], %(batch)b::bigint[],
                 %(snapshot)b::bytea[], %(state)b::text[], %(pool)b::text[],
-                %(wants_worker)b::boolean[])
+                %(tied_to_host)b::text[], %(wants_worker)b::boolean[])
          AS new (id, version, head, digest, connection_generation, acked_event_seq,
-                 early_commands, lease, batch, snapshot, state, pool, wants_worker)
+                 early_commands, lease, batch, snapshot, state, pool, tied_to_host, wants_worker)
     JOIN locked USING (id, version)
     WHERE s.id = new.id AND s.id = ANY (%(id)b::bigint[])
     RETURNING s.id

@@ -1,36 +1,52 @@
 -- name: take
-INSERT INTO longhaul.leases (id, worker, pool, slots, expires_at)
-VALUES (%(lease)s, %(worker)s, %(pool)s, %(slots)s, now() + make_interval(secs => %(seconds)s))
+INSERT INTO longhaul.leases (id, worker, host, pool, slots, expires_at)
+VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s,
+        now() + make_interval(secs => %(seconds)s))
 ON CONFLICT DO NOTHING;
 
 -- name: renew
 -- No row means that the lease is gone for good. A lease with no sessions gives one row of nulls.
 WITH renewed AS (
     UPDATE longhaul.leases SET expires_at = now() + make_interval(secs => %(seconds)s)
-    WHERE id = %(lease)s RETURNING id
+    WHERE id = %(lease)s AND excused IS NULL RETURNING id
 )
 SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s.lease = renewed.id;
 
 -- name: claimable
-SELECT s.tenant, s.token, lease.worker FROM longhaul.leases lease, LATERAL (
+SELECT s.tenant, s.token, lease.worker, lease.host FROM longhaul.leases lease, LATERAL (
     SELECT tenant, token FROM longhaul.sessions
     WHERE pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
+      AND (tied_to_host IS NULL OR tied_to_host = lease.host)
     ORDER BY wants_worker_since LIMIT %(limit)s
 ) s
-WHERE lease.id = %(lease)s AND lease.expires_at > now();
+WHERE lease.id = %(lease)s AND lease.expires_at > now() AND lease.excused IS NULL;
+
+-- name: now
+SELECT now();
 
 -- name: expire
-DELETE FROM longhaul.leases WHERE expires_at < now();
+-- Judged by a time read beforehand, so a statement that was stuck in a frozen server expires
+-- nothing that could not be renewed meanwhile. A lease last renewed before the outage is excused.
+WITH tidied AS (
+    DELETE FROM longhaul.leases lease
+    WHERE excused IS NOT NULL AND NOT EXISTS (SELECT FROM longhaul.sessions s WHERE s.lease = lease.id)
+)
+UPDATE longhaul.leases
+SET excused = expires_at - make_interval(secs => %(seconds)s) < %(healthy_since)s
+WHERE excused IS NULL AND expires_at < %(now)s;
 
 -- name: end
-DELETE FROM longhaul.leases WHERE id = %(lease)s;
+-- A worker that can say this is alive, so no turn of its has killed it.
+UPDATE longhaul.leases SET excused = true WHERE id = %(lease)s AND excused IS NULL;
 
 -- name: orphans
-SELECT tenant, token, lease FROM longhaul.sessions s
-WHERE lease IS NOT NULL AND NOT EXISTS (SELECT FROM longhaul.leases WHERE id = s.lease)
+SELECT s.tenant, s.token, s.lease, coalesce(lease.excused, true)
+FROM longhaul.sessions s LEFT JOIN longhaul.leases lease ON lease.id = s.lease
+WHERE s.lease IS NOT NULL AND (lease.id IS NULL OR lease.excused IS NOT NULL)
 LIMIT %(limit)s;
 
 -- name: workers
 SELECT worker, pool, slots,
        (SELECT count(*) FROM longhaul.sessions s WHERE s.lease = lease.id AND tenant = %(tenant)s)
-FROM longhaul.leases lease WHERE expires_at > now() ORDER BY worker LIMIT %(limit)s;
+FROM longhaul.leases lease WHERE expires_at > now() AND excused IS NULL
+ORDER BY worker LIMIT %(limit)s;

@@ -17,6 +17,19 @@ SELECT seq, traceparent, frame FROM (
 WHERE bytes <= %(bytes)s OR seq = %(after)s + 1
 ORDER BY seq;
 
+-- name: next_of_type
+-- A frame's type stands at a fixed place in its first bytes, ahead of anything an agent wrote.
+SELECT seq, frame FROM longhaul.events
+WHERE session = %(session)s AND seq >= %(seq)s
+  AND substring(frame FOR 160) LIKE ANY (%(patterns)s::bytea[])
+ORDER BY seq LIMIT 1;
+
+-- name: last_of_type
+SELECT seq, frame FROM longhaul.events
+WHERE session = %(session)s AND seq <= %(seq)s
+  AND substring(frame FOR 160) LIKE ANY (%(patterns)s::bytea[])
+ORDER BY seq DESC LIMIT 1;
+
 -- name: due_commands
 -- The early commands that can apply now, lowest number first: none unless the gap has closed.
 WITH waiting AS NOT MATERIALIZED (
@@ -34,8 +47,8 @@ WHERE c.waiting IS NOT NULL AND c.arrived_at <= %(before)s AND s.tenant = %(tena
 ORDER BY c.session, c.number LIMIT %(limit)s;
 
 -- name: everything
-SELECT id, tenant, token, head, digest, snapshot, state, pool, wants_worker_since IS NOT NULL,
-       (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
+SELECT id, tenant, token, head, digest, snapshot, state, pool, tied_to_host,
+       wants_worker_since IS NOT NULL, (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
 FROM longhaul.sessions s WHERE id > %(after)s ORDER BY id LIMIT %(limit)s;
 
 -- name: durability

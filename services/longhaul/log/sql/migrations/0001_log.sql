@@ -23,6 +23,7 @@ CREATE TABLE longhaul.sessions (
     snapshot bytea,
     state text,
     pool text,
+    tied_to_host text,
     wants_worker_since timestamptz,
 
     UNIQUE (tenant, token)
@@ -71,7 +72,10 @@ CREATE INDEX commands_waiting ON longhaul.commands (session, number) WHERE waiti
 CREATE TABLE longhaul.leases (
     id text PRIMARY KEY,
     worker text NOT NULL,
+    host text NOT NULL,
     pool text NOT NULL,
     slots integer NOT NULL,
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    -- Set when the lease has ended: whether an outage, and not the worker's death, ended it.
+    excused boolean
 );

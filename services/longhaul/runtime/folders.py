@@ -1,0 +1,32 @@
+"""Which folder a `cwd` or a `root` means: one in the session's workspace, or one of the user's."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+from longhaul.runtime.agent import AgentError
+from longhaul_contracts.errors import Code
+
+
+def is_users(given: str) -> bool:
+    return given.startswith("/")
+
+
+def resolve(workspace: Path, given: str, allowed: Sequence[str]) -> Path:
+    """Creates a folder of the session's own. One of the user's must exist, and be allowed."""
+    folder = (workspace / given).resolve()
+    if not is_users(given):
+        if not folder.is_relative_to(workspace):
+            raise AgentError(Code.WORKSPACE_FAILED, f"{given} is a link out of the workspace.")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    matches = (match for each in allowed for match in (each, *glob.glob(each)))  # noqa: PTH207
+    if not any(folder.is_relative_to(Path(each).resolve()) for each in matches):
+        message = (
+            f"{given} is outside the session's workspace. Use a relative path, or have the "
+            "operator add the folder to allowed_folders (`longhaul up --allow DIR`)."
+        )
+        raise AgentError(Code.WORKSPACE_FAILED, message)
+    if not folder.is_dir():
+        raise AgentError(Code.WORKSPACE_FAILED, f"There is no folder {given} on this worker.")
+    return folder

@@ -1,0 +1,127 @@
+"""Watches over a running turn: passes steers on, and decides when the agent must stop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from longhaul.runtime import prompts
+from longhaul.runtime.agent import Agent, AgentError, TurnResult
+from longhaul.runtime.process import AgentProcess
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.turn import LoggedTurn
+from longhaul.settings import Settings
+from longhaul_contracts import work
+from longhaul_contracts.errors import Code
+from longhaul_contracts.events import DetachReason
+
+# An agent that takes longer than this to stop when asked is killed.
+_OBEY_SECONDS = 5
+_TICK_SECONDS = 0.2
+
+
+class Stopped(Exception):
+    """The turn is over without the agent's help."""
+
+    def __init__(self, result: TurnResult) -> None:
+        self.result = result
+
+
+@dataclass
+class Presence:
+    """What the worker and a session's attachment know of each other."""
+
+    # Nothing is running, so the session could give up its slot at no loss.
+    idle: bool = False
+    leaving: DetachReason | None = None
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        reporter: Reporter,
+        process: AgentProcess,
+        presence: Presence,
+        turn: LoggedTurn,
+        timeout_seconds: float,
+    ) -> None:
+        # Set while the agent is running the turn.
+        self.agent: Agent | None = None
+        # Set if the turn has failed, whatever the agent goes on to say.
+        self.verdict: AgentError | None = None
+        self._settings = settings
+        self._reporter = reporter
+        self._process = process
+        self._presence = presence
+        self._turn = turn
+        self._timeout_seconds = timeout_seconds
+        self._offered: set[str] = set()
+        self._idle_since: float | None = None
+        self._leaving_since: float | None = None
+
+    async def run(self) -> None:
+        """Ends only by cancellation, or with `Stopped` or `AgentError`."""
+        while (turn := (orders := self._reporter.orders).turn) and not turn.interrupting:
+            waiting = any(each.outcome is None for each in turn.requests)
+            if self._out_of_time(turn, waiting):
+                break
+            if self._should_leave(waiting):
+                await self._stop(lambda agent: agent.suspend(), TurnResult("suspended"))
+            self._check_silence(waiting)
+            await self._offer_steers(turn)
+            await self._process.stop_tasks()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await self._reporter.newer_than(orders)
+        await self._stop(lambda agent: agent.interrupt(), TurnResult("interrupted"))
+
+    def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
+        since_orders = 0 if waiting else time.monotonic() - self._reporter.orders_at
+        if turn.running_ms / 1000 + since_orders > self._timeout_seconds:
+            message = (
+                f"The turn ran for more than {self._timeout_seconds:g} s. Send a prompt to go on, "
+                "or give new sessions a longer agent.turnTimeoutSeconds."
+            )
+            self.verdict = AgentError(Code.TURN_TIMEOUT, message)
+        return self.verdict is not None
+
+    def _should_leave(self, waiting: bool) -> bool:
+        now, presence = time.monotonic(), self._presence
+        idle = waiting and not self._turn.busy
+        presence.idle = idle and not presence.leaving
+        self._idle_since = (self._idle_since or now) if idle else None
+        if self._idle_since and now - self._idle_since >= self._settings.idle_seconds:
+            presence.leaving = presence.leaving or "idle"
+        if not presence.leaving:
+            return False
+        self._turn.frozen = True
+        self._leaving_since = self._leaving_since or now
+        if now - self._leaving_since > self._settings.drain_seconds:
+            raise Stopped(TurnResult("suspended"))
+        return not self._turn.busy
+
+    def _check_silence(self, waiting: bool) -> None:
+        now, seconds = time.monotonic(), self._settings.silence_seconds
+        if waiting or self._turn.busy or self._reporter.behind or not self.agent:
+            self._turn.heard_at = now
+        elif now - self._turn.heard_at > seconds:
+            message = (
+                f"The agent was silent for {seconds:g} s, and was killed. Send a prompt to go on."
+            )
+            raise AgentError(Code.AGENT_SILENT, message, retryable=True)
+
+    async def _offer_steers(self, turn: work.TurnOrders) -> None:
+        for steer in turn.steers:
+            if self.agent and not (steer.served or steer.command_id in self._offered):
+                self._offered.add(steer.command_id)
+                await self.agent.steer((await prompts.read(self._reporter, steer))[0])
+
+    async def _stop(self, ask: Callable[[Agent], Awaitable[None]], otherwise: TurnResult) -> None:
+        if self.agent:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_OBEY_SECONDS):
+                    await ask(self.agent)
+                    await asyncio.Future()
+        raise Stopped(otherwise)
