@@ -1,0 +1,79 @@
+"""Gathers what the checker judges: Postgres by SQL, JetStream message by message, and the disk."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import psycopg
+from nats.js import api
+
+from tests.chaos.clients import connect, session_in
+
+_WAIT_SECONDS = 60
+_POLL_SECONDS = 0.2
+_LOGS = """
+    SELECT token, seq, frame FROM longhaul.events JOIN longhaul.sessions ON id = session
+    ORDER BY session, seq
+"""
+_BUSY = """
+    SELECT token FROM longhaul.sessions
+    WHERE lease IS NOT NULL OR wants_worker_since IS NOT NULL OR published < head
+       OR early_commands > 0
+"""
+
+
+async def query(postgres_url, sql):
+    async with await psycopg.AsyncConnection.connect(postgres_url) as connection:
+        return await (await connection.execute(sql)).fetchall()
+
+
+async def wait_for_rest(postgres_url, seconds):
+    """Gives up in silence: what is still going on is for the checker to name."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(psycopg.OperationalError):
+            if not await query(postgres_url, _BUSY):
+                return
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def read_postgres(postgres_url, history):
+    for session, seq, frame in await query(postgres_url, _LOGS):
+        history.logs[session].append((seq, frame))
+    leased = await query(postgres_url, "SELECT token FROM longhaul.sessions WHERE lease > ''")
+    history.leased = [session for (session,) in leased]
+
+
+async def read_streams(nats_url, history):
+    async with asyncio.timeout(_WAIT_SECONDS):
+        connection = await connect(nats_url)
+    try:
+        jetstream = connection.jetstream(timeout=_WAIT_SECONDS)
+        for stream in await jetstream.streams_info():
+            name = stream.config.name
+            for consumer in await jetstream.consumers_info(name):
+                if consumer.config.description != "chaos":
+                    history.consumers.add(f"{name}/{consumer.name}")
+            if name.endswith("_EVENT"):
+                async for message in _messages(jetstream, name):
+                    history.streamed[session_in(message.subject)].add(message.data)
+            elif name.endswith("_ACK"):
+                async for message in _messages(jetstream, name):
+                    history.answers[session_in(message.subject)].append(json.loads(message.data))
+    finally:
+        await connection.close()
+
+
+async def _messages(jetstream, stream):
+    config = api.ConsumerConfig(description="chaos", ack_policy=api.AckPolicy.NONE)
+    subscription = await jetstream.subscribe(">", stream=stream, config=config, manual_ack=True)
+    info = await subscription.consumer_info()
+    for _ in range(info.delivered.consumer_seq + info.num_pending):
+        yield await subscription.next_msg(_WAIT_SECONDS)
+
+
+def read_effects(path, history):
+    for line in path.read_text().splitlines():
+        mark, phase, at = line.split()
+        history.effects.append((mark, phase, float(at)))

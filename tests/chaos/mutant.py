@@ -1,0 +1,18 @@
+"""Runs `longhaul` with one of its safeguards taken out: mutant.py MUTATION ARGUMENT..."""
+
+import asyncio
+import sys
+from unittest import mock
+
+from longhaul.cli import main
+from longhaul.core.intake import Seen
+
+MUTATIONS = {
+    "fence": ("longhaul.journal.reports._holds", lambda draft, batch: True),
+    "deduplication": ("longhaul.log.draft.Draft.seen", lambda draft, key: Seen()),
+    "sweep": ("longhaul.log.publisher.Publisher.sweep_forever", lambda _: asyncio.Event().wait()),
+}
+
+if __name__ == "__main__":
+    with mock.patch(*MUTATIONS[sys.argv.pop(1)]):  # Raises if the name is gone.
+        main()

@@ -1,0 +1,85 @@
+"""A TCP proxy on loopback that can cut its connections, stall them, or hold one message back."""
+
+import asyncio
+import contextlib
+from urllib.parse import urlsplit
+
+HOST = "127.0.0.1"
+_CHUNK_BYTES = 256 * 1024
+
+
+class Hold:
+    """Stops the first connection that sends `needle`, just before the server would get it."""
+
+    def __init__(self, needle):
+        self.needle = needle
+        self.caught = asyncio.get_running_loop().create_future()
+        self.released = asyncio.Event()
+
+
+class Proxy:
+    def __init__(self, url):
+        self._target = urlsplit(url)
+        self._links = set()
+        self._hold = None
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._link, HOST, 0)
+        port = self._server.sockets[0].getsockname()[1]
+        login = self._target.netloc.rpartition("@")[0]
+        self.url = self._target._replace(netloc=f"{login}@{HOST}:{port}").geturl()
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        await self.cut()
+
+    async def cut(self):
+        """Whatever is in flight is lost."""
+        if links := [link for link in self._links if link.cancel()]:
+            await asyncio.wait(links)
+
+    @contextlib.contextmanager
+    def stalled(self):
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
+
+    def hold(self, needle):
+        self._hold = Hold(needle)
+        return self._hold
+
+    def _link(self, reader, writer):
+        link = asyncio.create_task(self._join(reader, writer))
+        self._links.add(link)
+        link.add_done_callback(self._links.discard)
+        link.add_done_callback(lambda _: writer.transport.abort())
+
+    async def _join(self, reader, writer):
+        with contextlib.suppress(OSError):
+            far_reader, far_writer = await asyncio.open_connection(HOST, self._target.port)
+            pumps = [
+                asyncio.create_task(self._pump(reader, far_writer, outbound=True)),
+                asyncio.create_task(self._pump(far_reader, writer, outbound=False)),
+            ]
+            try:
+                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                far_writer.transport.abort()
+                for pump in pumps:
+                    pump.cancel()
+
+    async def _pump(self, reader, writer, outbound):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(_CHUNK_BYTES):
+                if outbound and (hold := self._hold) and hold.needle in data:
+                    self._hold = None
+                    hold.caught.set_result(data)
+                    await hold.released.wait()
+                await self._flowing.wait()
+                writer.write(data)
+                await writer.drain()

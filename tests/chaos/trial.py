@@ -1,0 +1,156 @@
+"""One trial: clients use a cluster while faults land, it comes to rest, and the checker judges."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.chaos import checker, evidence, faults
+from tests.chaos.checker import Violation
+from tests.chaos.clients import Clients, connect
+from tests.chaos.cluster import run_cluster
+from tests.chaos.workload import Conversation
+
+REST_SECONDS = 60
+_FINISH_SECONDS = 120
+_SECONDS_PER_FAULT = 5
+
+
+@dataclass
+class Verdict:
+    violations: list[Violation]
+    tallies: dict[str, Counter]
+
+
+@contextlib.asynccontextmanager
+async def clients_of(cluster):
+    clients = Clients(await connect(cluster.links["clients>nats"].url))
+    await clients.listen()
+    tail = asyncio.create_task(clients.tail())
+    try:
+        yield clients
+    finally:
+        await _cancel([tail])
+        with contextlib.suppress(OSError):
+            await clients.nats.close()
+
+
+async def _cancel(tasks):
+    """Until it sticks: on Python 3.11, nats-py can drop a cancellation."""
+    async with asyncio.timeout(REST_SECONDS):
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.1)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()
+
+
+async def judge(cluster, history, rest_seconds=REST_SECONDS):
+    """The cluster is of no use afterwards."""
+    servers = cluster.servers
+    await evidence.wait_for_rest(servers.postgres_url, rest_seconds)
+    damage = await cluster.verify()
+    history.processes = cluster.agent_processes()
+    for name, process in cluster.processes.items():
+        if name not in ("nats", "postgres"):
+            await process.kill()
+    await evidence.read_postgres(servers.postgres_url, history)
+    await evidence.read_streams(servers.nats_url, history)
+    for store in list(cluster.wiped_stores):
+        await servers.nats.kill()
+        cluster.wipe_nats()
+        store.rename(cluster.folder / "nats")
+        await servers.nats.start()
+        await evidence.read_streams(servers.nats_url, history)
+    evidence.read_effects(cluster.effects, history)
+    return [
+        *checker.check(history),
+        *([Violation("verify", "", damage)] if damage else []),
+        *(Violation("crashes", "", f"{name}: {n}") for name, n in (+cluster.crashes).items()),
+    ]
+
+
+async def run(folder, seed, fault_count, session_count, progress=lambda line: None):
+    schedule = faults.schedule(seed, fault_count)
+    async with run_cluster(folder, faults.CONTROLS, faults.WORKERS) as cluster:
+        await cluster.start(*faults.CONTROLS, *faults.WORKERS)
+        async with clients_of(cluster) as clients:
+            sessions = []
+
+            def open_sessions(count):
+                for number in range(len(sessions), min(count, session_count)):
+                    conversation = Conversation(clients, cluster.effects, seed, f"s{number}")
+                    sessions.append(asyncio.create_task(conversation.run()))
+
+            def before_fault(number):
+                # Sessions open in step with the faults, so that every fault finds some at work.
+                open_sessions(4 + number * session_count // fault_count)
+                if number and number % 50 == 0:
+                    done = sum(each.done() for each in sessions)
+                    progress(f"{number} faults; {done} of {len(sessions)} sessions have finished")
+
+            try:
+                async with asyncio.timeout(_FINISH_SECONDS + _SECONDS_PER_FAULT * fault_count):
+                    await faults.inflict_all(cluster, schedule, before_fault)
+                calm_at = time.time()
+                open_sessions(session_count)
+                await asyncio.wait(sessions, timeout=_FINISH_SECONDS)
+            finally:
+                await _cancel(sessions)
+        violations = await judge(cluster, clients.history)
+    tallies = {
+        "faults": Counter(each.kind for each in schedule),
+        **_tally(clients.history, calm_at),
+    }
+    return Verdict(violations + _vacuous(tallies, session_count), tallies)
+
+
+def _tally(history, calm_at):
+    tallies = {name: Counter() for name in ("totals", *(name for name, _ in _COUNTED.values()))}
+    totals = tallies["totals"]
+    for session in list(history.logs):
+        events = history.events(session)
+        totals.update(sessions=1, events=len(events), commands=len(history.sent[session]))
+        in_turn, left_for = False, None
+        for _, at, type_, payload in events:
+            if type_ in _COUNTED:
+                name, key = _COUNTED[type_]
+                tallies[name][payload[key]] += 1
+            if type_ in ("agent.turn.started", "agent.turn.completed"):
+                in_turn, left_for = type_.endswith("started"), None
+                totals["turns ended amid faults"] += not in_turn and at < calm_at
+            elif type_ == "supervisor.runtime.detached" and in_turn:
+                left_for = payload["reason"]
+            elif type_ == "supervisor.runtime.attached" and left_for:
+                totals["woken mid-turn" if left_for == "idle" else "takeovers"] += 1
+    totals["side effects"] = sum(phase == "began" for _, phase, _ in history.effects)
+    return tallies
+
+
+_COUNTED = {
+    "agent.turn.completed": ("turns", "status"),
+    "agent.tool.completed": ("calls", "status"),
+    "agent.user-input.resolved": ("requests", "outcome"),
+    "supervisor.runtime.detached": ("detachments", "reason"),
+}
+
+
+def _vacuous(tallies, sessions):
+    """A run in which the faults hit nothing, or nothing got done, proves nothing."""
+    totals, calls = tallies["totals"], tallies["calls"]
+    # Each minimum grows with the run, so that a short one does not fail by chance.
+    needs = {
+        "turns ended amid faults": (totals["turns ended amid faults"], max(1, sessions - 20)),
+        "completed turns": (tallies["turns"]["completed"], max(1, sessions // 2)),
+        "ok calls": (calls["ok"], max(1, sessions)),
+        "takeovers": (totals["takeovers"], max(1, sessions // 10)),
+        "unknown calls": (calls["unknown"], sessions // 25),
+        "denied calls": (calls["denied"], sessions // 50),
+        "sessions woken mid-turn": (totals["woken mid-turn"], sessions // 50),
+    }
+    return [
+        Violation("vacuous", "", f"only {count} {name}, of {least} needed")
+        for name, (count, least) in needs.items()
+        if count < least
+    ]
