@@ -104,9 +104,13 @@ services:
   runtime:
     <<: *service
     command: [serve, runtime]
+    # Beyond drain_seconds, so that running tool calls finish and their sessions are handed over.
+    stop_grace_period: 150s
     environment:
       <<: *environment
       LONGHAUL_NATS_URL: nats://worker:${NATS_WORKER_PASSWORD:?make .env with the line at the top of docker-compose.yml}@nats:4222
+      # A container's own name changes when it is made again, and a mounted folder does not move.
+      LONGHAUL_HOST: compose
       LONGHAUL_WORK_DIR: /var/lib/longhaul/work
       ANTHROPIC_API_KEY:
       ANTHROPIC_AUTH_TOKEN:

@@ -42,6 +42,7 @@ class Origin(Model):
     session_id: Id
     seq: Number
     manifest: Stored
+    folder: str | None = None
 
 
 class Spending(Model):

@@ -14,16 +14,28 @@ import psycopg
 import uvloop
 
 from longhaul.stack.local import run_stack
-from tests.bench import spine
+from tests.bench import checkpoints, moves, spine
 
-BENCHMARKS = {"throughput": spine.throughput, "latency": spine.latency}
+BENCHMARKS = {
+    "throughput": spine.throughput,
+    "latency": spine.latency,
+    "takeover": moves.takeover,
+    "checkpoint": checkpoints.checkpoint,
+    "sleeping": moves.sleeping,
+}
+# Takeover is measured at the default settings.
+SETUPS = {
+    "takeover": {"workers": 2, "env": {}},
+    "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},
+}
+USUAL_SETUP = {"workers": 1, "env": {"LONGHAUL_SLOTS": "100"}}
 
 
 async def main(names, rounds):
     met = True
     for name in names:
         with tempfile.TemporaryDirectory(prefix="longhaul-bench-") as data:
-            async with run_stack(Path(data), workers=1, env={"LONGHAUL_SLOTS": "100"}) as stack:
+            async with run_stack(Path(data), **SETUPS.get(name, USUAL_SETUP)) as stack:
                 if name == names[0]:
                     print(describe(stack), f"Median and range of {rounds} rounds.\n")
                 for row in await BENCHMARKS[name](stack, rounds):

@@ -1,5 +1,7 @@
 """`longhaul demo`."""
 
+import re
+
 
 def test_the_demo_needs_no_key_and_says_what_is_scripted(machine, tmp_path):
     (scratch := tmp_path / "tmp").mkdir()
@@ -8,6 +10,9 @@ def test_the_demo_needs_no_key_and_says_what_is_scripted(machine, tmp_path):
     assert "The model is scripted" in demo.out
     assert demo.out.count("Allow it?") == 1
     assert "● Edit prices.py\n  -return price - percent\n" in demo.out
+    lost, taken = re.findall(r"(worker-\d) (?:was lost|has taken the turn over)", demo.out)
+    assert lost != taken
+    assert demo.out.index("has taken") < demo.out.index("M prices.py")
     assert "The test passes" in demo.out
     assert " \n" not in demo.out
     assert not machine.data.exists()

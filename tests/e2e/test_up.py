@@ -18,11 +18,6 @@ from tests.product import payloads
 SHORT_LEASE = {"LONGHAUL_LEASE_SECONDS": "3"}
 
 
-def wait_until_the_lease_expires(machine):
-    """Until then a prompt goes to the dead worker, and fails as `longhaul.worker-lost`."""
-    machine.start("events", machine.session, "--follow", "--json").shows('"reason":"lost"')
-
-
 async def test_a_session_survives_kill_9_of_everything_and_the_loss_of_natss_disk(machine):
     def crash_and_continue(env):
         up = machine.up(env=env)
@@ -39,7 +34,6 @@ async def test_a_session_survives_kill_9_of_everything_and_the_loss_of_natss_dis
         machine.up(env=env)
         assert "42-walrus" in before
         assert machine.run("events", machine.session, "--json").out.startswith(before)
-        wait_until_the_lease_expires(machine)
         second = machine.turn("What did it print?")
         assert second.status == 0, second.out
         assert machine.run("verify").status == 0
@@ -78,8 +72,6 @@ def test_a_killed_child_is_restarted_and_the_session_goes_on(host, child):
     killed = running_stack(host.data).pids[child]
     os.kill(killed, signal.SIGKILL)
     until(lambda: running_stack(host.data).pids[child] != killed)
-    if child == "worker-1":
-        wait_until_the_lease_expires(host)
     run = host.turn(script({"shell": f"echo x >> {child}"}), "--allow", "shell")
     assert run.status == 0, run.out + run.err
     assert (host.folder / child).read_text() == "x\n"

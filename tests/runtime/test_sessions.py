@@ -10,23 +10,7 @@ from longhaul.runtime import scrub
 from longhaul_contracts import events, limits
 from longhaul_contracts.commands import User
 from tests.installation import eventually
-
-ALLOW = {"allow": ["*"]}
-
-
-async def play(session, *steps, **options):
-    return await session.prompt(json.dumps(steps), **options)
-
-
-async def first(turn, kind):
-    async for event in turn:
-        if isinstance(event.payload, kind):
-            return event.payload
-    raise AssertionError(f"The turn ended with no {kind.type}")
-
-
-async def logged(session, kind):
-    return [each.payload async for each in session.history() if isinstance(each.payload, kind)]
+from tests.runtime.sessions import ALLOW, first, logged, play
 
 
 @pytest.fixture

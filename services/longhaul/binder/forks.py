@@ -47,6 +47,9 @@ async def _origin(db: Database, tenant: str, fork: ForkFrom, provider: str) -> e
     if not saved:  # The parent had not run yet, and may itself be a fork.
         return first.payload.origin
     assert isinstance(saved.payload, events.CheckpointSaved)
-    if not saved.payload.manifest:
+    manifest, folder = saved.payload.manifest, saved.payload.folder
+    if not manifest:
         return None
-    return events.Origin(session_id=fork.session_id, seq=saved.seq, manifest=saved.payload.manifest)
+    return events.Origin(
+        session_id=fork.session_id, seq=saved.seq, manifest=manifest, folder=folder
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from nats.js import api
-from nats.js.errors import NotFoundError
+from nats.js.errors import BadRequestError, NotFoundError
 
 from longhaul.bus.connection import Bus
 from longhaul_contracts import subjects
@@ -35,6 +35,27 @@ async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
             await jetstream.consumer_info(subjects.stream_name(tenant, "cmd"), BINDERS)
         except NotFoundError:
             await jetstream.add_consumer(subjects.stream_name(tenant, "cmd"), _consumer())
+
+
+async def renew_events(bus: Bus, tenant: str) -> None:
+    """Replaces the event stream by an empty one, with the same settings and durable consumers.
+
+    A purge would not do: it leaves the ids that JetStream drops repeats by.
+    """
+    await ensure(bus, [tenant])
+    jetstream, name = bus.nats.jetstream(), subjects.stream_name(tenant, "event")
+    config = (await jetstream.stream_info(name)).config
+    consumers: list[api.ConsumerInfo] = []
+    while page := await jetstream.consumers_info(name, offset=len(consumers)):
+        consumers += page
+    await jetstream.delete_stream(name)
+    try:
+        await jetstream.add_stream(config)
+    except BadRequestError:  # A running service was quicker, with its own settings.
+        await jetstream.update_stream(config)
+    for consumer in consumers:
+        if consumer.config.durable_name:
+            await jetstream.add_consumer(name, consumer.config)
 
 
 async def handled_until(bus: Bus, tenant: str) -> datetime:

@@ -11,5 +11,5 @@ def main() -> None:
     except ModuleNotFoundError as error:
         sys.exit(
             f"longhaul: this command needs {error.name}, and only the client library is installed. "
-            "Install longhaul-agents with the extra [all]."
+            "Install it with the extra [all], as in `pip install '.[all]'` from a clone."
         )

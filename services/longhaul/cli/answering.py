@@ -52,7 +52,7 @@ class Answerer:
         numbers = [each.strip() for each in typed.split(",")] if question.multi_select else [typed]
         if all(each in labels for each in numbers):
             return [labels[each] for each in numbers]
-        return [typed] if typed else []
+        return [typed or "(no answer)"]
 
     async def _ask(self, prompt: str) -> str:
         """The end of input is an empty answer, which denies."""

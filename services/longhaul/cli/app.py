@@ -19,6 +19,11 @@ Data = Annotated[
     Path | None,
     Option(metavar="DIR", help="The local stack's data folder. [default: ~/.local/share/longhaul]"),
 ]
+SessionId = Annotated[str, Argument(metavar="ID")]
+At = Annotated[
+    int | None,
+    Option(min=1, metavar="SEQ", help="As of the turn that holds this event. [default: the last]"),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 ScriptedModel = Annotated[
     bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
@@ -130,7 +135,7 @@ def run(
 
 @app.command()
 def events(
-    session: Annotated[str, Argument(metavar="ID")],
+    session: SessionId,
     after: Annotated[int, Option(min=0, metavar="N", help="Start after this seq.")] = 0,
     follow: Annotated[bool, Option("--follow", "-f", help="Wait for more.")] = False,
     data: Data = None,
@@ -152,6 +157,42 @@ def sessions(
 ) -> None:
     """List sessions, newest first."""
     _execute("sessions", data, state=state, limit=limit, as_json=json)
+
+
+@app.command()
+def fork(
+    session: SessionId,
+    at: At = None,
+    into: Annotated[
+        str | None, Option("--session", metavar="ID", help="The new session's id.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Start a session from another's conversation and files; print its id."""
+    _execute("fork", data, session_id=session, at=at, into=into)
+
+
+@app.command()
+def diff(session: SessionId, at: At = None, data: Data = None) -> None:
+    """Print a session's changes to its files, as a patch."""
+    _execute("files", data, session_id=session, at=at, folder=None)
+
+
+@app.command()
+def checkout(
+    session: SessionId,
+    folder: Annotated[Path, Argument(help="A new or empty folder.")],
+    at: At = None,
+    data: Data = None,
+) -> None:
+    """Write a session's files into a folder."""
+    _execute("files", data, session_id=session, at=at, folder=folder)
+
+
+@app.command()
+def rebuild(data: Data = None) -> None:
+    """Make every projection and event stream again from the log."""
+    _execute("rebuild", data)
 
 
 @app.command()

@@ -1,8 +1,10 @@
-"""`longhaul demo`: real Claude Code fixes a failing test, on a stack that lives for a minute."""
+"""`longhaul demo`: real Claude Code fixes a failing test, and its worker is killed half way."""
 
 import asyncio
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,12 +12,13 @@ from pathlib import Path
 
 from rich.console import Console
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, files
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
-from longhaul.scripted.model import serve_model
+from longhaul.runtime import checkpoints
+from longhaul.scripted.model import ScriptedModel, serve_model
 from longhaul.settings import Settings
-from longhaul.stack.local import run_stack
+from longhaul.stack.local import Stack, run_stack
 from longhaul_contracts import events
 from longhaul_contracts.commands import User
 
@@ -36,6 +39,8 @@ class Discounts(unittest.TestCase):
     ".gitignore": "__pycache__/\n",
 }
 _TEST = "python3 -B -m unittest 2>&1 | tail -n 6"
+_SLOW = "sleep 60  # stands for a slow build"
+_DIAGNOSIS = "`discounted` subtracts the percentage as if it were an amount."
 _EDIT = {
     "file_path": "prices.py",
     "old_string": "return price - percent",
@@ -45,9 +50,11 @@ SCRIPT = [
     {"say": "I'll run the tests to see what fails."},
     {"shell": _TEST},
     {"tool": "Read", "input": {"file_path": "prices.py"}},
-    {"say": "`discounted` subtracts the percentage as if it were an amount."},
+    {"say": _DIAGNOSIS},
     {"tool": "Edit", "input": _EDIT},
-    {"shell": _TEST},
+    {"shell": f"python3 -B -m py_compile prices.py && {_SLOW}"},
+    {"say": "I was moved while the build ran. Let me see that my edit came along."},
+    {"shell": f"git status --short && {_TEST}"},
     {"usage": {"tokens": 5200}},
     {"say": "Fixed: the discount is now a share of the price."},
 ]
@@ -60,16 +67,17 @@ async def main(settings: Settings) -> int:
         "NATS, Postgres, Claude Code and its tools are real. The model is scripted,\n"
         "so this needs no key and costs nothing; its token counts are made up.\n"
     )
-    with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as folder:
-        data, repository = Path(folder, "data"), Path(folder, "shop")
-        await asyncio.to_thread(write_sample, repository)
-        async with serve_model() as model:
-            env = {**connecting.stack_env(settings, data, [repository]), **model.env}
-            async with (
-                run_stack(data, workers=1, env=env) as stack,
-                Client(stack.address.nats_url, tenant=settings.tenant) as client,
-            ):
-                await _tour(client, repository, transcript)
+    with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as name:
+        folder = Path(name)
+        await asyncio.to_thread(write_sample, folder / "shop")
+        async with (
+            serve_model() as model,
+            run_stack(folder / "data", workers=2, env=model.env) as stack,
+            Client(stack.address.nats_url, tenant=settings.tenant) as client,
+        ):
+            session = await _open(client, folder / "shop")
+            await _tour(session, stack, transcript)
+            await _check(session, model, folder / "result", transcript)
     return 0
 
 
@@ -83,31 +91,54 @@ def write_sample(repository: Path) -> None:
         subprocess.run(["git", *command], cwd=repository, env=env, check=True, capture_output=True)
 
 
-async def _tour(client: Client, repository: Path, transcript: Transcript) -> None:
+async def _open(client: Client, sample: Path) -> Session:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    session = await client.open(
+    # `setup` runs again after a restore, and then finds the repository there.
+    setup = f"test -d .git || git clone -q {shlex.quote(str(sample))} ."
+    return await client.open(
         "demo",
-        agent={"provider": "claude", "cwd": str(repository), "env": {"PATH": path}},
+        agent={"provider": "claude", "env": {"PATH": path}},
+        repositories=[{"root": "shop", "setup": setup}],
         policy={"allow": ["shell", "read"]},
     )
-    transcript.folder = await asyncio.to_thread(repository.resolve)
+
+
+async def _tour(session: Session, stack: Stack, transcript: Transcript) -> None:
     transcript.note("The job: fix the failing test in a sample repository.\n", "cyan")
-    turn = await session.prompt(json.dumps(SCRIPT), live=True)
-    async for event in turn:
+    worker = ""
+    async for event in await session.prompt(json.dumps(SCRIPT), live=True):
         transcript.show(payload := event.payload)
-        if isinstance(payload, events.InputRequested) and payload.tool:
-            transcript.call(payload.tool, in_full=True)
-            transcript.note("  The policy asks before an edit. Allow it?", "yellow")
-            await session.answer(payload.request_id, "allow", user=User(id="demo", name="the demo"))
-    await _check(session, repository, transcript)
+        match payload:
+            case events.InputRequested() if payload.tool:
+                transcript.call(payload.tool, in_full=True)
+                transcript.note("  The policy asks before an edit. Allow it?", "yellow")
+                user = User(id="demo", name="the demo")
+                await session.answer(payload.request_id, "allow", user=user)
+            case events.ToolStarted() if _SLOW in payload.input.get("command", ""):
+                worker = (await session.summary()).worker or worker
+                transcript.note(f"\nkill -9 {worker}, and erase the workers' disk.", "bold red")
+                await stack.children[worker].kill()
+                await asyncio.to_thread(shutil.rmtree, stack.servers.data / "work", True)
+                transcript.note("Waiting for its lease to run out…", "cyan")
 
 
-async def _check(session: Session, repository: Path, transcript: Transcript) -> None:
-    log = [event async for event in session.history()]
-    test = await asyncio.create_subprocess_exec(
-        sys.executable, "-B", "-m", "unittest", cwd=repository, stderr=subprocess.DEVNULL
-    )
-    if await test.wait():
+async def _check(
+    session: Session, model: ScriptedModel, result: Path, transcript: Transcript
+) -> None:
+    _, manifest = await files.manifests(session, None)
+    if manifest:
+        await checkpoints.checkout(session.payloads, manifest, result)
+        test = await asyncio.create_subprocess_exec(
+            sys.executable, "-B", "-m", "unittest", cwd=result / "shop", stderr=subprocess.DEVNULL
+        )
+    if not manifest or await test.wait():
         raise exits.Failure("The sample's test still fails. `longhaul doctor` may say why.")
-    transcript.note(f"\nThe test passes. Postgres holds the session as {len(log)} events.", "cyan")
+    messages = model.requests[-1]["messages"]
+    if _DIAGNOSIS not in json.dumps([each for each in messages if each["role"] == "assistant"]):
+        raise exits.Failure("The conversation did not survive the move.")
+    transcript.note(
+        "\nThe test passes, and the model's last request held the conversation from before\n"
+        f"the kill. Postgres has the session as {(await session.summary()).head} events.",
+        "cyan",
+    )
     transcript.note('Next: set ANTHROPIC_API_KEY, and `longhaul run "…"` in a folder of your own.')

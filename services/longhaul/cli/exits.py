@@ -75,6 +75,8 @@ def execute(
                 status, message = BAD_CONFIGURATION, str(error)
             case Refusal() | StackError() | OSError():
                 status, message = FAILED, str(error)
+            case UnicodeEncodeError():
+                status, message = USAGE, "An argument is not UTF-8 text."
             case ValidationError():
                 fault = error.errors()[0]
                 status, message = USAGE, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"

@@ -13,6 +13,8 @@ from longhaul_contracts import limits
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
+# --json has longer ids in full.
+_ID_CHARS = 64
 _STATES: dict[str, SessionState] = {name: name for name in get_args(SessionState)}
 
 
@@ -46,6 +48,6 @@ def _table(found: list[SessionSummary]) -> Table:
         table.add_column(name, overflow="fold")
     for each in found:
         cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
-        shown = Text(one_line(each.session_id, limits.ID_CHARS))
+        shown = Text(one_line(each.session_id, _ID_CHARS))
         table.add_row(shown, each.state, each.provider, str(each.turns), cost, each.updated_at)
     return table

@@ -63,6 +63,12 @@ class Transcript:
                 self.note(f"  {payload.outcome}{who}", "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
+            case events.RuntimeAttached():
+                self.note(f"{payload.worker} has taken the turn over.", "yellow")
+            case events.CheckpointSaved() if payload.folder:
+                self.folder = PurePath(payload.folder)
+            case events.CheckpointSkipped():
+                self.note(f"A checkpoint was skipped: {payload.reason}", "yellow")
             case events.PromptDropped():
                 self.note(f"The prompt was dropped: {payload.reason}.", "yellow")
             case events.TurnCompleted():

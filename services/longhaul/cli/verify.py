@@ -1,13 +1,12 @@
 """`longhaul verify`: checks every log, projection and payload."""
 
 import tempfile
-from functools import partial
 
 from longhaul.cli import exits
 from longhaul.cli.operating import operating
-from longhaul.client.asking import patiently
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.log import verify
+from longhaul.runtime import checkpoints
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
@@ -19,7 +18,7 @@ _PATIENCE_SECONDS = 10
 async def main(settings: Settings) -> int:
     sessions = events = payloads = damaged = 0
     async with operating(settings) as (db, bus):
-        async for finding in verify.verify(db, partial(_fault, Payloads(bus.nats))):
+        async for finding in verify.verify(db, _Checker(Payloads(bus.nats)).fault):
             sessions += 1
             events += finding.events
             payloads += finding.payloads
@@ -31,12 +30,38 @@ async def main(settings: Settings) -> int:
     return exits.FAILED if damaged else 0
 
 
-async def _fault(payloads: Payloads, session: SessionKey, stored: Stored) -> str | None:
-    try:
-        with tempfile.TemporaryFile() as file:
-            await patiently(partial(payloads.get_file, session, stored, file), _PATIENCE_SECONDS)
-    except Refusal as refusal:
-        if refusal.code == Code.UNAVAILABLE:
-            raise
-        return "is missing" if refusal.code == Code.UNKNOWN_PAYLOAD else "is damaged"
-    return None
+class _Checker:
+    """Remembers the session at hand's results, since its checkpoints share most of their parts."""
+
+    def __init__(self, payloads: Payloads) -> None:
+        self._payloads = payloads
+        self._session: SessionKey | None = None
+        self._faults: dict[Stored, str | None] = {}
+
+    async def fault(self, session: SessionKey, stored: Stored, is_checkpoint: bool) -> str | None:
+        if session != self._session:
+            self._session, self._faults = session, {}
+        blobs = SessionPayloads(self._payloads, session, _PATIENCE_SECONDS)
+        if (fault := await self._fault(blobs, stored)) or not is_checkpoint:
+            return fault
+        try:
+            parts = await checkpoints.parts(blobs, stored)
+        except checkpoints.Damaged:
+            return "cannot be read"
+        for part in parts:
+            if fault := await self._fault(blobs, part):
+                return f"has a part that {fault}"
+        return None
+
+    async def _fault(self, blobs: SessionPayloads, stored: Stored) -> str | None:
+        if stored not in self._faults:
+            try:
+                with tempfile.TemporaryFile() as file:
+                    await blobs.get(stored, file)
+                self._faults[stored] = None
+            except Refusal as refusal:
+                if refusal.code == Code.UNAVAILABLE:
+                    raise
+                missing = refusal.code == Code.UNKNOWN_PAYLOAD
+                self._faults[stored] = "is missing" if missing else "is damaged"
+        return self._faults[stored]

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from longhaul.client import following, sending
 from longhaul.client.asking import ask, patiently
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul_contracts import commands, events, subjects
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
@@ -32,6 +32,10 @@ class Session:
         self._nats = connection
         self._key = SessionKey.of(tenant, session_id)
         self._timeout = timeout
+
+    @property
+    def payloads(self) -> SessionPayloads:
+        return SessionPayloads(Payloads(self._nats), self._key, self._timeout)
 
     async def prompt(
         self,

@@ -65,10 +65,12 @@ async def nearest(
 
 
 async def state_of(db: Database, session_id: int, head: int, snapshot: bytes | None) -> State:
-    if state := snapshots.decode(snapshot, head):
-        return state
-    state = State()
-    async for records in pages(db, session_id, 0, head):
+    return snapshots.decode(snapshot, head) or await fold(db, session_id, head)
+
+
+async def fold(db: Database, session_id: int, head: int, so_far: State | None = None) -> State:
+    state = so_far or State()
+    async for records in pages(db, session_id, state.head, head):
         for record in records:
             event = decode_event(record.frame)
             state = evolve(state, event.payload, epoch_ms(event.occurred_at))

@@ -10,11 +10,12 @@ from longhaul.log import reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
 from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.model import Stored, epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
-# Says what is wrong with a stored payload, if anything is.
-CheckPayload = Callable[[SessionKey, Stored], Awaitable[str | None]]
+# Says what is wrong with a stored payload, if anything is; or, given True, with a checkpoint.
+CheckPayload = Callable[[SessionKey, Stored, bool], Awaitable[str | None]]
 
 _SESSIONS_AT_ONCE = 200
 
@@ -52,10 +53,14 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
                 return finding
             chained = chain(chained, frame)
             finding.events += 1
-            if event.overflow:
+            manifest = (
+                event.payload.manifest if isinstance(event.payload, CheckpointSaved) else None
+            )
+            if stored := event.overflow or manifest:
                 finding.payloads += 1
-                if fault := await check_payload(finding.session, event.overflow):
-                    finding.damage.append(f"the payload of event {seq} {fault}")
+                if fault := await check_payload(finding.session, stored, stored is manifest):
+                    what = "checkpoint" if stored is manifest else "payload"
+                    finding.damage.append(f"the {what} of event {seq} {fault}")
     if state.head != head:
         finding.damage.append(f"event {state.head + 1} is missing")
     elif last_seq != head:

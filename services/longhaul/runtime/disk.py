@@ -1,6 +1,8 @@
 """The worker's disk: a folder for each session, kept for a while after the session leaves.
 
-The disk is only a cache of checkpoints, so a worker starts by emptying its part of it.
+The disk is only a cache of checkpoints, so a worker starts by emptying its part of it. Each worker
+has a part of `work_dir` to itself. While a session runs, its workspace is moved from there to
+`workspaces/`, where its path is the same on every worker: a conversation is full of absolute paths.
 """
 
 import asyncio
@@ -8,6 +10,7 @@ import contextlib
 import fcntl
 import hashlib
 import itertools
+import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -16,9 +19,11 @@ from pathlib import Path
 from longhaul.settings import BadSettings
 from longhaul_contracts.subjects import SessionKey
 
+_WORKSPACES = "workspaces"
+
 
 @dataclass(frozen=True)
-class _Left:
+class Left:
     generation: int
     # Whether a checkpoint has all of it. If not, this is the only copy and is never evicted.
     saved: bool
@@ -28,36 +33,82 @@ class Disk:
     def __init__(self, root: Path, kept: int) -> None:
         self._root = root
         self._kept = kept
-        self._left: dict[SessionKey, _Left] = {}
+        self._left: dict[SessionKey, Left] = {}
+        # Open descriptors, which tell our folder from one that a successor put in its place.
+        self._placed: dict[SessionKey, int] = {}
 
     def folder(self, session: SessionKey) -> Path:
         # The hash keeps ids apart that differ only in case, on file systems that ignore it.
         digest = hashlib.sha256(session.subject("cmd").encode()).hexdigest()
         return self._root / f"{session.token[:40].replace('=', '-')}-{digest[:16]}"
 
-    def reclaim(self, session: SessionKey, generation: int) -> _Left | None:
+    def stowed(self, session: SessionKey) -> Path:
+        return self.folder(session) / "workspace"
+
+    def workspace(self, session: SessionKey) -> Path:
+        return self._root.parent / _WORKSPACES / self.folder(session).name
+
+    def reclaim(self, session: SessionKey, generation: int) -> Left | None:
         """How the folder was left, if it is current: no other worker has had the session since."""
         left = self._left.pop(session, None)
-        current = left and left.generation + 1 == generation and self.folder(session).is_dir()
+        current = left and left.generation + 1 == generation and self.stowed(session).is_dir()
         return left if current else None
 
-    async def keep(self, session: SessionKey, generation: int, saved: bool) -> None:
-        self._left[session] = _Left(generation, saved)
-        evictable = [key for key, left in self._left.items() if left.saved]
+    async def place(self, session: SessionKey) -> None:
+        """Moves the stowed workspace to where it runs, over whatever a lost worker left there."""
+        if session in self._placed:
+            return
+        stowed, workspace = self.stowed(session), self.workspace(session)
+        stowed.mkdir(exist_ok=True)
+        workspace.parent.mkdir(mode=0o700, exist_ok=True)
+        async with self._trashing([workspace]):
+            stowed.rename(workspace)
+            self._placed[session] = os.open(workspace, os.O_RDONLY)
+
+    def _stow(self, session: SessionKey) -> None:
+        if (ours := self._placed.pop(session, None)) is not None:
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.fstat(ours), self.workspace(session).lstat()):
+                    self.workspace(session).rename(self.stowed(session))
+            os.close(ours)
+
+    async def keep(self, session: SessionKey, left: Left) -> None:
+        self._stow(session)
+        self._left[session] = left
+        evictable = [key for key, each in self._left.items() if each.saved]
         await self.discard(*evictable[: max(0, len(evictable) - self._kept)])
 
     async def discard(self, *sessions: SessionKey) -> None:
         for session in sessions:
+            self._stow(session)
             self._left.pop(session, None)
-        await self._remove(map(self.folder, sessions))
+        async with self._trashing(map(self.folder, sessions)):
+            pass
 
-    async def _remove(self, folders: Iterable[Path]) -> None:
-        """Each is moved away at once, so its session can come back while it is being deleted."""
-        if doomed := [each for each in folders if each.exists()]:
-            # TemporaryDirectory also gets past the read-only folders that some tools leave.
-            trash = tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True)
-            for folder in doomed:
-                folder.rename(Path(trash.name, folder.name))
+    async def empty(self) -> None:
+        """Removes what an earlier process left here, and the workspaces that only it had."""
+        left, work_dir = list(self._root.iterdir()), self._root.parent
+        only_its = [
+            work_dir / _WORKSPACES / each.name
+            for each in left
+            if len(list(work_dir.glob(f"longhaul-*/{each.name}"))) == 1
+        ]
+        async with self._trashing([*only_its, *left]):
+            pass
+
+    @contextlib.asynccontextmanager
+    async def _trashing(self, folders: Iterable[Path]) -> AsyncIterator[None]:
+        """The folders are out of the way before the block, with no wait, and deleted after it."""
+        if not (doomed := list(filter(os.path.lexists, folders))):
+            yield
+            return
+        # TemporaryDirectory also gets past the read-only folders that some tools leave.
+        trash = tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True)
+        try:
+            for number, folder in enumerate(doomed):
+                folder.rename(Path(trash.name, str(number)))
+            yield
+        finally:
             await asyncio.to_thread(trash.cleanup)
 
 
@@ -77,6 +128,6 @@ async def claim(work_dir: Path, kept: int) -> AsyncIterator[Disk]:
             except BlockingIOError:
                 continue
             disk = Disk(root.resolve(), kept)
-            await disk._remove(root.iterdir())
+            await disk.empty()
             yield disk
             return

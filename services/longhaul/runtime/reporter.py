@@ -92,6 +92,10 @@ class Reporter:
     async def newer_than(self, orders: work.Orders) -> None:
         await self.until(lambda latest: latest is not orders)
 
+    async def refresh(self) -> None:
+        self.poke()
+        await self.newer_than(self.orders)
+
     def poke(self) -> None:
         """Asks for orders afresh, which wakes whoever waits on them."""
         self._has_work.set()

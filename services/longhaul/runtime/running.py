@@ -108,9 +108,8 @@ class TurnRunner:
         if reporter.orders.generation > 1:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
                 account.add(event)
-        cwd = str(workspace.cwd)
-        was_elsewhere = saved.folder != cwd if saved else self._body.fork_from is not None
-        turn.note = account.note(resumed=orders.resumed, moved_to=cwd if was_elsewhere else None)
+        moved_to = str(workspace.cwd) if workspace.moved_from else None
+        turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
         if orders.resumed:
             served = [await prompts.read(reporter, each) for each in orders.steers if each.served]
             resumption = Resumption(

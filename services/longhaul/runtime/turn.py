@@ -92,6 +92,9 @@ class LoggedTurn:
             return Denied("This very call was made already, and is never repeated.")
         self._proposed.add(call_id)
         tool = ToolUse(name=scrub.name(tool.name), kind=tool.kind, input=scrub.data(tool.input))
+        workspace = self._process.workspace
+        if (old := workspace.moved_from) and to_json(f"{old}/")[1:-1] in to_json(tool.input):
+            return Denied(f"The working folder has moved from {old} to {workspace.cwd}.")
         proposal = work.CallProposed(turn_id=self.id, tool_call_id=call_id, tool=tool)
         answer = None
         while turn := await self._propose(proposal):

@@ -7,7 +7,7 @@ from pathlib import Path
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.runtime import checkpoints, folders, scrub
 from longhaul.runtime.agent import AgentError
-from longhaul.runtime.disk import Disk
+from longhaul.runtime.disk import Disk, Left
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.sandboxes.local import LocalSandbox
 from longhaul.settings import Settings
@@ -40,7 +40,7 @@ class Workspace:
         self._in_place = folders.is_users(self._given_cwd)
         self._root = disk.folder(self._session)
         self.home = self._root / "home"
-        self._own = self.cwd = self._root / "workspace"
+        self._own = self.cwd = disk.workspace(self._session)
 
         self._left = disk.reclaim(self._session, reporter.orders.generation)
         self._store: checkpoints.Checkpoints | None = None
@@ -52,6 +52,15 @@ class Workspace:
         self.restored: tuple[int, CheckpointSaved] | None = None
         self.saved = self._left.saved if self._left else True
 
+    @property
+    def moved_from(self) -> str | None:
+        """Where the restored conversation takes the working folder to be, if that is not here."""
+        if self.restored:
+            folder = self.restored[1].folder
+        else:
+            folder = self._bound.origin.folder if self._bound.origin else None
+        return None if folder == scrub.text(str(self.cwd)) else folder
+
     async def open(self, conversation: Sequence[str], sandbox: LocalSandbox) -> None:
         """Does what is still to do, so a turn after one that failed here tries again."""
         if self._is_set_up:
@@ -60,7 +69,10 @@ class Workspace:
         is_new = self._reporter.orders.checkpoint_seq is None
         try:
             self._store = self._store or await self._restore()
-            await asyncio.to_thread(self.home.mkdir, exist_ok=True)
+            # Answered only while the session is ours, so a worker that was frozen stops here.
+            await self._reporter.refresh()
+            await self._disk.place(self._session)
+            self.home.mkdir(exist_ok=True)
             for repository in self._repositories:
                 root = await self._resolve(repository.root)
                 was_restored = not (self._left or folders.is_users(repository.root))
@@ -90,7 +102,7 @@ class Workspace:
         blobs = SessionPayloads(self._payloads, self._session)
         store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds)
         # A folder of the user's own is never written to: the session resumes in it as it is.
-        target = None if self._in_place else self._own
+        target = None if self._in_place else self._disk.stowed(self._session)
         while seq := self._reporter.orders.checkpoint_seq:
             saved, _ = await self._reporter.event(seq)
             assert isinstance(saved, CheckpointSaved)
@@ -141,7 +153,8 @@ class Workspace:
     async def close(self, released: bool) -> None:
         """After a proper release the files stay a while, in case the session wakes here."""
         if released and (self._is_set_up or self._left):
-            await self._disk.keep(self._session, self._reporter.orders.generation, self.saved)
+            left = Left(self._reporter.orders.generation, self.saved)
+            await self._disk.keep(self._session, left)
         else:
             await self._disk.discard(self._session)
 

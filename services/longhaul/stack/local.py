@@ -15,8 +15,8 @@ from longhaul.stack.servers import Servers, prepare_servers, stop_all
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
 
 CONTROL_SERVICES = ("binder", "journal", "payloads")
-# A worker checkpoints and hands back its sessions before it exits.
-STOP_SECONDS = 30.0
+# Time for a worker to checkpoint. No other is left to hand over to, so a long call is cut off.
+STOP_SECONDS = 8.0
 # A service is ready only after Postgres, which may have a log to replay.
 START_SECONDS = 330.0
 

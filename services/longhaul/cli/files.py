@@ -1,0 +1,62 @@
+"""`longhaul diff` and `longhaul checkout`: a session's files, from its checkpoints."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from longhaul.cli import connecting, exits
+from longhaul.cli.terminal import plain
+from longhaul.client import Session
+from longhaul.runtime import checkpoints
+from longhaul.settings import Settings
+from longhaul_contracts import events
+from longhaul_contracts.model import Stored
+
+
+async def main(settings: Settings, session_id: str, at: int | None, folder: Path | None) -> int:
+    async with connecting.connect(settings) as client:
+        session = await client.attach(session_id)
+        first, last = await manifests(session, at)
+        try:
+            if not folder:
+                await _print_diff(session, first, last)
+            elif last:
+                await checkpoints.checkout(session.payloads, last, folder)
+            else:
+                raise exits.Failure("The session has no files.")
+        except checkpoints.CheckpointError as error:
+            raise exits.Failure(str(error)) from None
+    return 0
+
+
+async def manifests(session: Session, at: int | None) -> tuple[Stored | None, Stored | None]:
+    """Of the session's first checkpoint, and of its last as of the turn that holds the seq `at`."""
+    if at is not None and at > (head := (await session.summary()).head):
+        raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
+    usable: list[tuple[int, Stored | None]] = []
+    in_turn = False
+    async for event in session.history():
+        if at is not None and event.seq > at and not in_turn:
+            break
+        match event.payload:
+            case events.CheckpointSaved(manifest=manifest):
+                usable.append((event.seq, manifest))
+            case events.CheckpointSkipped(seq=seq) if usable and seq == usable[-1][0]:
+                usable.pop()
+            case events.TurnStarted() | events.TurnCompleted():
+                in_turn = isinstance(event.payload, events.TurnStarted)
+    if not usable:
+        raise exits.Failure("The session has no checkpoint yet. Its first turn makes one.")
+    return usable[0][1], usable[-1][1]
+
+
+async def _print_diff(session: Session, first: Stored | None, last: Stored | None) -> None:
+    with tempfile.TemporaryFile() as patch:
+        await checkpoints.diff(session.payloads, first, last, patch)
+        patch.seek(0)
+        if not sys.stdout.isatty():  # Byte for byte, so that `git apply` takes it.
+            shutil.copyfileobj(patch, sys.stdout.buffer)
+            return
+        for line in patch:
+            print(plain(line.decode(errors="replace")), end="")

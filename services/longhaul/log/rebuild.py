@@ -1,0 +1,58 @@
+"""Makes every projection and event stream again from the log."""
+
+from dataclasses import dataclass, field
+
+from longhaul.bus import streams
+from longhaul.bus.connection import Bus
+from longhaul.bus.pipeline import Pipeline
+from longhaul.log import reader, snapshots
+from longhaul.log.database import Database
+from longhaul.log.publisher import outgoing
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_SESSIONS_AT_ONCE = 200
+
+
+@dataclass
+class Rebuilt:
+    sessions: int = 0
+    events: int = 0
+    damaged: list[SessionKey] = field(default_factory=list)
+
+
+async def rebuild(db: Database, bus: Bus) -> Rebuilt:
+    """Safe beside running services, and safe to run again if it is cut short."""
+    rebuilt, after = Rebuilt(), 0
+    stored = [tenant for (tenant,) in await db.run("rebuild.tenants")]
+    for tenant in sorted({*stored, *bus.settings.served_tenants}):
+        await streams.renew_events(bus, tenant)
+    pipeline = Pipeline(bus.nats)
+    await pipeline.start()
+    while rows := await db.run("rebuild.sessions", {"after": after, "limit": _SESSIONS_AT_ONCE}):
+        for row_id, tenant, token in rows:
+            key = SessionKey(tenant, token)
+            try:
+                rebuilt.events += await _session(db, pipeline, row_id, key)
+                rebuilt.sessions += 1
+            except (Refusal, ValueError, LookupError) as error:
+                if isinstance(error, Refusal) and error.code == Code.UNAVAILABLE:
+                    raise
+                rebuilt.damaged.append(key)
+        after = rows[-1][0]
+    return rebuilt
+
+
+async def _session(db: Database, pipeline: Pipeline, row_id: int, key: SessionKey) -> int:
+    state = None
+    while True:  # Until no writer has got in between; each round folds only what is new.
+        [(version, head)] = await db.run("rebuild.version", {"id": row_id})
+        state = await reader.fold(db, row_id, head, state)
+        values = {"id": row_id, "version": version, "snapshot": snapshots.encode(state)}
+        if await db.run("rebuild.project", values | snapshots.columns(state)):
+            break
+    assert state.binding
+    async for records in reader.pages(db, row_id, 0, head):
+        if not await pipeline.send(outgoing(key, state.binding.session_id, records)):
+            raise Refusal(Code.UNAVAILABLE, "JetStream did not store the events. Run it again.")
+    return state.head

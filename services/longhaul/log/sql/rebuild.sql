@@ -1,0 +1,18 @@
+-- name: tenants
+SELECT DISTINCT tenant FROM longhaul.sessions;
+
+-- name: sessions
+SELECT id, tenant, token FROM longhaul.sessions
+WHERE id > %(after)s AND head > 0 ORDER BY id LIMIT %(limit)s;
+
+-- name: version
+SELECT version, head FROM longhaul.sessions WHERE id = %(id)s;
+
+-- name: project
+-- The version moves, so a writer that loaded the old snapshot has to load again.
+UPDATE longhaul.sessions
+SET version = version + 1, snapshot = %(snapshot)s, state = %(state)s, pool = %(pool)s,
+    tied_to_host = %(tied_to_host)s,
+    wants_worker_since = CASE WHEN %(wants_worker)s THEN coalesce(wants_worker_since, now()) END
+WHERE id = %(id)s AND version = %(version)s
+RETURNING id;

@@ -1,0 +1,302 @@
+"""Sessions that sleep, drain and fork, on workers that each have a disk of their own."""
+
+import asyncio
+import itertools
+import json
+
+import psutil
+import pytest
+
+from longhaul import Client, Refusal
+from longhaul.scripted.model import serve_model
+from longhaul_contracts import events
+from tests.installation import eventually
+from tests.runtime.sessions import ALLOW, first, logged, play, shell
+
+BOTH = pytest.mark.parametrize("agent", ["scripted", "claude"])
+
+
+@pytest.fixture
+async def model(monkeypatch):
+    async with serve_model() as model:
+        for name, value in model.env.items():
+            monkeypatch.setenv(name, value)
+        yield model
+
+
+@pytest.fixture
+async def client(installation, nats_url, model):
+    await installation.start("binder", "journal", "payloads")
+    async with Client(nats_url) as client:
+        yield client
+
+
+@pytest.fixture
+def worker(installation, tmp_path):
+    numbers = itertools.count(1)
+
+    async def start(**settings):
+        name = f"worker-{next(numbers)}"
+        settings = {"worker_name": name, "work_dir": tmp_path / name, **settings}
+        return await installation.start("runtime", **settings)
+
+    return start
+
+
+def agent_processes():
+    return [each for each in psutil.Process().children() if "keeper.py" in " ".join(each.cmdline())]
+
+
+async def detachments(session):
+    return [each.reason for each in await logged(session, events.RuntimeDetached)]
+
+
+@BOTH
+async def test_a_session_sleeps_on_a_permission_and_the_call_runs_once_on_waking(
+    client, worker, tmp_path, agent
+):
+    before = await worker(idle_seconds=0.1)
+    session = await client.open(agent=agent)
+    turn = await play(
+        session, {"say": "first"}, {"shell": f"echo ran >> {tmp_path}/x"}, {"say": "last"}
+    )
+    request = await first(turn, events.InputRequested)
+    assert await eventually(lambda: detachments(session)) == ["idle"]
+    assert (agent_processes(), (await session.summary()).state) == ([], "waiting")
+    await before.stop()
+    await worker()
+    await session.answer(request.request_id, "allow")
+    assert (await turn.result()).text == "last"
+    assert (tmp_path / "x").read_text() == "ran\n"
+    assert [each.text for each in await logged(session, events.MessageCompleted)] == [
+        "first",
+        "last",
+    ]
+    assert len(await logged(session, events.InputRequested)) == 1
+
+
+@BOTH
+async def test_a_question_is_answered_in_its_sleep(client, worker, agent):
+    await worker(idle_seconds=0.1, kept_workspaces=0)
+    session = await client.open(agent=agent)
+    turn = await play(session, {"ask": "Colour?", "options": ["red", "blue"]})
+    request = await first(turn, events.InputRequested)
+    await eventually(lambda: detachments(session))
+    await session.answer(request.request_id, {request.questions[0].id: ["blue"]})
+    assert "blue" in (await turn.result()).text
+    assert len(await logged(session, events.InputRequested)) == 1
+
+
+async def test_an_edit_approved_in_its_sleep_lands_in_the_restored_workspace(
+    client, worker, tmp_path
+):
+    before = await worker(idle_seconds=0.1, work_dir=tmp_path / "same")
+    session = await client.open(agent="claude", policy={"allow": ["shell", "read"]})
+    edit = {"file_path": "f", "old_string": "old", "new_string": "new"}
+    turn = await play(
+        session,
+        {"shell": "echo old > f"},
+        {"tool": "Read", "input": {"file_path": "f"}},
+        {"tool": "Edit", "input": edit},
+    )
+    request = await first(turn, events.InputRequested)
+    await eventually(lambda: detachments(session))
+    await before.stop()
+    await worker(work_dir=tmp_path / "same")
+    await session.answer(request.request_id, "allow")
+    await turn.result()
+    assert await shell(session, "cat f") == "new"
+
+
+@BOTH
+async def test_a_turn_interrupted_in_its_sleep_never_runs_its_call(client, worker, tmp_path, agent):
+    await worker(idle_seconds=0.1)
+    session = await client.open(agent=agent)
+    turn = await play(session, {"shell": f"touch {tmp_path}/x"})
+    await eventually(lambda: detachments(session))
+    await session.interrupt()
+    assert (await turn.result()).status == "interrupted"
+    assert (await (await session.prompt("next")).result()).text == "next"
+    assert not (tmp_path / "x").exists()
+
+
+@BOTH
+async def test_a_draining_worker_lets_a_call_finish_and_hands_the_turn_over(
+    client, worker, tmp_path, agent
+):
+    old = await worker()
+    session = await client.open(agent=agent, policy=ALLOW)
+    wait = f"until test -e {tmp_path}/go; do sleep 0.02; done; echo one >> f"
+    turn = await play(session, {"shell": wait}, {"shell": "echo two >> f"}, {"shell": "cat f"})
+    await first(turn, events.ToolStarted)
+    stopping = asyncio.create_task(old.stop())
+    await worker()
+    (tmp_path / "go").touch()
+    await stopping
+    assert (await turn.result()).status == "completed"
+    calls = await logged(session, events.ToolCompleted)
+    assert ([each.status for each in calls], calls[-1].output.split()) == (
+        ["ok"] * 3,
+        ["one", "two"],
+    )
+    assert await detachments(session) == ["drain"]
+
+
+async def test_a_call_that_outlasts_the_drain_ends_unknown_and_the_agent_is_told(
+    client, worker, model
+):
+    old = await worker(drain_seconds=0.1)
+    session = await client.open(agent="claude", policy=ALLOW)
+    turn = await play(session, {"shell": "sleep 600"}, {"say": "after"})
+    await first(turn, events.ToolStarted)
+    await old.stop()
+    await worker()
+    assert (await turn.result()).text == "after"
+    assert (await first(turn, events.ToolCompleted)).status == "unknown"
+    assert "may or may not have taken effect" in json.dumps(model.requests[-1])
+
+
+async def test_a_call_lasting_three_lease_periods_runs_once(installation, nats_url, tmp_path):
+    await installation.start(lease_seconds=2)
+    await installation.start("runtime", worker_name="spare")
+    async with Client(nats_url) as client:
+        session = await client.open(agent="scripted", policy=ALLOW)
+        await shell(session, f"echo ran >> {tmp_path}/x; sleep 6.5")
+        assert ((tmp_path / "x").read_text(), await detachments(session)) == ("ran\n", [])
+
+
+async def test_setup_rebuilds_ignored_files_after_a_restore(client, worker):
+    old = await worker()
+    repository = {"root": "app", "setup": "mkdir -p build; echo built >> build/out"}
+    session = await client.open(agent="scripted", policy=ALLOW, repositories=[repository])
+    await shell(session, "git init -q; echo build > .gitignore; touch build/junk; echo kept > f")
+    await old.stop()
+    await worker()
+    assert (await shell(session, "cat f build/*; ls build")).split() == ["kept", "built", "out"]
+
+
+async def test_a_setup_that_fails_says_why(client, worker):
+    await worker()
+    session = await client.open(
+        agent="scripted", repositories=[{"root": "a", "setup": "echo no; exit 3"}]
+    )
+    error = (await (await session.prompt("hello")).result()).error
+    assert (error.code, error.message) == (
+        "longhaul.workspace-failed",
+        "The setup of a exited with 3:\nno\n",
+    )
+
+
+@pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_bytes(b"x")])
+async def test_a_damaged_checkpoint_gives_way_to_the_one_before(client, worker, tmp_path, harm):
+    old = await worker()
+    session = await client.open("s", agent="scripted", policy=ALLOW)
+    for word in "one", "two":
+        await shell(session, f"echo {word} > f")
+    await old.stop()
+    harm(
+        tmp_path
+        / "payloads/default/s"
+        / (await logged(session, events.CheckpointSaved))[-1].manifest.sha256
+    )
+    await worker()
+    assert await shell(session, "cat f") == "one"
+    assert all(each.seq for each in await logged(session, events.CheckpointSkipped))
+    assert await logged(session, events.CheckpointSkipped)
+
+
+async def test_the_agent_is_told_of_work_that_its_checkpoint_lacks(client, worker, model, tmp_path):
+    old = await worker()
+    session = await client.open("s", agent="claude", policy=ALLOW)
+    await (await session.prompt("hello")).result()
+    good = set((tmp_path / "payloads/default/s").iterdir())
+    await shell(session, "echo $((6 * 7))-walrus")
+    await old.stop()
+    for path in set((tmp_path / "payloads/default/s").iterdir()) - good:
+        path.unlink()
+    await worker()
+    assert (await (await session.prompt("and now?")).result()).status == "completed"
+    told = json.dumps(model.requests[-1]["messages"])
+    assert told.index("hello") < told.index("log has the following work") < told.index("42-walrus")
+
+
+async def test_an_oversize_workspace_fails_its_turn_and_can_be_mended(client, worker):
+    await worker(checkpoint_bytes=10_000, idle_seconds=0.1, kept_workspaces=0)
+    session = await client.open(agent="scripted", policy=ALLOW)
+    result = await (
+        await play(session, {"shell": "echo kept > f; head -c 99999 /dev/zero > big"})
+    ).result()
+    assert result.error.code == "longhaul.checkpoint-failed"
+    assert "big" in result.error.message
+    await eventually(lambda: detachments(session))
+    assert await shell(session, "rm big; cat f") == "kept"
+
+
+async def test_a_payload_store_that_cannot_write_fails_the_turn_and_keeps_its_events(
+    client, worker, tmp_path
+):
+    await worker()
+    session = await client.open("s", agent="scripted", policy=ALLOW)
+    (tmp_path / "payloads/default").write_text("in the way")
+    result = await (await play(session, {"shell": "echo kept > f"}, {"say": "said"})).result()
+    assert (result.error.code, result.text) == ("longhaul.checkpoint-failed", "said")
+    (tmp_path / "payloads/default").unlink()
+    assert await shell(session, "cat f") == "kept"
+
+
+async def test_a_users_folder_is_never_overwritten_and_keeps_its_session_on_its_host(
+    client, worker, tmp_path
+):
+    (folder := tmp_path / "mine").mkdir()
+    old = await worker(host="a", allowed_folders=[str(folder)])
+    session = await client.open(agent={"provider": "scripted", "cwd": str(folder)}, policy=ALLOW)
+    await shell(session, "echo agent > f")
+    await old.stop()
+    (folder / "f").write_text("user")
+    await worker(host="b", allowed_folders=[str(folder)])
+    turn = await play(session, {"shell": "cat f"})
+    await worker(host="a", allowed_folders=[str(folder)])
+    assert (await first(turn, events.ToolCompleted)).output == "user"
+    assert [each.host for each in await logged(session, events.RuntimeAttached)] == ["a", "a"]
+
+
+async def test_a_fork_has_the_conversation_and_files_of_its_turn(client, worker, model):
+    await worker()
+    parent = await client.open(agent="claude", policy=ALLOW)
+    for word in "walrus", "heron":
+        await shell(parent, f"echo {word} >> f")
+    started = await anext(e.seq async for e in parent.history() if e.type == "agent.turn.started")
+    fork = await client.fork(parent.id, at=started)
+    grandchild = await client.fork(fork.id)
+    assert await shell(fork, "cat f; echo fork > f") == "walrus"
+    told = json.dumps(model.requests[-1]["messages"])
+    assert "echo walrus" in told
+    assert "heron" not in told
+    assert await shell(grandchild, "cat f") == "walrus"
+    assert (await shell(parent, "cat f")).split() == ["walrus", "heron"]
+
+
+async def test_a_fork_of_nothing_is_refused(client):
+    await client.open("s", agent="scripted")
+    for agent, parent, seq in [("scripted", "nobody", 1), ("scripted", "s", 9), ("claude", "s", 1)]:
+        with pytest.raises(Refusal, match=r"body\.forkFrom.*admission-rejected"):
+            await client.open(agent=agent, fork_from={"session_id": parent, "seq": seq})
+
+
+async def test_a_silent_agent_is_killed_but_a_long_call_is_not_silence(client, worker):
+    await worker(silence_seconds=0.5)
+    session = await client.open(agent="scripted", policy=ALLOW)
+    result = await (await play(session, {"sleep": 600})).result()
+    assert result.error.code == "longhaul.agent-silent"
+    assert await shell(session, "sleep 1; echo done") == "done"
+
+
+async def test_a_turn_times_out_on_its_running_time_alone(client, worker):
+    await worker()
+    session = await client.open(agent={"provider": "scripted", "turn_timeout_seconds": 2})
+    turn = await play(session, {"shell": "sleep 600"})
+    request = await first(turn, events.InputRequested)
+    await asyncio.sleep(2.5)  # The wait is the point.
+    await session.answer(request.request_id, "allow")
+    assert (await turn.result()).error.code == "longhaul.turn-timeout"
+    assert (await first(turn, events.ToolCompleted)).status == "interrupted"
