@@ -1,0 +1,170 @@
+"""A private git directory, used only to pack, unpack and compare objects.
+
+Git gets no work tree, no index and no configuration but ours, so it has no filter, attribute, hook
+or monitor to run, and it never opens a file of the workspace.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from longhaul.runtime.checkpoints.errors import CheckpointError, Damaged, GitFailed, disk_full
+from longhaul.runtime.checkpoints.job import Job
+from longhaul_contracts.limits import KIB, MIB
+
+_SETTINGS = (
+    "core.bare=true",
+    f"core.hooksPath={os.devnull}",
+    f"core.attributesFile={os.devnull}",
+    "core.fsync=none",  # The payload store has the durable copy.
+    "core.bigFileThreshold=128m",
+    "core.compression=0",
+    "pack.compression=3",
+    "pack.threads=1",
+    "pack.windowMemory=256m",
+)
+_NO_SPACE = re.compile(r"No space left|Out of diskspace|quota exceeded", re.I)
+_BAD_PACK = re.compile(r"delta|bad object|corrupt|collision|duplicate|junk", re.I)
+
+
+class Objects:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._packs = self._folder / "objects" / "pack"
+
+    def create(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._packs.mkdir(parents=True, exist_ok=True)
+        (self._folder / "refs").mkdir(exist_ok=True)
+        head = self._folder / "HEAD"
+        if not (head.exists() and head.stat().st_size):
+            head.write_text("ref: refs/heads/none\n")
+
+    def new_pack(self) -> Path:
+        """A place for a pack. Git sees it once it is indexed; `keep_only` removes it."""
+        self.create()
+        return self._packs / f"pack-{uuid.uuid4().hex}.pack"
+
+    def size(self, names: Iterable[str]) -> int:
+        return sum((self._packs / f"{name}.pack").stat().st_size for name in names)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        for each in self._packs.glob("*"):
+            if each.stem not in names:
+                each.unlink()
+
+    def index(self, job: Job, pack: Path) -> str:
+        self._run(job, "index-pack", str(pack))
+        return pack.stem
+
+    def receive(self, job: Job, thin: IO[bytes]) -> str:
+        pack = self.new_pack()
+        os.lseek(thin.fileno(), 0, os.SEEK_SET)
+        try:
+            self._run(job, "index-pack", "--stdin", "--fix-thin", str(pack), stdin=thin)
+        except GitFailed as error:
+            if _BAD_PACK.search(str(error).replace(str(self._folder), "")):
+                raise Damaged(f"a pack does not unpack ({error.__notes__[0]})") from error
+            raise
+        return pack.stem
+
+    def pack(self, job: Job, revisions: Iterable[str], *options: str) -> Path:
+        pack = self.new_pack()
+        arguments = ("pack-objects", "--revs", "--stdout", "-q", "--delta-base-offset", *options)
+        with pack.open("wb") as file, self._git(job, *arguments, stdout=file) as (requests, _):
+            requests.write("".join(f"{each}\n" for each in revisions).encode())
+        return pack
+
+    def sizes(self, job: Job) -> dict[bytes, tuple[bytes, int]]:
+        """The kind and size of every object."""
+        with self._git(job, "cat-file", "--batch-all-objects", "--batch-check") as (_, answers):
+            rows = (row for line in answers if len(row := line.split()) == 3)
+            return {bytes.fromhex(oid.decode()): (kind, int(size)) for oid, kind, size in rows}
+
+    @contextlib.contextmanager
+    def reading(self, job: Job) -> Iterator["Reader"]:
+        with self._git(job, "cat-file", "--batch") as (requests, answers):
+            yield Reader(requests, answers)
+
+    def patch(self, job: Job, before: bytes, after: bytes, out: IO[bytes]) -> None:
+        options = ("-r", "-p", "--binary", "--full-index", "--no-ext-diff", "--no-textconv")
+        with self._git(job, "diff-tree", *options, before.hex(), after.hex()) as (_, answers):
+            shutil.copyfileobj(answers, out)
+
+    def _run(self, job: Job, *arguments: str, stdin: IO[bytes] | int = subprocess.PIPE) -> None:
+        with self._git(job, *arguments, stdin=stdin):
+            pass
+
+    @contextlib.contextmanager
+    def _git(
+        self,
+        job: Job,
+        *arguments: str,
+        stdin: IO[bytes] | int = subprocess.PIPE,
+        stdout: IO[bytes] | int = subprocess.PIPE,
+    ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        if not (git := shutil.which("git")):
+            raise CheckpointError("Checkpoints need git, which is not on the PATH. Install it.")
+        process = subprocess.Popen(
+            [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            bufsize=64 * KIB,
+            cwd=self._folder,
+            # With no HOME there is no user configuration either.
+            env={
+                "GIT_DIR": str(self._folder),
+                "GIT_CONFIG_NOSYSTEM": "1",
+                "GIT_ATTR_NOSYSTEM": "1",
+                "LC_ALL": "C",
+            },
+            # Ctrl-C at a terminal must not kill the save that a stopping worker is waiting for.
+            start_new_session=True,
+        )
+        ended_early = False
+        try:
+            job.own(process)
+            yield cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
+        except EOFError:
+            ended_early = True
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            errors = process.communicate()[1][-KIB:].decode(errors="replace").strip()
+        job.check()
+        if process.returncode or ended_early:
+            if _NO_SPACE.search(errors):
+                raise disk_full()
+            said = errors or f"exit status {process.returncode}"
+            failure = GitFailed(f"git {arguments[0]} failed: {said}. Check this machine's git.")
+            failure.add_note(said)
+            raise failure
+
+
+class Reader:
+    def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
+        self._requests, self._answers = requests, answers
+
+    def chunks(self, oid: bytes) -> Iterator[bytes]:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._requests.fileno(), f"{oid.hex()}\n".encode())
+        if len(header := self._answers.readline().split()) != 3:
+            raise EOFError
+        left = int(header[2])
+        while left:
+            if not (chunk := self._answers.read(min(left, MIB))):
+                raise EOFError
+            left -= len(chunk)
+            yield chunk
+        self._answers.read(1)
+
+    def read(self, oid: bytes) -> bytes:
+        return b"".join(self.chunks(oid))

@@ -1,0 +1,93 @@
+"""Reads what a workspace's repository tracks and excludes, without running git in it."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+from longhaul.runtime.checkpoints.snapshot import OPEN_FILE, stamp_of
+from longhaul_contracts.limits import MIB
+
+_TEXT_BYTES = MIB
+_INDEX_BYTES = 256 * MIB
+_PATH_BYTES = 4096
+_SHA256 = re.compile(r"objectformat\s*=\s*sha256", re.I)
+
+# By a repository's folder: the stamp of its index, and the paths in it.
+Indexes = dict[str, tuple[bytes, set[str]]]
+
+
+class Repository:
+    def __init__(self, root: str, before: Indexes, now: Indexes) -> None:
+        self._root, self._before, self._now = root, before, now
+        self._git = f"{root}/.git"
+        # In a submodule or a linked worktree, .git is a file that names the real folder.
+        if link := lines(self._git)[0].removeprefix("gitdir: "):
+            self._git = link if link.startswith("/") else f"{root}/{link}"
+        shared = lines(f"{self._git}/commondir")[0]
+        self._shared = shared if shared.startswith("/") else f"{self._git}/{shared}"
+
+    def excludes(self) -> list[str]:
+        return lines(f"{self._shared}/info/exclude")
+
+    def tracks(self, path: str) -> bool:
+        """Whether the index holds the path or, if it ends in a slash, anything below it."""
+        if self._root not in self._now:
+            self._now[self._root] = self._index()
+        return path[len(self._root) + 1 :] in self._now[self._root][1]
+
+    def _index(self) -> tuple[bytes, set[str]]:
+        try:
+            stamp = stamp_of(os.lstat(f"{self._git}/index"))
+            shared = [n for n in os.listdir(self._git) if n.startswith("sharedindex.")]  # noqa: PTH208
+        except (OSError, ValueError):
+            return b"", set()
+        if (known := self._before.get(self._root)) and known[0] == stamp:
+            return known
+        oid_bytes = 32 if any(map(_SHA256.search, lines(f"{self._shared}/config"))) else 20
+        paths = set()
+        for name in ("index", *shared):
+            for path in _entries(_read(f"{self._git}/{name}", _INDEX_BYTES), oid_bytes):
+                paths.add(path)
+                while (path := path.rpartition("/")[0]) and f"{path}/" not in paths:
+                    paths.add(f"{path}/")
+        return stamp, paths
+
+
+def lines(path: str, folder: int | None = None) -> list[str]:
+    return os.fsdecode(_read(path, _TEXT_BYTES, folder).removeprefix(b"\xef\xbb\xbf")).split("\n")
+
+
+def _read(path: str, most: int, folder: int | None = None) -> bytes:
+    """Nothing, unless it is a regular file that can be read."""
+    try:
+        status = os.lstat(path, dir_fd=folder)
+        if not stat.S_ISREG(status.st_mode):
+            return b""
+        with os.fdopen(os.open(path, OPEN_FILE, dir_fd=folder), "rb") as file:
+            return file.read(min(most, status.st_size)) or b""
+    except (OSError, ValueError):
+        return b""
+
+
+def _entries(index: bytes, oid_bytes: int) -> Iterator[str]:
+    """The paths in an index of version 2, 3 or 4 (see gitformat-index), as far as it is sound."""
+    if not index.startswith(b"DIRC"):
+        return
+    compressed, start, path = index[4:8] == b"\0\0\0\4", 12, b""
+    try:
+        for _ in range(int.from_bytes(index[8:12])):
+            flags = start + 40 + oid_bytes
+            at, kept = flags + (4 if index[flags] & 0x40 else 2), 0
+            if compressed:
+                dropped = index[at] & 0x7F
+                while index[at] & 0x80 and dropped < _PATH_BYTES:
+                    at += 1
+                    dropped = (dropped + 1) << 7 | index[at] & 0x7F
+                at, kept = at + 1, max(0, len(path) - dropped)
+            end = index.index(0, at, at + _PATH_BYTES - kept)
+            path = path[:kept] + index[at:end]
+            start = end + 1 if compressed else start + ((end - start + 8) & ~7)
+            yield os.fsdecode(path)
+    except (IndexError, ValueError):
+        return
