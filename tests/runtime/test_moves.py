@@ -244,6 +244,16 @@ async def test_a_payload_store_that_cannot_write_fails_the_turn_and_keeps_its_ev
     assert await shell(session, "cat f") == "kept"
 
 
+@pytest.mark.parametrize("size", [200_000, 2_000_000])
+async def test_a_big_result_that_cannot_be_stored_fails_its_turn(client, worker, tmp_path, size):
+    await worker()
+    session = await client.open(agent="scripted", policy=ALLOW)
+    (tmp_path / "payloads/default").write_text("in the way")
+    result = await (await play(session, {"shell": f"yes | head -c {size}"})).result()
+    assert result.error.code == "longhaul.storage-failed"
+    assert (await (await session.prompt("next")).result()).status == "completed"
+
+
 async def test_a_users_folder_is_never_overwritten_and_keeps_its_session_on_its_host(
     client, worker, tmp_path
 ):

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import http.client
 import io
+import json
 import shutil
 import urllib.error
 import urllib.request
@@ -71,10 +72,12 @@ class Payloads:
             with self._opener.open(request, timeout=_SILENCE_SECONDS) as response:
                 yield response
         except urllib.error.HTTPError as error:
-            # A refused grant is `unavailable` too: it expired on the way, and a new one will do.
-            body = error.read(limits.ERROR_BODY_BYTES).decode(errors="replace")
-            code = _CODES.get(error.code, Code.UNAVAILABLE)
-            raise Refusal(code, f"The payload service answered {error.code}: {body}") from None
+            if code := _CODES.get(error.code):
+                with contextlib.suppress(ValueError, KeyError):
+                    message = json.loads(error.read(limits.ERROR_BODY_BYTES))["message"]
+                    raise Refusal(code, message) from None
+            # A proxy's 404 says nothing about a payload, and an expired grant can be had again.
+            raise Refusal(Code.UNAVAILABLE, f"The payload service answered {error.code}.") from None
         except (
             urllib.error.URLError,
             http.client.HTTPException,

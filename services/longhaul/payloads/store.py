@@ -32,12 +32,18 @@ class Store:
 
     async def grant_key(self) -> bytes:
         """Kept beside the payloads, so that every replica signs alike with nothing to configure."""
-        with contextlib.suppress(AlreadyExistsError):
-            await obstore.put_async(
-                self._objects, _GRANT_KEY, secrets.token_bytes(32), mode="create"
-            )
-            await self._sync(_GRANT_KEY)
-        return bytes(await (await obstore.get_async(self._objects, _GRANT_KEY)).bytes_async())
+        objects = self._objects
+        try:
+            try:
+                await obstore.head_async(objects, _GRANT_KEY)
+            except FileNotFoundError:
+                with contextlib.suppress(AlreadyExistsError):
+                    key = secrets.token_bytes(32)
+                    await obstore.put_async(objects, _GRANT_KEY, key, mode="create")
+                    await self._sync(_GRANT_KEY)
+            return bytes(await (await obstore.get_async(objects, _GRANT_KEY)).bytes_async())
+        except (BaseError, OSError) as error:
+            raise OSError(f"payload_store cannot be used: {_reason(error)}") from None
 
     async def put(
         self, session: SessionKey, sha256: str, size: int, chunks: AsyncIterable[bytes]

@@ -18,7 +18,8 @@ from longhaul.runtime.lease import Lease
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Payload
+from longhaul_contracts.events import Payload, Spending
+from longhaul_contracts.model import Failure
 from longhaul_contracts.subjects import SessionKey
 
 T = TypeVar("T")
@@ -137,11 +138,24 @@ class Reporter:
             self._progress.set()
             self._progress = asyncio.Event()
 
-    async def abandon(self) -> None:
+    async def abandon(self, cause: Exception) -> None:
         """For when `run` has failed: drops what is unsent, and gives the session up as lost."""
         with contextlib.suppress(Refusal):
             self._orders = await self._exchange([])
-            await self._exchange([work.encode_report(work.Released(reason="lost"))])
+            reports: list[Payload] = [work.Released(reason="lost")]
+            turn = self._orders.turn
+            if turn and isinstance(cause, Refusal) and cause.code == Code.STORAGE_FAILED:
+                # Another worker would meet the same full store.
+                message = f"A large result could not be kept. {cause.detail}"
+                ended = work.TurnEnded(
+                    turn_id=turn.turn_id,
+                    status="failed",
+                    text="",
+                    spent=Spending(input_tokens=0, output_tokens=0),
+                    error=Failure(code=cause.code, message=message, retryable=True),
+                )
+                reports.insert(0, ended)
+            await self._exchange(list(map(work.encode_report, reports)))
 
     def _take(self) -> list[bytes]:
         lines: list[bytes] = []

@@ -9,6 +9,7 @@ from pathlib import Path
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
+from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.runtime import disk
@@ -147,9 +148,9 @@ class _Shift:
         session = attachment.reporter.session
         try:
             await attachment.run()
-        except Exception:
+        except Exception as error:
             _logger.exception("Giving up session %s", session.token)
-            await attachment.reporter.abandon()
+            await attachment.reporter.abandon(first_cause(error))
         finally:
             del self._attachments[session]
         self._look_for_work.set()
