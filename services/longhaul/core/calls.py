@@ -103,7 +103,8 @@ def _request_for(turn: Turn, call_id: str, fingerprint: str) -> Request | None:
     """
     same = [each for each in turn.requests if each.tool_hash == fingerprint]
     own = (each for each in same if each.call_id == call_id)
-    return next(own, None) or next((each for each in same if each.outcome), None)
+    spare = (each for each in same if each.outcome and not each.lent)
+    return next(own, None) or next(spare, None)
 
 
 def _crowded(turn: Turn) -> bool:

@@ -166,7 +166,7 @@ def _in_turn(turn: Turn, event: events.Payload) -> Turn:
             return replace(
                 turn,
                 running_calls=(*turn.running_calls, event.tool_call_id),
-                requests=tuple(each for each in turn.requests if each.id != event.request_id),
+                requests=_after_use(turn.requests, event),
                 steps=turn.steps + 1,
             )
         case events.ToolCompleted():
@@ -189,6 +189,15 @@ def _in_turn(turn: Turn, event: events.Payload) -> Turn:
             )
             return replace(turn, requests=tuple(requests))
     return turn
+
+
+def _after_use(requests: tuple[Request, ...], call: events.ToolStarted) -> tuple[Request, ...]:
+    return tuple(
+        replace(each, lent=True) if each.id == call.request_id else each
+        for each in requests
+        if each.id != call.request_id
+        or (each.outcome != "allowed" and each.call_id != call.tool_call_id)
+    )
 
 
 def _without(items: tuple[T, ...], item: T) -> tuple[T, ...]:

@@ -29,6 +29,8 @@ class Request:
     questions: dict[str, bool]
     outcome: Outcome | None = None
     answer_seq: int | None = None
+    # A denial that another call has used up. It still stands for its own call.
+    lent: bool = False
 
 
 @dataclass(frozen=True, slots=True)
