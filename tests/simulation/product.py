@@ -57,9 +57,6 @@ class Product:
             case "repeat":
                 self._transmit(choice(list(self.sent)))
             case "reused id":
-                # One that has to wait for its number meets the fault told in test_stories.py.
-                if any(number for _, number in self.unacked):
-                    return
                 self.numbers += 1
                 body = {**_prompt("queue"), "prompt": f"other {self.numbers}"}
                 self._command(body, choice(list(self.sent))[0], self.numbers)

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from longhaul_contracts.errors import Code
 from tests.core.story import answer, call, given, running
 from tests.simulation.history import History
@@ -47,7 +45,6 @@ def prompt(command_id, number, text):
     return {"kind": "command", "commandId": command_id, "commandSeq": number, "body": body}
 
 
-@pytest.mark.xfail(strict=True, reason="The binder applies the resend, not the refusal it stored.")
 def test_an_early_command_with_a_used_id_stays_refused_when_it_is_sent_again():
     calm = Calm()
     body = {"sessionId": "s", "agent": {"provider": "scripted"}}

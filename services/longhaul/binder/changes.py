@@ -33,7 +33,7 @@ def bootstrap(draft: Draft, frame: Bootstrapping) -> Result:
     draft.apply(binding.bound)
     # Taken before the initial command applies, since it is sent before that command's ack.
     state = views.runtime_state(draft.state)
-    return _result(draft, state, _take(draft, binding.initial) if binding.initial else None)
+    return _result(draft, state, _arrived(draft, binding.initial) if binding.initial else None)
 
 
 def _admitted(draft: Draft, binding: Binding | Refusal) -> Binding:
@@ -51,7 +51,7 @@ def _admitted(draft: Draft, binding: Binding | Refusal) -> Binding:
 
 
 def command(draft: Draft, incoming: Incoming) -> Result:
-    return _result(draft, _take(draft, incoming))
+    return _result(draft, _arrived(draft, incoming))
 
 
 def early_command(draft: Draft, incoming: Incoming, *, overdue: bool) -> Result:
@@ -61,7 +61,12 @@ def early_command(draft: Draft, incoming: Incoming, *, overdue: bool) -> Result:
     if overdue and not intake.is_due(draft.state, incoming.proposal.command_seq):
         _remember(draft, incoming)
         return _result(draft, intake.given_up(draft.state, incoming.proposal))
-    return command(draft, incoming)
+    return _result(draft, _take(draft, incoming))
+
+
+def _arrived(draft: Draft, incoming: Incoming) -> CommandAck | None:
+    """A copy of a waiting command does nothing: the stored one, perhaps a conflict, applies."""
+    return None if draft.seen(incoming.key).waiting else _take(draft, incoming)
 
 
 def _take(draft: Draft, incoming: Incoming) -> CommandAck | None:
