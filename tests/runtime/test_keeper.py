@@ -37,3 +37,9 @@ async def test_the_commands_status_and_a_missing_program_show(tmp_path):
             return await process.wait()
 
     assert await asyncio.gather(status("sh", "-c", "exit 3"), status("no-such-program")) == [3, 127]
+
+
+async def test_nothing_starts_once_the_deadline_has_passed(tmp_path):
+    # A keeper that tried to start this would report it missing, with 127.
+    async with sandbox(Deadline(time.monotonic())).start(["no-such-program"], tmp_path) as process:
+        assert await process.wait() == 137

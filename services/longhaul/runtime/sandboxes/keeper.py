@@ -33,6 +33,9 @@ def main(pipe: int, argv: list[str]) -> int:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    # A worker that was frozen can get here long after its session has gone to another.
+    if (deadline := _read_deadline(pipe)) <= time.monotonic():
+        return 128 + signal.SIGKILL
     try:
         child = os.posix_spawnp(
             argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
@@ -41,16 +44,21 @@ def main(pipe: int, argv: list[str]) -> int:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return _COMMAND_NOT_FOUND
     try:
-        code = _watch(child, pipe, signals)
+        code = _watch(child, pipe, signals, deadline)
     finally:
         _kill_tree(child)
     return code if code >= 0 else 128 - code
 
 
-def _watch(child: int, pipe: int, signals: int) -> int:
-    deadline = None
+def _read_deadline(pipe: int) -> float:
+    """The newest one. The end of the pipe reads as 0, which is long past."""
+    data = os.read(pipe, DEADLINE.size * 512)
+    return float(DEADLINE.unpack(data[-DEADLINE.size :])[0]) if data else 0
+
+
+def _watch(child: int, pipe: int, signals: int, deadline: float) -> int:
     while True:
-        timeout = None if deadline is None else max(0, deadline - time.monotonic())
+        timeout = max(0, deadline - time.monotonic())
         ready, _, _ = select.select([pipe, signals], [], [], timeout)
         if not ready:
             return -signal.SIGKILL
@@ -60,10 +68,8 @@ def _watch(child: int, pipe: int, signals: int) -> int:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == child:
                     return os.waitstatus_to_exitcode(ended[1])
-        if pipe in ready:
-            if not (data := os.read(pipe, DEADLINE.size * 512)):
-                return -signal.SIGKILL
-            (deadline,) = DEADLINE.unpack(data[-DEADLINE.size :])
+        if pipe in ready and not (deadline := _read_deadline(pipe)):
+            return -signal.SIGKILL
 
 
 def _kill_tree(group: int) -> None:
