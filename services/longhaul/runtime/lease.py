@@ -14,6 +14,7 @@ from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 
 _RENEWALS_PER_LEASE = 5
+_ATTEMPTS_PER_LEASE = 40
 _REPLY_SECONDS = 1
 # The agents must be dead by the time the journal gives their sessions to someone else.
 _SAFETY = 0.95
@@ -45,7 +46,7 @@ class Lease:
             while True:
                 await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE)
                 async with asyncio.timeout(self.deadline.monotonic - time.monotonic()):
-                    held = await patiently(self._renew, None)
+                    held = await self._renew_insistently()
                 on_held(held)
         except (TimeoutError, Refusal) as error:
             raise LeaseEnded(str(error) or "It could not be renewed in time.") from error
@@ -55,13 +56,43 @@ class Lease:
         with contextlib.suppress(Refusal):
             await patiently(partial(self._ask, first=False, last=True), patience_seconds)
 
+    async def _renew_insistently(self) -> list[work.Held]:
+        """Asks again without giving up on earlier attempts, and takes the first answer.
+
+        A request is lost if its connection breaks, or if NATS gives it to a journal that hangs.
+        Waiting out each in turn would leave a lease only a few tries.
+        """
+        outcome: asyncio.Future[list[work.Held] | Refusal] = asyncio.Future()
+
+        async def attempt() -> None:
+            result: list[work.Held] | Refusal
+            try:
+                result = await self._renew()
+            except Refusal as refusal:
+                if refusal.code == Code.UNAVAILABLE:
+                    return
+                result = refusal
+            if not outcome.done():
+                outcome.set_result(result)
+
+        async with asyncio.TaskGroup() as tasks:
+            attempts = []
+            while not outcome.done():
+                attempts.append(tasks.create_task(attempt()))
+                await asyncio.wait([outcome], timeout=self._seconds / _ATTEMPTS_PER_LEASE)
+            for each in attempts:
+                each.cancel()
+        if isinstance(result := outcome.result(), Refusal):
+            raise result
+        return result
+
     async def _renew(self, first: bool = False) -> list[work.Held]:
         sent = time.monotonic()
         renewed = await self._ask(first, last=False)
         if not first and self.lapsed:  # The keepers have killed the agents already.
             raise Refusal(Code.FENCED, "It was renewed too late.")
         self._seconds = renewed.seconds
-        self.deadline.move(sent + renewed.seconds * _SAFETY)
+        self.deadline.move(max(self.deadline.monotonic, sent + renewed.seconds * _SAFETY))
         return renewed.held
 
     async def _ask(self, first: bool, last: bool) -> work.Renewed:

@@ -43,7 +43,7 @@ async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[
             try:
                 await _Shift(bus, lease, own, payloads).run(stop, on_ready, previous)
             except* LeaseEnded as ended:
-                _logger.warning("The lease ended, and its agents with it. %s", ended.exceptions[0])
+                _logger.warning("The lease ended, and its agents with it. %s", first_cause(ended))
             previous = lease
     if previous:
         await previous.end(_GOODBYE_SECONDS)
