@@ -7,8 +7,16 @@ from unittest import mock
 from longhaul.cli import main
 from longhaul.core.intake import Seen
 
+
+def _always_holds(draft, batch):
+    """Also lets a stale batch have the next number, which it otherwise has only by chance."""
+    if batch.number and batch.lease != draft.lease:
+        draft.batch = batch.number - 1
+    return True
+
+
 MUTATIONS = {
-    "fence": ("longhaul.journal.reports._holds", lambda draft, batch: True),
+    "fence": ("longhaul.journal.reports._holds", _always_holds),
     "deduplication": ("longhaul.log.draft.Draft.seen", lambda draft, key: Seen()),
     "sweep": ("longhaul.log.publisher.Publisher.sweep_forever", lambda _: asyncio.Event().wait()),
 }

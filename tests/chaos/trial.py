@@ -103,7 +103,7 @@ async def run(folder, seed, fault_count, session_count, progress=lambda line: No
         "faults": Counter(each.kind for each in schedule),
         **_tally(clients.history, calm_at),
     }
-    return Verdict(violations + _vacuous(tallies, session_count), tallies)
+    return Verdict(violations + vacuous(tallies, session_count), tallies)
 
 
 def _tally(history, calm_at):
@@ -136,7 +136,7 @@ _COUNTED = {
 }
 
 
-def _vacuous(tallies, sessions):
+def vacuous(tallies, sessions):
     """A run in which the faults hit nothing, or nothing got done, proves nothing."""
     totals, calls = tallies["totals"], tallies["calls"]
     # Each minimum grows with the run, so that a short one does not fail by chance.

@@ -1,0 +1,170 @@
+"""A sound history passes, and each way of doctoring it is named by the right check."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.chaos import checker
+from tests.chaos.workload import shell
+from tests.product import command, prompt
+
+AT, NOW = "2030-01-01T00:00:00.000Z", 1_893_456_000
+STEPS = {mark: shell("/effects", mark) for mark in ("a", "b", "c")}
+GO = {"commandId": "go", "commandSeq": 1, "body": prompt(list(STEPS.values()))}
+NO = {"commandId": "no", "body": {"type": "agent.respond-user-input", "requestId": "r1"}}
+
+
+def started(mark):
+    return "agent.tool.started", {"toolCallId": mark, "input": {"command": STEPS[mark]["shell"]}}
+
+
+def completed(mark, status, output=""):
+    return "agent.tool.completed", {"toolCallId": mark, "status": status, "output": output}
+
+
+def ack(command_id, **fields):
+    return {"kind": "command.ack", "commandId": command_id, "status": "received", **fields}
+
+
+STORY = {
+    "go": ("supervisor.command.received", GO),
+    "w1": ("supervisor.runtime.attached", {"worker": "w1", "generation": 1}),
+    "turn": ("agent.turn.started", {"turnId": "t1"}),
+    "a": started("a"),
+    "a ends": completed("a", "ok", "/w1/s\n*"),
+    "saved": ("supervisor.checkpoint.saved", {"folder": "/w1/s"}),
+    "w1 lost": ("supervisor.runtime.detached", {"worker": "w1", "generation": 1}),
+    "w2": ("supervisor.runtime.attached", {"worker": "w2", "generation": 2}),
+    "b": started("b"),
+    "b ends": completed("b", "ok", "/w2/s\na"),
+    "asked": ("agent.user-input.requested", {"requestId": "r1", "toolCallId": "c"}),
+    "no": ("supervisor.command.received", NO),
+    "resolved": ("agent.user-input.resolved", {"requestId": "r1", "outcome": "denied"}),
+    "c": started("c"),
+    "c ends": completed("c", "denied"),
+    "said": ("agent.message.completed", {"messageId": "m1"}),
+    "end": ("agent.turn.completed", {"turnId": "t1", "status": "completed", "commandIds": ["go"]}),
+    "w2 idle": ("supervisor.runtime.detached", {"worker": "w2", "generation": 2}),
+}
+
+
+def frame(seq, type_, payload):
+    return {"seq": seq, "occurredAt": AT, "body": {"type": type_, "payload": payload}}
+
+
+def history(story=None):
+    """`story` gives, for an event's name, the events that take its place."""
+    events = [each for name, event in STORY.items() for each in (story or {}).get(name, [event])]
+    frames = [frame(seq, *event) for seq, event in enumerate(events, 1)]
+    made = checker.History(consumers={"LONGHAUL_default_CMD/binder"})
+    made.sent["s"] = {"go": command("go", GO["body"], 1), "no": command("no", NO["body"])}
+    made.answers["s"] = [ack("go", commandSeq=1), ack("no"), ack("no")]
+    made.logs["s"] = [(each["seq"], json.dumps(each).encode()) for each in frames]
+    made.streamed["s"] = {data for _, data in made.logs["s"]}
+    made.replayed["s"] = frames
+    made.effects = [(mark, phase, NOW) for mark in "ab" for phase in ("began", "ended")]
+    return made
+
+
+def changed(name, **fields):
+    type_, payload = STORY[name]
+    return {name: [(type_, {**payload, **fields})]}
+
+
+def twice(name):
+    return {name: [STORY[name]] * 2}
+
+
+def assert_found(doctored, check, words):
+    found = checker.check(doctored)
+    assert any(each.check == check and words in each.detail for each in found), found
+
+
+def test_a_sound_history_passes():
+    assert checker.check(history()) == []
+
+
+def test_files_that_were_never_saved_may_be_lost_with_their_worker():
+    assert checker.check(history({"saved": [], **changed("b ends", output="/w2/s\n*")})) == []
+
+
+SKIPPED = "supervisor.checkpoint.skipped", {"reason": "damaged"}
+
+
+@pytest.mark.parametrize(
+    ("story", "check", "words"),
+    [
+        ({"no": []}, "commands", "acked, and is not in the log"),
+        (twice("no"), "commands", "decided 2 times"),
+        (changed("no", commandId="other"), "commands", "never sent"),
+        (changed("go", body=prompt("else")), "commands", "not logged as it was sent"),
+        (changed("go", commandSeq=2), "commands", "applied as [2]"),
+        (changed("no", errorCode="longhaul.command-conflict"), "commands", "did not deserve"),
+        ({"w1 lost": []}, "workers", "a second worker"),
+        (changed("w2", generation=1), "workers", "old generation"),
+        (twice("w1 lost"), "workers", "detaches a worker that is not attached"),
+        ({"w1 lost": [STORY["w1 lost"], STORY["saved"]]}, "workers", "was not attached"),
+        ({"w2": [STORY["w2"], STORY["saved"]]}, "workers", "was not attached"),
+        (changed("b ends", output="/w1/s\na"), "workers", "was not attached"),
+        ({"w2 idle": []}, "workers", "still attached"),
+        ({"b": [], "b ends": []}, "effects", "without an agent.tool.started"),
+        (twice("a"), "effects", "started 2 times"),
+        (changed("b ends", status="denied"), "effects", "without permission"),
+        (changed("asked", toolCallId="b"), "effects", "without permission"),
+        (changed("b ends", output="/w2/s\n*"), "files", "did not find ['a']"),
+        ({"w2": [STORY["w2"], SKIPPED]}, "files", "skips a checkpoint"),
+        ({"end": []}, "outcomes", "turn t1 has 1 beginnings and 0"),
+        (changed("end", commandIds=[]), "outcomes", "prompt go has 1 beginnings and 0"),
+        (twice("c ends"), "outcomes", "call c has 1 beginnings and 2"),
+        ({"resolved": []}, "outcomes", "request r1 has 1 beginnings and 0"),
+        (twice("no"), "outcomes", "took 2 answers"),
+        (twice("said"), "outcomes", "said 2 times"),
+        ({"c": [], "c ends": []}, "outcomes", "completed without ['c']"),
+        (changed("end", status="failed", error={"code": "x.y"}), "outcomes", "failed with"),
+    ],
+)
+def test_a_doctored_log_fails(story, check, words):
+    assert_found(history(story), check, words)
+
+
+OTHER = frame(2, "agent.message.completed", {})
+REJECTED = ack("no", status="rejected", errorCode="longhaul.already-answered")
+AHEAD = {"kind": "runtime.state", "nextEventSeq": 99}
+
+
+def effect(index, at):
+    return lambda h: h.effects.__setitem__(index, (*h.effects[index][:2], at))
+
+
+@pytest.mark.parametrize(
+    ("doctor", "check", "words"),
+    [
+        (lambda h: h.answers["s"].pop(0), "commands", "never acked"),
+        (lambda h: h.answers["s"].append(REJECTED), "commands", "contradicts"),
+        (lambda h: h.answers["s"].append({"kind": "frame.rejected"}), "commands", "well-formed"),
+        (lambda h: h.answers["s"].append(AHEAD), "commands", "the log lacks"),
+        (lambda h: h.logs["s"].pop(5), "history", "seqs"),
+        (lambda h: h.streamed["s"].add(json.dumps(OTHER).encode()), "history", "was streamed"),
+        (lambda h: h.replayed["s"].append(OTHER), "history", "was replayed"),
+        (lambda h: h.streamed["s"].remove(h.logs["s"][2][1]), "published", "[3]"),
+        (lambda h: h.effects.append(("a", "began", NOW)), "effects", "ran twice"),
+        (lambda h: h.effects.pop(), "effects", "logged as ok"),
+        (effect(0, NOW - 0.1), "effects", "before it was logged"),
+        (effect(1, NOW + 2), "effects", "still running"),
+        (lambda h: h.processes.append("sleep 9"), "rest", "process"),
+        (lambda h: h.leased.append("s"), "rest", "lease"),
+        (lambda h: h.consumers.add("LONGHAUL_default_EVENT/s"), "rest", "consumer"),
+    ],
+)
+def test_doctored_evidence_fails(doctor, check, words):
+    doctor(doctored := history())
+    assert_found(doctored, check, words)
+
+
+def test_the_checker_loads_nothing_of_longhauls():
+    code = f"import runpy, sys; runpy.run_path({checker.__file__!r}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "json" in loaded
+    assert not [name for name in loaded if name.startswith("longhaul")]
