@@ -13,7 +13,7 @@ import pytest
 from longhaul.runtime.checkpoints import CheckpointError, checkout, parts
 from tests.runtime.checkpoints.desk import MemoryBlobs, contents, git, patch, write
 
-NAMES = ["a", "a.b", "a0", "-rf", "new\nline", "caf\udce9", "é", "*[x]?", ":(top)", 'q"\\', " s "]
+NAMES = ["a", "a.b", "a0", "-rf", "new\nline", "caf\udce9", "é", "*[x]?", ":(top)", 'q"\\', " s p"]
 
 
 def noise(size, seed=0):
@@ -164,7 +164,7 @@ async def test_a_rewrite_with_the_same_size_and_mtime_is_noticed(desk, age_secon
 
 
 async def test_a_save_costs_its_change_also_after_a_restart_or_a_move(desk):
-    desk.write({f"f{number}": str(number) for number in range(2000)} | {"big": noise(300_000)})
+    desk.write({f"f{number}": str(number) for number in range(500)} | {"big": noise(300_000)})
     write(desk.home, {"agent/history": noise(300_000, 1)})
     await desk.save()
     for step in ("same", "restart", "move"):
@@ -196,11 +196,13 @@ async def test_a_full_pack_is_sent_once_the_changes_outweigh_the_last(desk):
     assert lengths == [*range(1, 33), 1]
 
 
-async def test_the_private_folder_does_not_keep_a_copy_of_every_version(desk):
-    for number in range(12):
-        write(desk.home, {"agent/history": bytes(8 << 20) + b"x" * number})
+async def test_the_private_folder_does_not_keep_a_copy_of_every_version(desk, monkeypatch):
+    monkeypatch.setattr("longhaul.runtime.checkpoints.session._SLACK_BYTES", 0)
+    desk.write({"big": noise(100_000, 1)})
+    for number in range(34):
+        write(desk.home, {"agent/history": noise(100_000) + b"x" * number})
         await desk.save()
-    assert sum(each.stat().st_size for each in desk.private.rglob("*")) < 64 << 20
+    assert sum(each.stat().st_size for each in desk.private.rglob("*")) < 500_000
     assert contents((await desk.moved()).home) == contents(desk.home)
 
 

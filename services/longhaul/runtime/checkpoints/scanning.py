@@ -92,7 +92,7 @@ class Scan:
             scope = self._with_rules(fd, names, scope)
         filtered = bool(scope.ignore or scope.ignored) and not scope.everything
         files, known, inner, changed = folder.files, old.files, [], False
-        room = self._limits.max_files - self._count
+        room, verdict = self._limits.max_files - self._count, scope.ignore.verdict
         # This loop is most of a save's time.
         for name in names:
             try:
@@ -107,7 +107,7 @@ class Scan:
                     inner.append(name)
                 if not S_ISLNK(mode):
                     continue
-            if filtered and _left_out(scope, name):
+            if filtered and (scope.ignored or verdict(name, False)) and not _rescued(scope, name):
                 continue
             if scope.in_git and name.endswith(".lock"):
                 continue
@@ -176,10 +176,11 @@ class Scan:
         )
 
 
-def _left_out(scope: _Scope, name: str) -> bool:
-    if not (scope.ignored or (scope.ignore.verdict(name, False) and name != ".git")):
-        return False
-    return not (scope.keep.verdict(name, False) or _tracked(scope, f"{scope.path}/{name}"))
+def _rescued(scope: _Scope, name: str) -> bool:
+    """Whether an ignored file is kept all the same."""
+    if name == ".git" and not scope.ignored:
+        return True
+    return scope.keep.verdict(name, False) or _tracked(scope, f"{scope.path}/{name}")
 
 
 def _tracked(scope: _Scope, path: str) -> bool:

@@ -7,6 +7,7 @@ other; only its index and `fsck` would object, and neither ever sees them.
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 
 from longhaul.runtime.checkpoints.errors import Damaged
@@ -20,9 +21,9 @@ _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 
 def encode_tree(entries: Iterable[Entry]) -> bytes:
-    rows = {}
+    rows, encoding = {}, sys.getfilesystemencoding()
     for mode, name, oid in entries:
-        raw = os.fsencode(name)
+        raw = name.encode(encoding, "surrogateescape")  # os.fsencode, without the extra calls.
         rows[raw + b"/" if stat.S_ISDIR(mode) else raw] = b"%o %b\0%b" % (mode, raw, oid)
     return b"".join([rows[key] for key in sorted(rows)])
 
