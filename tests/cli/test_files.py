@@ -1,6 +1,7 @@
 """`longhaul diff`, `checkout`, `fork` and `rebuild`."""
 
 import subprocess
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -11,7 +12,9 @@ from tests.product import payloads
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    with Machine(tmp_path_factory.mktemp("files")) as host:
+    root = tmp_path_factory.mktemp("files")
+    # Inside the working folder, from whose checkpoints it must stay out.
+    with Machine(root, data=root / "project" / "data") as host:
         (host.folder / "a").write_text("before\n")
         host.stack = host.up()
         for command in "echo first > a", "echo second > a; echo new > b":
@@ -32,9 +35,8 @@ def test_diff_gives_a_patch_that_git_applies(host, tmp_path):
 def test_checkout_gives_the_files_of_a_turn_and_overwrites_nothing(host, tmp_path):
     assert host.run("checkout", host.session, tmp_path / "out", "--at", host.first_turn).status == 0
     assert host.run("checkout", host.session, tmp_path / "out").status == 1
-    assert {each.name: each.read_text() for each in (tmp_path / "out").iterdir()} == {
-        "a": "first\n"
-    }
+    files = filter(Path.is_file, (tmp_path / "out").rglob("*"))
+    assert {each.name: each.read_text() for each in files} == {"a": "first\n"}
 
 
 def test_a_fork_works_on_a_copy_of_the_users_folder(host):

@@ -270,6 +270,28 @@ async def test_a_users_folder_is_never_overwritten_and_keeps_its_session_on_its_
     assert [each.host for each in await logged(session, events.RuntimeAttached)] == ["a", "a"]
 
 
+async def test_a_users_folder_that_is_too_big_to_keep_fails_no_turn(client, worker, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "big").write_bytes(bytes(99_999))
+    await worker(checkpoint_bytes=10_000, allowed_folders=[str(folder)])
+    session = await client.open(agent={"provider": "scripted", "cwd": str(folder)}, policy=ALLOW)
+    assert await shell(session, "ls") == "big"
+    [skipped] = await logged(session, events.CheckpointSkipped)
+    assert skipped.reason.startswith("Only the conversation is kept")
+
+
+async def test_a_worker_with_lower_limits_does_not_roll_a_session_back(client, worker):
+    old = await worker()
+    session = await client.open(agent="scripted", policy=ALLOW)
+    await shell(session, "head -c 99999 /dev/zero > big")
+    await old.stop()
+    small = await worker(checkpoint_bytes=10_000)
+    assert "checkpoint_bytes" in (await (await session.prompt("hello")).result()).error.message
+    await small.stop()
+    await worker()
+    assert await shell(session, "ls") == "big"
+
+
 async def test_a_fork_has_the_conversation_and_files_of_its_turn(client, worker, model):
     await worker()
     parent = await client.open(agent="claude", policy=ALLOW)

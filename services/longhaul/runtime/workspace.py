@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from longhaul.client.payloads import Payloads, SessionPayloads
@@ -126,18 +127,21 @@ class Workspace:
     async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
         """Saves, and gives the event for the caller to report."""
         assert self._store
+        save = partial(self._store.save, self.home, self._conversation)
         files = (self.cwd if self._in_place else self._own) if self._keeps_files else None
         self.saved = False
         try:
-            self._manifest = await self._store.save(self.home, self._conversation, files)
+            try:
+                self._manifest = await save(files)
+            except checkpoints.CheckpointError as error:
+                if not (files and self._in_place):
+                    raise
+                # The user's folder stays where it is, so the session can go on without a copy.
+                self._manifest, self._keeps_files = await save(None), False
+                reason = scrub.text(f"Only the conversation is kept. {error}")
+                self._reporter.add(CheckpointSkipped(turn_id=turn_id, reason=reason))
         except checkpoints.CheckpointError as error:
-            skipped = CheckpointSkipped(turn_id=turn_id, reason=scrub.text(str(error)))
-            if not (files and self._in_place and isinstance(error, checkpoints.Oversize)):
-                return skipped
-            # The user's folder stays where it is, so the session can move on without a copy.
-            self._reporter.add(skipped)
-            self._keeps_files = False
-            return await self.checkpoint(turn_id)
+            return CheckpointSkipped(turn_id=turn_id, reason=scrub.text(str(error)))
         self.saved = True
         return CheckpointSaved(
             turn_id=turn_id, manifest=self._manifest, folder=scrub.text(str(self.cwd))

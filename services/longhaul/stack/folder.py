@@ -40,11 +40,18 @@ class State:
     ports: dict[str, int] = field(default_factory=dict)
 
 
+def _create(data: Path) -> None:
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(data.iterdir()):
+        # It may lie in a folder that agents work in, and must reach no commit or checkpoint.
+        (data / ".gitignore").write_text("*\n")
+
+
 @asynccontextmanager
 async def hold_folder(data: Path) -> AsyncIterator[State]:
     """Create and lock `data`, and give its state, with ports that are free now."""
     try:
-        await asyncio.to_thread(data.mkdir, mode=0o700, parents=True, exist_ok=True)
+        await asyncio.to_thread(_create, data)
         lock = os.open(data / "lock", os.O_RDWR | os.O_CREAT, 0o600)  # Closed on exec.
     except OSError as error:
         problem = f"Cannot use {data} as the data folder: {error.strerror}"

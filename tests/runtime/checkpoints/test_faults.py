@@ -98,7 +98,7 @@ async def test_a_hostile_checkpoint_writes_nothing(desk, tmp_path, case):
     forgery = Forgery()
     manifest = forgery.store(desk.blobs, build(forgery, bytes(tmp_path)))
     desk.reopen(SMALL)
-    with pytest.raises(Damaged, match=reason):
+    with pytest.raises(Oversize if reason == "expands" else Damaged, match=reason):
         await desk.restore(manifest)
     outside = {name for name in contents(tmp_path) if not name.startswith("first/private")}
     assert outside == {"first", "first/home", "first/work"}
@@ -127,16 +127,21 @@ async def test_a_malformed_pack_is_damage(desk, mangle):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (b'{"version": 2}', "version 2"),
         (b'{"version": 1, "packs": []}', "chain"),
         (b"[" * 5000, "not a manifest"),
         (b"\xff", "not a manifest"),
     ],
-    ids=["newer", "empty", "nested", "binary"],
+    ids=["empty", "nested", "binary"],
 )
 async def test_an_unreadable_manifest_is_damage(desk, text, reason):
     with pytest.raises(Damaged, match=reason):
         await desk.restore(desk.blobs.add(text))
+
+
+async def test_a_manifest_from_a_later_release_is_not_damage(desk):
+    with pytest.raises(CheckpointError, match="version 2") as raised:
+        await desk.restore(desk.blobs.add(b'{"version": 2}'))
+    assert not isinstance(raised.value, Damaged)
 
 
 @pytest.mark.parametrize("fault", ["missing", "corrupt"])

@@ -24,6 +24,14 @@ class GitFailed(CheckpointError):
     """git gave up, and not for lack of space."""
 
 
+def too_big_to_restore() -> Oversize:
+    """Not `Damaged`: going back to an earlier checkpoint would drop sound work."""
+    return Oversize(
+        "The checkpoint expands past checkpoint_bytes or checkpoint_files. "
+        "Raise them to those of the worker that saved it."
+    )
+
+
 def disk_full() -> CheckpointError:
     return CheckpointError(
         "This machine's disk is full. Free some space; the stored checkpoints are unharmed."

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import IO
 
-from longhaul.runtime.checkpoints.errors import Damaged
+from longhaul.runtime.checkpoints.errors import Damaged, too_big_to_restore
 from longhaul.runtime.checkpoints.job import Job, in_thread
 from longhaul.runtime.checkpoints.manifest import Blobs, Manifest, download
 from longhaul.runtime.checkpoints.objects import Objects, Reader
@@ -50,7 +50,7 @@ class Fetcher:
 
     async def _receive(self, blobs: Blobs, payload: Stored) -> str:
         if payload.byte_size > 2 * most_bytes(self._limits):
-            raise Damaged(f"the payload {payload.ref} is far over checkpoint_bytes")
+            raise too_big_to_restore()
 
         def receive(job: Job, file: IO[bytes]) -> str:
             file.flush()
@@ -89,7 +89,7 @@ class _Walk:
         self._files -= 1
         self._bytes -= 0 if is_folder else size
         if self._files < 0 or self._bytes < 0:
-            raise Damaged("it expands past checkpoint_bytes or checkpoint_files")
+            raise too_big_to_restore()
         if is_folder:
             if depth > MAX_DEPTH:
                 raise Damaged(f"its folders nest over {MAX_DEPTH} deep")

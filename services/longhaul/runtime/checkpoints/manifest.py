@@ -56,7 +56,9 @@ async def read_manifest(blobs: Blobs, stored: Stored) -> Manifest:
     await download(blobs, stored, file)
     try:
         if (version := json.loads(file.getvalue())["version"]) != 1:
-            raise Damaged(f"its format is version {version!r:.20}, and this longhaul reads 1")
+            raise CheckpointError(
+                f"The checkpoint's format is version {version!r:.20}. Upgrade longhaul to use it."
+            )
         manifest = Manifest.model_validate_json(file.getvalue())
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise Damaged(f"{stored.ref} is not a manifest") from error

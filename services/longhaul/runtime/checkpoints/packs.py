@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from longhaul.runtime.checkpoints.errors import Damaged
+from longhaul.runtime.checkpoints.errors import Damaged, too_big_to_restore
 from longhaul.runtime.checkpoints.job import Job
 from longhaul.runtime.checkpoints.snapshot import Limits
 from longhaul_contracts.limits import KIB, MIB
@@ -84,7 +84,7 @@ def most_bytes(limits: Limits) -> int:
 
 def weigh(job: Job, file: IO[bytes], limits: Limits) -> None:
     """Refuses a pack that is malformed or expands past the limits; git would allocate it all."""
-    too_big = Damaged("a pack expands past checkpoint_bytes or checkpoint_files")
+    too_big = too_big_to_restore()
     file.seek(0)
     room = most_bytes(limits)
     try:
