@@ -90,7 +90,7 @@ async def _start(
     watch = await stack.enter_async_context(_background())
     for each in {bus, lease_bus}:
         watch(each.watch())
-    await bus.nats.flush()
+    await bus.round_trip()
     return bus, lease_bus
 
 

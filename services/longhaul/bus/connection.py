@@ -24,6 +24,7 @@ Handler = Callable[[Msg], Awaitable[None]]
 Responder = Callable[[Msg], Awaitable[Model | tuple[bytes, dict[str, str] | None]]]
 
 _CLOSE_SECONDS = 2
+_PONG_SECONDS = 2
 
 _logger = logging.getLogger(__name__)
 
@@ -96,6 +97,12 @@ class Bus:
     async def stop_listening(self) -> None:
         subscribers, self._subscribers = self._subscribers, []
         await asyncio.gather(*(each.stop() for each in subscribers), return_exceptions=True)
+
+    async def round_trip(self) -> None:
+        """Waits for NATS for as long as it takes. A reconnect loses a ping, so another is sent."""
+        while True:
+            with contextlib.suppress(nats.errors.FlushTimeoutError):
+                return await self.nats.flush(_PONG_SECONDS)
 
     async def watch(self) -> None:
         while not self.nats.is_closed:  # noqa: ASYNC110
