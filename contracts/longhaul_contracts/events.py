@@ -41,8 +41,8 @@ class Origin(Model):
 
     session_id: Id
     seq: Number
-    manifest: Stored
-    folder: str | None = None
+    manifest: Stored | None = None
+    folders: list[str] = Field(description="Where its conversation has worked.")
 
 
 class Spending(Model):
@@ -115,6 +115,7 @@ class CheckpointSaved(Payload):
     manifest: Stored | None = Field(None, description="Absent when there was nothing to keep.")
     previous: Number | None = Field(None, description="The seq of the checkpoint before.")
     folder: str | None = Field(None, description="Where the agent was working.")
+    earlier_folders: list[str] | None = Field(None, description="Where it worked before a move.")
 
 
 class CheckpointSkipped(Payload):

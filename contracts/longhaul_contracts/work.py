@@ -76,6 +76,8 @@ class CallProposed(Payload):
     turn_id: Id
     tool_call_id: Id
     tool: ToolUse
+    # The worker's own reason to deny it.
+    objection: str | None = None
 
 
 class QuestionAsked(Payload):

@@ -39,8 +39,10 @@ def test_checkout_gives_the_files_of_a_turn_and_overwrites_nothing(host, tmp_pat
     assert {each.name: each.read_text() for each in files} == {"a": "first\n"}
 
 
-def test_a_fork_works_on_a_copy_of_the_users_folder(host):
+def test_a_fork_works_on_a_copy_of_the_users_folder(host, tmp_path):
     fork = host.run("fork", host.session, "--at", host.first_turn).out.strip()
+    assert host.run("checkout", fork, tmp_path).status == 0
+    assert (tmp_path / "a").read_text() == "first\n"
     run = host.run("run", "--session", fork, "--json", script({"shell": "cat a; echo fork > a"}))
     assert payloads(frames(run.out), "agent.tool.completed")[0]["output"] == "first\n"
     assert (host.folder / "a").read_text() == "second\n"

@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import json
+from pathlib import Path
 
 import psutil
 import pytest
 
 from longhaul import Client, Refusal
+from longhaul.runtime.folders import objection
 from longhaul.scripted.model import serve_model
 from longhaul_contracts import events
 from tests.installation import eventually
@@ -45,6 +47,10 @@ def worker(installation, tmp_path):
 
 def agent_processes():
     return [each for each in psutil.Process().children() if "keeper.py" in " ".join(each.cmdline())]
+
+
+async def asleep(session):
+    return (await session.summary()).worker is None
 
 
 async def detachments(session):
@@ -306,6 +312,36 @@ async def test_a_fork_has_the_conversation_and_files_of_its_turn(client, worker,
     assert "heron" not in told
     assert await shell(grandchild, "cat f") == "walrus"
     assert (await shell(parent, "cat f")).split() == ["walrus", "heron"]
+
+
+async def test_a_fork_is_kept_out_of_its_parents_folder_however_often_it_sleeps(
+    client, worker, tmp_path
+):
+    (folder := tmp_path / "mine").mkdir()
+    await worker(allowed_folders=[str(folder)], idle_seconds=0.05)
+    parent = await client.open(agent={"provider": "scripted", "cwd": str(folder)}, policy=ALLOW)
+    await shell(parent, "true")
+    fork = await client.fork(parent.id)
+    for _ in range(3):
+        assert "Use no path under" in await shell(fork, f"cd {folder} && touch x")
+        await eventually(lambda: asleep(fork))
+    assert "Use no path under" in await shell(await client.fork(fork.id), f"touch {folder}/x")
+    assert await shell(fork, f"echo {folder}-other") == f"{folder}-other"
+    assert list(folder.iterdir()) == []
+
+
+def test_the_present_folder_may_lie_inside_an_earlier_one():
+    assert objection({"path": "/home/a/.cache/w/f"}, ["/home/a"], Path("/home/a/.cache/w")) is None
+    assert objection({"path": "/home/a/f"}, ["/home/a"], Path("/home/a/.cache/w"))
+
+
+async def test_a_subfolder_follows_the_ignore_rules_of_its_repository(client, worker, tmp_path):
+    (folder := tmp_path / "repository/sub").mkdir(parents=True)
+    await worker(allowed_folders=[str(folder)])
+    session = await client.open(agent={"provider": "scripted", "cwd": str(folder)}, policy=ALLOW)
+    rules = r"printf '*.log\n/sub/.env\n' > ../.gitignore"
+    await shell(session, f"git init -q ..; {rules}; touch a.log b.log .env c; git add -f b.log")
+    assert (await shell(await client.fork(session.id), "ls -A")).split() == ["b.log", "c"]
 
 
 async def test_a_fork_of_nothing_is_refused(client):

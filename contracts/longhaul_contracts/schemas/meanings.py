@@ -74,6 +74,6 @@ CODES = {
     Code.WORKER_LOST: "A turn failed: three workers in a row died during it.",
     Code.TURN_TIMEOUT: "A turn failed: it ran for longer than `turnTimeoutSeconds`.",
     Code.AGENT_SILENT: "A turn failed: the agent showed no sign of life, and was killed.",
-    Code.CHECKPOINT_FAILED: "A turn failed: its work could not be saved, and is on one worker only.",
+    Code.CHECKPOINT_FAILED: "A turn failed: its work could not be saved, and is on one worker.",
     Code.INVALID_OUTPUT: "Reserved for `outputSchema`.",
 }

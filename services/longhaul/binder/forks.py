@@ -47,9 +47,10 @@ async def _origin(db: Database, tenant: str, fork: ForkFrom, provider: str) -> e
     if not saved:  # The parent had not run yet, and may itself be a fork.
         return first.payload.origin
     assert isinstance(saved.payload, events.CheckpointSaved)
-    manifest, folder = saved.payload.manifest, saved.payload.folder
-    if not manifest:
-        return None
+    checkpoint = saved.payload
     return events.Origin(
-        session_id=fork.session_id, seq=saved.seq, manifest=manifest, folder=folder
+        session_id=fork.session_id,
+        seq=saved.seq,
+        manifest=checkpoint.manifest,
+        folders=list(filter(None, [*(checkpoint.earlier_folders or ()), checkpoint.folder])),
     )

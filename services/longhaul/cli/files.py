@@ -23,8 +23,11 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
                 await _print_diff(session, first, last)
             elif last:
                 await checkpoints.checkout(session.payloads, last, folder)
+            elif (origin := await _unused_origin(session, at)) and origin.manifest:
+                parent = await client.attach(origin.session_id)
+                await checkpoints.checkout(parent.payloads, origin.manifest, folder)
             else:
-                raise exits.Failure("The session has no files.")
+                raise exits.Failure("The session has no saved files at that point.")
         except checkpoints.CheckpointError as error:
             raise exits.Failure(str(error)) from None
     return 0
@@ -32,8 +35,7 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
 
 async def manifests(session: Session, at: int | None) -> tuple[Stored | None, Stored | None]:
     """Of the session's first checkpoint, and of its last as of the turn that holds the seq `at`."""
-    if at is not None and at > (head := (await session.summary()).head):
-        raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
+    await check_at(session, at)
     usable: list[tuple[int, Stored | None]] = []
     in_turn = False
     async for event in session.history():
@@ -46,9 +48,26 @@ async def manifests(session: Session, at: int | None) -> tuple[Stored | None, St
                 usable.pop()
             case events.TurnStarted() | events.TurnCompleted():
                 in_turn = isinstance(event.payload, events.TurnStarted)
-    if not usable:
-        raise exits.Failure("The session has no checkpoint yet. Its first turn makes one.")
-    return usable[0][1], usable[-1][1]
+    return (usable[0][1], usable[-1][1]) if usable else (None, None)
+
+
+async def check_at(session: Session, at: int | None) -> None:
+    if at is not None and at > (head := (await session.summary()).head):
+        raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
+
+
+async def _unused_origin(session: Session, at: int | None) -> events.Origin | None:
+    """What a fork starts from, if it has saved nothing of its own yet."""
+    origin = None
+    async for event in session.history():
+        if at is not None and event.seq > at:
+            break
+        match event.payload:
+            case events.SessionBound():
+                origin = event.payload.origin
+            case events.CheckpointSaved():
+                return None
+    return origin
 
 
 async def _print_diff(session: Session, first: Stored | None, last: Stored | None) -> None:

@@ -1,11 +1,19 @@
 """`longhaul fork`: a new session with another's conversation and files."""
 
-from longhaul.cli import connecting
+from longhaul.cli import connecting, exits, files
 from longhaul.cli.terminal import plain
 from longhaul.settings import Settings
+from longhaul_contracts.errors import Code, Refusal
 
 
 async def main(settings: Settings, session_id: str, at: int | None, into: str | None) -> int:
     async with connecting.connect(settings) as client:
-        print(plain((await client.fork(session_id, at=at, into=into)).id))
+        await files.check_at(await client.attach(session_id), at)
+        try:
+            fork = await client.fork(session_id, at=at, into=into)
+        except Refusal as refusal:
+            if refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION):
+                raise exits.Failure(f"There is a session {into!r} already.") from None
+            raise
+        print(plain(fork.id))
     return 0

@@ -25,7 +25,7 @@ async def main(settings: Settings) -> int:
             damaged += bool(finding.damage)
             for damage in finding.damage:
                 print(f"{finding.session.tenant}/{finding.session.token}: {damage}")
-    verdict = f"{damaged:,} damaged" if damaged else "no damage"
+    verdict = f"{damaged:,} damaged session(s)" if damaged else "no damage"
     print(f"Checked {sessions:,} sessions, {events:,} events and {payloads:,} payloads: {verdict}.")
     return exits.FAILED if damaged else 0
 

@@ -39,6 +39,8 @@ def proposed(state: State, turn: Turn, call: work.CallProposed) -> list[Payload]
         return []
     if request and request.outcome != "allowed":
         return _denied(call, "Permission was denied.", request)
+    if call.objection:
+        return _denied(call, call.objection)
     if turn.interrupting:
         return _denied(call, "The turn was interrupted.", request)
     if request:

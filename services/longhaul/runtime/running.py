@@ -108,7 +108,7 @@ class TurnRunner:
         if reporter.orders.generation > 1:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
                 account.add(event)
-        moved_to = str(workspace.cwd) if workspace.moved_from else None
+        moved_to = str(workspace.cwd) if workspace.has_moved else None
         turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
         if orders.resumed:
             served = [await prompts.read(reporter, each) for each in orders.steers if each.served]

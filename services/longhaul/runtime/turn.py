@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pydantic_core import to_json
 
-from longhaul.runtime import scrub
+from longhaul.runtime import folders, scrub
 from longhaul.runtime.account import Account, Asked
 from longhaul.runtime.agent import Answered, Denied, Prompt, Resumption, Stream
 from longhaul.runtime.live import Live
@@ -93,9 +93,10 @@ class LoggedTurn:
         self._proposed.add(call_id)
         tool = ToolUse(name=scrub.name(tool.name), kind=tool.kind, input=scrub.data(tool.input))
         workspace = self._process.workspace
-        if (old := workspace.moved_from) and to_json(f"{old}/")[1:-1] in to_json(tool.input):
-            return Denied(f"The working folder has moved from {old} to {workspace.cwd}.")
-        proposal = work.CallProposed(turn_id=self.id, tool_call_id=call_id, tool=tool)
+        objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
+        proposal = work.CallProposed(
+            turn_id=self.id, tool_call_id=call_id, tool=tool, objection=objection
+        )
         answer = None
         while turn := await self._propose(proposal):
             if call_id in turn.running_calls or call_id in turn.denied_calls:

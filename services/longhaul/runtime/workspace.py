@@ -18,6 +18,7 @@ from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, Sessio
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
+_EARLIER_FOLDERS = 7
 _SETUP_OUTPUT_BYTES = 2 * limits.KIB
 
 
@@ -54,13 +55,25 @@ class Workspace:
         self.saved = self._left.saved if self._left else True
 
     @property
-    def moved_from(self) -> str | None:
-        """Where the restored conversation takes the working folder to be, if that is not here."""
-        if self.restored:
-            folder = self.restored[1].folder
-        else:
-            folder = self._bound.origin.folder if self._bound.origin else None
-        return None if folder == scrub.text(str(self.cwd)) else folder
+    def has_moved(self) -> bool:
+        """Whether the restored conversation takes the working folder to be somewhere else."""
+        return self._folders()[-1:] not in ([], [self._here])
+
+    @property
+    def earlier_folders(self) -> list[str]:
+        """Where the conversation has worked before. The first may be a folder of the user's."""
+        earlier = [each for each in dict.fromkeys(self._folders()) if each != self._here]
+        return earlier[:1] + earlier[1:][-_EARLIER_FOLDERS:]
+
+    @property
+    def _here(self) -> str:
+        return scrub.text(str(self.cwd))
+
+    def _folders(self) -> list[str]:
+        if not self.restored:
+            return self._bound.origin.folders if self._bound.origin else []
+        saved = self.restored[1]
+        return list(filter(None, [*(saved.earlier_folders or ()), saved.folder]))
 
     async def open(self, conversation: Sequence[str], sandbox: LocalSandbox) -> None:
         """Does what is still to do, so a turn after one that failed here tries again."""
@@ -101,7 +114,7 @@ class Workspace:
             settings.checkpoint_bytes, settings.checkpoint_files, settings.checkpoint_ignored
         )
         blobs = SessionPayloads(self._payloads, self._session)
-        store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds)
+        store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds, self._in_place)
         # A folder of the user's own is never written to: the session resumes in it as it is.
         target = None if self._in_place else self._disk.stowed(self._session)
         while seq := self._reporter.orders.checkpoint_seq:
@@ -118,10 +131,17 @@ class Workspace:
             else:
                 self.restored, self._manifest = (seq, saved), saved.manifest
                 return store
-        if (origin := self._bound.origin) and not self._left:
+        if (origin := self._bound.origin) and origin.manifest and not self._left:
             parent = SessionKey.of(self._session.tenant, origin.session_id)
             source = SessionPayloads(self._payloads, parent)
-            await store.restore(origin.manifest, self.home, target, source)
+            try:
+                await store.restore(origin.manifest, self.home, target, source)
+            except checkpoints.Damaged as damage:
+                message = (
+                    f"The checkpoint that this fork starts from cannot be used: {damage.args[0]}. "
+                    "Make another fork, from an earlier turn."
+                )
+                raise AgentError(Code.WORKSPACE_FAILED, message) from damage
         return store
 
     async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
@@ -144,7 +164,10 @@ class Workspace:
             return CheckpointSkipped(turn_id=turn_id, reason=scrub.text(str(error)))
         self.saved = True
         return CheckpointSaved(
-            turn_id=turn_id, manifest=self._manifest, folder=scrub.text(str(self.cwd))
+            turn_id=turn_id,
+            manifest=self._manifest,
+            folder=self._here,
+            earlier_folders=self.earlier_folders or None,
         )
 
     async def checkpoint_changes(

@@ -61,14 +61,20 @@ class Scan:
         self.started_ns = time.time_ns()
 
     def run(
-        self, home: Path, conversation: Sequence[str], workspace: Path | None, old: Folder
+        self,
+        home: Path,
+        conversation: Sequence[str],
+        workspace: Path | None,
+        old: Folder,
+        enclosed: bool,
     ) -> None:
         wanted, none = tuple(PurePosixPath(each).parts for each in conversation), Rules()
         if any(not each or each[0].startswith("/") or ".." in each for each in wanted):
             raise ValueError(f"The conversation's paths must lie inside the home: {conversation}")
         scopes = {CONVERSATION: _Scope(str(home), none, none, only=wanted, everything=True)}
         if workspace:
-            scopes[WORKSPACE] = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored))
+            own = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored))
+            scopes[WORKSPACE] = self._in_repository(own) if enclosed else own
         for name, scope in scopes.items():
             folder = self.root.folders[name] = Folder()
             if os.path.islink(scope.path):  # noqa: PTH114
@@ -77,6 +83,21 @@ class Scan:
                 if fd is not None:
                     self._fill(fd, folder, old.folders.get(name) or Folder(), scope)
         self.grow(0)
+
+    def _in_repository(self, scope: _Scope) -> _Scope:
+        """With the rules of the repository around the folder, unless that ignores the folder."""
+        folder = Path(scope.path)
+        root = next((each for each in folder.parents if os.path.lexists(each / ".git")), None)
+        if not root:
+            return scope
+        repository = Repository(str(root), self._indexes, self.indexes)
+        ignore = Rules().plus(repository.excludes())
+        for name in folder.relative_to(root).parts:
+            ignore = ignore.plus(lines(f"{root}/.gitignore"))
+            if ignore.verdict(name, True):
+                return scope
+            root, ignore = root / name, ignore.inside(name)
+        return replace(scope, repository=repository, ignore=ignore)
 
     def grow(self, size: int) -> None:
         self._size += size

@@ -44,10 +44,13 @@ class _Draft:
 
 
 class Checkpoints:
-    """`private` is a folder for this session alone, outside its home and workspace."""
+    """`private` is a folder for this session alone, outside its home and workspace.
 
-    def __init__(self, private: Path, blobs: Blobs, limits: Limits) -> None:
-        self._blobs, self._limits = blobs, limits
+    `enclosed` says that the workspace may be part of a repository above it, whose rules then count.
+    """
+
+    def __init__(self, private: Path, blobs: Blobs, limits: Limits, enclosed: bool = False) -> None:
+        self._blobs, self._limits, self._enclosed = blobs, limits, enclosed
         self._objects, self._state_file = Objects(private / "git"), private / "state"
         self._state, self._loaded = State(), False
         self._indexes: Indexes = {}
@@ -130,7 +133,7 @@ class Checkpoints:
         earlier = to_build_on(state.packs)
         for attempts_left in reversed(range(_SCAN_ATTEMPTS)):
             scan = Scan(job, self._limits, self._indexes)
-            scan.run(home, conversation, workspace, state.root)
+            scan.run(home, conversation, workspace, state.root, self._enclosed)
             self._indexes, root = scan.indexes, scan.root
             if not (state.begun or any(f.files or f.folders for f in root.folders.values())):
                 return None
