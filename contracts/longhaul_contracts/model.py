@@ -1,7 +1,9 @@
 """The model and field types that every message is made of."""
 
+import hashlib
+import io
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import IO, Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -94,3 +96,12 @@ class Stored(Model):
     ref: Ref
     byte_size: Count
     sha256: Sha256
+
+    @classmethod
+    def of(cls, file: IO[bytes]) -> Self:
+        """Reads the whole file, and leaves it at its start."""
+        file.seek(0)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        return cls(ref=f"sha256:{sha256}", byte_size=size, sha256=sha256)

@@ -47,6 +47,7 @@ def repository(folder, layout, chance):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     for command in ("init -q", "add -A", "commit -qm start"):
         subprocess.run([*git, *command.split()], cwd=folder, env=env, check=True)
+    os.sync()  # Or the first saves' fsyncs would pay for writing the repository out.
     return files
 
 

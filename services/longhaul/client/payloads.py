@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import http.client
 import io
 import json
@@ -40,7 +39,7 @@ class Payloads:
         return file.getvalue()
 
     async def put_file(self, session: SessionKey, file: IO[bytes]) -> Stored:
-        stored = await asyncio.to_thread(_measure, file)
+        stored = await asyncio.to_thread(Stored.of, file)
         upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
         grant = await ask(self._nats, session.subject("grant"), GrantRequest(put=upload), Grant)
         await asyncio.to_thread(self._upload, grant, file, stored.byte_size)
@@ -50,7 +49,7 @@ class Payloads:
         """Replaces the file's content with the payload, checked against its size and hash."""
         grant = await ask(self._nats, session.subject("grant"), GrantRequest(get=stored.ref), Grant)
         await asyncio.to_thread(self._download, grant, file)
-        if await asyncio.to_thread(_measure, file) != stored:
+        if await asyncio.to_thread(Stored.of, file) != stored:
             raise Refusal(Code.PAYLOAD_MISMATCH, f"The payload {stored.ref} is damaged.")
 
     def _upload(self, grant: Grant, file: IO[bytes], size: int) -> None:
@@ -86,14 +85,6 @@ class Payloads:
         ) as e:
             detail = f"The payload service at {request.host} cannot be reached: {e}"
             raise Refusal(Code.UNAVAILABLE, detail) from e
-
-
-def _measure(file: IO[bytes]) -> Stored:
-    file.seek(0)
-    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    return Stored(ref=f"sha256:{sha256}", byte_size=size, sha256=sha256)
 
 
 class SessionPayloads:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -105,10 +106,10 @@ class Draft:
 
     def _whole(self, payload: Payload) -> Stored:
         data = payload.encode()
-        sha256 = hashlib.sha256(data).hexdigest()
-        if sha256 not in self.stored:
+        whole = Stored.of(io.BytesIO(data))
+        if whole.sha256 not in self.stored:
             raise Overflow(data)
-        return Stored(ref=f"sha256:{sha256}", byte_size=len(data), sha256=sha256)
+        return whole
 
     def seen(self, key: CommandKey) -> Seen:
         """What Postgres remembered of the change's command, and what this batch has added."""

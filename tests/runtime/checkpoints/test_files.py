@@ -248,3 +248,13 @@ async def test_files_may_change_and_vanish_during_a_save(desk):
         assert (desk.home / "agent/history").read_bytes().startswith(history)
         assert b"secret" not in [data for _, data in contents(other.workspace).values()]
     assert contents((await desk.moved()).workspace) == contents(desk.workspace)
+
+
+async def test_a_crowded_folder_is_the_same_whether_its_tree_is_patched_or_made_anew(desk):
+    desk.write({f"f{number}": "same" for number in range(1000)} | {"x100644 f1": "same", "d/a": ""})
+    await desk.save()
+    for change in {"f7": "new"}, {"f1": "new"}, {"d/a": "new", "f7": "newer"}, {"g": ""}:
+        desk.write(change)
+        manifest = await desk.save()
+    other = await desk.elsewhere().restore(manifest)
+    assert other.files() == desk.files()

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterable
+from operator import methodcaller
 from typing import NamedTuple
 
 _ANY_DEPTH = "**"
@@ -72,6 +73,12 @@ class Rules:
             if rule in entered:
                 rules.append(_rule(rule.rest, rule.negated, rule.folders_only))
         return Rules(rules)
+
+    def named(self, names: list[str]) -> set[str]:
+        """Those that `verdict` gives True for as files, sifted in bulk."""
+        suspects = {*self._names.intersection(names), *filter(self._others.match, names)}
+        suspects.update(filter(methodcaller("endswith", self._endings), names))
+        return {each for each in suspects if self.verdict(each, False)}
 
     def verdict(self, name: str, is_folder: bool) -> bool | None:
         """True if a pattern names it, False if a negated one does, and None if none does."""

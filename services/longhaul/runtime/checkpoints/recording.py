@@ -15,9 +15,11 @@ from longhaul.runtime.checkpoints.snapshot import (
     settled,
     stamp_of,
 )
-from longhaul.runtime.checkpoints.trees import encode_tree
+from longhaul.runtime.checkpoints.trees import Entry, encode_tree
 
 _READ_ATTEMPTS = 5
+_CROWDED_FILES = 1000
+_PATCHED_ENTRIES = 16
 
 
 class Recording:
@@ -29,7 +31,7 @@ class Recording:
     def run(self, places: dict[str, Path], old: Folder) -> None:
         for name, place in places.items():
             self._folder(str(place), None, str(place), self._scan.root.folders[name], old, name)
-        self._tree(self._scan.root)
+        self._tree(self._scan.root, old)
 
     def _folder(
         self, name: str, at: int | None, path: str, folder: Folder, above: Folder, key: str
@@ -46,7 +48,7 @@ class Recording:
                     self._file(each, fd, f"{path}/{each}", folder, old)
                 for each, inner in folder.folders.items():
                     self._folder(each, fd, f"{path}/{each}", inner, old, each)
-        self._tree(folder)
+        self._tree(folder, old)
 
     def _file(self, name: str, at: int, path: str, folder: Folder, old: Folder) -> None:
         listed, before = folder.files[name], old.files.get(name, b"")[STAMP.size :]
@@ -86,10 +88,39 @@ class Recording:
                     return stamp_of(status), oid
         raise CheckpointError(f"{path!r} keeps shrinking as it is read. Add it to .gitignore.")
 
-    def _tree(self, folder: Folder) -> None:
-        entries = [(stat.S_IFDIR | f.mode, name, f.oid) for name, f in folder.folders.items()]
-        for name, entry in folder.files.items():
-            mode = STAMP.unpack_from(entry)[0]
-            mode = stat.S_IFLNK if stat.S_ISLNK(mode) else stat.S_IFREG | mode & PERMISSIONS
-            entries.append((mode, name, entry[STAMP.size :]))
-        folder.oid = self._pack.add(b"tree", encode_tree(entries))
+    def _tree(self, folder: Folder, old: Folder) -> None:
+        tree = _patched(folder, old) or encode_tree(
+            _entry(folder, name) for name in (*folder.folders, *folder.files)
+        )
+        folder.oid = self._pack.add(b"tree", tree)
+        folder.tree = tree if len(folder.files) >= _CROWDED_FILES else b""
+
+
+def _entry(folder: Folder, name: str) -> Entry:
+    if inner := folder.folders.get(name):
+        return stat.S_IFDIR | inner.mode, name, inner.oid
+    file = folder.files[name]
+    mode = STAMP.unpack_from(file)[0]
+    mode = stat.S_IFLNK if stat.S_ISLNK(mode) else stat.S_IFREG | mode & PERMISSIONS
+    return mode, name, file[STAMP.size :]
+
+
+def _patched(folder: Folder, old: Folder) -> bytes | None:
+    """The old tree with a few entries replaced, if the names are all as they were."""
+    tree, known = old.tree, old.files
+    if (
+        not tree
+        or folder.files.keys() != known.keys()
+        or folder.folders.keys() != old.folders.keys()
+    ):
+        return None
+    changed = [name for name, file in folder.files.items() if file != known[name]]
+    changed += [name for name in folder.folders if _entry(folder, name) != _entry(old, name)]
+    if len(changed) > _PATCHED_ENTRIES:
+        return None
+    for name in changed:
+        before = encode_tree([_entry(old, name)])
+        if tree.count(before) != 1:  # It is also the end of another entry.
+            return None
+        tree = tree.replace(before, encode_tree([_entry(folder, name)]))
+    return tree

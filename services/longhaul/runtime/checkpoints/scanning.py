@@ -111,9 +111,9 @@ class Scan:
         names = os.listdir(fd) if scope.only is None else list({each[0] for each in scope.only})
         if not scope.everything:
             scope = self._with_rules(fd, names, scope)
-        filtered = bool(scope.ignore or scope.ignored) and not scope.everything
-        files, known, inner, changed = folder.files, old.files, [], False
-        room, verdict = self._limits.max_files - self._count, scope.ignore.verdict
+        left_out = _left_out(scope, names)
+        files, known, inner, changed, size = folder.files, old.files, [], False, 0
+        room = self._limits.max_files - self._count
         # This loop is most of a save's time.
         for name in names:
             try:
@@ -128,19 +128,16 @@ class Scan:
                     inner.append(name)
                 if not S_ISLNK(mode):
                     continue
-            if filtered and (scope.ignored or verdict(name, False)) and not _rescued(scope, name):
-                continue
-            if scope.in_git and name.endswith(".lock"):
-                continue
-            if scope.only is not None and (name,) not in scope.only:
+            if name in left_out and not _rescued(scope, name):
                 continue
             stamp, entry = stamp_of(status), known.get(name, b"")
             if not entry.startswith(stamp):
                 entry, changed = stamp, True
             files[name] = entry
-            folder.size += status.st_size
+            size += status.st_size
             if len(files) > room:
                 break
+        folder.size = size
         self._add(len(files), folder.size)
         # Objects last: git writes them before the refs that need them.
         for name in sorted(inner, key=lambda each: each == "objects"):
@@ -148,7 +145,7 @@ class Scan:
             if within := _within(scope, name, objects):
                 self._enter(fd, name, folder, old.folders.get(name) or Folder(), within, scope)
         if not changed and len(files) == len(known) and _outline(folder) == _outline(old):
-            folder.oid = old.oid
+            folder.oid, folder.tree = old.oid, old.tree
 
     def _enter(
         self, at: int, name: str, parent: Folder, old: Folder, scope: _Scope, outer: _Scope
@@ -197,8 +194,19 @@ class Scan:
         )
 
 
+def _left_out(scope: _Scope, names: list[str]) -> set[str]:
+    """Which of these names would not be kept as files."""
+    if scope.only is not None:
+        return {each for each in names if (each,) not in scope.only}
+    if scope.everything:
+        return {each for each in names if each.endswith(".lock")} if scope.in_git else set()
+    return set(names) if scope.ignored else scope.ignore.named(names)
+
+
 def _rescued(scope: _Scope, name: str) -> bool:
     """Whether an ignored file is kept all the same."""
+    if scope.everything:
+        return False
     if name == ".git" and not scope.ignored:
         return True
     return scope.keep.verdict(name, False) or _tracked(scope, f"{scope.path}/{name}")

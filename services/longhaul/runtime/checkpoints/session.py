@@ -6,7 +6,9 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
+from longhaul.causes import first_cause
 from longhaul.runtime.checkpoints.errors import CheckpointError, GitFailed, local_faults
 from longhaul.runtime.checkpoints.fetching import Fetcher
 from longhaul.runtime.checkpoints.job import Job, in_thread
@@ -108,10 +110,10 @@ class Checkpoints:
             draft = await in_thread(lambda job: self._draft(job, home, conversation, workspace))
             if draft:
                 with draft.pack.open("rb") as file:
-                    pack = Pack(tree=draft.root.oid.hex(), payload=await upload(self._blobs, file))
-                packs = [*draft.earlier, pack]
-                encoded = Manifest(version=1, packs=packs).encode()
-                manifest = await upload(self._blobs, io.BytesIO(encoded))
+                    payload = await in_thread(lambda _: Stored.of(file))
+                    packs = [*draft.earlier, Pack(tree=draft.root.oid.hex(), payload=payload)]
+                    encoded = io.BytesIO(Manifest(version=1, packs=packs).encode())
+                    manifest = await _upload_both(self._blobs, file, encoded)
                 local = [*self._state.local, draft.staged]
                 self._state = State(
                     True, manifest, packs, draft.root, local, self._state.compacted_bytes
@@ -184,6 +186,17 @@ class Checkpoints:
         self._state, self._loaded = State(), True
         self._state_file.unlink(missing_ok=True)
         self._sweep()
+
+
+async def _upload_both(blobs: Blobs, pack: IO[bytes], manifest: IO[bytes]) -> Stored:
+    """Side by side, so that they wait for the store's disk together. No event names either yet."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(upload(blobs, pack))
+            stored = tasks.create_task(upload(blobs, manifest))
+    except ExceptionGroup as failures:
+        raise first_cause(failures) from None
+    return stored.result()
 
 
 def _places(home: Path, workspace: Path | None) -> dict[str, Path]:

@@ -39,6 +39,8 @@ class Folder:
     size: int = 0
     # Only for a folder whose files never change in place.
     stamp: bytes = b""
+    # A crowded folder's tree object, kept in memory so that the next can be patched from it.
+    tree: bytes = b""
 
     def plain(self) -> tuple[Any, ...]:
         folders = {name: each.plain() for name, each in self.folders.items()}
