@@ -10,6 +10,9 @@ TENANT_PATTERN = r"^[a-z0-9-]{1,32}$"
 Channel = Literal["cmd", "ack", "event", "live", "rpc", "reply", "replay", "grant"]
 STREAMED: tuple[Channel, ...] = ("cmd", "ack", "event", "rpc", "reply")
 
+# How spans name the `cmd` subject, on both of its ends.
+COMMAND_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
+
 SESSION_HEADER = "Longhaul-Session"
 CORRELATION_HEADER = "Longhaul-Correlation-Id"
 TRACE_HEADER = "traceparent"

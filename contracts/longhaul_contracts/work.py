@@ -3,7 +3,7 @@
 Readers ignore unknown fields, so workers and journals of neighbouring releases can run together.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
 from longhaul_contracts import events, limits
 from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
@@ -19,6 +19,10 @@ READ = "longhaul._worker.read"
 
 REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
+
+
+def owns_inbox(reply_subject: str) -> bool:
+    return reply_subject.startswith(f"{INBOX_PREFIX}.")
 
 
 def wake_subject(pool: str) -> str:
@@ -94,6 +98,13 @@ class TurnEnded(Payload):
     text: str
     spent: events.Spending
     error: Failure | None = None
+
+    @classmethod
+    def without_agent(cls, turn_id: str, error: Failure | None = None) -> Self:
+        """For a turn whose agent is not there to say how it went."""
+        status: Literal["failed", "interrupted"] = "failed" if error else "interrupted"
+        spent = events.Spending(input_tokens=0, output_tokens=0)
+        return cls(turn_id=turn_id, status=status, text="", spent=spent, error=error)
 
 
 class Released(Payload):

@@ -23,7 +23,6 @@ from longhaul_contracts import parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
-_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
 # Any longer and the answer might not fit NATS's control line, which costs the connection.
@@ -54,7 +53,9 @@ class Binder:
         _, tenant, _, token = message.subject.split(".", 3)
         key, headers = SessionKey(tenant, token), message.headers or {}
         frame: dict[str, Any] = {}
-        with tracing.processing(_TEMPLATE, message.subject, tracing.header(headers)):
+        with tracing.processing(
+            subjects.COMMAND_TEMPLATE, message.subject, tracing.header(headers)
+        ):
             try:
                 frame = parsing.load(message.data)
                 result = await self._commit(key, message, frame)
@@ -118,7 +119,7 @@ class Binder:
         command = CommandKey(id_hash, body_hash)
         incoming = reading.Incoming(command, _PROPOSAL.validate_json(waiting), arrived_at)
         make = partial(changes.early_command, incoming=incoming, overdue=overdue)
-        with tracing.processing(_TEMPLATE, key.subject("cmd"), traceparent):
+        with tracing.processing(subjects.COMMAND_TEMPLATE, key.subject("cmd"), traceparent):
             result = await self._writer.change(key, make, command=command, size=len(waiting))
             await self._answer(key, result)
         return result

@@ -20,8 +20,9 @@ from longhaul_contracts.requests import Failed, Problem
 
 BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 Handler = Callable[[Msg], Awaitable[None]]
-# Gives a model, or bytes already encoded with their headers.
-Responder = Callable[[Msg], Awaitable[Model | tuple[bytes, dict[str, str] | None]]]
+# An answer that is bytes already, with its headers.
+Encoded = tuple[bytes, dict[str, str] | None]
+Responder = Callable[[Msg], Awaitable[Model | Encoded]]
 
 _CLOSE_SECONDS = 2
 _PONG_SECONDS = 2
@@ -118,7 +119,7 @@ async def _raw(message: Any) -> Any:
 def _may_reply(message: Msg) -> bool:
     tenant = message.subject.split(".")[1]
     # Workers also ask for grants, which are on a tenant's subjects.
-    from_worker = message.reply.startswith(f"{work.INBOX_PREFIX}.")
+    from_worker = work.owns_inbox(message.reply)
     if tenant == "_worker" or (from_worker and message.subject.split(".")[2] == "grant"):
         return from_worker
     return subjects.owns_inbox(tenant, message.reply)

@@ -82,5 +82,5 @@ def execute(
                 status, message = USAGE, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
             case _:
                 raise error from None
-        print(f"longhaul: {plain(message).removeprefix(': ')}", file=sys.stderr)
+        print(f"longhaul: {plain(message)}", file=sys.stderr)
         return status

@@ -18,7 +18,6 @@ from longhaul_contracts.subjects import SessionKey
 
 _RESEND_SECONDS = 1
 _LONGEST_RESEND_SECONDS = 4
-_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
 _TRACED = all(map(importlib.util.find_spec, ("opentelemetry", "opentelemetry.trace")))
 
 
@@ -72,7 +71,7 @@ def _traced(subject: str) -> Iterator[dict[str, str]]:
         return
     from longhaul import tracing
 
-    with tracing.sending(_TEMPLATE, subject):
+    with tracing.sending(subjects.COMMAND_TEMPLATE, subject):
         if traceparent := tracing.traceparent():
             headers[subjects.TRACE_HEADER] = traceparent
         yield headers

@@ -106,14 +106,14 @@ def _what_follows(state: State, now_ms: int) -> list[Payload]:
                 for each in turn.open_requests
             ]
         if not state.worker:
-            return _turn_ended(state, turn, _ended_without_worker(turn), now_ms)
+            return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id), now_ms)
     if turn and turn.workers_lost >= limits.WORKERS_LOST_PER_TURN:
         message = (
             f"{turn.workers_lost} workers in a row died during this turn. Look for a command that "
             "exhausts their memory or kills them, then send another prompt."
         )
         error = Failure(code=Code.WORKER_LOST, message=message, retryable=False)
-        return _turn_ended(state, turn, _ended_without_worker(turn, error), now_ms)
+        return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id, error), now_ms)
     if not turn and state.queue and state.worker and not state.releasing:
         turn_id = f"t{state.turns + 1}"
         return [events.TurnStarted(turn_id=turn_id, command_id=state.queue[0].command_id)]
@@ -205,16 +205,6 @@ def _detached(
         *(calls.cut_off(state.turn, "unknown") if state.turn else ()),
         *(events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks),
     ]
-
-
-def _ended_without_worker(turn: Turn, error: Failure | None = None) -> work.TurnEnded:
-    return work.TurnEnded(
-        turn_id=turn.id,
-        status="failed" if error else "interrupted",
-        text="",
-        spent=events.Spending(input_tokens=0, output_tokens=0),
-        error=error,
-    )
 
 
 def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:

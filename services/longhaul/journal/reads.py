@@ -2,7 +2,7 @@
 
 from nats.aio.msg import Msg
 
-from longhaul.bus.connection import Bus
+from longhaul.bus.connection import Bus, Encoded
 from longhaul.core import views
 from longhaul.log import reader
 from longhaul.log.database import Database
@@ -14,8 +14,6 @@ from longhaul_contracts.subjects import SessionKey
 # Headers count towards NATS's `max_payload`, and so does what surrounds the list.
 _ENVELOPE_BYTES = 4 * limits.KIB
 _WORKERS = 1000
-
-Encoded = tuple[bytes, dict[str, str] | None]
 
 
 class Reads:

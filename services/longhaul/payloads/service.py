@@ -37,7 +37,7 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         async def issue(message: Msg) -> Grant:
             request = parsing.parse(GrantRequest, message.data)
             session = SessionKey.in_subject(message.subject)
-            ours = message.reply.startswith(f"{work.INBOX_PREFIX}.")
+            ours = work.owns_inbox(message.reply)
             internal_url = settings.payloads_internal_url if ours else None
             return grants.issue(internal_url or settings.payloads_url or url, session, request)
 

@@ -18,7 +18,7 @@ from longhaul.runtime.lease import Lease
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Payload, Spending
+from longhaul_contracts.events import Payload
 from longhaul_contracts.model import Failure
 from longhaul_contracts.subjects import SessionKey
 
@@ -147,14 +147,8 @@ class Reporter:
             if turn and isinstance(cause, Refusal) and cause.code == Code.STORAGE_FAILED:
                 # Another worker would meet the same full store.
                 message = f"A large result could not be kept. {cause.detail}"
-                ended = work.TurnEnded(
-                    turn_id=turn.turn_id,
-                    status="failed",
-                    text="",
-                    spent=Spending(input_tokens=0, output_tokens=0),
-                    error=Failure(code=cause.code, message=message, retryable=True),
-                )
-                reports.insert(0, ended)
+                error = Failure(code=cause.code, message=message, retryable=True)
+                reports.insert(0, work.TurnEnded.without_agent(turn.turn_id, error))
             await self._exchange(list(map(work.encode_report, reports)))
 
     def _take(self) -> list[bytes]:
