@@ -5,7 +5,10 @@ import urllib.request
 
 import pytest
 
+from longhaul.cli.verify import _Checker
+from longhaul.client.payloads import Payloads
 from longhaul.payloads.grants import Grants
+from longhaul_contracts.subjects import SessionKey
 
 DATA = b"some bytes"
 SHA = hashlib.sha256(DATA).hexdigest()
@@ -67,3 +70,9 @@ def test_a_grant_expires():
 async def test_a_payload_past_the_limit_gets_no_grant(product):
     answer = await grant(product, {"put": {"sha256": SHA, "byteSize": 2**40}})
     assert answer["error"]["message"].startswith("put.byteSize")
+
+
+async def test_verify_reports_a_checkpoint_of_a_later_format(product):
+    payloads, session = Payloads(product.nats), SessionKey("default", "s")
+    manifest = await payloads.put(session, b'{"version": 2}')
+    assert await _Checker(payloads).fault(session, manifest, True) == "cannot be read"

@@ -46,7 +46,7 @@ class _Checker:
             return fault
         try:
             parts = await checkpoints.parts(blobs, stored)
-        except checkpoints.Damaged:
+        except checkpoints.CheckpointError:
             return "cannot be read"
         for part in parts:
             if fault := await self._fault(blobs, part):
