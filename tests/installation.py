@@ -74,6 +74,7 @@ async def installation(nats_url, postgres_url, tmp_path):
         payloads_listen="127.0.0.1:0",
         work_dir=tmp_path / "work",
         worker_name="worker-1",
+        secret_keys=["a key for tests, and for nothing else"],
     )
     yield installation
     await installation.stop()

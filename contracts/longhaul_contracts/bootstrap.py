@@ -19,6 +19,9 @@ from longhaul_contracts.model import (
 )
 
 DEFAULT_POOL = "default"
+# The MCP server under which an agent finds the product's tools, and the one that longhaul adds.
+TOOL_SERVER = "longhaul"
+ARTIFACT_TOOL = "publish_artifact"
 
 
 def _stays_inside(path: str) -> str:
@@ -90,7 +93,7 @@ class Policy(Model):
 
 
 class Tool(Model):
-    name: Name
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
     description: str
     input_schema: JsonObject
 

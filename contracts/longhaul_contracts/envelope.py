@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from longhaul_contracts.events import DURABLE, EPHEMERAL, Payload, Unknown
+from longhaul_contracts.events import DURABLE, EPHEMERAL, Payload, ProductEvent, Unknown
 from longhaul_contracts.model import Stored
 
 P = TypeVar("P", bound=Payload, covariant=True)
@@ -25,6 +25,8 @@ class Event(Generic[P]):
 
 
 def encode_body(payload: Payload, overflow: Stored | None = None) -> bytes:
+    if isinstance(payload, ProductEvent):
+        return b'{"type":"%b","payload":%b}' % (payload.name.encode(), to_json(payload.value))
     rest = b',"overflow":' + overflow.encode() if overflow else b""
     return b'{"type":"%b","payload":%b%b}' % (payload.type.encode(), payload.encode(), rest)
 

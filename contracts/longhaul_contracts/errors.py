@@ -30,12 +30,31 @@ class Code(StrEnum):
     UNKNOWN_PAYLOAD = "longhaul.unknown-payload"
     PAYLOAD_MISMATCH = "longhaul.payload-mismatch"
     STORAGE_FAILED = "longhaul.storage-failed"
-    RPC_DEADLINE = "longhaul.rpc-deadline"
     UNAVAILABLE = "longhaul.unavailable"
     INTERNAL = "longhaul.internal-error"
     PROMPT_DROPPED = "longhaul.prompt-dropped"
 
+    # Why a reverse call, a push or an artifact failed.
+    RPC_DEADLINE = "longhaul.rpc-deadline"
+    RPC_CANCELLED = "longhaul.rpc-cancelled"
+    UNKNOWN_METHOD = "longhaul.unknown-method"
+    INVALID_RESPONSE = "longhaul.invalid-response"
+    HANDLER_FAILED = "longhaul.handler-failed"
+    PUSH_FAILED = "longhaul.push-failed"
+    INVALID_FILE = "longhaul.invalid-file"
+    GRANT_REFUSED = "longhaul.grant-refused"
+    TRANSFER_FAILED = "longhaul.transfer-failed"
+
+    # Why a dedicated worker stopped.
+    SUPERVISOR_INVALID_CONFIG = "agent-core.supervisor-invalid-config"
+    SUPERVISOR_PERSISTENCE_FAILED = "agent-core.supervisor-persistence-failed"
+    SUPERVISOR_MULTIPLE_BINDINGS = "agent-core.supervisor-multiple-bindings"
+
     # Why a turn failed.
+    CLONE_FAILED = "longhaul.clone-failed"
+    CREDENTIAL_MISSING = "longhaul.credential-missing"
+    HOOK_FAILED = "longhaul.hook-failed"
+    HOOK_TIMEOUT = "longhaul.hook-timeout"
     AGENT_MISSING = "longhaul.agent-missing"
     AGENT_FAILED = "longhaul.agent-failed"
     MODEL_AUTHENTICATION = "longhaul.model-authentication"

@@ -157,6 +157,7 @@ class ArtifactPublished(Payload):
     media_type: str
     byte_size: Count
     ref: Ref
+    artifact_id: Id | None = Field(None, description="Set if the product keeps it, under this id.")
 
 
 class RpcRequested(Payload):
@@ -176,6 +177,7 @@ class RpcCompleted(Payload):
     request_id: Id
     method: str
     status: Literal["ok", "error", "cancelled"]
+    error_code: ErrorCode | None = None
 
 
 class GuardWarned(Payload):
@@ -391,6 +393,14 @@ class Heartbeat(Payload):
     worker: Id
 
 
+class ProductEvent(Payload):
+    """A `product.*` event on its way to the log: `name` is its type, and `value` its payload."""
+
+    type = "product"
+    name: Annotated[str, Field(pattern=PRODUCT_TYPE_PATTERN)]
+    value: Any = None
+
+
 class Unknown(Payload):
     """A `product.*` event, or one from a later release."""
 
@@ -404,5 +414,5 @@ EPHEMERAL: dict[str, type[Payload]] = {
 DURABLE: dict[str, type[Payload]] = {
     each.type: each
     for each in Payload.__subclasses__()
-    if each.type not in EPHEMERAL and each is not Unknown
+    if each.type not in EPHEMERAL and each not in (ProductEvent, Unknown)
 }

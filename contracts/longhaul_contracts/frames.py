@@ -8,32 +8,33 @@ from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import CommandBody
 from longhaul_contracts.events import SessionState
-from longhaul_contracts.model import Count, Detail, ErrorCode, Failure, Id, Model, Number, Time
-
-RPC_METHODS = (
-    "git.issue-token",
-    "git.resolve-repository",
-    "git.generate-commit-message",
-    "codex.auth.start",
-    "codex.auth.refresh",
-    "credentials.issue",
-    "tool.execute",
-    "artifact.initiate",
-    "artifact.complete",
-    "payload.put-grant",
-    "input-attachment.get-content-grant",
-    "context-file.get-content-grant",
+from longhaul_contracts.model import (
+    Argument,
+    Count,
+    Detail,
+    ErrorCode,
+    Failure,
+    Id,
+    Model,
+    Number,
+    Time,
 )
-_OWN_METHODS = "|".join(method.replace(".", r"\.") for method in RPC_METHODS)
-RpcMethod = Annotated[
-    str,
-    Field(max_length=128, pattern=rf"^({_OWN_METHODS}|x-[a-z][a-z0-9-]*(\.[a-z][a-z0-9-]+)+)$"),
-]
+from longhaul_contracts.rpc import METHODS, Line, MethodName
+
+RPC_METHODS = tuple(METHODS)
+RpcMethod = MethodName
 
 
 class GitToken(Model):
-    token: str = Field(min_length=1, repr=False)
+    token: Line = Field(repr=False)
     expires_at: Time | None = None
+
+
+class Credentials(Model):
+    """The secrets that a bootstrap may carry."""
+
+    git_token: GitToken | None = None
+    credentials: dict[str, Argument] | None = Field(None, repr=False)
 
 
 class Bootstrap(Model):
@@ -43,7 +44,7 @@ class Bootstrap(Model):
     connection_generation: Number
     body: BootstrapBody
     git_token: GitToken | None = None
-    credentials: dict[str, str] | None = Field(None, repr=False)
+    credentials: dict[str, Argument] | None = Field(None, repr=False)
 
 
 class Command(Model):

@@ -42,8 +42,8 @@ def check_size(data: bytes) -> None:
         raise Refusal(Code.FRAME_TOO_LARGE, detail)
 
 
-def validate(model: type[M], value: dict[str, Any], code: str = Code.INVALID_FRAME) -> M:
-    fault = _json_fault(value, ())
+def validate(model: type[M], value: Any, code: str = Code.INVALID_FRAME, within: Path = ()) -> M:
+    fault = _json_fault(value, ()) if isinstance(value, dict) else ((), "must be an object")
     # A model fills in its own `kind`, for Python's convenience. A union demands the tags inside.
     if "kind" in model.model_fields and "kind" not in value:
         fault = ("kind",), "is required"
@@ -57,7 +57,7 @@ def validate(model: type[M], value: dict[str, Any], code: str = Code.INVALID_FRA
             if not fault:
                 return parsed
     path, why = fault
-    raise Refusal(code, f"{'.'.join(map(str, path)) or 'frame'}: {why}")
+    raise Refusal(code, f"{'.'.join(map(str, within + path)) or 'frame'}: {why}")
 
 
 def parse(model: type[M], data: bytes) -> M:

@@ -66,6 +66,7 @@ class SessionSummary(Model):
     turns: Count
     queued_prompts: Count
     open_requests: list[Id]
+    open_rpcs: list[Id] | None = Field(None, description="Reverse calls that await an answer.")
     usage: Usage
     worker: Id | None = None
 

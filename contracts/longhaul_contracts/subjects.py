@@ -10,11 +10,15 @@ TENANT_PATTERN = r"^[a-z0-9-]{1,32}$"
 Channel = Literal["cmd", "ack", "event", "live", "rpc", "reply", "replay", "grant"]
 STREAMED: tuple[Channel, ...] = ("cmd", "ack", "event", "rpc", "reply")
 
-# How spans name the `cmd` subject, on both of its ends.
+# How spans name these subjects, on both of their ends.
 COMMAND_TEMPLATE = "longhaul.{tenant}.cmd.{session}"
+REPLY_TEMPLATE = "longhaul.{tenant}.reply.{session}"
+RPC_TEMPLATE = "longhaul.{tenant}.rpc.{session}.{method}"
 
 SESSION_HEADER = "Longhaul-Session"
 CORRELATION_HEADER = "Longhaul-Correlation-Id"
+CONTEXT_FILE_NAME_HEADER = "x-coding-agent-context-file-name"
+CONTEXT_FILE_SIZE_HEADER = "x-coding-agent-context-file-declared-size"
 TRACE_HEADER = "traceparent"
 AUTHORITY_HEADER = "X-Coding-Agent-Control-Authority"
 PROVIDER_SANDBOX_HEADER = "Longhaul-Provider-Sandbox-Id"

@@ -3,11 +3,14 @@
 Readers ignore unknown fields, so workers and journals of neighbouring releases can run together.
 """
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from longhaul_contracts import events, limits
 from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
 from longhaul_contracts.model import Count, Failure, Id, Model, Number, Stored
+from longhaul_contracts.rpc import MethodName
 from longhaul_contracts.subjects import SessionKey
 
 # No tenant's name can hold an underscore, so none of these is a tenant's.
@@ -16,9 +19,18 @@ RENEW = "longhaul._worker.renew"
 CLAIM = "longhaul._worker.claim"
 REPORT = "longhaul._worker.report"
 READ = "longhaul._worker.read"
+RESULT = "longhaul._worker.result"
+CREDENTIALS = "longhaul._worker.credentials"
 
 REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
+
+
+# What follows the underscore names the step of a turn that made the call.
+REQUEST_ID_PATTERN = r"^[0-9a-f]{32}(_[A-Za-z0-9-]{1,64})?$"
+RequestId = Annotated[str, Field(pattern=REQUEST_ID_PATTERN)]
+# An X25519 key that only the worker's process has the other half of. Secrets are sealed to it.
+PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 def owns_inbox(reply_subject: str) -> bool:
@@ -43,6 +55,16 @@ class Renew(Model):
     host: Id
     pool: str
     slots: Count
+    # Set by a dedicated worker, which takes only this sandbox's session.
+    sandbox: Id | None = None
+
+
+class RpcOutcome(Model):
+    """How a reverse call ended. One with no `sealed` result was cancelled, or met its deadline."""
+
+    request_id: Id
+    status: Literal["ok", "error", "cancelled"]
+    sealed: str | None = None
 
 
 class Held(Model):
@@ -50,6 +72,7 @@ class Held(Model):
 
     session: SessionKey
     head: Count
+    rpc: RpcOutcome | None = None
 
 
 class Renewed(Model):
@@ -60,6 +83,8 @@ class Renewed(Model):
 class Claim(Model):
     lease: Id
     slots: Number
+    # A dedicated worker that has had a session takes no other.
+    only: SessionKey | None = None
 
 
 class Claimed(Model):
@@ -71,6 +96,35 @@ class Read(Model):
     session: SessionKey
     after: Count
     limit: Number | None = None
+
+
+class AskResult(Model):
+    """For a worker that missed the message with a reverse call's outcome."""
+
+    session: SessionKey
+    request_id: RequestId
+
+
+class AskCredentials(Model):
+    lease: Id
+    session: SessionKey
+    seal_to: PublicKey
+
+
+class SealedCredentials(Model):
+    sealed: str
+
+
+class RpcMade(Payload):
+    """The worker wants to call the product."""
+
+    type = "rpc-made"
+    turn_id: Id | None = None
+    request_id: RequestId
+    method: MethodName
+    deadline_ms: Annotated[int, Field(ge=1, le=limits.RPC_DEADLINE_MS)]
+    body: Any = None
+    seal_to: PublicKey
 
 
 class CallProposed(Payload):
@@ -130,6 +184,7 @@ REPORTS: dict[str, type[Payload]] = {
     for each in (
         CallProposed,
         QuestionAsked,
+        RpcMade,
         TurnEnded,
         Released,
         Uploaded,
@@ -142,6 +197,10 @@ REPORTS: dict[str, type[Payload]] = {
         events.TurnSteered,
         events.CheckpointSaved,
         events.CheckpointSkipped,
+        events.RepositoryPushed,
+        events.RepositoryFailed,
+        events.ArtifactPublished,
+        events.ProductEvent,
     )
 }
 
@@ -213,5 +272,8 @@ class Orders(Model):
     checkpoint_seq: Number | None = None
     stopping: bool
     stop_tasks: list[Id]
+    open_rpcs: list[Id] = Field(default_factory=list)
+    # Rises whenever a bootstrap brings credentials.
+    credentials_version: Count = 0
     model: str | None = None
     reasoning_effort: str | None = None

@@ -12,7 +12,7 @@ from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, connect
 from longhaul.settings import BadSettings, Settings
 
-SERVICES = ("binder", "journal", "payloads", "runtime")
+SERVICES = ("binder", "journal", "rpc", "payloads", "runtime")
 
 _RETRY_SECONDS = 0.1
 
@@ -73,7 +73,7 @@ async def _background() -> AsyncIterator[Spawn]:
 async def _start(
     names: Collection[str], settings: Settings, stack: contextlib.AsyncExitStack
 ) -> tuple[Bus, Bus]:
-    has_log = "binder" in names or "journal" in names
+    has_log = any(each in names for each in ("binder", "journal", "rpc"))
     needed = {"postgres_url": has_log, "payload_store": "payloads" in names}
     for name in (name for name, wanted in needed.items() if wanted):
         settings.required(name)
@@ -123,6 +123,10 @@ async def _start_log(
         binder = Binder(bus, db, writer)
         await binder.start()
         spawn(binder.watch_gaps())
+    if "rpc" in names:
+        from longhaul.rpc import service as rpc
+
+        spawn((await rpc.start(bus, db, writer)).sweep_forever())
     if "journal" in names:
         from longhaul.journal import service as journal
         from longhaul.journal.leases import Leases

@@ -44,6 +44,7 @@ def _split(value: Any) -> Any:
 
 _COMMAS = BeforeValidator(_split)
 Slug = Annotated[str, Field(pattern=subjects.TENANT_PATTERN)]
+Listen = Annotated[str, Field(pattern=r"^.+:\d{1,5}$")]
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -54,6 +55,18 @@ class Pool(BaseModel):
     env: Annotated[list[str], NoDecode, _COMMAS] = list(MODEL_VARIABLES)
     # A provider's name to the program to run in place of the default.
     programs: dict[str, Path] = {}
+    # Whether each of its workers serves one session for life.
+    dedicated: bool = False
+
+
+class Authority(BaseModel):
+    """Checked by the binder, whose refusal of them has a code of its own."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    issuer: str | None = None
+    # A JSON Web Key Set: itself, its JSON, or the path of a file that holds it.
+    jwks: dict[str, Any] | str | None = None
 
 
 class Settings(BaseSettings):
@@ -71,7 +84,17 @@ class Settings(BaseSettings):
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
     ] = "info"
     ready_file: Path | None = None
+    health_listen: Listen | None = None
     trace_content: bool = False
+
+    # The first encrypts; any of them decrypts.
+    secret_keys: Annotated[list[Annotated[str, Field(min_length=32)]], NoDecode, _COMMAS] = Field(
+        [], repr=False
+    )
+    authority: Authority | None = None
+    # The names of the installed extensions to load. By default, all.
+    extensions: Annotated[list[str] | None, NoDecode, _COMMAS] = None
+    hook_seconds: Seconds = 60
 
     stream_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     stream_bytes: Annotated[int, Field(ge=limits.MIB)] = 256 * limits.MIB
@@ -79,7 +102,7 @@ class Settings(BaseSettings):
     command_gap_seconds: Seconds = limits.COMMAND_GAP_SECONDS
 
     payload_store: str | None = Field(None, repr=False)
-    payloads_listen: Annotated[str, Field(pattern=r"^.+:\d{1,5}$")] = "127.0.0.1:8070"
+    payloads_listen: Listen = "127.0.0.1:8070"
     payloads_url: str | None = None
     payloads_internal_url: str | None = None
 
@@ -90,6 +113,7 @@ class Settings(BaseSettings):
         default_factory=socket.gethostname
     )
     pool: Slug = DEFAULT_POOL
+    sandbox_id: str | None = None
     slots: Annotated[int, Field(ge=1, le=1000)] = 16
     work_dir: Path | None = None
     allowed_folders: Annotated[list[str], NoDecode, _COMMAS] = []
@@ -141,7 +165,7 @@ def load(**flags: Any) -> Settings:
         fault = error.errors()[0]
         name, why = ".".join(map(str, fault["loc"])), fault["msg"]
         if fault["type"] == "extra_forbidden":
-            known = [*Settings.model_fields, *Pool.model_fields]
+            known = [*Settings.model_fields, *Pool.model_fields, *Authority.model_fields]
             near = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
             why = "there is no such setting" + (f"; did you mean {near[0]}?" if near else "")
         raise BadSettings(f"The setting {name} is wrong: {why}") from None

@@ -114,8 +114,9 @@ class TurnSpans:
         turn_id: str,
         model: str | None,
         prompt: str,
-        content: bool,
+        content: Callable[[str], str] | None,
     ) -> None:
+        """`content`, if given, asks for content and hides the secrets in it."""
         self._content = content
         self._calls: dict[str, Span] = {}
         self._span = _tracer.start_span(
@@ -161,7 +162,7 @@ class TurnSpans:
 
     def _record(self, span: Span, name: str, text: str) -> None:
         if self._content:
-            span.set_attribute(name, text[:_CONTENT_CHARS])
+            span.set_attribute(name, self._content(text)[:_CONTENT_CHARS])
 
 
 def _end(span: Span, error: str | None) -> None:

@@ -12,6 +12,7 @@ from longhaul.core.state import State
 from longhaul.journal import leases, reports
 from longhaul.log import snapshots
 from longhaul.log.draft import Draft
+from longhaul.sealing import Keyring
 from longhaul_contracts import parsing, work
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
@@ -39,7 +40,7 @@ class Service:
         network.every(400, self._give_up)
 
     def on_frame(self, data):
-        read = reading.read(KEY, data, parsing.load(data), self._now(), {"default"})
+        read = reading.read(KEY, data, parsing.load(data), self._now(), {"default"}, Keyring([]))
         if isinstance(read, reading.Bootstrapping):
             self._change(partial(changes.bootstrap, frame=read), self._answer, read.command_key)
         else:

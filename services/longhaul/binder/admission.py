@@ -20,11 +20,7 @@ def admit_command(body: commands.CommandBody, path: str) -> None:
     given: dict[str, object]
     match body:
         case commands.SendPrompt():
-            given = {
-                "attachments": body.attachments,
-                "contextFiles": body.context_files,
-                "outputSchema": body.output_schema,
-            }
+            given = {"outputSchema": body.output_schema}
         case commands.Configure():
             given = {"limits": body.limits}
         case commands.ResetGuards():
@@ -38,14 +34,8 @@ def admit_command(body: commands.CommandBody, path: str) -> None:
 def _unsupported(body: BootstrapBody) -> Iterator[str]:
     given: dict[str, object] = {
         "budget": body.budget,
-        "tools": body.tools,
         "agent.limits": body.agent.limits,
     }
-    for index, repository in enumerate(body.repositories or ()):
-        for name in ("url", "ref", "push"):
-            given[f"repositories.{index}.{name}"] = getattr(repository, name)
-    for name, value in (body.agent.env or {}).items():
-        given[f"agent.env.{name} (citing a credential)"] = "${" in value
     if policy := body.policy:
         given["policy.expireSeconds"] = policy.expire_seconds
         for name in ("allow", "approve", "deny"):

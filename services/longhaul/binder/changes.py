@@ -31,6 +31,7 @@ def bootstrap(draft: Draft, frame: Bootstrapping) -> Result:
         )
     draft.connection_generation = binding.connection_generation
     draft.apply(binding.bound)
+    draft.supply(binding.credentials)
     # Taken before the initial command applies, since it is sent before that command's ack.
     state = views.runtime_state(draft.state)
     return _result(draft, state, _arrived(draft, binding.initial) if binding.initial else None)

@@ -12,7 +12,9 @@ import rfc8785
 from longhaul.binder import admission
 from longhaul.core.decide import rejection
 from longhaul.core.intake import Proposal
+from longhaul.log.credentials import CredentialRow, rows_of
 from longhaul.log.draft import CommandKey
+from longhaul.sealing import Keyring
 from longhaul_contracts import limits, parsing
 from longhaul_contracts.commands import CommandBody
 from longhaul_contracts.errors import Code, Refusal
@@ -36,6 +38,7 @@ class Binding:
     connection_generation: int
     initial: Incoming | None
     objection: Refusal | None
+    credentials: list[CredentialRow]
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,17 @@ class Bootstrapping:
 
 
 def read(
-    key: SessionKey, data: bytes, frame: dict[str, Any], at: datetime, pools: Collection[str]
+    key: SessionKey,
+    data: bytes,
+    frame: dict[str, Any],
+    at: datetime,
+    pools: Collection[str],
+    keyring: Keyring,
 ) -> Bootstrapping | Incoming | EventAck:
     """Raises only for a frame too broken to name a command."""
     match frame.get("kind"):
         case "session.bootstrap":
-            return _bootstrap(key, data, frame, at, pools)
+            return _bootstrap(key, data, frame, at, pools, keyring)
         case "command" | "event.ack" if not key.well_formed:
             detail = "subject: its last part must be a plain session id, or h= and the id's SHA-256"
             raise Refusal(Code.INVALID_FRAME, detail)
@@ -79,7 +87,12 @@ def _command(data: bytes, frame: dict[str, Any], at: datetime) -> Incoming:
 
 
 def _bootstrap(
-    key: SessionKey, data: bytes, frame: dict[str, Any], at: datetime, pools: Collection[str]
+    key: SessionKey,
+    data: bytes,
+    frame: dict[str, Any],
+    at: datetime,
+    pools: Collection[str],
+    keyring: Keyring,
 ) -> Bootstrapping:
     body = frame.get("body")
     initial: Any = body.get("initialCommand") if isinstance(body, dict) else None
@@ -89,6 +102,7 @@ def _bootstrap(
         bootstrap = parsing.validate(Bootstrap, frame, _code(name))
         if SessionKey.of(key.tenant, bootstrap.body.session_id) != key:
             raise Refusal(Code.SESSION_CONFLICT, "body.sessionId: is not the subject's session")
+        supplied = rows_of(bootstrap, keyring, at)
     except Refusal as refusal:
         if not name:
             raise
@@ -101,6 +115,7 @@ def _bootstrap(
         bootstrap.connection_generation,
         initial=None,
         objection=None,
+        credentials=supplied,
     )
     if command := bootstrap.body.initial_command.body:
         incoming = _incoming(name, command, "body.initialCommand.body", command_key, at)

@@ -13,21 +13,20 @@ from pydantic import TypeAdapter
 from longhaul import tracing
 from longhaul.binder import changes, forks, reading
 from longhaul.binder.changes import Result
-from longhaul.bus import streams
-from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
+from longhaul.bus import answers, streams
+from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.intake import Proposal
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey
 from longhaul.log.writer import Writer
+from longhaul.sealing import Keyring
 from longhaul_contracts import parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
-# Any longer and the answer might not fit NATS's control line, which costs the connection.
-_SUBJECT_BYTES = 1024
-_CORRELATION_CHARS = 128
+_SECRET = {"credentials", "gitToken"}
 _PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
 
 _logger = logging.getLogger(__name__)
@@ -40,6 +39,7 @@ class Binder:
         self._writer = writer
         self._settings = bus.settings
         self._pools = set(bus.settings.known_pools)
+        self._keyring = Keyring(bus.settings.secret_keys)
 
     async def start(self) -> None:
         await self._bus.subscribe(
@@ -52,12 +52,13 @@ class Binder:
     async def _on_frame(self, message: Msg) -> None:
         _, tenant, _, token = message.subject.split(".", 3)
         key, headers = SessionKey(tenant, token), message.headers or {}
-        frame: dict[str, Any] = {}
+        harmless = False
         with tracing.processing(
             subjects.COMMAND_TEMPLATE, message.subject, tracing.header(headers)
         ):
             try:
                 frame = parsing.load(message.data)
+                harmless = frame.get("kind") != "session.bootstrap" and not _SECRET & frame.keys()
                 result = await self._commit(key, message, frame)
             except Refusal as refusal:
                 result = Result([changes.rejected_frame(refusal)])
@@ -66,21 +67,17 @@ class Binder:
                 _logger.exception("Failed to handle a frame on %s", message.subject)
                 fault = Refusal(Code.INTERNAL, "frame: the binder failed; its log has the cause")
                 result = Result([changes.rejected_frame(fault)])
-            await self._answer(key, result, headers.get(subjects.CORRELATION_HEADER))
+            await answers.publish(self._bus, key, result.answers, result.session_id, headers)
         with contextlib.suppress(Unavailable):  # `watch_gaps` will come back to them.
             await self._apply_due(key, result.next_number)
-        if "credentials" in frame or "gitToken" in frame:
-            # An acked message stays readable in the stream's files; a deleted one is overwritten.
-            with contextlib.suppress(*BUS_ERRORS):
-                where = message.metadata
-                await self._bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
+        if not harmless:  # A broken bootstrap may have its secrets anywhere.
+            await streams.erase(self._bus, message)
         await self._bus.nats.publish(message.reply)
 
     async def _commit(self, key: SessionKey, message: Msg, frame: dict[str, Any]) -> Result:
         change = partial(self._writer.change, key, size=len(message.data))
-        match read := reading.read(
-            key, message.data, frame, message.metadata.timestamp, self._pools
-        ):
+        at = message.metadata.timestamp
+        match read := reading.read(key, message.data, frame, at, self._pools, self._keyring):
             case reading.Bootstrapping():
                 read = await forks.with_origin(self._db, key.tenant, read)
                 return await change(
@@ -90,22 +87,6 @@ class Binder:
                 return await change(partial(changes.command, incoming=read), command=read.key)
             case _:
                 return await change(partial(changes.event_ack, frame=read))
-
-    async def _answer(
-        self, key: SessionKey, result: Result, correlation: str | None = None
-    ) -> None:
-        subject = key.subject("ack")
-        if len(subject.encode()) > _SUBJECT_BYTES:
-            return
-        session_id = result.session_id or (None if key.token.startswith("h=") else key.token)
-        headers = session_headers(session_id) if session_id else {}
-        if correlation:
-            headers[subjects.CORRELATION_HEADER] = correlation[:_CORRELATION_CHARS]
-        if traceparent := tracing.traceparent():
-            headers[subjects.TRACE_HEADER] = traceparent
-        for answer in result.answers:
-            # JetStream's ack is not awaited: a sender that gets no answer sends again.
-            await self._bus.nats.publish(subject, answer.encode(), headers=headers or None)
 
     async def _apply_due(self, key: SessionKey, next_number: int | None) -> None:
         while next_number:
@@ -121,7 +102,7 @@ class Binder:
         make = partial(changes.early_command, incoming=incoming, overdue=overdue)
         with tracing.processing(subjects.COMMAND_TEMPLATE, key.subject("cmd"), traceparent):
             result = await self._writer.change(key, make, command=command, size=len(waiting))
-            await self._answer(key, result)
+            await answers.publish(self._bus, key, result.answers, result.session_id)
         return result
 
     async def watch_gaps(self) -> None:

@@ -1,11 +1,13 @@
-"""Each tenant's streams, and the consumer that feeds the binders."""
+"""Each tenant's streams, and the consumers that feed the binders and the brokers."""
 
+import contextlib
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import BadRequestError, NotFoundError
+from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 from longhaul.bus.connection import Bus
 from longhaul_contracts import subjects
@@ -15,6 +17,10 @@ BINDERS = "binder"
 # leaves nothing on the client's side to go quiet when the server restarts.
 COMMAND_DELIVERY = "longhaul._binder.commands"
 COMMANDS_IN_FLIGHT = 512
+BROKERS = "rpc"
+REPLY_DELIVERY = "longhaul._rpc.replies"
+# A writer that has committed a reverse call, or cancelled one, tells a broker here.
+RPC_NEWS = "longhaul._rpc.news"
 
 _NEVER = datetime.fromtimestamp(0, UTC)
 _ACK_WAIT_SECONDS = 10
@@ -31,10 +37,24 @@ async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
                 await jetstream.stream_info(subjects.stream_name(tenant, channel))
             except NotFoundError:
                 await jetstream.add_stream(_stream(bus, tenant, channel))
-        try:
-            await jetstream.consumer_info(subjects.stream_name(tenant, "cmd"), BINDERS)
-        except NotFoundError:
-            await jetstream.add_consumer(subjects.stream_name(tenant, "cmd"), _consumer())
+        for stream, consumer in (
+            (subjects.stream_name(tenant, "cmd"), _consumer(BINDERS, COMMAND_DELIVERY)),
+            (subjects.stream_name(tenant, "reply"), _consumer(BROKERS, REPLY_DELIVERY)),
+        ):
+            try:
+                await jetstream.consumer_info(stream, str(consumer.durable_name))
+            except NotFoundError:
+                await jetstream.add_consumer(stream, consumer)
+
+
+async def erase(bus: Bus, message: Msg) -> None:
+    """An acked message stays readable in the stream's files; a deleted one is overwritten.
+
+    If NATS cannot be reached this raises, so the message is not acked and comes again.
+    """
+    where = message.metadata
+    with contextlib.suppress(APIError):  # An earlier delivery has erased it.
+        await bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
 
 
 async def renew_events(bus: Bus, tenant: str) -> None:
@@ -58,12 +78,12 @@ async def renew_events(bus: Bus, tenant: str) -> None:
             await jetstream.add_consumer(name, consumer.config)
 
 
-async def handled_until(bus: Bus, tenant: str) -> datetime:
-    """The time before which every frame that the tenant's `cmd` stream stored has been handled."""
-    now, stream = datetime.now(UTC), subjects.stream_name(tenant, "cmd")
+async def handled_until(bus: Bus, tenant: str, channel: subjects.Channel = "cmd") -> datetime:
+    """The time before which every frame that an inbound stream stored has been handled."""
+    now, stream = datetime.now(UTC), subjects.stream_name(tenant, channel)
     jetstream = bus.nats.jetstream(timeout=2)
     try:
-        consumer = await jetstream.consumer_info(stream, BINDERS)
+        consumer = await jetstream.consumer_info(stream, BINDERS if channel == "cmd" else BROKERS)
     except NotFoundError:
         await ensure(bus, [tenant])
         raise
@@ -90,11 +110,11 @@ def _stream(bus: Bus, tenant: str, channel: subjects.Channel) -> api.StreamConfi
     )
 
 
-def _consumer() -> api.ConsumerConfig:
+def _consumer(name: str, subject: str) -> api.ConsumerConfig:
     return api.ConsumerConfig(
-        durable_name=BINDERS,
-        deliver_subject=COMMAND_DELIVERY,
-        deliver_group=BINDERS,
+        durable_name=name,
+        deliver_subject=subject,
+        deliver_group=name,
         ack_policy=api.AckPolicy.EXPLICIT,
         ack_wait=_ACK_WAIT_SECONDS,
         max_ack_pending=COMMANDS_IN_FLIGHT,

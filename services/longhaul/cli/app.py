@@ -14,6 +14,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+tenant = typer.Typer(help="Manage tenants.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(tenant, name="tenant")
 
 Data = Annotated[
     Path | None,
@@ -83,7 +85,7 @@ def up(
 def serve(
     services: Annotated[
         list[str],
-        Argument(metavar="SERVICE...", help="binder, journal, payloads, runtime, or all."),
+        Argument(metavar="SERVICE...", help="binder, journal, rpc, payloads, runtime, or all."),
     ],
 ) -> None:
     """Run services against your own NATS and Postgres.
@@ -103,6 +105,12 @@ def run(
         str | None, Option(metavar="ID", help="Continue this session, or start it.")
     ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The agent's model.")] = None,
+    attach: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE", exists=True, dir_okay=False, help="A file for the agent. Repeatable."
+        ),
+    ] = None,
     allow: Annotated[
         list[str] | None,
         Option(metavar="TOOL", help="A tool, kind or * that runs unasked, beside read and search."),
@@ -126,6 +134,7 @@ def run(
         agent=agent,
         session_id=session,
         model=model,
+        attach=attach or [],
         allow=allow or [],
         deny=deny or [],
         scripted=scripted_model,
@@ -187,6 +196,38 @@ def checkout(
 ) -> None:
     """Write a session's files into a folder."""
     _execute("files", data, session_id=session, at=at, folder=folder)
+
+
+@app.command()
+def artifacts(
+    session: SessionId,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Download them into this folder.")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the files that a session's agent has published."""
+    _execute("artifacts", data, session_id=session, folder=save, as_json=json)
+
+
+@tenant.command("add")
+def add_tenant(
+    name: Annotated[str, Argument(help="1 to 32 lowercase letters, digits or hyphens.")],
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Issue NATS credentials that reach only this tenant.
+
+    For your own NATS, print the permissions to add.
+    """
+    _execute("tenant", data, name=name, as_json=json)
+
+
+@app.command()
+def rekey(data: Data = None) -> None:
+    """Encrypt every stored credential again, under the first of secret_keys."""
+    _execute("rekey", data)
 
 
 @app.command()

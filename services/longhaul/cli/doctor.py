@@ -11,8 +11,8 @@ import psycopg
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
 from longhaul.client import Client, Refusal
+from longhaul.extensions.agents import AgentError
 from longhaul.log import database
-from longhaul.runtime.agent import AgentError
 from longhaul.settings import Settings
 from longhaul.stack import programs
 from longhaul.stack.address import running_stack

@@ -9,6 +9,7 @@ from longhaul.cli import connecting
 from longhaul.cli.exits import Failure
 from longhaul.log import database, migrations
 from longhaul.settings import Settings
+from longhaul.stack.folder import secret_keys
 
 _CONNECT_SECONDS = 10
 
@@ -19,7 +20,8 @@ async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database
         if settings.data or not (settings.nats_url or settings.postgres_url):
             local = await stack.enter_async_context(connecting.local_stack(settings))
             urls = {"nats_url": local.nats_url, "postgres_url": local.postgres_url}
-            settings = settings.model_copy(update=urls)
+            keys = secret_keys(connecting.data_dir(settings))
+            settings = settings.model_copy(update={**urls, "secret_keys": keys})
         url = settings.required("postgres_url")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):

@@ -29,6 +29,7 @@ async def main(
     agent: str | None,
     session_id: str | None,
     model: str | None,
+    attach: list[Path],
     allow: list[str],
     deny: list[str],
     scripted: bool,

@@ -7,11 +7,13 @@ An input causes its own events first, and then whatever follows from the new sta
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 from longhaul.core import calls
 from longhaul.core.evolve import evolve
-from longhaul.core.state import Request, State, Turn
+from longhaul.core.state import Request, Rpc, State, Turn
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Outcome, Payload
@@ -32,8 +34,14 @@ class LeaseLost:
     excused: bool
 
 
+@dataclass(frozen=True)
+class RpcEnded:
+    request_id: str
+    error_code: str | None
+
+
 # A payload stands for the wish to log it: a binding, a command, or a worker's report.
-Input = Attach | LeaseLost | Payload
+Input = Attach | LeaseLost | RpcEnded | Payload
 
 
 def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
@@ -92,7 +100,21 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             return [input.model_copy(update={"previous": state.checkpoint_seq})]
         case events.CheckpointSkipped() if input.seq in (None, state.checkpoint_seq):
             return [input]
-        case events.ContextCompacted():
+        case work.RpcMade() if input.turn_id in (None, turn and turn.id):
+            requested = events.RpcRequested(
+                turn_id=input.turn_id, request_id=input.request_id, method=input.method
+            )
+            return [requested] if len(state.rpcs) < limits.OPEN_RPCS else []
+        case RpcEnded(request_id, code):
+            same = (each for each in state.rpcs if each.id == request_id)
+            return _rpcs_ended(same, "error" if code else "ok", code)
+        case (
+            events.ContextCompacted()
+            | events.RepositoryPushed()
+            | events.RepositoryFailed()
+            | events.ArtifactPublished()
+            | events.ProductEvent()
+        ):
             return [input]
     return []
 
@@ -184,6 +206,21 @@ def _resolved(
     return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
 
 
+def _rpcs_ended(
+    rpcs: Iterable[Rpc], status: Literal["ok", "error", "cancelled"], code: str | None = None
+) -> list[Payload]:
+    return [
+        events.RpcCompleted(
+            turn_id=each.turn_id,
+            request_id=each.id,
+            method=each.method,
+            status=status,
+            error_code=code,
+        )
+        for each in rpcs
+    ]
+
+
 def _detached(
     state: State,
     reason: events.DetachReason,
@@ -202,6 +239,7 @@ def _detached(
     )
     return [
         detached,
+        *_rpcs_ended(state.rpcs, "cancelled"),
         *(calls.cut_off(state.turn, "unknown") if state.turn else ()),
         *(events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks),
     ]
@@ -211,7 +249,8 @@ def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> l
     """Gives everything still open its outcome, and then the turn its own."""
     status = "interrupted" if turn.interrupting else end.status
     served = [each.command_id for each in turn.steers if each.served]
-    decided = calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
+    decided = _rpcs_ended((each for each in state.rpcs if each.turn_id), "cancelled")
+    decided += calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
     decided += [_resolved(turn, each, "dropped") for each in turn.open_requests]
     if turn.stopped:
         decided += [

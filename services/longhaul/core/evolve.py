@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from longhaul.core.state import Binding, Prompt, Request, State, Turn
+from longhaul.core.state import Binding, Prompt, Request, Rpc, State, Turn
 from longhaul_contracts import commands, events, limits
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 
@@ -44,6 +44,12 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             )
         case events.TurnCompleted() if state.turn:
             return _completed(state, state.turn, event)
+        case events.RpcRequested():
+            opened = Rpc(event.request_id, event.method, event.turn_id)
+            return replace(state, rpcs=(*state.rpcs, opened))
+        case events.RpcCompleted():
+            rpcs = tuple(each for each in state.rpcs if each.id != event.request_id)
+            return replace(state, rpcs=rpcs)
         case events.TaskStarted():
             return replace(state, tasks=(*state.tasks, event.task_id))
         case events.TaskEnded():

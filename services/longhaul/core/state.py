@@ -34,6 +34,15 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
+class Rpc:
+    """A reverse call that awaits its result."""
+
+    id: str
+    method: str
+    turn_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Spent:
     input_tokens: int = 0
     output_tokens: int = 0
@@ -98,6 +107,7 @@ class State:
     turns: int = 0
     requests: int = 0
     standing_approvals: tuple[str, ...] = ()
+    rpcs: tuple[Rpc, ...] = ()
     tasks: tuple[str, ...] = ()
     tasks_to_stop: tuple[str, ...] = ()
     spent: Spent = Spent()

@@ -9,7 +9,7 @@ from longhaul_contracts.model import timestamp
 from longhaul_contracts.requests import SessionSummary
 
 
-def orders(state: State, batch: int, now_ms: int) -> work.Orders:
+def orders(state: State, batch: int, now_ms: int, credentials_version: int = 0) -> work.Orders:
     return work.Orders(
         generation=state.generation,
         batch=batch,
@@ -18,6 +18,8 @@ def orders(state: State, batch: int, now_ms: int) -> work.Orders:
         checkpoint_seq=state.checkpoint_seq,
         stopping=state.releasing,
         stop_tasks=list(state.tasks_to_stop),
+        open_rpcs=[each.id for each in state.rpcs],
+        credentials_version=credentials_version,
         model=state.model,
         reasoning_effort=state.reasoning_effort,
     )
@@ -71,6 +73,7 @@ def summary(state: State, acked_event_seq: int) -> SessionSummary:
         turns=state.turns,
         queued_prompts=len(state.queue),
         open_requests=[each.id for each in state.turn.open_requests] if state.turn else [],
+        open_rpcs=[each.id for each in state.rpcs] or None,
         usage=Usage(**asdict(state.spent), steps=state.steps, seconds=state.seconds),
         worker=state.worker,
     )

@@ -32,9 +32,7 @@ class Reads:
 
     async def read_for_worker(self, message: Msg) -> Encoded:
         request = work.Read.model_validate_json(message.data, extra="ignore")
-        session = await reader.find(self._db, request.session)
-        if session.lease != request.lease:
-            raise Refusal(Code.FENCED, "The session is no longer this worker's.")
+        session = await reader.held(self._db, request.session, request.lease)
         return await self._page(session, request.after, request.limit)
 
     async def _page(self, session: reader.Session, after: int, limit: int | None) -> Encoded:

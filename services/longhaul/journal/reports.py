@@ -53,4 +53,6 @@ def _record(batch: work.Batch, reports: list[Payload], draft: Draft) -> work.Ord
         for report in reports:
             if draft.lease:
                 draft.apply(report)
-    return views.orders(draft.state, draft.batch, draft.now_ms) if draft.lease else None
+    if not draft.lease:
+        return None
+    return views.orders(draft.state, draft.batch, draft.now_ms, draft.credentials_version)

@@ -4,11 +4,12 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
-from longhaul.journal import reports
+from longhaul.journal import reports, secrets
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
+from longhaul.sealing import Keyring
 from longhaul_contracts import work
 
 _QUEUE = "journal"
@@ -24,6 +25,9 @@ async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: 
     await serve(work.CLAIM, leases.claim)
     await serve(work.REPORT, record, at_once=_REPORTS_AT_ONCE)
     await serve(work.READ, reads.read_for_worker)
+    await serve(work.RESULT, partial(secrets.outcome, db))
+    keyring = Keyring(bus.settings.secret_keys)
+    await serve(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
     for tenant in bus.settings.served_tenants:
         await serve(f"longhaul.{tenant}.replay.*", reads.replay)
         await serve(f"longhaul.{tenant}.query.*", reads.query)

@@ -13,12 +13,15 @@ from longhaul.core.decide import Input, decide
 from longhaul.core.evolve import evolve
 from longhaul.core.intake import Seen
 from longhaul.core.state import State
+from longhaul.log.credentials import CredentialRow
 from longhaul.log.reader import Record
+from longhaul.log.rpcs import RpcRow
 from longhaul_contracts.envelope import encode_body, encode_durable
-from longhaul_contracts.events import Payload
+from longhaul_contracts.events import Payload, RpcCompleted, RpcRequested
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.model import Stored, timestamp
 from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.work import RpcMade
 
 # A batch's events mostly share one millisecond.
 _timestamp = functools.lru_cache(maxsize=64)(timestamp)
@@ -64,9 +67,12 @@ class Draft:
     early_commands: int = 0
     lease: str | None = None
     batch: int = 0
+    credentials_version: int = 0
 
     records: list[Record] = field(default_factory=list)
     commands: dict[CommandKey, CommandRow] = field(default_factory=dict)
+    rpcs: dict[str, RpcRow] = field(default_factory=dict)
+    credentials: dict[str, CredentialRow] = field(default_factory=dict)
     # Set when someone other than the worker changed what the worker should be doing.
     news_for_worker: bool = False
 
@@ -77,14 +83,22 @@ class Draft:
     loaded: Seen = field(default_factory=Seen)
 
     def copy(self) -> "Draft":
-        return replace(self, records=list(self.records), commands=dict(self.commands))
+        return replace(
+            self, records=list(self.records), commands=dict(self.commands), rpcs=dict(self.rpcs)
+        )
 
     def differs_from(self, other: "Draft") -> bool:
         return bool(self.records or self.commands) or self._facts != other._facts
 
     @property
     def _facts(self) -> tuple[object, ...]:
-        return self.connection_generation, self.acked_event_seq, self.lease, self.batch
+        return (
+            self.connection_generation,
+            self.acked_event_seq,
+            self.lease,
+            self.batch,
+            self.credentials_version,
+        )
 
     def apply(self, input: Input) -> list[Payload]:
         """Decides an input, and adds the events that it causes."""
@@ -100,9 +114,23 @@ class Draft:
             frame = encode_durable(self.state.head, _timestamp(at_ms), body)
             self.records.append(Record(self.state.head, self.traceparent, frame))
             self.digest = chain(self.digest, frame)
+            if isinstance(payload, RpcRequested | RpcCompleted):
+                self.rpcs[payload.request_id] = self._rpc_row(input, payload)
         if self.state.worker is None:
             self.lease, self.batch = None, 0
         return decided
+
+    def _rpc_row(self, input: Input, event: RpcRequested | RpcCompleted) -> RpcRow:
+        if isinstance(event, RpcRequested):
+            assert isinstance(input, RpcMade)
+            return RpcRow.opened(input, self.now_ms, self.traceparent)
+        bare = RpcRow(request_id=event.request_id, method=event.method)
+        row = self.rpcs.get(event.request_id, bare)
+        return row.model_copy(update={"request": None, "status": event.status})
+
+    def supply(self, rows: Collection[CredentialRow]) -> None:
+        self.credentials = {**self.credentials, **{each.field: each for each in rows}}
+        self.credentials_version += bool(rows)
 
     def _whole(self, payload: Payload) -> Stored:
         data = payload.encode()

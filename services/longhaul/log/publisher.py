@@ -18,6 +18,7 @@ from longhaul.log import reader
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import Draft
 from longhaul.log.reader import Record
+from longhaul.log.rpcs import RpcNews
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
@@ -74,6 +75,10 @@ class Publisher:
         if draft.lease and draft.news_for_worker:
             held = work.Held(session=draft.key, head=state.head)
             self._hints[work.inbox_subject(draft.lease), held.encode()] = None
+        for row in draft.rpcs.values():
+            if not row.result:
+                news = RpcNews(session=draft.key, session_id=state.binding.session_id, row=row)
+                self._hints[streams.RPC_NEWS, news.encode()] = None
         self._has_work.set()
 
     async def caught_up(self) -> None:

@@ -38,6 +38,13 @@ async def find(db: Database, key: SessionKey) -> Session:
     return Session(*rows[0])
 
 
+async def held(db: Database, key: SessionKey, lease: str) -> Session:
+    session = await find(db, key)
+    if session.lease != lease:
+        raise Refusal(Code.FENCED, "The session is no longer this worker's.")
+    return session
+
+
 async def page(
     db: Database, session_id: int, after: int, until: int, max_bytes: int = limits.MIB
 ) -> list[Record]:

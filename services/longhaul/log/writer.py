@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import psycopg
+from pydantic_core import to_json
 
 from longhaul import tracing
 from longhaul.core.intake import Seen
@@ -212,12 +213,13 @@ _SESSION_FIELDS = (
     "early_commands",
     "lease",
     "batch",
+    "credentials_version",
 )
 
 
-def _columns(drafts: list[Draft]) -> dict[str, list[Any]]:
+def _columns(drafts: list[Draft]) -> dict[str, Any]:
     """The arguments of `append`: an array for each column."""
-    columns: dict[str, list[Any]] = defaultdict(list)
+    columns: dict[str, Any] = defaultdict(list)
     for draft in drafts:
         state = draft.state
         for name in _SESSION_FIELDS:
@@ -235,4 +237,7 @@ def _columns(drafts: list[Draft]) -> dict[str, list[Any]]:
     columns["event_seq"] = [each.seq for each in records]
     columns["event_traceparent"] = [each.traceparent for each in records]
     columns["event_frame"] = [each.frame for each in records]
+    rpcs = [{"session": d.id, **dict(row)} for d in drafts for row in d.rpcs.values()]
+    secrets = [{"session": d.id, **row._asdict()} for d in drafts for row in d.credentials.values()]
+    columns["rpcs"], columns["credentials"] = to_json(rpcs).decode(), to_json(secrets).decode()
     return columns

@@ -74,6 +74,8 @@ class Account:
                     self.last_text = payload.text
             case events.ReasoningCompleted() if ours:
                 self._step(payload.message_id)
+            case events.RpcRequested() if ours and (step := payload.request_id.partition("_")[2]):
+                self._step(step)
             case events.ToolStarted():
                 call = {"called": payload.name, "input": _short(payload.input)}
                 self._calls[payload.tool_call_id] = call

@@ -5,10 +5,18 @@ import contextlib
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
+from longhaul.extensions import Extension
+from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.disk import Disk
+from longhaul.runtime.errands import Errands
+from longhaul.runtime.files import Files
+from longhaul.runtime.hooks import Hooks, SessionContext
 from longhaul.runtime.lease import Lease
 from longhaul.runtime.process import AgentProcess
+from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.repositories import Repositories
+from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.running import TurnRunner
 from longhaul.runtime.supervision import Presence
 from longhaul.runtime.workspace import Workspace
@@ -19,7 +27,13 @@ from longhaul_contracts.events import DetachReason
 
 class Attachment:
     def __init__(
-        self, bus: Bus, lease: Lease, disk: Disk, payloads: Payloads, reporter: Reporter
+        self,
+        bus: Bus,
+        lease: Lease,
+        disk: Disk,
+        payloads: Payloads,
+        reporter: Reporter,
+        extensions: list[Extension],
     ) -> None:
         self.reporter = reporter
         self.presence = Presence()
@@ -28,6 +42,7 @@ class Attachment:
         self._lease = lease
         self._disk = disk
         self._payloads = payloads
+        self._extensions = extensions
         self._releasing = False
 
     def leave(self, reason: DetachReason) -> None:
@@ -46,29 +61,49 @@ class Attachment:
                 raise
 
     async def _serve(self) -> None:
-        reporter, presence = self.reporter, self.presence
+        settings, reporter = self._settings, self.reporter
         bound, _ = await reporter.event(1)
         assert isinstance(bound, events.SessionBound)
         await reporter.until(bool)
-        workspace = Workspace(self._settings, self._disk, self._payloads, reporter, bound)
+        body = bound.body
+        workspace = Workspace(settings, self._disk, self._payloads, reporter, bound)
+        rpcs = Rpcs(reporter, body)
+        context = SessionContext(reporter, rpcs, workspace, body)
+        hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
+        credentials = Credentials(reporter, rpcs, hooks)
+        files = Files(self._payloads, reporter, rpcs, workspace, bound)
+        product = ProductLine(body, rpcs, hooks, files)
         process = AgentProcess(
-            self._settings, self._lease.deadline, reporter, workspace, bound.body.agent
+            settings,
+            self._lease.deadline,
+            reporter,
+            workspace,
+            body.agent,
+            credentials,
+            hooks,
+            product,
         )
-        runner = TurnRunner(self._bus, reporter, process, presence, bound.body)
         try:
-            while True:
-                turn = reporter.orders.turn
-                if turn and presence.leaving != "drain":
-                    presence.leaving = None
-                    if spent := await runner.run(turn):
-                        await self._release(process, presence.leaving or "idle", turn, spent)
-                elif reason := "stopped" if reporter.orders.stopping else presence.leaving:
-                    await self._release(process, reason, turn)
-                else:
-                    await self._rest(process)
+            async with Repositories(body, workspace, reporter, rpcs, credentials) as repositories:
+                errands = Errands(reporter, process, files, repositories, hooks)
+                runner = TurnRunner(self._bus, reporter, process, errands, self.presence, body)
+                await self._obey(runner, process)
         finally:
             await process.close()
             await workspace.close(self._releasing)
+
+    async def _obey(self, runner: TurnRunner, process: AgentProcess) -> None:
+        reporter, presence = self.reporter, self.presence
+        while True:
+            turn = reporter.orders.turn
+            if turn and presence.leaving != "drain":
+                presence.leaving = None
+                if spent := await runner.run(turn):
+                    await self._release(process, presence.leaving or "idle", turn, spent)
+            elif reason := "stopped" if reporter.orders.stopping else presence.leaving:
+                await self._release(process, reason, turn)
+            else:
+                await self._rest(process)
 
     async def _rest(self, process: AgentProcess) -> None:
         self.presence.idle = True

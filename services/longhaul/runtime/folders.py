@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from longhaul.extensions.agents import AgentError
 from longhaul.runtime import scrub
-from longhaul.runtime.agent import AgentError
 from longhaul_contracts.errors import Code
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import ask, patiently
 from longhaul.runtime.sandboxes.local import Deadline
+from longhaul.sealing import Recipient
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 
@@ -30,6 +31,7 @@ class Lease:
     def __init__(self, bus: Bus) -> None:
         self.id = uuid.uuid4().hex
         self.deadline = Deadline(0)
+        self.recipient = Recipient()
         self._bus = bus
         self._seconds = 0.0
 

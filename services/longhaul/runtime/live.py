@@ -8,8 +8,9 @@ import nats.errors
 from nats.aio.client import Client as Nats
 
 from longhaul.bus.connection import session_headers
+from longhaul.extensions.agents import Stream
 from longhaul.runtime import scrub
-from longhaul.runtime.agent import Stream
+from longhaul.runtime.masking import Mask
 from longhaul_contracts import events, limits
 from longhaul_contracts.envelope import encode_ephemeral
 from longhaul_contracts.model import timestamp
@@ -27,19 +28,32 @@ Item = tuple[Stream, str]
 
 class Live:
     def __init__(
-        self, connection: Nats, session: SessionKey, session_id: str, turn_id: str, worker: str
+        self,
+        connection: Nats,
+        session: SessionKey,
+        session_id: str,
+        turn_id: str,
+        worker: str,
+        mask: Mask,
     ) -> None:
         self._nats = connection
         self._subject = session.subject("live")
         self._headers = session_headers(session_id)
         self._turn_id = turn_id
         self._worker = worker
+        self._mask = mask
+        # The end of each text, while it may be the start of a secret.
+        self._held: dict[Item, str] = {}
         self._unsent: dict[Item, str] = {}
         self._offsets: dict[Item, int] = {}
         self._has_text = asyncio.Event()
 
     def add(self, item: Item, text: str) -> None:
-        unsent = self._unsent.get(item, "") + scrub.text(text)
+        text, self._held[item] = self._mask.so_far(self._held.get(item, "") + scrub.text(text))
+        self._queue(item, text)
+
+    def _queue(self, item: Item, text: str) -> None:
+        unsent = self._unsent.get(item, "") + text
         if (excess := len(unsent) - _BUFFERED_CHARS) > 0:
             unsent, self._offsets[item] = unsent[excess:], self._offsets.get(item, 0) + excess
         self._unsent[item] = unsent
@@ -47,6 +61,8 @@ class Live:
 
     async def finish(self, item: Item) -> None:
         """Sends what is left, so that it comes before the durable event."""
+        if held := self._held.pop(item, ""):
+            self._queue(item, held)
         await self._flush(item)
         self._offsets.pop(item, None)
 

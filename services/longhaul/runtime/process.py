@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import os
 
-from longhaul.runtime import providers
-from longhaul.runtime.agent import Agent, AgentError, Launch, Notice
+from longhaul.extensions.agents import Agent, AgentError, Launch, Notice, Provider
+from longhaul.extensions.sandboxes import Sandbox
+from longhaul.runtime.credentials import Credentials
+from longhaul.runtime.hooks import Hooks
+from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
-from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.workspace import Clone, Workspace
 from longhaul.settings import Settings
 from longhaul_contracts import bootstrap, events
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped
@@ -24,45 +27,69 @@ class AgentProcess:
         reporter: Reporter,
         workspace: Workspace,
         config: bootstrap.Agent,
+        credentials: Credentials,
+        hooks: Hooks,
+        product: ProductLine,
     ) -> None:
         self.agent: Agent | None = None
         self.workspace = workspace
+        self.product = product
+        # Set by `open`.
+        self.sandbox: Sandbox
+        self._provider: Provider
         # Whether a turn has been given to the agent on this worker.
         self.has_run = False
         self._pool = settings.known_pools[settings.pool]
         self._deadline = deadline
         self._reporter = reporter
-        self._config = config
+        self._credentials = credentials
+        self._hooks = hooks
+        # As bound; as this turn needs it; and as the running agent has it.
+        self._bound = self._wanted = self._launched = config
         self._tasks_told: set[str] = set()
         self._stack = contextlib.AsyncExitStack()
 
-    async def ready(self) -> Agent:
-        orders = self._reporter.orders
-        wanted = {"model": orders.model, "reasoning_effort": orders.reasoning_effort}
-        config = self._config.model_copy(update=wanted)
-        if self.agent and config == self._config:
-            return self.agent
-        await self.close()
-        provider = await asyncio.to_thread(providers.load, config.provider)
-        env = {
+    async def open(self, clone: Clone) -> None:
+        """Makes the sandbox and the workspace ready for a turn."""
+        if not self.agent:
+            self._provider = await asyncio.to_thread(self._hooks.provider, self._bound.provider)
+        inherited = {
             "PATH": os.environ.get("PATH", os.defpath),
             "LANG": "C.UTF-8",
             **{name: os.environ[name] for name in self._pool.env if name in os.environ},
-            **(config.env or {}),
             "HOME": str(self.workspace.home),
         }
-        sandbox = LocalSandbox(env, self._deadline)
-        await self.workspace.open(provider.conversation, sandbox)
+        self._reporter.mask.add_variables(inherited)
+        self._wanted = await self._credentials.filled_in(self._bound, inherited)
+        env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
+        self.sandbox = LocalSandbox(env, self._deadline)
+        await self.workspace.open(self._provider.conversation, self.sandbox, clone)
+
+    async def ready(self) -> Agent:
+        """Starts the agent, or starts it again if its settings or credentials have changed."""
+        orders = self._reporter.orders
+        config = self._wanted.model_copy(
+            update={
+                "model": orders.model,
+                "reasoning_effort": orders.reasoning_effort,
+                "instructions": await self._hooks.instructions(self._wanted.instructions or ""),
+            }
+        )
+        if self.agent and config == self._launched:
+            return self.agent
+        await self.close()
+        await self.product.gather_tools()
         launch = Launch(
             config=config,
             cwd=self.workspace.cwd,
             home=self.workspace.home,
-            sandbox=sandbox,
+            sandbox=self.sandbox,
             program=self._pool.programs.get(config.provider),
             notify=self._notify,
+            product=self.product,
         )
-        self.agent = await self._stack.enter_async_context(provider.start(launch))
-        self._config = config
+        self.agent = await self._stack.enter_async_context(self._provider.start(launch))
+        self._launched = config
         return self.agent
 
     async def close(self) -> None:
@@ -88,5 +115,4 @@ class AgentProcess:
             self._notify(events.TaskEnded(task_id=task_id, status="stopped"))
 
     def _notify(self, notice: Notice) -> None:
-        turn = self._reporter.orders.turn
-        self._reporter.add(notice.model_copy(update={"turn_id": turn.turn_id if turn else None}))
+        self._reporter.add(notice.model_copy(update={"turn_id": self._reporter.turn_id}))

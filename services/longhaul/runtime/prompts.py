@@ -2,21 +2,33 @@
 
 import json
 
-from longhaul.runtime.agent import Prompt
+from longhaul.extensions.agents import Prompt
 from longhaul.runtime.reporter import Reporter
-from longhaul_contracts import commands, events, work
+from longhaul_contracts import events, work
+from longhaul_contracts.commands import SendPrompt, User
 
 
-async def read(reporter: Reporter, order: work.PromptOrder) -> tuple[Prompt, str | None]:
+async def command(reporter: Reporter, order: work.PromptOrder) -> tuple[SendPrompt, str | None]:
     """Also gives the trace that the prompt was sent in."""
     received, traceparent = await reporter.event(order.seq)
     assert isinstance(received, events.CommandReceived)
     body = received.body
-    assert isinstance(body, commands.SendPrompt)
-    return Prompt(order.command_id, body.prompt, _speaker(body.user)), traceparent
+    assert isinstance(body, SendPrompt)
+    return body, traceparent
 
 
-def _speaker(user: commands.User | None) -> str | None:
+def for_agent(order: work.PromptOrder, body: SendPrompt) -> Prompt:
+    return Prompt(order.command_id, body.prompt, _speaker(body.user))
+
+
+async def steer(reporter: Reporter, order: work.PromptOrder) -> Prompt | None:
+    """None for one that needs a turn of its own, to have its files and `extensions` seen to."""
+    body, _ = await command(reporter, order)
+    needs_turn = body.attachments or body.context_files or body.extensions
+    return None if needs_turn else for_agent(order, body)
+
+
+def _speaker(user: User | None) -> str | None:
     if not user:
         return None
     mention = getattr(user.sender_context, "mention", None)

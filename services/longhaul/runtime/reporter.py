@@ -12,10 +12,11 @@ from nats.aio.client import Client as Nats
 from pydantic_core import from_json
 
 from longhaul import tracing
-from longhaul.client.asking import patiently, request
+from longhaul.client.asking import ask, patiently, request
 from longhaul.client.payloads import Payloads
 from longhaul.runtime.lease import Lease
-from longhaul_contracts import limits, subjects, work
+from longhaul.runtime.masking import Mask
+from longhaul_contracts import frames, limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
@@ -42,6 +43,8 @@ class Reporter:
         self.session = session
         self.traceparent: str | None = None
         self.orders_at = 0.0
+        # Every report passes through it.
+        self.mask = Mask()
         self._nats = connection
         self._payloads = payloads
         self._in_flight = in_flight
@@ -50,6 +53,7 @@ class Reporter:
         self._buffer: deque[bytes] = deque()
         self._buffered_bytes = 0
         self._added = self._committed = 0
+        self._outcomes: dict[str, work.RpcOutcome | None] = {}
         self._has_work = asyncio.Event()
         self._has_work.set()
         self._progress = asyncio.Event()
@@ -60,11 +64,18 @@ class Reporter:
         return self._orders
 
     @property
+    def turn_id(self) -> str | None:
+        return self.orders.turn.turn_id if self.orders.turn else None
+
+    @property
     def behind(self) -> bool:
         return self._committed < self._added
 
     def add(self, report: Payload) -> None:
         line = work.encode_report(report)
+        if self.mask.finds(line):
+            fields = {name: self.mask.data(value) for name, value in report.model_dump().items()}
+            line = work.encode_report(report.model_validate(fields))
         self._buffer.append(line)
         self._buffered_bytes += len(line)
         self._added += 1
@@ -101,10 +112,46 @@ class Reporter:
         """Asks for orders afresh, which wakes whoever waits on them."""
         self._has_work.set()
 
-    def hear(self, head: int) -> None:
-        """The log has reached `head`, which may be news."""
-        if not self._orders or head > self._orders.head:
+    def hear(self, held: work.Held) -> None:
+        """The log has reached `held.head`, which may be news."""
+        if held.rpc and held.rpc.request_id in self._outcomes:
+            self._outcomes[held.rpc.request_id] = held.rpc
+            self._wake()
+        elif not self._orders or held.head > self._orders.head:
             self.poke()
+
+    async def reverse_call(self, request: frames.RpcRequest) -> work.RpcOutcome:
+        request_id = request.request_id
+        made = work.RpcMade(
+            turn_id=self.turn_id,
+            request_id=request_id,
+            method=request.method,
+            deadline_ms=request.deadline_ms,
+            body=request.body,
+            seal_to=self._lease.recipient.public_key,
+        )
+        outcomes = self._outcomes
+        outcomes[request_id] = None
+        try:
+            await self.commit(made)
+            await self.until(lambda now: outcomes[request_id] or request_id not in now.open_rpcs)
+            missed = work.AskResult(session=self.session, request_id=request_id)
+            return outcomes[request_id] or await patiently(
+                partial(ask, self._nats, work.RESULT, missed, work.RpcOutcome), None
+            )
+        finally:
+            del outcomes[request_id]
+
+    async def credentials(self) -> frames.Credentials:
+        question = work.AskCredentials(
+            lease=self._lease.id, session=self.session, seal_to=self._lease.recipient.public_key
+        )
+        asking = partial(ask, self._nats, work.CREDENTIALS, question, work.SealedCredentials)
+        data = self.unseal((await patiently(asking, None)).sealed)
+        return frames.Credentials.model_validate_json(data, extra="ignore")
+
+    def unseal(self, sealed: str) -> bytes:
+        return self._lease.recipient.unseal(sealed)
 
     async def event(self, seq: int) -> tuple[Payload, str | None]:
         """An event's payload, and the trace that it was logged in."""
@@ -135,8 +182,11 @@ class Reporter:
             self._committed += len(lines)
             if self._buffer:
                 self._has_work.set()
-            self._progress.set()
-            self._progress = asyncio.Event()
+            self._wake()
+
+    def _wake(self) -> None:
+        self._progress.set()
+        self._progress = asyncio.Event()
 
     async def abandon(self, cause: Exception) -> None:
         """For when `run` has failed: drops what is unsent, and gives the session up as lost."""

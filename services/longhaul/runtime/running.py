@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import traceback
 from dataclasses import replace
 
 from longhaul.bus.connection import Bus
 from longhaul.causes import first_cause
+from longhaul.extensions.agents import AgentError, Resumption, TurnResult
 from longhaul.runtime import prompts, scrub
 from longhaul.runtime.account import Account
-from longhaul.runtime.agent import AgentError, Resumption, TurnResult
+from longhaul.runtime.errands import Errands, failed
 from longhaul.runtime.live import Live
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
@@ -17,8 +19,8 @@ from longhaul.runtime.turn import LoggedTurn
 from longhaul.tracing import TurnSpans
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.bootstrap import BootstrapBody
+from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import Failure
 
 _logger = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ class TurnRunner:
         bus: Bus,
         reporter: Reporter,
         process: AgentProcess,
+        errands: Errands,
         presence: Presence,
         body: BootstrapBody,
     ) -> None:
@@ -36,13 +39,15 @@ class TurnRunner:
         self._settings = bus.settings
         self._reporter = reporter
         self._process = process
+        self._errands = errands
         self._presence = presence
         self._body = body
 
     async def run(self, orders: work.TurnOrders) -> events.Spending | None:
         """Gives None if the turn has ended; or what it spent, if it is left for another worker."""
         reporter, body, turn_id = self._reporter, self._body, orders.turn_id
-        prompt, traceparent = await prompts.read(reporter, orders.prompt)
+        command, traceparent = await prompts.command(reporter, orders.prompt)
+        prompt = prompts.for_agent(orders.prompt, command)
         spans = TurnSpans(
             parent=traceparent,
             agent=body.agent.provider,
@@ -50,16 +55,19 @@ class TurnRunner:
             turn_id=turn_id,
             model=reporter.orders.model,
             prompt=prompt.text,
-            content=self._settings.trace_content,
+            content=reporter.mask.text if self._settings.trace_content else None,
         )
         reporter.traceparent = spans.traceparent
         worker = self._settings.worker_name
-        live = Live(self._bus.nats, reporter.session, body.session_id, turn_id, worker)
+        live = Live(
+            self._bus.nats, reporter.session, body.session_id, turn_id, worker, reporter.mask
+        )
         turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans)
-        result = _failed(TurnResult("failed"), AgentError(Code.WORKER_LOST, "The lease ended."))
+        result = failed(TurnResult("failed"), AgentError(Code.WORKER_LOST, "The lease ended."))
         try:
-            result = await self._checkpointed(turn_id, await self._play(turn, orders, live))
-            result = replace(result, text=scrub.text(result.text or turn.last_text))
+            result, ran = await self._play(turn, command, orders, live)
+            text = reporter.mask.text(scrub.text(result.text or turn.last_text))
+            result = await self._errands.after(turn_id, command, replace(result, text=text), ran)
             spent = events.Spending(
                 input_tokens=result.input_tokens, output_tokens=result.output_tokens, usd=result.usd
             )
@@ -73,13 +81,17 @@ class TurnRunner:
                 error=result.error,
             )
             await reporter.commit(ended)
+            await self._errands.ended(orders)
             return None
         finally:
             reporter.traceparent, self._presence.idle = None, False
             error_code = result.error.code if result.error else None
             spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
 
-    async def _play(self, turn: LoggedTurn, orders: work.TurnOrders, live: Live) -> TurnResult:
+    async def _play(
+        self, turn: LoggedTurn, command: SendPrompt, orders: work.TurnOrders, live: Live
+    ) -> tuple[TurnResult, bool]:
+        """Also gives whether the agent got as far as running the turn."""
         process = self._process
         timeout_seconds = self._body.agent.turn_timeout_seconds or limits.TURN_SECONDS
         supervisor = Supervisor(
@@ -88,7 +100,10 @@ class TurnRunner:
         try:
             async with asyncio.TaskGroup() as tasks:
                 others = tasks.create_task(live.run()), tasks.create_task(supervisor.run())
-                agent = await process.ready()
+                turn.prompt = replace(
+                    turn.prompt, files=await self._errands.before(orders, command)
+                )
+                agent, process.product.turn = await process.ready(), turn
                 if not process.has_run:
                     await self._brief(turn, orders)
                 supervisor.agent, process.has_run = agent, True
@@ -98,12 +113,15 @@ class TurnRunner:
         except Exception as raised:
             result = _outcome(first_cause(raised), self._reporter)
             await process.close()
-        return _failed(result, supervisor.verdict) if supervisor.verdict else result
+        finally:
+            process.product.turn = None
+        result = failed(result, supervisor.verdict) if supervisor.verdict else result
+        return result, supervisor.agent is not None
 
     async def _brief(self, turn: LoggedTurn, orders: work.TurnOrders) -> None:
         """Tells an agent that has just been restored what its conversation lacks."""
         workspace, reporter = self._process.workspace, self._reporter
-        seq, saved = workspace.restored or (0, None)
+        seq, _ = workspace.restored or (0, None)
         account = Account(turn.id, seq)
         if reporter.orders.generation > 1:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
@@ -111,26 +129,14 @@ class TurnRunner:
         moved_to = str(workspace.cwd) if workspace.has_moved else None
         turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
         if orders.resumed:
-            served = [await prompts.read(reporter, each) for each in orders.steers if each.served]
+            served = [await prompts.steer(reporter, each) for each in orders.steers if each.served]
             resumption = Resumption(
-                has_prompt=saved is not None and saved.turn_id == turn.id,
-                steers=tuple(prompt for prompt, _ in served),
+                has_prompt=workspace.holds_work_of(turn.id),
+                steers=tuple(filter(None, served)),
                 steps=tuple(account.steps),
                 pending=tuple(each.request.tool_call_id or "" for each in account.pending.values()),
             )
             turn.resume(account, resumption)
-
-    async def _checkpointed(self, turn_id: str, result: TurnResult) -> TurnResult:
-        if not self._process.has_run:
-            return result
-        await self._process.settle()
-        if result.status == "suspended":
-            await self._process.close()
-        self._reporter.add(checkpoint := await self._process.workspace.checkpoint(turn_id))
-        if isinstance(checkpoint, events.CheckpointSkipped) and result.status == "completed":
-            message = f"The turn's work is only on this worker's disk. {checkpoint.reason}"
-            return _failed(result, AgentError(Code.CHECKPOINT_FAILED, message))
-        return result
 
 
 def _outcome(error: Exception, reporter: Reporter) -> TurnResult:
@@ -139,13 +145,11 @@ def _outcome(error: Exception, reporter: Reporter) -> TurnResult:
             return error.result
         case Refusal(code=Code.FENCED):
             raise error from None
+        case Refusal():
+            return failed(TurnResult("failed"), AgentError(error.code, error.detail))
         case AgentError():
-            return _failed(TurnResult("failed"), error)
-    _logger.error("The provider failed in %s", reporter.session.token, exc_info=error)
+            return failed(TurnResult("failed"), error)
+    trace = reporter.mask.text("".join(traceback.format_exception(error)))
+    _logger.error("The provider failed in %s:\n%s", reporter.session.token, trace)
     why = f"The provider failed with {type(error).__name__}; see the worker's log."
-    return _failed(TurnResult("failed"), AgentError(Code.AGENT_FAILED, why, retryable=True))
-
-
-def _failed(result: TurnResult, error: AgentError) -> TurnResult:
-    failure = Failure(code=error.code, message=scrub.text(str(error)), retryable=error.retryable)
-    return replace(result, status="failed", error=failure)
+    return failed(TurnResult("failed"), AgentError(Code.AGENT_FAILED, why, retryable=True))

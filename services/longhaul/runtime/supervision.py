@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from longhaul.extensions.agents import Agent, AgentError, TurnResult
 from longhaul.runtime import prompts
-from longhaul.runtime.agent import Agent, AgentError, TurnResult
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.turn import LoggedTurn
@@ -116,7 +116,8 @@ class Supervisor:
         for steer in turn.steers:
             if self.agent and not (steer.served or steer.command_id in self._offered):
                 self._offered.add(steer.command_id)
-                await self.agent.steer((await prompts.read(self._reporter, steer))[0])
+                if prompt := await prompts.steer(self._reporter, steer):
+                    await self.agent.steer(prompt)
 
     async def _stop(self, ask: Callable[[Agent], Awaitable[None]], otherwise: TurnResult) -> None:
         if self.agent:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from pydantic_core import to_json
 
+from longhaul.extensions.agents import Answered, Denied, Prompt, Resumption, Stream
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.account import Account, Asked
-from longhaul.runtime.agent import Answered, Denied, Prompt, Resumption, Stream
 from longhaul.runtime.live import Live
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
@@ -45,6 +45,8 @@ class LoggedTurn:
         self._spans = spans
         self._proposed: set[str] = set()
         self._running: dict[str, ToolKind] = {}
+        # Running calls of the product's tools that have yet to reach it.
+        self._held: dict[str, ToolUse] = {}
         self._under_way = 0
         self._answered_earlier: list[Asked] = []
         self._checkpointing = asyncio.Lock()
@@ -109,20 +111,28 @@ class LoggedTurn:
         self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
         if call_id in turn.running_calls:
             self._running[call_id] = tool.kind
+            if tool.kind == "mcp":
+                self._held[call_id] = tool
             return None
         reason = turn.denied_calls[call_id]
         self._spans.call_ended(call_id, "denied", reason)
         return Denied(f"{reason} {answer.note}" if answer and answer.note else reason)
 
+    def take_held(self, tool: ToolUse, call_id: str | None = None) -> str | None:
+        """The id of a running call with just this input. Each is given out once."""
+        call_id = call_id or next((key for key, held in self._held.items() if held == tool), None)
+        return call_id if self._held.pop(call_id or "", None) else None
+
     async def _propose(self, proposal: work.CallProposed) -> work.TurnOrders | None:
         async with self._checkpointing:  # The files must stand still while they are saved.
             pass
         await self._unless_frozen()
-        with self._working():
+        with self.working():
             return self._ours(await self._reporter.commit(proposal))
 
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
         call_id = scrub.name(call_id)
+        self._held.pop(call_id, None)
         if not (kind := self._running.pop(call_id, None)):
             return
         output = scrub.text(output)
@@ -131,7 +141,7 @@ class LoggedTurn:
             turn_id=self.id, tool_call_id=call_id, status=status, output=output
         )
         checkpoint = None
-        with self._working():
+        with self.working():
             try:
                 await self._live.finish(("tool", call_id))
                 if kind not in _CHANGE_NOTHING and status in ("ok", "error"):
@@ -179,7 +189,7 @@ class LoggedTurn:
             await asyncio.Future()
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         self._under_way += 1
         try:
             yield

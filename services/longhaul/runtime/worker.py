@@ -12,6 +12,7 @@ from longhaul.bus.connection import Bus
 from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
+from longhaul.extensions import Extension, loading
 from longhaul.runtime import disk
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.lease import Lease, LeaseEnded
@@ -36,12 +37,12 @@ async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[
     settings = bus.settings
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
-    payloads, previous = Payloads(bus.nats), None
+    payloads, extensions, previous = Payloads(bus.nats), loading.load(settings), None
     async with disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own:
         while not stop.is_set():
             lease = Lease(lease_bus)
             try:
-                await _Shift(bus, lease, own, payloads).run(stop, on_ready, previous)
+                await _Shift(bus, lease, own, payloads, extensions).run(stop, on_ready, previous)
             except* LeaseEnded as ended:
                 _logger.warning("The lease ended, and its agents with it. %s", first_cause(ended))
             previous = lease
@@ -52,7 +53,15 @@ async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[
 class _Shift:
     """Everything that a worker does under one lease."""
 
-    def __init__(self, bus: Bus, lease: Lease, own: disk.Disk, payloads: Payloads) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        lease: Lease,
+        own: disk.Disk,
+        payloads: Payloads,
+        extensions: list[Extension],
+    ) -> None:
+        self._extensions = extensions
         self._disk = own
         self._bus = bus
         self._lease = lease
@@ -96,7 +105,7 @@ class _Shift:
     async def _on_news(self, message: Msg) -> None:
         held = work.Held.model_validate_json(message.data, extra="ignore")
         if attachment := self._attachments.get(held.session):
-            attachment.reporter.hear(held.head)
+            attachment.reporter.hear(held)
 
     async def _claim_forever(self) -> None:
         while True:
@@ -126,7 +135,7 @@ class _Shift:
         """Takes up what the lease holds. A renewal thus heals a lost claim or a lost hint."""
         for each in held:
             if attachment := self._attachments.get(each.session):
-                attachment.reporter.hear(each.head)
+                attachment.reporter.hear(each)
             else:
                 self._take_up(each.session)
 
@@ -136,7 +145,9 @@ class _Shift:
             if oldest := next(idle, None):
                 oldest.leave("idle")
         reporter = Reporter(self._bus.nats, self._payloads, self._in_flight, self._lease, session)
-        attachment = Attachment(self._bus, self._lease, self._disk, self._payloads, reporter)
+        attachment = Attachment(
+            self._bus, self._lease, self._disk, self._payloads, reporter, self._extensions
+        )
         self._attachments[session] = attachment
         if self._draining:
             attachment.leave("drain")

@@ -1,22 +1,26 @@
 """A session's files on this worker: restored from a checkpoint, set up, and checkpointed again."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from longhaul.client.payloads import Payloads, SessionPayloads
+from longhaul.extensions.agents import AgentError
+from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import checkpoints, folders, scrub
-from longhaul.runtime.agent import AgentError
 from longhaul.runtime.disk import Disk, Left
+from longhaul.runtime.masked_home import MaskedHome
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.sandboxes.local import LocalSandbox
 from longhaul.settings import Settings
 from longhaul_contracts import limits
+from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
+
+Clone = Callable[[Sandbox, Repository, Path], Awaitable[None]]
 
 _EARLIER_FOLDERS = 7
 _SETUP_OUTPUT_BYTES = 2 * limits.KIB
@@ -42,7 +46,11 @@ class Workspace:
         self._in_place = folders.is_users(self._given_cwd)
         self._root = disk.folder(self._session)
         self.home = self._root / "home"
-        self._own = self.cwd = disk.workspace(self._session)
+        # The session's own folder. Only a session that works in one of the user's is not in it.
+        self.own = self.cwd = disk.workspace(self._session)
+        self._masked = MaskedHome(
+            self.home, self._root / "masked", reporter.mask, settings.checkpoint_bytes
+        )
 
         self._left = disk.reclaim(self._session, reporter.orders.generation)
         self._store: checkpoints.Checkpoints | None = None
@@ -65,6 +73,9 @@ class Workspace:
         earlier = [each for each in dict.fromkeys(self._folders()) if each != self._here]
         return earlier[:1] + earlier[1:][-_EARLIER_FOLDERS:]
 
+    def holds_work_of(self, turn_id: str) -> bool:
+        return bool(self.restored and self.restored[1].turn_id == turn_id)
+
     @property
     def _here(self) -> str:
         return scrub.text(str(self.cwd))
@@ -75,7 +86,7 @@ class Workspace:
         saved = self.restored[1]
         return list(filter(None, [*(saved.earlier_folders or ()), saved.folder]))
 
-    async def open(self, conversation: Sequence[str], sandbox: LocalSandbox) -> None:
+    async def open(self, conversation: Sequence[str], sandbox: Sandbox, clone: Clone) -> None:
         """Does what is still to do, so a turn after one that failed here tries again."""
         if self._is_set_up:
             return
@@ -88,11 +99,12 @@ class Workspace:
             await self._disk.place(self._session)
             self.home.mkdir(exist_ok=True)
             for repository in self._repositories:
-                root = await self._resolve(repository.root)
+                root = await self.resolve(repository.root)
+                await clone(sandbox, repository, root)
                 was_restored = not (self._left or folders.is_users(repository.root))
                 if repository.setup and (is_new or was_restored):
                     await _set_up(sandbox, root, repository.root, repository.setup)
-            self.cwd = await self._resolve(self._given_cwd)
+            self.cwd = await self.resolve(self._given_cwd)
         except (OSError, checkpoints.CheckpointError) as error:
             message = f"The session's files cannot be prepared on this worker: {error}"
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
@@ -101,9 +113,9 @@ class Workspace:
             self._reporter.add(await self.checkpoint(None))
         self._is_set_up = True
 
-    async def _resolve(self, given: str) -> Path:
+    async def resolve(self, given: str) -> Path:
         allowed = self._settings.allowed_folders
-        return await asyncio.to_thread(folders.resolve, self._own, given, allowed)
+        return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
 
     async def _restore(self) -> checkpoints.Checkpoints:
         settings = self._settings
@@ -147,10 +159,11 @@ class Workspace:
     async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
         """Saves, and gives the event for the caller to report."""
         assert self._store
-        save = partial(self._store.save, self.home, self._conversation)
-        files = (self.cwd if self._in_place else self._own) if self._keeps_files else None
+        files = (self.cwd if self._in_place else self.own) if self._keeps_files else None
         self.saved = False
         try:
+            home = await asyncio.to_thread(self._masked.updated, self._conversation)
+            save = partial(self._store.save, home, self._conversation)
             try:
                 self._manifest = await save(files)
             except checkpoints.CheckpointError as error:
@@ -186,7 +199,7 @@ class Workspace:
             await self._disk.discard(self._session)
 
 
-async def _set_up(sandbox: LocalSandbox, folder: Path, root: str, command: str) -> None:
+async def _set_up(sandbox: Sandbox, folder: Path, root: str, command: str) -> None:
     tail = b""
     async with sandbox.start(["sh", "-c", f"exec </dev/null 2>&1\n{command}"], folder) as process:
         assert process.stdout

@@ -84,6 +84,14 @@ async def take_lock(descriptor: int, seconds: float) -> bool:
             return True
 
 
+def secret_keys(data: Path) -> list[str]:
+    """The keys in `secret.keys`, one a line. The first call makes one."""
+    path = data / "secret.keys"
+    if not path.exists():
+        write_private(path, f"{_password()}\n")
+    return path.read_text("utf-8-sig").split()
+
+
 def write_private(path: Path, text: str) -> None:
     """Replace a file whole and durably, readable by its owner alone."""
     draft = path.with_name(f"{path.name}.new")

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
 from longhaul.stack.children import Child, all_of, first_of
-from longhaul.stack.folder import HOST
+from longhaul.stack.folder import HOST, secret_keys
 from longhaul.stack.servers import Servers, prepare_servers, stop_all
 
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
 
-CONTROL_SERVICES = ("binder", "journal", "payloads")
+CONTROL_SERVICES = ("binder", "journal", "rpc", "payloads")
+_CONTROL_ONLY = ("LONGHAUL_POSTGRES_URL", "LONGHAUL_SECRET_KEYS")
 # Time for a worker to checkpoint. No other is left to hand over to, so a long call is cut off.
 STOP_SECONDS = 8.0
 # A service is ready only after Postgres, which may have a log to replay.
@@ -79,6 +80,7 @@ def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
         **shared,
         "LONGHAUL_NATS_URL": servers.nats_url,
         "LONGHAUL_POSTGRES_URL": servers.postgres_url,
+        "LONGHAUL_SECRET_KEYS": ",".join(secret_keys(servers.data)),
         "LONGHAUL_PAYLOAD_STORE": str(servers.data / "payloads"),
         "LONGHAUL_PAYLOADS_LISTEN": f"{HOST}:{servers.payloads_port}",
     }
@@ -87,7 +89,7 @@ def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
 
 def _worker(servers: Servers, shared: Mapping[str, str], name: str) -> Child:
     env = {
-        **{k: v for k, v in shared.items() if k != "LONGHAUL_POSTGRES_URL" and k[:2] != "PG"},
+        **{k: v for k, v in shared.items() if k not in _CONTROL_ONLY and k[:2] != "PG"},
         "LONGHAUL_NATS_URL": servers.worker_nats_url,
         "LONGHAUL_WORKER_NAME": name,
         "LONGHAUL_WORK_DIR": str(servers.data / "work"),

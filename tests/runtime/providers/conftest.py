@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from longhaul.runtime.agent import Denied, Launch, Prompt, Resumption
+from longhaul.extensions.agents import Denied, Launch, Prompt, Resumption
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from longhaul_contracts import bootstrap
 
@@ -73,6 +73,10 @@ class RecordingTurn:
         return [kind for kind, _, _ in self.log]
 
 
+class NoProduct:
+    tools = ()
+
+
 @pytest.fixture
 def new_turn():
     numbers = itertools.count(1)
@@ -105,7 +109,7 @@ def new_launch(tmp_path, work, notices):
         env = {"PATH": os.defpath, "LANG": "C.UTF-8", "HOME": str(home), **(variables or {})}
         sandbox = LocalSandbox(env, Deadline(time.monotonic() + 600))
         agent = bootstrap.Agent(provider=provider, **config)
-        return Launch(agent, work, home, sandbox, program, notices.append)
+        return Launch(agent, work, home, sandbox, program, notices.append, NoProduct())
 
     return make
 

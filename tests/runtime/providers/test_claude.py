@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from longhaul.runtime.agent import AgentError, Answered, Denied, Prompt
+from longhaul.extensions.agents import AgentError, Answered, Denied, Prompt
 from longhaul.runtime.providers import claude
 from longhaul.runtime.providers.claude.conversation import RECORD
 from longhaul.scripted.model import FAKE_KEY, INVALID_KEY, serve_model

@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from longhaul.runtime.agent import Answered, Denied, Prompt
+from longhaul.extensions.agents import Answered, Denied, Prompt
 from longhaul.runtime.providers.claude import PROVIDER
 from longhaul.scripted import dialogue
 from longhaul.scripted.model import FAKE_KEY, serve_model

@@ -3,7 +3,7 @@ import asyncio
 import psutil
 import pytest
 
-from longhaul.runtime.agent import Answered, Denied, Prompt
+from longhaul.extensions.agents import Answered, Denied, Prompt
 from longhaul.runtime.providers import scripted
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolUse

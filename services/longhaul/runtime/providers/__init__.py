@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from longhaul.runtime.agent import AgentError, Provider
+from longhaul.extensions.agents import AgentError, Provider
 from longhaul_contracts.errors import Code
 
 NAMES = ("claude", "scripted")

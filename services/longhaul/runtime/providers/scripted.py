@@ -3,16 +3,17 @@
 import asyncio
 import codecs
 import contextlib
+import json
 from collections import deque
 from collections.abc import AsyncIterator
 
+from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Provider, Turn, TurnResult
 from longhaul.runtime import scrub
-from longhaul.runtime.agent import Agent, Denied, Launch, Prompt, Provider, Turn, TurnResult
-from longhaul.runtime.providers.kinds import kind_of
+from longhaul.runtime.providers.kinds import PRODUCT_PREFIX, tool_use
 from longhaul.scripted import places, script
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Code
-from longhaul_contracts.events import Option, Question, ToolStatus, ToolUse
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Option, Question, ToolStatus
 from longhaul_contracts.model import Failure
 
 OUTPUT_CHARS = 8 * limits.MIB
@@ -145,14 +146,11 @@ class _Play:
                 if await self._hold(item_id, "shell", {"command": command}):
                     await self._end(item_id, await self._shell(item_id, command))
             case script.Tool():
-                if await self._hold(item_id, step.tool, scrub.data(step.input)):
-                    self._note(f"The scripted provider cannot run {step.tool}. Use a shell step.")
-                    await self._end(item_id, "error")
+                await self._tool(item_id, step.tool, scrub.data(step.input))
             case script.Ask():
                 await self._ask(item_id, step)
             case script.Rpc():
-                why = f"This release makes no reverse calls. Remove the step that calls {step.rpc}."
-                return _failure(Code.AGENT_FAILED, why)
+                await self._say(item_id, json.dumps(await self._rpc(item_id, step)))
             case script.Sleep():
                 await asyncio.sleep(step.sleep)
             case script.Fail():
@@ -168,6 +166,28 @@ class _Play:
         await self._turn.said(message_id, text)
         self.text = text
 
+    async def _tool(self, call_id: str, name: str, given: dict[str, object]) -> None:
+        product = self._launch.product
+        offered = any(each.name == name for each in product.tools)
+        if not await self._hold(call_id, PRODUCT_PREFIX * offered + name, given):
+            return
+        if offered:
+            result = await product.run_tool(name, given)
+            self._note(result.text)
+            await self._end(call_id, "error" if result.is_error else "ok")
+        else:
+            self._note(f"The scripted provider cannot run {name}. Use a shell step.")
+            await self._end(call_id, "error")
+
+    async def _rpc(self, item_id: str, step: script.Rpc) -> dict[str, object]:
+        """The `result`, as an `rpc.response` has it."""
+        try:
+            value = await self._launch.product.call(step.rpc, step.body, step.deadline_ms, item_id)
+        except Refusal as refusal:
+            failure = getattr(refusal, "failure", None) or _failure(refusal.code, refusal.detail)
+            return {"status": "error", "error": failure.model_dump()}
+        return {"status": "ok", "value": value}
+
     async def _ask(self, call_id: str, step: script.Ask) -> None:
         options = [Option(label=label) for label in scrub.data(step.options)]
         question = Question(id="q1", text=scrub.text(step.ask), options=options, multi_select=False)
@@ -177,7 +197,7 @@ class _Play:
 
     async def _hold(self, call_id: str, name: str, arguments: dict[str, object]) -> bool:
         self.open_call, self.output, self._output_chars = call_id, [], 0
-        if await self._turn.hold(call_id, ToolUse(name=name, kind=kind_of(name), input=arguments)):
+        if await self._turn.hold(call_id, tool_use(name, arguments)):
             self.open_call = None
         return self.open_call is not None
 
@@ -224,5 +244,5 @@ class _Play:
         self.output.append(f"\n{line}" if mid_line else line)
 
 
-def _failure(code: Code, message: str) -> Failure:
+def _failure(code: str, message: str) -> Failure:
     return Failure(code=code, message=scrub.text(message), retryable=False)

@@ -1,6 +1,6 @@
 """The provider that runs Claude Code."""
 
-from longhaul.runtime.agent import Provider
+from longhaul.extensions.agents import Provider
 from longhaul.runtime.providers.claude import conversation
 from longhaul.runtime.providers.claude.agent import start
 from longhaul.runtime.providers.claude.program import find_program

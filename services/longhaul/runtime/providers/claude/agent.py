@@ -5,7 +5,7 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Callable
 
-from longhaul.runtime.agent import Agent, Launch, Prompt, Turn, TurnResult
+from longhaul.extensions.agents import Agent, Launch, Prompt, Turn, TurnResult
 from longhaul.runtime.providers.claude import opening
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress

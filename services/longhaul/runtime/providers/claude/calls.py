@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from longhaul.runtime.agent import Denied, Turn
-from longhaul.runtime.providers.kinds import kind_of
-from longhaul_contracts.events import Option, Question, ToolUse
+from longhaul.extensions.agents import Denied, Turn
+from longhaul.runtime.providers.kinds import tool_use
+from longhaul_contracts.events import Option, Question
 
 QUESTION_TOOL = "AskUserQuestion"
 
@@ -15,7 +15,7 @@ async def decide(turn: Turn, call_id: str, name: str, given: Input) -> Input | D
     """The input with which the call may run."""
     if name == QUESTION_TOOL:
         return await _ask(turn, call_id, given["questions"])
-    return await turn.hold(call_id, ToolUse(name=name, kind=kind_of(name), input=given)) or given
+    return await turn.hold(call_id, tool_use(name, given)) or given
 
 
 async def _ask(turn: Turn, call_id: str, asked: list[Input]) -> Input | Denied:

@@ -16,10 +16,12 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import HookJSONOutput
 
-from longhaul.runtime.agent import AgentError, Denied, Launch
+from longhaul.extensions.agents import AgentError, Denied, Launch
 from longhaul.runtime.providers.claude import conversation, failures, program
 from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
+from longhaul.runtime.providers.tool_server import tool_server
+from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
 from longhaul_contracts.model import Failure
@@ -93,7 +95,13 @@ class Connection:
                 HookMatcher("project_settings", [_keep_settings], HOLD_SECONDS, "block")
             ],
         }
-        options = ClaudeAgentOptions(hooks=hooks, can_use_tool=self._confirm, verbatim_prompts=True)
+        server = tool_server(launch.product)
+        options = ClaudeAgentOptions(
+            hooks=hooks,
+            can_use_tool=self._confirm,
+            verbatim_prompts=True,
+            mcp_servers={TOOL_SERVER: {"type": "sdk", "name": TOOL_SERVER, "instance": server}},
+        )
         self._client = ClaudeSDKClient(options, self.pipes)
 
     async def open(self) -> None:

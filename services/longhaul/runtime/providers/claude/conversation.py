@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from longhaul.runtime.agent import AgentError
+from longhaul.extensions.agents import AgentError
 from longhaul.runtime.providers.claude import history
 from longhaul_contracts.errors import Code
 

@@ -1,15 +1,12 @@
 """Turns what went wrong with Claude Code into a failure that says what to do."""
 
-import re
 from collections.abc import Mapping
 
+from longhaul.runtime.masking import SECRET_CHARS, SECRET_NAME
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure
 
 _QUOTED_CHARS = 1000
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HEADERS", re.IGNORECASE)
-# A shorter value is a flag or a count, and hiding it would garble the message.
-_SECRET_CHARS = 8
 
 
 def of_model(kind: object, status: object, text: str, env: Mapping[str, str]) -> Failure:
@@ -36,6 +33,6 @@ def of_program(what: str, words: str, env: Mapping[str, str]) -> Failure:
 
 def _redact(text: str, env: Mapping[str, str]) -> str:
     for name, value in env.items():
-        if _SECRET_NAME.search(name) and len(value) >= _SECRET_CHARS:
+        if SECRET_NAME.search(name) and len(value) >= SECRET_CHARS:
             text = text.replace(value, f"${{{name}}}")
     return text

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from longhaul.runtime.agent import Denied, Turn
+from longhaul.extensions.agents import Denied, Turn
 from longhaul.runtime.providers.claude.calls import QUESTION_TOOL
 from longhaul.runtime.providers.claude.conversation import Conversation
 from longhaul.runtime.providers.claude.transport import Frame

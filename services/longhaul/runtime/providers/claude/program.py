@@ -9,13 +9,14 @@ import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from longhaul.runtime.agent import AgentError, Launch
+from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul_contracts import limits
-from longhaul_contracts.bootstrap import McpServer
+from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
 from longhaul_contracts.errors import Code
 
 _BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+_MCP_FILE = "mcp-servers.json"
 
 # These only start turns later, when no turn of ours is there to hold their calls.
 _SCHEDULING_TOOLS = ["CronCreate", "CronDelete", "CronList", "ScheduleWakeup"]
@@ -72,10 +73,15 @@ def environment(launch: Launch) -> dict[str, str]:
 
 
 def command(launch: Launch, conversation: Conversation) -> list[str]:
-    """It reads files, so it blocks."""
+    """It reads and writes files, so it blocks."""
     config = launch.config
     harmless = _is_harmless(launch.cwd / ".claude" / "settings.json")
     servers = {name: _server(server) for name, server in (config.mcp_servers or {}).items()}
+    servers[TOOL_SERVER] = {"type": "sdk", "name": TOOL_SERVER, "alwaysLoad": True}
+    # These hold credentials, which anyone on the machine could read in a command line.
+    (launch.home / _MCP_FILE).unlink(missing_ok=True)
+    with (launch.home / _MCP_FILE).open("x", encoding="utf-8") as file:
+        json.dump({"mcpServers": servers}, file, ensure_ascii=False)
     extra_args: dict[str, str | None] = {"thinking-display": "summarized"}
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
@@ -93,7 +99,7 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
         # Keeps CLAUDE.md, which would otherwise be left out with the settings.
         add_dirs=[] if harmless else [launch.cwd],
         settings=json.dumps(_SETTINGS),
-        mcp_servers=json.dumps({"mcpServers": servers}, ensure_ascii=False),
+        mcp_servers=launch.home / _MCP_FILE,
         strict_mcp_config=True,
         permission_mode="default",
         permission_prompt_tool_name="stdio",

@@ -12,7 +12,7 @@ import uuid
 from collections import deque
 from collections.abc import Mapping
 
-from longhaul.runtime.agent import Denied, Prompt, Turn
+from longhaul.extensions.agents import Denied, Prompt, Turn
 from longhaul.runtime.providers.claude import calls, failures, opening
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame

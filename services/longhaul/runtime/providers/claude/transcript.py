@@ -5,7 +5,7 @@ import contextlib
 import uuid
 from typing import Any
 
-from longhaul.runtime.agent import Stream, Turn
+from longhaul.extensions.agents import Stream, Turn
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul_contracts.events import ToolStatus
 

@@ -1,13 +1,13 @@
 """The interface between a worker and the agents it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from longhaul.runtime.sandboxes.local import LocalSandbox
-from longhaul_contracts import bootstrap
+from longhaul.extensions.sandboxes import Sandbox
+from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.events import (
     ContextCompacted,
     Question,
@@ -31,6 +31,27 @@ class AgentError(Exception):
         self.retryable = retryable
 
 
+class Product(Protocol):
+    """The way from an agent back to the product, for as long as the session is on this worker."""
+
+    @property
+    def tools(self) -> Sequence[bootstrap.Tool]:
+        """What to offer the agent, as the MCP server `bootstrap.TOOL_SERVER`."""
+
+    async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
+        """Runs the call that `Turn.hold` let start. Any other is first held and logged here."""
+
+    def serves(self, method: str) -> bool: ...
+
+    async def call(
+        self, method: str, body: Any, deadline_ms: int | None = None, step: str | None = None
+    ) -> Any:
+        """Makes a reverse call, with JSON values both ways. An error is raised as `Refusal`.
+
+        A call that names a `step` is among the `steps` of the turn's `Resumption`.
+        """
+
+
 @dataclass(frozen=True)
 class Launch:
     """What it takes to start a session's agent. An earlier conversation is found in `home`."""
@@ -38,11 +59,22 @@ class Launch:
     config: bootstrap.Agent
     cwd: Path
     home: Path
-    sandbox: LocalSandbox
+    sandbox: Sandbox
     # The operator's own program for this provider, in place of the default.
     program: Path | None
     # Takes what happens outside turns too. The worker fills in `turn_id`.
     notify: Callable[[Notice], None]
+    product: Product
+
+
+@dataclass(frozen=True)
+class PromptFile:
+    """An attachment or a context file, verified and on disk where the agent can read it."""
+
+    path: Path
+    filename: str
+    media_type: str
+    byte_size: int
 
 
 @dataclass(frozen=True)
@@ -51,6 +83,7 @@ class Prompt:
     text: str
     # A line that tells the agent who speaks, where the product said.
     speaker: str | None = None
+    files: tuple[PromptFile, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,13 @@
+"""What a product may implement to change how longhaul treats its sessions."""
+
+from longhaul.extensions.ports import (
+    Admission,
+    Context,
+    Extension,
+    PayloadStore,
+    Profile,
+    Tool,
+    TurnEnd,
+)
+
+__all__ = ["Admission", "Context", "Extension", "PayloadStore", "Profile", "Tool", "TurnEnd"]

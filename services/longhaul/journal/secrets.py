@@ -1,0 +1,29 @@
+"""Hands a worker what is sealed to it: its sessions' credentials, and results that it missed."""
+
+from nats.aio.msg import Msg
+
+from longhaul import sealing
+from longhaul.log import credentials, reader
+from longhaul.log.database import Database
+from longhaul_contracts import work
+from longhaul_contracts.errors import Code, Refusal
+
+
+async def sealed_credentials(
+    db: Database, keyring: sealing.Keyring, message: Msg
+) -> work.SealedCredentials:
+    request = work.AskCredentials.model_validate_json(message.data, extra="ignore")
+    session = await reader.held(db, request.session, request.lease)
+    found = await credentials.read(db, session.id, keyring)
+    return work.SealedCredentials(sealed=sealing.seal(found.encode(), request.seal_to))
+
+
+async def outcome(db: Database, message: Msg) -> work.RpcOutcome:
+    request = work.AskResult.model_validate_json(message.data, extra="ignore")
+    values = {**request.session._asdict(), "request_id": request.request_id}
+    for *_, status, sealed in await db.run("rpcs.one", values):
+        if not status:
+            raise Refusal(Code.UNAVAILABLE, "The call is still open.")
+        return work.RpcOutcome(request_id=request.request_id, status=status, sealed=sealed)
+    # It was never opened: its turn was over.
+    return work.RpcOutcome(request_id=request.request_id, status="cancelled")

@@ -1,0 +1,1 @@
+"""The broker: carries reverse calls to the product, and its responses back."""

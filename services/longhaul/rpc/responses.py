@@ -1,0 +1,139 @@
+"""Takes responses off the `reply` streams: the first for a call is committed and handed on."""
+
+import logging
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from longhaul import sealing, tracing
+from longhaul.bus import answers, streams
+from longhaul.bus.connection import Bus
+from longhaul.core.decide import RpcEnded
+from longhaul.log.database import Database, Unavailable
+from longhaul.log.draft import Draft
+from longhaul.log.rpcs import RpcRow
+from longhaul.log.writer import Writer
+from longhaul.rpc.sending import Sender, expire
+from longhaul_contracts import parsing, rpc, subjects, work
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.frames import FrameRejected, RpcError, RpcOk, RpcResponse
+from longhaul_contracts.model import Failure
+from longhaul_contracts.subjects import SessionKey
+
+_RETRY_SECONDS = 0.5
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Taken:
+    lease: str | None
+    head: int
+
+
+class Responses:
+    def __init__(self, bus: Bus, db: Database, writer: Writer, sender: Sender) -> None:
+        self._bus = bus
+        self._db = db
+        self._writer = writer
+        self._sender = sender
+
+    async def on_frame(self, message: Msg) -> None:
+        _, tenant, _, token = message.subject.split(".", 3)
+        key, refusal = SessionKey(tenant, token), None
+        try:
+            await self._take(key, message)
+        except Unavailable:
+            await message.nak(_RETRY_SECONDS)
+            return
+        except Refusal as refused:
+            refusal = refused
+        except Exception:
+            _logger.exception("Failed to handle a frame on %s", message.subject)
+            refusal = Refusal(Code.INTERNAL, "frame: the broker failed; its log has the cause")
+        if refusal:
+            rejected = FrameRejected(error_code=refusal.code, detail=refusal.detail)
+            await answers.publish(self._bus, key, [rejected], None, message.headers)
+        # Any response may hold a secret, and a broken one cannot say that it does not.
+        await streams.erase(self._bus, message)
+        await self._bus.nats.publish(message.reply)
+
+    async def _take(self, key: SessionKey, message: Msg) -> None:
+        frame = parsing.load(message.data)
+        request_id = frame.get("requestId")
+        if not (row := await self._row(key, request_id)):
+            parsing.parse(RpcResponse, message.data)
+            raise Refusal(Code.UNKNOWN_REQUEST, "requestId: the session has no such reverse call")
+        late = Refusal(Code.ALREADY_ANSWERED, f"requestId: {request_id} has its outcome already")
+        assert row.deadline_at_ms
+        assert row.seal_to
+        result, fault = _result(row.method, message.data, frame)
+        parent = tracing.header(message.headers) or row.traceparent
+        with tracing.processing(subjects.REPLY_TEMPLATE, message.subject, parent):
+            if message.metadata.timestamp.timestamp() * 1000 > row.deadline_at_ms:
+                await self._writer.change(key, partial(expire, row.request_id))
+                raise late
+            sealed = sealing.seal(result.encode(), row.seal_to)
+            code = result.error.code if isinstance(result, RpcError) else None
+            end = partial(_end, RpcEnded(row.request_id, code), sealed)
+            taken = await self._writer.change(key, end, size=len(sealed))
+        if not taken:
+            raise late
+        self._sender.forget(key, row.request_id)
+        if taken.lease:
+            outcome = work.RpcOutcome(
+                request_id=row.request_id, status=result.status, sealed=sealed
+            )
+            held = work.Held(session=key, head=taken.head, rpc=outcome)
+            await self._bus.nats.publish(work.inbox_subject(taken.lease), held.encode())
+        if fault:
+            raise fault
+
+    async def _row(self, key: SessionKey, request_id: object) -> RpcRow | None:
+        if not (isinstance(request_id, str) and key.well_formed):
+            return None
+        if recent := self._sender.recent.get((key, request_id)):
+            return recent
+        values = {**key._asdict(), "request_id": request_id}
+        ours = re.fullmatch(work.REQUEST_ID_PATTERN, request_id)
+        for method, deadline_at_ms, seal_to, traceparent, *_ in (
+            await self._db.run("rpcs.one", values) if ours else ()
+        ):
+            return RpcRow(
+                request_id=request_id,
+                method=method,
+                deadline_at_ms=deadline_at_ms,
+                seal_to=seal_to,
+                traceparent=traceparent,
+            )
+        return None
+
+
+def _result(
+    method: str, data: bytes, frame: dict[str, Any]
+) -> tuple[RpcOk | RpcError, Refusal | None]:
+    """A frame that is no response raises, and leaves the call open for one that is.
+
+    A response that is too large, or whose value does not fit the method, ends the call as an error.
+    """
+    result = parsing.validate(RpcResponse, frame).result
+    try:
+        parsing.check_size(data)
+        if isinstance(result, RpcOk) and method in rpc.METHODS:
+            model = rpc.METHODS[method].result
+            parsing.validate(model, result.value, Code.INVALID_RESPONSE, ("result", "value"))
+    except Refusal as fault:
+        message = f"The product's response to {method} cannot be used. {fault.detail}"
+        return RpcError(error=Failure(code=fault.code, message=message, retryable=False)), fault
+    return result, None
+
+
+def _end(ended: RpcEnded, sealed: str, draft: Draft) -> _Taken | None:
+    if not draft.apply(ended):
+        return None
+    row = draft.rpcs[ended.request_id]
+    draft.rpcs[ended.request_id] = row.model_copy(update={"result": sealed})
+    return _Taken(draft.lease, draft.state.head)

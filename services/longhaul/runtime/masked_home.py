@@ -1,0 +1,68 @@
+"""A copy of the agent's conversation files with secrets masked, for checkpoints to be taken from.
+
+The agent appends to its own files at any moment, so masking those in place could miss a line.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from longhaul.runtime.checkpoints import CheckpointError, Oversize
+from longhaul.runtime.checkpoints.snapshot import OPEN_FILE, PERMISSIONS, stamp_of
+from longhaul.runtime.masking import Mask
+from longhaul_contracts import limits
+
+
+class MaskedHome:
+    def __init__(self, home: Path, copy: Path, mask: Mask, max_bytes: int) -> None:
+        self._home = home
+        self._copy = copy
+        self._mask = mask
+        self._max_bytes = max_bytes
+        self._copied: dict[Path, tuple[bytes, int]] = {}
+
+    def updated(self, conversation: Sequence[str]) -> Path:
+        """The folder to save from. It blocks."""
+        if not (self._mask.version and conversation):
+            return self._home
+        try:
+            kept = {name for name in _files(self._home, conversation) if self._update(name)}
+            for gone in set(_files(self._copy, conversation)) - kept:
+                (self._copy / gone).unlink()
+                self._copied.pop(gone, None)
+        except OSError as error:
+            raise CheckpointError(f"The conversation cannot be copied: {error}") from error
+        return self._copy
+
+    def _update(self, name: Path) -> bool:
+        with (
+            contextlib.suppress(FileNotFoundError),
+            os.fdopen(os.open(self._home / name, OPEN_FILE), "rb") as source,
+        ):
+            status = os.fstat(source.fileno())
+            if status.st_size > self._max_bytes:
+                raise Oversize(f"The conversation's {name} is over checkpoint_bytes.")
+            if self._copied.get(name) != (stamp := (stamp_of(status), self._mask.version)):
+                target = self._copy / name
+                target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                target.unlink(missing_ok=True)
+                with target.open("wb") as copy:
+                    while lines := source.readlines(limits.MIB):
+                        copy.write(self._mask.bytes(b"".join(lines)))
+                target.chmod(status.st_mode & PERMISSIONS)
+                self._copied[name] = stamp
+            return True
+        return False
+
+
+def _files(home: Path, conversation: Sequence[str]) -> Iterator[Path]:
+    """The regular files, relative to `home`. No link is followed."""
+    for top in map(home.joinpath, conversation):
+        if top.resolve() == top:
+            below = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
+            for path in (top, *below):
+                with contextlib.suppress(FileNotFoundError):
+                    if stat.S_ISREG(path.lstat().st_mode):
+                        yield path.relative_to(home)

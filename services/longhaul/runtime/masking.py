@@ -1,0 +1,94 @@
+"""Hides a session's secrets in whatever its agent says, prints or saves in its conversation."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+MARK = "***"
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HEADERS", re.IGNORECASE)
+# A shorter value is a flag, a count or a common word, and hiding it would garble everything.
+SECRET_CHARS = 6
+
+_LINE_CHARS = 16
+_REMEMBERED_SECRETS = 256
+
+
+class Mask:
+    def __init__(self) -> None:
+        # Rises with each new secret.
+        self.version = 0
+        self._secrets: dict[str, set[str]] = {}
+        self._forms: list[str] = []
+        self._encoded: list[bytes] = []
+
+    def add(self, *secrets: str) -> None:
+        known = set(self._secrets)
+        for secret in secrets:
+            if len(secret := secret.strip()) >= SECRET_CHARS:
+                self._secrets[secret] = self._secrets.pop(secret, set()) or set(_forms(secret))
+        if self._secrets.keys() != known:
+            self._secrets = dict(list(self._secrets.items())[-_REMEMBERED_SECRETS:])
+            self._forms = sorted(set().union(*self._secrets.values()), key=len, reverse=True)
+            self._encoded = [each.encode(errors="replace") for each in self._forms]
+            self.version += 1
+
+    def add_variables(self, env: Mapping[str, str]) -> None:
+        self.add(*(value for name, value in env.items() if SECRET_NAME.search(name)))
+
+    def text(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MARK)
+        return text
+
+    def data(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self.text(value)
+            case dict():
+                return {self.data(key): self.data(item) for key, item in value.items()}
+            case list():
+                return [self.data(item) for item in value]
+        return value
+
+    def finds(self, data: bytes) -> bool:
+        return any(form in data for form in self._encoded)
+
+    def bytes(self, data: bytes) -> bytes:
+        for form in self._encoded:
+            data = data.replace(form, MARK.encode())
+        return data
+
+    def so_far(self, text: str) -> tuple[str, str]:
+        """For a stream: what can be shown, and the end that may be the start of a secret."""
+        text = self.text(text)
+        cut = len(text)
+        for form in self._forms:
+            at = max(0, len(text) - len(form) + 1)
+            while (at := text.find(form[0], at, cut)) >= 0 and not form.startswith(text[at:]):
+                at += 1
+            cut = at if at >= 0 else cut
+        return text[:cut], text[cut:]
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """How programs commonly print a value, each also as a JSON string would hold it."""
+    data = secret.encode(errors="replace")
+    lines = (line.strip() for line in secret.splitlines())
+    printed = {secret, quote(data, safe=""), json.dumps(secret)[1:-1], _in_json(secret)}
+    printed |= {line for line in lines if len(line) >= _LINE_CHARS}
+    for shift in range(3):
+        # In base64 it reads differently at each of three offsets, and its edges blend in.
+        whole = data[shift:]
+        encoded = base64.b64encode(whole[: len(whole) // 3 * 3]).decode()
+        if len(encoded) >= 2 * SECRET_CHARS:
+            printed.add(encoded)
+    for form in printed:
+        yield form
+        yield _in_json(form)
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
