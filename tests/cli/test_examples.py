@@ -28,3 +28,13 @@ def test_the_first_example_follows_a_turn_in_ten_lines(stack):
     assert (example.status, example.err) == (0, "")
     assert example.out.endswith("agent.turn.completed Say hello\n")
     assert len(first.read_text().splitlines()) <= 10
+
+
+def test_claude_code_calls_the_function_of_the_tools_example(stack):
+    env = {"LONGHAUL_NATS_URL": stack.address["natsUrl"]}
+    example = stack.run(EXAMPLES / "tools.py", program=(sys.executable,), env=env)
+    assert (example.status, example.err) == (0, "")
+    assert example.out.splitlines() == [
+        'ok {"id":"A-1","status":"shipped"}',
+        "error There is no order B-2. (shop.unknown-order)",
+    ]

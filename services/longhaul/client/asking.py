@@ -30,7 +30,7 @@ async def request(
     timeout: float = _REPLY_SECONDS,
 ) -> Msg:
     try:
-        with _staying_cancelled():
+        with staying_cancelled():
             reply = await connection.request(subject, data, timeout, headers=headers)
     except nats.errors.ConnectionClosedError:
         raise
@@ -44,7 +44,7 @@ async def request(
 
 
 @contextlib.contextmanager
-def _staying_cancelled() -> Iterator[None]:
+def staying_cancelled() -> Iterator[None]:
     """nats-py uses `wait_for`, which on Python 3.11 drops a cancellation that meets a reply."""
     task = asyncio.current_task()
     assert task

@@ -6,23 +6,30 @@ import logging
 import os
 import re
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar, overload
 
 import nats.errors
 from nats.aio.client import Client as Nats
+from pydantic import ValidationError
 
 from longhaul.client import sending
+from longhaul.client.answering import Answerer
 from longhaul.client.asking import ask, patiently
+from longhaul.client.handlers import Function, ToolHandler, faults
+from longhaul.client.offer import GivenTool, Offer
 from longhaul.client.session import Session
-from longhaul_contracts import bootstrap, requests, subjects
+from longhaul_contracts import bootstrap, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
-from longhaul_contracts.frames import Bootstrap
+from longhaul_contracts.frames import Bootstrap, GitToken
 from longhaul_contracts.subjects import SessionKey
 
+F = TypeVar("F", bound=Function)
+
 _CONNECT_SECONDS = 5
+_LEAVE_SECONDS = 5
 
 _logger = logging.getLogger(__name__)
 
@@ -31,7 +38,8 @@ class Client:
     """Use it as `async with Client(url) as client`.
 
     `url` and `tenant` default to LONGHAUL_NATS_URL and LONGHAUL_TENANT. `timeout` is how many
-    seconds a call keeps trying while longhaul is away. Other options go to nats-py's `connect`.
+    seconds a call keeps trying while longhaul is away. `calls_at_once` bounds the reverse calls of
+    each method that this client runs together. Other options go to nats-py's `connect`.
     """
 
     def __init__(
@@ -40,6 +48,7 @@ class Client:
         *,
         tenant: str | None = None,
         timeout: float = 30,
+        calls_at_once: int = 64,
         **nats_options: Any,
     ) -> None:
         self.tenant = tenant or os.environ.get("LONGHAUL_TENANT") or subjects.DEFAULT_TENANT
@@ -48,9 +57,15 @@ class Client:
         self._url = url or os.environ.get("LONGHAUL_NATS_URL") or ""
         if not self._url:
             raise ValueError("Pass a NATS URL or set LONGHAUL_NATS_URL; `longhaul up` prints one.")
+        if calls_at_once < 1:
+            raise ValueError("calls_at_once must be at least 1.")
         self._timeout = timeout
+        self._calls_at_once = calls_at_once
         self._options = nats_options
         self._nats = Nats()
+        self._offer = Offer()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._answering: dict[str, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         last_error: Exception | None = None
@@ -74,10 +89,66 @@ class Client:
         except (nats.errors.Error, OSError) as error:
             why = str(last_error or error) or "no answer"
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {why}") from error
+        self._loop = asyncio.get_running_loop()
+        self._start_answering()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._nats.close()
+        tasks, self._answering, self._loop = self._answering.values(), {}, None
+        try:
+            for task in tasks:
+                task.cancel()
+            if tasks:
+                await asyncio.wait(tasks, timeout=_LEAVE_SECONDS)
+        finally:
+            await self._nats.close()
+
+    @overload
+    def tool(
+        self, function: F, /, *, name: str | None = None, description: str | None = None
+    ) -> F: ...
+    @overload
+    def tool(
+        self, /, *, name: str | None = None, description: str | None = None
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> F | Callable[[F], F]:
+        """Offers a function to agents, described by its signature and its docstring."""
+
+        def decorate(function: F) -> F:
+            self._offer.add_tool(ToolHandler(function, name, description))
+            self._offer_changed()
+            return function
+
+        return decorate if function is None else decorate(function)
+
+    def serves(self, method: str) -> Callable[[F], F]:
+        """Answers a method of reverse calls with a function, which takes the request's body."""
+        if not (isinstance(method, str) and rpc.is_method(method)):
+            known = ", ".join(rpc.METHODS)
+            raise ValueError(f"{method!r} is no method. Use x-<profile>.<name> or one of {known}.")
+
+        def decorate(function: F) -> F:
+            self._offer.add_method(method, function)
+            self._offer_changed()
+            return function
+
+        return decorate
+
+    def _offer_changed(self) -> None:
+        if self._loop:  # A module may be imported, and so decorate, in any thread.
+            self._loop.call_soon_threadsafe(self._start_answering)
+
+    def _start_answering(self) -> None:
+        for method in self._offer.methods - self._answering.keys() if self._loop else ():
+            answerer = Answerer(self._nats, self.tenant, method, self._offer, self._calls_at_once)
+            self._answering[method] = asyncio.create_task(answerer.run())
 
     async def open(
         self,
@@ -85,33 +156,53 @@ class Client:
         *,
         agent: str | bootstrap.Agent | Mapping[str, Any] = "claude",
         policy: bootstrap.Policy | Mapping[str, Any] | None = None,
+        tools: Iterable[GivenTool] | None = None,
+        serves: Iterable[Function | str] | None = None,
+        credentials: Mapping[str, str] | None = None,
+        git_token: str | GitToken | None = None,
+        headers: sending.Headers | None = None,
         generation: int = 1,
         **body: Any,
     ) -> Session:
         """Binds a new session, or reconnects to one that was opened with the same arguments.
 
-        `body` takes the bootstrap's other fields, such as `labels` and `pool`.
+        `tools` and `serves` default to all that is decorated. `credentials` and `git_token` are
+        not bound, and a reconnect refreshes them. `headers` may be a function, called for each
+        send. `body` takes the bootstrap's other fields, such as `labels` and `pool`.
         """
         session_id = uuid.uuid4().hex[:12] if session_id is None else session_id
         fields = {
             "session_id": session_id,
             "agent": {"provider": agent} if isinstance(agent, str) else agent,
             "policy": policy,
+            "tools": self._offer.tools(tools) or None,
+            "serves": self._offer.serves(serves) or None,
             "initial_command": {"command_id": "open"},
             **body,
         }
-        frame = Bootstrap(
-            connection_generation=generation, body=bootstrap.BootstrapBody.model_validate(fields)
+        frame = _bootstrap(
+            connection_generation=generation,
+            body=bootstrap.BootstrapBody.model_validate(fields),
+            credentials=credentials,
+            git_token={"token": git_token} if isinstance(git_token, str) else git_token,
         )
-        await sending.send(self._nats, SessionKey.of(self.tenant, session_id), frame, self._timeout)
+        key = SessionKey.of(self.tenant, session_id)
+        await sending.send(self._nats, key, frame, self._timeout, headers)
         return Session(self._nats, self.tenant, session_id, self._timeout)
 
     async def fork(
-        self, session_id: str, *, at: int | None = None, into: str | None = None
+        self,
+        session_id: str,
+        *,
+        at: int | None = None,
+        into: str | None = None,
+        credentials: Mapping[str, str] | None = None,
+        git_token: str | GitToken | None = None,
+        headers: sending.Headers | None = None,
     ) -> Session:
         """A new session with the conversation and files as of the turn that holds the seq `at`.
 
-        It has its parent's settings, but always a workspace of its own.
+        It has its parent's settings, but a workspace and secrets of its own, and it pushes nothing.
         """
         parent = await self.attach(session_id)
         async with contextlib.aclosing(parent.history()) as history:
@@ -119,10 +210,16 @@ class Client:
         if body["agent"].get("cwd", "").startswith("/"):
             del body["agent"]["cwd"]
         own = [each for each in body.get("repositories", ()) if not each["root"].startswith("/")]
+        for repository in own:
+            repository.pop("push", None)
         seq = (await parent.summary()).head if at is None else at
         body |= {"repositories": own or None, "forkFrom": {"sessionId": session_id, "seq": seq}}
         del body["sessionId"], body["initialCommand"]
-        return await self.open(into, **body)
+        # Where the parent has none, this client's own must not take their place.
+        body = {"tools": (), "serves": (), **body}
+        return await self.open(
+            into, credentials=credentials, git_token=git_token, headers=headers, **body
+        )
 
     async def attach(self, session_id: str) -> Session:
         """A session that exists, whoever opened it."""
@@ -148,3 +245,12 @@ class Client:
         subject = subjects.query_subject(self.tenant, "workers")
         asking = partial(ask, self._nats, subject, requests.WorkersQuery(), requests.WorkersPage)
         return (await patiently(asking, self._timeout)).workers
+
+
+def _bootstrap(**fields: Any) -> Bootstrap:
+    try:
+        return Bootstrap.model_validate(fields)
+    except ValidationError as error:
+        why = faults(error)
+    # Raised out here, so that it does not carry pydantic's error, which quotes the secrets.
+    raise ValueError(why)

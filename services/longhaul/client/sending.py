@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import importlib.util
+import inspect
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -16,13 +18,19 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import Bootstrap, Command
 from longhaul_contracts.subjects import SessionKey
 
+Headers = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+
 _RESEND_SECONDS = 1
 _LONGEST_RESEND_SECONDS = 4
 _TRACED = all(map(importlib.util.find_spec, ("opentelemetry", "opentelemetry.trace")))
 
 
 async def send(
-    connection: Nats, key: SessionKey, frame: Bootstrap | Command, timeout: float
+    connection: Nats,
+    key: SessionKey,
+    frame: Bootstrap | Command,
+    timeout: float,
+    headers: Headers | None = None,
 ) -> None:
     """Returns once the frame's effect is stored in Postgres, or raises its refusal."""
     data = frame.encode()
@@ -40,13 +48,14 @@ async def send(
     # A plain subscription sees what JetStream stores too, and leaves no consumer behind.
     subscription = await connection.subscribe(key.subject("ack"), cb=on_answer)
     try:
-        with _traced(key.subject("cmd")) as headers:
-            headers[subjects.CORRELATION_HEADER] = correlation
+        with _traced(key.subject("cmd")) as own:
+            own[subjects.CORRELATION_HEADER] = correlation
             async with asyncio.timeout(timeout):
                 wait = _RESEND_SECONDS
                 while not answered.done():
+                    latest = {**await _given(headers or {}), **own}
                     with contextlib.suppress(nats.errors.OutboundBufferLimitError):
-                        await connection.publish(key.subject("cmd"), data, headers=headers)
+                        await connection.publish(key.subject("cmd"), data, headers=latest)
                     await asyncio.wait([answered], timeout=wait)
                     wait = min(2 * wait, _LONGEST_RESEND_SECONDS)
     except TimeoutError:
@@ -60,6 +69,29 @@ async def send(
             await subscription.unsubscribe()
     if refusal := answered.result():
         raise refusal
+
+
+async def _given(headers: Headers) -> Mapping[str, str]:
+    made = headers() if callable(headers) else headers
+    given = await made if inspect.isawaitable(made) else made
+    for name, value in given.items():
+        if not re.fullmatch(r"[!-9;-~]+", name) or "\r" in value or "\n" in value:
+            raise ValueError(f"The header {name!r} needs a plain name and a value of one line.")
+    return given
+
+
+@contextlib.contextmanager
+def traced_answer(request: Msg) -> Iterator[dict[str, str]]:
+    """Continues a reverse call's trace, and gives the headers of its response."""
+    if not _TRACED:
+        yield {}
+        return
+    from longhaul import tracing
+
+    parent = tracing.header(request.headers)
+    with tracing.processing(subjects.RPC_TEMPLATE, request.subject, parent):
+        traceparent = tracing.traceparent()
+        yield {subjects.TRACE_HEADER: traceparent} if traceparent else {}
 
 
 @contextlib.contextmanager
