@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import inspect
 import os
+import sys
+import types
 
 import nats
 import pytest
 
 from longhaul import Client, serving
+from longhaul.scripted.model import serve_model
 from longhaul.settings import Settings
 from tests.product import Product
 
@@ -78,6 +81,33 @@ async def installation(nats_url, postgres_url, tmp_path):
     )
     yield installation
     await installation.stop()
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    """Installs extensions by entry point. Each is `module:name`, or what makes the instance."""
+
+    def install(**extensions):
+        module, lines = types.ModuleType("installed"), ["[longhaul.extensions]"]
+        for name, entry in extensions.items():
+            setattr(module, name, entry)
+            lines.append(f"{name} = {entry if isinstance(entry, str) else f'installed:{name}'}")
+        folder = tmp_path / "site" / "installed-1.dist-info"
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text("Name: installed\nVersion: 1\n")
+        (folder / "entry_points.txt").write_text("\n".join(lines))
+        monkeypatch.setitem(sys.modules, "installed", module)
+        monkeypatch.syspath_prepend(folder.parent)
+
+    return install
+
+
+@pytest.fixture
+async def model(monkeypatch):
+    async with serve_model() as model:
+        for name, value in model.env.items():
+            monkeypatch.setenv(name, value)
+        yield model
 
 
 @pytest.fixture

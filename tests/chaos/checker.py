@@ -83,7 +83,7 @@ def check(history):
     left = [
         *(f"the process {each}" for each in history.processes),
         *(f"a lease on {each}" for each in history.leased),
-        *(f"the consumer {each}" for each in history.consumers - {"LONGHAUL_default_CMD/binder"}),
+        *(f"the consumer {each}" for each in history.consumers - _OURS),
     ]
     return found + [Violation("rest", "", f"{each} is left") for each in left]
 
@@ -129,7 +129,8 @@ def _commands(history, session, events):
             yield f"{command_id} did not deserve {logged['errorCode']}"
     for answer in history.answers[session]:
         if answer["kind"] == "frame.rejected":
-            yield f"a well-formed frame was rejected: {answer}"
+            if answer.get("errorCode") != "longhaul.already-answered":  # A response, repeated.
+                yield f"a well-formed frame was rejected: {answer}"
         elif answer["kind"] == "runtime.state":
             if answer["nextEventSeq"] > len(events) + 1:
                 yield f"runtime.state told of events that the log lacks: {answer}"
@@ -233,6 +234,20 @@ def _files(history, session, events):
             unsaved = set()
 
 
+def _reverse_calls(history, session, events):
+    """Every call is answered with its id. It gets that answer, unless its turn or worker goes."""
+    answered = set()
+    for _, _, type_, payload in events:
+        if type_ == "supervisor.rpc.completed" and payload["status"] == "ok":
+            answered.add(payload["requestId"])
+        elif type_ == "supervisor.rpc.completed" and payload["status"] == "error":
+            yield f"reverse call {payload['requestId']} failed"
+        elif type_ == "agent.message.completed" and '"status"' in payload.get("text", ""):
+            result = json.loads(payload["text"])
+            if result.get("value") not in answered:
+                yield f"the agent was given {result}, which the log lacks"
+
+
 def _outcomes(history, session, events):
     """Whatever began has exactly one end, and a completed turn left no step out."""
     received = [each.payload for each in of(events, "supervisor.command.received")]
@@ -266,11 +281,13 @@ def _outcomes(history, session, events):
             yield f"turn {turn['turnId']} failed with {turn['error']}"
 
 
+_OURS = {"LONGHAUL_default_CMD/binder", "LONGHAUL_default_REPLY/rpc"}
 _SENT = ("body", "commandSeq")
 _PAIRS = {
     "turn": ("agent.turn.started", "agent.turn.completed", "turnId"),
     "call": ("agent.tool.started", "agent.tool.completed", "toolCallId"),
     "request": ("agent.user-input.requested", "agent.user-input.resolved", "requestId"),
+    "reverse call": ("supervisor.rpc.requested", "supervisor.rpc.completed", "requestId"),
 }
 _RULES = {
     "commands": _commands,
@@ -279,5 +296,6 @@ _RULES = {
     "workers": _one_worker,
     "effects": _effects,
     "files": _files,
+    "reverse calls": _reverse_calls,
     "outcomes": _outcomes,
 }

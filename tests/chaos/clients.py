@@ -12,6 +12,7 @@ from tests.chaos.checker import NOT_FINAL, History
 from tests.product import bootstrap, command
 
 EVENTS = "LONGHAUL_default_EVENT"
+RPCS = "LONGHAUL_default_RPC"
 NATS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 
 _RESEND_SECONDS = 1
@@ -39,6 +40,7 @@ class Clients:
         self.nats = connection
         self.history = History()
         self._answered = set()
+        self._requests = set()
         self._frames = defaultdict(dict)
         self._logs = defaultdict(list)
 
@@ -52,20 +54,26 @@ class Clients:
             self._answered.add((session, answer.get("commandId")))
 
     async def tail(self):
-        """Reads the event stream as it grows, with a new consumer after each reconnect."""
+        await asyncio.gather(
+            self._tail(EVENTS, api.DeliverPolicy.NEW, self._on_event),
+            self._tail(RPCS, api.DeliverPolicy.ALL, self._on_rpc),
+        )
+
+    async def _tail(self, stream, start, handler):
+        """Reads a stream as it grows, with a new consumer after each reconnect."""
         while True:
             reconnects, inbox = self.nats.stats["reconnects"], self.nats.new_inbox()
             config = api.ConsumerConfig(
                 description="chaos",
                 deliver_subject=inbox,
-                deliver_policy=api.DeliverPolicy.NEW,
+                deliver_policy=start,
                 ack_policy=api.AckPolicy.NONE,
                 mem_storage=True,
             )
             with contextlib.suppress(*NATS_ERRORS):
-                subscription = await self.nats.subscribe(inbox, cb=self._on_event)
+                subscription = await self.nats.subscribe(inbox, cb=handler)
                 try:
-                    await self.nats.jetstream(timeout=1).add_consumer(EVENTS, config)
+                    await self.nats.jetstream(timeout=1).add_consumer(stream, config)
                     while reconnects == self.nats.stats["reconnects"]:
                         await asyncio.sleep(_POLL_SECONDS)
                 finally:
@@ -76,6 +84,22 @@ class Clients:
         session = session_in(message.subject)
         self.history.streamed[session].add(message.data)
         self._learn(session, json.loads(message.data))
+
+    async def _on_rpc(self, message):
+        if (frame := json.loads(message.data))["kind"] == "rpc.request":
+            self._requests.add(frame["requestId"])
+
+    async def respond(self, session, request_id, delay):
+        """Once the request itself has come, and then again and again, until it is cancelled."""
+        while request_id not in self._requests:
+            await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(delay)
+        result = {"status": "ok", "value": request_id}
+        frame = json.dumps({"kind": "rpc.response", "requestId": request_id, "result": result})
+        while True:
+            with contextlib.suppress(*NATS_ERRORS):
+                await self.nats.publish(f"longhaul.default.reply.{session}", frame.encode())
+            await asyncio.sleep(_RESEND_SECONDS)
 
     def _learn(self, session, frame):
         frames, log = self._frames[session], self._logs[session]

@@ -116,7 +116,7 @@ async def run_cluster(folder, controls, workers, mutation=None, **settings):
         for name in controls:
             control = cluster._add(
                 name,
-                [*program, "serve", "binder", "journal", "payloads"],
+                [*program, "serve", "binder", "journal", "rpc", "payloads"],
                 nats_url=await link(f"{name}>nats", servers.nats_url),
                 postgres_url=await link(f"{name}>postgres", servers.postgres_url),
                 payload_store=cluster.folder / "payloads",

@@ -23,6 +23,7 @@ def test_a_run_in_which_no_turn_changed_workers_is_vacuous():
     totals = Counter({"turns ended amid faults": 400, "woken mid-turn": 50})
     calls = Counter(ok=900, unknown=50, denied=50)
     tallies = {"totals": totals, "calls": calls, "turns": Counter(completed=400)}
+    tallies["reverse calls"] = Counter(ok=200)
     assert [each.detail for each in trial.vacuous(tallies, 200)] == [
         "only 0 takeovers, of 20 needed"
     ]

@@ -132,6 +132,7 @@ _COUNTED = {
     "agent.turn.completed": ("turns", "status"),
     "agent.tool.completed": ("calls", "status"),
     "agent.user-input.resolved": ("requests", "outcome"),
+    "supervisor.rpc.completed": ("reverse calls", "status"),
     "supervisor.runtime.detached": ("detachments", "reason"),
 }
 
@@ -144,6 +145,7 @@ def vacuous(tallies, sessions):
         "turns ended amid faults": (totals["turns ended amid faults"], max(1, sessions - 20)),
         "completed turns": (tallies["turns"]["completed"], max(1, sessions // 2)),
         "ok calls": (calls["ok"], max(1, sessions)),
+        "answered reverse calls": (tallies["reverse calls"]["ok"], sessions // 5),
         "takeovers": (totals["takeovers"], max(1, sessions // 10)),
         "unknown calls": (calls["unknown"], sessions // 25),
         "denied calls": (calls["denied"], sessions // 50),

@@ -75,6 +75,8 @@ class Conversation:
             steps.append(shell(self._effects, mark, meanwhile, writes=rng.random() < 0.6))
             if rng.random() < 0.4:
                 steps.append({"say": f"Did {mark}.", "times": rng.randint(1, 5)})
+            if rng.random() < 0.3:
+                steps.append({"rpc": "x-chaos.echo", "deadlineMs": 600_000})
             if rng.random() < 0.05:
                 steps.append({"ask": f"Go on after {mark}?", "options": ["allow", "deny"]})
         return steps
@@ -87,12 +89,19 @@ class Conversation:
 
     async def _follow(self, tasks):
         unended = {key for key, body in self._plan.items() if "prompt" in body}
+        responding = {}
         async with contextlib.aclosing(self._clients.follow(self._session)) as events:
             async for event in events:
                 payload = event["payload"]
                 match event["type"]:
                     case "agent.user-input.requested":
                         self._answer_twice(tasks, payload)
+                    case "supervisor.rpc.requested":
+                        delay = random.Random(payload["requestId"][32:]).choice(_THINKING_SECONDS)
+                        respond = self._clients.respond(self._session, payload["requestId"], delay)
+                        responding[payload["requestId"]] = tasks.create_task(respond)
+                    case "supervisor.rpc.completed":
+                        responding.pop(payload["requestId"]).cancel()
                     case "agent.turn.completed":
                         unended -= set(payload["commandIds"])
                     case "supervisor.prompt.dropped" | "supervisor.command.rejected":

@@ -1,10 +1,7 @@
 """A turn's spans, as a collector receives them over OTLP/HTTP."""
 
-import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -37,25 +34,6 @@ def decode(bodies):
         for scope in process.scope_spans
         for span in scope.spans
     ]
-
-
-@pytest.fixture
-def bodies(machine):
-    """What the machine's processes export. Each sends the last of it as it exits."""
-    bodies = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            if self.path == "/v1/traces":
-                bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        machine.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
-        yield bodies
-        server.shutdown()
 
 
 def run_turn(machine, **env):

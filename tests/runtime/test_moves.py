@@ -10,20 +10,11 @@ import pytest
 
 from longhaul import Client, Refusal
 from longhaul.runtime.folders import objection
-from longhaul.scripted.model import serve_model
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
 
 BOTH = pytest.mark.parametrize("agent", ["scripted", "claude"])
-
-
-@pytest.fixture
-async def model(monkeypatch):
-    async with serve_model() as model:
-        for name, value in model.env.items():
-            monkeypatch.setenv(name, value)
-        yield model
 
 
 @pytest.fixture

@@ -83,7 +83,6 @@ async def test_the_answer_to_a_question_is_said(agent, new_turn):
     ("step", "code", "words"),
     [
         ({"fail": "why \ud800"}, Code.MODEL_ERROR, "why \ufffd"),
-        ({"rpc": "x-shop.lookup", "body": {}}, Code.AGENT_FAILED, "no reverse calls"),
         ({"sleep": "long"}, Code.MODEL_ERROR, "Step 1"),
     ],
 )

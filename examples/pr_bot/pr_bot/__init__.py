@@ -1,0 +1,1 @@
+"""A bot that turns an issue into a pull request."""

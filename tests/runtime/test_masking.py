@@ -1,0 +1,73 @@
+"""What a mask hides, in whole texts and in streams."""
+
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from longhaul.runtime.masked_home import MaskedHome
+from longhaul.runtime.masking import Mask
+
+SECRET = 'pä"ss/word+with\\odd=things'
+PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END KEY-----\n"
+
+
+def masking(*secrets):
+    mask = Mask()
+    mask.add(*secrets)
+    return mask
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [SECRET, quote(SECRET, safe=""), json.dumps(SECRET)[1:-1], PEM.strip(), PEM.split("\n")[1]],
+)
+def test_a_secret_is_hidden_as_programs_print_it_and_as_json_then_holds_it(printed):
+    mask = masking(SECRET, PEM)
+    assert mask.text(f"<{printed}>") == "<***>"
+    line = json.dumps({"text": f"<{printed}>"}, ensure_ascii=False).encode()
+    assert json.loads(mask.bytes(line)) == {"text": "<***>"}
+
+
+@pytest.mark.parametrize("user", ["", "a:", "ab:", "abc:"])
+def test_base64_of_a_secret_is_hidden_at_any_offset(user):
+    masked = masking(SECRET).text(base64.b64encode(f"{user}{SECRET}\n".encode()).decode())
+    assert len(masked) <= 16
+
+
+def test_a_value_too_short_to_be_told_from_ordinary_text_is_left():
+    assert masking("true", " ", "").text("true story") == "true story"
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from(["abab", "abac", "ab", "a", "c", "ababac", " "]), max_size=12))
+def test_a_stream_is_masked_as_its_whole_text_is_wherever_it_is_cut(pieces):
+    mask, shown, held = masking("ababac"), "", ""
+    for piece in pieces:
+        more, held = mask.so_far(held + piece)
+        shown += more
+    assert shown + held == "".join(pieces).replace("ababac", "***")
+    assert "ababac".startswith(held)
+
+
+def test_the_copy_of_a_conversation_follows_its_files_and_no_link(tmp_path):
+    home, mask = tmp_path / "home", masking("first-secret")
+    (home / "talk").mkdir(parents=True)
+    (tmp_path / "outside").write_text("private")
+    (home / "talk" / "link").symlink_to(tmp_path / "outside")
+    (home / "linked").symlink_to(tmp_path)
+    (home / "talk" / "gone").write_text("soon")
+    (home / "talk" / "log").write_text("first-secret second-secret")
+    masked = MaskedHome(home, tmp_path / "copy", mask, 1000)
+
+    def copy():
+        folder = masked.updated(["talk", "linked/outside"])
+        return {each.name: each.read_text() for each in folder.rglob("*") if each.is_file()}
+
+    assert copy() == {"gone": "soon", "log": "*** second-secret"}
+    (home / "talk" / "gone").unlink()
+    mask.add("second-secret")
+    assert copy() == {"log": "*** ***"}
