@@ -104,6 +104,8 @@ class WorkersPage(Model):
 
 
 class Upload(Model):
+    """Asks where to put a payload."""
+
     sha256: Sha256
     byte_size: Count
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from longhaul_contracts import events, limits
+from longhaul_contracts import events, limits, rpc
 from longhaul_contracts.errors import Code
 from longhaul_contracts.schemas import meanings
 from longhaul_contracts.schemas.definitions import Schema
@@ -22,6 +22,7 @@ def renewed(page: str, defs: dict[str, Schema]) -> str:
         "commands": _table(("`type`", "fields", "effect"), _messages(commands)),
         "events": _table(("`type`", "payload", "meaning"), _messages(durable)),
         "ephemeral": _table(("`type`", "payload", "meaning"), _messages(ephemeral)),
+        "methods": _table(("method", "body", "result", "deadline", "meaning"), _methods(defs)),
         "limits": _table(("what", "limit", "past it"), _limits()),
         "codes": _table(("code", "cause"), _codes()),
     }
@@ -37,6 +38,13 @@ def _messages(schemas: dict[str, Schema]) -> Iterable[tuple[str, ...]]:
     for name, schema in schemas.items():
         fields = (_field(each, schema) for each in schema["properties"] if each != "type")
         yield f"`{name}`", ", ".join(fields), " ".join(schema["description"].split())
+
+
+def _methods(defs: dict[str, Schema]) -> Iterable[tuple[str, ...]]:
+    for name, method in rpc.METHODS.items():
+        body, result = (defs[model.__name__] for model in (method.body, method.result))
+        fields = (", ".join(_field(each, of) for each in of["properties"]) for of in (body, result))
+        yield f"`{name}`", *fields, f"{method.deadline_ms // 1000} s", body["description"]
 
 
 def _field(name: str, owner: Schema) -> str:
