@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul_contracts import events
+from longhaul_contracts import commands, events
 
 
 async def test_opening_twice_is_one_session_and_other_arguments_are_refused(client):
@@ -84,10 +84,10 @@ async def test_with_no_longhaul_a_call_gives_up_and_says_so(nats_url):
             await client.open()
 
 
-async def test_a_prompt_past_the_frame_limit_is_refused_before_it_is_sent(client):
+async def test_a_command_past_the_frame_limit_is_refused_before_it_is_sent(client):
     session = await client.open(agent="scripted")
     with pytest.raises(Refusal, match="frame-too-large"):
-        await session.prompt("x" * 2_000_000)
+        await session.send(commands.SendPrompt(mode="queue", prompt="x" * 2**21, attachments=[]))
 
 
 def test_the_client_loads_none_of_the_servers_libraries():

@@ -7,7 +7,9 @@ import shutil
 import sys
 
 from longhaul import Call, Client
+from longhaul.stack.permissions import tenant_login
 from longhaul.stack.servers import prepare_servers
+from longhaul.stack.tenants import add_tenant
 from tests.client.scripts import outcomes, play, scripted
 from tests.installation import WAIT_SECONDS, eventually
 
@@ -262,11 +264,14 @@ async def test_a_tool_goes_to_the_replica_that_has_it_or_is_unknown(client, nats
     assert await outcomes(turn) == [("error", message)]
 
 
-async def test_a_product_may_start_first_and_outlives_the_loss_of_nats(installation, tmp_path):
-    async with prepare_servers(tmp_path / "servers") as servers:
+async def test_a_confined_tenant_may_start_first_and_outlives_nats(installation, tmp_path):
+    (data := tmp_path / "servers").mkdir(0o700)
+    login = f"{tenant_login('shop')}:{add_tenant(data, 'shop')}"
+    async with prepare_servers(data) as servers:
         await servers.nats.start()
-        async with Replica(servers.nats_url) as replica:
-            await installation.start(nats_url=servers.nats_url)
+        url = f"nats://{login}@{servers.nats_url.partition('@')[2]}"
+        async with Replica(url, tenant="shop") as replica:
+            await installation.start(nats_url=servers.nats_url, tenant="shop")
             session = await scripted(replica)
             assert await outcomes(await play(session, {"rpc": WORK})) == ["a"]
             await servers.nats.stop()
