@@ -11,9 +11,9 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import checkpoints, folders, scrub
 from longhaul.runtime.disk import Disk, Left
 from longhaul.runtime.masked_home import MaskedHome
+from longhaul.runtime.output import last_words
 from longhaul.runtime.reporter import Reporter
 from longhaul.settings import Settings
-from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
@@ -23,7 +23,6 @@ from longhaul_contracts.subjects import SessionKey
 Clone = Callable[[Sandbox, Repository, Path], Awaitable[None]]
 
 _EARLIER_FOLDERS = 7
-_SETUP_OUTPUT_BYTES = 2 * limits.KIB
 
 
 class Workspace:
@@ -98,12 +97,13 @@ class Workspace:
             await self._reporter.refresh()
             await self._disk.place(self._session)
             self.home.mkdir(exist_ok=True)
+            # Only an empty root is cloned into, so outer ones go first, and setups last.
+            for repository in sorted(self._repositories, key=lambda e: len(Path(e.root).parts)):
+                await clone(sandbox, repository, await self.resolve(repository.root))
             for repository in self._repositories:
-                root = await self.resolve(repository.root)
-                await clone(sandbox, repository, root)
                 was_restored = not (self._left or folders.is_users(repository.root))
                 if repository.setup and (is_new or was_restored):
-                    await _set_up(sandbox, root, repository.root, repository.setup)
+                    await self._set_up(sandbox, repository.root, repository.setup)
             self.cwd = await self.resolve(self._given_cwd)
         except (OSError, checkpoints.CheckpointError) as error:
             message = f"The session's files cannot be prepared on this worker: {error}"
@@ -116,6 +116,15 @@ class Workspace:
     async def resolve(self, given: str) -> Path:
         allowed = self._settings.allowed_folders
         return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
+
+    async def _set_up(self, sandbox: Sandbox, root: str, command: str) -> None:
+        argv = ["sh", "-c", f"exec </dev/null 2>&1\n{command}"]
+        async with sandbox.start(argv, await self.resolve(root)) as process:
+            assert process.stdout
+            output = await last_words(process.stdout, self._reporter.mask)
+            if status := await process.wait():
+                message = f"The setup of {root} exited with {status}:\n{output}"
+                raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True)
 
     async def _restore(self) -> checkpoints.Checkpoints:
         settings = self._settings
@@ -197,14 +206,3 @@ class Workspace:
             await self._disk.keep(self._session, left)
         else:
             await self._disk.discard(self._session)
-
-
-async def _set_up(sandbox: Sandbox, folder: Path, root: str, command: str) -> None:
-    tail = b""
-    async with sandbox.start(["sh", "-c", f"exec </dev/null 2>&1\n{command}"], folder) as process:
-        assert process.stdout
-        while chunk := await process.stdout.read(limits.MIB):
-            tail = (tail + chunk)[-_SETUP_OUTPUT_BYTES:]
-        if status := await process.wait():
-            message = f"The setup of {root} exited with {status}:\n{tail.decode(errors='replace')}"
-            raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True)

@@ -1,0 +1,90 @@
+"""Chooses the token that git gets for a URL: the bootstrap's, or one that the product issues."""
+
+import asyncio
+import base64
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from longhaul.runtime.credentials import Credentials, is_fresh
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.repositories.remotes import Remotes
+from longhaul.runtime.rpcs import RpcFailed, Rpcs
+from longhaul_contracts import rpc
+from longhaul_contracts.model import epoch_ms
+
+_USERNAME = "x-access-token"
+_REMEMBERED_URLS = 64
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str
+    password: str = field(repr=False)
+
+
+class Tokens:
+    def __init__(
+        self, reporter: Reporter, rpcs: Rpcs, credentials: Credentials, remotes: Remotes
+    ) -> None:
+        self.can_issue = rpcs.serves(rpc.ISSUE_TOKEN.name)
+        # Git hears neither of these; they let our own commands try again, and say why they failed.
+        self.rejections = 0
+        self.trouble: str | None = None
+        self._reporter = reporter
+        self._rpcs = rpcs
+        self._credentials = credentials
+        self._remotes = remotes
+        self._issued: dict[str, rpc.IssuedToken] = {}
+        # URLs that refused the gitToken, each with the version of the credentials that held it.
+        self._refused: deque[tuple[str, int]] = deque(maxlen=_REMEMBERED_URLS)
+        self._asking = asyncio.Lock()
+
+    async def login(self, url: str, username: str | None) -> Login | None:
+        async with self._asking:
+            token = await self._supplied(url) or await self._issue(url)
+        if not token:
+            return None
+        login = Login(token.username or username or _USERNAME, token.token)
+        basic = f"{login.username}:{login.password}".encode(errors="replace")
+        self._reporter.mask.add(base64.b64encode(basic).decode())
+        return login
+
+    async def reject(self, url: str, password: str) -> None:
+        self.rejections += 1
+        if url in self._issued and self._issued[url].token == password:
+            del self._issued[url]
+        supplied = (await self._credentials.supplied()).git_token
+        # With no other to turn to, it is offered again: the refusal may have been a slip.
+        if self.can_issue and supplied and supplied.token == password:
+            self._refused.append((url, self._reporter.orders.credentials_version))
+
+    async def _supplied(self, url: str) -> rpc.IssuedToken | None:
+        await self._reporter.refresh()
+        given = (await self._credentials.supplied()).git_token
+        if not given or (url, self._reporter.orders.credentials_version) in self._refused:
+            return None
+        if given.expires_at and epoch_ms(given.expires_at) / 1000 <= time.time():
+            self.trouble = "The bootstrap's gitToken has expired. Reconnect with a new one."
+            return None
+        if self.can_issue and not is_fresh(given.expires_at):
+            return None
+        is_own = await self._remotes.has_origin_of(url)
+        return rpc.IssuedToken(token=given.token) if is_own else None
+
+    async def _issue(self, url: str) -> rpc.IssuedToken | None:
+        if not self.can_issue:
+            self.trouble = self.trouble or "Send a gitToken, or serve git.issue-token."
+            return None
+        self.trouble = None
+        token = self._issued.pop(url, None)
+        if not (token and is_fresh(token.expires_at)):
+            try:
+                token = await self._rpcs.call(rpc.ISSUE_TOKEN, rpc.TokenRequest(url=url))
+            except RpcFailed as error:
+                self.trouble = f"The product did not issue a token: {error}"
+                return None
+        self._issued[url] = token
+        if len(self._issued) > _REMEMBERED_URLS:
+            del self._issued[next(iter(self._issued))]
+        return token
