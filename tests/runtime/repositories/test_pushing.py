@@ -44,10 +44,9 @@ async def test_the_prompting_user_is_the_author_and_longhaul_the_committer(
 ):
     odd = 'Zoë "Z" O\\Neil #1; $(id)\n[core]'
     users = {
-        "Ada|git@example.com": User(
-            id="1", name="Ada", email="ada@example.com", git_email="git@example.com"
+        f"{odd.replace(chr(10), ' ')}|git@example.com": User(
+            id="1", name=odd, email="z@example.com", git_email="git@example.com"
         ),
-        f"{odd.replace(chr(10), ' ')}|z@example.com": User(id="2", name=odd, email="z@example.com"),
         "u3|longhaul@localhost": User(id="u3", name="<...>"),
         LONGHAUL: None,
     }
@@ -77,8 +76,8 @@ async def test_the_product_writes_the_message_or_else_the_prompt_does(client, se
     assert (request.root, request.branch, request.user.name) == ("app", "work", "Ada")
     assert ("+***\n" in request.diff, request.summary[:2], request.prompt[:2]) == (True, "éé", "[{")
 
-    await outcomes(session, "echo 'echo more >> f' > .git/hooks/post-commit; chmod +x .git/hooks/*")
-    await outcomes(session, "touch g")
+    hook = "echo 'echo more >> f' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit"
+    await outcomes(session, f"{hook}; touch g")  # This leaves a change for a turn with no script.
     result = await (await session.prompt("\n Use planted-secret\0here\nand so on")).result()
     assert result.status == "completed"
     assert server.git("app", "log", "-1", "--format=%B", "work") == "Use *** here"

@@ -34,7 +34,7 @@ async def test_claude_clones_and_pushes_with_an_issued_token_that_is_kept_nowher
     server.tokens.clear()
     own = "git commit --allow-empty -m Mine && { git push || git push; }"
     assert await outcomes(session, own, user=ada) == []
-    assert server.git("app", "log", "-1", "--format=%s by %an", "work") == "Mine by Ada"
+    assert server.git("app", "log", "-1", "--format=%s %ae", "work") == "Mine ada@example.com"
     assert list(issued.values()) == [url, url]
 
     traced = await shell(session, "GIT_TRACE_CURL=1 GIT_TRACE_REDACT=0 git fetch 2>&1 | grep Auth")
