@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +27,11 @@ Responder = Callable[[Msg], Awaitable[Model | Encoded]]
 
 _CLOSE_SECONDS = 2
 _PONG_SECONDS = 2
+# Where our consumers push, and from which streams. Their messages keep their own subjects.
+_DELIVERIES: dict[str, subjects.Channel] = {
+    "longhaul._binder.commands": "cmd",
+    "longhaul._rpc.replies": "reply",
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -49,10 +55,11 @@ class Bus:
         self, subject: str, handler: Handler, *, queue: str = "", at_once: int = 1
     ) -> None:
         """Handlers start in the order of their messages."""
+        guarded = self._guarded(subject, handler)
 
         async def handle(message: Msg) -> None:
             try:
-                await handler(message)
+                await guarded(message)
             except BUS_ERRORS as error:
                 _logger.warning("Could not finish with a message on %s: %r", subject, error)
             except Exception:
@@ -68,12 +75,28 @@ class Bus:
     @contextlib.asynccontextmanager
     async def listening(self, subject: str, handler: Handler) -> AsyncIterator[None]:
         """A plain subscription for hints, whose handler neither waits nor fails."""
-        subscription = await self.nats.subscribe(subject, cb=handler)
+        subscription = await self.nats.subscribe(subject, cb=self._guarded(subject, handler))
         try:
             yield
         finally:
             with contextlib.suppress(*BUS_ERRORS):
                 await subscription.unsubscribe()
+
+    def _guarded(self, subject: str, handler: Handler) -> Handler:
+        """Drops strays. No permission covers where a tenant has a consumer deliver, or a request
+        answered, so it can have NATS send its own streams' messages to any subject."""
+        channel = _DELIVERIES.get(subject)
+        pattern = re.compile(re.escape(subject).replace(r"\*", "[^.]+").replace(">", ".+"))
+
+        async def guarded(message: Msg) -> None:
+            if _stored_as(channel, message) if channel else pattern.fullmatch(message.subject):
+                await handler(message)
+                return
+            _logger.warning("Dropped a message of %r that came to %s", message.subject, subject)
+            if channel and message.reply.startswith("$JS.ACK."):
+                await self.nats.publish(message.reply)  # Or it would stay in our stream for good.
+
+        return guarded
 
     async def serve(self, subject: str, respond: Responder, *, queue: str, at_once: int) -> None:
         """Answers requests, with `{error}` for a `Refusal`, and only in the caller's own inbox."""
@@ -114,6 +137,16 @@ class Bus:
 async def _raw(message: Any) -> Any:
     """Frames are parsed by their handlers, which must also answer the broken ones."""
     return message.raw_message
+
+
+def _stored_as(channel: subjects.Channel, message: Msg) -> bool:
+    """Whether it comes from the stream for that channel, of the tenant that its subject names."""
+    match message.subject.split(".", 3):
+        case ["longhaul", tenant, named, _] if named == channel:
+            # NATS refuses such a reply subject from a client.
+            from_stream = message.reply.startswith("$JS.ACK.")
+            return from_stream and message.metadata.stream == subjects.stream_name(tenant, channel)
+    return False
 
 
 def _may_reply(message: Msg) -> bool:
