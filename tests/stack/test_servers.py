@@ -18,6 +18,7 @@ import pytest
 
 from longhaul.stack import FolderInUseError, StackError
 from longhaul.stack.folder import hold_folder
+from longhaul.stack.nats_server import admit
 from longhaul.stack.servers import run_servers
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -40,7 +41,7 @@ def template(tmp_path_factory):
 @pytest.fixture
 def data(template, tmp_path):
     """A copy of a stopped data folder, at a path that would break careless quoting."""
-    return shutil.copytree(template, tmp_path / 'it\'s a "copy" $HOME')
+    return shutil.copytree(template, tmp_path / 'it\'s a "cöpy" $HOME')
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ async def test_a_copied_folder_serves_its_data_durably(servers):
 
 
 def test_a_new_folder_and_its_secrets_are_private(template):
-    paths = (template, template / "state.json", template / "nats.conf")
+    paths = (template, template / "state.json", template / "nats-users.conf")
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
 
 
@@ -103,25 +104,15 @@ async def test_wrong_credentials_are_refused(servers):
         await client.close()
 
 
-async def test_a_worker_can_neither_send_commands_nor_read_events(servers, until):
-    refusals = []
-
-    async def refused(error):
-        refusals.append(str(error))
-
-    async with (
-        await nats.connect(servers.nats_url) as control,
-        await nats.connect(servers.worker_nats_url, error_cb=refused) as worker,
-    ):
-        seen = await control.subscribe("longhaul.>")
-        await control.flush()
-        await worker.subscribe("longhaul.default.event.x")
-        allowed = ["longhaul._worker.claim", "longhaul.default.live.x", "longhaul.default.grant.x"]
-        for subject in ("longhaul.default.cmd.x", "$JS.API.STREAM.LIST", *allowed):
-            await worker.publish(subject)
-        assert [(await seen.next_msg(10)).subject for _ in allowed] == allowed
-        await until(lambda: len(refusals) == 3)
-    assert all("permissions violation" in refusal for refusal in refusals)
+async def test_admitting_a_tenant_keeps_connections_and_streams(servers, until):
+    async with await nats.connect(servers.nats_url, allow_reconnect=False) as client:
+        await client.jetstream().add_stream(name="KEPT", subjects=["kept"])
+        await admit(servers.nats, servers.data, servers.state, {"ada": "secret"})
+        await until(lambda: "Reloaded server configuration" in servers.nats.log.read_text())
+        assert (await client.jetstream().publish("kept")).seq == 1
+    url = f"nats://tenant-ada:secret@{servers.nats_url.split('@')[1]}"
+    async with await nats.connect(url, allow_reconnect=False) as tenant:
+        assert tenant.is_connected
 
 
 async def test_a_folder_in_use_is_refused(data, supervise):

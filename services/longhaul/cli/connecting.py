@@ -28,6 +28,12 @@ def is_remote(settings: Settings) -> bool:
     return settings.nats_url is not None and settings.data is None
 
 
+def unserved(address: Address, tenant: str) -> str | None:
+    if not address.tenants or tenant in address.tenants:
+        return None
+    return f"The local stack does not serve {tenant}. Run `longhaul tenant add {tenant}`."
+
+
 def allow_folder(data: Path, folder: Path) -> None:
     """Lets the local stack's sessions work in `folder`, from now on."""
     link = data / "allowed" / hashlib.sha256(bytes(folder)).hexdigest()[:16]
@@ -44,11 +50,15 @@ def stack_env(settings: Settings, data: Path, folders: Sequence[Path] = ()) -> d
 
 @contextlib.asynccontextmanager
 async def local_stack(
-    settings: Settings, *, workers: int = 0, env: Mapping[str, str] | None = None
+    settings: Settings,
+    *,
+    workers: int = 0,
+    env: Mapping[str, str] | None = None,
+    create: bool = False,
 ) -> AsyncIterator[Address]:
-    """The running stack, or one for this block. With no workers it creates no data folder."""
+    """The running stack, or one for this block. Only workers or `create` make a data folder."""
     data = data_dir(settings)
-    if not (workers or (data / "postgres").exists()):
+    if not (create or workers or (data / "postgres").exists()):
         raise Failure(f"{data} holds no sessions. Use --data, or set LONGHAUL_NATS_URL.")
     async with contextlib.AsyncExitStack() as stack:
         env = {**stack_env(settings, data), **(env or {})}
@@ -98,5 +108,8 @@ async def connect(
         url = settings.nats_url
         if not is_remote(settings):
             local = local_stack(settings, workers=workers, env=env)
-            url = (await stack.enter_async_context(local)).nats_url
+            address = await stack.enter_async_context(local)
+            if advice := unserved(address, settings.tenant):
+                raise Failure(advice)
+            url = address.nats_url
         yield await stack.enter_async_context(Client(url, tenant=settings.tenant, timeout=10))

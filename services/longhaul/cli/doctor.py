@@ -79,6 +79,9 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
         if not (address := running_stack(connecting.data_dir(settings))):
             yield "note", "No local stack is running; `longhaul up` starts one."
             return
+        if advice := connecting.unserved(address, settings.tenant):
+            yield "FAIL", advice
+            return
         nats_url, postgres_url = address.nats_url, address.postgres_url
     try:
         async with Client(nats_url, tenant=settings.tenant, timeout=2) as client:

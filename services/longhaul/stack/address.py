@@ -21,6 +21,8 @@ class Address:
     postgres_url: str = field(repr=False)
     pids: dict[str, int]
     """Of `nats`, `postgres`, `control` and each `worker-N`."""
+    tenants: list[str] = field(default_factory=list)
+    """Those that it serves. A stack of an earlier release does not say."""
 
 
 class AddressFile:

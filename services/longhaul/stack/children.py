@@ -92,6 +92,11 @@ class Child:
         await self._failed.wait()
         raise StackError(self._failure)
 
+    def signal(self, signal: Signals) -> None:
+        if self.running:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal)
+
     async def stop(self) -> None:
         """Ask the program to stop, and kill it if it takes too long."""
         await self._end(self.stop_signal)

@@ -25,7 +25,7 @@ PORTS = range(20000, 32000)
 PORT_ATTEMPTS = 200
 
 
-def _password() -> str:
+def new_password() -> str:
     return secrets.token_hex(24)
 
 
@@ -34,28 +34,35 @@ class State:
     """What `state.json` holds."""
 
     version: int = STATE_VERSION
-    nats_password: str = field(default_factory=_password, repr=False)
-    worker_password: str = field(default_factory=_password, repr=False)
-    postgres_password: str = field(default_factory=_password, repr=False)
+    nats_password: str = field(default_factory=new_password, repr=False)
+    worker_password: str = field(default_factory=new_password, repr=False)
+    postgres_password: str = field(default_factory=new_password, repr=False)
     ports: dict[str, int] = field(default_factory=dict)
 
 
-def _create(data: Path) -> None:
-    data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not any(data.iterdir()):
-        # It may lie in a folder that agents work in, and must reach no commit or checkpoint.
-        (data / ".gitignore").write_text("*\n")
+def create_folder(data: Path) -> None:
+    try:
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(data.iterdir()):
+            # It may lie in a folder that agents work in, and must reach no commit or checkpoint.
+            (data / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise _unusable(data, error) from error
+
+
+def _unusable(data: Path, error: OSError) -> StackError:
+    problem = f"Cannot use {data} as the data folder: {error.strerror}"
+    return StackError(f"{problem}. Choose another with --data.")
 
 
 @asynccontextmanager
 async def hold_folder(data: Path) -> AsyncIterator[State]:
     """Create and lock `data`, and give its state, with ports that are free now."""
+    await asyncio.to_thread(create_folder, data)
     try:
-        await asyncio.to_thread(_create, data)
         lock = os.open(data / "lock", os.O_RDWR | os.O_CREAT, 0o600)  # Closed on exec.
     except OSError as error:
-        problem = f"Cannot use {data} as the data folder: {error.strerror}"
-        raise StackError(f"{problem}. Choose another with --data.") from error
+        raise _unusable(data, error) from error
     try:
         if not await take_lock(lock, LOCK_SECONDS):
             holder = os.pread(lock, 32, 0).decode(errors="replace")
@@ -88,7 +95,7 @@ def secret_keys(data: Path) -> list[str]:
     """The keys in `secret.keys`, one a line. The first call makes one."""
     path = data / "secret.keys"
     if not path.exists():
-        write_private(path, f"{_password()}\n")
+        write_private(path, f"{new_password()}\n")
     return path.read_text("utf-8-sig").split()
 
 
@@ -104,11 +111,15 @@ def write_private(path: Path, text: str) -> None:
 
 def rename_durably(draft: Path, path: Path) -> None:
     draft.replace(path)
-    parent = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(parent)
+        os.fsync(descriptor)
     finally:
-        os.close(parent)
+        os.close(descriptor)
 
 
 def _renew_state(data: Path) -> State:

@@ -1,16 +1,21 @@
 """Run the whole of longhaul on this machine: the servers, the control process and the workers."""
 
+import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from longhaul import settings
 from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
 from longhaul.stack.children import Child, all_of, first_of
 from longhaul.stack.folder import HOST, secret_keys
+from longhaul.stack.nats_server import admit
 from longhaul.stack.servers import Servers, prepare_servers, stop_all
+from longhaul.stack.tenants import tenant_passwords
+from longhaul_contracts.subjects import DEFAULT_TENANT
 
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
 
@@ -20,6 +25,8 @@ _CONTROL_ONLY = ("LONGHAUL_POSTGRES_URL", "LONGHAUL_SECRET_KEYS")
 STOP_SECONDS = 8.0
 # A service is ready only after Postgres, which may have a log to replay.
 START_SECONDS = 330.0
+TENANTS_POLL_SECONDS = 0.25
+_TENANTS = "LONGHAUL_TENANTS"
 
 
 @dataclass(frozen=True)
@@ -27,15 +34,21 @@ class Stack:
     servers: Servers
     children: Mapping[str, Child]
     """By name: `nats`, `postgres`, `control` and each `worker-N`."""
+    _following_tenants: asyncio.Task[None]
 
     @property
     def address(self) -> Address:
         pids = {name: child.pid for name, child in self.children.items()}
-        return Address(self.servers.nats_url, self.servers.postgres_url, pids)
+        tenants = self.children["control"].env[_TENANTS].split(",")
+        return Address(self.servers.nats_url, self.servers.postgres_url, pids, tenants)
 
     async def wait(self) -> None:
         """Block until a child fails for good, then raise StackError."""
-        await first_of(*(child.wait() for child in self.children.values()))
+
+        async def following() -> None:
+            await asyncio.shield(self._following_tenants)
+
+        await first_of(following(), *(child.wait() for child in self.children.values()))
 
 
 @asynccontextmanager
@@ -49,10 +62,10 @@ async def run_stack(
     """Everything, ready, until the block ends. `on_change` hears of each restarted child."""
     async with prepare_servers(data) as servers, AsyncExitStack() as stopping:
         shared = _without_proxy({**os.environ, **env})
-        control = _control(servers, shared)
+        configured = _configured_tenants(env)
+        control = _control(servers, shared | _serving(configured, servers.tenants))
         runtimes = [_worker(servers, shared, f"worker-{n + 1}") for n in range(workers)]
         children = [servers.nats, servers.postgres, control, *runtimes]
-        stack = Stack(servers, {child.name: child for child in children})
         file = AddressFile(servers.data)
 
         def changed() -> None:
@@ -69,10 +82,38 @@ async def run_stack(
         stopping.push_async_callback(stop_all, *runtimes)
         stopping.callback(withdraw)
         await all_of(*(child.start() for child in children))
+        following = asyncio.create_task(_follow_tenants(servers, control, configured))
+        stopping.push_async_callback(asyncio.wait, [following])
+        stopping.callback(following.cancel)
+        stack = Stack(servers, {child.name: child for child in children}, following)
         file.write(stack.address)
         for child in children:
             child.on_spawn = changed
         yield stack
+
+
+async def _follow_tenants(servers: Servers, control: Child, configured: list[str]) -> None:
+    """Keep NATS and the control process in step with the folder, which other processes add to."""
+    admitted = servers.tenants
+    while True:
+        await asyncio.sleep(TENANTS_POLL_SECONDS)
+        if (tenants := await asyncio.to_thread(tenant_passwords, servers.data)) == admitted:
+            continue
+        await admit(servers.nats, servers.data, servers.state, admitted := tenants)
+        if (env := {**control.env, **_serving(configured, tenants)}) != control.env:
+            control.env = env
+            await control.stop()
+            await control.start()
+
+
+def _configured_tenants(env: Mapping[str, str]) -> list[str]:
+    """With the default one, which a command that shares this stack may well act for."""
+    given = settings.load(tenant=env.get("LONGHAUL_TENANT"), tenants=env.get(_TENANTS))
+    return given.tenants or [DEFAULT_TENANT, given.tenant]
+
+
+def _serving(configured: Iterable[str], added: Iterable[str]) -> dict[str, str]:
+    return {_TENANTS: ",".join(sorted({*configured, *added}))}
 
 
 def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
@@ -82,7 +123,7 @@ def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
         "LONGHAUL_POSTGRES_URL": servers.postgres_url,
         "LONGHAUL_SECRET_KEYS": ",".join(secret_keys(servers.data)),
         "LONGHAUL_PAYLOAD_STORE": str(servers.data / "payloads"),
-        "LONGHAUL_PAYLOADS_LISTEN": f"{HOST}:{servers.payloads_port}",
+        "LONGHAUL_PAYLOADS_LISTEN": f"{HOST}:{servers.state.ports['payloads']}",
     }
     return _service(servers.data, "control", CONTROL_SERVICES, env)
 

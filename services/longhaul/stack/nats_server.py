@@ -7,19 +7,17 @@ import secrets
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from signal import SIGINT
+from signal import SIGHUP, SIGINT
 
 from longhaul.stack.children import Child, end_leftovers
 from longhaul.stack.folder import HOST, State, write_private
+from longhaul.stack.permissions import tenant_user, worker_user
 from longhaul.stack.programs import ensure_nats
 
-WORKER_PERMISSIONS = {
-    "publish": {"allow": ["longhaul._worker.>", "longhaul.*.live.*", "longhaul.*.grant.*"]},
-    "subscribe": {"allow": ["longhaul._worker.>", "_INBOX__worker.>"]},
-}
 # The default of two seconds turns clients away on a busy machine.
 LOGIN_SECONDS = 10
 GREETING_SECONDS = 2.0
+_USERS_FILE = "nats-users.conf"
 
 
 def nats_url(state: State) -> str:
@@ -30,22 +28,26 @@ def worker_nats_url(state: State) -> str:
     return f"nats://worker:{state.worker_password}@{HOST}:{state.ports['nats']}"
 
 
-def authorization(state: State) -> dict[str, object]:
-    """The `authorization` block of the server's configuration."""
-    worker = {"password": state.worker_password, "permissions": WORKER_PERMISSIONS}
-    users = [{"user": "longhaul", "password": state.nats_password}, {"user": "worker", **worker}]
+def authorization(state: State, tenants: Mapping[str, str]) -> dict[str, object]:
+    """The `authorization` block of the server's configuration, given the tenants' passwords."""
+    users = [
+        {"user": "longhaul", "password": state.nats_password},
+        worker_user(state.worker_password),
+        *(tenant_user(*each) for each in tenants.items()),
+    ]
     return {"timeout": LOGIN_SECONDS, "users": users}
 
 
-async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
+async def nats_child(
+    data: Path, state: State, tenants: Mapping[str, str], env: Mapping[str, str]
+) -> Child:
     """nats-server over `data`, not started yet. Fetches the program if need be."""
     program = await ensure_nats()
     port, name = state.ports["nats"], f"longhaul-{secrets.token_hex(4)}"
-    settings = {"server_name": name, "host": HOST, "port": port}
     config = data / "nats.conf"
-    text = json.dumps({**settings, "authorization": authorization(state)}, indent=2)
-    await asyncio.to_thread(write_private, config, text)
-    options = ["--config", str(config), "--jetstream", "--store_dir", str(data / "nats")]
+    await asyncio.to_thread(write_private, config, _configuration(name, port, data / "nats"))
+    await asyncio.to_thread(_write_users, data, state, tenants)
+    options = ["--config", str(config)]
     ending = " ".join(["nats-server", *options])
     return Child(
         "nats",
@@ -57,6 +59,29 @@ async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
         # Without a parent-death signal, the server of a killed supervisor still has the store.
         tidy=lambda: end_leftovers(os.getuid(), lambda command: command.endswith(ending)),
     )
+
+
+async def admit(nats: Child, data: Path, state: State, tenants: Mapping[str, str]) -> None:
+    """Have the server take exactly these tenants from now on. Other connections stay open."""
+    await asyncio.to_thread(_write_users, data, state, tenants)
+    await nats.start()  # One that is restarting may have read the file already.
+    nats.signal(SIGHUP)
+
+
+def _configuration(name: str, port: int, store: Path) -> str:
+    """JetStream is set here, because a reload turns it off if only a flag has turned it on."""
+    escaped = "".join(f"\\x{byte:02x}" for byte in bytes(store))  # A path may hold any byte.
+    return (
+        f'server_name: "{name}"\n'
+        f'listen: "{HOST}:{port}"\n'
+        f'jetstream: {{store_dir: "{escaped}"}}\n'
+        f'include "{_USERS_FILE}"\n'
+    )
+
+
+def _write_users(data: Path, state: State, tenants: Mapping[str, str]) -> None:
+    block = json.dumps(authorization(state, tenants), indent=2)
+    write_private(data / _USERS_FILE, f"authorization: {block}\n")
 
 
 async def _greets(port: int, name: str) -> bool:

@@ -2,15 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from longhaul.stack.children import Child, all_of
-from longhaul.stack.folder import hold_folder
+from longhaul.stack.folder import State, hold_folder
 from longhaul.stack.nats_server import nats_child, nats_url, worker_nats_url
 from longhaul.stack.postgres import postgres_child, postgres_url
+from longhaul.stack.tenants import tenant_passwords
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class Servers:
     nats_url: str = field(repr=False)
     worker_nats_url: str = field(repr=False)
     postgres_url: str = field(repr=False)
-    payloads_port: int
+    state: State
+    tenants: Mapping[str, str] = field(repr=False)
+    """The passwords that nats-server starts with."""
     nats: Child
     postgres: Child
 
@@ -40,11 +43,12 @@ async def prepare_servers(data: Path) -> AsyncIterator[Servers]:
     env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     env["LC_ALL"] = "C"
     async with hold_folder(data) as state:
-        nats = await nats_child(data, state, env)
+        tenants = await asyncio.to_thread(tenant_passwords, data)
+        nats = await nats_child(data, state, tenants, env)
         postgres = await postgres_child(data, state, env)
         urls = nats_url(state), worker_nats_url(state), postgres_url(state)
         try:
-            yield Servers(data, *urls, state.ports["payloads"], nats, postgres)
+            yield Servers(data, *urls, state, tenants, nats, postgres)
         finally:
             await stop_all(nats, postgres)
 

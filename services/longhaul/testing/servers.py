@@ -49,7 +49,7 @@ def container_servers() -> Iterator[ServerUrls]:
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
     state = State()
-    config = json.dumps({"authorization": authorization(state)}, indent=2)
+    config = json.dumps({"authorization": authorization(state, {})}, indent=2)
     broker = (
         DockerContainer(NATS_IMAGE)
         .with_copy_into_container(config.encode(), "/etc/longhaul.conf")

@@ -1,0 +1,94 @@
+"""`longhaul tenant add`: NATS credentials that reach one tenant, or the permissions for them."""
+
+import asyncio
+import json
+import re
+from functools import partial
+from urllib.parse import urlsplit
+
+from longhaul.cli import connecting, exits
+from longhaul.cli.terminal import print_json
+from longhaul.client import Client, Refusal
+from longhaul.client.asking import patiently
+from longhaul.settings import Settings
+from longhaul.stack import permissions
+from longhaul.stack.address import running_stack
+from longhaul.stack.folder import create_folder, new_password
+from longhaul.stack.tenants import add_tenant
+from longhaul_contracts import subjects
+
+_READY_SECONDS = 60
+_ATTEMPT_SECONDS = 2
+
+
+async def main(settings: Settings, name: str, as_json: bool) -> int:
+    if not re.fullmatch(subjects.TENANT_PATTERN, name):
+        why = "A tenant's name is 1 to 32 lowercase letters, digits or hyphens."
+        raise exits.Failure(why, exits.USAGE)
+    answer = {"tenant": name, "inboxPrefix": subjects.inbox_prefix(name)}
+    if _is_local(settings):
+        url = await _add(settings, name)
+        print_json({**answer, "natsUrl": url}) if as_json else print(_announcement(name, url))
+    elif as_json:
+        own, workers = permissions.tenant_permissions(name), permissions.WORKER_PERMISSIONS
+        print_json({**answer, "permissions": own, "workerPermissions": workers})
+    else:
+        print(_configuration(name))
+    return 0
+
+
+def _is_local(settings: Settings) -> bool:
+    """Also in a shell that has exported a URL of the running stack, as `longhaul up` suggests."""
+    if not connecting.is_remote(settings):
+        return True
+    address = running_stack(connecting.data_dir(settings))
+    return bool(address and _server(address.nats_url) == _server(settings.required("nats_url")))
+
+
+def _server(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+async def _add(settings: Settings, name: str) -> str:
+    data = connecting.data_dir(settings)
+    await asyncio.to_thread(create_folder, data)
+    password = await asyncio.to_thread(add_tenant, data, name)
+    async with connecting.local_stack(settings, create=True) as address:
+        url = f"nats://{permissions.tenant_login(name)}:{password}@{_server(address.nats_url)}"
+        try:
+            await patiently(partial(_query, url, name), _READY_SECONDS)
+        except Refusal as refusal:
+            raise exits.Failure(
+                f"The tenant is saved, but the stack has not taken it up. {refusal.detail} "
+                f"See {data / 'logs'}, and restart the stack."
+            ) from None
+    return url
+
+
+async def _query(url: str, name: str) -> None:
+    """Queries are the last thing that a starting control process answers."""
+    async with Client(url, tenant=name, timeout=_ATTEMPT_SECONDS) as client:
+        await client.workers()
+
+
+def _announcement(name: str, url: str) -> str:
+    return (
+        f"The tenant {name} is ready.\n\n"
+        f"  export LONGHAUL_NATS_URL={url}\n"
+        f"  export LONGHAUL_TENANT={name}\n\n"
+        f"A plain NATS client needs the inbox prefix {subjects.inbox_prefix(name)}."
+    )
+
+
+def _configuration(name: str) -> str:
+    users = [permissions.tenant_user(name, new_password()), permissions.worker_user(new_password())]
+    return (
+        "# Nothing was changed. (For a stack of `longhaul up`, name its folder with --data.)\n"
+        "# 1. Add these users to your nats-server, beside the services' own, and reload it.\n"
+        "#    The passwords are new and kept nowhere; a user that exists can keep its own.\n"
+        f"# 2. Add {name} to the setting `tenants` of binder, journal, rpc and payloads,\n"
+        "#    and restart them.\n"
+        f"# 3. Have the product set LONGHAUL_TENANT={name}, or use the inbox prefix "
+        f"{subjects.inbox_prefix(name)}.\n"
+        f"authorization: {json.dumps({'users': users}, indent=2)}"
+    )
