@@ -1,5 +1,5 @@
-# longhaul with one container for each service; see docs/compose.md. Make the passwords once:
-#   (umask 077; for n in NATS NATS_WORKER POSTGRES; do echo "${n}_PASSWORD=$(openssl rand -hex 24)"; done >> .env)
+# longhaul with one container for each service; see docs/compose.md. Make the secrets once:
+#   (umask 077; for n in NATS_PASSWORD NATS_WORKER_PASSWORD POSTGRES_PASSWORD SECRET_KEYS; do echo "$n=$(openssl rand -hex 24)"; done >> .env)
 name: longhaul
 
 x-service: &service
@@ -19,6 +19,7 @@ x-environment: &environment
   LONGHAUL_READY_FILE: /dev/shm/longhaul.ready
   # A name with no value is passed on only if the shell or .env sets it.
   LONGHAUL_LOG_LEVEL:
+  LONGHAUL_TENANTS:
   LONGHAUL_TRACE_CONTENT:
   OTEL_EXPORTER_OTLP_COMPRESSION:
   OTEL_EXPORTER_OTLP_ENDPOINT:
@@ -35,13 +36,20 @@ x-environment: &environment
 
 x-with-log: &with-log
   <<: *service
-  environment:
+  environment: &log-environment
     <<: *environment
     LONGHAUL_POSTGRES_URL: postgresql://longhaul:${POSTGRES_PASSWORD:?make .env with the line at the top of docker-compose.yml}@postgres:5432/longhaul
   networks: [bus, database]
   depends_on:
     nats: {condition: service_healthy}
     postgres: {condition: service_healthy}
+
+# The binder encrypts credentials, and the journal opens them for a worker.
+x-with-keys: &with-keys
+  <<: *with-log
+  environment:
+    <<: *log-environment
+    LONGHAUL_SECRET_KEYS: ${SECRET_KEYS:?add a key of at least 32 characters to .env, as docs/compose.md shows}
 
 services:
   nats:
@@ -78,12 +86,16 @@ services:
       start_period: 5m
 
   binder:
-    <<: *with-log
+    <<: *with-keys
     command: [serve, binder]
 
   journal:
-    <<: *with-log
+    <<: *with-keys
     command: [serve, journal]
+
+  rpc:
+    <<: *with-log
+    command: [serve, rpc]
 
   payloads:
     <<: *service

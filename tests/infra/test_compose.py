@@ -15,7 +15,7 @@ import yaml
 
 from longhaul import Client, serving
 from longhaul.settings import Settings
-from longhaul.stack.nats_server import WORKER_PERMISSIONS
+from longhaul.stack.permissions import WORKER_PERMISSIONS
 from longhaul.stack.programs import ensure_nats
 from longhaul_contracts import events, work
 from tests.installation import eventually
@@ -25,6 +25,7 @@ COMPOSE = (ROOT / "docker-compose.yml").read_text()
 NATS_CONF = (ROOT / "infra/nats.conf").read_text()
 # Two start as a number would, which nats-server must not take them for.
 DOT_ENV = {"NATS_PASSWORD": "12e4ab", "NATS_WORKER_PASSWORD": "567890", "POSTGRES_PASSWORD": "pg77"}
+DOT_ENV["SECRET_KEYS"] = f"{'1' * 32},{'2' * 32}"
 
 
 def services(**variables):
@@ -103,8 +104,14 @@ async def composed(postgres_url, tmp_path):
 async def test_the_composed_services_run_a_turn_and_give_each_caller_a_url_it_can_reach(composed):
     nats_port, payloads_port = composed
     async with Client(f"nats://longhaul:12e4ab@127.0.0.1:{nats_port}") as client:
-        session = await client.open("s", agent="scripted", policy={"allow": ["shell"]})
-        turn = await session.prompt(json.dumps([{"shell": "seq 100000"}, {"say": "done"}]))
+        session = await client.open(
+            "s",
+            agent={"provider": "scripted", "env": {"TOKEN": "${TOKEN}"}},
+            policy={"allow": ["shell"]},
+            credentials={"TOKEN": "kept under the keys"},
+        )
+        steps = [{"shell": 'test -n "$TOKEN" && seq 100000'}, {"say": "done"}]
+        turn = await session.prompt(json.dumps(steps))
         assert (await turn.result()).text == "done"
         [cut] = [each async for each in session.history() if each.overflow]
         whole = await session.whole(cut)
@@ -129,6 +136,12 @@ def test_the_worker_has_no_way_to_postgres_and_no_password_but_its_own():
     assert not set(worker["networks"]) & set(containers["postgres"]["networks"])
     known = [name for name, secret in DOT_ENV.items() if secret in json.dumps(worker)]
     assert known == ["NATS_WORKER_PASSWORD"]
+
+
+def test_only_the_binder_and_the_journal_have_the_secret_keys():
+    keys = DOT_ENV["SECRET_KEYS"]
+    holders = [name for name, each in services().items() if keys in json.dumps(each)]
+    assert holders == ["binder", "journal"]
 
 
 def test_the_workers_nats_user_is_as_restricted_as_in_the_local_stack():
