@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nats.js.errors import APIError, ServiceUnavailableError
 
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, connect
+from longhaul.health import Health, answering
 from longhaul.settings import BadSettings, Settings
+
+if TYPE_CHECKING:
+    from longhaul.binder.rules import Rules
 
 SERVICES = ("binder", "journal", "rpc", "payloads", "runtime")
 
@@ -25,25 +29,43 @@ async def serve(
     names: Collection[str], settings: Settings, stop: asyncio.Event, on_ready: Callable[[], None]
 ) -> None:
     """Returns once `stop` is set and the services have wound down."""
+    health, rules, dedication = Health(), None, None
+    # These come first, so that a mistake in them is told without waiting for a server.
+    if "binder" in names:
+        from longhaul.binder.rules import Rules
+
+        rules = Rules.load(settings)
+    if "runtime" in names:
+        from longhaul.runtime import dedicated
+
+        if dedication := await dedicated.load(settings):
+            health.details = dedication.details
     async with contextlib.AsyncExitStack() as stack:
+        if settings.health_listen:
+            await stack.enter_async_context(answering(health, settings.health_listen))
         spawn = await stack.enter_async_context(_background())
         try:
             # Starting waits for NATS and Postgres without limit, so `stop` must cut it short.
             async with asyncio.timeout(None) as start:
                 watcher = spawn(_cut_short(stop, start))
-                bus, lease_bus = await _start(names, settings, stack)
+                bus, lease_bus = await _start(names, settings, rules, stack)
                 watcher.cancel()
         except TimeoutError:
             if not stop.is_set():
                 raise
             return
         stack.push_async_callback(bus.stop_listening)
+
+        def ready() -> None:
+            health.connections = [bus.nats, lease_bus.nats]
+            on_ready()
+
         if "runtime" in names:
             from longhaul.runtime import worker
 
-            await worker.run(bus, lease_bus, stop, on_ready)
+            await worker.run(bus, lease_bus, dedication, stop, ready)
         else:
-            on_ready()
+            ready()
             await stop.wait()
 
 
@@ -71,7 +93,10 @@ async def _background() -> AsyncIterator[Spawn]:
 
 
 async def _start(
-    names: Collection[str], settings: Settings, stack: contextlib.AsyncExitStack
+    names: Collection[str],
+    settings: Settings,
+    rules: "Rules | None",
+    stack: contextlib.AsyncExitStack,
 ) -> tuple[Bus, Bus]:
     has_log = any(each in names for each in ("binder", "journal", "rpc"))
     needed = {"postgres_url": has_log, "payload_store": "payloads" in names}
@@ -85,7 +110,7 @@ async def _start(
 
         await stack.enter_async_context(payloads.serving(bus))
     if has_log:
-        await _start_log(names, bus, lease_bus, stack)
+        await _start_log(names, bus, lease_bus, rules, stack)
     # Entered last, so that these stop before the connections that they watch are closed.
     watch = await stack.enter_async_context(_background())
     for each in {bus, lease_bus}:
@@ -95,7 +120,11 @@ async def _start(
 
 
 async def _start_log(
-    names: Collection[str], bus: Bus, lease_bus: Bus, stack: contextlib.AsyncExitStack
+    names: Collection[str],
+    bus: Bus,
+    lease_bus: Bus,
+    rules: "Rules | None",
+    stack: contextlib.AsyncExitStack,
 ) -> None:
     from longhaul.client.payloads import Payloads
     from longhaul.log import database, migrations
@@ -117,12 +146,13 @@ async def _start_log(
     spawn(publisher.publish_forever())
     spawn(publisher.mark_forever())
     spawn(publisher.sweep_forever())
-    if "binder" in names:
+    if rules:
         from longhaul.binder.service import Binder
 
-        binder = Binder(bus, db, writer)
+        binder = Binder(bus, db, writer, rules)
         await binder.start()
         spawn(binder.watch_gaps())
+        spawn(binder.tidy_forever())
     if "rpc" in names:
         from longhaul.rpc import service as rpc
 

@@ -60,6 +60,28 @@ def test_bad_configuration_exits_78_and_shows_no_secret(alone, servers, service,
     assert "Traceback" not in serve.err
 
 
+BOXES = {"POOL": "boxes", "POOLS__BOXES__DEDICATED": "true", "SANDBOX_ID": "a"}
+
+
+@pytest.mark.parametrize(
+    ("service", "settings", "status", "code"),
+    [
+        ("binder", {"AUTHORITY__ISSUER": "me"}, 78, "control-authority-configuration-invalid"),
+        ("runtime", BOXES, 78, "supervisor-invalid-config"),
+        ("runtime", {**BOXES, "WORK_DIR": "a-file"}, 75, "supervisor-persistence-failed"),
+    ],
+)
+def test_a_coded_fault_is_told_without_waiting_for_a_server(
+    alone, closed_port, service, settings, status, code
+):
+    (alone.folder / "a-file").touch()
+    settings = {**settings, "NATS_URL": f"nats://127.0.0.1:{closed_port}"}
+    serve = alone.run("serve", service, env={f"LONGHAUL_{k}": v for k, v in settings.items()})
+    assert serve.status == status
+    assert serve.err.endswith(f"(agent-core.{code})\n")
+    assert "Traceback" not in serve.err
+
+
 def test_serve_all_runs_a_turn_and_exits_0_on_sigterm(alone, servers, tmp_path):
     alone.env |= {**servers, "LONGHAUL_DATA": ""}
     (alone.folder / "longhaul.toml").write_text(

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from longhaul.binder import changes, reading
+from longhaul.binder.rules import Rules
 from longhaul.binder.service import _PROPOSAL
 from longhaul.core.decide import Attach
 from longhaul.core.intake import Seen
@@ -13,11 +14,13 @@ from longhaul.journal import leases, reports
 from longhaul.log import snapshots
 from longhaul.log.draft import Draft
 from longhaul.sealing import Keyring
+from longhaul.settings import Pool
 from longhaul_contracts import parsing, work
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
 
 KEY = SessionKey("default", "s")
+_RULES = Rules({"default": Pool()}, Keyring([]))
 _LEASE_MS = 700
 _GAP = timedelta(seconds=1)
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -40,7 +43,7 @@ class Service:
         network.every(400, self._give_up)
 
     def on_frame(self, data):
-        read = reading.read(KEY, data, parsing.load(data), self._now(), {"default"}, Keyring([]))
+        read = reading.read(KEY, data, parsing.load(data), self._now(), {}, _RULES)
         if isinstance(read, reading.Bootstrapping):
             self._change(partial(changes.bootstrap, frame=read), self._answer, read.command_key)
         else:
@@ -70,7 +73,8 @@ class Service:
     def on_claim(self, lease, worker):
         # The real query's `wants_worker` may be stale, so here the core alone has to refuse.
         if lease in self._expiries:
-            self._change(partial(leases._attach, lease, Attach(worker, "host")), self._claimed)
+            attach = partial(leases._attach, lease, Attach(worker, "host"), None)
+            self._change(attach, self._claimed)
 
     def _claimed(self, held):
         if held:

@@ -1,37 +1,116 @@
 """Refuses what this installation could not honour, rather than quietly leaving it out."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
 
-from longhaul_contracts import commands
-from longhaul_contracts.bootstrap import DEFAULT_POOL, BootstrapBody
+from longhaul.binder import repositories
+from longhaul.extensions import Admission, Extension, loading
+from longhaul_contracts import commands, limits, rpc
+from longhaul_contracts.bootstrap import ARTIFACT_TOOL, DEFAULT_POOL, TOOL_SERVER, BootstrapBody
 from longhaul_contracts.errors import Code, Refusal
 
+# A field, and what is wrong with it.
+_Faults = Iterator[tuple[str, str]]
+
 _NOT_YET = "is not supported by this release"
+_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f]")
+_NAME_BYTES = 255
+# Well short of the wait after which JetStream delivers the frame again.
+_HOOK_SECONDS = 5
 
 
-def admit(body: BootstrapBody, pools: Collection[str]) -> None:
+def admit(body: BootstrapBody, pools: Collection[str], extensions: Sequence[Extension]) -> None:
     if (body.pool or DEFAULT_POOL) not in pools:
         raise Refusal(Code.UNKNOWN_POOL, f"body.pool: no pool named {body.pool} is configured")
-    if field := next(_unsupported(body), None):
-        raise Refusal(Code.ADMISSION_REJECTED, f"body.{field}: {_NOT_YET}")
+    faults = chain(
+        _unsupported(body),
+        _tools(body),
+        repositories.faults(body.repositories or ()),
+        _profile(body, extensions),
+    )
+    if fault := next(faults, None):
+        raise Refusal(Code.ADMISSION_REJECTED, "body.{}: {}".format(*fault))
+
+
+async def consult(extensions: Sequence[Extension], admission: Admission, seconds: float) -> None:
+    """Raises unless each extension admits the session."""
+    for each in extensions:
+        name = loading.name_of(each.admit)
+        try:
+            reason = await loading.guarded(
+                name, partial(each.admit, admission), min(seconds, _HOOK_SECONDS)
+            )
+        except Refusal as failure:
+            raise Refusal(Code.ADMISSION_REJECTED, f"body: {failure.detail}") from None
+        if reason is not None:
+            raise Refusal(Code.ADMISSION_REJECTED, f"body: {name} refused it: {reason}")
 
 
 def admit_command(body: commands.CommandBody, path: str) -> None:
-    given: dict[str, object]
+    if fault := next(_command(body), None):
+        raise Refusal(Code.INVALID_COMMAND, "{}.{}: {}".format(path, *fault))
+
+
+def _command(body: commands.CommandBody) -> _Faults:
     match body:
         case commands.SendPrompt():
-            given = {"outputSchema": body.output_schema}
-        case commands.Configure():
-            given = {"limits": body.limits}
-        case commands.ResetGuards():
-            given = {"budget": body.budget}
-        case _:
-            return
-    if field := next((name for name, value in given.items() if value), None):
-        raise Refusal(Code.INVALID_COMMAND, f"{path}.{field}: {_NOT_YET}")
+            if body.output_schema:
+                yield "outputSchema", _NOT_YET
+            yield from _files(body)
+        case commands.Configure() if body.limits:
+            yield "limits", _NOT_YET
+        case commands.ResetGuards() if body.budget:
+            yield "budget", _NOT_YET
 
 
-def _unsupported(body: BootstrapBody) -> Iterator[str]:
+def _files(prompt: commands.SendPrompt) -> _Faults:
+    if len(prompt.attachments) + len(prompt.context_files or ()) > limits.FILES_PER_PROMPT:
+        field = "attachments" if prompt.attachments else "contextFiles"
+        yield field, f"a prompt takes {limits.FILES_PER_PROMPT} attachments and contextFiles in all"
+    for index, each in enumerate(prompt.attachments):
+        field = f"attachments.{index}.filename"
+        if _NOT_IN_A_NAME.search(each.filename) or each.filename in (".", ".."):
+            yield field, "must be a plain file name, with no folder or control character"
+        if len(each.filename.encode()) > _NAME_BYTES:
+            yield field, f"is over {_NAME_BYTES} bytes"
+
+
+def _tools(body: BootstrapBody) -> _Faults:
+    names: dict[str, int] = {}
+    for index, tool in enumerate(body.tools or ()):
+        if (first := names.setdefault(tool.name, index)) != index:
+            yield f"tools.{index}.name", f"is also the name of tools.{first}"
+        if tool.name == ARTIFACT_TOOL:
+            yield f"tools.{index}.name", f"{ARTIFACT_TOOL} is longhaul's own tool"
+        if tool.input_schema.get("type") != "object":
+            yield f"tools.{index}.inputSchema.type", 'must be "object"'
+    for index, method in enumerate(body.serves or ()):
+        if not rpc.is_method(method):
+            yield f"serves.{index}", "is neither a method of the protocol nor x-<profile>.<name>"
+    if TOOL_SERVER in (body.agent.mcp_servers or ()):
+        yield f"agent.mcpServers.{TOOL_SERVER}", "is the server of the product's tools; rename it"
+
+
+def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
+    declared = [each.profile for each in extensions if each.profile]
+    if not (declared and (named := body.profile)):
+        return
+    versions = [each for each in declared if each.name == named.name]
+    if not versions:
+        yield "profile.name", f"no profile named {named.name} is installed"
+    elif all(each.version != named.version for each in versions):
+        installed = ", ".join(str(each.version) for each in versions)
+        yield "profile.version", f"{named.name} is installed in version {installed}"
+    served = {rpc.EXECUTE_TOOL.name, *(body.serves or ())}
+    for profile in (each for each in versions if each.version == named.version):
+        for method in profile.required_rpc_methods:
+            if method not in served and not rpc.is_products_own(method):
+                yield "serves", f"lacks {method}, which the profile {named.name} requires"
+
+
+def _unsupported(body: BootstrapBody) -> _Faults:
     given: dict[str, object] = {
         "budget": body.budget,
         "agent.limits": body.agent.limits,
@@ -42,4 +121,4 @@ def _unsupported(body: BootstrapBody) -> Iterator[str]:
             for index, pattern in enumerate(getattr(policy, name) or ()):
                 glob = pattern != "*" and any(mark in pattern for mark in "(*?[")
                 given[f"policy.{name}.{index} (a pattern with a glob)"] = glob
-    return (name for name, value in given.items() if value)
+    return ((name, _NOT_YET) for name, value in given.items() if value)

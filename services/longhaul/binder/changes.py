@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from longhaul.binder.reading import Binding, Bootstrapping, Incoming
 from longhaul.core import intake, views
-from longhaul.core.decide import rejection
+from longhaul.core.decide import LeaseLost, rejection
 from longhaul.log.draft import CommandRow, Draft
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CommandReceived, CommandRejected
@@ -21,23 +21,38 @@ class Result:
 
 def bootstrap(draft: Draft, frame: Bootstrapping) -> Result:
     try:
-        binding = _admitted(draft, frame.binding)
+        binding = admitted(draft, frame.binding)
     except Refusal as refusal:
         seen = draft.seen(frame.command_key)
+        answer: Answer = intake.ack_of(rejection(frame.command_id, frame.command_seq, refusal))
         if seen.ack or seen.other_body:  # Its id has an ack, which a second one would contradict.
-            return _result(draft, rejected_frame(refusal))
-        return _result(
-            draft, intake.ack_of(rejection(frame.command_id, frame.command_seq, refusal))
-        )
+            answer = rejected_frame(refusal)
+        # A sender with no authority does not get the session's id either.
+        return Result([answer]) if refusal.code == Code.AUTHORITY_DENIED else _result(draft, answer)
+    return bind(draft, binding)
+
+
+def bind(draft: Draft, binding: Binding) -> Result:
+    """Like `bootstrap`, but raises a refusal."""
+    admitted(draft, binding)
+    leases = binding.sandbox_leases
+    newer = binding.connection_generation > draft.connection_generation
+    if newer and leases is not None and draft.lease not in leases:
+        draft.apply(LeaseLost(excused=True))  # A move: the sandbox that it leaves is fenced.
     draft.connection_generation = binding.connection_generation
     draft.apply(binding.bound)
     draft.supply(binding.credentials)
+    return repeat(draft, binding)
+
+
+def repeat(draft: Draft, binding: Binding) -> Result:
+    """The answers to a bootstrap that has been admitted."""
     # Taken before the initial command applies, since it is sent before that command's ack.
     state = views.runtime_state(draft.state)
     return _result(draft, state, _arrived(draft, binding.initial) if binding.initial else None)
 
 
-def _admitted(draft: Draft, binding: Binding | Refusal) -> Binding:
+def admitted(draft: Draft, binding: Binding | Refusal) -> Binding:
     if isinstance(binding, Refusal):
         raise binding
     if not draft.state.binding:

@@ -15,7 +15,9 @@ from longhaul_contracts.subjects import SessionKey
 
 async def with_origin(db: Database, tenant: str, frame: Bootstrapping) -> Bootstrapping:
     binding = frame.binding
-    if not isinstance(binding, Binding) or not (fork := binding.bound.body.fork_from):
+    if not isinstance(binding, Binding) or binding.objection:
+        return frame
+    if not (fork := binding.bound.body.fork_from):
         return frame
     provider = binding.bound.body.agent.provider
     try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -10,17 +10,19 @@ from typing import Any
 import rfc8785
 
 from longhaul.binder import admission
+from longhaul.binder.authority import Attempt, denied
+from longhaul.binder.rules import Rules
 from longhaul.core.decide import rejection
 from longhaul.core.intake import Proposal
 from longhaul.log.credentials import CredentialRow, rows_of
 from longhaul.log.draft import CommandKey
-from longhaul.sealing import Keyring
 from longhaul_contracts import limits, parsing
+from longhaul_contracts.bootstrap import DEFAULT_POOL, BootstrapBody
 from longhaul_contracts.commands import CommandBody
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CommandReceived, SessionBound
 from longhaul_contracts.frames import Bootstrap, Command, EventAck
-from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.subjects import PROVIDER_SANDBOX_HEADER, SessionKey
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Binding:
     initial: Incoming | None
     objection: Refusal | None
     credentials: list[CredentialRow]
+    # Where there is a control authority.
+    attempt: Attempt | None
+    # In a dedicated pool: the sandbox and, once it is reserved, the leases of its workers.
+    sandbox: str | None
+    sandbox_leases: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,13 +61,14 @@ def read(
     data: bytes,
     frame: dict[str, Any],
     at: datetime,
-    pools: Collection[str],
-    keyring: Keyring,
+    headers: Mapping[str, str],
+    rules: Rules,
 ) -> Bootstrapping | Incoming | EventAck:
     """Raises only for a frame too broken to name a command."""
     match frame.get("kind"):
         case "session.bootstrap":
-            return _bootstrap(key, data, frame, at, pools, keyring)
+            lowered = {name.lower(): value for name, value in headers.items()}
+            return _bootstrap(key, data, frame, at, lowered, rules)
         case "command" | "event.ack" if not key.well_formed:
             detail = "subject: its last part must be a plain session id, or h= and the id's SHA-256"
             raise Refusal(Code.INVALID_FRAME, detail)
@@ -91,21 +99,25 @@ def _bootstrap(
     data: bytes,
     frame: dict[str, Any],
     at: datetime,
-    pools: Collection[str],
-    keyring: Keyring,
+    headers: Mapping[str, str],
+    rules: Rules,
 ) -> Bootstrapping:
     body = frame.get("body")
     initial: Any = body.get("initialCommand") if isinstance(body, dict) else None
-    name = _name(initial)
+    name, token = _name(initial), None
     try:
+        token = rules.authority and rules.authority.verify(headers, at)
         parsing.check_size(data)
         bootstrap = parsing.validate(Bootstrap, frame, _code(name))
+        attempt = token.attempt(key, bootstrap, data, headers) if token else None
         if SessionKey.of(key.tenant, bootstrap.body.session_id) != key:
             raise Refusal(Code.SESSION_CONFLICT, "body.sessionId: is not the subject's session")
-        supplied = rows_of(bootstrap, keyring, at)
-    except Refusal as refusal:
+        sandbox = _sandbox(bootstrap.body, headers, rules)
+        supplied = rows_of(bootstrap, rules.keyring, at)
+    except Refusal as raised:
+        refusal = denied("unverified") if token and not token.timely else raised
         if not name:
-            raise
+            raise refusal from None
         return Bootstrapping(*name, _key(name[0], initial), refusal)
     assert name
     command_key = _key(name[0], initial)
@@ -116,15 +128,30 @@ def _bootstrap(
         initial=None,
         objection=None,
         credentials=supplied,
+        attempt=attempt,
+        sandbox=sandbox,
     )
     if command := bootstrap.body.initial_command.body:
         incoming = _incoming(name, command, "body.initialCommand.body", command_key, at)
         binding = replace(binding, initial=incoming)
     try:
-        admission.admit(bootstrap.body, pools)
+        if token and not token.timely:  # So that no extension is asked about it.
+            raise denied("unverified")
+        admission.admit(bootstrap.body, rules.pools, rules.extensions)
     except Refusal as refusal:
         binding = replace(binding, objection=refusal)
     return Bootstrapping(*name, command_key, binding)
+
+
+def _sandbox(body: BootstrapBody, headers: Mapping[str, str], rules: Rules) -> str | None:
+    pool = rules.pools.get(body.pool or DEFAULT_POOL)
+    if not (pool and pool.dedicated):
+        return None
+    sandbox = headers.get(PROVIDER_SANDBOX_HEADER.lower(), "")
+    if not (0 < len(sandbox) <= limits.ID_CHARS and sandbox.isprintable()):
+        why = f"must name the sandbox, in 1 to {limits.ID_CHARS} printable characters"
+        raise Refusal(Code.ADMISSION_REJECTED, f"{PROVIDER_SANDBOX_HEADER}: {why}")
+    return sandbox
 
 
 def _incoming(

@@ -11,21 +11,24 @@ from nats.aio.msg import Msg
 from pydantic import TypeAdapter
 
 from longhaul import tracing
-from longhaul.binder import changes, forks, reading
+from longhaul.binder import changes, reading, reservations
+from longhaul.binder.bootstraps import Bootstraps
 from longhaul.binder.changes import Result
+from longhaul.binder.order import Order
+from longhaul.binder.rules import Rules
 from longhaul.bus import answers, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.intake import Proposal
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey
 from longhaul.log.writer import Writer
-from longhaul.sealing import Keyring
 from longhaul_contracts import parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
+_TIDY_SECONDS = 60
 _SECRET = {"credentials", "gitToken"}
 _PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
 
@@ -33,13 +36,14 @@ _logger = logging.getLogger(__name__)
 
 
 class Binder:
-    def __init__(self, bus: Bus, db: Database, writer: Writer) -> None:
+    def __init__(self, bus: Bus, db: Database, writer: Writer, rules: Rules) -> None:
         self._bus = bus
         self._db = db
         self._writer = writer
         self._settings = bus.settings
-        self._pools = set(bus.settings.known_pools)
-        self._keyring = Keyring(bus.settings.secret_keys)
+        self._rules = rules
+        self._bootstraps = Bootstraps(bus, db, writer, rules.extensions)
+        self._order = Order()
 
     async def start(self) -> None:
         await self._bus.subscribe(
@@ -75,18 +79,16 @@ class Binder:
         await self._bus.nats.publish(message.reply)
 
     async def _commit(self, key: SessionKey, message: Msg, frame: dict[str, Any]) -> Result:
-        change = partial(self._writer.change, key, size=len(message.data))
-        at = message.metadata.timestamp
-        match read := reading.read(key, message.data, frame, at, self._pools, self._keyring):
-            case reading.Bootstrapping():
-                read = await forks.with_origin(self._db, key.tenant, read)
-                return await change(
-                    partial(changes.bootstrap, frame=read), command=read.command_key
-                )
-            case reading.Incoming():
-                return await change(partial(changes.command, incoming=read), command=read.key)
-            case _:
-                return await change(partial(changes.event_ack, frame=read))
+        at, size = message.metadata.timestamp, len(message.data)
+        read = reading.read(key, message.data, frame, at, message.headers or {}, self._rules)
+        with self._order.place(key) as turn:
+            if isinstance(read, reading.Bootstrapping):
+                return await self._bootstraps.commit(key, read, size, turn)
+            await turn()  # From here on, the writer keeps the order.
+        change = partial(self._writer.change, key, size=size)
+        if isinstance(read, reading.Incoming):
+            return await change(partial(changes.command, incoming=read), command=read.key)
+        return await change(partial(changes.event_ack, frame=read))
 
     async def _apply_due(self, key: SessionKey, next_number: int | None) -> None:
         while next_number:
@@ -112,6 +114,15 @@ class Binder:
             for tenant in self._settings.served_tenants:
                 with contextlib.suppress(Refusal, *BUS_ERRORS):
                     await self._give_up(tenant, await streams.handled_until(self._bus, tenant))
+
+    async def tidy_forever(self) -> None:
+        """Forgets old attempts. A `jti` is one in all tenants, so the longest backlog counts."""
+        while self._rules.authority:
+            with contextlib.suppress(Refusal, *BUS_ERRORS):
+                tenants = self._settings.served_tenants
+                handled = [await streams.handled_until(self._bus, each) for each in tenants]
+                await reservations.tidy(self._db, min(handled))
+            await asyncio.sleep(_TIDY_SECONDS)
 
     async def _give_up(self, tenant: str, handled_until: datetime) -> None:
         before = handled_until - timedelta(seconds=self._settings.command_gap_seconds)

@@ -60,11 +60,19 @@ class Leases:
             "tenants": self._bus.settings.served_tenants,
             "limit": min(request.slots, _SESSIONS_AT_ONCE),
         }
+        if request.only:
+            if not (owners := await self._db.run("leases.session_of_sandbox", values)):
+                return work.Claimed(held=[])
+            if owners != [request.only]:
+                detail = "The sandbox belongs to another session than its worker has recorded."
+                raise Refusal(Code.SUPERVISOR_MULTIPLE_BINDINGS, detail)
+        rows = await self._db.run("leases.claimable", values)
         attempts = [
             self._writer.change(
-                SessionKey(*row[:2]), partial(_attach, request.lease, Attach(*row[2:]))
+                SessionKey(tenant, token),
+                partial(_attach, request.lease, Attach(worker, host), placed_by),
             )
-            for row in await self._db.run("leases.claimable", values)
+            for tenant, token, worker, host, placed_by in rows
         ]
         # One damaged session must not keep the others from a worker.
         results = await asyncio.gather(*attempts, return_exceptions=True)
@@ -106,8 +114,9 @@ class Leases:
                     _logger.error("A session could not be taken from its lost worker: %r", fault)
 
 
-def _attach(lease: str, attach: Attach, draft: Draft) -> work.Held | None:
-    if not draft.apply(attach):
+def _attach(lease: str, attach: Attach, placed_by: int | None, draft: Draft) -> work.Held | None:
+    """`placed_by` is the connection that named the lease's sandbox. A later one may move it."""
+    if placed_by not in (None, draft.connection_generation) or not draft.apply(attach):
         return None
     draft.lease = lease
     return work.Held(session=draft.key, head=draft.state.head)

@@ -106,6 +106,7 @@ class Lease:
             worker=settings.worker_name,
             host=settings.host,
             pool=settings.pool,
-            slots=settings.slots,
+            slots=1 if settings.sandbox_id else settings.slots,
+            sandbox=settings.sandbox_id,
         )
         return await ask(self._bus.nats, work.RENEW, request, work.Renewed, _REPLY_SECONDS)

@@ -15,11 +15,12 @@ from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension, loading
 from longhaul.runtime import disk
 from longhaul.runtime.attachment import Attachment
+from longhaul.runtime.dedicated import Dedication, Stopped
 from longhaul.runtime.lease import Lease, LeaseEnded
 from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
-from longhaul_contracts.errors import Refusal
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _POLL_SECONDS = 1
@@ -32,7 +33,13 @@ _GOODBYE_SECONDS = 2
 _logger = logging.getLogger(__name__)
 
 
-async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+async def run(
+    bus: Bus,
+    lease_bus: Bus,
+    dedication: Dedication | None,
+    stop: asyncio.Event,
+    on_ready: Callable[[], None],
+) -> None:
     """Works under one lease after another, until `stop` is set."""
     settings = bus.settings
     if settings.pool not in settings.known_pools:
@@ -41,8 +48,12 @@ async def run(bus: Bus, lease_bus: Bus, stop: asyncio.Event, on_ready: Callable[
     async with disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own:
         while not stop.is_set():
             lease = Lease(lease_bus)
+            shift = _Shift(bus, lease, own, payloads, extensions, dedication)
             try:
-                await _Shift(bus, lease, own, payloads, extensions).run(stop, on_ready, previous)
+                await shift.run(stop, on_ready, previous)
+            except* Stopped:
+                await lease.end(_GOODBYE_SECONDS)
+                raise
             except* LeaseEnded as ended:
                 _logger.warning("The lease ended, and its agents with it. %s", first_cause(ended))
             previous = lease
@@ -60,7 +71,9 @@ class _Shift:
         own: disk.Disk,
         payloads: Payloads,
         extensions: list[Extension],
+        dedication: Dedication | None,
     ) -> None:
+        self._dedication = dedication
         self._extensions = extensions
         self._disk = own
         self._bus = bus
@@ -95,7 +108,7 @@ class _Shift:
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             for subject, handler in hints.items():
                 await stack.enter_async_context(self._bus.listening(subject, handler))
-            tasks.create_task(self._lease.keep(self._hold))
+            tasks.create_task(self._lease.keep(self._renewed))
             on_ready()
             await self._claim_forever()
 
@@ -110,8 +123,11 @@ class _Shift:
     async def _claim_forever(self) -> None:
         while True:
             self._look_for_work.clear()
-            with contextlib.suppress(Refusal):
+            try:
                 await self._claim()
+            except Refusal as refusal:
+                if self._dedication and refusal.code == Code.SUPERVISOR_MULTIPLE_BINDINGS:
+                    raise self._dedication.second_session() from None
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._look_for_work.wait()
@@ -123,13 +139,20 @@ class _Shift:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
             room += sum(each.presence.idle for each in self._attachments.values())
         if room > 0:
-            claim = work.Claim(lease=self._lease.id, slots=room)
+            only = self._dedication.session if self._dedication else None
+            claim = work.Claim(lease=self._lease.id, slots=room, only=only)
             claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
             # One that is still winding down here is taken up again when it has.
             self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
             self._hold(claimed.held)
             if claimed.held:
                 self._look_for_work.set()
+
+    def _renewed(self, held: list[work.Held]) -> None:
+        # One that has moved to another sandbox learns of it by asking for orders.
+        for session in self._attachments.keys() - {each.session for each in held}:
+            self._attachments[session].reporter.poke()
+        self._hold(held)
 
     def _hold(self, held: list[work.Held]) -> None:
         """Takes up what the lease holds. A renewal thus heals a lost claim or a lost hint."""
@@ -157,6 +180,8 @@ class _Shift:
 
     async def _attend(self, attachment: Attachment) -> None:
         session = attachment.reporter.session
+        if self._dedication:
+            await self._dedication.bind(session)
         try:
             await attachment.run()
         except Exception as error:

@@ -1,6 +1,6 @@
 -- name: take
-INSERT INTO longhaul.leases (id, worker, host, pool, slots, expires_at)
-VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s,
+INSERT INTO longhaul.leases (id, worker, host, pool, slots, sandbox, expires_at)
+VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s, %(sandbox)s,
         now() + make_interval(secs => %(seconds)s))
 ON CONFLICT DO NOTHING;
 
@@ -13,13 +13,31 @@ WITH renewed AS (
 SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s.lease = renewed.id;
 
 -- name: claimable
-SELECT s.tenant, s.token, lease.worker, lease.host FROM longhaul.leases lease, LATERAL (
-    SELECT tenant, token FROM longhaul.sessions
-    WHERE pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
+-- A dedicated worker gets its sandbox's session, if that is where the session's latest bootstrap
+-- put it. Any other gets sessions that are in no sandbox, nor about to be.
+SELECT s.tenant, s.token, lease.worker, lease.host, s.generation
+FROM longhaul.leases lease, LATERAL ((
+    SELECT tenant, token, NULL::bigint AS generation FROM longhaul.sessions s
+    WHERE lease.sandbox IS NULL
+      AND pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
       AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+      AND NOT EXISTS (
+          SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
+             AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))
     ORDER BY wants_worker_since LIMIT %(limit)s
-) s
+) UNION ALL (
+    SELECT tenant, token, box.generation
+    FROM longhaul.sandboxes box JOIN longhaul.sessions s USING (tenant, token)
+    WHERE box.id = lease.sandbox AND box.generation = s.connection_generation
+      AND pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
+      AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+)) s
 WHERE lease.id = %(lease)s AND lease.expires_at > now() AND lease.excused IS NULL;
+
+-- name: session_of_sandbox
+SELECT box.tenant, box.token
+FROM longhaul.leases lease JOIN longhaul.sandboxes box ON box.id = lease.sandbox
+WHERE lease.id = %(lease)s AND box.generation IS NOT NULL;
 
 -- name: now
 SELECT now();

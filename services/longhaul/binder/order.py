@@ -1,0 +1,31 @@
+"""Keeps a session's frames in order while a bootstrap among them waits on hooks and Postgres."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+
+from longhaul_contracts.subjects import SessionKey
+
+Turn = Callable[[], Awaitable[None]]
+
+
+class Order:
+    def __init__(self) -> None:
+        self._last: dict[SessionKey, asyncio.Event] = {}
+
+    @contextlib.contextmanager
+    def place(self, key: SessionKey) -> Iterator[Turn]:
+        """Gives a function that waits until the session's previous frame has left its block."""
+        ahead, done = self._last.get(key), asyncio.Event()
+        self._last[key] = done
+
+        async def turn() -> None:
+            if ahead:
+                await ahead.wait()
+
+        try:
+            yield turn
+        finally:
+            done.set()
+            if self._last.get(key) is done:
+                del self._last[key]

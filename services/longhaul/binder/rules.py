@@ -1,0 +1,24 @@
+"""What the operator's settings make of a bootstrap, loaded once when a binder starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from longhaul.binder.authority import Authority
+from longhaul.extensions import Extension, loading
+from longhaul.sealing import Keyring
+from longhaul.settings import Pool, Settings
+
+
+@dataclass(frozen=True)
+class Rules:
+    pools: Mapping[str, Pool]
+    keyring: Keyring
+    authority: Authority | None = None
+    extensions: list[Extension] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, settings: Settings) -> Self:
+        authority = Authority(settings.authority) if settings.authority else None
+        keyring = Keyring(settings.secret_keys)
+        return cls(settings.known_pools, keyring, authority, loading.load(settings))
