@@ -1,5 +1,5 @@
 # One image for every service. Build it from the repository's root:
-#   docker build -f infra/Dockerfile .
+#   docker build -f infra/Dockerfile --build-arg LONGHAUL_BUILD_COMMIT="$(git rev-parse HEAD)" .
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
@@ -11,9 +11,11 @@ ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 # Dependencies first, so that a change to the source does not install them again.
 COPY requirements.lock /src/
 RUN pip install --no-deps -r /src/requirements.lock
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml hatch_build.py README.md LICENSE /src/
 COPY contracts/longhaul_contracts /src/contracts/longhaul_contracts
 COPY services/longhaul /src/services/longhaul
+# The build has no .git to read the commit from.
+ARG LONGHAUL_BUILD_COMMIT
 RUN pip install --no-deps /src
 
 # A new volume takes its owner from the folder that it is mounted on.

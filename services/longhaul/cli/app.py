@@ -40,16 +40,22 @@ def _execute(module: str, data: Path | None = None, **arguments: Any) -> NoRetur
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from longhaul import build
 
-        print("longhaul", version("longhaul-agents"))
+        print("longhaul {version} (commit {commit}, built {buildTime})".format_map(build.facts()))
         raise typer.Exit
 
 
 @app.callback()
 def _options(
     version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool,
+        Option(
+            "--version",
+            callback=_version,
+            is_eager=True,
+            help="Print the version, commit and build time.",
+        ),
     ] = False,
 ) -> None:
     pass
