@@ -94,8 +94,8 @@ class Enclosures:
     ) -> None:
         if isinstance(attachments, str) or isinstance(context_files, str):
             raise ValueError("attachments and context_files are lists.")
-        given = (self.attachments, self.references, attachments, context_files)
-        if sum(map(len, given)) > limits.FILES_PER_PROMPT:
+        room = limits.FILES_PER_PROMPT - len(self.attachments) - len(self.references)
+        if len(attachments) + len(context_files) > room:
             raise ValueError(f"A prompt takes at most {limits.FILES_PER_PROMPT} files.")
         attached = [each if isinstance(each, Attachment) else File.of(each) for each in attachments]
         context = [each if isinstance(each, str) else File.of(each) for each in context_files]

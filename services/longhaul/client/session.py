@@ -4,14 +4,16 @@ import contextlib
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from nats.aio.client import Client as Nats
 from pydantic_core import from_json
 
-from longhaul.client import following, sending
+from longhaul.client import files, following, sending
 from longhaul.client.asking import ask, patiently
 from longhaul.client.payloads import Payloads, SessionPayloads
-from longhaul_contracts import commands, events, subjects
+from longhaul_contracts import commands, events, limits, subjects
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
 from longhaul_contracts.errors import Code, Refusal
@@ -43,17 +45,43 @@ class Session:
         *,
         mode: Mode = "queue",
         user: User | None = None,
+        attachments: Sequence[files.File | files.FilePath | commands.Attachment] = (),
+        context_files: Sequence[files.File | files.FilePath] = (),
+        extensions: Mapping[str, Any] | None = None,
         command_id: str | None = None,
         live: bool = False,
     ) -> "Turn":
-        """With `live`, the turn also yields deltas. Reusing a `command_id` finds the same turn."""
-        body = commands.SendPrompt(mode=mode, prompt=text, attachments=[], user=user)
-        after = 0 if command_id else (await self.summary()).head
+        """With `live`, the turn also yields deltas. Reusing a `command_id` finds the same turn.
+
+        Paths and `File`s are uploaded, and so is a text too long for a frame. An `Attachment`, or
+        a string among `context_files`, names a file that the product has.
+        """
+        is_repeatable, command_id = bool(command_id), command_id or uuid.uuid4().hex
+        enclosed = files.Enclosures()
+
+        def saying(text: str) -> commands.SendPrompt:
+            return commands.SendPrompt(
+                mode=mode,
+                prompt=text,
+                attachments=enclosed.attachments,
+                user=user,
+                context_files=enclosed.references or None,
+                extensions=dict(extensions) if extensions else None,
+            )
+
+        await enclosed.add(attachments, context_files)
+        body = saying(text)
+        if len(Command(command_id=command_id, body=body).encode()) > limits.FRAME_BYTES:
+            await enclosed.add([files.File(files.LONG_PROMPT_NAME, text.encode())])
+            body = saying(files.LONG_PROMPT)
+        if enclosed.attachments or enclosed.references:
+            await enclosed.upload(self.payloads)
+        after = 0 if is_repeatable else (await self.summary()).head
         feed = following.Feed(self._nats, self._key, live)
         if live:  # Deltas are not stored, so listening must begin before they can.
             await feed.start()
         try:
-            command_id = await self.send(body, command_id=command_id)
+            await self.send(body, command_id=command_id)
         except BaseException:
             await feed.stop()
             raise
@@ -106,6 +134,15 @@ class Session:
     def follow(self, after: int = 0, *, live: bool = False) -> AsyncGenerator[Event[Payload]]:
         """The events so far and all to come, through any outage. With `live`, deltas too."""
         return _follow(following.Feed(self._nats, self._key, live), after)
+
+    async def artifacts(self) -> list[events.ArtifactPublished]:
+        """The files that the agent has published so far, oldest first."""
+        logged = (event.payload async for event in self.history())
+        return [each async for each in logged if isinstance(each, events.ArtifactPublished)]
+
+    async def download(self, artifact: events.ArtifactPublished, path: files.FilePath) -> None:
+        """Writes the artifact to `path`, once its size and hash have been checked."""
+        await files.download(self.payloads, artifact, Path(path))
 
     async def whole(self, event: Event[Payload]) -> Payload:
         """The event's payload, fetched in full if it was cut to fit its frame."""
