@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import json
 import urllib.error
 import urllib.request
 
@@ -8,6 +9,7 @@ import pytest
 from longhaul.cli.verify import _Checker
 from longhaul.client.payloads import Payloads
 from longhaul.payloads.grants import Grants
+from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
 
 DATA = b"some bytes"
@@ -58,13 +60,22 @@ async def test_a_grant_is_for_one_request_on_one_payload(product):
         http("PUT", {**put, "headers": {"Authorization": longer}}, DATA),
         http("PUT", {**put, "headers": {}}, DATA),
     ]
-    assert [status for status, *_ in await asyncio.gather(*attempts)] == [403] * 4
+    for status, body, _ in await asyncio.gather(*attempts):
+        assert (status, json.loads(body)["details"]) == (403, {"code": "longhaul.grant-refused"})
 
 
 def test_a_grant_expires():
     grants = Grants(b"key")
     assert grants.check("GET", "/p", grants._credential("GET", "/p", 2**40, 5)) == 5
-    assert grants.check("GET", "/p", grants._credential("GET", "/p", 1, 5)) is None
+    with pytest.raises(Refusal, match=r"has expired.*grant-refused"):
+        grants.check("GET", "/p", grants._credential("GET", "/p", 1, 5))
+
+
+async def test_only_a_well_formed_name_is_put_in_a_header(product):
+    await http("PUT", await grant(product, PUT), DATA)
+    get = await grant(product, GET)
+    for name, status in [("YQ", 200), ("a%0D%0Ab:c", 400), ("%C3%A9", 400)]:
+        assert (await http("GET", {**get, "url": f"{get['url']}?name={name}"}))[0] == status
 
 
 async def test_a_payload_past_the_limit_gets_no_grant(product):

@@ -35,17 +35,17 @@ class Grants:
             expires_at=timestamp(expires * 1000),
         )
 
-    def check(self, method: str, path: str, credential: str) -> int | None:
-        """The size that the grant allows, or None if it is not for this request, now."""
+    def check(self, method: str, path: str, credential: str) -> int:
+        """The size that the grant allows. Raises `Refusal` unless it is for this request, now."""
         if terms := re.match(r"Bearer ([0-9]{1,16})\.([0-9]{1,16})\.", credential):
             expires, size = int(terms[1]), int(terms[2])
             expected = self._credential(method, path, expires, size)
-            if (
-                hmac.compare_digest(credential.encode(), expected.encode())
-                and time.time() < expires
-            ):
-                return size
-        return None
+            if hmac.compare_digest(credential.encode(), expected.encode()):
+                if time.time() < expires:
+                    return size
+                raise Refusal(Code.GRANT_REFUSED, "The grant has expired. Ask for a new one.")
+        detail = "The grant is missing, has been altered, or is for another request."
+        raise Refusal(Code.GRANT_REFUSED, detail)
 
     def _credential(self, method: str, path: str, expires: int, size: int) -> str:
         signature = hmac.digest(self._key, f"{method} {path} {expires} {size}".encode(), "sha256")

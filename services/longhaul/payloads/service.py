@@ -1,38 +1,53 @@
 """Issues grants on NATS, and honours them over HTTP."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
 from nats.aio.msg import Msg
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from longhaul.bus.connection import Bus
+from longhaul.client import files
+from longhaul.client.payloads import OCTETS
+from longhaul.extensions import loading
+from longhaul.extensions.ports import PayloadStore
 from longhaul.httpd import serve_http
+from longhaul.payloads.checking import put_checked
 from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.store import Store
+from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import parsing, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import Grant, GrantRequest
 from longhaul_contracts.subjects import SessionKey
 
+T = TypeVar("T")
+
 _HEADERS = {"cache-control": "private, no-store", "x-content-type-options": "nosniff"}
 _STATUS: dict[str, int] = {
+    Code.TRANSFER_FAILED: 400,
+    Code.INVALID_FILE: 400,
+    Code.GRANT_REFUSED: 403,
     Code.UNKNOWN_PAYLOAD: 404,
     Code.PAYLOAD_MISMATCH: 422,
-    Code.STORAGE_FAILED: 507,
+    Code.UNAVAILABLE: 503,
 }
+# Enough for the largest payload at 10 Mbit/s.
+_UPLOAD_SECONDS = 3600
 
 
 @contextlib.asynccontextmanager
 async def serving(bus: Bus) -> AsyncIterator[None]:
     settings = bus.settings
-    store = Store(settings.required("payload_store"))
-    grants = Grants(await store.grant_key())
+    store, key = await _open(settings)
+    grants = Grants(key)
     host, _, port = settings.payloads_listen.rpartition(":")
-    async with serve_http(_app(store, grants), host, int(port)) as url:
+    async with serve_http(_app(store, grants, settings.hook_seconds), host, int(port)) as url:
 
         async def issue(message: Msg) -> Grant:
             request = parsing.parse(GrantRequest, message.data)
@@ -46,28 +61,67 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         yield
 
 
-def _app(store: Store, grants: Grants) -> Starlette:
-    async def payload(request: Request) -> Response:
-        where = request.path_params
-        credential = request.headers.get("authorization", "")
-        size = grants.check(request.method, ROUTE.format(**where), credential)
-        if size is None:
-            return _error(403, "The grant is missing, has expired, or is for another request.")
-        session = SessionKey(where["tenant"], where["token"])
+async def _open(settings: Settings) -> tuple[PayloadStore, bytes]:
+    """The store of the first extension that gives one, or else longhaul's; and its grant key."""
+    location = settings.required("payload_store")
+    for extension in loading.load(settings):
         try:
-            if request.method == "PUT":
-                await store.put(session, where["sha256"], size, request.stream())
-                return Response(status_code=204, headers=_HEADERS)
-            size, chunks = await store.get(session, where["sha256"])
+            with loading.blamed(loading.name_of(extension.payload_store)):
+                store = extension.payload_store(location)
+            if store is not None:
+                name = loading.name_of(store.grant_key)
+                return store, await loading.guarded(name, store.grant_key, settings.hook_seconds)
         except Refusal as refusal:
-            return _error(_STATUS.get(refusal.code, 503), refusal.detail)
-        except ClientDisconnect:
-            return _error(400, "The upload was cut off.")
-        headers = {**_HEADERS, "content-length": str(size)}
-        return StreamingResponse(chunks, headers=headers, media_type="application/octet-stream")
+            raise BadSettings(f"payload_store cannot be opened: {refusal}") from None
+    store = Store(location)
+    return store, await store.grant_key()
+
+
+def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
+    async def put(request: Request, session: SessionKey, sha256: str, size: int) -> Response:
+        storing = put_checked(store, session, sha256, size, request.stream())
+        match await _from_store(storing, _UPLOAD_SECONDS):
+            case Refusal() as mismatch:
+                raise mismatch
+            case Exception():
+                raise Refusal(Code.TRANSFER_FAILED, "The upload was cut off.")
+        return Response(status_code=204, headers=_HEADERS)
+
+    async def get(request: Request, session: SessionKey, sha256: str) -> Response:
+        name = request.query_params.get("name") or files.encode_name(sha256)
+        if not files.decode_name(name):
+            raise Refusal(Code.INVALID_FILE, "name: must be 1 to 255 UTF-8 bytes in base64url")
+        size, chunks = await _from_store(store.get(session, sha256), get_seconds)
+        headers = {
+            **_HEADERS,
+            "content-length": str(size),
+            files.NAME_HEADER: name,
+            files.SIZE_HEADER: str(size),
+        }
+        return StreamingResponse(chunks, headers=headers, media_type=OCTETS)
+
+    async def payload(request: Request) -> Response:
+        where, is_put = request.path_params, request.method == "PUT"
+        session, sha256 = SessionKey(where["tenant"], where["token"]), where["sha256"]
+        try:
+            credential = request.headers.get("authorization", "")
+            size = grants.check(request.method, ROUTE.format(**where), credential)
+            if is_put:
+                return await put(request, session, sha256, size)
+            return await get(request, session, sha256)
+        except Refusal as refusal:
+            body = {"message": refusal.detail, "details": {"code": refusal.code}}
+            return JSONResponse(body, _STATUS.get(refusal.code, 507 if is_put else 503), _HEADERS)
 
     return Starlette(routes=[Route(ROUTE, payload, methods=["GET", "PUT"])])
 
 
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"message": message}, status, _HEADERS)
+async def _from_store(call: Awaitable[T], seconds: float) -> T:
+    """A store's `Refusal` stands. Any other error is logged, and only named to the caller."""
+    with loading.blamed("The payload store"):
+        try:
+            async with asyncio.timeout(seconds):
+                return await call
+        except Refusal as refusal:
+            refused = refusal
+    raise refused

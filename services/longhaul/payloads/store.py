@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable
 from pathlib import Path
 
 import obstore
@@ -48,27 +47,12 @@ class Store:
     async def put(
         self, session: SessionKey, sha256: str, size: int, chunks: AsyncIterable[bytes]
     ) -> None:
-        """Nothing appears in the store unless all of it has the promised size and hash."""
-        digest, received, whole = hashlib.sha256(), 0, None
-
-        async def checked() -> AsyncIterator[bytes]:
-            nonlocal received, whole
-            async for chunk in chunks:
-                if (received := received + len(chunk)) > size:
-                    break
-                digest.update(chunk)
-                yield chunk
-            if not (whole := (received, digest.hexdigest()) == (size, sha256)):
-                raise ValueError  # Aborts the upload.
-
+        """If `chunks` raises, the upload is aborted and nothing appears in the store."""
         path = _path(session, sha256)
         try:
-            await obstore.put_async(self._objects, path, checked(), max_concurrency=_PARTS_AT_ONCE)
+            await obstore.put_async(self._objects, path, chunks, max_concurrency=_PARTS_AT_ONCE)
             await self._sync(path)
         except (BaseError, OSError, ValueError) as error:
-            if whole is False:
-                detail = "The body does not have the size and SHA-256 that the grant names."
-                raise Refusal(Code.PAYLOAD_MISMATCH, detail) from None
             raise Refusal(Code.STORAGE_FAILED, f"Cannot store it: {_reason(error)}") from error
 
     async def get(self, session: SessionKey, sha256: str) -> tuple[int, AsyncIterable[bytes]]:
