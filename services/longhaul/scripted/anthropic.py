@@ -28,6 +28,10 @@ _AFTER_SILENCE = "<system-reminder>\n[Your previous response had no visible outp
 # What it says in the user's name after an interrupt, and after a call that was deferred.
 _INTERRUPTED = "[Request interrupted by user"
 _CONTINUE = "Continue from where you left off."
+# What it says beside an image, and in place of an image or a document that it has dropped.
+_ABOUT_MEDIA = re.compile(
+    r"\[(Image:? (source:|original)|(Image|Document) (removed|could not be processed):) "
+)
 _ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
 _MCP_TOOL = re.compile(r"^mcp__[\w-]+", re.MULTILINE)
 # After a 400 or 422, Claude Code tries again a dozen times, each with one feature fewer.
@@ -82,7 +86,7 @@ def _conversation(messages: list[Json]) -> Iterator[dialogue.Entry]:
             elif message["role"] == "system" or text.startswith("<system-reminder>"):
                 scripts = map(html.unescape, _ENDED_TASKS_SCRIPT.findall(text))
                 yield from map(dialogue.Steered, [*steering.find(text), *scripts])
-            elif notes.is_note(text) or text.startswith(_INTERRUPTED):
+            elif notes.is_note(text) or text.startswith(_INTERRUPTED) or _ABOUT_MEDIA.match(text):
                 pass
             elif bookmark := notes.read_bookmark(text):
                 yield dialogue.Resumed(*bookmark)

@@ -2,19 +2,18 @@
 
 from longhaul.client.payloads import Payloads
 from longhaul.extensions.agents import PromptFile
+from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
+from longhaul.runtime.files.delivery import Delivery
+from longhaul.runtime.files.overflows import Overflows
+from longhaul.runtime.files.transfers import Transfers
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.workspace import Workspace
-from longhaul_contracts import bootstrap, rpc
+from longhaul_contracts import rpc
 from longhaul_contracts.commands import SendPrompt
-from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionBound
 
-ARTIFACT_TOOL = bootstrap.Tool(
-    name=bootstrap.ARTIFACT_TOOL,
-    description="Publish a file of the workspace, so that the user can download it.",
-    input_schema={"type": "object"},
-)
+__all__ = ["ARTIFACT_TOOL", "Files"]
 
 
 class Files:
@@ -26,15 +25,19 @@ class Files:
         workspace: Workspace,
         bound: SessionBound,
     ) -> None:
-        pass
+        transfers = Transfers(payloads, reporter.session, rpcs)
+        self._delivery = Delivery(transfers, reporter, workspace)
+        self._artifacts = Artifacts(transfers, reporter, rpcs, workspace)
+        self._overflows = Overflows(transfers, reporter, rpcs)
 
     async def deliver(self, command_id: str, prompt: SendPrompt) -> tuple[PromptFile, ...]:
-        if prompt.attachments or prompt.context_files:
-            raise Refusal(Code.INVALID_FILE, "Files are not supported.")
-        return ()
+        """Puts the prompt's files on disk or raises `AgentError`; and earlier ones, if it can."""
+        return await self._delivery.deliver(prompt)
 
     async def publish(self, call: rpc.ToolCall) -> rpc.ToolResult:
-        raise Refusal(Code.INVALID_FILE, "Artifacts are not supported.")
+        """Runs `ARTIFACT_TOOL`, or raises `Refusal`."""
+        return await self._artifacts.publish(call)
 
     async def hand_over_payloads(self, after: int) -> None:
-        pass
+        """Raises nothing but `longhaul.fenced`."""
+        await self._overflows.hand_over(after)

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 
 from longhaul.extensions.agents import Agent, Launch, Prompt, Turn, TurnResult
-from longhaul.runtime.providers.claude import opening
+from longhaul.runtime.providers.claude import media, opening
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.transcript import Transcript
@@ -132,12 +132,15 @@ async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
             connection.release_deferred()
         case opening.Send() as send:
             message_id = str(uuid.uuid4())
+            files = []
+            if send.has_prompt and turn.prompt.files:
+                files = await asyncio.to_thread(media.blocks, turn.prompt.files)
             if send.has_prompt:
                 await asyncio.to_thread(connection.conversation.record, turn.id, message_id)
             if connection.deferred and not progress.stopping:
                 await connection.refuse_deferred(send.refusal)
             if not progress.stopping:
-                connection.send(progress.message(send.texts, message_id))
+                connection.send(progress.message(send.texts, message_id, files=files))
 
 
 async def _suspend(connection: Connection, progress: Progress) -> None:

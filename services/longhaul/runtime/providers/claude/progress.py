@@ -10,7 +10,7 @@ import asyncio
 import enum
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from longhaul.extensions.agents import Denied, Prompt, Turn
 from longhaul.runtime.providers.claude import calls, failures, opening
@@ -60,10 +60,16 @@ class Progress:
     def holding(self) -> bool:
         return bool(self._deciding)
 
-    def message(self, texts: list[str], message_id: str, steer: Prompt | None = None) -> Frame:
+    def message(
+        self,
+        texts: list[str],
+        message_id: str,
+        steer: Prompt | None = None,
+        files: Sequence[Frame] = (),
+    ) -> Frame:
         """The frame that sends a message, which from now on awaits its result."""
         self._queued, self.busy = (message_id, steer), True
-        content = [{"type": "text", "text": text} for text in texts]
+        content = [*files, *({"type": "text", "text": text} for text in texts)]
         return {"type": "user", "uuid": message_id, "message": {"role": "user", "content": content}}
 
     def next_steer(self) -> Frame:

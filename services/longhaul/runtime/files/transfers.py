@@ -1,0 +1,133 @@
+"""Gets a grant for each transfer, from the product or else from longhaul, and uses it."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from email.message import Message
+from functools import partial
+from typing import IO, TypeVar
+
+from longhaul.client import files
+from longhaul.client.asking import patiently
+from longhaul.client.payloads import Payloads
+from longhaul.runtime.files import naming
+from longhaul.runtime.rpcs import Rpcs
+from longhaul_contracts import limits, rpc
+from longhaul_contracts.commands import Attachment
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Stored
+from longhaul_contracts.requests import Grant, GrantRequest, Upload
+from longhaul_contracts.subjects import SessionKey
+
+T = TypeVar("T")
+
+_REFERENCE = re.compile(r"sha256:([0-9a-f]{64})(?:/(.+))?", re.DOTALL)
+
+
+class Transfers:
+    def __init__(self, payloads: Payloads, session: SessionKey, rpcs: Rpcs) -> None:
+        self._payloads = payloads
+        self._session = session
+        self._rpcs = rpcs
+        # Those that longhaul's own answer knows by their ids.
+        self.attachments: list[Attachment] = []
+        rpcs.answer(rpc.ATTACHMENT_GRANT, self._attachment_grant)
+        rpcs.answer(rpc.CONTEXT_FILE_GRANT, self._context_file_grant)
+        rpcs.answer(rpc.PAYLOAD_GRANT, self._put_grant)
+        rpcs.answer(rpc.INITIATE_ARTIFACT, self._artifact_slot)
+        rpcs.answer(rpc.COMPLETE_ARTIFACT, self._stored_artifact)
+
+    async def fetch_attachment(self, attachment: Attachment, file: IO[bytes]) -> None:
+        sha256, request = attachment.sha256, rpc.ContentRequest(id=attachment.attachment_id)
+        is_uploaded = request.id.startswith(files.UPLOADED)
+        ours = is_uploaded or not self._rpcs.serves(rpc.ATTACHMENT_GRANT.name)
+
+        async def attempt() -> None:
+            # An id is unique only within its prompt, so longhaul goes by the hash.
+            asking = partial(self._rpcs.call, rpc.ATTACHMENT_GRANT, request)
+            grant = await (self._get_grant(sha256) if ours else asking())
+            size = attachment.byte_size
+            await self._payloads.download(grant, file, lambda _: size, sha256, ours=ours)
+
+        await _in_time(attempt, ours)
+
+    async def fetch_context_file(self, reference: str, file: IO[bytes]) -> tuple[str, str, int]:
+        """Gives its name, media type and size."""
+        ours = not self._rpcs.serves(rpc.CONTEXT_FILE_GRANT.name)
+        sha256 = _parsed(reference)[0] if ours else None
+
+        async def attempt() -> Message:
+            grant = await self._rpcs.call(rpc.CONTEXT_FILE_GRANT, rpc.ContentRequest(id=reference))
+            size = naming.context_size
+            return await self._payloads.download(grant, file, size, sha256, ours=ours)
+
+        headers = await _in_time(attempt, ours)
+        name = naming.context_name(headers)
+        media_type = files.media_type_of(name) if ours else str(headers.get("content-type", ""))
+        return name, naming.media_type(media_type), naming.context_size(headers)
+
+    async def store_artifact(
+        self, upload: rpc.ArtifactUpload, file: IO[bytes], stored: Stored
+    ) -> str:
+        """Gives its id."""
+        ours = not self._rpcs.serves(rpc.INITIATE_ARTIFACT.name)
+
+        async def attempt() -> str:
+            slot = await self._rpcs.call(rpc.INITIATE_ARTIFACT, upload)
+            await self._payloads.upload(slot.grant, file, stored, upload.media_type, ours=ours)
+            return slot.artifact_id
+
+        return await _in_time(attempt, ours)
+
+    async def copy_to_product(self, stored: Stored, scratch: IO[bytes]) -> None:
+        await _in_time(partial(self._payloads.get_file, self._session, stored, scratch), True)
+        upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
+        grant = await self._rpcs.call(rpc.PAYLOAD_GRANT, upload)
+        await self._payloads.upload(grant, scratch, stored, "application/json", ours=False)
+
+    async def _attachment_grant(self, request: rpc.ContentRequest) -> Grant:
+        for each in self.attachments:
+            if each.attachment_id == request.id:
+                return await self._get_grant(each.sha256)
+        raise Refusal(Code.UNKNOWN_PAYLOAD, "The turn's prompt has no attachment with this id.")
+
+    async def _context_file_grant(self, request: rpc.ContentRequest) -> Grant:
+        sha256, name = _parsed(request.id)
+        grant = await self._get_grant(sha256)
+        return grant.model_copy(update={"url": f"{grant.url}?name={files.encode_name(name)}"})
+
+    async def _artifact_slot(self, upload: rpc.ArtifactUpload) -> rpc.ArtifactSlot:
+        grant = await self._put_grant(Upload(sha256=upload.sha256, byte_size=upload.byte_size))
+        return rpc.ArtifactSlot(artifact_id=upload.sha256, grant=grant)
+
+    async def _stored_artifact(self, uploaded: rpc.ArtifactUploaded) -> rpc.StoredArtifact:
+        return rpc.StoredArtifact(ref=f"sha256:{uploaded.sha256}")
+
+    async def _get_grant(self, sha256: str) -> Grant:
+        return await self._payloads.grant(self._session, GrantRequest(get=f"sha256:{sha256}"))
+
+    async def _put_grant(self, upload: Upload) -> Grant:
+        return await self._payloads.grant(self._session, GrantRequest(put=upload))
+
+
+def _parsed(reference: str) -> tuple[str, str]:
+    """The hash and the name in a reference to one of the session's payloads."""
+    if not (found := _REFERENCE.fullmatch(reference)):
+        detail = (
+            "A reference must be sha256:<hex> or sha256:<hex>/<name>, unless the bootstrap's "
+            f"serves lists {rpc.CONTEXT_FILE_GRANT.name}."
+        )
+        raise Refusal(Code.UNKNOWN_PAYLOAD, detail)
+    if len((name := found[2] or found[1]).encode()) > files.NAME_BYTES:
+        raise Refusal(Code.INVALID_FILE, f"Its name is over {files.NAME_BYTES} bytes.")
+    return found[1], name
+
+
+async def _in_time(attempt: Callable[[], Awaitable[T]], ours: bool) -> T:
+    """Waits out an outage of longhaul's own payload service, but not of a product's server."""
+    try:
+        async with asyncio.timeout(limits.DOWNLOAD_SECONDS):
+            return await (patiently(attempt, None) if ours else attempt())
+    except TimeoutError:
+        detail = f"The transfer did not finish within {limits.DOWNLOAD_SECONDS} s."
+        raise Refusal(Code.TRANSFER_FAILED, detail) from None
