@@ -1,5 +1,6 @@
 """`longhaul run`."""
 
+import asyncio
 import os
 import pty
 import signal
@@ -8,6 +9,8 @@ import termios
 
 import pytest
 
+from longhaul import Client
+from longhaul_contracts import limits
 from tests.e2e.machine import alive, frames, script, until
 from tests.product import payloads
 
@@ -96,14 +99,45 @@ def test_a_dash_reads_the_prompt_from_standard_input(machine):
 
 @pytest.mark.parametrize(
     ("typed", "why"),
-    [(b" \n", "empty"), (b"\xff\xfeh\x00", "not UTF-8"), (b"x" * 140_000, "over 128 KiB")],
+    [(b" \n", "empty"), (b"\xff\xfeh\x00", "not UTF-8"), (None, "over 100 MiB")],
     ids=["blank", "utf-16", "huge"],
 )
 def test_an_unusable_prompt_exits_2_before_anything_starts(alone, typed, why):
-    run = alone.turn("-", typed=typed)
+    run = alone.turn("-", typed=typed or bytes(limits.ATTACHMENT_BYTES + 1))
     assert (run.status, run.out) == (2, "")
     assert why in run.err
     assert not alone.data.exists()
+
+
+def test_a_file_goes_to_the_agent_and_an_artifact_comes_back_unasked(machine, tmp_path):
+    (machine.folder / "in.txt").write_text("text")
+    publish = {"tool": "publish_artifact", "input": {"path": "in.txt", "filename": "out.txt"}}
+    run = machine.turn(script(publish), *SCRIPTED, "--attach", "in.txt")
+    assert (run.status, "Artifact out.txt · 4 bytes\n" in run.out) == (0, True)
+    assert [each.name for each in machine.folder.iterdir()] == ["in.txt"]
+    assert [each.read_text() for each in machine.data.glob("work/**/files/*/in.txt")] == ["text"]
+    assert machine.run("artifacts", machine.session, "--save", tmp_path / "saved").status == 0
+    assert (tmp_path / "saved/out.txt").read_text() == "text"
+
+
+def test_a_long_prompt_goes_as_an_attachment(machine):
+    assert machine.turn("-", *SCRIPTED, typed=b"x" * 140_000).status == 0
+    [kept] = machine.data.glob(f"work/**/{machine.session}-*/**/prompt.txt")
+    assert kept.read_bytes() == b"x" * 140_000
+
+
+def test_too_large_an_attachment_exits_2_before_anything_starts(alone):
+    with (alone.folder / "huge").open("wb") as file:
+        file.truncate(limits.ATTACHMENT_BYTES + 1)
+    run = alone.turn("hello", "--attach", "huge")
+    assert (run.status, "frame-too-large" in run.err, alone.data.exists()) == (2, True, False)
+
+
+async def test_a_session_from_before_artifacts_goes_on_with_its_flags(machine, stack):
+    async with Client(stack.address["natsUrl"]) as client:
+        agent = {"provider": "scripted", "cwd": str(machine.folder)}
+        await client.open(machine.session, agent=agent, policy={"allow": ["read", "search"]})
+    assert (await asyncio.to_thread(machine.turn, "hello", *SCRIPTED)).status == 0
 
 
 def test_the_scripted_model_is_refused_beside_a_running_stack(machine):

@@ -59,3 +59,26 @@ def test_long_output_is_cut_and_says_so(transcript):
         events.ToolCompleted(turn_id="t", tool_call_id="c", status="error", output=output)
     )
     assert shown(transcript) == [f"  {'y' * 200}…", *["  line"] * 7, "  … 12 more lines", "  error"]
+
+
+def test_artifacts_pushes_and_failed_calls_are_shown_as_plain_lines(transcript):
+    where = {"root": "app", "branch": "fix"}
+    error = {"code": "longhaul.push-failed", "message": "no\n\x1b[2Jway", "retryable": True}
+    call = {"request_id": "r", "method": "tool.execute"}
+    ref = f"sha256:{'0' * 64}"
+    for payload in (
+        events.ArtifactPublished(filename="a\nb\x07", media_type="a/b", byte_size=1200, ref=ref),
+        events.RepositoryPushed(**where, sha="c" * 40),
+        events.RepositoryFailed(**where, error=error),
+        events.RpcCompleted(**call, status="ok"),
+        events.RpcCompleted(**call, status="error", error_code="longhaul.rpc-deadline"),
+    ):
+        transcript.show(payload)
+    assert shown(transcript) == [
+        r"Artifact a b\x07 · 1,200 bytes",
+        "Pushed app to fix at cccccccccccc",
+        "app was not pushed to fix (longhaul.push-failed)",
+        "  no",
+        r"  \x1b[2Jway",
+        "The call of tool.execute failed (longhaul.rpc-deadline)",
+    ]

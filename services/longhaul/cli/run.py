@@ -14,10 +14,11 @@ from longhaul.cli.answering import Answerer
 from longhaul.cli.terminal import print_json
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Refusal, Session, Turn
+from longhaul.client.files import File
 from longhaul.settings import Settings
 from longhaul.stack.address import running_stack
 from longhaul_contracts import events, limits
-from longhaul_contracts.bootstrap import Agent, Policy
+from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
 from longhaul_contracts.errors import Code
 
 _STATUS = {"completed": 0, "interrupted": exits.INTERRUPTED}
@@ -35,9 +36,10 @@ async def main(
     scripted: bool,
     as_json: bool,
 ) -> int:
-    prompt = _read(prompt)
+    prompt = _read(prompt, may_be_empty=bool(attach))
+    _check(attach)
     config = Agent(provider=agent or "claude", cwd=str(Path.cwd()), model=model)
-    policy = Policy(allow=["read", "search", *allow], deny=deny or None)
+    policy = Policy(allow=["read", "search", *allow, ARTIFACT_TOOL], deny=deny or None)
     # With --json, standard output holds frames alone.
     transcript = Transcript(Console(stderr=as_json, highlight=False))
     data, remote = connecting.data_dir(settings), connecting.is_remote(settings)
@@ -53,7 +55,7 @@ async def main(
         _introduce(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
-        turn = await session.prompt(prompt, live=not as_json)
+        turn = await session.prompt(prompt, attachments=attach, live=not as_json)
         try:
             return await _watch(turn, transcript, as_json)
         except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
@@ -61,17 +63,30 @@ async def main(
     return exits.FAILED
 
 
-def _read(prompt: str) -> str:
+def _read(prompt: str, may_be_empty: bool) -> str:
+    most = limits.ATTACHMENT_BYTES
     try:
-        data = sys.stdin.buffer.read(limits.FRAME_BYTES + 1) if prompt == "-" else prompt.encode()
-        if len(data) > limits.FRAME_BYTES:
-            raise exits.Failure("The prompt is over 128 KiB. Put the bulk in a file.", exits.USAGE)
+        data = sys.stdin.buffer.read(most + 1) if prompt == "-" else prompt.encode()
+        if len(data) > most:
+            raise exits.Failure(f"The prompt is over {most // limits.MIB} MiB.", exits.USAGE)
         prompt = data.decode("utf-8-sig")
     except UnicodeError:
         raise exits.Failure("The prompt is not UTF-8 text.", exits.USAGE) from None
-    if not prompt.strip():
+    if not (prompt.strip() or may_be_empty):
         raise exits.Failure("The prompt is empty.", exits.USAGE)
     return prompt
+
+
+def _check(attach: list[Path]) -> None:
+    # One place is kept for a prompt that turns out too long for a frame.
+    if len(attach) >= limits.FILES_PER_PROMPT:
+        why = f"--attach takes fewer than {limits.FILES_PER_PROMPT} files. Attach an archive."
+        raise exits.Failure(why, exits.USAGE)
+    try:
+        for path in attach:
+            File.of(path).check()
+    except Refusal as refusal:
+        raise exits.Failure(str(refusal), exits.USAGE) from None
 
 
 async def _scripted_env(stack: contextlib.AsyncExitStack, has_stack: bool) -> dict[str, str]:
@@ -86,17 +101,21 @@ async def _scripted_env(stack: contextlib.AsyncExitStack, has_stack: bool) -> di
 async def _session(
     client: Client, session_id: str | None, agent: Agent, policy: Policy, insist: bool
 ) -> Session:
-    try:
-        return await client.open(session_id, agent=agent, policy=policy)
-    except Refusal as refusal:
-        taken = refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION)
-        if not (session_id and taken):
-            raise
-        if insist:
-            raise exits.Failure(
-                f"Session {session_id!r} was started with other flags or in another folder, and "
-                "keeps those. Leave out --agent, --model, --allow and --deny to continue it."
-            ) from None
+    # A session keeps its policy for good, and an earlier release's did not end in ARTIFACT_TOOL.
+    earlier = policy.model_copy(update={"allow": (policy.allow or [])[:-1]})
+    for each in (policy, earlier) if insist else (policy,):
+        try:
+            return await client.open(session_id, agent=agent, policy=each)
+        except Refusal as refusal:
+            taken = refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION)
+            if not (session_id and taken):
+                raise
+    assert session_id
+    if insist:
+        raise exits.Failure(
+            f"Session {session_id!r} was started with other flags or in another folder, and "
+            "keeps those. Leave out --agent, --model, --allow and --deny to continue it."
+        )
     return await client.attach(session_id)
 
 

@@ -69,6 +69,19 @@ class Transcript:
                 self.folder = PurePath(payload.folder)
             case events.CheckpointSkipped():
                 self.note(f"A checkpoint was skipped: {payload.reason}", "yellow")
+            case events.ArtifactPublished():
+                name = one_line(payload.filename, _LINE_CHARS)
+                self.note(f"Artifact {name} · {payload.byte_size:,} bytes", "green")
+            case events.RepositoryPushed():
+                pushed = f"Pushed {payload.root} to {payload.branch} at {payload.sha[:12]}"
+                self.note(one_line(pushed, _LINE_CHARS), "green")
+            case events.RepositoryFailed(error=error):
+                failed = f"{payload.root} was not pushed to {payload.branch} ({error.code})"
+                self.note(one_line(failed, _LINE_CHARS), "red")
+                for line in _first(error.message.strip().splitlines(), _OUTPUT_LINES):
+                    self._indented(line, "red")
+            case events.RpcCompleted(status="error"):
+                self.note(f"The call of {payload.method} failed ({payload.error_code})", "red")
             case events.PromptDropped():
                 self.note(f"The prompt was dropped: {payload.reason}.", "yellow")
             case events.TurnCompleted():

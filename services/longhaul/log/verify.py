@@ -1,16 +1,17 @@
 """Checks every session's events against their digest, projections and payloads."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from longhaul.client.files import stored_as
 from longhaul.core.evolve import evolve
 from longhaul.core.state import State
 from longhaul.log import reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
-from longhaul_contracts.envelope import decode_event
-from longhaul_contracts.events import CheckpointSaved
+from longhaul_contracts.envelope import Event, decode_event
+from longhaul_contracts.events import ArtifactPublished, CheckpointSaved, Payload
 from longhaul_contracts.model import Stored, epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
@@ -53,13 +54,9 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
                 return finding
             chained = chain(chained, frame)
             finding.events += 1
-            manifest = (
-                event.payload.manifest if isinstance(event.payload, CheckpointSaved) else None
-            )
-            if stored := event.overflow or manifest:
+            for what, stored in _named(event):
                 finding.payloads += 1
-                if fault := await check_payload(finding.session, stored, stored is manifest):
-                    what = "checkpoint" if stored is manifest else "payload"
+                if fault := await check_payload(finding.session, stored, what == "checkpoint"):
                     finding.damage.append(f"the {what} of event {seq} {fault}")
     if state.head != head:
         finding.damage.append(f"event {state.head + 1} is missing")
@@ -72,3 +69,13 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
     elif projected != list(snapshots.columns(state).values()):
         finding.damage.append("its listed state is not what its events add up to")
     return finding
+
+
+def _named(event: Event[Payload]) -> Iterator[tuple[str, Stored]]:
+    if event.overflow:
+        yield "payload", event.overflow
+    match event.payload:
+        case CheckpointSaved(manifest=Stored() as manifest):
+            yield "checkpoint", manifest
+        case ArtifactPublished(artifact_id=None) as artifact:  # Any other is the product's.
+            yield "artifact", stored_as(artifact)
