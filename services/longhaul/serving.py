@@ -156,7 +156,10 @@ async def _start_log(
     if "rpc" in names:
         from longhaul.rpc import service as rpc
 
-        spawn((await rpc.start(bus, db, writer)).sweep_forever())
+        sender = await rpc.start(bus, db, writer)
+        publisher.broker = sender.take
+        spawn(sender.send_forever())
+        spawn(sender.sweep_forever())
     if "journal" in names:
         from longhaul.journal import service as journal
         from longhaul.journal.leases import Leases

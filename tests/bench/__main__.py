@@ -14,11 +14,13 @@ import psycopg
 import uvloop
 
 from longhaul.stack.local import run_stack
-from tests.bench import checkpoints, moves, spine
+from tests.bench import attachments, checkpoints, moves, reverse_calls, spine
 
 BENCHMARKS = {
     "throughput": spine.throughput,
     "latency": spine.latency,
+    "rpc": reverse_calls.round_trip,
+    "attachments": attachments.attachments,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
     "sleeping": moves.sleeping,

@@ -165,10 +165,11 @@ async def test_a_broken_frame_leaves_the_call_open(shop, product):
     ("value", "code", "words"),
     [
         ({"token": "a\nhost=elsewhere"}, "longhaul.invalid-response", "result.value.token"),
+        ({"token": 2**60}, "longhaul.invalid-response", "beyond 2^53"),
         ("a bare token", "longhaul.invalid-response", "result.value: must be an object"),
         ({"token": "x" * 200_000}, "longhaul.frame-too-large", "over the limit"),
     ],
-    ids=["field", "shape", "size"],
+    ids=["field", "number", "shape", "size"],
 )
 async def test_a_result_that_cannot_be_used_ends_the_call(shop, product, value, code, words):
     await shop.play({"rpc": "git.issue-token", "body": {"url": "u"}})

@@ -9,7 +9,7 @@ import pytest
 from nats.js import api
 
 from longhaul import Refusal
-from longhaul.bus import streams
+from longhaul.bus import connection, streams
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
 from tests.product import bootstrap
@@ -35,7 +35,7 @@ async def test_a_tenant_publishes_only_on_its_own_subjects(world, channel):
 
 async def test_a_tenant_cannot_speak_as_a_service_or_a_worker(world):
     own = [f"longhaul.ada.{each}" for each in ("ack.x", "event.x", "live.x", "rpc.x.tool.execute")]
-    inner = [work.CLAIM, streams.COMMAND_DELIVERY, streams.RPC_NEWS, work.inbox_subject("x")]
+    inner = [work.CLAIM, connection.COMMAND_DELIVERY, streams.RPC_NEWS, work.inbox_subject("x")]
     for subject in (*own, *inner, "_INBOX_bob.x", f"{work.INBOX_PREFIX}.x"):
         assert not await world.ada.may_publish(subject), subject
 
@@ -46,7 +46,7 @@ async def test_a_tenant_subscribes_only_to_its_own_subjects(world):
         assert await world.ada.may_subscribe(subject.format("ada"))
         assert not await world.ada.may_subscribe(subject.format("bob"))
     wide = [">", "longhaul.>", "longhaul.*.event.*", "*.>", "_INBOX.>", "$JS.>"]
-    for subject in (*wide, streams.COMMAND_DELIVERY, work.REPORT, f"{work.INBOX_PREFIX}.>"):
+    for subject in (*wide, connection.COMMAND_DELIVERY, work.REPORT, f"{work.INBOX_PREFIX}.>"):
         assert not await world.ada.may_subscribe(subject), subject
 
 
@@ -166,7 +166,7 @@ async def test_a_worker_publishes_nothing_as_a_product_or_a_service(world):
     for subject in (work.RENEW, work.CREDENTIALS, "longhaul.ada.live.x", "longhaul.ada.grant.x"):
         assert await world.worker.may_publish(subject), subject
     channels = [f"longhaul.ada.{each}.x" for each in ("cmd", "reply", "event", "ack", "replay")]
-    inner = [streams.COMMAND_DELIVERY, streams.REPLY_DELIVERY, streams.RPC_NEWS]
+    inner = [connection.COMMAND_DELIVERY, connection.REPLY_DELIVERY, streams.RPC_NEWS]
     hints = [work.inbox_subject("x"), work.wake_subject("default"), f"{work.INBOX_PREFIX}.x"]
     for subject in (*channels, *inner, *hints, "$JS.API.STREAM.LIST"):
         assert not await world.worker.may_publish(subject), subject
@@ -176,6 +176,6 @@ async def test_a_worker_hears_only_hints_and_replies(world):
     for subject in (work.inbox_subject("x"), work.wake_subject("x"), f"{work.INBOX_PREFIX}.x.*"):
         assert await world.worker.may_subscribe(subject), subject
     channels = [f"longhaul.ada.{each}.x" for each in ("cmd", "reply", "event", "live", "grant")]
-    inner = [streams.COMMAND_DELIVERY, streams.REPLY_DELIVERY, streams.RPC_NEWS]
+    inner = [connection.COMMAND_DELIVERY, connection.REPLY_DELIVERY, streams.RPC_NEWS]
     for subject in (*channels, *inner, work.REPORT, work.CLAIM, "longhaul._worker.>", ">"):
         assert not await world.worker.may_subscribe(subject), subject

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from datetime import datetime, timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from longhaul.binder.bootstraps import Bootstraps
 from longhaul.binder.changes import Result
 from longhaul.binder.order import Order
 from longhaul.binder.rules import Rules
-from longhaul.bus import answers, streams
+from longhaul.bus import answers, connection, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.intake import Proposal
 from longhaul.log.database import Database, Unavailable
@@ -28,6 +29,7 @@ from longhaul_contracts.subjects import SessionKey
 
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
+_TICKS_PER_INSPECTION = 10
 _TIDY_SECONDS = 60
 _SECRET = {"credentials", "gitToken"}
 _PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
@@ -47,7 +49,7 @@ class Binder:
 
     async def start(self) -> None:
         await self._bus.subscribe(
-            streams.COMMAND_DELIVERY,
+            connection.COMMAND_DELIVERY,
             self._on_frame,
             queue=streams.BINDERS,
             at_once=streams.COMMANDS_IN_FLIGHT,
@@ -109,10 +111,12 @@ class Binder:
 
     async def watch_gaps(self) -> None:
         """Gives up on early commands, and brings back streams that NATS has lost."""
-        while True:
+        for tick in itertools.count(1):
             await asyncio.sleep(_TICK_SECONDS)
             for tenant in self._settings.served_tenants:
                 with contextlib.suppress(Refusal, *BUS_ERRORS):
+                    if tick % _TICKS_PER_INSPECTION == 0:
+                        await streams.ensure(self._bus, [tenant])
                     await self._give_up(tenant, await streams.handled_until(self._bus, tenant))
 
     async def tidy_forever(self) -> None:

@@ -28,10 +28,9 @@ Responder = Callable[[Msg], Awaitable[Model | Encoded]]
 _CLOSE_SECONDS = 2
 _PONG_SECONDS = 2
 # Where our consumers push, and from which streams. Their messages keep their own subjects.
-_DELIVERIES: dict[str, subjects.Channel] = {
-    "longhaul._binder.commands": "cmd",
-    "longhaul._rpc.replies": "reply",
-}
+COMMAND_DELIVERY = "longhaul._binder.commands"
+REPLY_DELIVERY = "longhaul._rpc.replies"
+_DELIVERIES: dict[str, subjects.Channel] = {COMMAND_DELIVERY: "cmd", REPLY_DELIVERY: "reply"}
 
 _logger = logging.getLogger(__name__)
 

@@ -9,16 +9,12 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, BadRequestError, NotFoundError
 
-from longhaul.bus.connection import Bus
+from longhaul.bus.connection import COMMAND_DELIVERY, REPLY_DELIVERY, Bus
 from longhaul_contracts import subjects
 
 BINDERS = "binder"
-# Every tenant's consumer pushes here. Pushing spares a command the wait for a pull request, and
-# leaves nothing on the client's side to go quiet when the server restarts.
-COMMAND_DELIVERY = "longhaul._binder.commands"
 COMMANDS_IN_FLIGHT = 512
 BROKERS = "rpc"
-REPLY_DELIVERY = "longhaul._rpc.replies"
 # A writer that has committed a reverse call, or cancelled one, tells a broker here.
 RPC_NEWS = "longhaul._rpc.news"
 
@@ -111,6 +107,7 @@ def _stream(bus: Bus, tenant: str, channel: subjects.Channel) -> api.StreamConfi
 
 
 def _consumer(name: str, subject: str) -> api.ConsumerConfig:
+    """Pushing spares a frame the wait for a pull, and leaves no client state to go quiet."""
     return api.ConsumerConfig(
         durable_name=name,
         deliver_subject=subject,

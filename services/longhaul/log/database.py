@@ -51,7 +51,9 @@ def statement(name: str) -> bytes:
     """`read.events` is what follows `-- name: events` in sql/read.sql."""
     file, _, label = name.partition(".")
     _, *parts = re.split(r"^-- name: (\w+)\n", (SQL / f"{file}.sql").read_text("utf-8"), flags=re.M)
-    return dict(zip(parts[::2], parts[1::2], strict=True))[label].strip().encode()
+    text = dict(zip(parts[::2], parts[1::2], strict=True))[label]
+    # psycopg parses a statement of over 4 KiB again each time that it runs.
+    return " ".join(re.sub(r"^ *--.*", "", text, flags=re.M).split()).encode()
 
 
 class Database:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from longhaul.bus import streams
@@ -46,6 +46,8 @@ class _Pending:
 
 class Publisher:
     def __init__(self, db: Database, bus: Bus, tenants: Sequence[str]) -> None:
+        # A broker in this process, which need not be told over NATS.
+        self.broker: Callable[[RpcNews], None] | None = None
         self._db = db
         self._bus = bus
         self._tenants = list(tenants)
@@ -78,7 +80,10 @@ class Publisher:
         for row in draft.rpcs.values():
             if not row.result:
                 news = RpcNews(session=draft.key, session_id=state.binding.session_id, row=row)
-                self._hints[streams.RPC_NEWS, news.encode()] = None
+                if self.broker:
+                    self.broker(news)
+                else:
+                    self._hints[streams.RPC_NEWS, news.encode()] = None
         self._has_work.set()
 
     async def caught_up(self) -> None:

@@ -1,8 +1,8 @@
 """Group commit: takes every change that arrived during the last commit, and writes them as one.
 
-A batch is loaded, decided in memory and written with a check of each session's version. A session
-that another process wrote in between is loaded and decided again, so a change must be a function
-of its draft alone.
+A batch is loaded or recalled, decided in memory and written with a check of each session's version.
+A session that another process wrote in between is loaded and decided again, so a change must be a
+function of its draft alone.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from longhaul.log import reader, snapshots
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey, CommandRow, Draft, Overflow
 from longhaul.log.publisher import Publisher
+from longhaul.log.recent import Recent
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.frames import CommandAck
@@ -69,6 +70,7 @@ class Writer:
         # Bounded by how many messages each service handles at once.
         self._queue: deque[_Change[Any]] = deque()
         self._arrived = asyncio.Event()
+        self._recent = Recent()
 
     async def change(
         self,
@@ -141,6 +143,19 @@ class Writer:
                     change.done.set_exception(error)
 
     async def _decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
+        # Only a load tells whether a command has been seen.
+        with_commands = {change.key for change in batch if change.command}
+        guessed: dict[SessionKey, _Work] = {}
+        for change in batch:
+            if change.key not in with_commands and (guess := self._recent.guess(change.key)):
+                work = guessed.setdefault(change.key, _Work(guess, guess, [], []))
+                _make(work, change, Seen())
+        # With nothing to write, no version check would show that the guess was right.
+        works = {key: each for key, each in guessed.items() if each.draft.differs_from(each.loaded)}
+        unknown = [change for change in batch if change.key not in works]
+        return [*works.values(), *(await self._load_and_decide(unknown) if unknown else ())]
+
+    async def _load_and_decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
         firsts = {change.key: change for change in reversed(batch)}
         values = {
             "tenant": [each.key.tenant for each in batch],
@@ -156,6 +171,7 @@ class Writer:
                 state = await reader.state_of(self._db, row_id, head or 0, snapshot)
                 loaded = Draft(change.key, state, *((row_id, version, *facts) if row_id else ()))
                 works[change.key] = _Work(loaded, loaded, [], [])
+                self._recent.loaded(loaded)
             first_ack = CommandAck.model_validate_json(ack) if ack else None
             _make(works[change.key], change, Seen(first_ack, waiting, other_body))
         return list(works.values())
@@ -177,6 +193,9 @@ class Writer:
                 if work.draft.id in written:
                     _finish(work)
                     self._publisher.committed(work.draft, work.loaded.state.wants_worker)
+                    self._recent.written(work.draft)
+                else:
+                    self._recent.doubt(work.draft.key)
         if new:
             tenants, tokens = map(list, zip(*new, strict=True))
             await self._db.run("append.create", {"tenant": tenants, "token": tokens})

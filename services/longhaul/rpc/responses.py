@@ -119,9 +119,12 @@ def _result(
 
     A response that is too large, or whose value does not fit the method, ends the call as an error.
     """
-    result = parsing.validate(RpcResponse, frame).result
+    given = frame.get("result")
+    valueless = {**given, "value": None} if isinstance(given, dict) and "value" in given else given
+    parsing.validate(RpcResponse, {**frame, "result": valueless})
     try:
         parsing.check_size(data)
+        result = parsing.validate(RpcResponse, frame, Code.INVALID_RESPONSE).result
         if isinstance(result, RpcOk) and method in rpc.METHODS:
             model = rpc.METHODS[method].result
             parsing.validate(model, result.value, Code.INVALID_RESPONSE, ("result", "value"))

@@ -12,6 +12,7 @@ from nats.js.errors import NotFoundError
 from longhaul import tracing
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
+from longhaul.bus.pipeline import Outgoing, Pipeline
 from longhaul.core.decide import RpcEnded
 from longhaul.log import reader
 from longhaul.log.database import Database
@@ -27,7 +28,7 @@ _TICK_SECONDS = 0.25
 _IDLE_SECONDS = 1
 # A live broker has had this long to send a frame and mark it.
 _SWEEP_AGE_SECONDS = 2
-_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE = 256
 _REMEMBERED_CALLS = 4096
 # For so long after its deadline, a response is told that it is late rather than unknown.
 _KEPT_MS = 3_600_000
@@ -42,24 +43,41 @@ class Sender:
         self._db = db
         self._writer = writer
         self._jetstream = bus.nats.jetstream(timeout=2)
+        self._owed: asyncio.Queue[RpcNews] = asyncio.Queue(_ROWS_AT_ONCE)
         # By tenant: each frame's session token and request id, and whether it was the request.
         self._unmarked: dict[str, dict[tuple[str, str], bool]] = defaultdict(dict)
 
     async def on_news(self, message: Msg) -> None:
-        await self._send(RpcNews.model_validate_json(message.data, extra="ignore"))
+        self.take(RpcNews.model_validate_json(message.data, extra="ignore"))
+
+    def take(self, news: RpcNews) -> None:
+        with contextlib.suppress(asyncio.QueueFull):  # The sweep will find it.
+            self._owed.put_nowait(news)
 
     def forget(self, key: SessionKey, request_id: str) -> None:
         """The call has its result, so nothing more is owed for it."""
         self.recent.pop((key, request_id), None)
         self._unmarked[key.tenant].pop((key.token, request_id), None)
 
-    async def _send(self, news: RpcNews) -> None:
+    async def send_forever(self) -> None:
+        pipeline = Pipeline(self._bus.nats)
+        await pipeline.start()
+        while True:
+            owed = [await self._owed.get()]
+            owed += [self._owed.get_nowait() for _ in range(self._owed.qsize())]
+            with contextlib.suppress(*BUS_ERRORS):
+                if await pipeline.send(list(filter(None, map(self._message, owed)))):
+                    for each in owed:
+                        sent = self._unmarked[each.session.tenant]
+                        sent[each.session.token, each.row.request_id] = each.row.status is None
+
+    def _message(self, news: RpcNews) -> Outgoing | None:
         key, row = news.session, news.row
         frame: RpcRequest | RpcCancel = RpcCancel(request_id=row.request_id)
         if row.request and row.deadline_at_ms:
             frame = RpcRequest.model_validate_json(row.request)
             if (left_ms := row.deadline_at_ms - _now_ms()) < 1:
-                return
+                return None
             frame = frame.model_copy(update={"deadline_ms": min(frame.deadline_ms, left_ms)})
             self.recent[key, row.request_id] = row.model_copy(update={"request": None})
             if len(self.recent) > _REMEMBERED_CALLS:
@@ -68,8 +86,7 @@ class Sender:
         headers |= session_headers(news.session_id)
         if row.traceparent:
             headers[subjects.TRACE_HEADER] = row.traceparent
-        await self._jetstream.publish(key.rpc_subject(row.method), frame.encode(), headers=headers)
-        self._unmarked[key.tenant][key.token, row.request_id] = row.status is None
+        return Outgoing(key.rpc_subject(row.method), frame.encode(), headers)
 
     async def sweep_forever(self) -> None:
         tenants, tidied = self._bus.settings.served_tenants, 0.0
@@ -112,7 +129,7 @@ class Sender:
             if binding := (await reader.state_of(self._db, *session)).binding:
                 rpc = RpcRow(**dict(zip(RpcRow.model_fields, row[4:], strict=False)))
                 key = SessionKey(tenant, token)
-                await self._send(RpcNews(session=key, session_id=binding.session_id, row=rpc))
+                self.take(RpcNews(session=key, session_id=binding.session_id, row=rpc))
 
     async def _expire(self, key: SessionKey, request_id: str, traceparent: str | None) -> None:
         with tracing.continuing(subjects.RPC_TEMPLATE, traceparent):

@@ -174,6 +174,8 @@ class Reporter:
         """Ends only with a `Refusal`: `longhaul.fenced` once the session is not this worker's."""
         while True:
             await self._has_work.wait()
+            # A report that follows at once then shares the commit, instead of waiting it out.
+            await asyncio.sleep(0)
             async with self._in_flight:
                 self._has_work.clear()
                 lines = self._take()
