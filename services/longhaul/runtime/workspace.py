@@ -132,7 +132,10 @@ class Workspace:
             await self._disk.discard(self._session)
             await asyncio.to_thread(self._root.mkdir, 0o700, parents=True)
         bounds = checkpoints.Limits(
-            settings.checkpoint_bytes, settings.checkpoint_files, settings.checkpoint_ignored
+            settings.checkpoint_bytes,
+            settings.checkpoint_files,
+            settings.checkpoint_ignored,
+            [each.root for each in self._repositories if not self._in_place],
         )
         blobs = SessionPayloads(self._payloads, self._session)
         store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds, self._in_place)

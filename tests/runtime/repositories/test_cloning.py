@@ -178,3 +178,11 @@ async def test_restored_forked_and_a_users_own_files_are_left_alone(
         for each in session, await client.fork(session.id):
             assert (await shell(each, "cat README; ls -A")).split() == ["changed", "README"]
     assert list(mine.iterdir()) == []
+
+
+async def test_a_root_that_the_repository_around_it_ignores_is_checkpointed(client, server, issued):
+    outer = {"root": ".", "url": server.create("outer", {".gitignore": "vendor/\n"})}
+    session = await working(client, outer, {"root": "vendor/app", "url": server.url("app")})
+    await shell(session, "echo unpushed > vendor/app/work; touch vendor/junk")
+    fork = await client.fork(session.id)
+    assert await shell(fork, "cat vendor/app/work; ls vendor") == "unpushed\napp"

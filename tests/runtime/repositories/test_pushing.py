@@ -178,3 +178,24 @@ async def test_a_takeover_pushes_the_same_commit_and_reports_it_once(
             await kill_worker()
             await installation.start("runtime")
             assert await outcomes(session, "true") == []
+
+
+async def test_an_interrupt_ends_a_turn_whose_push_hangs(client, server, issued, app):
+    hanging = asyncio.Event()
+
+    async def hang(request):
+        if request.url.path.endswith("git-receive-pack"):
+            server.before = None
+            hanging.set()
+            await asyncio.Future()
+
+    server.before = hang
+    session = await working(client, app)
+    turn = await play(session, {"shell": "touch f"})
+    await hanging.wait()
+    await session.interrupt()
+    assert (await turn.result()).status == "interrupted"
+    [failed] = await logged(session, events.RepositoryFailed)
+    assert "git was stopped" in failed.error.message
+    [pushed] = await outcomes(session, "true")
+    assert server.git("app", "rev-parse", "work") == pushed.sha

@@ -50,6 +50,7 @@ class _Scope:
     ignored: bool = False
     in_git: bool = False
     in_objects: bool = False
+    roots: tuple[tuple[str, ...], ...] = ()
 
 
 class Scan:
@@ -73,7 +74,8 @@ class Scan:
             raise ValueError(f"The conversation's paths must lie inside the home: {conversation}")
         scopes = {CONVERSATION: _Scope(str(home), none, none, only=wanted, everything=True)}
         if workspace:
-            own = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored))
+            roots = tuple(PurePosixPath(each).parts for each in self._limits.roots)
+            own = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored), roots=roots)
             scopes[WORKSPACE] = self._in_repository(own) if enclosed else own
         for name, scope in scopes.items():
             folder = self.root.folders[name] = Folder()
@@ -227,10 +229,13 @@ def _within(scope: _Scope, name: str, in_objects: bool) -> _Scope | None:
         return _Scope(
             path, ignore, keep, depth, everything=True, in_git=in_git, in_objects=in_objects
         )
-    ignored, keep = scope.ignored or bool(ignore.verdict(name, True)), keep.inside(name)
-    if ignored and not (keep or _tracked(scope, f"{path}/") or _tracked(scope, path)):
+    roots, keep = tuple(each[1:] for each in scope.roots if each[:1] == (name,)), keep.inside(name)
+    ignored = () not in roots and (scope.ignored or bool(ignore.verdict(name, True)))
+    if ignored and not (keep or roots or _tracked(scope, f"{path}/") or _tracked(scope, path)):
         return None
-    return _Scope(path, ignore.inside(name), keep, depth, scope.repository, ignored=ignored)
+    return _Scope(
+        path, ignore.inside(name), keep, depth, scope.repository, ignored=ignored, roots=roots
+    )
 
 
 def _outline(folder: Folder) -> dict[str, tuple[int, bytes]]:

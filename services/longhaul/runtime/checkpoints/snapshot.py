@@ -25,6 +25,8 @@ class Limits:
     max_bytes: int
     max_files: int
     keep_ignored: Sequence[str] = ()
+    # Folders of the workspace that no rule from above can ignore.
+    roots: Sequence[str] = ()
 
 
 @dataclass(slots=True)

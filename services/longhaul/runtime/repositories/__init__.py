@@ -90,7 +90,7 @@ class Repositories:
                 user=prompt.user,
             )
             try:
-                await bounded(partial(self._commit, sandbox, request))
+                await bounded(partial(self._commit, sandbox, request), self._interrupted)
             except GitError as error:
                 failures.append(self._failed(repository, branch, "committed", error))
         self._held_back = {each.root for each in failures}
@@ -102,7 +102,9 @@ class Repositories:
             if repository.root in self._held_back:
                 continue
             try:
-                sha = await bounded(partial(self._push, sandbox, repository, branch))
+                sha = await bounded(
+                    partial(self._push, sandbox, repository, branch), self._interrupted
+                )
             except GitError as error:
                 self._remotes.forget(repository)
                 events.append(self._failed(repository, branch, "pushed", error))
@@ -111,6 +113,9 @@ class Repositories:
                 turn_id, root = self._reporter.turn_id, repository.root
                 events.append(RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha))
         return events
+
+    async def _interrupted(self) -> None:
+        await self._reporter.until(lambda orders: orders.turn and orders.turn.interrupting)
 
     async def _configure(self, user: User | None) -> None:
         home = self._workspace.home

@@ -19,6 +19,7 @@ from longhaul_contracts.errors import Code, Refusal
 T = TypeVar("T")
 
 _OUTPUT_BYTES = 64 * limits.KIB
+_HURRIED_SECONDS = 5
 _ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
@@ -35,13 +36,29 @@ class GitError(Exception):
         self.retryable = retryable
 
 
-async def bounded(work: Callable[[], Awaitable[T]]) -> T:
-    """Whatever goes wrong is a `GitError`, but for the loss of the session."""
+async def bounded(
+    work: Callable[[], Awaitable[T]], hurry: Callable[[], Awaitable[object]] = asyncio.Future
+) -> T:
+    """Whatever goes wrong is a `GitError`, but for the loss of the session.
+
+    Once `hurry` has returned, the work has only a few more seconds.
+    """
+    loop = asyncio.get_running_loop()
+    started, hurried = loop.time(), asyncio.ensure_future(hurry())
     try:
-        async with asyncio.timeout(limits.GIT_SECONDS):
-            return await work()
+        async with asyncio.timeout(limits.GIT_SECONDS) as timeout:
+
+            def shorten(_: object) -> None:
+                with contextlib.suppress(RuntimeError):  # The work has ended, or is out of time.
+                    timeout.reschedule(loop.time() + _HURRIED_SECONDS)
+
+            hurried.add_done_callback(shorten)
+            try:
+                return await work()
+            finally:
+                hurried.cancel()
     except TimeoutError:
-        raise GitError(f"git took more than {limits.GIT_SECONDS:g} s, and was stopped.") from None
+        raise GitError(f"git was stopped after {loop.time() - started:.0f} s.") from None
     except AgentError as error:
         raise GitError(str(error), retryable=error.retryable) from None
     except (OSError, Refusal) as error:
