@@ -76,7 +76,9 @@ async def replay(connection, after, until):
 
 async def follow(connection):
     """Each event once and in order: a repeat is skipped, and a gap is filled from `replay`."""
-    stream = await connection.jetstream().subscribe(subject("event"), ordered_consumer=True)
+    stream = await connection.jetstream().subscribe(
+        subject("event"), stream="LONGHAUL_default_EVENT", ordered_consumer=True
+    )
     seen = 0
     while True:
         event = json.loads((await stream.next_msg(timeout=120)).data)

@@ -1,6 +1,7 @@
 """No permission covers a reply subject or a deliver subject. What is sent there is not obeyed."""
 
 import asyncio
+import contextlib
 import json
 import uuid
 
@@ -66,10 +67,10 @@ async def test_a_handler_gets_only_messages_of_its_own_subject(world, caplog, ro
 @pytest.mark.parametrize(
     ("route", "target"),
     [
-        (pull, streams.COMMAND_DELIVERY),
-        (pull, streams.REPLY_DELIVERY),
-        (receipt, streams.COMMAND_DELIVERY),
-        (receipt, streams.REPLY_DELIVERY),
+        (pull, connection.COMMAND_DELIVERY),
+        (pull, connection.REPLY_DELIVERY),
+        (receipt, connection.COMMAND_DELIVERY),
+        (receipt, connection.REPLY_DELIVERY),
         (pull, streams.RPC_NEWS),
         (pull, work.REPORT),
         (pull, work.CLAIM),
@@ -81,7 +82,8 @@ async def test_the_services_drop_what_a_tenant_steers_to_them(world, caplog, rou
 
 
 @pytest.mark.parametrize(
-    ("channel", "delivery"), [("cmd", streams.COMMAND_DELIVERY), ("reply", streams.REPLY_DELIVERY)]
+    ("channel", "delivery"),
+    [("cmd", connection.COMMAND_DELIVERY), ("reply", connection.REPLY_DELIVERY)],
 )
 async def test_a_stray_in_anothers_stream_is_dropped_and_leaves_it(
     world, caplog, channel, delivery
@@ -165,3 +167,21 @@ async def test_an_ack_aimed_at_the_jetstream_api_costs_another_tenant_no_history
         ]
 
     await eventually(is_back)
+
+
+async def test_a_reader_is_shown_no_event_that_another_tenant_steers_to_it(world):
+    ada, bob = (each.client for each in (world.ada, world.bob))
+    theirs, ours = [await each.open("read", agent="scripted") for each in (ada, bob)]
+    await (await theirs.prompt("forged")).result()
+    async with contextlib.aclosing(ours.follow()) as events:
+        await anext(events)
+        seen = await world.bob.nats.subscribe("longhaul.bob.event.read")
+        await world.ada.jetstream.add_consumer(
+            "LONGHAUL_ada_EVENT",
+            filter_subject="longhaul.ada.event.read",
+            deliver_subject="longhaul.bob.event.read",
+        )
+        while b"agent.turn.completed" not in (await seen.next_msg(30)).data:
+            pass
+        await ours.prompt("true")
+        assert (await anext(events)).payload.body.prompt == "true"

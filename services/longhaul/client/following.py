@@ -64,8 +64,11 @@ class Feed:
                 await self._subscriptions.pop().unsubscribe()
 
     async def _receive(self, message: Msg) -> None:
-        with contextlib.suppress(asyncio.QueueFull):
-            self._buffer.put_nowait(message.data)
+        # Another tenant can have NATS send its own events, or NATS's answers, to any subscriber.
+        ours = message.subject in (self._key.subject("event"), self._key.subject("live"))
+        if ours and message.data.startswith(b'{"kind":"event"'):
+            with contextlib.suppress(asyncio.QueueFull):
+                self._buffer.put_nowait(message.data)
 
     async def follow(self, after: int) -> AsyncGenerator[Event[Payload]]:
         loop = asyncio.get_running_loop()

@@ -39,9 +39,9 @@ async def send(
     answered: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
 
     async def on_answer(message: Msg) -> None:
-        answer = from_json(message.data)
         ours = (message.headers or {}).get(subjects.CORRELATION_HEADER) == correlation
         if ours and not answered.done():
+            answer = from_json(message.data)
             code = answer.get("errorCode")
             answered.set_result(Refusal(code, answer.get("detail") or code) if code else None)
 
