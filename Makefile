@@ -1,5 +1,7 @@
 # Everything here needs only Python 3.11 or later, make and git.
 PYTHON ?= python3
+# Test processes, each with servers of its own. 0 runs the tests in pytest's own.
+JOBS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -9,7 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/longhaul demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

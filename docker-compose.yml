@@ -3,7 +3,7 @@
 name: longhaul
 
 x-service: &service
-  build: {context: ., dockerfile: infra/Dockerfile}
+  build: {context: ., dockerfile: infra/Dockerfile, args: [LONGHAUL_BUILD_COMMIT]}
   restart: unless-stopped
   stop_grace_period: 30s
   cap_drop: [ALL]
@@ -49,6 +49,8 @@ x-with-keys: &with-keys
   <<: *with-log
   environment:
     <<: *log-environment
+    LONGHAUL_AUTHORITY__ISSUER:
+    LONGHAUL_AUTHORITY__JWKS:
     LONGHAUL_SECRET_KEYS: ${SECRET_KEYS:?add a key of at least 32 characters to .env, as docs/compose.md shows}
 
 services:

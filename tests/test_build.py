@@ -67,7 +67,6 @@ def test_a_checkout_gives_its_own_last_commit(source):
 
 
 def test_a_wheel_has_the_stamp_of_its_checkout_its_sdist_or_its_builder(source):
-    pytest.importorskip("hatchling")
     head, epoch = commit(source), {"SOURCE_DATE_EPOCH": "2000000000"}
     assert said(built(source, "wheel", **epoch)) == line(head, BUILT)
     assert said(built(built(source, "sdist", **epoch), "wheel")) == line(head, BUILT)

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from longhaul.client import Call, Client, Event, Refusal, Session, Turn
+    from longhaul.client import Call, Client, Event, File, Refusal, Session, Turn
 
-__all__ = ["Call", "Client", "Event", "Refusal", "Session", "Turn"]
+__all__ = ["Call", "Client", "Event", "File", "Refusal", "Session", "Turn"]
 
 
 def __getattr__(name: str) -> Any:

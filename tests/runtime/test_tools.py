@@ -12,7 +12,10 @@ LOOKUP = {
     "description": "Finds an order.",
     "inputSchema": {"type": "object", "properties": {"id": {"type": "integer"}}},
 }
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 BOTH = pytest.mark.parametrize("agent", ["scripted", "claude"])
 
 

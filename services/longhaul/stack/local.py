@@ -20,7 +20,7 @@ from longhaul_contracts.subjects import DEFAULT_TENANT
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
 
 CONTROL_SERVICES = ("binder", "journal", "rpc", "payloads")
-_CONTROL_ONLY = ("LONGHAUL_POSTGRES_URL", "LONGHAUL_SECRET_KEYS")
+_CONTROL_ONLY = ("LONGHAUL_POSTGRES_URL", "LONGHAUL_SECRET_KEYS", "LONGHAUL_HEALTH_LISTEN")
 # Time for a worker to checkpoint. No other is left to hand over to, so a long call is cut off.
 STOP_SECONDS = 8.0
 # A service is ready only after Postgres, which may have a log to replay.

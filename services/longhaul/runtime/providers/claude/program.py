@@ -61,6 +61,8 @@ def find_program(override: Path | None = None) -> Path:
 def environment(launch: Launch) -> dict[str, str]:
     return {
         "CLAUDE_CONFIG_DIR": str(config_folder(launch.home)),
+        # Copies of images and background output go here, and so go with the session.
+        "CLAUDE_CODE_TMPDIR": str(launch.home / "tmp"),
         "CLAUDE_CODE_PROJECT_DIR_NAME": PROJECT,
         # The history is written before each result. In between, it is written every 100 ms.
         "CLAUDE_CODE_EAGER_FLUSH": "1",
