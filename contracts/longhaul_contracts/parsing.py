@@ -108,9 +108,11 @@ def _model_fault(error: ValidationError, value: Any) -> tuple[Path, str]:
     # A misspelt field is also a missing one, and its own name is the better clue.
     first = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
     path: list[str | int] = []
+    tagged = None
     for part in first["loc"]:
         # pydantic puts a union's tag in the path, where the frame has no such level.
-        if isinstance(value, dict) and part not in value and _is_tag(part, value):
+        if isinstance(value, dict) and value is not tagged and _is_tag(part, value):
+            tagged = value
             continue
         path.append(part)
         value = dict(_items(value)).get(part) if isinstance(value, dict | list) else None
@@ -129,4 +131,6 @@ def _model_fault(error: ValidationError, value: Any) -> tuple[Path, str]:
 
 
 def _is_tag(part: str | int, value: dict[str, Any]) -> bool:
-    return part in (value.get("type"), value.get("kind"), value.get("status"))
+    # A result with the status `error` also has a field of that name.
+    is_named = part in (value.get("type"), value.get("kind")) and part not in value
+    return is_named or part == value.get("status")

@@ -33,7 +33,6 @@ URLS = {
         "git.example:a.git",
         "file:///srv/a:b@c",
         "/srv/a::b",
-        "../a",
     ],
     "option": [
         "--upload-pack=x",
@@ -53,6 +52,7 @@ URLS = {
     "remote helper": ["ext::sh -c x", "fd::3"],
     "scheme": ["ext://x"],
     "blank": [""],
+    "absolute path": ["../a"],
 }
 
 

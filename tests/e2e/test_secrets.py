@@ -93,6 +93,10 @@ async def test_a_secret_that_the_agent_printed_is_found_nowhere(machine, bodies,
 
     pg_dump = programs.find_postgres().path.resolve().with_name("pg_dump")
     dump = subprocess.check_output([pg_dump, stack.address["postgresUrl"]])
+    keys = machine.data / "secret.keys"
+    assert machine.run("rekey").out == "Encrypted 2 credentials under the first key.\n"
+    keys.write_text(f"{'n' * 32}\n{keys.read_text()}")
+    assert "Restart it" in machine.run("rekey").err
     stack.process.terminate()
     assert stack.status == 0
     places = {

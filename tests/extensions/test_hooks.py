@@ -56,6 +56,10 @@ async def raises(context):
     raise ValueError("only-the-extension-knows-this")
 
 
+async def exits(context):
+    raise SystemExit("only-the-extension-knows-this")
+
+
 async def hangs(context):
     with contextlib.suppress(asyncio.CancelledError):
         await asyncio.Future()
@@ -86,7 +90,12 @@ async def test_hooks_run_in_order_and_see_each_prompts_extensions(client, probe)
 
 
 @pytest.mark.parametrize(
-    ("fault", "code"), [(raises, "longhaul.hook-failed"), (hangs, "longhaul.hook-timeout")]
+    ("fault", "code"),
+    [
+        (raises, "longhaul.hook-failed"),
+        (exits, "longhaul.hook-failed"),
+        (hangs, "longhaul.hook-timeout"),
+    ],
 )
 async def test_a_hook_that_goes_wrong_fails_its_turn_and_the_session_goes_on(
     client, probe, fault, code

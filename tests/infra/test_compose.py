@@ -155,5 +155,5 @@ def test_only_nats_and_payloads_are_published_and_only_on_loopback():
 
 
 def test_every_longhaul_variable_is_a_setting():
-    names = {name.lower() for name in re.findall(r"LONGHAUL_(\w+)", COMPOSE)}
-    assert names - set(Settings.model_fields) == set()
+    names = {name.lower().partition("__")[0] for name in re.findall(r"LONGHAUL_(\w+)", COMPOSE)}
+    assert names - set(Settings.model_fields) == {"build_commit"}  # The image's build reads it.

@@ -153,6 +153,9 @@ async def test_a_broken_frame_leaves_the_call_open(shop, product):
     ]:
         await shop.respond(request, **frame)
         assert (await product.answer())["errorCode"] == code
+    error = {"code": "shop.closed", "message": ""}
+    await shop.respond(request, result={"status": "error", "error": error})
+    assert (await product.answer())["detail"] == "result.error.retryable: is required"
     await product.nats.publish("longhaul.default.reply.s", b"\xff")
     assert (await product.answer())["errorCode"] == "longhaul.invalid-frame"
     await shop.respond(request, "from elsewhere", session="other")

@@ -133,3 +133,22 @@ async def test_keys_are_rotated_without_losing_a_credential(installation, nats_u
         rows = db.execute("SELECT field, encrypted FROM longhaul.credentials").fetchall()
     assert {field for field, _ in rows} == {"credentials", "gitToken"}
     assert "lasting" not in json.dumps(rows)
+
+
+async def test_a_secret_that_is_a_word_of_the_protocol_garbles_nothing(model, client):
+    words = ["longhaul", "completed", "failed", "message", "status", "assistant", "content"]
+
+    @client.tool
+    async def order_status() -> str:
+        """Says where the order is."""
+        return "Its status is good."
+
+    secrets = {word: word for word in words}
+    session = await opening(client, agent="claude", credentials=secrets)
+    assert (await (await play(session, {"tool": "order_status"})).result()).status == "completed"
+    assert (await logged(session, events.ToolCompleted))[0].output == "Its *** is good."
+    error = (await (await play(session, {"fail": "why"})).result()).error
+    assert error.code == "longhaul.model-error"
+    fork = await client.fork(session.id)
+    assert (await (await fork.prompt("again")).result()).text == "again"
+    assert "Its *** is good." in json.dumps(model.requests[-1])

@@ -6,7 +6,7 @@ import os
 
 from pydantic import BaseModel
 
-from longhaul import Client
+from longhaul import Client, Refusal
 from longhaul_contracts import rpc
 from longhaul_contracts.commands import User
 
@@ -59,4 +59,7 @@ parser.add_argument("url")
 parser.add_argument("number", type=int)
 parser.add_argument("text")
 parser.add_argument("--agent", default="claude", help="claude, scripted or tidy")
-raise SystemExit(not asyncio.run(main(**vars(parser.parse_args()))))
+try:
+    raise SystemExit(not asyncio.run(main(**vars(parser.parse_args()))))
+except Refusal as refusal:
+    raise SystemExit(refusal) from None

@@ -72,7 +72,7 @@ def _files(prompt: commands.SendPrompt) -> _Faults:
     for index, each in enumerate(prompt.attachments):
         field = f"attachments.{index}.filename"
         if _NOT_IN_A_NAME.search(each.filename) or each.filename in (".", ".."):
-            yield field, "must be a plain file name, with no folder or control character"
+            yield field, "must be a plain file name, with no slash, backslash or control character"
         if len(each.filename.encode()) > _NAME_BYTES:
             yield field, f"is over {_NAME_BYTES} bytes"
 

@@ -16,7 +16,7 @@ from longhaul import settings
 from longhaul.causes import first_cause
 from longhaul.cli.terminal import plain
 from longhaul.stack import StackError
-from longhaul_contracts.errors import Refusal
+from longhaul_contracts.errors import Code, Refusal
 
 FAILED = 1
 USAGE = 2
@@ -73,6 +73,9 @@ def execute(
                 status, message = error.status, str(error)
             case settings.BadSettings():
                 status, message = BAD_CONFIGURATION, str(error)
+            case Refusal(code=Code.AUTHORITY_DENIED):
+                status = FAILED
+                message = f"Here, only a product that signs it can open a session: {error}"
             case Refusal() | StackError() | OSError():
                 status, message = FAILED, str(error)
             case UnicodeEncodeError():

@@ -1,13 +1,18 @@
 """`longhaul rekey`: every stored credential, encrypted again under the first key."""
 
-from longhaul.cli import exits
+import psutil
+
+from longhaul.cli import connecting, exits
 from longhaul.cli.operating import operating
 from longhaul.log import credentials
 from longhaul.sealing import Keyring
 from longhaul.settings import BadSettings, Settings
+from longhaul.stack.address import running_stack
+from longhaul.stack.folder import secret_keys
 
 
 async def main(settings: Settings) -> int:
+    _check_stack_has_the_keys(settings)
     async with operating(settings) as (db, bus):
         if not (keyring := Keyring(bus.settings.secret_keys)):
             raise BadSettings("secret_keys is not set. List the new key first, then the old ones.")
@@ -18,3 +23,11 @@ async def main(settings: Settings) -> int:
             f"No key opens {unreadable:,} others. Add their key to secret_keys, and run it again."
         )
     return exits.FAILED if unreadable else 0
+
+
+def _check_stack_has_the_keys(settings: Settings) -> None:
+    data = connecting.data_dir(settings)
+    if not connecting.is_remote(settings) and (stack := running_stack(data)):
+        in_use = psutil.Process(stack.pids["control"]).environ().get("LONGHAUL_SECRET_KEYS")
+        if in_use != ",".join(secret_keys(data)):
+            raise exits.Failure("The running stack has other keys than secret.keys. Restart it.")

@@ -60,8 +60,9 @@ async def send(
                     wait = min(2 * wait, _LONGEST_RESEND_SECONDS)
     except TimeoutError:
         detail = (
-            f"No ack came within {timeout:g} s. Is longhaul running for this tenant? The frame may "
-            "still take effect; sending it again with the same command id is safe."
+            f"No ack came within {timeout:g} s. Is longhaul running for the tenant {key.tenant}, "
+            "and are these its NATS credentials? The frame may still take effect; sending it "
+            "again with the same command id is safe."
         )
         raise Refusal(Code.UNAVAILABLE, detail) from None
     finally:

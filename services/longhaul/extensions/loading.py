@@ -66,7 +66,10 @@ async def guarded(
     """
 
     async def run() -> T:
-        return await hook()
+        try:
+            return await hook()
+        except SystemExit as error:  # Out of a task, it would end the loop and every session.
+            raise RuntimeError("It called exit.") from error
 
     task = asyncio.create_task(run())
     try:
@@ -85,11 +88,11 @@ async def guarded(
 def blamed(name: str, mask: Callable[[str], str] = str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _logger.error("%s failed:\n%s", name, mask(traceback.format_exc()))
         # Any other message may quote a secret that only the extension knows of.
-        what = str(error) if isinstance(error, Refusal) else type(error).__name__
-        detail = mask(f"{name} raised {what}; the service's log has more.")
+        what = f"Refusal: {error}" if isinstance(error, Refusal) else type(error).__name__
+        detail = mask(f"{name} raised {what}. The service's log has more.")
         raise Refusal(Code.HOOK_FAILED, detail) from None
 
 

@@ -42,8 +42,8 @@ def resolve(workspace: Path, given: str, allowed: Sequence[str]) -> Path:
     matches = (match for each in allowed for match in (each, *glob.glob(each)))  # noqa: PTH207
     if not any(folder.is_relative_to(Path(each).resolve()) for each in matches):
         message = (
-            f"{given} is outside the session's workspace. Use a relative path, or have the "
-            "operator add the folder to allowed_folders (`longhaul up --allow DIR`)."
+            f"{given} is outside the session's workspace, and the operator has not added it to "
+            "allowed_folders (`longhaul up --allow DIR`)."
         )
         raise AgentError(Code.WORKSPACE_FAILED, message)
     if not folder.is_dir():

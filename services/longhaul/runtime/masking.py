@@ -4,8 +4,12 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
+
+from longhaul_contracts.model import Model
+
+M = TypeVar("M", bound=Model)
 
 MARK = "***"
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HEADERS", re.IGNORECASE)
@@ -14,6 +18,12 @@ SECRET_CHARS = 6
 
 _LINE_CHARS = 16
 _REMEMBERED_SECRETS = 256
+# Where messages hold an agent's words. A secret may equal one of our ids, codes or statuses.
+_FREE_FIELDS = {
+    *("text", "output", "input", "message", "description", "label", "objection", "value"),
+    *("filename", "prompt", "summary", "diff"),
+}
+_WORD = re.compile(rb"[A-Za-z_]+")
 
 
 class Mask:
@@ -53,12 +63,27 @@ class Mask:
                 return [self.data(item) for item in value]
         return value
 
+    def message(self, message: M) -> M:
+        def masked(name: str, value: Any) -> Any:
+            if isinstance(value, Model):
+                return self.message(value)
+            if isinstance(value, list) and name not in _FREE_FIELDS:
+                return [masked(name, each) for each in value]
+            return self.data(value) if name in _FREE_FIELDS else value
+
+        return message.model_copy(update={name: masked(name, value) for name, value in message})
+
     def finds(self, data: bytes) -> bool:
         return any(form in data for form in self._encoded)
 
     def bytes(self, data: bytes) -> bytes:
+        """For a conversation file, whose JSON keys and tags stay even if a secret is that word."""
         for form in self._encoded:
-            data = data.replace(form, MARK.encode())
+            if _WORD.fullmatch(form):
+                outside_tags = rb'(?<!"type":")(?<!"role":")%b(?![\w-]*":)' % form
+                data = re.sub(outside_tags, MARK.encode(), data)
+            else:
+                data = data.replace(form, MARK.encode())
         return data
 
     def so_far(self, text: str) -> tuple[str, str]:

@@ -74,8 +74,7 @@ class Reporter:
     def add(self, report: Payload) -> None:
         line = work.encode_report(report)
         if self.mask.finds(line):
-            fields = {name: self.mask.data(value) for name, value in report.model_dump().items()}
-            line = work.encode_report(report.model_validate(fields))
+            line = work.encode_report(self.mask.message(report))
         self._buffer.append(line)
         self._buffered_bytes += len(line)
         self._added += 1

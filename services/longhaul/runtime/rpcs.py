@@ -54,7 +54,7 @@ class Rpcs:
     ) -> Any:
         body = scrub.data(body)
         if not (method := rpc.METHODS.get(name)):
-            return await self._ask(name, body, deadline_ms, step)
+            return await self._ask(name, self._reporter.mask.data(body), deadline_ms, step)
         try:
             typed = parsing.validate(method.body, {} if body is None else body, within=("body",))
         except Refusal as refusal:
@@ -65,6 +65,7 @@ class Rpcs:
         self, method: rpc.Method[B, R], body: B, deadline_ms: int | None, step: str | None
     ) -> R:
         value: Any
+        body = self._reporter.mask.message(body)
         if not self.serves(method.name) and (own := self._own_answers.get(method.name)):
             value = await own(body)
         else:

@@ -183,10 +183,13 @@ class Workspace:
                     raise
                 # The user's folder stays where it is, so the session can go on without a copy.
                 self._manifest, self._keeps_files = await save(None), False
-                reason = scrub.text(f"Only the conversation is kept. {error}")
+                reason = self._reporter.mask.text(
+                    scrub.text(f"Only the conversation is kept. {error}")
+                )
                 self._reporter.add(CheckpointSkipped(turn_id=turn_id, reason=reason))
         except checkpoints.CheckpointError as error:
-            return CheckpointSkipped(turn_id=turn_id, reason=scrub.text(str(error)))
+            reason = self._reporter.mask.text(scrub.text(str(error)))
+            return CheckpointSkipped(turn_id=turn_id, reason=reason)
         self.saved = True
         return CheckpointSaved(
             turn_id=turn_id,

@@ -196,6 +196,6 @@ async def test_an_interrupt_ends_a_turn_whose_push_hangs(client, server, issued,
     await session.interrupt()
     assert (await turn.result()).status == "interrupted"
     [failed] = await logged(session, events.RepositoryFailed)
-    assert "git was stopped" in failed.error.message
+    assert "git took more than 5 s" in failed.error.message
     [pushed] = await outcomes(session, "true")
     assert server.git("app", "rev-parse", "work") == pushed.sha

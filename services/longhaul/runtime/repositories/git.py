@@ -44,13 +44,15 @@ async def bounded(
     Once `hurry` has returned, the work has only a few more seconds.
     """
     loop = asyncio.get_running_loop()
-    started, hurried = loop.time(), asyncio.ensure_future(hurry())
+    seconds, hurried = limits.GIT_SECONDS, asyncio.ensure_future(hurry())
     try:
-        async with asyncio.timeout(limits.GIT_SECONDS) as timeout:
+        async with asyncio.timeout(seconds) as timeout:
 
             def shorten(_: object) -> None:
+                nonlocal seconds
                 with contextlib.suppress(RuntimeError):  # The work has ended, or is out of time.
                     timeout.reschedule(loop.time() + _HURRIED_SECONDS)
+                    seconds = _HURRIED_SECONDS
 
             hurried.add_done_callback(shorten)
             try:
@@ -58,7 +60,7 @@ async def bounded(
             finally:
                 hurried.cancel()
     except TimeoutError:
-        raise GitError(f"git was stopped after {loop.time() - started:.0f} s.") from None
+        raise GitError(f"git took more than {seconds:g} s, and was stopped.") from None
     except AgentError as error:
         raise GitError(str(error), retryable=error.retryable) from None
     except (OSError, Refusal) as error:
