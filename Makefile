@@ -31,6 +31,7 @@ bench: $(INSTALLED)
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m longhaul_contracts.schemas contracts/schemas
+	$(BIN)/python -m tests.conformance.table
 
 # Needs uv. Add ARGS=--upgrade to move past the versions that are locked.
 lock:

@@ -45,12 +45,18 @@ class Code(StrEnum):
     GRANT_REFUSED = "longhaul.grant-refused"
     TRANSFER_FAILED = "longhaul.transfer-failed"
 
+    # Why an agent's program could not be managed.
+    UNSUPPORTED = "longhaul.unsupported"
+    INSTALL_FAILED = "longhaul.install-failed"
+    SIGN_IN_FAILED = "longhaul.sign-in-failed"
+
     # Why a dedicated worker stopped.
     SUPERVISOR_INVALID_CONFIG = "agent-core.supervisor-invalid-config"
     SUPERVISOR_PERSISTENCE_FAILED = "agent-core.supervisor-persistence-failed"
     SUPERVISOR_MULTIPLE_BINDINGS = "agent-core.supervisor-multiple-bindings"
 
     # Why a turn failed.
+    SANDBOX_FAILED = "longhaul.sandbox-failed"
     CLONE_FAILED = "longhaul.clone-failed"
     CREDENTIAL_MISSING = "longhaul.credential-missing"
     HOOK_FAILED = "longhaul.hook-failed"

@@ -207,11 +207,11 @@ class StateChanged(Payload):
 
 
 class TurnStarted(Payload):
-    """A prompt's turn began."""
+    """A turn began. One that the agent started by itself has no `commandId`."""
 
     type = "agent.turn.started"
     turn_id: Id
-    command_id: Id
+    command_id: Id | None = None
 
 
 class TurnSteered(Payload):

@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from longhaul_contracts import limits
+from longhaul_contracts import limits, management
+from longhaul_contracts.commands import Mode, User
 from longhaul_contracts.events import SessionState, Usage
 from longhaul_contracts.model import (
     Count,
@@ -17,6 +18,7 @@ from longhaul_contracts.model import (
     Sha256,
     Time,
 )
+from longhaul_contracts.transcripts import TranscriptPage, TranscriptQuery
 
 
 class Problem(Model):
@@ -56,6 +58,7 @@ class SessionSummary(Model):
     session_id: Id
     state: SessionState
     provider: str
+    model: str | None = None
     pool: str
     labels: dict[str, str]
     created_at: Time
@@ -75,6 +78,7 @@ class SessionsQuery(Model):
     """Asks for a page of sessions, newest first."""
 
     state: SessionState | None = None
+    labels: dict[str, str] | None = Field(None, description="A session must have them all.")
     limit: Annotated[int, Field(ge=1, le=limits.SESSIONS_PER_PAGE)] | None = None
     cursor: Number | None = None
 
@@ -84,6 +88,45 @@ class SessionsPage(Model):
 
     sessions: list[SessionSummary]
     cursor: Number | None = None
+
+
+class QueueQuery(Model):
+    """Asks for a session's queued prompts, in the order in which they will run."""
+
+    session_id: Id
+
+
+class QueuedPrompt(Model):
+    command_id: Id
+    seq: Number = Field(description="Of the event that holds all of it.")
+    mode: Mode
+    preview: str
+    user: User | None = None
+
+
+class QueuePage(Model):
+    """As many of them as fit one message, and how many there are."""
+
+    prompts: list[QueuedPrompt]
+    total: Count
+
+
+class TasksQuery(Model):
+    """Asks for the background tasks that a session's agent is running."""
+
+    session_id: Id
+
+
+class Task(Model):
+    task_id: Id
+    description: str | None = None
+    stopping: bool
+
+
+class TasksPage(Model):
+    """The running tasks, oldest first."""
+
+    tasks: list[Task]
 
 
 class WorkersQuery(Model):
@@ -135,4 +178,8 @@ QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
     "session": (SessionQuery, SessionSummary),
     "sessions": (SessionsQuery, SessionsPage),
     "workers": (WorkersQuery, WorkersPage),
+    "queue": (QueueQuery, QueuePage),
+    "tasks": (TasksQuery, TasksPage),
+    "transcript": (TranscriptQuery, TranscriptPage),
+    **management.QUERIES,
 }

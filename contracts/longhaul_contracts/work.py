@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from longhaul_contracts import events, limits
+from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
 from longhaul_contracts.model import Count, Failure, Id, Model, Number, Stored
 from longhaul_contracts.rpc import MethodName
@@ -145,11 +146,18 @@ class QuestionAsked(Payload):
     questions: Questions
 
 
+class Woke(Payload):
+    """The agent has begun to work by itself, with no prompt."""
+
+    type = "woke"
+
+
 class TurnEnded(Payload):
     type = "turn-ended"
     turn_id: Id
     status: Literal["completed", "interrupted", "failed"]
     text: str
+    output: Any = None
     spent: events.Spending
     error: Failure | None = None
 
@@ -185,6 +193,7 @@ REPORTS: dict[str, type[Payload]] = {
         CallProposed,
         QuestionAsked,
         RpcMade,
+        Woke,
         TurnEnded,
         Released,
         Uploaded,
@@ -251,7 +260,7 @@ class TurnOrders(Model):
     # Whether it started under an earlier generation.
     resumed: bool
     running_ms: Count
-    prompt: PromptOrder
+    prompt: PromptOrder | None = None
     steers: list[PromptOrder]
     interrupting: bool
     running_calls: list[Id]
@@ -277,3 +286,4 @@ class Orders(Model):
     credentials_version: Count = 0
     model: str | None = None
     reasoning_effort: str | None = None
+    limits: ResourceLimits | None = None

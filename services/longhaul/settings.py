@@ -26,6 +26,10 @@ MODEL_VARIABLES = (
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_BASE_URL",
     "CLAUDE_CODE_OAUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "GEMINI_API_KEY",
+    "GOOGLE_GEMINI_BASE_URL",
 )
 
 
@@ -48,6 +52,17 @@ Listen = Annotated[str, Field(pattern=r"^.+:\d{1,5}$")]
 Seconds = Annotated[float, Field(gt=0)]
 
 
+class AcpAgent(BaseModel):
+    """How to start an agent that speaks ACP on its standard streams."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    command: Annotated[list[str], Field(min_length=1)]
+    env: dict[str, str] = {}
+    # The files and folders of its home that hold its conversations, and no credential.
+    conversation: list[str] = []
+
+
 class Pool(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -57,6 +72,15 @@ class Pool(BaseModel):
     programs: dict[str, Path] = {}
     # Whether each of its workers serves one session for life.
     dedicated: bool = False
+    # The agents that `acp:<name>` names, beside the presets.
+    acp: dict[str, AcpAgent] = {}
+    sandbox: str = "local"
+    sandbox_options: dict[str, Any] = {}
+    # The most that a session may have, and what it gets if it names none.
+    memory_mb: Annotated[int, Field(ge=1)] | None = None
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    # Whether agents get placeholders for the model keys.
+    gateway: bool = False
 
 
 class Authority(BaseModel):
@@ -165,7 +189,12 @@ def load(**flags: Any) -> Settings:
         fault = error.errors()[0]
         name, why = ".".join(map(str, fault["loc"])), fault["msg"]
         if fault["type"] == "extra_forbidden":
-            known = [*Settings.model_fields, *Pool.model_fields, *Authority.model_fields]
+            known = [
+                *Settings.model_fields,
+                *Pool.model_fields,
+                *Authority.model_fields,
+                *AcpAgent.model_fields,
+            ]
             near = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
             why = "there is no such setting" + (f"; did you mean {near[0]}?" if near else "")
         raise BadSettings(f"The setting {name} is wrong: {why}") from None

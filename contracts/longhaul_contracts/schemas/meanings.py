@@ -38,6 +38,7 @@ LIMITS = {
     "STANDING_APPROVALS": ("a session's `allow-always` answers", "the oldest is forgotten"),
     "REPLAY_EVENTS": ("a replay page with no `limit`", "ask again"),
     "SESSIONS_PER_PAGE": ("`limit` of the `sessions` query", "rejected"),
+    "MESSAGES_PER_PAGE": ("`limit` of the `transcript` query", "rejected"),
     "COMMAND_GAP_SECONDS": ("an early command's wait, by default", "`longhaul.command-gap`"),
     "RPC_DEADLINE_MS": ("a reverse call's `deadlineMs`", "rejected"),
     "GRANT_SECONDS": ("the time to start using a grant", "HTTP 403"),
@@ -95,5 +96,9 @@ CODES = {
     Code.TURN_TIMEOUT: "A turn failed: it ran for longer than `turnTimeoutSeconds`.",
     Code.AGENT_SILENT: "A turn failed: the agent showed no sign of life, and was killed.",
     Code.CHECKPOINT_FAILED: "A turn failed: its work could not be saved, and is on one worker.",
-    Code.INVALID_OUTPUT: "Reserved for `outputSchema`.",
+    Code.INVALID_OUTPUT: "A turn failed: its last message is not JSON that fits `outputSchema`.",
+    Code.SANDBOX_FAILED: "A turn failed: the pool's sandbox is unavailable, or cannot do as asked.",
+    Code.UNSUPPORTED: "The provider cannot do what was asked of it.",
+    Code.INSTALL_FAILED: "An agent's program could not be installed.",
+    Code.SIGN_IN_FAILED: "Signing in to an agent failed, or none is under way.",
 }

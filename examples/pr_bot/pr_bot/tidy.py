@@ -1,6 +1,5 @@
 """A provider with no model: whatever the prompt, it strips trailing white space."""
 
-import asyncio
 import contextlib
 
 from longhaul.extensions.agents import Provider, TurnResult
@@ -19,7 +18,8 @@ class Tidy:
         if denied := await turn.hold(call_id, tool):
             return TurnResult("completed", denied.reason)
         async with self._launch.sandbox.start(["sh", "-c", COMMAND], self._launch.cwd) as process:
-            _, errors = await asyncio.wait_for(process.communicate(), 60)
+            errors = await process.stderr.read()
+            await process.wait()
         status = "error" if process.returncode else "ok"
         await turn.call_ended(call_id, status, errors.decode(errors="replace"))
         return TurnResult("completed", "Strip trailing white space")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
+from longhaul import schemas
 from longhaul.binder import repositories
 from longhaul.extensions import Admission, Extension, loading
 from longhaul_contracts import commands, limits, rpc
@@ -57,10 +58,11 @@ def _command(body: commands.CommandBody) -> _Faults:
     match body:
         case commands.SendPrompt():
             if body.output_schema:
-                yield "outputSchema", _NOT_YET
+                try:
+                    schemas.validator(body.output_schema)
+                except ValueError as error:
+                    yield "outputSchema", f"is not a JSON Schema that can be used: {error}"
             yield from _files(body)
-        case commands.Configure() if body.limits:
-            yield "limits", _NOT_YET
         case commands.ResetGuards() if body.budget:
             yield "budget", _NOT_YET
 
@@ -111,10 +113,7 @@ def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
 
 
 def _unsupported(body: BootstrapBody) -> _Faults:
-    given: dict[str, object] = {
-        "budget": body.budget,
-        "agent.limits": body.agent.limits,
-    }
+    given: dict[str, object] = {"budget": body.budget}
     if policy := body.policy:
         given["policy.expireSeconds"] = policy.expire_seconds
         for name in ("allow", "approve", "deny"):

@@ -1,11 +1,13 @@
-"""The commands and their flags. A command's code is loaded only when it runs."""
+"""The commands and their flags."""
 
-from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from longhaul.cli.agent_commands import agent
+from longhaul.cli.declaring import Data, Json, SessionId, execute
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",
@@ -16,26 +18,15 @@ app = typer.Typer(
 )
 tenant = typer.Typer(help="Manage tenants.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tenant, name="tenant")
+app.add_typer(agent, name="agent")
 
-Data = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="The local stack's data folder. [default: ~/.local/share/longhaul]"),
-]
-SessionId = Annotated[str, Argument(metavar="ID")]
 At = Annotated[
     int | None,
     Option(min=1, metavar="SEQ", help="As of the turn that holds this event. [default: the last]"),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 ScriptedModel = Annotated[
     bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
 ]
-
-
-def _execute(module: str, data: Path | None = None, **arguments: Any) -> NoReturn:
-    from longhaul.cli.exits import execute
-
-    raise typer.Exit(execute(import_module(f"longhaul.cli.{module}").main, data, arguments))
 
 
 def _version(asked: bool) -> None:
@@ -64,7 +55,7 @@ def _options(
 @app.command()
 def demo() -> None:
     """The tour, with no key and no Docker."""
-    _execute("demo")
+    execute("demo")
 
 
 @app.command()
@@ -84,7 +75,7 @@ def up(
     json: Json = False,
 ) -> None:
     """Run everything on this machine until stopped."""
-    _execute("up", data, workers=workers, allow=allow or [], scripted=scripted_model, as_json=json)
+    execute("up", data, workers=workers, allow=allow or [], scripted=scripted_model, as_json=json)
 
 
 @app.command()
@@ -98,14 +89,15 @@ def serve(
 
     Exits 0 when stopped, 75 when a restart may help, and 78 for bad configuration.
     """
-    _execute("serve", names=services)
+    execute("serve", names=services)
 
 
 @app.command()
 def run(
     prompt: Annotated[str, Argument(help="What to do, or - to read that from standard input.")],
     agent: Annotated[
-        str | None, Option(metavar="NAME", help="claude or scripted. [default: claude]")
+        str | None,
+        Option(metavar="NAME", help="claude, codex, acp:NAME, muse or scripted. [default: claude]"),
     ] = None,
     session: Annotated[
         str | None, Option(metavar="ID", help="Continue this session, or start it.")
@@ -133,7 +125,7 @@ def run(
     Uses a running stack, or starts one for the turn. Exits 0 if the turn completes, 1 if it
     fails, and 130 if it is interrupted.
     """
-    _execute(
+    execute(
         "run",
         data,
         prompt=prompt,
@@ -157,7 +149,7 @@ def events(
     json: Json = False,
 ) -> None:
     """Print a session's log."""
-    _execute("events", data, session_id=session, after=after, follow=follow, as_json=json)
+    execute("events", data, session_id=session, after=after, follow=follow, as_json=json)
 
 
 @app.command()
@@ -166,12 +158,83 @@ def sessions(
         str | None,
         Option("--state", help="Only starting, idle, running, waiting, stopped or error."),
     ] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Only with this label. Repeatable.")
+    ] = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="At most this many.")] = 50,
     data: Data = None,
     json: Json = False,
 ) -> None:
     """List sessions, newest first."""
-    _execute("sessions", data, state=state, limit=limit, as_json=json)
+    execute("sessions", data, state=state, labels=label or [], limit=limit, as_json=json)
+
+
+@app.command()
+def transcript(
+    session: SessionId,
+    limit: Annotated[int, Option(min=1, max=500, metavar="N", help="Messages in the page.")] = 50,
+    before: Annotated[
+        str | None, Option(metavar="WHEN", help="A time, or the cursor of a later page.")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Print the newest page of a session's conversation."""
+    execute("pages", data, session_id=session, limit=limit, before=before, as_json=json)
+
+
+@app.command()
+def queue(
+    session: SessionId,
+    cancel: Annotated[str | None, Option(metavar="COMMAND", help="Drop this prompt.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List a session's queued prompts."""
+    execute("queue", data, session_id=session, cancel=cancel, as_json=json)
+
+
+@app.command()
+def tasks(
+    session: SessionId,
+    stop: Annotated[str | None, Option(metavar="TASK", help="Stop this task.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the background tasks of a session's agent."""
+    execute("tasks", data, session_id=session, stop=stop, as_json=json)
+
+
+@app.command()
+def configure(
+    session: SessionId,
+    model: Annotated[str | None, Option(metavar="NAME", help="See `agent models`.")] = None,
+    effort: Annotated[str | None, Option(metavar="LEVEL", help="The reasoning effort.")] = None,
+    memory_mb: Annotated[int | None, Option(min=1, metavar="N", help="The memory limit.")] = None,
+    cpus: Annotated[float | None, Option(metavar="N", help="The CPU limit, in cores.")] = None,
+    data: Data = None,
+) -> None:
+    """Change a session's model or limits, for later turns."""
+    changes = {"model": model, "reasoning_effort": effort, "memory_mb": memory_mb, "cpus": cpus}
+    execute("configure", data, session_id=session, changes=changes)
+
+
+@app.command()
+def adopt(
+    history: Annotated[
+        Path, Argument(exists=True, dir_okay=False, help="Claude Code's or Codex's JSONL file.")
+    ],
+    into: Annotated[
+        str | None, Option("--session", metavar="ID", help="The new session's id.")
+    ] = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Who goes on with it. [default: who wrote it]")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Make a session of an agent's own history, in the current folder; print its id."""
+    execute("adopt", data, history=history, into=into, agent=agent, as_json=json)
 
 
 @app.command()
@@ -181,16 +244,19 @@ def fork(
     into: Annotated[
         str | None, Option("--session", metavar="ID", help="The new session's id.")
     ] = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Hand it to another provider.")
+    ] = None,
     data: Data = None,
 ) -> None:
     """Start a session from another's conversation and files; print its id."""
-    _execute("fork", data, session_id=session, at=at, into=into)
+    execute("fork", data, session_id=session, at=at, into=into, agent=agent)
 
 
 @app.command()
 def diff(session: SessionId, at: At = None, data: Data = None) -> None:
     """Print a session's changes to its files, as a patch."""
-    _execute("files", data, session_id=session, at=at, folder=None)
+    execute("files", data, session_id=session, at=at, folder=None)
 
 
 @app.command()
@@ -201,7 +267,7 @@ def checkout(
     data: Data = None,
 ) -> None:
     """Write a session's files into a folder."""
-    _execute("files", data, session_id=session, at=at, folder=folder)
+    execute("files", data, session_id=session, at=at, folder=folder)
 
 
 @app.command()
@@ -214,7 +280,7 @@ def artifacts(
     json: Json = False,
 ) -> None:
     """List the files that a session's agent has published."""
-    _execute("artifacts", data, session_id=session, folder=save, as_json=json)
+    execute("artifacts", data, session_id=session, folder=save, as_json=json)
 
 
 @tenant.command("add")
@@ -227,28 +293,28 @@ def add_tenant(
 
     For your own NATS, print the permissions to add.
     """
-    _execute("tenant", data, name=name, as_json=json)
+    execute("tenant", data, name=name, as_json=json)
 
 
 @app.command()
 def rekey(data: Data = None) -> None:
     """Encrypt every stored credential again, under the first of secret_keys."""
-    _execute("rekey", data)
+    execute("rekey", data)
 
 
 @app.command()
 def rebuild(data: Data = None) -> None:
     """Make every projection and event stream again from the log."""
-    _execute("rebuild", data)
+    execute("rebuild", data)
 
 
 @app.command()
 def verify(data: Data = None) -> None:
     """Check every log, projection and payload. Exits 1 on damage."""
-    _execute("verify", data)
+    execute("verify", data)
 
 
 @app.command()
 def doctor(data: Data = None) -> None:
     """Check this machine and its settings. Exits 1 if something is broken."""
-    _execute("doctor", data)
+    execute("doctor", data)

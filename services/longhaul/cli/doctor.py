@@ -55,18 +55,17 @@ def _machine(settings: Settings) -> Iterator[Finding]:
 
 
 def _agent(settings: Settings) -> Iterator[Finding]:
-    try:
-        from longhaul.runtime.providers.claude import find_program
+    from longhaul.runtime import enclosing, providers
 
-        pool = settings.known_pools.get(settings.pool)
-        yield "ok", f"Claude Code: {find_program(pool.programs.get('claude') if pool else None)}"
-    except ModuleNotFoundError:
-        yield (
-            "note",
-            "Claude Code is not installed. Install longhaul-agents with the extra [claude].",
-        )
+    try:
+        provider = providers.load("claude", settings.known_pools[settings.pool])
+        programs = enclosing.programs_for(settings, "claude", provider)
+        if found := next(filter(None, map(shutil.which, programs)), None):
+            yield "ok", f"Claude Code: {found}"
+        else:
+            yield "FAIL", str(enclosing.missing("claude", programs))
     except AgentError as error:
-        yield "FAIL", str(error)
+        yield "note", str(error)
     if key := next(filter(os.environ.get, _KEYS), None):
         yield "ok", f"Model key: {key} is set"
     else:

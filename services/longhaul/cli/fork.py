@@ -6,7 +6,9 @@ from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
 
 
-async def main(settings: Settings, session_id: str, at: int | None, into: str | None) -> int:
+async def main(
+    settings: Settings, session_id: str, at: int | None, into: str | None, agent: str | None
+) -> int:
     async with connecting.connect(settings) as client:
         await files.check_at(await client.attach(session_id), at)
         try:

@@ -18,7 +18,9 @@ _ID_CHARS = 64
 _STATES: dict[str, SessionState] = {name: name for name in get_args(SessionState)}
 
 
-async def main(settings: Settings, state: str | None, limit: int, as_json: bool) -> int:
+async def main(
+    settings: Settings, state: str | None, labels: list[str], limit: int, as_json: bool
+) -> int:
     if state and state.lower() not in _STATES:
         raise exits.Failure(f"--state must be one of: {', '.join(_STATES)}.", exits.USAGE)
     found: list[SessionSummary] = []

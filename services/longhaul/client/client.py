@@ -15,6 +15,7 @@ from nats.aio.client import Client as Nats
 from pydantic import ValidationError
 
 from longhaul.client import sending
+from longhaul.client.agents import AgentProgram
 from longhaul.client.answering import Answerer
 from longhaul.client.asking import ask, patiently
 from longhaul.client.handlers import Function, ToolHandler, faults
@@ -228,18 +229,24 @@ class Client:
         return session
 
     async def sessions(
-        self, *, state: SessionState | None = None
+        self, *, state: SessionState | None = None, labels: Mapping[str, str] | None = None
     ) -> AsyncIterator[requests.SessionSummary]:
-        """Every session of the tenant, newest first."""
+        """The tenant's sessions that are in that state and have all those labels, newest first."""
         subject, cursor = subjects.query_subject(self.tenant, "sessions"), None
         while True:
-            query = requests.SessionsQuery(state=state, cursor=cursor, limit=200)
+            query = requests.SessionsQuery(
+                state=state, labels=dict(labels) if labels else None, cursor=cursor, limit=200
+            )
             asking = partial(ask, self._nats, subject, query, requests.SessionsPage)
             page = await patiently(asking, self._timeout)
             for summary in page.sessions:
                 yield summary
             if not (cursor := page.cursor):
                 return
+
+    def agent(self, provider: str, *, pool: str | None = None) -> AgentProgram:
+        """A provider's program on a pool's workers: its models, sign-in and installation."""
+        return AgentProgram(self._nats, self.tenant, provider, pool, self._timeout)
 
     async def workers(self) -> list[requests.WorkerSummary]:
         subject = subjects.query_subject(self.tenant, "workers")

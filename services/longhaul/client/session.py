@@ -5,7 +5,7 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from nats.aio.client import Client as Nats
 from pydantic_core import from_json
@@ -13,14 +13,17 @@ from pydantic_core import from_json
 from longhaul.client import files, following, sending
 from longhaul.client.asking import ask, patiently
 from longhaul.client.payloads import Payloads, SessionPayloads
-from longhaul_contracts import commands, events, limits, subjects
+from longhaul_contracts import commands, events, limits, requests, subjects
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.frames import Command, EventAck
-from longhaul_contracts.requests import SessionQuery, SessionSummary
+from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.transcripts import TranscriptPage, TranscriptQuery
+
+M = TypeVar("M", bound=Model)
 
 
 class Session:
@@ -48,6 +51,7 @@ class Session:
         attachments: Sequence[files.File | files.FilePath | commands.Attachment] = (),
         context_files: Sequence[files.File | files.FilePath] = (),
         extensions: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
         command_id: str | None = None,
         live: bool = False,
     ) -> "Turn":
@@ -66,6 +70,7 @@ class Session:
                 attachments=enclosed.attachments,
                 user=user,
                 context_files=enclosed.references or None,
+                output_schema=None if output_schema is None else dict(output_schema),
                 extensions=dict(extensions) if extensions else None,
             )
 
@@ -110,6 +115,24 @@ class Session:
     async def stop(self) -> None:
         await self.send(commands.Stop())
 
+    async def configure(
+        self,
+        *,
+        model: str | None = None,
+        reasoning_effort: str | None = None,
+        memory_mb: int | None = None,
+        cpus: float | None = None,
+    ) -> None:
+        """Changes these for later turns, and leaves the rest as it is."""
+        given = memory_mb is not None or cpus is not None
+        bounds = commands.ResourceLimits(memory_mb=memory_mb, cpus=cpus) if given else None
+        await self.send(
+            commands.Configure(model=model, reasoning_effort=reasoning_effort, limits=bounds)
+        )
+
+    async def stop_task(self, task_id: str) -> None:
+        await self.send(commands.StopTask(task_id=task_id))
+
     async def send(self, body: commands.CommandBody, *, command_id: str | None = None) -> str:
         """Sends any command, and returns its id."""
         command = Command(command_id=command_id or uuid.uuid4().hex, body=body)
@@ -120,12 +143,27 @@ class Session:
         """Records that the product has every event up to `seq`. Nothing answers this."""
         await self._nats.publish(self._key.subject("cmd"), EventAck(high_water_mark=seq).encode())
 
-    async def summary(self) -> SessionSummary:
-        subject = subjects.query_subject(self._key.tenant, "session")
-        query = SessionQuery(session_id=self.id)
-        return await patiently(
-            partial(ask, self._nats, subject, query, SessionSummary), self._timeout
-        )
+    async def summary(self) -> requests.SessionSummary:
+        query = requests.SessionQuery(session_id=self.id)
+        return await self._ask("session", query, requests.SessionSummary)
+
+    async def queue(self) -> requests.QueuePage:
+        return await self._ask("queue", requests.QueueQuery(session_id=self.id), requests.QueuePage)
+
+    async def tasks(self) -> list[requests.Task]:
+        query = requests.TasksQuery(session_id=self.id)
+        return (await self._ask("tasks", query, requests.TasksPage)).tasks
+
+    async def transcript(
+        self, *, limit: int | None = None, before: str | None = None
+    ) -> TranscriptPage:
+        """The newest page, or the one before a time or another page's cursor."""
+        query = TranscriptQuery(session_id=self.id, limit=limit, before=before)
+        return await self._ask("transcript", query, TranscriptPage)
+
+    async def _ask(self, name: str, query: Model, answer: type[M]) -> M:
+        subject = subjects.query_subject(self._key.tenant, name)
+        return await patiently(partial(ask, self._nats, subject, query, answer), self._timeout)
 
     def history(self, after: int = 0) -> AsyncGenerator[Event[Payload]]:
         """The events so far."""

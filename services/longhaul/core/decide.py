@@ -81,6 +81,8 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             return _detached(state, input.reason, spent=input.spent)
         case LeaseLost():
             return _detached(state, "lost", excused=input.excused)
+        case work.Woke() if state.worker and not (turn or state.releasing):
+            return [events.TurnStarted(turn_id=f"t{state.turns + 1}")]
         case work.CallProposed() if turn and turn.id == input.turn_id:
             return calls.proposed(state, turn, input)
         case work.QuestionAsked() if turn and turn.id == input.turn_id:
@@ -266,8 +268,9 @@ def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> l
     completed = events.TurnCompleted(
         turn_id=turn.id,
         status=status,
-        command_ids=[turn.prompt.command_id, *served],
+        command_ids=[turn.prompt.command_id, *served] if turn.prompt else served,
         text=end.text,
+        output=end.output if status == "completed" else None,
         usage=usage,
         error=end.error if status == "failed" else None,
     )

@@ -38,9 +38,14 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             turn = state.turn and replace(state.turn, running_ms=state.running_ms(at_ms))
             return replace(state, turn=turn, announced=event.state, announced_ms=at_ms)
         case events.TurnStarted():
-            turn = Turn(event.turn_id, state.queue[0], state.head, state.generation)
+            prompt = state.queue[0] if event.command_id else None
+            turn = Turn(event.turn_id, prompt, state.head, state.generation)
             return replace(
-                state, turn=turn, queue=state.queue[1:], turns=state.turns + 1, announced_ms=at_ms
+                state,
+                turn=turn,
+                queue=state.queue[bool(prompt) :],
+                turns=state.turns + 1,
+                announced_ms=at_ms,
             )
         case events.TurnCompleted() if state.turn:
             return _completed(state, state.turn, event)
@@ -51,11 +56,11 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             rpcs = tuple(each for each in state.rpcs if each.id != event.request_id)
             return replace(state, rpcs=rpcs)
         case events.TaskStarted():
-            return replace(state, tasks=(*state.tasks, event.task_id))
+            return replace(state, tasks={**state.tasks, event.task_id: state.head})
         case events.TaskEnded():
             return replace(
                 state,
-                tasks=_without(state.tasks, event.task_id),
+                tasks={key: seq for key, seq in state.tasks.items() if key != event.task_id},
                 tasks_to_stop=_without(state.tasks_to_stop, event.task_id),
             )
         case events.InputRequested() if state.turn:
@@ -79,7 +84,11 @@ def _bound(state: State, event: events.SessionBound) -> State:
         at_ms=state.updated_ms,
     )
     return replace(
-        state, binding=binding, model=body.agent.model, reasoning_effort=body.agent.reasoning_effort
+        state,
+        binding=binding,
+        model=body.agent.model,
+        reasoning_effort=body.agent.reasoning_effort,
+        limits=body.agent.limits,
     )
 
 
@@ -106,11 +115,23 @@ def _received(state: State, event: events.CommandReceived) -> State:
         case commands.RespondUserInput() if turn:
             return _answered(state, turn, body)
         case commands.Configure():
-            effort = body.reasoning_effort or state.reasoning_effort
-            return replace(state, model=body.model or state.model, reasoning_effort=effort)
+            return _configured(state, body)
         case commands.StopTask() if body.task_id not in state.tasks_to_stop:
             return replace(state, tasks_to_stop=(*state.tasks_to_stop, body.task_id))
     return state
+
+
+def _configured(state: State, body: commands.Configure) -> State:
+    """What the command leaves out stays as it was."""
+    old, new = state.limits, body.limits
+    if old and new:
+        new = old.model_copy(update={name: value for name, value in new if value})
+    return replace(
+        state,
+        model=body.model or state.model,
+        reasoning_effort=body.reasoning_effort or state.reasoning_effort,
+        limits=new or old,
+    )
 
 
 def _takes_steers(turn: Turn) -> bool:

@@ -1,9 +1,10 @@
 """What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.events import Outcome, SessionState, Spending, Usage
 
 
@@ -58,7 +59,8 @@ class Spent:
 @dataclass(frozen=True, slots=True)
 class Turn:
     id: str
-    prompt: Prompt
+    # None if the agent started it by itself.
+    prompt: Prompt | None
     started_seq: int
     generation: int
     steers: tuple[Prompt, ...] = ()
@@ -101,6 +103,7 @@ class State:
     last_command_seq: int = 0
     model: str | None = None
     reasoning_effort: str | None = None
+    limits: ResourceLimits | None = None
 
     queue: tuple[Prompt, ...] = ()
     turn: Turn | None = None
@@ -108,7 +111,8 @@ class State:
     requests: int = 0
     standing_approvals: tuple[str, ...] = ()
     rpcs: tuple[Rpc, ...] = ()
-    tasks: tuple[str, ...] = ()
+    # Each one's id, and the seq of its start.
+    tasks: dict[str, int] = field(default_factory=dict)
     tasks_to_stop: tuple[str, ...] = ()
     spent: Spent = Spent()
     steps: int = 0

@@ -22,6 +22,7 @@ def orders(state: State, batch: int, now_ms: int, credentials_version: int = 0) 
         credentials_version=credentials_version,
         model=state.model,
         reasoning_effort=state.reasoning_effort,
+        limits=state.limits,
     )
 
 
@@ -34,7 +35,7 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
         started_seq=turn.started_seq,
         resumed=turn.generation != state.generation,
         running_ms=state.running_ms(now_ms),
-        prompt=order(turn.prompt),
+        prompt=order(turn.prompt) if turn.prompt else None,
         steers=[order(each) for each in turn.steers],
         interrupting=turn.interrupting,
         running_calls=list(turn.running_calls),
@@ -63,6 +64,7 @@ def summary(state: State, acked_event_seq: int) -> SessionSummary:
         session_id=state.binding.session_id,
         state=state.status,
         provider=state.binding.provider,
+        model=state.model,
         pool=state.binding.pool,
         labels=state.binding.labels,
         created_at=timestamp(state.binding.at_ms),

@@ -1,6 +1,6 @@
 """The interface between a worker and the agents it runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +41,12 @@ class Product(Protocol):
     async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
         """Runs the call that `Turn.hold` let start. Any other is first held and logged here."""
 
-    def serves(self, method: str) -> bool: ...
+    @property
+    def policy(self) -> bootstrap.Policy:
+        """For an agent whose calls cannot be held, to refuse a policy that it would flout."""
+
+    def serves(self, method: str) -> bool:
+        """Whether the product answers the method, or longhaul does in its place."""
 
     async def call(
         self, method: str, body: Any, deadline_ms: int | None = None, step: str | None = None
@@ -60,11 +65,14 @@ class Launch:
     cwd: Path
     home: Path
     sandbox: Sandbox
-    # The operator's own program for this provider, in place of the default.
+    # Its path in the sandbox, for a provider that names `programs`.
     program: Path | None
     # Takes what happens outside turns too. The worker fills in `turn_id`.
     notify: Callable[[Notice], None]
     product: Product
+    # For an agent that has begun to work by itself. If it gives True, `run` is called with an
+    # `unprompted` turn. If False, a prompt's turn has come first.
+    wake: Callable[[], Awaitable[bool]]
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,8 @@ class Prompt:
     # A line that tells the agent who speaks, where the product said.
     speaker: str | None = None
     files: tuple[PromptFile, ...] = ()
+    # For an agent that can enforce one. The turn's note asks for it too, and the worker checks.
+    output_schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +137,8 @@ class TurnResult:
     output_tokens: int = 0
     usd: float | None = None
     error: Failure | None = None
+    # Set by the worker, from `text`.
+    output: Any = None
 
 
 class Turn(Protocol):
@@ -141,6 +153,10 @@ class Turn(Protocol):
 
     @property
     def prompt(self) -> Prompt: ...
+
+    @property
+    def unprompted(self) -> bool:
+        """Whether the agent started the turn by itself. Its `prompt` is then empty."""
 
     @property
     def note(self) -> str | None:
@@ -208,3 +224,6 @@ class Provider:
     start: Callable[[Launch], AbstractAsyncContextManager[Agent]]
     # The files and folders, relative to the home, that checkpoints keep. Never a credential.
     conversation: tuple[str, ...] = ()
+    # Where its program may be, best first: absolute paths, or names to find on the sandbox's PATH.
+    # An operator's own comes in their place.
+    programs: tuple[Path, ...] = ()

@@ -65,7 +65,7 @@ class Account:
                 if asked := self.pending.get(answer.request_id):
                     asked.answer = answer
             case events.TurnStarted() | events.TurnSteered():
-                if (prompt := self._prompts.pop(payload.command_id, None)) and not ours:
+                if (prompt := self._prompts.pop(payload.command_id or "", None)) and not ours:
                     line = {"prompt": prompt}
             case events.MessageCompleted():
                 line = {"said": _short(payload.text)}

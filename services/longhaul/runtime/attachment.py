@@ -8,6 +8,7 @@ from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.disk import Disk
+from longhaul.runtime.enclosing import Enclosing
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
 from longhaul.runtime.hooks import Hooks, SessionContext
@@ -72,24 +73,16 @@ class Attachment:
         hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
         credentials = Credentials(reporter, rpcs, hooks)
         files = Files(self._payloads, reporter, rpcs, workspace, bound)
-        product = ProductLine(body, rpcs, hooks, files)
-        process = AgentProcess(
-            settings,
-            self._lease.deadline,
-            reporter,
-            workspace,
-            body.agent,
-            credentials,
-            hooks,
-            product,
-        )
+        product = ProductLine(body, rpcs, hooks, files, workspace.sync)
+        enclosing = Enclosing(settings, self._lease.deadline, reporter, workspace)
+        process = AgentProcess(reporter, workspace, enclosing, rpcs, credentials, hooks, product)
         try:
             async with Repositories(body, workspace, reporter, rpcs, credentials) as repositories:
                 errands = Errands(reporter, process, files, repositories, hooks)
                 runner = TurnRunner(self._bus, reporter, process, errands, self.presence, body)
                 await self._obey(runner, process)
         finally:
-            await process.close()
+            await process.give_up_sandbox()
             await workspace.close(self._releasing)
 
     async def _obey(self, runner: TurnRunner, process: AgentProcess) -> None:

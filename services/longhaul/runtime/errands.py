@@ -37,7 +37,7 @@ class Errands:
         await self._process.open(self._repositories.clone)
         self._opened = turn.turn_id
         await self._repositories.begin_turn(self._process.sandbox, prompt.user)
-        files = await self._files.deliver(turn.prompt.command_id, prompt)
+        files = await self._files.deliver(prompt)
         # A preparer must not undo what the agent has done in this turn.
         if not (turn.resumed and self._process.workspace.holds_work_of(turn.turn_id)):
             await self._hooks.before_turn(prompt)
@@ -56,6 +56,7 @@ class Errands:
         end = TurnEnd(prompt, result.status, result.text)
         pushes: list[events.RepositoryPushed | events.RepositoryFailed] = []
         if ran:
+            await process.workspace.sync_if_possible()
             result = await _unless_refused(self._hooks.sync_workspace(end), result)
             pushes += await repositories.commit(process.sandbox, prompt, result.text)
         result = await self._checkpointed(turn_id, result)

@@ -15,6 +15,7 @@ from longhaul.runtime import providers, scrub
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.workspace import Workspace
+from longhaul.settings import Pool
 from longhaul_contracts import events, limits
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
@@ -76,13 +77,13 @@ class Hooks:
         self._seconds = seconds
         self._mask = mask
 
-    def provider(self, name: str) -> Provider:
+    def provider(self, name: str, pool: Pool) -> Provider:
         """It may import one, so it blocks."""
         for each in self._extensions:
             with loading.blamed(loading.name_of(each.provider)):
                 if provider := each.provider(name):
                     return provider
-        return providers.load(name)
+        return providers.load(name, pool)
 
     async def instructions(self, instructions: str) -> str:
         for each in self._extensions:

@@ -6,14 +6,15 @@ import os
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Notice, Provider
 from longhaul.extensions.sandboxes import Sandbox
+from longhaul.runtime import management
 from longhaul.runtime.credentials import Credentials
+from longhaul.runtime.enclosing import Enclosing
 from longhaul.runtime.hooks import Hooks
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
+from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.workspace import Clone, Workspace
-from longhaul.settings import Settings
-from longhaul_contracts import bootstrap, events
+from longhaul_contracts import events, work
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped
 
 
@@ -22,11 +23,10 @@ class AgentProcess:
 
     def __init__(
         self,
-        settings: Settings,
-        deadline: Deadline,
         reporter: Reporter,
         workspace: Workspace,
-        config: bootstrap.Agent,
+        enclosing: Enclosing,
+        rpcs: Rpcs,
         credentials: Credentials,
         hooks: Hooks,
         product: ProductLine,
@@ -39,31 +39,30 @@ class AgentProcess:
         self._provider: Provider
         # Whether a turn has been given to the agent on this worker.
         self.has_run = False
-        self._pool = settings.known_pools[settings.pool]
-        self._deadline = deadline
         self._reporter = reporter
+        self._enclosing = enclosing
+        self._rpcs = rpcs
         self._credentials = credentials
         self._hooks = hooks
         # As bound; as this turn needs it; and as the running agent has it.
-        self._bound = self._wanted = self._launched = config
+        self._bound = self._wanted = self._launched = workspace.bound.body.agent
+        self._sign_in: dict[str, str] = {}
         self._tasks_told: set[str] = set()
         self._stack = contextlib.AsyncExitStack()
 
     async def open(self, clone: Clone) -> None:
         """Makes the sandbox and the workspace ready for a turn."""
+        name, enclosing = self._bound.provider, self._enclosing
         if not self.agent:
-            self._provider = await asyncio.to_thread(self._hooks.provider, self._bound.provider)
-        inherited = {
-            "PATH": os.environ.get("PATH", os.defpath),
-            "LANG": "C.UTF-8",
-            **{name: os.environ[name] for name in self._pool.env if name in os.environ},
-            "HOME": str(self.workspace.home),
-        }
+            self._provider = await asyncio.to_thread(self._hooks.provider, name, enclosing.pool)
+            self._sign_in = await management.signed_in(self._reporter, self._rpcs, name)
+        inherited = {**self._sign_in, **enclosing.inherited}
         self._reporter.mask.add_variables(inherited)
-        self._wanted = await self._credentials.filled_in(self._bound, inherited)
+        citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
+        self._wanted = await self._credentials.filled_in(self._bound, citable)
         env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
-        self.sandbox = LocalSandbox(env, self._deadline)
-        await self.workspace.open(self._provider.conversation, self.sandbox, clone)
+        self.sandbox = await enclosing.open(name, self._provider, env)
+        await self.workspace.set_up(self.sandbox, clone)
 
     async def ready(self) -> Agent:
         """Starts the agent, or starts it again if its settings or credentials have changed."""
@@ -84,9 +83,10 @@ class AgentProcess:
             cwd=self.workspace.cwd,
             home=self.workspace.home,
             sandbox=self.sandbox,
-            program=self._pool.programs.get(config.provider),
+            program=self.sandbox.program,
             notify=self._notify,
             product=self.product,
+            wake=self._wake,
         )
         self.agent = await self._stack.enter_async_context(self._provider.start(launch))
         self._launched = config
@@ -95,6 +95,11 @@ class AgentProcess:
     async def close(self) -> None:
         self.agent = None
         await self._stack.aclose()
+
+    async def give_up_sandbox(self) -> None:
+        """The next turn opens another, from the files as the worker last saw them."""
+        await self.close()
+        await self._enclosing.close()
 
     async def settle(self) -> None:
         if self.agent:
@@ -113,6 +118,12 @@ class AgentProcess:
                 with contextlib.suppress(AgentError):
                     await self.agent.stop_task(task_id)
             self._notify(events.TaskEnded(task_id=task_id, status="stopped"))
+
+    async def _wake(self) -> bool:
+        reporter, ending = self._reporter, self._reporter.turn_id
+        await reporter.until(lambda _: not ending or reporter.turn_id != ending)
+        turn = (await reporter.commit(work.Woke())).turn
+        return turn is not None and turn.prompt is None
 
     def _notify(self, notice: Notice) -> None:
         self._reporter.add(notice.model_copy(update={"turn_id": self._reporter.turn_id}))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from longhaul.extensions import Tool
+from longhaul.extensions.agents import AgentError
 from longhaul.runtime import files, scrub
 from longhaul.runtime.hooks import Hooks
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
@@ -22,11 +23,18 @@ Run = Callable[[rpc.ToolCall], Awaitable[rpc.ToolResult]]
 
 class ProductLine:
     def __init__(
-        self, body: bootstrap.BootstrapBody, rpcs: Rpcs, hooks: Hooks, artifacts: files.Files
+        self,
+        body: bootstrap.BootstrapBody,
+        rpcs: Rpcs,
+        hooks: Hooks,
+        artifacts: files.Files,
+        sync: Callable[[], Awaitable[None]],
     ) -> None:
         self.turn: LoggedTurn | None = None
+        self.policy = body.policy or bootstrap.Policy()
         self._rpcs = rpcs
         self._hooks = hooks
+        self._sync = sync
         execute = partial(rpcs.call, rpc.EXECUTE_TOOL)
         self._tools: dict[str, tuple[bootstrap.Tool, Run]] = {
             files.ARTIFACT_TOOL.name: (files.ARTIFACT_TOOL, artifacts.publish),
@@ -66,7 +74,13 @@ class ProductLine:
             return _error(f"There is no tool named {tool.name}. ({Code.UNKNOWN_METHOD})")
         call = rpc.ToolCall(tool_call_id=call_id, name=tool.name, input=tool.input)
         try:
-            return await self._tools[tool.name][1](call)
+            # A tool may read what the agent has just written, or write what it reads next.
+            await self._sync()
+            result = await self._tools[tool.name][1](call)
+            await self._sync()
+            return result
+        except AgentError as error:
+            return _error(f"{error} ({error.code})")
         except RpcFailed as error:
             return _error(f"{error.failure.message} ({error.code})")
         except Refusal as refusal:
@@ -80,7 +94,7 @@ class ProductLine:
         return await self._hooks.guarded(f"The tool {call.name}", run)
 
     def serves(self, method: str) -> bool:
-        return self._rpcs.serves(method)
+        return self._rpcs.has_answer(method)
 
     async def call(
         self, method: str, body: Any, deadline_ms: int | None = None, step: str | None = None

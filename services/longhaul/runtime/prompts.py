@@ -8,8 +8,12 @@ from longhaul_contracts import events, work
 from longhaul_contracts.commands import SendPrompt, User
 
 
-async def command(reporter: Reporter, order: work.PromptOrder) -> tuple[SendPrompt, str | None]:
-    """Also gives the trace that the prompt was sent in."""
+async def command(
+    reporter: Reporter, order: work.PromptOrder | None
+) -> tuple[SendPrompt, str | None]:
+    """Also gives the trace that the prompt was sent in. A turn with no prompt has an empty one."""
+    if not order:
+        return SendPrompt.model_construct(mode="queue", prompt="", attachments=[]), None
     received, traceparent = await reporter.event(order.seq)
     assert isinstance(received, events.CommandReceived)
     body = received.body
@@ -17,14 +21,17 @@ async def command(reporter: Reporter, order: work.PromptOrder) -> tuple[SendProm
     return body, traceparent
 
 
-def for_agent(order: work.PromptOrder, body: SendPrompt) -> Prompt:
-    return Prompt(order.command_id, body.prompt, _speaker(body.user))
+def for_agent(order: work.PromptOrder | None, body: SendPrompt) -> Prompt:
+    command_id = order.command_id if order else ""
+    return Prompt(command_id, body.prompt, _speaker(body.user), output_schema=body.output_schema)
 
 
 async def steer(reporter: Reporter, order: work.PromptOrder) -> Prompt | None:
-    """None for one that needs a turn of its own, to have its files and `extensions` seen to."""
+    """None for one that needs a turn of its own, for its files, `extensions` or schema."""
     body, _ = await command(reporter, order)
-    needs_turn = body.attachments or body.context_files or body.extensions
+    needs_turn = (
+        body.attachments or body.context_files or body.extensions or body.output_schema is not None
+    )
     return None if needs_turn else for_agent(order, body)
 
 

@@ -41,6 +41,9 @@ class Rpcs:
         """Whether the product answers it."""
         return rpc.is_products_own(method) or (method in self._served and method in rpc.METHODS)
 
+    def has_answer(self, method: str) -> bool:
+        return self.serves(method) or method in self._own_answers
+
     def answer(self, method: rpc.Method[B, R], answer: Callable[[B], Awaitable[R]]) -> None:
         """Says how longhaul answers a method itself, where the product does not."""
         self._own_answers[method.name] = answer

@@ -8,7 +8,7 @@ from dataclasses import replace
 from longhaul.bus.connection import Bus
 from longhaul.causes import first_cause
 from longhaul.extensions.agents import AgentError, Resumption, TurnResult
-from longhaul.runtime import prompts, scrub
+from longhaul.runtime import handoff, prompts, scrub, structured
 from longhaul.runtime.account import Account
 from longhaul.runtime.errands import Errands, failed
 from longhaul.runtime.live import Live
@@ -21,6 +21,8 @@ from longhaul_contracts import events, limits, work
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
+
+_SANDBOX_SUSPECT = (Code.SANDBOX_FAILED, Code.AGENT_FAILED)
 
 _logger = logging.getLogger(__name__)
 
@@ -67,7 +69,10 @@ class TurnRunner:
         try:
             result, ran = await self._play(turn, command, orders, live)
             text = reporter.mask.text(scrub.text(result.text or turn.last_text))
-            result = await self._errands.after(turn_id, command, replace(result, text=text), ran)
+            result = replace(result, text=text)
+            if (schema := command.output_schema) is not None:
+                result = await asyncio.to_thread(structured.checked, result, schema)
+            result = await self._errands.after(turn_id, command, result, ran)
             spent = events.Spending(
                 input_tokens=result.input_tokens, output_tokens=result.output_tokens, usd=result.usd
             )
@@ -77,10 +82,13 @@ class TurnRunner:
                 turn_id=turn_id,
                 status=result.status,
                 text=result.text,
+                output=result.output,
                 spent=spent,
                 error=result.error,
             )
             await reporter.commit(ended)
+            if result.error and result.error.code in _SANDBOX_SUSPECT:
+                await self._process.give_up_sandbox()
             await self._errands.ended(orders)
             return None
         finally:
@@ -103,9 +111,13 @@ class TurnRunner:
                 turn.prompt = replace(
                     turn.prompt, files=await self._errands.before(orders, command)
                 )
-                agent, process.product.turn = await process.ready(), turn
+                agent = (turn.unprompted and process.agent) or await process.ready()
+                process.product.turn = turn
                 if not process.has_run:
                     await self._brief(turn, orders)
+                if (schema := command.output_schema) is not None:
+                    turn.note = _joined(turn.note, structured.instruction(schema))
+                await process.workspace.sync()
                 supervisor.agent, process.has_run = agent, True
                 result = await agent.run(turn)
                 for task in others:
@@ -127,7 +139,8 @@ class TurnRunner:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
                 account.add(event)
         moved_to = str(workspace.cwd) if workspace.has_moved else None
-        turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
+        inherited = await handoff.account(reporter, workspace)
+        turn.note = _joined(inherited, account.note(resumed=orders.resumed, moved_to=moved_to))
         if orders.resumed:
             served = [await prompts.steer(reporter, each) for each in orders.steers if each.served]
             resumption = Resumption(
@@ -137,6 +150,10 @@ class TurnRunner:
                 pending=tuple(each.request.tool_call_id or "" for each in account.pending.values()),
             )
             turn.resume(account, resumption)
+
+
+def _joined(*notes: str | None) -> str | None:
+    return "\n\n".join(filter(None, notes)) or None
 
 
 def _outcome(error: Exception, reporter: Reporter) -> TurnResult:

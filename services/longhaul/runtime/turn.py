@@ -33,6 +33,7 @@ class LoggedTurn:
     ) -> None:
         self.id = turn_id
         self.prompt = prompt
+        self.unprompted = not prompt.command_id
         self.note: str | None = None
         self.resumption: Resumption | None = None
         self.last_text = ""

@@ -1,7 +1,8 @@
 """A session's files on this worker: restored from a checkpoint, set up, and checkpointed again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -38,7 +39,9 @@ class Workspace:
         self._disk = disk
         self._payloads = payloads
         self._reporter = reporter
-        self._bound = bound
+        self.bound = bound
+        # Set while one is open.
+        self.sandbox: Sandbox | None = None
         self._session = reporter.session
         self._repositories = bound.body.repositories or []
         self._given_cwd = bound.body.agent.cwd or next((r.root for r in self._repositories), ".")
@@ -54,6 +57,7 @@ class Workspace:
         self._left = disk.reclaim(self._session, reporter.orders.generation)
         self._store: checkpoints.Checkpoints | None = None
         self._conversation: Sequence[str] = ()
+        self._is_new = reporter.orders.checkpoint_seq is None
         self._is_set_up = False
         self._keeps_files = True
         self._manifest: Stored | None = None
@@ -81,43 +85,55 @@ class Workspace:
 
     def _folders(self) -> list[str]:
         if not self.restored:
-            return self._bound.origin.folders if self._bound.origin else []
+            return self.bound.origin.folders if self.bound.origin else []
         saved = self.restored[1]
         return list(filter(None, [*(saved.earlier_folders or ()), saved.folder]))
 
-    async def open(self, conversation: Sequence[str], sandbox: Sandbox, clone: Clone) -> None:
-        """Does what is still to do, so a turn after one that failed here tries again."""
-        if self._is_set_up:
-            return
+    async def place(self, conversation: Sequence[str]) -> list[Path]:
+        """Puts the files where they run, and gives the folders that the sandbox must have.
+
+        Like `set_up`, it does what is still to do, so a turn after one that failed tries again.
+        """
         self._conversation = conversation
-        is_new = self._reporter.orders.checkpoint_seq is None
-        try:
+        with _preparing():
             self._store = self._store or await self._restore()
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._reporter.refresh()
             await self._disk.place(self._session)
             self.home.mkdir(exist_ok=True)
+        given = dict.fromkeys([self._given_cwd, *(each.root for each in self._repositories)])
+        return [self.own, *[await self.resolve(each) for each in given if folders.is_users(each)]]
+
+    async def set_up(self, sandbox: Sandbox, clone: Clone) -> None:
+        if self._is_set_up:
+            return
+        with _preparing():
             # Only an empty root is cloned into, so outer ones go first, and setups last.
             for repository in sorted(self._repositories, key=lambda e: len(Path(e.root).parts)):
                 await clone(sandbox, repository, await self.resolve(repository.root))
             for repository in self._repositories:
                 was_restored = not (self._left or folders.is_users(repository.root))
-                if repository.setup and (is_new or was_restored):
-                    await self._set_up(sandbox, repository.root, repository.setup)
+                if repository.setup and (self._is_new or was_restored):
+                    await self._run_setup(sandbox, repository.root, repository.setup)
             self.cwd = await self.resolve(self._given_cwd)
-        except (OSError, checkpoints.CheckpointError) as error:
-            message = f"The session's files cannot be prepared on this worker: {error}"
-            raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
         if self._reporter.orders.checkpoint_seq is None:
             # What `longhaul diff` compares with, and what a first turn is resumed from.
             self._reporter.add(await self.checkpoint(None))
         self._is_set_up = True
 
+    async def sync(self) -> None:
+        if self.sandbox:
+            await self.sandbox.sync()
+
+    async def sync_if_possible(self) -> None:
+        with contextlib.suppress(AgentError):  # The checkpoint that follows will report it.
+            await self.sync()
+
     async def resolve(self, given: str) -> Path:
         allowed = self._settings.allowed_folders
         return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
 
-    async def _set_up(self, sandbox: Sandbox, root: str, command: str) -> None:
+    async def _run_setup(self, sandbox: Sandbox, root: str, command: str) -> None:
         argv = ["sh", "-c", f"exec </dev/null 2>&1\n{command}"]
         async with sandbox.start(argv, await self.resolve(root)) as process:
             assert process.stdout
@@ -155,7 +171,7 @@ class Workspace:
             else:
                 self.restored, self._manifest = (seq, saved), saved.manifest
                 return store
-        if (origin := self._bound.origin) and origin.manifest and not self._left:
+        if (origin := self.bound.origin) and origin.manifest and not self._left:
             parent = SessionKey.of(self._session.tenant, origin.session_id)
             source = SessionPayloads(self._payloads, parent)
             try:
@@ -174,6 +190,7 @@ class Workspace:
         files = (self.cwd if self._in_place else self.own) if self._keeps_files else None
         self.saved = False
         try:
+            await self.sync()
             home = await asyncio.to_thread(self._masked.updated, self._conversation)
             save = partial(self._store.save, home, self._conversation)
             try:
@@ -187,7 +204,7 @@ class Workspace:
                     scrub.text(f"Only the conversation is kept. {error}")
                 )
                 self._reporter.add(CheckpointSkipped(turn_id=turn_id, reason=reason))
-        except checkpoints.CheckpointError as error:
+        except (AgentError, checkpoints.CheckpointError) as error:
             reason = self._reporter.mask.text(scrub.text(str(error)))
             return CheckpointSkipped(turn_id=turn_id, reason=reason)
         self.saved = True
@@ -212,3 +229,12 @@ class Workspace:
             await self._disk.keep(self._session, left)
         else:
             await self._disk.discard(self._session)
+
+
+@contextlib.contextmanager
+def _preparing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, checkpoints.CheckpointError) as error:
+        message = f"The session's files cannot be prepared on this worker: {error}"
+        raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error

@@ -7,7 +7,9 @@ import time
 import pytest
 
 from longhaul.extensions.agents import Denied, Launch, Prompt, Resumption
+from longhaul.runtime import providers
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
+from longhaul.settings import Pool
 from longhaul_contracts import bootstrap
 
 
@@ -17,6 +19,7 @@ class RecordingTurn:
     def __init__(self, turn_id, prompt, decide=None, answer=None):
         self.id = turn_id
         self.prompt = prompt
+        self.unprompted = not prompt.command_id
         self.note = None
         self.resumption = None
         self.served = []
@@ -73,6 +76,10 @@ class RecordingTurn:
         return [kind for kind, _, _ in self.log]
 
 
+async def never():
+    return False
+
+
 class NoProduct:
     tools = ()
 
@@ -109,7 +116,8 @@ def new_launch(tmp_path, work, notices):
         env = {"PATH": os.defpath, "LANG": "C.UTF-8", "HOME": str(home), **(variables or {})}
         sandbox = LocalSandbox(env, Deadline(time.monotonic() + 600))
         agent = bootstrap.Agent(provider=provider, **config)
-        return Launch(agent, work, home, sandbox, program, notices.append, NoProduct())
+        program = program or next(iter(providers.load(provider, Pool()).programs), None)
+        return Launch(agent, work, home, sandbox, program, notices.append, NoProduct(), never)
 
     return make
 

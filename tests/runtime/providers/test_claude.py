@@ -356,7 +356,9 @@ async def test_a_line_of_five_mebibytes_is_read(start, new_turn, notices, tmp_pa
     frame = {"subtype": "task_started", "task_id": "a", "description": "\u2028" * 2**21}
     (tmp_path / "line").write_text(json.dumps(frame, ensure_ascii=False) + "\n", "utf-8")
     program = tmp_path / "wrapped"
-    program.write_text(f'#!/bin/sh\ncat "{tmp_path}/line"; exec "{claude.find_program()}" "$@"')
+    program.write_text(
+        f'#!/bin/sh\ncat "{tmp_path}/line"; exec "{claude.PROVIDER.programs[0]}" "$@"'
+    )
     program.chmod(0o755)
     async with start(program=program) as agent:
         assert (await agent.run(new_turn("hello"))).text == "hello"

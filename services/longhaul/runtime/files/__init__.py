@@ -30,7 +30,7 @@ class Files:
         self._artifacts = Artifacts(transfers, reporter, rpcs, workspace)
         self._overflows = Overflows(transfers, reporter, rpcs)
 
-    async def deliver(self, command_id: str, prompt: SendPrompt) -> tuple[PromptFile, ...]:
+    async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:
         """Puts the prompt's files on disk or raises `AgentError`; and earlier ones, if it can."""
         return await self._delivery.deliver(prompt)
 

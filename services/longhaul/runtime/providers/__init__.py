@@ -3,21 +3,24 @@
 from importlib import import_module
 
 from longhaul.extensions.agents import AgentError, Provider
+from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
 
-NAMES = ("claude", "scripted")
+NAMES = ("claude", "codex", "acp:<name>", "muse", "scripted")
 
 
-def load(name: str) -> Provider:
+def load(name: str, pool: Pool) -> Provider:
     """Imports a provider only when a session needs it, since each has its own extra."""
-    if name not in NAMES:
+    module, colon, agent = name.partition(":")
+    if (f"{module}:<name>" if colon else name) not in NAMES:
         message = f"This worker has no provider named {name}. Use one of: {', '.join(NAMES)}."
         raise AgentError(Code.AGENT_MISSING, message)
     try:
-        provider: Provider = import_module(f"{__name__}.{name}").PROVIDER
+        loaded = import_module(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
         message = (
-            f"This worker lacks {error.name}. Install longhaul-agents with the extra [{name}]."
+            f"This worker lacks {error.name}. Install longhaul-agents with the extra [{module}]."
         )
         raise AgentError(Code.AGENT_MISSING, message) from error
+    provider: Provider = loaded.provider(agent, pool) if agent else loaded.PROVIDER
     return provider

@@ -1,13 +1,51 @@
 """Offers the product's tools to an agent as an MCP server."""
 
+import contextlib
+import hmac
+import secrets
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import types
 from mcp.server import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from longhaul.extensions.agents import Product
+from longhaul.extensions.agents import Launch, Product
+from longhaul.httpd import serve_http
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import TOOL_SERVER
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    # To be sent as a bearer token.
+    token: str = field(repr=False)
+
+
+@contextlib.asynccontextmanager
+async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
+    """For an agent that takes MCP servers by URL. It must be entered and left in one task."""
+    token = secrets.token_hex(24)
+    manager = StreamableHTTPSessionManager(tool_server(launch.product), stateless=True)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        given = Headers(scope=scope).get("authorization", "")
+        if hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
+            await manager.handle_request(scope, receive, send)
+        else:
+            await Response(status_code=401)(scope, receive, send)
+
+    async with (
+        manager.run(),
+        serve_http(app, "127.0.0.1", 0) as url,
+        launch.sandbox.reach(int(url.rpartition(":")[2])) as port,
+    ):
+        yield Endpoint(f"http://127.0.0.1:{port}/mcp", token)
 
 
 def tool_server(product: Product) -> Server[Any]:

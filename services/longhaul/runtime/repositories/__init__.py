@@ -48,6 +48,7 @@ class Repositories:
         self._wants_tokens = self._tokens.can_issue or any(map(self._remotes.knows, self._all))
         self._helper: configuration.Settings = []
         self._written: configuration.Settings = []
+        self._reached_from: Sandbox | None = None
         self._stack = contextlib.AsyncExitStack()
         # The roots whose commit failed in this turn.
         self._held_back: set[str] = set()
@@ -63,7 +64,7 @@ class Repositories:
 
     async def clone(self, sandbox: Sandbox, repository: Repository, root: Path) -> None:
         """Fills an empty root of the session's own, and leaves any other as it is."""
-        await self._configure(None)  # A setup may use git too.
+        await self._configure(sandbox, None)  # A setup may use git too.
         if folders.is_users(repository.root) or not self._remotes.knows(repository):
             return
         try:
@@ -74,7 +75,7 @@ class Repositories:
             raise AgentError(Code.CLONE_FAILED, message, retryable=error.retryable) from None
 
     async def begin_turn(self, sandbox: Sandbox, user: User | None) -> None:
-        await self._configure(user)
+        await self._configure(sandbox, user)
 
     async def commit(
         self, sandbox: Sandbox, prompt: SendPrompt, summary: str
@@ -117,13 +118,16 @@ class Repositories:
     async def _interrupted(self) -> None:
         await self._reporter.until(lambda orders: orders.turn and orders.turn.interrupting)
 
-    async def _configure(self, user: User | None) -> None:
+    async def _configure(self, sandbox: Sandbox, user: User | None) -> None:
         home = self._workspace.home
         try:
             if self._wants_tokens and not self._helper:
                 serving = serve_tokens(home / configuration.SOCKET, self._tokens)
                 await self._stack.enter_async_context(serving)
                 self._helper = configuration.helper(home)
+            if self._helper and sandbox is not self._reached_from:
+                await self._stack.enter_async_context(sandbox.reach(home / configuration.SOCKET))
+                self._reached_from = sandbox
             if (settings := configuration.identity(user) + self._helper) != self._written:
                 self._written = []
                 await asyncio.to_thread(configuration.write, home, settings)

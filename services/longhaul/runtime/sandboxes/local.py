@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from longhaul.extensions import sandboxes
 from longhaul.runtime.sandboxes import keeper
 from longhaul_contracts import work
+from longhaul_contracts.commands import ResourceLimits
 
 _KEEPER_EXIT_SECONDS = 5
 
@@ -43,9 +46,20 @@ class Deadline:
 
 
 class LocalSandbox:
-    def __init__(self, env: Mapping[str, str], deadline: Deadline) -> None:
+    def __init__(self, env: Mapping[str, str], deadline: sandboxes.Deadline) -> None:
         self.env = env
+        self.program: Path | None = None
         self._deadline = deadline
+
+    async def sync(self, folder: Path | None = None) -> None:
+        """There is only one copy."""
+
+    @contextlib.asynccontextmanager
+    async def reach(self, address: sandboxes.Address) -> AsyncIterator[sandboxes.Address]:
+        yield address
+
+    async def limit(self, limits: ResourceLimits) -> None:
+        pass
 
     @contextlib.asynccontextmanager
     async def start(
@@ -64,7 +78,7 @@ class LocalSandbox:
                     process = await asyncio.create_subprocess_exec(
                         *(sys.executable, "-I", "-S", keeper.__file__, str(theirs), *argv),
                         cwd=cwd,
-                        env={**self.env, **(env or {})},
+                        env={"PATH": os.environ.get("PATH", os.defpath), **self.env, **(env or {})},
                         stdin=PIPE,
                         stdout=PIPE,
                         stderr=PIPE,
@@ -80,3 +94,11 @@ class LocalSandbox:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_KEEPER_EXIT_SECONDS):
                         await process.wait()
+
+
+@contextlib.asynccontextmanager
+async def open_sandbox(enclosure: sandboxes.Enclosure) -> AsyncIterator[sandboxes.Sandbox]:
+    sandbox = LocalSandbox(enclosure.env, enclosure.deadline)
+    found = next(filter(None, map(shutil.which, enclosure.programs)), None)
+    sandbox.program = Path(found) if found else None
+    yield sandbox

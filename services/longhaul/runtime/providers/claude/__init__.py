@@ -3,8 +3,6 @@
 from longhaul.extensions.agents import Provider
 from longhaul.runtime.providers.claude import conversation
 from longhaul.runtime.providers.claude.agent import start
-from longhaul.runtime.providers.claude.program import find_program
+from longhaul.runtime.providers.claude.program import PROGRAMS
 
-__all__ = ["PROVIDER", "find_program"]
-
-PROVIDER = Provider(start, conversation.KEPT)
+PROVIDER = Provider(start, conversation.KEPT, PROGRAMS)

@@ -17,6 +17,7 @@ from claude_agent_sdk import (
 from claude_agent_sdk.types import HookJSONOutput
 
 from longhaul.extensions.agents import AgentError, Denied, Launch
+from longhaul.extensions.sandboxes import Process
 from longhaul.runtime.providers.claude import conversation, failures, program
 from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
@@ -67,9 +68,7 @@ async def connect(launch: Launch) -> AsyncIterator["Connection"]:
 
 
 class Connection:
-    def __init__(
-        self, launch: Launch, process: asyncio.subprocess.Process, opened: conversation.Conversation
-    ) -> None:
+    def __init__(self, launch: Launch, process: Process, opened: conversation.Conversation) -> None:
         self.conversation = opened
         # The hook with which Claude Code, as it starts, asks again about a call that was deferred.
         # It waits for a turn, which takes the call up or refuses it.
@@ -165,9 +164,10 @@ class Connection:
 
     async def written(self, entry_id: str | None, seconds: float) -> None:
         """Waits until the history has this entry. It needs nothing of the reader."""
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(AgentError, TimeoutError):
             async with asyncio.timeout(seconds):
                 while entry_id and not self.pipes.ended.done():
+                    await self._launch.sandbox.sync(self._launch.home)
                     if await asyncio.to_thread(self.conversation.tail.has, entry_id):
                         return
                     await asyncio.sleep(_POLL_SECONDS)

@@ -1,7 +1,6 @@
 """Finds the Claude Code program, and composes its command line and environment."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,12 @@ import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from longhaul.extensions.agents import AgentError, Launch
+from longhaul.extensions.agents import Launch
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
-from longhaul_contracts.errors import Code
 
-_BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+PROGRAMS = (Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude", Path("claude"))
 _MCP_FILE = "mcp-servers.json"
 
 # These only start turns later, when no turn of ours is there to hold their calls.
@@ -44,18 +42,6 @@ _HARMLESS_SETTINGS = {
     "permissions",
 }
 _SETTINGS_BYTES = limits.MIB
-
-
-def find_program(override: Path | None = None) -> Path:
-    if found := shutil.which(override or _BUNDLED):
-        return Path(found).absolute()
-    remedy = (
-        "Correct the worker's setting, or remove it to use the bundled program."
-        if override
-        else "Install claude-agent-sdk from a wheel, or give the worker the path of your own copy."
-    )
-    message = f"Claude Code is missing: {override or _BUNDLED} is not a program. {remedy}"
-    raise AgentError(Code.AGENT_MISSING, message)
 
 
 def environment(launch: Launch) -> dict[str, str]:
@@ -88,7 +74,7 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
     options = ClaudeAgentOptions(
-        cli_path=find_program(launch.program),
+        cli_path=launch.program,
         system_prompt={
             "type": "preset",
             "preset": "claude_code",

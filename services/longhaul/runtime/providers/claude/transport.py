@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import json
 import re
-from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from claude_agent_sdk import Transport
 
+from longhaul.extensions.sandboxes import Process
 from longhaul.runtime import scrub
 from longhaul_contracts import limits
 

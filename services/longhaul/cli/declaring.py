@@ -1,0 +1,21 @@
+"""What the declarations of commands share. A command's code is loaded only when it runs."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+Data = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The local stack's data folder. [default: ~/.local/share/longhaul]"),
+]
+SessionId = Annotated[str, Argument(metavar="ID")]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+
+
+def execute(module: str, data: Path | None = None, **arguments: Any) -> NoReturn:
+    from longhaul.cli import exits
+
+    raise typer.Exit(exits.execute(import_module(f"longhaul.cli.{module}").main, data, arguments))

@@ -1,0 +1,111 @@
+"""Opens a session's sandbox on this worker, and keeps its variables and limits current."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from longhaul.extensions.agents import AgentError, Provider
+from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
+from longhaul.runtime import management, sandboxes
+from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.workspace import Workspace
+from longhaul.settings import FILE, Settings
+from longhaul_contracts.commands import ResourceLimits
+from longhaul_contracts.errors import Code
+
+
+class Enclosing:
+    """`open` and `close` must be called from one task."""
+
+    def __init__(
+        self, settings: Settings, deadline: Deadline, reporter: Reporter, workspace: Workspace
+    ) -> None:
+        self.pool = settings.known_pools[settings.pool]
+        self._settings = settings
+        self._deadline = deadline
+        self._reporter = reporter
+        self._workspace = workspace
+        self._env: dict[str, str] = {}
+        self._limits = ResourceLimits()
+        self._gateway = ModelGateway(self.pool)
+        self._stack = contextlib.AsyncExitStack()
+
+    @property
+    def inherited(self) -> dict[str, str]:
+        listed = {name: os.environ[name] for name in self.pool.env if name in os.environ}
+        return {"LANG": "C.UTF-8", **listed, "HOME": str(self._workspace.home)}
+
+    async def open(self, name: str, provider: Provider, env: Mapping[str, str]) -> Sandbox:
+        """Gives the same sandbox for as long as it works."""
+        limits = self._allowed(self._reporter.orders.limits or ResourceLimits())
+        if not (sandbox := self._workspace.sandbox):
+            try:
+                sandbox = await self._open(name, provider, limits)
+            except BaseException:
+                await self.close()
+                raise
+        elif limits != self._limits:
+            await sandbox.limit(limits)
+        self._limits = limits
+        guarded = await self._gateway.guard(env, sandbox)
+        self._env.clear()
+        self._env.update(guarded)
+        return sandbox
+
+    async def close(self) -> None:
+        self._workspace.sandbox = None
+        await self._stack.aclose()
+
+    async def _open(self, name: str, provider: Provider, limits: ResourceLimits) -> Sandbox:
+        settings, workspace = self._settings, self._workspace
+        programs = await asyncio.to_thread(programs_for, settings, name, provider)
+        enclosure = Enclosure(
+            session=self._reporter.session,
+            generation=self._reporter.orders.generation,
+            home=workspace.home,
+            folders=await workspace.place(provider.conversation),
+            env=self._env,
+            programs=programs,
+            options=self.pool.sandbox_options,
+            limits=limits,
+            deadline=self._deadline,
+            private=private_paths(settings),
+        )
+        opening = await asyncio.to_thread(sandboxes.load, self.pool.sandbox)
+        sandbox = await self._stack.enter_async_context(opening(enclosure))
+        if programs and not sandbox.program:
+            raise missing(name, programs)
+        self._gateway = await self._stack.enter_async_context(ModelGateway(self.pool))
+        workspace.sandbox = sandbox
+        return sandbox
+
+    def _allowed(self, asked: ResourceLimits) -> ResourceLimits:
+        most = {"memory_mb": self.pool.memory_mb, "cpus": self.pool.cpus}
+        lowest = {
+            name: min(filter(None, (most[name], value)), default=None) for name, value in asked
+        }
+        return asked.model_copy(update=lowest)
+
+
+def programs_for(settings: Settings, name: str, provider: Provider) -> list[Path]:
+    """Where to look, best first. An operator's own program has no stand-in. It blocks."""
+    if own := settings.known_pools[settings.pool].programs.get(name):
+        return [own if len(own.parts) == 1 else own.absolute()]
+    installed = management.installed(settings, name)
+    return [installed, *provider.programs] if installed else list(provider.programs)
+
+
+def private_paths(settings: Settings) -> list[Path]:
+    """Where this worker's credentials and other sessions' files are."""
+    return [each.absolute() for each in (FILE, settings.work_dir, settings.data) if each]
+
+
+def missing(name: str, programs: list[Path]) -> AgentError:
+    message = (
+        f"The program of {name} is missing: the sandbox has no {' or '.join(map(str, programs))}. "
+        f"Run `longhaul agent install {name}`, or set its path in the pool's `programs`."
+    )
+    return AgentError(Code.AGENT_MISSING, message)

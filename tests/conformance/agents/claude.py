@@ -1,0 +1,3 @@
+from tests.conformance.subjects import Subject
+
+SUBJECT = Subject("Claude Code", "claude")

@@ -1,0 +1,60 @@
+import itertools
+import json
+
+import pytest
+
+from longhaul import Client
+from tests.conformance.subjects import subjects
+from tests.e2e.machine import Machine
+from tests.runtime.sessions import ALLOW
+
+SUBJECTS = subjects()
+
+
+class Bench:
+    """One agent, a product, and workers that each have a disk of their own."""
+
+    def __init__(self, subject, installation, client, model, folder):
+        self.subject, self.client, self.model, self.folder = subject, client, model, folder
+        self.lacks = subject.lacks
+        self._installation = installation
+        self._numbers = itertools.count(1)
+        self._pools = {"default": subject.pool(model)}
+
+    def _settings(self):
+        name = f"worker-{next(self._numbers)}"
+        return {"worker_name": name, "work_dir": self.folder / name, "pools": self._pools}
+
+    async def worker(self, **settings):
+        return await self._installation.start("runtime", **self._settings(), **settings)
+
+    def worker_process(self, machine):
+        settings = {"nats_url": self._installation.settings["nats_url"], **self._settings()}
+        env = {
+            f"LONGHAUL_{name.upper()}": json.dumps(value, default=str)
+            if name == "pools"
+            else str(value)
+            for name, value in settings.items()
+        }
+        return machine.start("serve", "runtime", env={**self.model.env, **env})
+
+    async def open(self, policy=ALLOW, agent=None, **body):
+        agent = {"provider": self.subject.provider, **self.subject.agent, **(agent or {})}
+        return await self.client.open(agent=agent, policy=policy, **body)
+
+    def model_saw(self, text):
+        """Whether the model's last request holds the text."""
+        return json.dumps(text)[1:-1] in json.dumps(self.model.requests[-1])
+
+
+@pytest.fixture(params=SUBJECTS)
+async def bench(request, installation, nats_url, model, tmp_path):
+    await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=4)
+    async with Client(nats_url) as client:
+        yield Bench(SUBJECTS[request.param], installation, client, model, tmp_path)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with Machine(tmp_path) as machine:
+        yield machine
