@@ -250,6 +250,7 @@ class ToolStarted(Payload):
     kind: ToolKind
     input: JsonObject
     request_id: Id | None = Field(None, description="The permission that decided it, if one did.")
+    unheld: bool | None = Field(None, description="The agent ran it without asking, and then told.")
 
 
 class ToolCompleted(Payload):

@@ -137,6 +137,8 @@ class CallProposed(Payload):
     tool: ToolUse
     # The worker's own reason to deny it.
     objection: str | None = None
+    # The agent did not ask, so there is nothing left to decide.
+    running: bool = False
 
 
 class QuestionAsked(Payload):

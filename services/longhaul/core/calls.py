@@ -33,6 +33,8 @@ def proposed(state: State, turn: Turn, call: work.CallProposed) -> list[Payload]
     assert state.binding
     if call.tool_call_id in turn.running_calls:
         return []
+    if call.running:
+        return [] if _crowded(turn) else [_started(call)]
     fingerprint = tool_hash(call.tool)
     request = _request_for(turn, call.tool_call_id, fingerprint)
     if request and request.outcome is None:
@@ -121,6 +123,7 @@ def _started(call: work.CallProposed, request: Request | None = None) -> Payload
         kind=call.tool.kind,
         input=call.tool.input,
         request_id=request.id if request else None,
+        unheld=call.running or None,
     )
 
 

@@ -179,8 +179,11 @@ class Turn(Protocol):
     async def hold(self, call_id: str, tool: ToolUse) -> Denied | None:
         """Returns None once the call is committed and may run. A person may take days."""
 
+    async def observed(self, call_id: str, tool: ToolUse) -> None:
+        """Logs a call that the agent has begun without asking. `call_ended` ends it."""
+
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
-        """Ignored for a call that `hold` did not let run.
+        """Ignored for a call that was neither let run nor observed.
 
         After a call that may have changed something it calls `Agent.settle` and takes a
         checkpoint. No `hold` returns meanwhile.

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from longhaul_contracts import limits
+from longhaul_contracts.events import ToolUse
 
 # At six bytes a character, the worst that JSON can do, this still fits one report.
 _TEXT_CHARS = 10_000_000
@@ -22,6 +23,10 @@ def text(value: str) -> str:
 
 def name(value: str) -> str:
     return text(value[: limits.ID_CHARS]) or "?"
+
+
+def tool(use: ToolUse) -> ToolUse:
+    return ToolUse(name=name(use.name), kind=use.kind, input=data(use.input))
 
 
 def data(value: Any, depth: int = 0) -> Any:

@@ -94,7 +94,7 @@ class LoggedTurn:
         if call_id in self._proposed:
             return Denied("This very call was made already, and is never repeated.")
         self._proposed.add(call_id)
-        tool = ToolUse(name=scrub.name(tool.name), kind=tool.kind, input=scrub.data(tool.input))
+        tool = scrub.tool(tool)
         workspace = self._process.workspace
         objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
         proposal = work.CallProposed(
@@ -118,6 +118,17 @@ class LoggedTurn:
         reason = turn.denied_calls[call_id]
         self._spans.call_ended(call_id, "denied", reason)
         return Denied(f"{reason} {answer.note}" if answer and answer.note else reason)
+
+    async def observed(self, call_id: str, tool: ToolUse) -> None:
+        if (call_id := scrub.name(call_id)) in self._proposed:
+            return
+        self._proposed.add(call_id)
+        tool, self.heard_at = scrub.tool(tool), time.monotonic()
+        self._running[call_id] = tool.kind
+        self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
+        await self._reporter.send(
+            work.CallProposed(turn_id=self.id, tool_call_id=call_id, tool=tool, running=True)
+        )
 
     def take_held(self, tool: ToolUse, call_id: str | None = None) -> str | None:
         """The id of a running call with just this input. Each is given out once."""

@@ -60,6 +60,10 @@ class RecordingTurn:
             self._allowed.add(call_id)
         return denied
 
+    async def observed(self, call_id, tool):
+        self._allowed.add(call_id)
+        self.log.append(("observed", call_id, tool))
+
     async def call_ended(self, call_id, status, output):
         if call_id in self._allowed:
             self.log.append(("ended", call_id, (status, output)))
