@@ -272,6 +272,6 @@ def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> l
         text=end.text,
         output=end.output if status == "completed" else None,
         usage=usage,
-        error=end.error if status == "failed" else None,
+        error=end.error,
     )
     return [*decided, completed]
