@@ -1,6 +1,6 @@
 import pytest
 
-from longhaul_contracts import commands, limits
+from longhaul_contracts import commands, events, limits
 from tests.core.story import (
     INTERRUPT,
     answer,
@@ -102,3 +102,10 @@ def test_the_end_of_a_turn_gives_everything_open_its_outcome():
 def test_open_calls_have_a_limit():
     session = given(*running(allow=["*"]), *(call(f"c{n}") for n in range(limits.OPEN_CALLS)))
     assert session.when(call("a")) == DENIED
+
+
+def test_a_call_that_was_not_held_is_logged_as_such_whatever_the_policy():
+    session = given(*running(deny=["*"]))
+    assert session.when(call("a").model_copy(update={"running": True})) == RUNS
+    assert session.last(events.ToolStarted).unheld
+    assert session.when(call_ended("a")) == ["tool.completed a ok"]

@@ -15,9 +15,10 @@ from longhaul.settings import Settings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import DetachReason
+from longhaul_contracts.model import Failure
 
 # An agent that takes longer than this to stop when asked is killed.
-_OBEY_SECONDS = 5
+_OBEY_SECONDS = 8
 _TICK_SECONDS = 0.2
 
 
@@ -75,7 +76,10 @@ class Supervisor:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await self._reporter.newer_than(orders)
-        await self._stop(lambda agent: agent.interrupt(), TurnResult("interrupted"))
+        message = f"The agent ignored the interrupt for {_OBEY_SECONDS} s, and was killed."
+        ignored = Failure(code=Code.AGENT_FAILED, message=message, retryable=True)
+        killed = TurnResult("interrupted", error=ignored if self.agent else None)
+        await self._stop(lambda agent: agent.interrupt(), killed)
 
     def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
         since_orders = 0 if waiting else time.monotonic() - self._reporter.orders_at

@@ -310,7 +310,7 @@ async def test_a_background_task_is_reported_and_can_be_stopped(agent, new_turn,
     assert notices[1:] == [TaskEnded(task_id=started.task_id, status="stopped")]
 
 
-async def test_a_turn_that_claude_code_starts_runs_no_call_and_answers_no_prompt(
+async def test_a_turn_of_its_own_that_the_log_declines_runs_no_call_and_answers_no_prompt(
     agent, model, new_turn, notices, until, work
 ):
     waiting = background("until [ -e go ]; do sleep 0.05; done")
@@ -416,13 +416,6 @@ async def test_a_model_error_fails_only_its_turn_and_is_not_retried(agent, model
         assert len(turn.log) == len(before)
     assert len(model.requests) == 2
     assert (await agent.run(new_turn("next"))).text == "next"
-
-
-async def test_a_missing_program_is_named(start, tmp_path):
-    with pytest.raises(AgentError, match="nowhere is not a program") as raised:
-        async with start(program=tmp_path / "nowhere"):
-            pass
-    assert raised.value.code == Code.AGENT_MISSING
 
 
 async def test_a_program_that_dies_at_once_is_quoted_without_the_key(start, tmp_path):

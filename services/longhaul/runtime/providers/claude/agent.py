@@ -12,7 +12,8 @@ from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.transcript import Transcript
 
 _INTERRUPT_AGAIN_SECONDS = 0.5
-_INTERRUPT_SECONDS = 10
+# Less than the worker allows, which knows nothing of what the program last wrote.
+_INTERRUPT_SECONDS = 6
 _SETTLE_SECONDS = 3
 _REPLY_END_SECONDS = 0.5
 _DEFER_SECONDS = 5
@@ -126,6 +127,9 @@ async def _follow(connection: Connection, progress: Progress, turn: Turn) -> Non
 
 
 async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
+    if turn.unprompted and not turn.resumption:
+        progress.began = progress.busy = connection.follow_own_turn()
+        return
     match opening.choose(turn, connection.conversation, connection.deferred):
         case opening.TakeUp() as call:
             progress.take_up(call)
@@ -180,3 +184,5 @@ async def _stop(connection: Connection, progress: Progress) -> None:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_INTERRUPT_AGAIN_SECONDS):
                         await progress.changed.wait()
+    if progress.busy and not (progress.failure or connection.pipes.ended.done()):
+        progress.failure = connection.failure("ignored an interrupt, and was killed")

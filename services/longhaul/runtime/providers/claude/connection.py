@@ -78,6 +78,8 @@ class Connection:
         self._refusal: asyncio.Future[Denied | None] = loop.create_future()
         self._returned, self._finished = asyncio.Event(), asyncio.Event()
         self.progress: Progress | None = None
+        # While a turn that Claude Code started by itself waits for the worker to follow it.
+        self._followed: asyncio.Event | None = None
         self.pipes = Pipes(process, self._receive)
         self._launch = launch
         # Whether a sub-agent is at work, or Claude Code has yet to take up what one found.
@@ -146,6 +148,20 @@ class Connection:
         if task_id in self._tasks:
             self._request(self._client.stop_task(task_id))
 
+    def follow_own_turn(self) -> bool:
+        """False if there is none, since the process that began it has gone."""
+        followed, self._followed = self._followed, None
+        if followed:
+            followed.set()
+        return followed is not None
+
+    async def _woke(self) -> None:
+        """Reads no further until the log has a turn for it, or a prompt's has come first."""
+        followed = self._followed = asyncio.Event()
+        if await self._launch.wake():
+            await followed.wait()
+        self._followed = None
+
     def release_deferred(self, refusal: Denied | None = None) -> None:
         self.deferred = None
         self._refusal.set_result(refusal)
@@ -211,6 +227,9 @@ class Connection:
         match frame:
             case {"type": "result", "modelUsage": dict(models)} if models:
                 self._total = _total(list(models.values()))
+            # Before its first result, it may only be taking up a deferred call.
+            case {"subtype": "init"} if not self.progress and self._finished.is_set():
+                await self._woke()
             case {"subtype": "session_state_changed", "state": "idle"}:
                 self.has_sub_agents = False
                 if self.progress:

@@ -43,6 +43,7 @@ def choose(turn: Turn, conversation: Conversation, deferred: Frame | None) -> Se
 
     # Only the worker can tell a fork's turn from the parent's turn of the same id.
     known = resumption.has_prompt and found.has_prompt and conversation.turn_id == turn.id
+    known = known or turn.unprompted
     shown, steers = list(found.steers) if known else [], []
     for steer in resumption.steers:
         if steer.text in shown:

@@ -1,7 +1,7 @@
 """Follows one of our turns through Claude Code's output, until it has an outcome.
 
-Claude Code has turns of its own, and ours need not be one of them. It may be busy with one that
-it started by itself when our prompt arrives: nothing is ours until it reports our prompt's id as
+Claude Code has turns of its own. One that it starts while the session is idle becomes ours. But it
+may be busy with one when our prompt arrives: nothing is ours until it reports our prompt's id as
 started. And ours spans several of its turns when a steer comes after the last tool call, or a
 sub-agent works on in the background.
 """

@@ -17,6 +17,7 @@ Frame = dict[str, Any]
 
 _STDERR_BYTES = 64 * limits.KIB
 _EXIT_SECONDS = 2
+_STRAY_SECONDS = 10
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -58,8 +59,7 @@ class Pipes(Transport):
 
     async def read_messages(self) -> AsyncIterator[Frame]:
         try:
-            while line := await self._stdout.readuntil():
-                frame = _parse(line)
+            while frame := await self._next_frame():
                 if str(frame.get("type")).startswith("control_"):
                     yield frame
                     # Lets the hook's task start before a later frame is reported.
@@ -70,10 +70,21 @@ class Pipes(Transport):
             await self.exited()
             code = self._process.returncode
             self.ended.set_result("closed its output" if code is None else f"exited with {code}")
+        except TimeoutError:
+            self.ended.set_result("printed something that is not its protocol")
         except asyncio.LimitOverrunError:
             self.ended.set_result("wrote a message too large to read")
         except Exception as error:
             self.ended.set_exception(error)
+
+    async def _next_frame(self) -> Frame:
+        """Passes over stray lines, such as a wrapper script's greeting, if a frame soon follows."""
+        if not (frame := _parse(await self._stdout.readuntil())):
+            async with asyncio.timeout(_STRAY_SECONDS):
+                while not frame:
+                    await asyncio.sleep(0)  # A flood of lines never waits otherwise.
+                    frame = _parse(await self._stdout.readuntil())
+        return frame
 
     async def end_input(self) -> None:
         self._stdin.close()
@@ -96,10 +107,10 @@ class Pipes(Transport):
 
 
 def _parse(line: bytes) -> Frame:
-    """A line that is no frame, such as a wrapper script's greeting, reads as an empty one."""
+    """A line that is no frame reads as an empty one."""
     try:
         value = json.loads(line.decode(errors="replace"))
-    except ValueError:
+    except (RecursionError, ValueError):
         return {}
     if _ESCAPED_SURROGATE.search(line):
         value = scrub.data(value)
