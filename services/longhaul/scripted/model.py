@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from longhaul.httpd import serve_http
-from longhaul.scripted import anthropic
+from longhaul.scripted import anthropic, responses
 from longhaul_contracts import limits
 
 FAKE_KEY = "scripted-model-key"
@@ -31,28 +31,48 @@ class ScriptedModel:
     @property
     def env(self) -> dict[str, str]:
         """The variables that point an agent at this model."""
-        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": FAKE_KEY}
+        return {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": FAKE_KEY,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": FAKE_KEY,
+        }
 
     async def _messages(self, request: Request) -> Response:
         if request.headers.get("x-api-key") == INVALID_KEY:
             return anthropic.refusal(401, "authentication_error", "invalid x-api-key")
+        return await self._serve(request, "Messages", anthropic.respond, anthropic.refusal)
+
+    async def _responses(self, request: Request) -> Response:
+        if request.headers.get("authorization") == f"Bearer {INVALID_KEY}":
+            return responses.refusal(401, "invalid_api_key", "Incorrect API key provided.")
+        return await self._serve(request, "Responses", responses.respond, responses.refusal)
+
+    async def _serve(
+        self,
+        request: Request,
+        api: str,
+        respond: Callable[[dict[str, Any]], Awaitable[Response]],
+        refusal: Callable[[int, str, str], Response],
+    ) -> Response:
         data = bytearray()
         try:
             async for chunk in request.stream():
                 data += chunk
                 if len(data) > _REQUEST_BYTES:
-                    return anthropic.refusal(413, "request_too_large", "The request is too large.")
+                    return refusal(413, "request_too_large", "The request is too large.")
             body = json.loads(data)
             self.requests.append(body)
-            return await anthropic.respond(body)
+            return await respond(body)
         except (AttributeError, ClientDisconnect, KeyError, TypeError, ValueError) as error:
-            message = f"This is not a request of the Messages API: {error!r}"
-            return anthropic.refusal(400, "invalid_request_error", message)
+            message = f"This is not a request of the {api} API: {error!r}"
+            return refusal(400, "invalid_request_error", message)
 
 
 @contextlib.asynccontextmanager
 async def serve_model(host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[ScriptedModel]:
     model = ScriptedModel("")
-    app = Starlette(routes=[Route("/v1/messages", model._messages, methods=["POST"])])
+    apis = {"/v1/messages": model._messages, "/v1/responses": model._responses}
+    app = Starlette(routes=[Route(path, api, methods=["POST"]) for path, api in apis.items()])
     async with serve_http(app, host, port) as url:
         yield replace(model, url=url)
