@@ -1,8 +1,28 @@
 """The places where a session's commands can run, by the name in a pool's `sandbox`."""
 
+from functools import partial
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import OpenSandbox
-from longhaul.runtime.sandboxes import local
+from longhaul.runtime.sandboxes import hosted
+from longhaul_contracts.errors import Code
+
+NAMES = ("local", "bubblewrap", "container", "ssh", "kubernetes")
+GROUP = "longhaul.sandboxes"
 
 
 def load(name: str) -> OpenSandbox:
-    return local.open_sandbox
+    """Imports only the one that is named. No package can replace one of ours. It blocks."""
+    if name in NAMES:
+        with hosted.blamed(name, retryable=False):
+            own: OpenSandbox = import_module(f"{__name__}.{name}").open_sandbox
+        return own
+    installed = entry_points(group=GROUP)
+    if name not in installed.names:
+        known = ", ".join(dict.fromkeys([*NAMES, *sorted(installed.names)]))
+        message = f"This worker has no sandbox named {name}. Set the pool's to one of: {known}."
+        raise AgentError(Code.SANDBOX_FAILED, message)
+    with hosted.blamed(name, retryable=False):
+        return partial(hosted.open_sandbox, name, installed[name].load())

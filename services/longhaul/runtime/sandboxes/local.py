@@ -10,9 +10,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from longhaul.extensions import sandboxes
+from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes import keeper
 from longhaul_contracts import work
 from longhaul_contracts.commands import ResourceLimits
+from longhaul_contracts.errors import Code
 
 _KEEPER_EXIT_SECONDS = 5
 
@@ -98,6 +100,12 @@ class LocalSandbox:
 
 @contextlib.asynccontextmanager
 async def open_sandbox(enclosure: sandboxes.Enclosure) -> AsyncIterator[sandboxes.Sandbox]:
+    if enclosure.options:
+        message = (
+            f"The sandbox local has no option {min(enclosure.options)}: it takes none. "
+            "Remove the pool's `sandbox_options`, or set its `sandbox`."
+        )
+        raise AgentError(Code.SANDBOX_FAILED, message)
     sandbox = LocalSandbox(enclosure.env, enclosure.deadline)
     found = next(filter(None, map(shutil.which, enclosure.programs)), None)
     sandbox.program = Path(found) if found else None
