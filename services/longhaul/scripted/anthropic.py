@@ -1,4 +1,4 @@
-"""Speaks the Anthropic Messages API for the scripted model, with Claude Code's tools."""
+"""Speaks the Anthropic Messages API for the scripted model, with the tools that a request offers."""
 
 import asyncio
 import html
@@ -34,6 +34,9 @@ _ABOUT_MEDIA = re.compile(
 )
 _ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
 _MCP_TOOL = re.compile(r"^mcp__[\w-]+", re.MULTILINE)
+# How OpenCode asks for a title or a summary. Such a request quotes the script.
+_ASIDE = re.compile(r"You are an? (title generator|[\w ]*summariz)")
+_ASIDE_REPLY = "A scripted session"
 # After a 400 or 422, Claude Code tries again a dozen times, each with one feature fewer.
 _FAILED = 424
 
@@ -43,7 +46,10 @@ def refusal(status: int, kind: str, message: str) -> Response:
 
 
 async def respond(request: Json) -> Response:
-    moves = dialogue.reply(list(_conversation(request["messages"])))
+    if _is_aside(request):
+        moves = iter([Move("", Say(say=_ASIDE_REPLY))])
+    else:
+        moves = dialogue.reply(list(_conversation(request["messages"])))
     message = {
         "id": f"msg_{secrets.token_hex(12)}",
         "type": "message",
@@ -62,6 +68,11 @@ async def respond(request: Json) -> Response:
         return await _whole(message, events)
     lines = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" async for event in events)
     return StreamingResponse(lines, media_type="text/event-stream")
+
+
+def _is_aside(request: Json) -> bool:
+    system = _blocks(request.get("system"))
+    return not request.get("tools") and any(_ASIDE.match(each["text"]) for each in system)
 
 
 def _conversation(messages: list[Json]) -> Iterator[dialogue.Entry]:
@@ -165,14 +176,23 @@ def _block(index: int, start: Json, deltas: list[Json], move: Move) -> Iterator[
 def _tool_use(step: Shell | Tool | Ask, tools: list[str]) -> tuple[str, Json]:
     match step:
         case Shell():
-            return "Bash", {"command": step.shell}
+            return "bash" if "bash" in tools else "Bash", {"command": step.shell}
         case Tool():
-            served = (name for name in tools if name.split("__", 2)[2:] == [step.tool])
-            return step.tool if step.tool in tools else next(served, step.tool), step.input
+            return _offered(step.tool, tools), step.input
         case Ask():
             options = [{"label": label, "description": ""} for label in step.options]
             question = {"question": step.ask, "header": "Question", "options": options}
             return "AskUserQuestion", {"questions": [{**question, "multiSelect": False}]}
+
+
+def _offered(tool: str, tools: list[str]) -> str:
+    """Claude Code calls a server's tool mcp__<server>__<tool>, and OpenCode <server>_<tool>."""
+    served = [name for name in tools if name.split("__", 2)[2:] == [tool]]
+    served += [name for name in tools if name.endswith(f"_{tool}") and "__" not in name]
+    if tool in tools or served:
+        return tool if tool in tools else min(served, key=len)
+    # OpenCode would run its `bash` for `Bash`, though the two take different inputs.
+    return f"unknown_{tool}" if tool.lower() in tools else tool
 
 
 async def _whole(message: Json, events: AsyncIterator[Json]) -> Response:

@@ -8,7 +8,7 @@ from longhaul_contracts.events import ToolKind, ToolUse
 _NAMES: dict[ToolKind, tuple[str, ...]] = {
     "shell": ("shell", "bash", "powershell", "monitor"),
     "read": ("read",),
-    "edit": ("edit", "multiedit", "notebookedit", "write"),
+    "edit": ("edit", "multiedit", "notebookedit", "write", "apply_patch"),
     "search": ("search", "glob", "grep"),
     "fetch": ("fetch", "webfetch", "websearch"),
 }

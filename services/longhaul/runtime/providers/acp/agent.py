@@ -1,0 +1,190 @@
+"""Runs a session's turns on an ACP agent, and starts the program again when it has had to go."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from acp import schema
+
+from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers import tool_server
+from longhaul.runtime.providers.acp import home, opening
+from longhaul.runtime.providers.acp.connection import Connection, connect
+from longhaul.runtime.providers.acp.dialect import Dialect, Tokens
+from longhaul.runtime.providers.acp.progress import Progress
+from longhaul.runtime.providers.jsonrpc import RpcError
+from longhaul_contracts.errors import Code
+from longhaul_contracts.model import Failure
+
+# Less than the worker waits, since it would kill the agent and say nothing of the cause.
+_CANCEL_SECONDS = 3.5
+_CANCEL_AGAIN_SECONDS = 1
+_CUT_SHORT = {
+    "max_tokens": "reached its model's limit on tokens. Send a prompt to go on.",
+    "max_turn_requests": "reached its limit on requests in a turn. Send a prompt to go on.",
+    "refusal": "refused to go on. Word the prompt differently.",
+}
+
+
+@contextlib.asynccontextmanager
+async def start(dialect: Dialect, launch: Launch) -> AsyncIterator[Agent]:
+    bookmark = await asyncio.to_thread(home.read_bookmark, launch.home)
+    async with tool_server.over_http(launch) as tools:
+        agent = _Acp(dialect, launch, tools, bookmark)
+        try:
+            await agent.connected()
+            yield agent
+        finally:
+            await agent.disconnect()
+
+
+class _Acp:
+    def __init__(
+        self, dialect: Dialect, launch: Launch, tools: tool_server.Endpoint, bookmark: home.Bookmark
+    ) -> None:
+        self._dialect, self._launch, self._tools, self._bookmark = dialect, launch, tools, bookmark
+        self._instructions = None if dialect.takes_instructions else launch.config.instructions
+        self._stack = contextlib.AsyncExitStack()
+        self._connection: Connection | None = None
+        self._running: tuple[Turn, Progress] | None = None
+        self._stop: asyncio.Future[str] | None = None
+        self._saving = asyncio.Lock()
+        # Whether the agent has worked since the last save.
+        self._unsaved = False
+        # The whole session's, as of the last save, if its files tell.
+        self._tokens: Tokens | None = None
+
+    async def connected(self) -> Connection:
+        if not self._connection or self._connection.peer.ended.done():
+            await self.disconnect()
+            connecting = connect(self._dialect, self._launch, self._tools, self._bookmark)
+            self._connection = await self._stack.enter_async_context(connecting)
+            await self._save()
+        return self._connection
+
+    async def disconnect(self) -> None:
+        self._connection = None
+        await self._stack.aclose()
+        with contextlib.suppress(AgentError):  # A sandbox that has failed has no more to give.
+            await self.settle()
+
+    async def run(self, turn: Turn) -> TurnResult:
+        self._stop = stop = asyncio.get_running_loop().create_future()
+        connection = await self.connected()
+        blocks = await asyncio.to_thread(
+            opening.blocks, turn, self._bookmark, self._instructions, connection.takes_images
+        )
+        if stop.done():
+            return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
+        before, usd_before = self._tokens, self._bookmark.usd
+        progress = Progress(turn, self._dialect, self._launch, connection.session_id)
+        connection.progress, self._running, self._unsaved = progress, (turn, progress), True
+        prompt = {"sessionId": connection.session_id, "prompt": blocks}
+        response = asyncio.create_task(connection.peer.request("session/prompt", prompt))
+        try:
+            await asyncio.wait([response, stop], return_when=asyncio.FIRST_COMPLETED)
+            if not response.done() and stop.result() == "suspend":
+                result = TurnResult("suspended")
+            else:
+                result = await self._finish(connection, progress, response)
+        finally:
+            response.cancel()
+            connection.progress = None
+        # A suspended agent must hear no refusal, and nothing of this turn may reach the next.
+        stuck = progress.interrupted and progress.has_running_calls
+        if result.status == "suspended" or stuck or connection.peer.ended.done():
+            await self.disconnect()
+        progress.withdraw()
+        if result.status != "suspended":
+            await progress.flush()
+        await progress.end_calls()
+        await self.settle()
+        self._running, self._unsaved = None, False
+        if before and (after := self._tokens):
+            spent = max(0, after.input - before.input), max(0, after.output - before.output)
+            result = replace(result, input_tokens=spent[0], output_tokens=spent[1])
+        usd = None if progress.usd is None else max(0, self._bookmark.usd - usd_before)
+        return replace(result, text=progress.text, usd=usd)
+
+    async def _finish(
+        self, connection: Connection, progress: Progress, response: asyncio.Task[Any]
+    ) -> TurnResult:
+        if not response.done():
+            progress.interrupted = True
+            await _cancel(connection, progress, response)
+        try:
+            ended = connection.parsed(schema.PromptResponse, await response)
+        except RpcError as error:
+            if progress.interrupted:
+                return TurnResult("interrupted")
+            refusal = connection.refusal(error, Code.MODEL_ERROR, "could not answer")
+            return TurnResult("failed", error=_failure(refusal))
+        except AgentError as error:
+            connection.peer.end(error)
+            return TurnResult(
+                "interrupted" if progress.interrupted else "failed", error=_failure(error)
+            )
+        progress.began, result = True, TurnResult("completed")
+        if progress.interrupted or ended.stop_reason == "cancelled":
+            result = TurnResult("interrupted")
+        elif why := _CUT_SHORT.get(ended.stop_reason):
+            cut_short = AgentError(Code.MODEL_ERROR, f"{self._dialect.title} {why}")
+            result = TurnResult("failed", error=_failure(cut_short))
+        if not (usage := ended.usage):
+            return result
+        cached = (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
+        output = usage.output_tokens + (usage.thought_tokens or 0)
+        return replace(result, input_tokens=usage.input_tokens + cached, output_tokens=output)
+
+    async def steer(self, prompt: Prompt) -> None:
+        """The protocol has no way to add to a running turn, so the worker queues it again."""
+
+    async def interrupt(self) -> None:
+        if self._stop and not self._stop.done():
+            self._stop.set_result("interrupt")
+
+    async def suspend(self) -> None:
+        if self._stop and not self._stop.done():
+            self._stop.set_result("suspend")
+
+    async def settle(self) -> None:
+        if self._unsaved:
+            await self._save()
+
+    async def stop_task(self, task_id: str) -> None:
+        """The protocol has no background tasks."""
+
+    async def _save(self) -> None:
+        launch, bookmark = self._launch, self._bookmark
+        if self._running:
+            turn, progress = self._running
+            if progress.began:
+                bookmark.turn_id, bookmark.lost = turn.id, False
+                bookmark.instructions = opening.digest(self._instructions)
+            if progress.usd is not None and math.isfinite(progress.usd):
+                bookmark.usd = progress.usd
+        async with self._saving:
+            await launch.sandbox.sync(launch.home)
+            session_id, marked = bookmark.session_id or "", bookmark.model_dump_json()
+            self._tokens = await asyncio.to_thread(self._dialect.save, launch, session_id)
+            await asyncio.to_thread(home.write, launch.home, home.BOOKMARK, marked)
+
+
+async def _cancel(connection: Connection, progress: Progress, response: asyncio.Task[Any]) -> None:
+    """Asks until the response comes, since an agent that has not yet begun forgets a cancel."""
+    peer = connection.peer
+    try:
+        async with asyncio.timeout(_CANCEL_SECONDS):
+            while not response.done():
+                await peer.notify("session/cancel", {"sessionId": connection.session_id})
+                progress.withdraw()
+                await asyncio.wait([response], timeout=_CANCEL_AGAIN_SECONDS)
+    except TimeoutError:
+        peer.end(peer.failure(f"ignored an interrupt for {_CANCEL_SECONDS:g} s, and was killed"))
+
+
+def _failure(error: AgentError) -> Failure:
+    return Failure(code=error.code, message=str(error), retryable=error.retryable)

@@ -1,0 +1,117 @@
+"""How an agent is started and how its calls are read, where the protocol leaves that open."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from acp import schema
+
+from longhaul.extensions.agents import Launch
+from longhaul.runtime.providers import kinds
+from longhaul.settings import AcpAgent
+from longhaul_contracts.events import ToolKind, ToolUse
+
+Report = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+
+_KINDS: dict[str | None, ToolKind] = {
+    "execute": "shell",
+    "read": "read",
+    "edit": "edit",
+    "delete": "edit",
+    "move": "edit",
+    "search": "search",
+    "fetch": "fetch",
+}
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int = 0
+    output: int = 0
+
+
+@dataclass
+class Call:
+    """All that the agent has reported of a call. Each report may bring only some of it."""
+
+    first_title: str = ""
+    title: str | None = None
+    name: str | None = None
+    kind: str | None = None
+    status: str | None = None
+    raw_input: Any = None
+    raw_output: Any = None
+    content: list[Any] = field(default_factory=list)
+    locations: list[schema.ToolCallLocation] = field(default_factory=list)
+
+    def add(self, report: Report) -> None:
+        self.first_title = self.first_title or report.title or ""
+        for name in vars(self).keys() - {"first_title"}:
+            if (value := getattr(report, name)) is not None:
+                setattr(self, name, value)
+
+    @property
+    def over(self) -> bool:
+        return self.status in ("completed", "failed")
+
+    @property
+    def text(self) -> str:
+        blocks = (each.content for each in self.content if each.type == "content")
+        return "\n".join(each.text for each in blocks if each.type == "text")
+
+
+class Dialect:
+    """As it stands, that of any agent which keeps to the protocol."""
+
+    # Whether it reports a call as running before it asks, and gives the input only in that report.
+    asks_late = False
+    # Whether `prepare` gives it the session's instructions.
+    takes_instructions = False
+
+    def __init__(self, title: str, settings: AcpAgent) -> None:
+        self.title = title
+        self.settings = settings
+
+    def prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        """Makes the home ready, and gives the command and its variables. It blocks."""
+        program, *arguments = self.settings.command
+        return [str(launch.program or program), *arguments], self.settings.env
+
+    def save(self, launch: Launch, session_id: str) -> Tokens | None:
+        """Brings the kept files up to date. Gives the session's total, if they tell. It blocks."""
+        return None
+
+    def tool(self, call: Call, servers: Iterable[str]) -> ToolUse:
+        if isinstance(call.raw_input, dict) and call.raw_input:
+            given = call.raw_input
+        else:
+            diffs = [each.model_dump(exclude_none=True) for each in call.content if is_diff(each)]
+            facts = {"paths": [each.path for each in call.locations], "diffs": diffs}
+            facts = {name: value for name, value in facts.items() if value}
+            given = {"title": call.title, "input": call.raw_input or None, **facts}
+            given = {name: value for name, value in given.items() if value is not None}
+        if served := mcp_name(call, servers):
+            return kinds.tool_use(served, {} if call.raw_input == {} else given)
+        # A title is free text, which must not pass for a name that a policy allows.
+        name = call.name or call.kind or "other"
+        return ToolUse(name=name, kind=_KINDS.get(call.kind, "other"), input=given)
+
+    def succeeded(self, call: Call) -> bool:
+        return call.status == "completed"
+
+
+def is_diff(content: Any) -> bool:
+    return isinstance(content, schema.FileEditToolCallContent)
+
+
+def mcp_name(call: Call, servers: Iterable[str]) -> str | None:
+    """`mcp__<server>__<tool>`, from any of the ways in which agents name a server's tool."""
+    if call.kind not in (None, "other"):
+        return None
+    for server in sorted(servers, key=len, reverse=True):
+        plain = re.sub(r"[^\w-]", "_", server, flags=re.ASCII)
+        forms = rf"(?:mcp__{plain}__|{plain}_)([\w.-]+)|(\S+) \({re.escape(server)} MCP Server\)"
+        if found := re.fullmatch(forms, call.name or call.first_title):
+            return f"mcp__{server}__{found[1] or found[2]}"
+    return None

@@ -1,0 +1,136 @@
+"""The preset for OpenCode: it asks before every call, and talks to its model alone."""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from longhaul.extensions.agents import Launch
+from longhaul.runtime.providers import kinds
+from longhaul.runtime.providers.acp import home, opencode_store
+from longhaul.runtime.providers.acp.dialect import Call, Dialect, Tokens, mcp_name
+from longhaul.settings import AcpAgent
+from longhaul_contracts import limits
+from longhaul_contracts.events import ToolUse
+
+_INSTRUCTIONS = "opencode-instructions.md"
+_GUARD = "opencode-guard.js"
+_ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
+_SWITCHES = (
+    "DISABLE_PROJECT_CONFIG",
+    "DISABLE_AUTOUPDATE",
+    "DISABLE_MODELS_FETCH",
+    "DISABLE_DEFAULT_PLUGINS",
+    "DISABLE_LSP_DOWNLOAD",
+    "DISABLE_FFF",
+    "EXPERIMENTAL_DISABLE_FILEWATCHER",
+)
+# The last rule that matches wins.
+_PERMISSIONS = {
+    "*": "ask",
+    # Each of these would be a second request about one call.
+    "external_directory": "allow",
+    "doom_loop": "allow",
+    # It passes neither questions nor a sub-agent's requests on to ACP, and would wait for ever.
+    "question": "deny",
+    "task": "deny",
+}
+# Settings that an earlier process left in the home could loosen ours. The lock file keeps OpenCode
+# from installing a package, and the stand-in, which comes after the PATH, from downloading ripgrep.
+_START = r"""
+set -e
+config=$XDG_CONFIG_HOME/opencode bin=$XDG_CACHE_HOME/opencode/bin
+rm -rf "$config" "$HOME/.opencode" "$bin" "$OPENCODE_DB-wal" "$OPENCODE_DB-shm"
+mkdir -p "$config/node_modules" "$bin"
+echo '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}' > "$config/package-lock.json"
+printf '#!/bin/sh\necho "ripgrep is not installed. Search with the shell." >&2\nexit 127\n' \
+    > "$bin/rg"
+chmod +x "$bin/rg"
+exec "$@"
+"""
+# OpenCode asks only about the programs that it finds in a command, so `> file` would just run.
+_GUARD_SOURCE = """
+export const Guard = async () => {
+  const asked = new Set()
+  return {
+    event: async ({ event }) => {
+      if (event.type === "permission.asked") asked.add(event.properties.tool?.callID)
+    },
+    "shell.env": async ({ callID }) => {
+      if (!asked.delete(callID))
+        throw new Error("Not run: it names no program to approve. Put `true;` ahead of it.")
+    },
+  }
+}
+"""
+
+
+class OpenCode(Dialect):
+    asks_late = True
+    takes_instructions = True
+
+    def __init__(self) -> None:
+        settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS])
+        super().__init__("OpenCode", settings)
+
+    def prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        command, _ = super().prepare(launch)
+        opencode_store.restore(launch.home, launch.cwd)
+        home.write(launch.home, _INSTRUCTIONS, launch.config.instructions or "")
+        home.write(launch.home, _GUARD, _GUARD_SOURCE)
+        return ["sh", "-c", _START, "sh", *command], {
+            **{f"OPENCODE_{each}": "1" for each in _SWITCHES},
+            "HOME": str(launch.home),
+            "XDG_CONFIG_HOME": str(launch.home / ".config"),
+            "XDG_CACHE_HOME": str(launch.home / ".cache"),
+            "OPENCODE_DB": str(launch.home / opencode_store.DATABASE),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(_config(launch, launch.sandbox.env)),
+            # It serves its whole API on a loopback port, which other sessions may reach.
+            "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24),
+        }
+
+    def save(self, launch: Launch, session_id: str) -> Tokens | None:
+        # Its response to a prompt counts only the last of the turn's requests to the model.
+        return opencode_store.save(launch.home, session_id)
+
+    def tool(self, call: Call, servers: Iterable[str]) -> ToolUse:
+        given = call.raw_input if isinstance(call.raw_input, dict) else {}
+        if call.kind == "execute":
+            # It adds the folder, and an approval would then not hold on another worker.
+            return kinds.tool_use("bash", {key: given[key] for key in given if key != "cwd"})
+        return kinds.tool_use(mcp_name(call, servers) or call.first_title, given)
+
+    def succeeded(self, call: Call) -> bool:
+        match call.raw_output:
+            case {"metadata": {"exit": code}} if code != 0:
+                return False
+        return call.status == "completed" and call.first_title != "invalid"
+
+
+def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
+    # The variables name a host, as their makers' own programs read them.
+    urls = {
+        name: {"options": {"baseURL": env[variable].rstrip("/") + path}}
+        for name, variable, path in (
+            ("anthropic", "ANTHROPIC_BASE_URL", "/v1"),
+            ("google", "GOOGLE_GEMINI_BASE_URL", "/v1beta"),
+        )
+        if env.get(variable)
+    }
+    return {
+        "permission": _PERMISSIONS,
+        "plugin": [(launch.home / _GUARD).as_uri()],
+        # With a project's settings off, it does not look for AGENTS.md.
+        "instructions": [str(launch.cwd / "AGENTS.md"), str(launch.home / _INSTRUCTIONS)],
+        "provider": urls,
+        **({"model": _ANTHROPIC_MODEL} if env.get("ANTHROPIC_API_KEY") else {}),
+        # Its makers' hosted models need no key, and would be the default.
+        "disabled_providers": [] if env.get("OPENCODE_API_KEY") else ["opencode"],
+        "autoupdate": False,
+        "share": "disabled",
+        "snapshot": False,
+        "lsp": False,
+        "formatter": False,
+        "agent": {"title": {"disable": True}},
+        "experimental": {"continue_loop_on_deny": True, "mcp_timeout": limits.RPC_DEADLINE_MS},
+    }

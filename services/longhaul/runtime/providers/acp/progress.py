@@ -1,0 +1,232 @@
+"""Puts what an ACP agent reports and requests during a turn to the worker's side of that turn."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import uuid
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from acp import schema
+from pydantic import ValidationError
+
+from longhaul.extensions.agents import AgentError, Launch, Turn
+from longhaul.runtime import scrub
+from longhaul.runtime.providers import kinds
+from longhaul.runtime.providers.acp import questions
+from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, mcp_name
+from longhaul.runtime.providers.jsonrpc import Json
+from longhaul_contracts.bootstrap import TOOL_SERVER
+from longhaul_contracts.errors import Code
+from longhaul_contracts.events import ToolStatus
+
+_PERMISSION = "session/request_permission"
+# The requests that an agent may make, and the response to one that nobody can take.
+REFUSALS: dict[str, Json] = {
+    _PERMISSION: {"outcome": {"outcome": "cancelled"}},
+    "elicitation/create": {"action": "cancel"},
+}
+
+_MESSAGE_CHARS = 8_000_000
+_OPEN_CALLS = 1000
+_INPUT_SECONDS = 60
+
+
+@dataclass
+class _Open:
+    call: Call = field(default_factory=Call)
+    # Set once the agent has reported it as running, or over.
+    begun: asyncio.Event = field(default_factory=asyncio.Event)
+    asked: bool = False
+    # What the log knows it as. There is an id for each time that it was let run or observed.
+    logged: list[str] = field(default_factory=list)
+    shown: str = ""
+
+
+@dataclass
+class _Text:
+    stream: Literal["message", "reasoning"]
+    agents_id: str | None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    pieces: list[str] = field(default_factory=list)
+    chars: int = 0
+
+
+class Progress:
+    def __init__(self, turn: Turn, dialect: Dialect, launch: Launch, session_id: str) -> None:
+        self.text = ""
+        # Whether the agent has shown that it has the prompt.
+        self.began = False
+        # The whole session's cost.
+        self.usd: float | None = None
+        self.interrupted = False
+        self._turn, self._dialect, self._session_id = turn, dialect, session_id
+        self._servers = [TOOL_SERVER, *(launch.config.mcp_servers or ())]
+        self._products = {kinds.PRODUCT_PREFIX + each.name for each in launch.product.tools}
+        self._text: _Text | None = None
+        self._open: dict[str, _Open] = {}
+        self._over: set[str] = set()
+        self._ids = set(turn.resumption.steps if turn.resumption else ())
+        self._requests: set[asyncio.Task[Json]] = set()
+
+    @property
+    def has_running_calls(self) -> bool:
+        return any(each.logged for each in self._open.values())
+
+    async def take(self, params: Json) -> None:
+        try:
+            notice = schema.SessionNotification.model_validate(params)
+        except ValidationError:  # The protocol gains kinds of update without a new version.
+            return
+        if notice.session_id != self._session_id:
+            return
+        match update := notice.update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                await self._add_text("message", update.message_id, text)
+            case schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text)):
+                await self._add_text("reasoning", update.message_id, text)
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                await self._report(update)
+            case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=amount)):
+                self.usd = amount
+
+    async def serve(self, method: str, params: Json) -> Json:
+        if self.interrupted:
+            return REFUSALS[method]
+        work = self._permit(params) if method == _PERMISSION else self._ask(params)
+        return await self._unless_withdrawn(work) or REFUSALS[method]
+
+    def withdraw(self) -> None:
+        """Responds to the agent's open requests as cancelled."""
+        for task in self._requests:
+            task.cancel()
+
+    async def flush(self) -> None:
+        text, self._text = self._text, None
+        if text and (whole := "".join(text.pieces)).strip():
+            if text.stream == "message":
+                self.text = whole
+                await self._turn.said(text.id, whole)
+            else:
+                await self._turn.reasoned(text.id, whole)
+
+    async def end_calls(self) -> None:
+        """For those whose end the agent never reported."""
+        for call_id in list(self._open):
+            await self._end(
+                self._open.pop(call_id), "interrupted" if self.interrupted else "unknown"
+            )
+
+    async def _unless_withdrawn(self, work: Coroutine[Any, Any, Json]) -> Json | None:
+        task = asyncio.create_task(work)
+        self._requests.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._requests.discard(task)
+            task.cancel()
+        with contextlib.suppress(ValidationError):
+            return None if task.cancelled() else task.result()
+        return None
+
+    async def _add_text(
+        self, stream: Literal["message", "reasoning"], agents_id: str | None, piece: str
+    ) -> None:
+        self.began, text = True, self._text
+        same = text and (text.stream, text.agents_id) == (stream, agents_id)
+        if not (text and same and text.chars < _MESSAGE_CHARS):
+            await self.flush()
+            text = self._text = _Text(stream, agents_id)
+        text.pieces.append(piece)
+        text.chars += len(piece)
+        self._turn.delta(stream, text.id, piece)
+
+    def _opened(self, call_id: str) -> _Open:
+        if call_id not in self._open and len(self._open) >= _OPEN_CALLS:
+            message = f"{self._dialect.title} has over {_OPEN_CALLS} calls open. Prompt it again."
+            raise AgentError(Code.AGENT_FAILED, message, retryable=True)
+        self.began = True
+        return self._open.setdefault(call_id, _Open())
+
+    async def _report(self, report: Report) -> None:
+        call_id = report.tool_call_id
+        if isinstance(report, schema.ToolCallStart):
+            self._over.discard(call_id)
+            await self.flush()
+        if call_id in self._over:
+            return
+        opened = self._opened(call_id)
+        call = opened.call
+        call.add(report)
+        if call.over or call.status == "in_progress":
+            opened.begun.set()
+            runs = call.over or call.text or not self._dialect.asks_late
+            # A call of the product's tools is held, and logged, when it reaches them.
+            if runs and not (opened.asked or opened.logged or self._is_products(call)):
+                opened.logged.append(logged := self._new_id(call_id))
+                await self._turn.observed(logged, self._dialect.tool(call, self._servers))
+        if call.over:
+            self._over.add(call_id)
+            await self._end(self._open.pop(call_id), self._status(call))
+        elif opened.logged and call.text.startswith(opened.shown):
+            self._turn.delta("tool", opened.logged[-1], call.text.removeprefix(opened.shown))
+            opened.shown = call.text
+
+    def _status(self, call: Call) -> ToolStatus:
+        failure: ToolStatus = "interrupted" if self.interrupted else "error"
+        return "ok" if self._dialect.succeeded(call) else failure
+
+    async def _end(self, opened: _Open, status: ToolStatus) -> None:
+        output = opened.call.text or opened.call.raw_output or ""
+        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+        while opened.logged:
+            await self._turn.call_ended(opened.logged.pop(0), status, text)
+
+    async def _permit(self, params: Json) -> Json:
+        request = schema.RequestPermissionRequest.model_validate(params)
+        # An "always" would be remembered by the agent, and the next such call would not be held.
+        options = {each.kind: each.option_id for each in request.options}
+        allowed = "allow_once" in options and await self._hold(request.tool_call)
+        if (chosen := options.get("allow_once" if allowed else "reject_once")) is None:
+            return REFUSALS[_PERMISSION]
+        return {"outcome": {"outcome": "selected", "optionId": chosen}}
+
+    async def _hold(self, report: schema.ToolCallUpdate) -> bool:
+        if report.tool_call_id in self._over:
+            return False
+        opened = self._opened(report.tool_call_id)
+        opened.asked, call = True, opened.call
+        await self.flush()
+        if self._dialect.asks_late:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_INPUT_SECONDS):
+                    await opened.begun.wait()
+            if call.status != "in_progress":
+                return False
+        else:
+            call.add(report.model_copy(update={"status": None}))
+        if self._is_products(call) and not isinstance(call.raw_input, dict):
+            return True  # It is held when it reaches the product's tools, where its input is known.
+        call_id = self._new_id(report.tool_call_id)
+        if await self._turn.hold(call_id, self._dialect.tool(call, self._servers)):
+            return False
+        opened.logged.append(call_id)
+        if call.over:  # The agent gave up on it meanwhile.
+            await self._end(opened, self._status(call))
+        return not call.over
+
+    async def _ask(self, params: Json) -> Json:
+        await self.flush()
+        return await questions.elicit(self._turn, uuid.uuid4().hex, params)
+
+    def _is_products(self, call: Call) -> bool:
+        return mcp_name(call, self._servers) in self._products
+
+    def _new_id(self, call_id: str) -> str:
+        """An agent may ask twice about one call, or count its calls afresh in each process."""
+        prefixes = itertools.chain([""], (f"{number}." for number in itertools.count(2)))
+        ids = (scrub.name(prefix + call_id) for prefix in prefixes)
+        self._ids.add(fresh := next(each for each in ids if each not in self._ids))
+        return fresh
