@@ -69,7 +69,8 @@ def _moves(items: list[Json]) -> Iterator[Move]:
         case [dialogue.Returned(call_id, output)] if call_id.startswith(_SHELL_CALL):
             if running := _RUNNING.match(output):
                 given = {"session_id": int(running[1]), "yield_time_ms": _YIELD_MS}
-                again = f"{call_id.rpartition('_')[0]}_{secrets.token_hex(6)}"
+                # With no place in its id, the poll leaves the play where it is.
+                again = _SHELL_CALL + secrets.token_hex(6)
                 return iter([Move(again, Tool(tool="write_stdin", input=given))])
     return dialogue.reply(entries)
 
@@ -126,7 +127,7 @@ def _tools(request: Json, items: list[Json]) -> list[str]:
         for tool in offer.get("tools", [offer]):
             names.append(space + tool.get("name", ""))
             names += _NESTED.findall(tool.get("description", ""))
-    told = (_texts(item["content"]) for item in items if item.get("role") == "developer")
+    told = (_texts(item.get("content")) for item in items if item.get("role") == "developer")
     return names + [f"{each}__" for each in _DEFERRED.findall("\n".join(itertools.chain(*told)))]
 
 
