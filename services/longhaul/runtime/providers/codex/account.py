@@ -1,0 +1,79 @@
+"""Gives Codex the product's ChatGPT sign-in, and says what to do when the model refuses a turn."""
+
+from collections.abc import Mapping
+
+from longhaul.extensions.agents import AgentError, Launch
+from longhaul.runtime.providers.codex.program import KEY
+from longhaul.runtime.providers.jsonrpc import INTERNAL_ERROR, Json, RpcError
+from longhaul_contracts import rpc
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Failure
+
+_QUOTED_CHARS = 1000
+_PASSING = ("rateLimitExceeded", "serverOverloaded", "internalServerError", "flexUnavailable")
+_REMEDY = (
+    f"Set a valid {KEY} where the worker runs, have the product serve "
+    f"{rpc.CODEX_AUTH_START.name}, or use the scripted model."
+)
+
+
+async def sign_in(launch: Launch) -> Json | None:
+    """The parameters of `account/login/start`, unless there is a key."""
+    if launch.sandbox.env.get(KEY):
+        return None
+    if not launch.product.serves(rpc.CODEX_AUTH_START.name):
+        raise AgentError(Code.MODEL_AUTHENTICATION, f"Codex has no key and no sign-in. {_REMEDY}")
+    try:
+        auth = await launch.product.call(rpc.CODEX_AUTH_START.name, {})
+    except Refusal as refusal:
+        raise unusable(str(refusal)) from None
+    return {"type": "chatgptAuthTokens", **_tokens(auth)}
+
+
+async def refresh(launch: Launch, params: Json) -> Json:
+    previous = params.get("previousAccountId")
+    body = {"previousAccountId": previous} if previous else {}
+    try:
+        return _tokens(await launch.product.call(rpc.CODEX_AUTH_REFRESH.name, body))
+    except Refusal as refusal:
+        raise RpcError(INTERNAL_ERROR, str(refusal)) from None
+
+
+def unusable(why: str) -> AgentError:
+    message = (
+        f"The product gave Codex no usable sign-in. Correct its answer to "
+        f"{rpc.CODEX_AUTH_START.name}, or set {KEY} where the worker runs. {why}"
+    )
+    return AgentError(Code.MODEL_AUTHENTICATION, message)
+
+
+def is_refusal(error: Json) -> bool:
+    return error.get("codexErrorInfo") == "unauthorized" or _status(error) == 401
+
+
+def failure(error: Json, text: str, env: Mapping[str, str]) -> Failure:
+    """`text` is the error's message, with no secret in it."""
+    if is_refusal(error):
+        what = "key" if env.get(KEY) else "sign-in"
+        message = f"The model refused Codex's {what}. {_REMEDY}"
+        return Failure(code=Code.MODEL_AUTHENTICATION, message=message, retryable=False)
+    kind, status = error.get("codexErrorInfo"), _status(error)
+    unreachable = isinstance(kind, dict) and not status
+    passing = kind in _PASSING or unreachable or status == 429 or status >= 500
+    remedy = "Send the prompt again later." if passing else "Remove the cause, then prompt again."
+    message = f"The model failed. {remedy} {text[:_QUOTED_CHARS]}"
+    return Failure(code=Code.MODEL_ERROR, message=message, retryable=passing)
+
+
+def _status(error: Json) -> int:
+    kind = error.get("codexErrorInfo")
+    details = kind.values() if isinstance(kind, dict) else ()
+    return next((each.get("httpStatusCode") or 0 for each in details), 0)
+
+
+def _tokens(auth: Json) -> Json:
+    return {
+        "accessToken": auth["accessToken"],
+        "chatgptAccountId": auth["accountId"],
+        "chatgptPlanType": auth.get("planType"),
+    }

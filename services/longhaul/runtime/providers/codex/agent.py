@@ -1,0 +1,171 @@
+"""Runs a session's turns on Codex, and starts the program again when it has died."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from longhaul.causes import first_cause
+from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers import tool_server
+from longhaul.runtime.providers.codex import account, calls, messages, program
+from longhaul.runtime.providers.codex.connection import Connection, connect
+from longhaul.runtime.providers.codex.progress import Progress
+from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul_contracts.model import Failure
+
+# The worker gives up after five, and then knows no cause.
+_INTERRUPT_SECONDS = 3.5
+_IN_BACKGROUND = "The command is still running, as a background task."
+
+
+@contextlib.asynccontextmanager
+async def start(launch: Launch) -> AsyncIterator[Agent]:
+    try:
+        async with tool_server.over_http(launch) as tools, contextlib.AsyncExitStack() as stack:
+            agent = _Codex(launch, tools, stack)
+            await agent.connected()
+            yield agent
+    except ExceptionGroup as group:  # The tool server's task group wraps what passes through it.
+        raise first_cause(group) from None
+
+
+class _Codex:
+    def __init__(
+        self, launch: Launch, tools: tool_server.Endpoint, stack: contextlib.AsyncExitStack
+    ) -> None:
+        self._launch = launch
+        self._tools = tools
+        self._stack = stack
+        self._connection: Connection | None = None
+        self._progress: Progress | None = None
+        self._patience: asyncio.TimerHandle | None = None
+
+    async def connected(self) -> Connection:
+        if self._connection is None or self._connection.peer.ended.done():
+            await self._disconnect()
+            opening = connect(self._launch, self._tools)
+            self._connection = await self._stack.enter_async_context(opening)
+        return self._connection
+
+    async def run(self, turn: Turn) -> TurnResult:
+        progress = self._progress = Progress(turn)
+        try:
+            connection = progress.connection = await self.connected()
+            failure = await self._follow(connection, progress)
+        finally:
+            if self._patience:
+                self._patience.cancel()
+            self._progress = self._patience = None
+        # Unless Codex has ended the turn, only its own end keeps the rest from the next turn.
+        if (progress.leg and not progress.ending) or progress.running or progress.refused:
+            await connection.settle()
+            await self._disconnect()
+        for call_id in progress.running:
+            await turn.call_ended(call_id, "interrupted" if progress.interrupted else "unknown", "")
+        status: Literal["completed", "interrupted", "failed", "suspended"] = "completed"
+        if failure:
+            status = "failed"
+        elif progress.interrupted:
+            status = "interrupted"
+        elif progress.suspended and not progress.ending:
+            status = "suspended"
+        return TurnResult(status, progress.text, *connection.spent(), error=failure)
+
+    async def _follow(self, connection: Connection, progress: Progress) -> Failure | None:
+        turn, peer = progress.turn, connection.peer
+        connection.progress = progress
+        peer.ended.add_done_callback(progress.wake)
+        try:
+            with connection.understanding("run the turn"):
+                await _play(connection, progress, messages.opening(turn, connection.rollout))
+                if progress.unanswered_steer and _status(progress) == "completed":
+                    await _play(connection, progress, messages.reminder(turn.prompt))
+                if progress.ending:
+                    await _leave_commands(connection, progress)
+                if _status(progress) != "failed" and not progress.refused:
+                    return None
+                error = (progress.ending or {}).get("error") or progress.refused or {}
+                text = peer.redacted(error.get("message", ""))
+                return account.failure(error, text, self._launch.sandbox.env)
+        except AgentError as error:
+            peer.end(error)
+            return Failure(code=error.code, message=str(error), retryable=error.retryable)
+        finally:
+            progress.abandon()
+            peer.ended.remove_done_callback(progress.wake)
+            connection.progress = None
+
+    async def steer(self, prompt: Prompt) -> None:
+        if self._progress:
+            self._progress.steers.append(prompt)
+            self._progress.wake()
+
+    async def interrupt(self) -> None:
+        if self._progress and not self._progress.stopping:
+            self._progress.interrupted = True
+            self._progress.wake()
+            loop = asyncio.get_running_loop()
+            self._patience = loop.call_later(_INTERRUPT_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        if self._connection:
+            peer = self._connection.peer
+            peer.end(peer.failure("ignored an interrupt, and was killed"))
+
+    async def suspend(self) -> None:
+        if self._progress and not self._progress.stopping:
+            self._progress.suspended = True
+            self._progress.wake()
+
+    async def settle(self) -> None:
+        if self._connection:
+            await self._connection.settle()
+
+    async def stop_task(self, task_id: str) -> None:
+        if self._connection and (process_id := self._connection.tasks.pop(task_id, None)):
+            await self._connection.terminate(process_id)
+
+    async def _disconnect(self) -> None:
+        self._connection = None
+        await self._stack.aclose()
+
+
+def _status(progress: Progress) -> str | None:
+    return progress.ending["status"] if progress.ending else None
+
+
+async def _play(connection: Connection, progress: Progress, opening: Json) -> None:
+    """Runs one leg. It returns before the leg's end only if the process is to be ended."""
+    if progress.stopping:
+        return
+    progress.leg = progress.ending = None
+    await connection.ask("turn/start", {**opening, **program.turn_settings(connection.launch)})
+    await progress.until(lambda: progress.leg)
+    while not (progress.ending or progress.stopping or progress.refused):
+        if progress.steers:
+            steer = progress.steers.pop(0)
+            await progress.send_steer(messages.steer(steer), steer.command_id)
+        await progress.until(
+            lambda: progress.ending or progress.stopping or progress.refused or progress.steers
+        )
+    if progress.interrupted and not progress.ending:
+        with contextlib.suppress(RpcError):  # The leg has just ended.
+            await connection.ask("turn/interrupt", {"turnId": progress.leg})
+        await progress.until(lambda: progress.ending)
+    progress.abandon()
+
+
+async def _leave_commands(connection: Connection, progress: Progress) -> None:
+    """Codex lets commands run on after their turn, even after an interrupt."""
+    alive = await progress.catch_up()
+    if progress.interrupted:
+        for process_id in alive.values():
+            await connection.terminate(process_id)
+        await progress.catch_up()
+        return
+    # Each is handed over before any wait, in which its end might be reported.
+    for call_id, process_id in alive.items():
+        connection.keep_as_task(call_id, process_id, calls.command(progress.running.pop(call_id)))
+    for call_id in alive:
+        await progress.turn.call_ended(call_id, "ok", _IN_BACKGROUND)

@@ -1,0 +1,171 @@
+"""One `codex app-server` process: its thread, its background commands and what it has spent."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from importlib.metadata import version
+from typing import Any
+
+from longhaul.extensions.agents import Launch
+from longhaul.runtime import scrub
+from longhaul.runtime.providers import jsonrpc
+from longhaul.runtime.providers.codex import account, program, rollout
+from longhaul.runtime.providers.codex.progress import Progress
+from longhaul.runtime.providers.jsonrpc import Json, Peer, RpcError
+from longhaul.runtime.providers.tool_server import Endpoint
+from longhaul_contracts.events import TaskEnded, TaskStarted
+
+_START_SECONDS = 90
+_ANSWER_SECONDS = 30
+_SETTLE_SECONDS = 3
+_POLL_SECONDS = 0.01
+_DESCRIPTION_CHARS = 1000
+# These repeat every change that the turn has made.
+_UNWANTED = ["turn/diff/updated"]
+
+
+@contextlib.asynccontextmanager
+async def connect(launch: Launch, tools: Endpoint) -> AsyncIterator["Connection"]:
+    sandbox, settings = launch.sandbox, program.thread_settings(launch, tools)
+    login = await account.sign_in(launch)
+    connection = Connection(launch, await asyncio.to_thread(rollout.find, launch.home))
+    async with (
+        sandbox.start(program.command(launch), launch.cwd, program.environment(launch)) as process,
+        jsonrpc.connect(process, "Codex", sandbox.env, connection.serve, connection.take) as peer,
+    ):
+        try:
+            await connection.open(peer, login, settings)
+            yield connection
+        finally:
+            for task_id in connection.tasks:
+                status = "failed" if peer.ended.done() else "stopped"
+                launch.notify(TaskEnded(task_id=task_id, status=status))
+
+
+class Connection:
+    peer: Peer
+
+    def __init__(self, launch: Launch, found: rollout.Rollout | None) -> None:
+        self.launch = launch
+        self.rollout = found
+        self.progress: Progress | None = None
+        # The last item that the turn was told of.
+        self.reported: str | None = None
+        # The commands that have outlived their turns: item ids to Codex's process ids.
+        self.tasks: dict[str, str] = {}
+        self._thread_id = found.thread_id if found else None
+        # Codex counts over the whole conversation.
+        self._tokens = found.tokens if found else (0, 0)
+        self._spent = 0, 0
+        self._context_sizes: list[int] = []
+        self._reading = asyncio.Lock()
+
+    async def open(self, peer: Peer, login: Json | None, settings: Json) -> None:
+        self.peer = peer
+        hello = {
+            "clientInfo": {"name": "longhaul", "version": version("longhaul-agents")},
+            "capabilities": {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED},
+        }
+        with self.understanding("start"):
+            await peer.request("initialize", hello, _START_SECONDS)
+            await peer.notify("initialized")
+            if login:
+                try:
+                    await peer.request("account/login/start", login, _START_SECONDS)
+                except RpcError as error:
+                    raise account.unusable(error.message) from None
+            if self._thread_id:
+                resume = {"threadId": self._thread_id, "excludeTurns": True, **settings}
+                await peer.request("thread/resume", resume, _START_SECONDS)
+            else:
+                started = await peer.request("thread/start", settings, _START_SECONDS)
+                self._thread_id = started["thread"]["id"]
+
+    @contextlib.contextmanager
+    def understanding(self, what: str) -> Iterator[None]:
+        """Blames Codex for a refusal, or for a message of the wrong shape."""
+        try:
+            yield
+        except RpcError as error:
+            raise self.peer.failure(f"could not {what}: {error.message}") from None
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            why = self.peer.redacted(repr(error))[:_DESCRIPTION_CHARS]
+            raise self.peer.failure(f"sent a message that makes no sense ({why})") from None
+
+    async def ask(self, method: str, params: Json | None = None) -> Any:
+        given = {"threadId": self._thread_id, **(params or {})}
+        return await self.peer.request(method, given, _ANSWER_SECONDS)
+
+    async def terminals(self) -> dict[str, str]:
+        listed = await self.ask("thread/backgroundTerminals/list")
+        return {each["itemId"]: each["processId"] for each in listed["data"]}
+
+    async def terminate(self, process_id: str) -> None:
+        with contextlib.suppress(RpcError):  # It has ended anyway.
+            await self.ask("thread/backgroundTerminals/terminate", {"processId": process_id})
+
+    def keep_as_task(self, item_id: str, process_id: str, command: str) -> None:
+        self.tasks[item_id] = process_id
+        description = scrub.text(self.peer.redacted(command)[:_DESCRIPTION_CHARS])
+        self.launch.notify(TaskStarted(task_id=item_id, description=description))
+
+    def spent(self) -> tuple[int, int]:
+        """Input and output tokens since the last time that this was asked."""
+        spent, self._spent = self._spent, (0, 0)
+        return spent
+
+    def compaction(self) -> Json:
+        """Codex has just counted the request for a summary, and then what is left."""
+        sizes = reversed(self._context_sizes)
+        return dict(zip(("tokens_after", "tokens_before"), sizes, strict=False))
+
+    async def settle(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_SECONDS), self._reading:
+                while self.reported and not await self._has_written(self.reported):
+                    if self.peer.ended.done():
+                        return
+                    await asyncio.sleep(_POLL_SECONDS)
+        self.reported = None
+
+    async def _has_written(self, item_id: str) -> bool:
+        await self.launch.sandbox.sync(self.launch.home)
+        if self.rollout:
+            await asyncio.to_thread(self.rollout.read_on)
+        else:
+            self.rollout = await asyncio.to_thread(rollout.find, self.launch.home)
+        return self.rollout is not None and item_id in self.rollout.latest_items
+
+    async def take(self, method: str, params: Json) -> None:
+        with self.understanding("report"):
+            if method == "thread/tokenUsage/updated":
+                self._count(params["tokenUsage"])
+            if method == "item/completed" and self.tasks.pop(params["item"]["id"], None):
+                status = "completed" if params["item"]["status"] == "completed" else "failed"
+                self.launch.notify(TaskEnded(task_id=params["item"]["id"], status=status))
+            elif self.progress:
+                await self.progress.take(method, params)
+
+    def _count(self, usage: Json) -> None:
+        now = usage["total"]["inputTokens"], usage["total"]["outputTokens"]
+        more = [max(0, new - old) for new, old in zip(now, self._tokens, strict=True)]
+        self._tokens, self._spent = now, (self._spent[0] + more[0], self._spent[1] + more[1])
+        self._context_sizes = [*self._context_sizes[-1:], usage["last"]["totalTokens"]]
+
+    async def serve(self, method: str, params: Json) -> Json:
+        if method == "account/chatgptAuthTokens/refresh":
+            return await account.refresh(self.launch, params)
+        # A script that the model has left running can ask after its turn.
+        turn = self.progress
+        turn = turn if turn and turn.leg and params.get("turnId") == turn.leg else None
+        with self.understanding("go on"):
+            match method:
+                case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
+                    allowed = turn and await turn.approve(params["itemId"])
+                    return {"decision": "accept" if allowed else "decline"}
+                case "mcpServer/elicitation/request":
+                    allowed = turn and await turn.approve(turn.mcp_call(params))
+                    return {"action": "accept", "content": {}} if allowed else {"action": "decline"}
+                case "item/tool/requestUserInput":
+                    return {"answers": await turn.answer(params) if turn else {}}
+        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"longhaul does not answer {method}.")

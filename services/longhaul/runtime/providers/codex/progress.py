@@ -1,0 +1,197 @@
+"""Follows one turn: reports what Codex does, and puts each call that it asks about to the turn."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
+from longhaul.runtime.providers.codex import account, calls, messages
+from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul_contracts.events import ContextCompacted
+
+if TYPE_CHECKING:
+    from longhaul.runtime.providers.codex.connection import Connection
+
+T = TypeVar("T")
+
+_STEER = "steer:"
+_CATCH_UP_SECONDS = 1
+_DELTAS: dict[str, Stream] = {
+    "item/agentMessage/delta": "message",
+    "item/reasoning/summaryTextDelta": "reasoning",
+    "item/commandExecution/outputDelta": "tool",
+}
+
+
+class Progress:
+    """Codex's own turn is a `leg`. There is a second only if the first missed a steer."""
+
+    connection: "Connection"
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.text = ""
+        self.interrupted = self.suspended = False
+        self.steers: list[Prompt] = []
+        self.leg: str | None = None
+        # How the leg ended, as Codex has it.
+        self.ending: Json | None = None
+        # An error that Codex is still retrying, in vain.
+        self.refused: Json | None = None
+        self.unanswered_steer = False
+        # The calls that have been logged as started and have not ended, by id.
+        self.running: dict[str, Json] = {}
+        self._unasked: dict[str, Json] = {}
+        self._waits: set[asyncio.Task[object]] = set()
+        self._changed = asyncio.Event()
+
+    @property
+    def stopping(self) -> bool:
+        return self.interrupted or self.suspended
+
+    def wake(self, *_: object) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        """Raises the cause if the process ends first."""
+        ended = self.connection.peer.ended
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (condition() or ended.done()):
+                    await self._changed.wait()
+        if ended.done() and not condition():
+            raise ended.result()
+        return bool(condition())
+
+    def abandon(self) -> None:
+        """Codex gets no answer to what it has asked."""
+        for wait in self._waits:
+            wait.cancel()
+
+    async def send_steer(self, parts: list[Json], command_id: str | None = None) -> None:
+        params = {"expectedTurnId": self.leg, "input": parts}
+        client_id = command_id and _STEER + command_id
+        # The leg has just ended. A steer that is not served is queued again.
+        with contextlib.suppress(RpcError):
+            await self.connection.ask("turn/steer", {**params, "clientUserMessageId": client_id})
+
+    async def take(self, method: str, params: Json) -> None:
+        match method:
+            case "turn/started":
+                self.leg = self.leg or params["turn"]["id"]
+            case "turn/completed" if params["turn"]["id"] == self.leg:
+                self.ending = params["turn"]
+            case "item/completed" if params["item"]["id"] in self.running:
+                await self._completed(params["item"])
+            case _ if not self.leg or params.get("turnId") != self.leg:
+                return
+            case _ if stream := _DELTAS.get(method):
+                self.turn.delta(stream, params["itemId"], params["delta"])
+                return
+            case "item/reasoning/summaryPartAdded" if params["summaryIndex"]:
+                self.turn.delta("reasoning", params["itemId"], "\n\n")
+            case "item/started":
+                await self._started(params["item"])
+            case "item/completed":
+                await self._completed(params["item"])
+            case "thread/tokenUsage/updated":
+                self.unanswered_steer = False
+            case "error" if account.is_refusal(params["error"]):
+                self.refused = params["error"]
+        self.wake()
+
+    async def _started(self, item: Json) -> None:
+        if calls.use(item, self.connection.launch.cwd) and item["id"] not in self.running:
+            self._unasked[item["id"]] = item
+            if item.get("processId"):
+                await self._observe(item)
+
+    async def _observe(self, item: Json) -> None:
+        self._unasked.pop(item["id"], None)
+        if tool := calls.use(item, self.connection.launch.cwd):
+            self.running[item["id"]] = item
+            await self.turn.observed(item["id"], tool)
+
+    async def _completed(self, item: Json) -> None:
+        connection, item_id = self.connection, item["id"]
+        if item_id in self._unasked and item.get("status") != "declined":
+            await self._observe(item)
+        match item["type"]:
+            case "userMessage":
+                connection.reported = item_id
+                if (client_id := item.get("clientId") or "").startswith(_STEER):
+                    self.unanswered_steer = True
+                    self.turn.steered(client_id.removeprefix(_STEER))
+            case "agentMessage" if item["text"]:
+                connection.reported, self.text, self.unanswered_steer = item_id, item["text"], False
+                await self.turn.said(item_id, item["text"])
+            case "reasoning" if text := "\n\n".join(item["summary"]):
+                connection.reported = item_id
+                await self.turn.reasoned(item_id, text)
+            case "contextCompaction":
+                connection.launch.notify(ContextCompacted(**connection.compaction()))
+            case _ if self.running.pop(item_id, None):
+                connection.reported = item_id
+                status, output = calls.outcome(item)
+                cut_short = self.interrupted and status != "ok"
+                await self.turn.call_ended(item_id, "interrupted" if cut_short else status, output)
+
+    async def catch_up(self) -> dict[str, str]:
+        """Codex can go on before it reports a command's end. Gives the live commands' processes."""
+        commands = [key for key, item in self.running.items() if "command" in item]
+        alive = await self.connection.terminals() if commands else {}
+        over = set(commands) - alive.keys()
+        await self.until(lambda: not over & self.running.keys(), _CATCH_UP_SECONDS)
+        return {key: process for key, process in alive.items() if key in self.running}
+
+    async def approve(self, item_id: str | None) -> bool:
+        item = self._unasked.pop(item_id or "", None)
+        if not (item and (tool := calls.use(item, self.connection.launch.cwd))):
+            return False
+        await self.catch_up()
+        if denied := await self._wait(lambda: self.turn.hold(item["id"], tool)):
+            await self._explain(f"Your call of {tool.name} was denied", denied)
+            return False
+        self.running[item["id"]] = item
+        return True
+
+    def mcp_call(self, params: Json) -> str | None:
+        """The call that an elicitation asks about. Codex gives no id, and a server may ask too."""
+        match params.get("_meta"):
+            case {"codex_approval_kind": "mcp_tool_call"} as meta:
+                given = calls.arguments(meta.get("tool_params"))
+                for item in self._unasked.values():
+                    if (
+                        item.get("server") == params["serverName"]
+                        and item["tool"] == meta.get("tool_name", item["tool"])
+                        and calls.arguments(item["arguments"]) == given
+                    ):
+                        return str(item["id"])
+        return None
+
+    async def answer(self, params: Json) -> Json:
+        if not (asked := params["questions"]):
+            return {}
+        await self.catch_up()
+        reply = await self._wait(lambda: self.turn.ask(params["itemId"], calls.questions(asked)))
+        if isinstance(reply, Denied):
+            await self._explain("Your question has no answer", reply)
+            return {}
+        return calls.answers(asked, reply)
+
+    async def _explain(self, what: str, denied: Denied) -> None:
+        """A refusal has no room for its reason, so that follows as a message."""
+        await self.send_steer(messages.note(f"{what}: {denied.reason}"))
+
+    async def _wait(self, decision: Callable[[], Awaitable[T]]) -> T:
+        task = asyncio.current_task()
+        assert task
+        if self.suspended or self.ending:
+            raise asyncio.CancelledError
+        self._waits.add(task)
+        try:
+            return await decision()
+        finally:
+            self._waits.discard(task)

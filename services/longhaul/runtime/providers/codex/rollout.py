@@ -1,0 +1,85 @@
+"""Reads a rollout, the JSONL file in which Codex keeps a conversation, as Codex appends to it."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from longhaul.runtime.files import shelf
+from longhaul.runtime.providers.jsonrpc import LINE_BYTES, Json
+
+FOLDER = ".codex/sessions"
+# Starts the client id of the message that holds a turn's prompt.
+PROMPT = "prompt:"
+
+_CALLS = ("CommandExecution", "FileChange", "McpToolCall")
+_KEPT_ITEMS = 100
+_CALL_CHARS = 2000
+
+
+class Rollout:
+    def __init__(self, home: Path, path: Path) -> None:
+        self.thread_id: str | None = None
+        self.tokens = 0, 0
+        # The turn whose prompt came last, and the texts that the user has sent since.
+        self.turn_id: str | None = None
+        self.texts: list[str] = []
+        # Calls of that turn that have ended, and whose outcome the model has not been given.
+        self.untold: dict[str, str] = {}
+        self.latest_items: list[str] = []
+        self._home, self._path, self._offset = home, path, 0
+        self._open_calls: set[str] = set()
+
+    def read_on(self) -> None:
+        """Takes the whole lines that are new. It blocks."""
+        with contextlib.suppress(OSError):
+            if not (file := shelf.open_regular(self._home, self._path)):
+                return
+            with file:
+                file.seek(self._offset)
+                while line := file.readline(LINE_BYTES):
+                    if len(line) < LINE_BYTES and not line.endswith(b"\n"):
+                        return
+                    self._offset += len(line)
+                    with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
+                        self._take(json.loads(line))
+
+    def _take(self, record: Any) -> None:
+        match record["payload"]:
+            case {"id": str(thread_id)} if record["type"] == "session_meta":
+                self.thread_id = self.thread_id or thread_id
+            case {"type": "token_count", "info": {"total_token_usage": total}}:
+                self.tokens = int(total["input_tokens"]), int(total["output_tokens"])
+            case {"type": "function_call", "call_id": str(call_id)}:
+                self._open_calls.add(call_id)
+            case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
+                # A call made by a script has no output of its own: the script's stands for it.
+                self._open_calls.discard(call_id)
+                self.untold = {k: v for k, v in self.untold.items() if k in self._open_calls}
+            case {"type": "item_completed", "item": {"id": str()} as item}:
+                self._completed(item)
+
+    def _completed(self, item: Json) -> None:
+        self.latest_items = [*self.latest_items[-_KEPT_ITEMS:], item["id"]]
+        if item["type"] in _CALLS and len(self.untold) < _KEPT_ITEMS:
+            facts = {name: _short(value) for name, value in item.items()}
+            self.untold[item["id"]] = json.dumps(facts, ensure_ascii=False)
+        elif item["type"] == "UserMessage":
+            if (client_id := str(item.get("client_id"))).startswith(PROMPT):
+                self.turn_id, self.texts = client_id.removeprefix(PROMPT), []
+                self.untold, self._open_calls = {}, set()
+            self.texts += [each["text"] for each in item["content"] if "text" in each]
+
+
+def find(home: Path) -> Rollout | None:
+    """The newest rollout that names its thread. It blocks."""
+    for path in sorted((home / FOLDER).glob("*/*/*/rollout-*.jsonl"), reverse=True):
+        (rollout := Rollout(home, path)).read_on()
+        if rollout.thread_id:
+            return rollout
+    return None
+
+
+def _short(value: Any) -> Any:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if len(text) <= _CALL_CHARS else text[:_CALL_CHARS] + "…"
