@@ -7,11 +7,13 @@ import shutil
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from longhaul.extensions import sandboxes
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes import keeper
+from longhaul.runtime.sandboxes.cgroups import Cgroups
 from longhaul_contracts import work
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
@@ -52,6 +54,10 @@ class LocalSandbox:
         self.env = env
         self.program: Path | None = None
         self._deadline = deadline
+        self._cgroups = Cgroups()
+        self._keepers: set[Process] = set()
+        # So that no command starts unseen while the first limit is being set.
+        self._changing = asyncio.Lock()
 
     async def sync(self, folder: Path | None = None) -> None:
         """There is only one copy."""
@@ -61,38 +67,61 @@ class LocalSandbox:
         yield address
 
     async def limit(self, limits: ResourceLimits) -> None:
-        pass
+        async with self._changing:
+            running = [each.pid for each in self._keepers if each.returncode is None]
+            await asyncio.to_thread(self._cgroups.limit, limits, running)
 
     @contextlib.asynccontextmanager
-    async def start(
+    async def limited(self, limits: ResourceLimits) -> AsyncIterator[None]:
+        """Sets the first limits. Leaving removes whatever any `limit` has created."""
+        try:
+            await self.limit(limits)
+            yield
+        finally:
+            await asyncio.to_thread(self._cgroups.remove)
+
+    def start(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
-    ) -> AsyncIterator[Process]:
+    ) -> AbstractAsyncContextManager[Process]:
         """Starts a command with piped streams, and with `self.env` and `env` as its only variables.
 
         Leaving the block kills it and all its descendants. A missing program exits with 127.
         """
+        return self._kept(argv, cwd, self._variables(env))
+
+    def _variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        return {"PATH": os.environ.get("PATH", os.defpath), **self.env, **(env or {})}
+
+    @contextlib.asynccontextmanager
+    async def _kept(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], fds: Sequence[int] = ()
+    ) -> AsyncIterator[Process]:
         theirs, ours = os.pipe()
         os.set_blocking(ours, False)
         process = None
         try:
             with self._deadline.telling(ours):
                 try:
-                    process = await asyncio.create_subprocess_exec(
-                        *(sys.executable, "-I", "-S", keeper.__file__, str(theirs), *argv),
-                        cwd=cwd,
-                        env={"PATH": os.environ.get("PATH", os.defpath), **self.env, **(env or {})},
-                        stdin=PIPE,
-                        stdout=PIPE,
-                        stderr=PIPE,
-                        pass_fds=[theirs],
-                        start_new_session=True,
-                        limit=work.REPORT_BYTES,
-                    )
+                    async with self._changing:
+                        process = await asyncio.create_subprocess_exec(
+                            *(sys.executable, "-I", "-S", keeper.__file__),
+                            *(*map(str, self._cgroups.folders), str(theirs), *argv),
+                            cwd=cwd,
+                            env=env,
+                            stdin=PIPE,
+                            stdout=PIPE,
+                            stderr=PIPE,
+                            pass_fds=[theirs, *fds],
+                            start_new_session=True,
+                            limit=work.REPORT_BYTES,
+                        )
+                        self._keepers.add(process)
                 finally:
                     os.close(theirs)
                 yield process
         finally:
             if process:
+                self._keepers.discard(process)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_KEEPER_EXIT_SECONDS):
                         await process.wait()
@@ -109,4 +138,5 @@ async def open_sandbox(enclosure: sandboxes.Enclosure) -> AsyncIterator[sandboxe
     sandbox = LocalSandbox(enclosure.env, enclosure.deadline)
     found = next(filter(None, map(shutil.which, enclosure.programs)), None)
     sandbox.program = Path(found) if found else None
-    yield sandbox
+    async with sandbox.limited(enclosure.limits):
+        yield sandbox
