@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,10 @@ from longhaul.runtime.workspace import Workspace
 from longhaul.settings import FILE, Settings
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
+
+_STACK_FILE = "secret.keys"
+
+_logger = logging.getLogger(__name__)
 
 
 class Enclosing:
@@ -30,13 +35,19 @@ class Enclosing:
         self._workspace = workspace
         self._env: dict[str, str] = {}
         self._limits = ResourceLimits()
-        self._gateway = ModelGateway(self.pool)
+        self._gateway = ModelGateway() if self.pool.gateway else None
         self._stack = contextlib.AsyncExitStack()
 
     @property
     def inherited(self) -> dict[str, str]:
         listed = {name: os.environ[name] for name in self.pool.env if name in os.environ}
-        return {"LANG": "C.UTF-8", **listed, "HOME": str(self._workspace.home)}
+        concealed = self.concealed(listed, "operator")
+        return {"LANG": "C.UTF-8", **concealed, "HOME": str(self._workspace.home)}
+
+    def concealed(self, env: Mapping[str, str], owner: str) -> Mapping[str, str]:
+        """For variables that a session may cite: behind a gateway, it cites a placeholder."""
+        self._reporter.mask.add_variables(env)
+        return self._gateway.conceal(env, owner) if self._gateway else env
 
     async def open(self, name: str, provider: Provider, env: Mapping[str, str]) -> Sandbox:
         """Gives the same sandbox for as long as it works."""
@@ -50,14 +61,20 @@ class Enclosing:
         elif limits != self._limits:
             await sandbox.limit(limits)
         self._limits = limits
-        guarded = await self._gateway.guard(env, sandbox)
+        guarded = await self._gateway.guard(env, sandbox) if self._gateway else env
         self._env.clear()
         self._env.update(guarded)
         return sandbox
 
     async def close(self) -> None:
         self._workspace.sandbox = None
-        await self._stack.aclose()
+        try:
+            await self._stack.aclose()
+        except AgentError as error:  # No turn is left to fail, and the session must still leave.
+            why = self._reporter.mask.text(str(error))
+            _logger.warning(
+                "The sandbox of %s did not close: %s", self._reporter.session.token, why
+            )
 
     async def _open(self, name: str, provider: Provider, limits: ResourceLimits) -> Sandbox:
         settings, workspace = self._settings, self._workspace
@@ -78,7 +95,8 @@ class Enclosing:
         sandbox = await self._stack.enter_async_context(opening(enclosure))
         if programs and not sandbox.program:
             raise missing(name, programs)
-        self._gateway = await self._stack.enter_async_context(ModelGateway(self.pool))
+        if self._gateway:
+            self._stack.push_async_callback(self._gateway.close)
         workspace.sandbox = sandbox
         return sandbox
 
@@ -100,7 +118,13 @@ def programs_for(settings: Settings, name: str, provider: Provider) -> list[Path
 
 def private_paths(settings: Settings) -> list[Path]:
     """Where this worker's credentials and other sessions' files are."""
-    return [each.absolute() for each in (FILE, settings.work_dir, settings.data) if each]
+    paths = [FILE, settings.work_dir, settings.data]
+    # A local stack tells its workers only of their `work_dir`, which lies in its data folder.
+    if settings.work_dir and (settings.work_dir.parent / _STACK_FILE).exists():
+        paths.append(settings.work_dir.parent)
+    if (store := settings.payload_store) and "://" not in store.removeprefix("file://"):
+        paths.append(Path(store.removeprefix("file://")))
+    return [each.absolute() for each in paths if each]
 
 
 def missing(name: str, programs: list[Path]) -> AgentError:

@@ -1,0 +1,174 @@
+"""Passes an agent's requests to its model's host, with the real key in place of a placeholder."""
+
+import asyncio
+import contextlib
+import hmac
+import logging
+import re
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+import httpx
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from longhaul.runtime.masking import SECRET_CHARS
+from longhaul.runtime.model_gateway.vendors import Vendor
+from longhaul_contracts.limits import MIB
+
+REQUEST_BYTES = 64 * MIB
+# A shorter key, such as a local server's "ollama", is a word that honest text may hold too.
+DISTINCT_CHARS = 16
+
+_CONNECTIONS = 64
+_CONNECT_SECONDS = 30
+_SILENCE_SECONDS = 600
+_KEY_HEADERS = {"x-api-key": "", "x-goog-api-key": "", "authorization": "Bearer "}
+# A list, since the host may itself be a proxy that takes its target from some header.
+_PASSED_UP = re.compile(
+    rb"accept|content-(type|length|encoding)|user-agent|idempotency-key|originator|x-app"
+    rb"|(session|thread|conversation|x-client-request)[-_]id|x-goog-api-client"
+    rb"|(anthropic|openai|x-(anthropic|claude|codex|openai|stainless))-.+"
+)
+_NOT_PASSED_DOWN = re.compile(
+    rb"connection|keep-alive|transfer-encoding|trailer|upgrade|proxy-.+|alt-svc|set-cookie"
+    rb"|content-(length|encoding)|date|server"
+)
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Key:
+    vendor: Vendor
+    placeholder: str = field(repr=False)
+    real: str = field(repr=False)
+
+
+class _Refused(Exception):
+    """With a status and a message."""
+
+
+def new_client() -> httpx.AsyncClient:
+    """It follows no redirect, and takes proxies and CAs from the worker's variables. It blocks."""
+    timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
+    return httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(max_connections=_CONNECTIONS))
+
+
+class Proxy:
+    def __init__(self, client: httpx.AsyncClient, valid: Sequence[Key]) -> None:
+        self._client = client
+        self._valid = valid
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        uploaded = asyncio.Event()
+
+        async def hang_up() -> None:
+            await uploaded.wait()
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            answering.cancel()  # The model would go on writing, and charging, for nobody.
+
+        async with asyncio.TaskGroup() as tasks:
+            answering = tasks.create_task(self._answer(Request(scope, receive), uploaded, send))
+            watching = tasks.create_task(hang_up())
+            answering.add_done_callback(lambda _: watching.cancel())
+
+    async def _answer(self, request: Request, uploaded: asyncio.Event, send: Send) -> None:
+        try:
+            response, keys = await self._ask(request, uploaded)
+        except ClientDisconnect:
+            return
+        except _Refused as refused:
+            status, message = refused.args
+            error = {"type": "gateway_error", "message": f"longhaul's model gateway: {message}"}
+            refusal = JSONResponse({"type": "error", "error": error}, status)
+            await refusal(request.scope, request.receive, send)
+            return
+        async with contextlib.aclosing(response):
+            try:
+                await _pass_down(response, keys, send)
+            except httpx.HTTPError as error:
+                # An unfinished response closes the connection, so the agent sees it break too.
+                _logger.warning("A model's answer broke off with %s.", type(error).__name__)
+
+    async def _ask(
+        self, request: Request, uploaded: asyncio.Event
+    ) -> tuple[httpx.Response, list[Key]]:
+        name, slash, rest = request.scope["path"].removeprefix("/").partition("/")
+        if not (keys := self._presented(request, name)):
+            raise _Refused(401, "This is not a key of this session's for this model.")
+        vendor, path = next(iter(keys.values())).vendor, slash + rest
+        if request.method not in ("GET", "POST") or not vendor.paths.fullmatch(path):
+            raise _Refused(403, "Only requests to the model are passed on.")
+        headers = [(n, value) for n, value in request.headers.raw if _PASSED_UP.fullmatch(n)]
+        if is_chunked := "transfer-encoding" in request.headers:
+            headers = [each for each in headers if each[0] != b"content-length"]
+        headers += [(n.encode(), (_KEY_HEADERS[n] + key.real).encode()) for n, key in keys.items()]
+        headers.append((b"accept-encoding", b"identity"))
+        if not (has_body := is_chunked or "content-length" in request.headers):
+            uploaded.set()
+        try:
+            url = httpx.URL(vendor.url)
+            query = [each for each in request.query_params.multi_items() if each[0] != "key"]
+            url = url.copy_with(path=url.path.rstrip("/") + path)
+            url = url.copy_with(params=[*query, *url.params.multi_items()])
+            body = _bounded(request, uploaded) if has_body else None
+            asked = httpx.Request(request.method, url, headers=headers, content=body)
+            return await self._client.send(asked, stream=True), list(keys.values())
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            # Its text may quote a header, and so the key.
+            message = (
+                f"The model's host did not answer ({type(error).__name__}). Check the worker's "
+                f"network, its key and its {vendor.url_variable}."
+            )
+            _logger.warning("%s", message)
+            status = 504 if isinstance(error, httpx.TimeoutException) else 502
+            raise _Refused(status, message) from None
+
+    def _presented(self, request: Request, vendor: str) -> dict[str, Key]:
+        """The keys whose placeholders the request holds, by the header that each belongs in."""
+        given = {"x-goog-api-key": request.query_params.get("key", ""), **request.headers}
+        return {
+            name: key
+            for name in _KEY_HEADERS
+            for key in self._valid
+            if key.vendor.name == vendor
+            and hmac.compare_digest(
+                given.get(name, "").rpartition(" ")[2].encode(), key.placeholder.encode()
+            )
+        }
+
+
+async def _bounded(request: Request, uploaded: asyncio.Event) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > REQUEST_BYTES:
+            raise _Refused(413, f"The request is over {REQUEST_BYTES // MIB} MiB.")
+        yield chunk
+    uploaded.set()
+
+
+async def _pass_down(response: httpx.Response, keys: Sequence[Key], send: Send) -> None:
+    """A host may quote the key, above all when it rejects it."""
+    least = DISTINCT_CHARS if response.is_success else SECRET_CHARS
+    swaps = {e.real.encode(): e.placeholder.encode() for e in keys if len(e.real) >= least}
+
+    def hidden(data: bytes) -> bytes:
+        for real, placeholder in swaps.items():
+            data = data.replace(real, placeholder)
+        return data
+
+    headers = [(name.lower(), hidden(value)) for name, value in response.headers.raw]
+    headers = [each for each in headers if not _NOT_PASSED_DOWN.fullmatch(each[0])]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    held = b""
+    async for chunk in response.aiter_bytes():
+        data = hidden(held + chunk)
+        # Only an end that could be the start of a key waits for the next chunk.
+        starts = (n for real in swaps for n in range(len(real)) if data.endswith(real[:n]))
+        cut = len(data) - max(starts, default=0)
+        held = data[cut:]
+        await send({"type": "http.response.body", "body": data[:cut], "more_body": True})
+    await send({"type": "http.response.body", "body": held})
