@@ -41,6 +41,17 @@ async def test_a_failed_request_is_answered_with_an_error(product, subject, body
     assert (await product.request(subject, body))["error"]["code"] == f"longhaul.{code}"
 
 
+async def test_a_query_about_a_session_names_what_is_wrong_with_it(product):
+    for name in ("transcript", "queue", "tasks"):
+        answer = await product.request(f"longhaul.default.query.{name}", {"sessionId": "nobody"})
+        assert answer["error"]["code"] == "longhaul.unknown-session"
+    befores = ("", "soon", "7", "seq:0", "2026-01-01T00:00:00", "0001-01-01T00:00:00+01:00")
+    for field, value in (("limit", 0), ("limit", 501), *(("before", each) for each in befores)):
+        query = {"sessionId": "s", field: value}
+        error = (await product.request("longhaul.default.query.transcript", query))["error"]
+        assert (error["code"], error["message"].split(":")[0]) == ("longhaul.invalid-frame", field)
+
+
 async def test_sessions_come_in_pages_newest_first(product):
     for name in "tu":
         await product.bind(name)

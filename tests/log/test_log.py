@@ -1,8 +1,10 @@
 import asyncio
 import json
+import re
 
 import psycopg
 import pytest
+from psycopg._queries import MAX_CACHED_STATEMENT_LENGTH, MAX_CACHED_STATEMENT_PARAMS
 
 from longhaul.log import database, migrations, verify
 from longhaul.settings import BadSettings
@@ -32,6 +34,12 @@ async def session(installation, product):
     for name in "abc":
         await product.send(command(name))
     return services
+
+
+def test_the_append_statement_is_small_enough_for_psycopg_to_parse_it_only_once():
+    append = database.statement("append.append")
+    assert len(append) <= MAX_CACHED_STATEMENT_LENGTH
+    assert len(set(re.findall(rb"%\(\w+\)", append))) <= MAX_CACHED_STATEMENT_PARAMS
 
 
 async def test_replicas_that_start_together_migrate_once(postgres_url):

@@ -1,15 +1,18 @@
 """Answers replay and queries from Postgres."""
 
+from collections.abc import Awaitable
+
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.core import views
+from longhaul.journal import listings, transcripts
 from longhaul.log import reader
 from longhaul.log.database import Database
-from longhaul_contracts import limits, parsing, requests, subjects, work
+from longhaul_contracts import limits, management, parsing, requests, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.transcripts import TranscriptQuery
 
 # Headers count towards NATS's `max_payload`, and so does what surrounds the list.
 _ENVELOPE_BYTES = 4 * limits.KIB
@@ -43,42 +46,35 @@ class Reads:
         headers = {subjects.TRACE_HEADER: traceparent} if traceparent else None
         return b'{"events":[%b],"head":%d}' % (frames, session.head), headers
 
-    async def query(self, message: Msg) -> Model:
+    async def query(self, message: Msg) -> Model | Encoded:
         _, tenant, _, name = message.subject.split(".")
         if name not in requests.QUERIES:
             detail = f"subject: the queries are {', '.join(requests.QUERIES)}"
             raise Refusal(Code.UNKNOWN_QUERY, detail)
-        match query := parsing.parse(requests.QUERIES[name][0], message.data or b"{}"):
+        query = parsing.parse(requests.QUERIES[name][0], message.data or b"{}")
+        if name in management.QUERIES:
+            from longhaul.journal.management import answer
+
+            return await answer(self._bus, self._db, tenant, name, query)
+
+        def find(session_id: str) -> Awaitable[reader.Session]:
+            return reader.find(self._db, SessionKey.of(tenant, session_id))
+
+        db, max_bytes = self._db, self._max_bytes
+        match query:
             case requests.SessionQuery():
-                key = SessionKey.of(tenant, query.session_id)
-                return await self._summary(await reader.find(self._db, key))
+                return await listings.summary(db, await find(query.session_id))
             case requests.SessionsQuery():
-                return await self._sessions(tenant, query)
+                return await listings.sessions(db, tenant, query, max_bytes)
+            case requests.QueueQuery():
+                return await listings.queue(db, await find(query.session_id), max_bytes)
+            case requests.TasksQuery():
+                return await listings.tasks(db, await find(query.session_id))
+            case TranscriptQuery():
+                session = await find(query.session_id)
+                return await transcripts.page(db, session, query, max_bytes), None
             case _:
                 return await self._workers(tenant)
-
-    async def _summary(self, session: reader.Session) -> requests.SessionSummary:
-        state = await reader.state_of(self._db, session.id, session.head, session.snapshot)
-        return views.summary(state, session.acked_event_seq)
-
-    async def _sessions(self, tenant: str, query: requests.SessionsQuery) -> requests.SessionsPage:
-        limit = query.limit or 50
-        values = {
-            "tenant": tenant,
-            "state": query.state,
-            "cursor": query.cursor or limits.SAFE_INTEGER,
-            "limit": limit + 1,
-        }
-        rows = [reader.Session(*row) for row in await self._db.run("read.sessions", values)]
-        summaries: list[requests.SessionSummary] = []
-        size = 0
-        for session in rows[:limit]:
-            summary = await self._summary(session)
-            if (size := size + len(summary.encode()) + 1) > self._max_bytes:
-                break
-            summaries.append(summary)
-        cursor = rows[len(summaries) - 1].id if len(summaries) < len(rows) else None
-        return requests.SessionsPage(sessions=summaries, cursor=cursor)
 
     async def _workers(self, tenant: str) -> requests.WorkersPage:
         rows = await self._db.run("leases.workers", {"tenant": tenant, "limit": _WORKERS})

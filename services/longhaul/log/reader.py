@@ -1,6 +1,6 @@
 """Reads events and sessions from Postgres."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.model import epoch_ms
 from longhaul_contracts.subjects import SessionKey
+
+DAMAGED = "The session's log is damaged. Run `longhaul verify`."
 
 
 class Record(NamedTuple):
@@ -61,6 +63,20 @@ async def pages(
         after = records[-1].seq
 
 
+async def chosen(
+    db: Database, session_id: int, seqs: Sequence[int]
+) -> AsyncIterator[Event[Payload]]:
+    """The events with those seqs, in the order given."""
+    while seqs:
+        values = {"session": session_id, "seqs": list(seqs), "bytes": limits.MIB}
+        rows = await db.run("read.chosen_events", values)
+        for (frame,) in rows:
+            if frame is None:
+                raise Refusal(Code.INTERNAL, DAMAGED)
+            yield decode_event(frame)
+        seqs = seqs[len(rows) :]
+
+
 async def nearest(
     db: Database, session_id: int, seq: int, *types: type[Payload], backwards: bool = False
 ) -> Event[Payload] | None:
@@ -82,5 +98,5 @@ async def fold(db: Database, session_id: int, head: int, so_far: State | None = 
             event = decode_event(record.frame)
             state = evolve(state, event.payload, epoch_ms(event.occurred_at))
     if state.head != head:
-        raise Refusal(Code.INTERNAL, "The session's log is damaged. Run `longhaul verify`.")
+        raise Refusal(Code.INTERNAL, DAMAGED)
     return state

@@ -52,6 +52,7 @@ async def _session(db: Database, pipeline: Pipeline, row_id: int, key: SessionKe
         if await db.run("rebuild.project", values | snapshots.columns(state)):
             break
     assert state.binding
+    await db.run("rebuild.transcript_and_labels", {"id": row_id})
     async for records in reader.pages(db, row_id, 0, head):
         if not await pipeline.send(outgoing(key, state.binding.session_id, records)):
             raise Refusal(Code.UNAVAILABLE, "JetStream did not store the events. Run it again.")

@@ -68,6 +68,11 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
         finding.damage.append("its snapshot is not what its events add up to")
     elif projected != list(snapshots.columns(state).values()):
         finding.damage.append("its listed state is not what its events add up to")
+    else:
+        [differences] = await db.run("transcript.differences", {"session": row_id})
+        for what, differs in zip(("transcript is", "labels are"), differences, strict=True):
+            if differs:
+                finding.damage.append(f"its {what} not what its events add up to")
     return finding
 
 

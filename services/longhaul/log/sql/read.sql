@@ -8,6 +8,31 @@ WHERE tenant = %(tenant)s AND head > 0 AND id < %(cursor)s
   AND (%(state)s::text IS NULL OR state = %(state)s)
 ORDER BY id DESC LIMIT %(limit)s;
 
+-- name: labelled_sessions
+-- The planner cannot tell a rare label from a common one. Each OFFSET 0 keeps it from walking all
+-- sessions in the hope of early matches.
+WITH matching AS MATERIALIZED (
+    SELECT session FROM longhaul.labels
+    WHERE hashes @> (SELECT longhaul.label_hashes(%(labels)s, '{}'))
+)
+SELECT id, head, acked_event_seq, lease, snapshot
+FROM (SELECT * FROM matching WHERE session < %(cursor)s ORDER BY session DESC OFFSET 0) newest
+CROSS JOIN LATERAL (SELECT * FROM longhaul.sessions WHERE id = session OFFSET 0) s
+WHERE tenant = %(tenant)s AND (%(state)s::text IS NULL OR state = %(state)s)
+ORDER BY session DESC LIMIT %(limit)s;
+
+-- name: chosen_events
+-- The first of those seqs, in the order given, until their events have passed `bytes`.
+SELECT frame FROM (
+    SELECT *, sum(octet_length(frame)) OVER (ORDER BY position) AS bytes
+    FROM unnest(%(seqs)s::bigint[]) WITH ORDINALITY AS chosen (seq, position)
+    LEFT JOIN LATERAL (
+        SELECT frame FROM longhaul.events WHERE session = %(session)s AND seq = chosen.seq LIMIT 1
+    ) event ON true
+) page
+WHERE frame IS NULL OR bytes - octet_length(frame) < %(bytes)s
+ORDER BY position;
+
 -- name: events
 -- As many events as fit in `bytes`, and always the first. Measuring a frame does not fetch it.
 SELECT seq, traceparent, frame FROM (

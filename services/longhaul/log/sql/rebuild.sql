@@ -16,3 +16,6 @@ SET version = version + 1, snapshot = %(snapshot)s, state = %(state)s, pool = %(
     wants_worker_since = CASE WHEN %(wants_worker)s THEN coalesce(wants_worker_since, now()) END
 WHERE id = %(id)s AND version = %(version)s
 RETURNING id;
+
+-- name: transcript_and_labels
+SELECT longhaul.project_again(%(id)s);

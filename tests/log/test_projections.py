@@ -1,0 +1,86 @@
+"""The transcript's and the labels' projections: migrated, verified and rebuilt."""
+
+import psycopg
+import pytest
+
+from longhaul.bus.connection import connect
+from longhaul.log import database, migrations
+from longhaul.log.rebuild import rebuild
+from longhaul.settings import Settings
+from tests.core import story
+from tests.log import writing
+from tests.log.test_log import damage, sql
+from tests.log.writing import bound, said
+
+write, reading = writing.write, writing.reading
+
+LABELS = {"team\0": 'é"'}
+STORY = (
+    *(bound(labels=LABELS, allow=["*"]), story.prompt("p"), story.attach("w")),
+    *(story.call("c"), story.call_ended("c"), said("done")),
+)
+
+
+async def is_whole(client):
+    prompt, call, message = (await (await client.attach("s")).transcript()).messages
+    found = [each.session_id async for each in client.sessions(labels=LABELS)]
+    return (prompt.text, call.result.status, message.text, found) == ("go", "ok", "done", ["s"])
+
+
+async def test_sessions_from_before_the_migration_are_projected(
+    installation, reading, postgres_url
+):
+    sql(postgres_url, database.statement("migrate.create"))
+    for number, script in enumerate(sorted((database.SQL / "migrations").iterdir())[:3], 1):
+        sql(postgres_url, script.read_bytes())
+        sql(postgres_url, f"INSERT INTO longhaul.migrations VALUES ({number})")
+    async with writing.writer(Settings(**installation.settings)) as write:
+        await write(*STORY)
+    sql(postgres_url, "INSERT INTO longhaul.events VALUES (99, 1, NULL, 'a damaged frame')")
+    await migrations.migrate(postgres_url)
+    await installation.start("journal")
+    assert await is_whole(reading)
+    assert await damage(postgres_url) == []
+
+
+async def test_verify_finds_a_harmed_projection_and_rebuild_mends_it(
+    installation, write, reading, postgres_url
+):
+    await write(*STORY)
+    harms = {
+        "TRUNCATE longhaul.transcript": "its transcript",
+        "UPDATE longhaul.transcript SET link = NULL": "its transcript",
+        "INSERT INTO longhaul.transcript VALUES (1, '', 1, NULL)": "its transcript",
+        "TRUNCATE longhaul.labels": "its labels",
+        "UPDATE longhaul.labels SET hashes = '{x}'": "its labels",
+    }
+    async with (
+        database.connect(postgres_url) as db,
+        connect(Settings(**installation.settings), "test") as bus,
+    ):
+        for harm, finding in harms.items():
+            assert await damage(postgres_url) == []
+            sql(postgres_url, harm)
+            [found] = await damage(postgres_url)
+            assert found.startswith(finding)
+            await rebuild(db, bus)
+            assert await is_whole(reading)
+
+
+@pytest.mark.parametrize("statistics", ["SELECT", "ANALYZE"])
+async def test_a_page_reads_only_its_own_rows_of_a_session_that_has_just_grown(
+    write, postgres_url, statistics
+):
+    await write(*STORY)
+    page = {"session": 1, "before": 10**6, "limit": 50, "bytes": 10**6}
+    rows_read = """SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"""
+    with psycopg.connect(postgres_url, autocommit=True) as db:
+        db.execute(statistics)
+        for _ in range(12):  # Until the plans are cached.
+            db.execute(database.statement("transcript.page"), page)
+        await write(*[story.call("c"), story.call_ended("c")] * 1000)
+        with db.transaction():
+            [(before,)] = db.execute(rows_read)
+            assert db.execute(database.statement("transcript.page"), page).rowcount == 50
+            [(after,)] = db.execute(rows_read)
+    assert 100 <= after - before <= 250
