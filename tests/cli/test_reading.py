@@ -1,8 +1,19 @@
-"""`longhaul events`, `sessions`, `verify` and `doctor`."""
+"""`longhaul events`, `sessions`, `transcript`, `queue`, `tasks`, `verify` and `doctor`."""
 
+import shlex
 import signal
 
+import pytest
+
+from longhaul.cli import exits, pages, queue, sessions, tasks
+from longhaul.settings import Settings
+from longhaul_contracts import commands, events
+from tests.core import story
 from tests.e2e.machine import frames, script
+from tests.log import writing
+from tests.log.writing import bound, said
+
+write = writing.write
 
 SCRIPTED = ("--agent", "scripted")
 
@@ -53,6 +64,97 @@ def test_sessions_lists_the_newest_first_and_filters_by_state(machine, stack):
     waiting = machine.run("sessions", "--state", "Waiting", "--json", env=by_url)
     assert [each["sessionId"] for each in frames(waiting.out)] == ["asking"]
     assert machine.run("sessions", "--state", "asleep").status == 2
+
+
+@pytest.fixture
+async def printed(installation, write, nats_url, capsys):
+    """Runs a command in this process, and gives its output."""
+    await installation.start("binder")
+
+    async def printed(command, *arguments, as_json=False):
+        assert await command.main(Settings(nats_url=nats_url), *arguments, as_json=as_json) == 0
+        out = capsys.readouterr().out
+        return frames(out) if as_json else out
+
+    return printed
+
+
+def test_transcript_says_how_to_get_the_earlier_page(machine):
+    machine.turn(script({"say": "one"}, {"say": "two"}), *SCRIPTED)
+    *_, last, _, earlier = machine.run("transcript", machine.session, "--limit", 1).out.splitlines()
+    assert last == "  two"
+    [page] = frames(machine.run(*shlex.split(earlier)[2:], "--json").out)
+    assert [each["text"] for each in page["messages"]] == ["one"]
+
+
+async def test_transcript_is_readable_and_cannot_act_on_the_terminal(write, printed):
+    ada = commands.User(id="u", name="Ada\x1b[2J")
+    prompt = commands.SendPrompt(mode="queue", prompt="Fix it\nnow", attachments=[], user=ada)
+    answer = commands.RespondUserInput(request_id="r2", answers={"q1": ["left\a"]}, user=ada)
+    await write(bound(), at_ms=1000)
+    assert await printed(pages, "s", 50, None) == "No messages yet.\n"
+    await write(
+        *(story.sent(prompt), story.attach("w"), said("\x1b]0;title\a[red]\n> forged")),
+        *(story.call("c"), story.answer("r1", "allow"), story.call("c")),
+        events.ToolCompleted(turn_id="t1", tool_call_id="c", status="error", output="\x9b1m"),
+        *(story.question("q"), story.sent(answer), events.ContextCompacted(tokens_before=9000)),
+        *(story.call("d", "rm x"), story.INTERRUPT, story.ended()),
+        at_ms=2000,
+    )
+    assert (await printed(pages, "s", 50, None)).splitlines() == [
+        "── turn t1 · 1970-01-01T00:00:02.000Z",
+        r"> Ada\x1b[2J: Fix it",
+        "> now",
+        r"  \x1b]0;title\x07[red]",
+        "  > forged",
+        "? Allow Bash?",
+        "  allowed",
+        "● Bash ls",
+        r"  \x9b1m",
+        "  error",
+        "? Which?",
+        r"  left\x07",
+        r"  answered by Ada\x1b[2J",
+        "The conversation was compacted from 9,000 tokens.",
+        '? Allow Bash? {"command": "rm x"}',
+        "  denied",
+        "Turn interrupted",
+    ]
+    with pytest.raises(exits.Failure, match="--before must be a page's cursor"):
+        await printed(pages, "s", 50, "yesterday")
+    with pytest.raises(exits.Failure, match="There is no session 'x'"):
+        await printed(pages, "x", 50, None)
+
+
+async def test_queue_and_tasks_list_cancel_and_stop(write, printed):
+    task = events.TaskStarted(task_id="k", description="[b]\x1b")
+    await write(*story.running(), story.prompt("a"), story.prompt("b", "steer"), task)
+    listed = (await printed(queue, "s", None)).splitlines()[1:]
+    assert [each.split() for each in listed] == [
+        ["b", "steer", "-", "go"],
+        ["a", "queue", "-", "go"],
+    ]
+    [page] = await printed(queue, "s", "a", as_json=True)
+    assert [each["commandId"] for each in page["prompts"]] == ["b"]
+    assert (await printed(tasks, "s", None)).split()[3:] == ["k", "running", r"[b]\x1b"]
+    assert [each["stopping"] for each in await printed(tasks, "s", "k", as_json=True)] == [True]
+    for command, name, why in (
+        (queue, "a", "No prompt 'a' is queued"),
+        (queue, "b", "steers the running turn"),
+        (tasks, "x", "No task 'x' is running"),
+    ):
+        with pytest.raises(exits.Failure, match=why):
+            await printed(command, "s", name)
+
+
+async def test_sessions_filters_by_labels(write, printed):
+    await write(bound("s", {"team": "a", "query": "x=1"}))
+    await write(bound("t", {"team": "a"}), session="t")
+    found = await printed(sessions, None, ["team=a", "query=x=1"], 50, as_json=True)
+    assert [each["sessionId"] for each in found] == ["s"]
+    for flags in (["team"], ["=a"], ["team=a", "team=b"]):
+        with pytest.raises(exits.Failure, match="--label"):
+            await printed(sessions, None, flags, 50)
 
 
 def test_verify_exits_1_on_a_damaged_payload(machine):

@@ -1,5 +1,7 @@
-"""`longhaul sessions`: where each session stands."""
+"""`longhaul sessions`: where each session stands. The listings of one session build on it."""
 
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from typing import get_args
 
 from rich.console import Console
@@ -8,8 +10,10 @@ from rich.text import Text
 
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import one_line, print_json
+from longhaul.client.session import Session
 from longhaul.settings import Settings
 from longhaul_contracts import limits
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
@@ -23,33 +27,66 @@ async def main(
 ) -> int:
     if state and state.lower() not in _STATES:
         raise exits.Failure(f"--state must be one of: {', '.join(_STATES)}.", exits.USAGE)
+    in_state, wanted = _STATES[state.lower()] if state else None, _labels(labels)
     found: list[SessionSummary] = []
     async with connecting.connect(settings) as client:
-        async for summary in client.sessions(state=_STATES[state.lower()] if state else None):
+        async for summary in client.sessions(state=in_state, labels=wanted):
             found.append(summary)
             if len(found) == limit:
                 break
     if as_json:
         for summary in found:
             print_json(summary.model_dump(exclude_none=True))
-    elif found:
-        console = Console()
-        console.width = console.width if console.is_terminal else 2 * limits.ID_CHARS
-        for line in console.render_lines(_table(found), pad=False):
-            shown = Text.assemble(*((each.text, each.style or "") for each in line))
-            shown.rstrip()
-            console.print(shown)
     else:
-        print("No sessions.")
+        headings = ("SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED")
+        print_table(headings, [_row(each) for each in found], "No sessions.")
     return 0
 
 
-def _table(found: list[SessionSummary]) -> Table:
+def _labels(flags: list[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for flag in flags:
+        flag.encode()  # Raises for an argument that is not UTF-8.
+        name, equals, value = flag.partition("=")
+        if not (name.strip() and equals):
+            raise exits.Failure(f"--label takes NAME=VALUE, not {flag!r}.", exits.USAGE)
+        if labels.setdefault(name, value) != value:
+            why = f"--label gives {name!r} two values, and a session must match every label."
+            raise exits.Failure(why, exits.USAGE)
+    return labels
+
+
+def _row(each: SessionSummary) -> tuple[str, ...]:
+    cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
+    shown = one_line(each.session_id, _ID_CHARS)
+    return shown, each.state, each.provider, str(each.turns), cost, each.updated_at
+
+
+@contextlib.asynccontextmanager
+async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session]:
+    async with connecting.connect(settings) as client:
+        try:
+            session = await client.attach(session_id)
+        except Refusal as refusal:
+            if refusal.code != Code.UNKNOWN_SESSION:
+                raise
+            why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
+            raise exits.Failure(why) from None
+        yield session
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    if not rows:
+        print(if_empty)
+        return
     table = Table(box=None, pad_edge=False)
-    for name in ("SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED"):
+    for name in headings:
         table.add_column(name, overflow="fold")
-    for each in found:
-        cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
-        shown = Text(one_line(each.session_id, _ID_CHARS))
-        table.add_row(shown, each.state, each.provider, str(each.turns), cost, each.updated_at)
-    return table
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    console.width = console.width if console.is_terminal else 2 * limits.ID_CHARS
+    for line in console.render_lines(table, pad=False):
+        shown = Text.assemble(*((each.text, each.style or "") for each in line))
+        shown.rstrip()
+        console.print(shown)
