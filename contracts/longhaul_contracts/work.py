@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from longhaul_contracts import events, limits
+from longhaul_contracts import events, limits, management
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
 from longhaul_contracts.model import Count, Failure, Id, Model, Number, Stored
@@ -22,6 +22,14 @@ REPORT = "longhaul._worker.report"
 READ = "longhaul._worker.read"
 RESULT = "longhaul._worker.result"
 CREDENTIALS = "longhaul._worker.credentials"
+SIGN_IN = "longhaul._worker.sign-in"
+JOB_ENDED = "longhaul._worker.job-ended"
+# Followed by a random token, it is where a worker answers the journal about a job.
+JOB_ANSWER_PREFIX = "longhaul._worker.job-answer-"
+
+SIGN_IN_PROVIDERS = ("claude", "codex")
+SIGN_IN_SECONDS = 900.0
+RENEWAL_SECONDS = 60.0
 
 REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
@@ -44,6 +52,10 @@ def wake_subject(pool: str) -> str:
 
 def inbox_subject(lease: str) -> str:
     return f"longhaul._worker.inbox.{lease}"
+
+
+def jobs_subject(lease: str) -> str:
+    return inbox_subject(f"{lease}-jobs")
 
 
 class Renew(Model):
@@ -114,6 +126,81 @@ class AskCredentials(Model):
 
 class SealedCredentials(Model):
     sealed: str
+
+
+class Job(Model):
+    """A run of an agent's program outside any session. Equal ones are the same job."""
+
+    kind: Literal["models", "status", "install", "sign-in", "renewal"]
+    id: Id
+    tenant: str
+    provider: management.ProviderName
+    version: management.Version | None = None
+
+
+class AskJob(Model):
+    """From the journal. Unless it cancels, it starts a job that the worker does not know."""
+
+    job: Job
+    cancel: bool = False
+    code: management.PastedCode | None = Field(None, repr=False)
+    # The `Tokens` to renew, sealed to the worker.
+    sealed: str | None = None
+    # Asks for the `Tokens` that the job got.
+    seal_to: PublicKey | None = None
+
+
+class AskKey(Model):
+    """From the journal: whether the worker gives agents a key of its own for the provider."""
+
+    provider: management.ProviderName
+
+
+class JobState(Model):
+    done: bool = False
+    has_key: bool = False
+    error: Failure | None = None
+    models: list[management.AgentModel] | None = None
+    program: management.Program | None = None
+    url: str | None = None
+    user_code: str | None = None
+    needs_code: bool | None = None
+    sealed: str | None = None
+
+
+class JobEnded(Model):
+    """A sign-in or a renewal is over. The journal asks for its outcome before it answers."""
+
+    lease: Id
+    job: Job
+
+
+class Tokens(Model):
+    """What a sign-in comes down to. It travels sealed, and is stored encrypted."""
+
+    access_token: str = Field(repr=False)
+    account_id: str | None = None
+    plan_type: str | None = None
+    renew_at_ms: Count
+    expires_at_ms: Count
+    # The program's own record, with the refresh token. Only a renewal is given it.
+    record: str | None = Field(None, repr=False)
+
+
+class AskSignIn(Model):
+    lease: Id
+    tenant: str
+    provider: management.ProviderName
+    seal_to: PublicKey
+    # The SHA-256 of an access token that the model would not take.
+    refused: str | None = None
+
+
+class SealedSignIn(Model):
+    """With neither field, the tenant has no sign-in. While it is `renewing`, ask again."""
+
+    sealed: str | None = None
+    renewing: bool = False
 
 
 class RpcMade(Payload):

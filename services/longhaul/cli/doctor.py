@@ -4,28 +4,26 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterator
-from typing import Literal
 
 import psycopg
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import connecting, doctor_agents, exits
+from longhaul.cli.doctor_agents import Finding
 from longhaul.cli.terminal import plain
 from longhaul.client import Client, Refusal
-from longhaul.extensions.agents import AgentError
 from longhaul.log import database
+from longhaul.runtime.sign_ins import KEYS
 from longhaul.settings import Settings
 from longhaul.stack import programs
 from longhaul.stack.address import running_stack
 from longhaul_contracts import limits
 
-Finding = tuple[Literal["ok", "note", "FAIL"], str]
-
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _LOW_DISK_BYTES = 1024 * limits.MIB
 
 
 async def main(settings: Settings) -> int:
-    findings = await asyncio.to_thread(lambda: [*_machine(settings), *_agent(settings)])
+    findings = await asyncio.to_thread(lambda: [*_machine(settings), _keys()])
+    findings += [each async for each in doctor_agents.findings(settings)]
     findings += [each async for each in _installation(settings)]
     for level, text in findings:
         print(f"{level:<5}{plain(text)}")
@@ -54,22 +52,13 @@ def _machine(settings: Settings) -> Iterator[Finding]:
         yield "ok" if free >= _LOW_DISK_BYTES else "note", text
 
 
-def _agent(settings: Settings) -> Iterator[Finding]:
-    from longhaul.runtime import enclosing, providers
-
-    try:
-        provider = providers.load("claude", settings.known_pools[settings.pool])
-        programs = enclosing.programs_for(settings, "claude", provider)
-        if found := next(filter(None, map(shutil.which, programs)), None):
-            yield "ok", f"Claude Code: {found}"
-        else:
-            yield "FAIL", str(enclosing.missing("claude", programs))
-    except AgentError as error:
-        yield "note", str(error)
-    if key := next(filter(os.environ.get, _KEYS), None):
-        yield "ok", f"Model key: {key} is set"
-    else:
-        yield "note", "ANTHROPIC_API_KEY is not set, so only the scripted model can be used here."
+def _keys() -> Finding:
+    if keys := [name for names in KEYS.values() for name in names if os.environ.get(name)]:
+        return "ok", "Model keys: " + ", ".join(f"{name} is set" for name in keys)
+    return "note", (
+        "Neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set, so agents here need "
+        "`longhaul agent sign-in` or the scripted model."
+    )
 
 
 async def _installation(settings: Settings) -> AsyncIterator[Finding]:

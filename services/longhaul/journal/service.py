@@ -4,7 +4,7 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
-from longhaul.journal import reports, secrets
+from longhaul.journal import reports, secrets, sign_ins
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
 from longhaul.log.database import Database
@@ -28,6 +28,8 @@ async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: 
     await serve(work.RESULT, partial(secrets.outcome, db))
     keyring = Keyring(bus.settings.secret_keys)
     await serve(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
+    await serve(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
+    await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
     for tenant in bus.settings.served_tenants:
         await serve(f"longhaul.{tenant}.replay.*", reads.replay)
         await serve(f"longhaul.{tenant}.query.*", reads.query)

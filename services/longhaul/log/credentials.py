@@ -10,6 +10,11 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import Bootstrap, Credentials
 
 _ROWS_AT_ONCE = 500
+# The tables that hold secrets, each with a key that comes before all of its rows.
+_ENCRYPTED: dict[str, dict[str, object]] = {
+    "credentials": {"session": 0, "field": ""},
+    "sign_ins": {"tenant": "", "pool": "", "provider": ""},
+}
 
 
 class CredentialRow(NamedTuple):
@@ -42,15 +47,16 @@ async def read(db: Database, session_id: int, keyring: Keyring) -> Credentials:
 async def rekey(db: Database, keyring: Keyring) -> tuple[int, int]:
     """Encrypts each row under the first key. Gives how many it did, and how many no key opens."""
     done = unreadable = 0
-    after = {"session": 0, "field": ""}
-    while rows := await db.run("credentials.page", {**after, "limit": _ROWS_AT_ONCE}):
-        for session, field, old in rows:
-            after = {"session": session, "field": field}
-            try:
-                new = keyring.encrypt(keyring.decrypt(old.encode())).decode()
-            except Refusal:
-                unreadable += 1
-            else:
-                await db.run("credentials.replace", {**after, "old": old, "new": new})
-                done += 1
+    for table, start in _ENCRYPTED.items():
+        after = start
+        while rows := await db.run(f"{table}.page", {**after, "limit": _ROWS_AT_ONCE}):
+            for *key, old in rows:
+                after = dict(zip(start, key, strict=True))
+                try:
+                    new = keyring.encrypt(keyring.decrypt(old.encode())).decode()
+                except Refusal:
+                    unreadable += 1
+                else:
+                    await db.run(f"{table}.replace", {**after, "old": old, "new": new})
+                    done += 1
     return done, unreadable

@@ -16,6 +16,7 @@ from longhaul.client.asking import ask, patiently, request
 from longhaul.client.payloads import Payloads
 from longhaul.runtime.lease import Lease
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.sign_ins import SignIns
 from longhaul_contracts import frames, limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
@@ -39,8 +40,10 @@ class Reporter:
         in_flight: asyncio.Semaphore,
         lease: Lease,
         session: SessionKey,
+        sign_ins: SignIns,
     ) -> None:
         self.session = session
+        self.sign_ins = sign_ins
         self.traceparent: str | None = None
         self.orders_at = 0.0
         # Every report passes through it.

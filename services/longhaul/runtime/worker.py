@@ -17,7 +17,9 @@ from longhaul.runtime import disk
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.dedicated import Dedication, Stopped
 from longhaul.runtime.lease import Lease, LeaseEnded
+from longhaul.runtime.management.jobs import Jobs
 from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
+from longhaul.runtime.sign_ins import SignIns
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
@@ -86,6 +88,8 @@ class _Shift:
         self._draining = False
         self._tasks = asyncio.TaskGroup()
         self._running: set[asyncio.Task[None]] = set()
+        self._sign_ins = SignIns(bus, lease)
+        self._jobs = Jobs(bus, lease, own, self._sign_ins, self._tasks)
 
     async def run(
         self, stop: asyncio.Event, on_ready: Callable[[], None], previous: Lease | None
@@ -96,6 +100,7 @@ class _Shift:
             await self._drain()
             for task in (working, *self._running):
                 task.cancel()
+            self._jobs.cancel()
 
     async def _work(self, on_ready: Callable[[], None], previous: Lease | None) -> None:
         if previous:
@@ -104,6 +109,7 @@ class _Shift:
         hints = {
             work.wake_subject(self._bus.settings.pool): self._on_wake,
             work.inbox_subject(self._lease.id): self._on_news,
+            work.jobs_subject(self._lease.id): self._jobs.hear,
         }
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             for subject, handler in hints.items():
@@ -167,7 +173,9 @@ class _Shift:
             idle = (other for other in self._attachments.values() if other.presence.idle)
             if oldest := next(idle, None):
                 oldest.leave("idle")
-        reporter = Reporter(self._bus.nats, self._payloads, self._in_flight, self._lease, session)
+        reporter = Reporter(
+            self._bus.nats, self._payloads, self._in_flight, self._lease, session, self._sign_ins
+        )
         attachment = Attachment(
             self._bus, self._lease, self._disk, self._payloads, reporter, self._extensions
         )
@@ -202,3 +210,4 @@ class _Shift:
             async with asyncio.timeout(self._bus.settings.drain_seconds + _HANDOVER_SECONDS):
                 while self._running:
                     await asyncio.wait(self._running)
+                await self._jobs.finish_renewals()

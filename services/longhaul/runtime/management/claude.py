@@ -1,0 +1,110 @@
+"""Asks Claude Code for its models, and has `claude auth login` make and renew a sign-in."""
+
+import asyncio
+import json
+import re
+import time
+from asyncio import StreamReader
+
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.management import commands
+from longhaul.runtime.management.invitations import Invitation
+from longhaul.runtime.management.visits import Visit
+from longhaul.runtime.masking import Mask
+from longhaul_contracts.errors import Code
+from longhaul_contracts.management import AgentModel
+from longhaul_contracts.work import Tokens
+
+_TITLE = "Claude Code"
+_FOLDER = ".claude"
+_STREAMING = ("--input-format=stream-json", "--output-format=stream-json", "--verbose")
+_INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
+_URL = re.compile(rb"https?://[!-~]{1,4096}")
+
+
+async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
+    argv = [str(visit.program), *_STREAMING]
+    async with visit.sandbox.start(argv, visit.cwd, _environment(visit)) as process:
+        assert process.stdin
+        assert process.stdout
+        process.stdin.write(json.dumps(_INITIALIZE).encode() + b"\n")
+        while line := await process.stdout.readline():
+            if line.startswith(b"{") and (frame := json.loads(line))["type"] == "control_response":
+                return [
+                    AgentModel(
+                        id=each["value"],
+                        name=each["displayName"],
+                        default=each["value"] == "default",
+                        reasoning_efforts=each.get("supportedEffortLevels"),
+                    )
+                    for each in frame["response"]["response"]["models"]
+                ]
+        mask = Mask()
+        mask.add_variables(visit.sandbox.env)
+        await commands.finish(process, _TITLE, Code.AGENT_FAILED, mask)
+    raise AgentError(Code.AGENT_FAILED, f"{_TITLE} exited without listing its models.")
+
+
+async def sign_in(visit: Visit, invitation: Invitation) -> Tokens:
+    # No browser must open on the worker.
+    env = {**_environment(visit), "BROWSER": "true", "CLAUDE_CODE_FULL_SIGN_IN_LINK": "1"}
+    mask = Mask()
+    async with visit.sandbox.start(_login(visit), visit.cwd, env) as process:
+        stdin = process.stdin
+        assert stdin
+        assert process.stdout
+
+        async def paste(url: str) -> None:
+            code = await invitation.pasted(url, "#")
+            mask.add(code, *code.split("#"))
+            stdin.write(f"{code}\n".encode())
+
+        url = await _first_url(process.stdout)
+        async with asyncio.TaskGroup() as tasks:
+            pasting = tasks.create_task(paste(url) if url else asyncio.sleep(0))
+            await commands.finish(process, _TITLE, Code.SIGN_IN_FAILED, mask)
+            pasting.cancel()
+    return await _saved(visit)
+
+
+async def renew(visit: Visit, record: str) -> Tokens:
+    saved = json.loads(record)
+    env = {
+        **_environment(visit),
+        "CLAUDE_CODE_OAUTH_REFRESH_TOKEN": saved["refreshToken"],
+        "CLAUDE_CODE_OAUTH_SCOPES": " ".join(saved["scopes"]),
+    }
+    await commands.run(visit.sandbox, _login(visit), visit.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
+    return await _saved(visit)
+
+
+async def _first_url(printed: StreamReader) -> str | None:
+    while line := await printed.readline():
+        if found := _URL.search(line):
+            return found[0].decode()
+    return None
+
+
+async def _saved(visit: Visit) -> Tokens:
+    saved = json.loads(await visit.record(visit.home / _FOLDER / ".credentials.json"))
+    oauth = saved["claudeAiOauth"]
+    expires_at_ms = int(oauth["expiresAt"])
+    return Tokens(
+        access_token=oauth["accessToken"],
+        # A running agent cannot be given another, so each starts with half its life or more.
+        renew_at_ms=round(time.time() * 1000 + expires_at_ms) // 2,
+        expires_at_ms=expires_at_ms,
+        record=json.dumps({name: oauth[name] for name in ("refreshToken", "scopes")}),
+    )
+
+
+def _login(visit: Visit) -> list[str]:
+    return [str(visit.program), "auth", "login"]
+
+
+def _environment(visit: Visit) -> dict[str, str]:
+    return {
+        "CLAUDE_CONFIG_DIR": str(visit.home / _FOLDER),
+        "CLAUDE_CODE_TMPDIR": str(visit.home / "tmp"),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }

@@ -1,0 +1,225 @@
+"""Runs the jobs that the journal asks for, and says at once how each stands."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from nats.aio.msg import Msg
+
+from longhaul import sealing
+from longhaul.bus.connection import BUS_ERRORS, Bus
+from longhaul.causes import first_cause
+from longhaul.client.asking import ask, patiently
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.disk import Disk
+from longhaul.runtime.lease import Lease
+from longhaul.runtime.management import acp, claude, codex, installing, visits
+from longhaul.runtime.management.invitations import Invitation
+from longhaul.runtime.masking import Mask
+from longhaul.runtime.sign_ins import CLAUDE_TOKEN, SignIns
+from longhaul_contracts import work
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.management import AgentModel
+from longhaul_contracts.model import Failure, Model
+from longhaul_contracts.requests import Failed, Problem
+
+_SECONDS = {
+    "models": 120.0,
+    "status": 120.0,
+    "install": 900.0,
+    "sign-in": work.SIGN_IN_SECONDS,
+    "renewal": work.RENEWAL_SECONDS,
+}
+# Of each kind, so that people who are slow to sign in hold up nothing else.
+_AT_ONCE = 8
+_TENANTS_AT_ONCE = 4
+# How long an outcome is kept after it was last asked for, and how many are.
+_KEPT_SECONDS = 300
+_KEPT_JOBS = 1024
+_MODELS = 500
+_MODELS_OF = {"claude": claude.models, "codex": codex.models, "acp": acp.models}
+_SIGN_IN = {"claude": claude.sign_in, "codex": codex.sign_in}
+_RENEW = {"claude": claude.renew, "codex": codex.renew}
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Run:
+    task: asyncio.Task[None] | None = None
+    invitation: Invitation = field(default_factory=Invitation)
+    outcome: work.JobState | None = None
+    # Held until the journal has them.
+    tokens: work.Tokens | None = None
+    asked_at: float = 0
+
+
+class Jobs:
+    def __init__(
+        self, bus: Bus, lease: Lease, disk: Disk, sign_ins: SignIns, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._bus = bus
+        self._lease = lease
+        self._disk = disk
+        self._sign_ins = sign_ins
+        self._tasks = tasks
+        # The one that was asked about longest ago comes first.
+        self._runs: dict[work.Job, _Run] = {}
+        self._closed = False
+
+    async def hear(self, message: Msg) -> None:
+        if not message.reply.startswith(work.JOB_ANSWER_PREFIX):
+            return
+        answer: Model
+        try:
+            if message.data.startswith(b'{"job":'):
+                answer = self._answer(work.AskJob.model_validate_json(message.data, extra="ignore"))
+            else:
+                asked = work.AskKey.model_validate_json(message.data, extra="ignore")
+                answer = work.JobState(has_key=self._sign_ins.has_key(asked.provider))
+        except Refusal as refusal:
+            answer = Failed(error=Problem(code=refusal.code, message=refusal.detail))
+        with contextlib.suppress(*BUS_ERRORS):
+            await self._bus.nats.publish(message.reply, answer.encode())
+
+    async def finish_renewals(self) -> None:
+        """One that is cut short may have spent the refresh token, and so lose the sign-in."""
+        self._closed = True
+        running = self._running("renewal").values()
+        if running:
+            await asyncio.wait(running)
+
+    def cancel(self) -> None:
+        self._closed = True
+        for run in self._runs.values():
+            if run.task:
+                run.task.cancel()
+
+    def _answer(self, asked: work.AskJob) -> work.JobState:
+        run = self._runs.pop(asked.job, None) or self._start(asked)
+        run.asked_at = time.monotonic()
+        self._runs[asked.job] = run
+        if asked.cancel and run.task:
+            run.task.cancel()
+        if asked.code:
+            run.invitation.paste(asked.code)
+        if asked.seal_to and run.tokens:
+            return work.JobState(done=True, sealed=sealing.seal(run.tokens.encode(), asked.seal_to))
+        return (run.outcome or work.JobState()).model_copy(
+            update={
+                "has_key": self._sign_ins.has_key(asked.job.provider),
+                "url": run.invitation.url,
+                "user_code": run.invitation.user_code,
+                "needs_code": run.invitation.needs_code,
+            }
+        )
+
+    def _start(self, asked: work.AskJob) -> _Run:
+        self._forget_old()
+        job, run = asked.job, _Run()
+        if asked.cancel or asked.seal_to:  # Remembered, so that a question it overtook starts none.
+            return run
+        tenants = [each.tenant for each in self._running(job.kind)]
+        if (
+            self._closed
+            or len(tenants) >= _AT_ONCE
+            or tenants.count(job.tenant) >= _TENANTS_AT_ONCE
+        ):
+            name = self._bus.settings.worker_name
+            raise Refusal(Code.UNAVAILABLE, f"The worker {name} is busy or stopping. Try again.")
+        run.task = self._tasks.create_task(self._run(job, run, asked.sealed))
+        return run
+
+    def _running(self, kind: str) -> dict[work.Job, asyncio.Task[None]]:
+        return {
+            job: run.task
+            for job, run in self._runs.items()
+            if job.kind == kind and run.task and not run.task.done()
+        }
+
+    def _forget_old(self) -> None:
+        for job, run in list(self._runs.items()):
+            old = len(self._runs) >= _KEPT_JOBS or run.asked_at < time.monotonic() - _KEPT_SECONDS
+            if old and (not run.task or run.task.done()):
+                del self._runs[job]
+
+    async def _run(self, job: work.Job, run: _Run, sealed: str | None) -> None:
+        key, mask = visits.new_key(job.tenant), Mask()
+        place = visits.Place(self._bus.settings, key, self._disk.folder(key), self._lease.deadline)
+        try:
+            try:
+                async with asyncio.timeout(_SECONDS[job.kind]):
+                    outcome = await self._perform(job, run, place, sealed, mask)
+            finally:
+                await self._disk.discard(key)
+        except Exception as error:
+            outcome = work.JobState(done=True, error=_failure(job, first_cause(error), mask))
+        run.outcome = outcome
+        if job.kind in ("sign-in", "renewal"):
+            ended = work.JobEnded(lease=self._lease.id, job=job)
+            telling = partial(ask, self._bus.nats, work.JOB_ENDED, ended, work.JobEnded)
+            try:
+                await patiently(telling, None)
+            except Refusal as refusal:
+                _logger.warning("The %s of %s was not kept: %s", job.kind, job.provider, refusal)
+            finally:
+                run.tokens = None
+
+    async def _perform(
+        self, job: work.Job, run: _Run, place: visits.Place, sealed: str | None, mask: Mask
+    ) -> work.JobState:
+        if job.kind == "models":
+            return work.JobState(done=True, models=await self._models(job, place, mask))
+        if job.kind == "install":
+            await installing.install(place.settings, job, place.deadline)
+        async with visits.visit(place, job.provider) as visit:
+            if job.kind == "sign-in":
+                run.tokens = await _SIGN_IN[job.provider](visit, run.invitation)
+            elif job.kind == "renewal":
+                assert sealed
+                record = self._sign_ins.unseal(sealed).record
+                assert record
+                run.tokens = await _RENEW[job.provider](visit, record)
+            else:
+                return work.JobState(done=True, program=await visit.describe())
+        return work.JobState(done=True)
+
+    async def _models(self, job: work.Job, place: visits.Place, mask: Mask) -> list[AgentModel]:
+        if not (listing := _MODELS_OF.get(job.provider.partition(":")[0])):
+            await visits.provider_of(place.settings, job.provider)
+            raise AgentError(Code.UNSUPPORTED, f"{job.provider} cannot list its models.")
+        keys = {}
+        if tokens := await self._sign_ins.tokens(job.tenant, job.provider):
+            mask.add(tokens.access_token)
+            keys = {CLAUDE_TOKEN: tokens.access_token} if job.provider == "claude" else {}
+        async with visits.visit(place, job.provider, keys) as visit:
+            return (await listing(visit, tokens))[:_MODELS]
+
+
+def _failure(job: work.Job, error: Exception, mask: Mask) -> Failure:
+    codes = {
+        "install": Code.INSTALL_FAILED,
+        "models": Code.AGENT_FAILED,
+        "status": Code.AGENT_FAILED,
+    }
+    code: str = codes.get(job.kind, Code.SIGN_IN_FAILED)
+    match error:
+        case AgentError():
+            code, why = error.code, str(error)
+        case Refusal():
+            code, why = error.code, error.detail
+        case TimeoutError():
+            why = (
+                f"The {job.kind} job of {job.provider} was given up after {_SECONDS[job.kind]:g} s."
+            )
+        case OSError():
+            why = f"The {job.kind} job of {job.provider} failed on the worker: {error}"
+        case _:  # Its message could quote a token.
+            why = (
+                f"The program of {job.provider} gave what longhaul cannot read "
+                f"({type(error).__name__}). Try the version that comes with longhaul."
+            )
+    return Failure(code=code, message=Refusal(code, mask.text(why)).detail, retryable=False)

@@ -1,0 +1,170 @@
+"""Opens the pool's sandbox around a fresh home, to run an agent's program with no session."""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from longhaul.extensions.agents import AgentError, Provider
+from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
+from longhaul.runtime import enclosing, providers, sandboxes, scrub
+from longhaul.runtime.management import commands
+from longhaul.runtime.management.installing import installed
+from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.providers import jsonrpc
+from longhaul.settings import MODEL_VARIABLES, Pool, Settings
+from longhaul_contracts import limits
+from longhaul_contracts.commands import ResourceLimits
+from longhaul_contracts.errors import Code
+from longhaul_contracts.management import Program, Source
+from longhaul_contracts.subjects import SessionKey
+
+_RECORD_BYTES = 64 * limits.KIB
+_VERSION_CHARS = 100
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a visit happens. `folder` does not exist yet, and is the caller's to remove."""
+
+    settings: Settings
+    key: SessionKey
+    folder: Path
+    deadline: Deadline
+
+    @property
+    def home(self) -> Path:
+        return self.folder / "home"
+
+    @property
+    def cwd(self) -> Path:
+        return self.folder / "workspace"
+
+
+@dataclass(frozen=True)
+class Visit:
+    provider: str
+    pool: Pool
+    sandbox: Sandbox
+    program: Path
+    source: Source
+    home: Path
+    cwd: Path
+
+    async def describe(self) -> Program:
+        argv = [str(self.program), "--version"]
+        printed = await commands.run(self.sandbox, argv, self.cwd, argv[0], Code.AGENT_FAILED)
+        version = printed.strip().partition("\n")[0][:_VERSION_CHARS] or "unknown"
+        return Program(path=scrub.text(argv[0]), version=version, source=self.source)
+
+    @contextlib.asynccontextmanager
+    async def peer(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        title: str,
+        on_notification: jsonrpc.Handler | None = None,
+    ) -> AsyncIterator[jsonrpc.Peer]:
+        secrets, hear = {**self.sandbox.env, **env}, on_notification or _ignore
+        async with (
+            self.sandbox.start(argv, self.cwd, env) as process,
+            jsonrpc.connect(process, title, secrets, _refuse, hear) as peer,
+        ):
+            try:
+                yield peer
+            except jsonrpc.RpcError as error:
+                message = f"{title} refused: {peer.redacted(error.message)}"
+                raise AgentError(Code.AGENT_FAILED, message) from None
+
+    async def record(self, path: Path) -> str:
+        """A file in which the program, now ended, has kept its sign-in."""
+
+        def read() -> bytes:
+            with path.open("rb") as file:
+                return file.read(_RECORD_BYTES)
+
+        try:
+            return (await asyncio.to_thread(read)).decode()
+        except FileNotFoundError:
+            message = f"The program of {self.provider} ended without saving {path.name}."
+            raise AgentError(Code.SIGN_IN_FAILED, message) from None
+
+
+def new_key(tenant: str) -> SessionKey:
+    """Sandboxes and folders are named after a session, and no real one has this name."""
+    return SessionKey.of(tenant, f"management-{uuid.uuid4().hex}")
+
+
+async def provider_of(settings: Settings, name: str) -> Provider:
+    provider = await asyncio.to_thread(providers.load, name, settings.known_pools[settings.pool])
+    if not provider.programs:
+        raise AgentError(Code.UNSUPPORTED, f"The provider {name} has no program to manage.")
+    return provider
+
+
+@contextlib.asynccontextmanager
+async def visit(
+    place: Place, name: str, keys: Mapping[str, str] | None = None
+) -> AsyncIterator[Visit]:
+    """With `keys`, the program gets them and the pool's model variables. Otherwise, neither."""
+    settings = place.settings
+    pool, provider = settings.known_pools[settings.pool], await provider_of(settings, name)
+    programs = await asyncio.to_thread(enclosing.programs_for, settings, name, provider)
+    own = await asyncio.to_thread(installed, settings, name)
+    async with opened(place, programs, keys) as sandbox:
+        if not (program := sandbox.program):
+            raise enclosing.missing(name, programs)
+        source: Source = "path"
+        if name in pool.programs or (name.startswith("acp:") and program in provider.programs):
+            source = "override"
+        elif program == own:
+            source = "installed"
+        elif program in provider.programs:
+            source = "bundled"
+        yield Visit(name, pool, sandbox, program, source, place.home, place.cwd)
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    place: Place, programs: Sequence[Path], keys: Mapping[str, str] | None = None
+) -> AsyncIterator[Sandbox]:
+    settings, home, cwd = place.settings, place.home, place.cwd
+    pool = settings.known_pools[settings.pool]
+    for folder in (place.folder, home, cwd):
+        await asyncio.to_thread(folder.mkdir, mode=0o700)
+    names = (each for each in pool.env if keys is not None or each not in MODEL_VARIABLES)
+    listed = {name: os.environ[name] for name in names if name in os.environ}
+    env: dict[str, str] = {}
+    enclosure = Enclosure(
+        session=place.key,
+        generation=1,
+        home=home,
+        folders=[cwd],
+        env=env,
+        programs=programs,
+        options=pool.sandbox_options,
+        limits=ResourceLimits(memory_mb=pool.memory_mb, cpus=pool.cpus),
+        deadline=place.deadline,
+        private=enclosing.private_paths(settings),
+    )
+    opening = await asyncio.to_thread(sandboxes.load, pool.sandbox)
+    async with opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
+        wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
+        if pool.gateway:
+            gateway = ModelGateway()
+            stack.push_async_callback(gateway.close)
+            wanted = await gateway.guard(wanted, sandbox)
+        env.update(wanted)
+        yield sandbox
+
+
+async def _refuse(method: str, _: jsonrpc.Json) -> Any:
+    raise jsonrpc.RpcError(jsonrpc.METHOD_NOT_FOUND, f"{method} is not offered here.")
+
+
+async def _ignore(method: str, _: jsonrpc.Json) -> None:
+    pass
