@@ -28,6 +28,8 @@ _COMPACT = "You are performing a CONTEXT CHECKPOINT COMPACTION."
 _COMPACTED = "Another language model started to solve this problem"
 # These take a text, which a step gives as `input.input`.
 _FREEFORM = ("exec", "apply_patch")
+# Codex's own, which a request may leave unlisted.
+_OWN = ("exec_command", "list_mcp_resources", "read_mcp_resource", "view_image", "write_stdin")
 # The tools that are described within `exec`, and the MCP servers whose tools are not listed.
 _NESTED = re.compile(r"^### `([\w-]+)`", re.MULTILINE)
 _DEFERRED = re.compile(r"^- (mcp__\w+)", re.MULTILINE)
@@ -206,7 +208,7 @@ def _call(move_id: str, step: Shell | Tool | Ask, tools: list[str]) -> Json:
 
 def _full_name(name: str, tools: list[str]) -> str:
     name = name.replace("-", "_")
-    if name in tools or name.startswith("mcp__"):
+    if name in (*tools, *_OWN, *_FREEFORM) or name.startswith("mcp__"):
         return name
     listed = (each for each in tools if each.split("__", 2)[2:] == [name])
     unlisted = (each + name for each in tools if each.endswith("__"))

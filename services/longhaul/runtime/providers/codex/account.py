@@ -1,4 +1,4 @@
-"""Gives Codex the product's ChatGPT sign-in, and says what to do when the model refuses a turn."""
+"""Gives Codex a ChatGPT sign-in, and says what to do when the model refuses a turn."""
 
 from collections.abc import Mapping
 
@@ -12,8 +12,8 @@ from longhaul_contracts.model import Failure
 _QUOTED_CHARS = 1000
 _PASSING = ("rateLimitExceeded", "serverOverloaded", "internalServerError", "flexUnavailable")
 _REMEDY = (
-    f"Set a valid {KEY} where the worker runs, have the product serve "
-    f"{rpc.CODEX_AUTH_START.name}, or use the scripted model."
+    f"Set a valid {KEY} where the worker runs, run `longhaul agent sign-in codex`, "
+    f"have the product serve {rpc.CODEX_AUTH_START.name}, or use the scripted model."
 )
 
 
@@ -41,8 +41,8 @@ async def refresh(launch: Launch, params: Json) -> Json:
 
 def unusable(why: str) -> AgentError:
     message = (
-        f"The product gave Codex no usable sign-in. Correct its answer to "
-        f"{rpc.CODEX_AUTH_START.name}, or set {KEY} where the worker runs. {why}"
+        f"{rpc.CODEX_AUTH_START.name} gave Codex no usable sign-in. Sign in again, "
+        f"or set {KEY} where the worker runs. {why}"
     )
     return AgentError(Code.MODEL_AUTHENTICATION, message)
 

@@ -70,7 +70,8 @@ class _Codex:
             status = "interrupted"
         elif progress.suspended and not progress.ending:
             status = "suspended"
-        return TurnResult(status, progress.text, *connection.spent(), error=failure)
+        spent = connection.usage.take(connection.rollout)
+        return TurnResult(status, progress.text, *spent, error=failure)
 
     async def _follow(self, connection: Connection, progress: Progress) -> Failure | None:
         turn, peer = progress.turn, connection.peer
@@ -119,8 +120,10 @@ class _Codex:
             self._progress.wake()
 
     async def settle(self) -> None:
-        if self._connection:
-            await self._connection.settle()
+        if self._connection and self._connection.reported:
+            # The checkpoint that follows reports a sandbox that has failed.
+            with contextlib.suppress(AgentError):
+                await self._connection.settle()
 
     async def stop_task(self, task_id: str) -> None:
         if self._connection and (process_id := self._connection.tasks.pop(task_id, None)):

@@ -1,7 +1,8 @@
-"""One `codex app-server` process: its thread, its background commands and what it has spent."""
+"""One `codex app-server` process: its thread, its requests and its background commands."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Iterator
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +12,7 @@ from longhaul.runtime import scrub
 from longhaul.runtime.providers import jsonrpc
 from longhaul.runtime.providers.codex import account, program, rollout
 from longhaul.runtime.providers.codex.progress import Progress
+from longhaul.runtime.providers.codex.usage import Usage
 from longhaul.runtime.providers.jsonrpc import Json, Peer, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts.events import TaskEnded, TaskStarted
@@ -48,16 +50,13 @@ class Connection:
     def __init__(self, launch: Launch, found: rollout.Rollout | None) -> None:
         self.launch = launch
         self.rollout = found
+        self.usage = Usage(found)
         self.progress: Progress | None = None
         # The last item that the turn was told of.
         self.reported: str | None = None
         # The commands that have outlived their turns: item ids to Codex's process ids.
         self.tasks: dict[str, str] = {}
         self._thread_id = found.thread_id if found else None
-        # Codex counts over the whole conversation.
-        self._tokens = found.tokens if found else (0, 0)
-        self._spent = 0, 0
-        self._context_sizes: list[int] = []
         self._reading = asyncio.Lock()
 
     async def open(self, peer: Peer, login: Json | None, settings: Json) -> None:
@@ -87,7 +86,9 @@ class Connection:
         try:
             yield
         except RpcError as error:
-            raise self.peer.failure(f"could not {what}: {error.message}") from None
+            raise self.peer.failure(
+                f"could not {what}: {self.peer.redacted(error.message)}"
+            ) from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             why = self.peer.redacted(repr(error))[:_DESCRIPTION_CHARS]
             raise self.peer.failure(f"sent a message that makes no sense ({why})") from None
@@ -109,48 +110,32 @@ class Connection:
         description = scrub.text(self.peer.redacted(command)[:_DESCRIPTION_CHARS])
         self.launch.notify(TaskStarted(task_id=item_id, description=description))
 
-    def spent(self) -> tuple[int, int]:
-        """Input and output tokens since the last time that this was asked."""
-        spent, self._spent = self._spent, (0, 0)
-        return spent
-
-    def compaction(self) -> Json:
-        """Codex has just counted the request for a summary, and then what is left."""
-        sizes = reversed(self._context_sizes)
-        return dict(zip(("tokens_after", "tokens_before"), sizes, strict=False))
-
     async def settle(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_SECONDS), self._reading:
-                while self.reported and not await self._has_written(self.reported):
-                    if self.peer.ended.done():
-                        return
-                    await asyncio.sleep(_POLL_SECONDS)
-        self.reported = None
-
-    async def _has_written(self, item_id: str) -> bool:
-        await self.launch.sandbox.sync(self.launch.home)
-        if self.rollout:
-            await asyncio.to_thread(self.rollout.read_on)
-        else:
-            self.rollout = await asyncio.to_thread(rollout.find, self.launch.home)
-        return self.rollout is not None and item_id in self.rollout.latest_items
+        """Reads the rollout on, until it holds the last item reported."""
+        async with self._reading:
+            deadline = time.monotonic() + _SETTLE_SECONDS
+            wanted, self.reported = self.reported, None
+            while True:
+                await self.launch.sandbox.sync(self.launch.home)
+                if self.rollout:
+                    await asyncio.to_thread(self.rollout.read_on)
+                else:
+                    self.rollout = await asyncio.to_thread(rollout.find, self.launch.home)
+                written = not wanted or (self.rollout and wanted in self.rollout.latest_items)
+                if written or self.peer.ended.done() or time.monotonic() > deadline:
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def take(self, method: str, params: Json) -> None:
         with self.understanding("report"):
             if method == "thread/tokenUsage/updated":
-                self._count(params["tokenUsage"])
-            if method == "item/completed" and self.tasks.pop(params["item"]["id"], None):
+                self.usage.add(params["tokenUsage"])
+            if method == "item/completed" and params["item"]["id"] in self.tasks:
+                del self.tasks[params["item"]["id"]]
                 status = "completed" if params["item"]["status"] == "completed" else "failed"
                 self.launch.notify(TaskEnded(task_id=params["item"]["id"], status=status))
             elif self.progress:
                 await self.progress.take(method, params)
-
-    def _count(self, usage: Json) -> None:
-        now = usage["total"]["inputTokens"], usage["total"]["outputTokens"]
-        more = [max(0, new - old) for new, old in zip(now, self._tokens, strict=True)]
-        self._tokens, self._spent = now, (self._spent[0] + more[0], self._spent[1] + more[1])
-        self._context_sizes = [*self._context_sizes[-1:], usage["last"]["totalTokens"]]
 
     async def serve(self, method: str, params: Json) -> Json:
         if method == "account/chatgptAuthTokens/refresh":

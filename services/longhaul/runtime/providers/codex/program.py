@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import codex_cli_bin
+import codex_cli_bin  # type: ignore[import-untyped]
 
 from longhaul.core.policy import judge
 from longhaul.extensions.agents import AgentError, Launch

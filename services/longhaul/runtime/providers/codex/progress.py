@@ -43,6 +43,7 @@ class Progress:
         # The calls that have been logged as started and have not ended, by id.
         self.running: dict[str, Json] = {}
         self._unasked: dict[str, Json] = {}
+        self._uncompacted_tokens: int | None = None
         self._waits: set[asyncio.Task[object]] = set()
         self._changed = asyncio.Event()
 
@@ -92,6 +93,8 @@ class Progress:
                 return
             case "item/reasoning/summaryPartAdded" if params["summaryIndex"]:
                 self.turn.delta("reasoning", params["itemId"], "\n\n")
+            case "item/started" if params["item"]["type"] == "contextCompaction":
+                self._uncompacted_tokens = self.connection.usage.context_tokens
             case "item/started":
                 await self._started(params["item"])
             case "item/completed":
@@ -131,7 +134,8 @@ class Progress:
                 connection.reported = item_id
                 await self.turn.reasoned(item_id, text)
             case "contextCompaction":
-                connection.launch.notify(ContextCompacted(**connection.compaction()))
+                before, after = self._uncompacted_tokens, connection.usage.context_tokens
+                connection.launch.notify(ContextCompacted(tokens_before=before, tokens_after=after))
             case _ if self.running.pop(item_id, None):
                 connection.reported = item_id
                 status, output = calls.outcome(item)
@@ -159,16 +163,21 @@ class Progress:
 
     def mcp_call(self, params: Json) -> str | None:
         """The call that an elicitation asks about. Codex gives no id, and a server may ask too."""
-        match params.get("_meta"):
-            case {"codex_approval_kind": "mcp_tool_call"} as meta:
-                given = calls.arguments(meta.get("tool_params"))
-                for item in self._unasked.values():
-                    if (
-                        item.get("server") == params["serverName"]
-                        and item["tool"] == meta.get("tool_name", item["tool"])
-                        and calls.arguments(item["arguments"]) == given
-                    ):
-                        return str(item["id"])
+        meta = params.get("_meta") or {}
+        if meta.get("codex_approval_kind") != "mcp_tool_call":
+            return None
+        asked = (
+            params["serverName"],
+            meta.get("tool_name"),
+            calls.arguments(meta.get("tool_params")),
+        )
+        for key, item in self._unasked.items():
+            if asked == (
+                item.get("server"),
+                item.get("tool"),
+                calls.arguments(item.get("arguments")),
+            ):
+                return key
         return None
 
     async def answer(self, params: Json) -> Json:

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from longhaul.runtime.files import shelf
+from longhaul.runtime import linkless
 from longhaul.runtime.providers.jsonrpc import LINE_BYTES, Json
 
 FOLDER = ".codex/sessions"
@@ -20,7 +21,8 @@ _CALL_CHARS = 2000
 class Rollout:
     def __init__(self, home: Path, path: Path) -> None:
         self.thread_id: str | None = None
-        self.tokens = 0, 0
+        # Tokens: the count from which Codex goes on, and the sum over every reply.
+        self.total = self.recorded = Counter[str]()
         # The turn whose prompt came last, and the texts that the user has sent since.
         self.turn_id: str | None = None
         self.texts: list[str] = []
@@ -33,7 +35,7 @@ class Rollout:
     def read_on(self) -> None:
         """Takes the whole lines that are new. It blocks."""
         with contextlib.suppress(OSError):
-            if not (file := shelf.open_regular(self._home, self._path)):
+            if not (file := linkless.open_regular(self._home, self._path)):
                 return
             with file:
                 file.seek(self._offset)
@@ -49,7 +51,9 @@ class Rollout:
             case {"id": str(thread_id)} if record["type"] == "session_meta":
                 self.thread_id = self.thread_id or thread_id
             case {"type": "token_count", "info": {"total_token_usage": total}}:
-                self.tokens = int(total["input_tokens"]), int(total["output_tokens"])
+                self.total = _tokens(total)
+            case {"usage": usage} if record["type"] == "token_usage_record":
+                self.recorded = self.recorded + _tokens(usage)
             case {"type": "function_call", "call_id": str(call_id)}:
                 self._open_calls.add(call_id)
             case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
@@ -72,12 +76,16 @@ class Rollout:
 
 
 def find(home: Path) -> Rollout | None:
-    """The newest rollout that names its thread. It blocks."""
-    for path in sorted((home / FOLDER).glob("*/*/*/rollout-*.jsonl"), reverse=True):
+    """The first that names its thread: a command that runs Codex would add more. It blocks."""
+    for path in sorted((home / FOLDER).glob("*/*/*/rollout-*.jsonl")):
         (rollout := Rollout(home, path)).read_on()
         if rollout.thread_id:
             return rollout
     return None
+
+
+def _tokens(usage: Json) -> Counter[str]:
+    return Counter(input=int(usage["input_tokens"]), output=int(usage["output_tokens"]))
 
 
 def _short(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 _SCHEMA_CHARS = 5000
 _DEPTH = 5
-_ENUM_VALUES = 100
+_LIST_VALUES = 100
 _WORDS = {"type", "title", "description"}
 
 
@@ -22,24 +22,21 @@ def is_strict(schema: dict[str, Any] | None) -> bool:
 def _fits(schema: Any, depth: int) -> bool:
     if not (isinstance(schema, dict) and depth):
         return False
-    match {name: value for name, value in schema.items() if name not in _WORDS}, schema.get("type"):
-        case {
-            "properties": dict(fields),
-            "required": list(required),
-            "additionalProperties": False,
-            **rest,
-        }, "object":
-            complete = not rest and sorted(fields) == sorted(required) and _plain(required)
-            return complete and all(_fits(each, depth - 1) for each in fields.values())
-        case {"items": items, **rest}, "array":
-            return not rest and _fits(items, depth - 1)
-        case {"enum": list(values), **rest}, "string":
-            return not rest and 0 < len(values) <= _ENUM_VALUES and _plain(values)
-        case rest, "string" | "integer" | "number" | "boolean":
-            return not rest
-    return False
+    kind, keywords = schema.get("type"), schema.keys() - _WORDS
+    if kind == "object" and keywords == {"properties", "required", "additionalProperties"}:
+        fields, required = schema["properties"], schema["required"]
+        closed = schema["additionalProperties"] is False and isinstance(fields, dict)
+        complete = closed and _plain(required) and sorted(fields) == sorted(required)
+        return complete and all(_fits(each, depth - 1) for each in fields.values())
+    if kind == "array" and keywords == {"items"}:
+        return _fits(schema["items"], depth - 1)
+    if kind == "string" and keywords == {"enum"}:
+        return _plain(schema["enum"])
+    return kind in ("string", "integer", "number", "boolean") and not keywords
 
 
-def _plain(values: list[Any]) -> bool:
-    """Whether they are strings that need no escape."""
+def _plain(values: Any) -> bool:
+    """Whether it is a short list of strings that need no escape."""
+    if not (isinstance(values, list) and 0 < len(values) <= _LIST_VALUES):
+        return False
     return all(isinstance(each, str) and json.dumps(each)[1:-1] == each for each in values)
