@@ -8,7 +8,7 @@ from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.disk import Disk
-from longhaul.runtime.enclosing import Enclosing
+from longhaul.runtime.enclosing import Enclosing, private_paths
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
 from longhaul.runtime.hooks import Hooks, SessionContext
@@ -72,7 +72,7 @@ class Attachment:
         context = SessionContext(reporter, rpcs, workspace, body)
         hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
         credentials = Credentials(reporter, rpcs, hooks)
-        files = Files(self._payloads, reporter, rpcs, workspace, bound)
+        files = Files(self._payloads, reporter, rpcs, workspace, private_paths(settings))
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)
         enclosing = Enclosing(settings, self._lease.deadline, reporter, workspace)
         process = AgentProcess(reporter, workspace, enclosing, rpcs, credentials, hooks, product)

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from longhaul.runtime import linkless
 from longhaul.runtime.checkpoints import CheckpointError, Oversize
-from longhaul.runtime.checkpoints.snapshot import OPEN_FILE, PERMISSIONS, stamp_of
+from longhaul.runtime.checkpoints.snapshot import PERMISSIONS, stamp_of
 from longhaul.runtime.masking import Mask
 from longhaul_contracts import limits
 
@@ -37,10 +38,13 @@ class MaskedHome:
         return self._copy
 
     def _update(self, name: Path) -> bool:
-        with (
-            contextlib.suppress(FileNotFoundError),
-            os.fdopen(os.open(self._home / name, OPEN_FILE), "rb") as source,
-        ):
+        try:
+            source = linkless.open_regular(self._home, self._home / name)
+        except FileNotFoundError:
+            source = None
+        if not source:
+            return False
+        with source:
             status = os.fstat(source.fileno())
             if status.st_size > self._max_bytes:
                 raise Oversize(f"The conversation's {name} is over checkpoint_bytes.")
@@ -53,8 +57,7 @@ class MaskedHome:
                         copy.write(self._mask.bytes(b"".join(lines)))
                 target.chmod(status.st_mode & PERMISSIONS)
                 self._copied[name] = stamp
-            return True
-        return False
+        return True
 
 
 def _files(home: Path, conversation: Sequence[str]) -> Iterator[Path]:

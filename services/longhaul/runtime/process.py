@@ -56,8 +56,7 @@ class AgentProcess:
         if not self.agent:
             self._provider = await asyncio.to_thread(self._hooks.provider, name, enclosing.pool)
             self._sign_in = await management.signed_in(self._reporter, self._rpcs, name)
-        inherited = {**self._sign_in, **enclosing.inherited}
-        self._reporter.mask.add_variables(inherited)
+        inherited = {**enclosing.concealed(self._sign_in, "tenant"), **enclosing.inherited}
         citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
         self._wanted = await self._credentials.filled_in(self._bound, citable)
         env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}

@@ -9,6 +9,7 @@ import pytest
 
 from longhaul.extensions.agents import AgentError, Answered, Denied, Prompt
 from longhaul.runtime.providers import claude
+from longhaul.runtime.providers.claude import conversation
 from longhaul.runtime.providers.claude.conversation import RECORD
 from longhaul.scripted.model import FAKE_KEY, INVALID_KEY, serve_model
 from longhaul_contracts.errors import Code
@@ -425,3 +426,18 @@ async def test_a_program_that_dies_at_once_is_quoted_without_the_key(start, tmp_
     with pytest.raises(AgentError, match=r"exited with 9.*Cannot use \$\{ANTHROPIC_API_KEY\}$"):
         async with start(program=program):
             pass
+
+
+def test_links_planted_in_the_home_lead_the_worker_nowhere(tmp_path):
+    home, outside = tmp_path / "home", tmp_path / "outside"
+    home.mkdir()
+    outside.write_text("no newline")
+    opened = conversation.open_in(home)
+    (home / "claude-conversation.tmp").symlink_to(outside)
+    opened.record("t1")
+    history = home / ".claude/projects/session" / f"{opened.id}.jsonl"
+    history.parent.mkdir(parents=True)
+    history.symlink_to(outside)
+    with pytest.raises(OSError, match="symbolic links"):
+        conversation.open_in(home)
+    assert outside.read_text() == "no newline"

@@ -1,5 +1,8 @@
 """Moves files between the product and a session: attachments, context files and artifacts."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from longhaul.client.payloads import Payloads
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
@@ -11,7 +14,6 @@ from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.workspace import Workspace
 from longhaul_contracts import rpc
 from longhaul_contracts.commands import SendPrompt
-from longhaul_contracts.events import SessionBound
 
 __all__ = ["ARTIFACT_TOOL", "Files"]
 
@@ -23,11 +25,11 @@ class Files:
         reporter: Reporter,
         rpcs: Rpcs,
         workspace: Workspace,
-        bound: SessionBound,
+        private: Sequence[Path],
     ) -> None:
         transfers = Transfers(payloads, reporter.session, rpcs)
         self._delivery = Delivery(transfers, reporter, workspace)
-        self._artifacts = Artifacts(transfers, reporter, rpcs, workspace)
+        self._artifacts = Artifacts(transfers, reporter, rpcs, workspace, private)
         self._overflows = Overflows(transfers, reporter, rpcs)
 
     async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:

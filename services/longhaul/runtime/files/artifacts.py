@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from longhaul.client.files import media_type_of
-from longhaul.runtime.files import naming, shelf
+from longhaul.runtime import linkless
+from longhaul.runtime.files import naming
 from longhaul.runtime.files.transfers import Transfers
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
@@ -54,8 +56,14 @@ class _Input(Model):
 
 class Artifacts:
     def __init__(
-        self, transfers: Transfers, reporter: Reporter, rpcs: Rpcs, workspace: Workspace
+        self,
+        transfers: Transfers,
+        reporter: Reporter,
+        rpcs: Rpcs,
+        workspace: Workspace,
+        private: Sequence[Path],
     ) -> None:
+        self._private = [each.resolve() for each in private]
         self._transfers = transfers
         self._reporter = reporter
         self._rpcs = rpcs
@@ -98,7 +106,9 @@ class Artifacts:
         if not (root := next((each for each in (own, cwd) if path.is_relative_to(each)), None)):
             detail = "It lies outside the workspace, or is a link out of it. Copy it in first."
             raise Refusal(Code.INVALID_FILE, detail)
-        if not (file := shelf.open_regular(root, path)):
+        if root != own and any(map(path.is_relative_to, self._private)):
+            raise Refusal(Code.INVALID_FILE, "It is one of the worker's own files.")
+        if not (file := linkless.open_regular(root, path)):
             raise Refusal(Code.INVALID_FILE, "It is not a regular file.")
         try:
             _check_size(os.fstat(file.fileno()).st_size)

@@ -7,7 +7,6 @@ import asyncio
 import codecs
 import contextlib
 import json
-import os
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Literal
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Provider, Turn, TurnResult
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime.checkpoints.snapshot import OPEN_FILE
+from longhaul.runtime import linkless
 from longhaul.runtime.masking import Mask
 from longhaul.runtime.output import last_words
 from longhaul.scripted import notes
@@ -137,22 +136,13 @@ def _argument(text: str, home: Path) -> str:
     """The text, or where to read it if it cannot be an argument. It blocks."""
     if len(text.encode()) <= _ARGUMENT_BYTES and "\0" not in text:
         return text
-    _replace(home / _LONG_PROMPT, text)
+    linkless.replace(home, home / _LONG_PROMPT, text.encode())
     return f"Read the user's message in {json.dumps(str(home / _LONG_PROMPT))}, and do as it says."
 
 
 def _session_id(home: Path) -> str:
     """It blocks."""
-    with (
-        contextlib.suppress(OSError, ValueError),
-        os.fdopen(os.open(home / _RECORD, OPEN_FILE), encoding="utf-8") as record,
-    ):
-        return str(uuid.UUID(record.read(36)))
-    _replace(home / _RECORD, new := str(uuid.uuid4()))
+    with contextlib.suppress(ValueError):
+        return str(uuid.UUID((linkless.read(home, home / _RECORD, 36) or b"").decode()))
+    linkless.replace(home, home / _RECORD, (new := str(uuid.uuid4())).encode())
     return new
-
-
-def _replace(path: Path, text: str) -> None:
-    path.unlink(missing_ok=True)  # The agent may have left a link there.
-    with path.open("x", encoding="utf-8") as file:
-        file.write(text)

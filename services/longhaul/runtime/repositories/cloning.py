@@ -1,10 +1,12 @@
 """Clones a repository into its root, whole or not at all."""
 
 import asyncio
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from longhaul.runtime import linkless
 from longhaul.runtime.repositories.git import Git
 from longhaul.runtime.repositories.remotes import Remote
 
@@ -68,8 +70,9 @@ async def _find(git: Git, ref: str | None) -> tuple[str | None, str | None]:
 
 
 def _move_up(draft: Path) -> None:
-    for each in list(draft.iterdir()):
-        each.rename(draft.parent / each.name)
+    with linkless.entered(draft.parent, ()) as root, linkless.entered(draft, ()) as inside:
+        for name in os.listdir(inside):  # noqa: PTH208
+            os.rename(name, name, src_dir_fd=inside, dst_dir_fd=root)
 
 
 async def _remove(folder: Path) -> None:

@@ -5,10 +5,12 @@ keeps any of this.
 """
 
 import contextlib
+import os
 import re
 import shlex
 from pathlib import Path
 
+from longhaul.runtime import linkless
 from longhaul_contracts.commands import User
 
 SOCKET = ".git-tokens"
@@ -52,10 +54,7 @@ def as_options(settings: Settings) -> list[str]:
 
 def write(home: Path, settings: Settings) -> None:
     """It blocks."""
-    # In one step, as git may be reading; and through no link that the agent has left there.
-    (draft := home / f"{_SETTINGS}.new").unlink(missing_ok=True)
-    _create(draft, _text(settings))
-    draft.replace(home / _SETTINGS)
+    linkless.replace(home, home / _SETTINGS, os.fsencode(_text(settings)))
     with contextlib.suppress(FileExistsError):
         _create(home / ".gitconfig", _text([("include.path", _SETTINGS)]))
 

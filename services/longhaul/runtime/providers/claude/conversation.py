@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
+from longhaul.runtime import linkless
 from longhaul.runtime.providers.claude import history
 from longhaul_contracts.errors import Code
 
@@ -15,6 +16,7 @@ PROJECT = "session"
 _PROJECT_FOLDER = f".claude/projects/{PROJECT}"
 KEPT = (RECORD, _PROJECT_FOLDER)
 _VERSION = 1
+_RECORD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,8 @@ class Conversation:
         """It blocks."""
         value = {"conversationId": self.id, "turnId": turn_id, "promptId": prompt_id}
         self.home.mkdir(parents=True, exist_ok=True)
-        draft = (self.home / RECORD).with_suffix(".tmp")
-        draft.write_text(json.dumps({"version": _VERSION, **value}))
-        draft.replace(self.home / RECORD)
+        data = json.dumps({"version": _VERSION, **value}).encode()
+        linkless.replace(self.home, self.home / RECORD, data)
 
 
 def config_folder(home: Path) -> Path:
@@ -45,14 +46,16 @@ def config_folder(home: Path) -> Path:
 
 def open_in(home: Path) -> Conversation:
     """The recorded conversation, or a new one if no prompt of it reached the disk. It blocks."""
-    if (home / RECORD).exists():
-        recorded, turn_id, prompt_id = _read(home / RECORD)
+    if (record := linkless.read(home, home / RECORD, _RECORD_BYTES)) is not None:
+        recorded, turn_id, prompt_id = _parsed(record)
         path = _history(home, recorded)
-        if path.is_file() and (found := history.recover(path, prompt_id)).has_messages:
-            return Conversation(home, recorded, turn_id, found, history.Tail(path))
+        if (found := history.recover(home, path, prompt_id)).has_messages:
+            return Conversation(home, recorded, turn_id, found, history.Tail(home, path))
     # Claude Code neither resumes a history with no prompt nor starts again under its id.
     new = str(uuid.uuid4())
-    conversation = Conversation(home, new, None, history.Found(), history.Tail(_history(home, new)))
+    conversation = Conversation(
+        home, new, None, history.Found(), history.Tail(home, _history(home, new))
+    )
     conversation.record()
     return conversation
 
@@ -61,16 +64,16 @@ def _history(home: Path, conversation_id: str) -> Path:
     return home / _PROJECT_FOLDER / f"{conversation_id}.jsonl"
 
 
-def _read(record: Path) -> tuple[str, str | None, str | None]:
+def _parsed(record: bytes) -> tuple[str, str | None, str | None]:
     try:
-        value = json.loads(record.read_bytes())
+        value = json.loads(record)
         if value["version"] == _VERSION:
             recorded = str(uuid.UUID(str(value["conversationId"])))
             return recorded, value.get("turnId"), value.get("promptId")
     except (KeyError, TypeError, ValueError):
         pass
     message = (
-        f"{record} is damaged, or from a later release of longhaul. "
+        f"~/{RECORD} is damaged, or from a later release of longhaul. "
         "Upgrade this worker, or delete the file to start a new conversation."
     )
     raise AgentError(Code.AGENT_FAILED, message)

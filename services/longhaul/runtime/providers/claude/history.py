@@ -1,13 +1,14 @@
 """Reads the file in which Claude Code keeps a conversation, one JSON entry a line. It blocks."""
 
+import io
 import json
-import os
 import re
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from longhaul.runtime import linkless
 from longhaul.scripted import steering
 
 _ENTRY_ID = re.compile(rb'"uuid":"([0-9a-f-]{36})"')
@@ -27,10 +28,14 @@ class Found:
     deferred: str | None = None
 
 
-def recover(path: Path, prompt_id: str | None) -> Found:
+def recover(home: Path, path: Path, prompt_id: str | None) -> Found:
     """Also cuts off a torn last line, which would spoil the entry written after it."""
     found = Found()
-    with path.open("r+b") as lines:
+    try:
+        file = linkless.open_regular(home, path, writable=True)
+    except FileNotFoundError:
+        file = None
+    with file or io.BytesIO() as lines:
         for line in lines:
             if not line.endswith(b"\n"):
                 lines.truncate(lines.tell() - len(line))
@@ -66,16 +71,17 @@ def _take(found: Found, entry: Any, prompt_id: str | None) -> None:
 class Tail:
     """Follows what a running Claude Code adds to its history."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, home: Path, path: Path) -> None:
+        self._home = home
         self._path = path
         self._offset = path.stat().st_size if path.exists() else 0
         self._recent: deque[bytes] = deque(maxlen=_RECENT_ENTRIES)
 
     def has(self, entry_id: str) -> bool:
         try:
-            with self._path.open("rb") as lines:
+            with linkless.open_regular(self._home, self._path) or io.BytesIO() as lines:
                 # Claude Code takes back the entries of a reply that broke off.
-                offset = self._offset if self._offset <= os.fstat(lines.fileno()).st_size else 0
+                offset = self._offset if self._offset <= lines.seek(0, io.SEEK_END) else 0
                 lines.seek(offset)
                 for line in lines:
                     if line.endswith(b"\n"):

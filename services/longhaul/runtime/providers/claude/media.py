@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Sequence
 
 from longhaul.extensions.agents import PromptFile
-from longhaul.runtime.files import shelf
+from longhaul.runtime import linkless
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.scripted import notes
 from longhaul_contracts import limits
@@ -73,7 +73,7 @@ def _read(file: PromptFile, room: int) -> tuple[str | None, bytes]:
     with contextlib.suppress(OSError):
         # A process of the agent's may have put a link in the place of the file or of a folder.
         path = file.path
-        if path.resolve() == path and (opened := shelf.open_regular(path.parent, path)):
+        if path.resolve() == path and (opened := linkless.open_regular(path.parent, path)):
             with opened:
                 start = opened.read(_SIGNATURE_BYTES)
                 for media_type, signature in _SIGNATURES.items():

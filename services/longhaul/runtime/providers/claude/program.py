@@ -7,8 +7,10 @@ from typing import Any
 import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
+from pydantic_core import to_json
 
 from longhaul.extensions.agents import Launch
+from longhaul.runtime import linkless
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
@@ -63,13 +65,11 @@ def environment(launch: Launch) -> dict[str, str]:
 def command(launch: Launch, conversation: Conversation) -> list[str]:
     """It reads and writes files, so it blocks."""
     config = launch.config
-    harmless = _is_harmless(launch.cwd / ".claude" / "settings.json")
+    harmless = _is_harmless(launch.cwd)
     servers = {name: _server(server) for name, server in (config.mcp_servers or {}).items()}
     servers[TOOL_SERVER] = {"type": "sdk", "name": TOOL_SERVER, "alwaysLoad": True}
     # These hold credentials, which anyone on the machine could read in a command line.
-    (launch.home / _MCP_FILE).unlink(missing_ok=True)
-    with (launch.home / _MCP_FILE).open("x", encoding="utf-8") as file:
-        json.dump({"mcpServers": servers}, file, ensure_ascii=False)
+    linkless.replace(launch.home, launch.home / _MCP_FILE, to_json({"mcpServers": servers}))
     extra_args: dict[str, str | None] = {"thinking-display": "summarized"}
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
@@ -99,13 +99,12 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
     return SubprocessCLITransport("", options)._build_command()
 
 
-def _is_harmless(settings: Path) -> bool:
-    if not settings.exists():
-        return True
-    if not settings.is_file() or settings.stat().st_size > _SETTINGS_BYTES:
-        return False
+def _is_harmless(cwd: Path) -> bool:
+    settings = linkless.read(cwd, cwd / ".claude" / "settings.json", _SETTINGS_BYTES + 1)
+    if settings is None or len(settings) > _SETTINGS_BYTES:
+        return settings is None
     try:
-        value = json.loads(settings.read_bytes())
+        value = json.loads(settings)
     except (RecursionError, ValueError):
         return False
     return isinstance(value, dict) and value.keys() <= _HARMLESS_SETTINGS
