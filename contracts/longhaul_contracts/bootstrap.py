@@ -15,6 +15,7 @@ from longhaul_contracts.model import (
     Name,
     Number,
     Opaque,
+    Stored,
     Word,
 )
 
@@ -123,4 +124,5 @@ class BootstrapBody(Model):
     pool: Word | None = None
     labels: dict[Name, str] | None = None
     fork_from: ForkFrom | None = None
+    adopt: Stored | None = None
     initial_command: InitialCommand

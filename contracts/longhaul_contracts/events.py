@@ -58,6 +58,16 @@ class SessionBound(Payload):
     body: BootstrapBody
     body_hash: Sha256
     origin: Origin | None = None
+    forked_at: Number | None = Field(None, description="The last of its parent's events it has.")
+    account: Stored | None = Field(
+        None, description="Its ancestors' events, if their conversation's files are of no use."
+    )
+    adopted_until: Number | None = Field(None, description="The last event of an adopted history.")
+
+    @property
+    def has_account(self) -> bool:
+        """Whether its agent must be told of a conversation that went before."""
+        return bool(self.account or self.adopted_until)
 
 
 class CommandReceived(Payload):
@@ -116,6 +126,7 @@ class CheckpointSaved(Payload):
     previous: Number | None = Field(None, description="The seq of the checkpoint before.")
     folder: str | None = Field(None, description="Where the agent was working.")
     earlier_folders: list[str] | None = Field(None, description="Where it worked before a move.")
+    briefed: bool | None = Field(None, description="Its conversation has the inherited account.")
 
 
 class CheckpointSkipped(Payload):

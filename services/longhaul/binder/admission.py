@@ -27,6 +27,7 @@ def admit(body: BootstrapBody, pools: Collection[str], extensions: Sequence[Exte
         raise Refusal(Code.UNKNOWN_POOL, f"body.pool: no pool named {body.pool} is configured")
     faults = chain(
         _unsupported(body),
+        _beginnings(body),
         _tools(body),
         repositories.faults(body.repositories or ()),
         _profile(body, extensions),
@@ -77,6 +78,11 @@ def _files(prompt: commands.SendPrompt) -> _Faults:
             yield field, "must be a plain file name, with no slash, backslash or control character"
         if len(each.filename.encode()) > _NAME_BYTES:
             yield field, f"is over {_NAME_BYTES} bytes"
+
+
+def _beginnings(body: BootstrapBody) -> _Faults:
+    if body.adopt and body.fork_from:
+        yield "adopt", "cannot be given with forkFrom"
 
 
 def _tools(body: BootstrapBody) -> _Faults:

@@ -1,22 +1,27 @@
 """Takes a bootstrap through the checks that need Postgres or an extension, and commits it."""
 
+import contextlib
 from dataclasses import replace
 from functools import partial
 
 from longhaul.binder import admission, changes, forks
+from longhaul.binder.adoptions import Adoption
 from longhaul.binder.changes import Result
 from longhaul.binder.order import Turn
 from longhaul.binder.reading import Binding, Bootstrapping
 from longhaul.binder.reservations import Reservations
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import patiently
+from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.extensions import Admission, Extension, loading
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
 from longhaul_contracts import work
 from longhaul_contracts.bootstrap import DEFAULT_POOL
-from longhaul_contracts.errors import Refusal
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
+
+_PAYLOADS_SECONDS = 30
 
 
 class Bootstraps:
@@ -25,11 +30,49 @@ class Bootstraps:
         self._db = db
         self._writer = writer
         self._extensions = extensions
+        self._payloads = Payloads(bus.nats)
 
     async def commit(self, key: SessionKey, frame: Bootstrapping, size: int, turn: Turn) -> Result:
         # Ahead of its turn, so that copies of a frame do not wait out a slow hook one by one.
         frame = await self._examined(key, frame)
         await turn()
+        binding = frame.binding
+        if not (isinstance(binding, Binding) and frame.has_past):
+            return await self._admit(key, frame, size)
+        payloads = SessionPayloads(self._payloads, key, _PAYLOADS_SECONDS)
+        with contextlib.ExitStack() as stack:
+            stored = binding.bound.body.adopt
+            adoption = Adoption(stored, payloads, stack) if stored else None
+            # Within its turn, so that copies of the frame find the session bound, and skip this.
+            if not (binding.objection or await self._is_bound(key)):
+                binding = await self._with_past(key, binding, adoption, payloads)
+            result = await self._admit(key, replace(frame, binding=binding), size)
+            if not (adoption and result.adopting):
+                return result
+            await adoption.append(self._writer, key)
+        repeat = partial(changes.repeat, binding=binding)
+        return await self._writer.change(key, repeat, command=frame.command_key, size=size)
+
+    async def _with_past(
+        self, key: SessionKey, binding: Binding, adoption: Adoption | None, own: SessionPayloads
+    ) -> Binding:
+        bound = binding.bound
+        try:
+            if adoption:
+                bound = bound.model_copy(update={"adopted_until": await adoption.last_seq()})
+            else:
+                bound = await forks.with_origin(self._db, key.tenant, bound, own)
+        except Refusal as refusal:
+            if refusal.code == Code.UNAVAILABLE:
+                return replace(binding, objection=refusal)
+            detail = f"body.{'adopt' if adoption else 'forkFrom'}: {refusal.detail}"
+            return replace(binding, objection=Refusal(Code.ADMISSION_REJECTED, detail))
+        return replace(binding, bound=bound)
+
+    async def _is_bound(self, key: SessionKey) -> bool:
+        return bool(await patiently(partial(self._db.run, "read.session", key._asdict()), None))
+
+    async def _admit(self, key: SessionKey, frame: Bootstrapping, size: int) -> Result:
         binding = frame.binding
         if not (isinstance(binding, Binding) and (binding.attempt or binding.sandbox)):
             return await self._change(key, frame, size)
@@ -56,15 +99,14 @@ class Bootstraps:
         return await self._writer.change(key, make, command=frame.command_key, size=size)
 
     async def _examined(self, key: SessionKey, frame: Bootstrapping) -> Bootstrapping:
-        """With what forks and extensions have to say about a session's first bootstrap."""
-        frame = await forks.with_origin(self._db, key.tenant, frame)
+        """With what extensions have to say about a session's first bootstrap."""
         binding = frame.binding
         if not isinstance(binding, Binding) or binding.objection:
             return frame
         body = binding.bound.body
         if not (extensions := loading.for_session(self._extensions, body)):
             return frame
-        if await patiently(partial(self._db.run, "read.session", key._asdict()), None):
+        if await self._is_bound(key):
             return frame
         # A copy, so that a hook cannot change what is logged under the body's hash.
         asked = Admission(key.tenant, body.model_copy(deep=True))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from longhaul.binder.reading import Binding, Bootstrapping, Incoming
 from longhaul.core import intake, views
 from longhaul.core.decide import LeaseLost, rejection
+from longhaul.core.state import State
 from longhaul.log.draft import CommandRow, Draft
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CommandReceived, CommandRejected
@@ -17,6 +18,8 @@ class Result:
     session_id: str | None = None
     # Set when early commands are waiting, which this change may have made due.
     next_number: int | None = None
+    # The bootstrap is admitted, and has its answers once the rest of its history is in the log.
+    adopting: bool = False
 
 
 def bootstrap(draft: Draft, frame: Bootstrapping) -> Result:
@@ -47,6 +50,8 @@ def bind(draft: Draft, binding: Binding) -> Result:
 
 def repeat(draft: Draft, binding: Binding) -> Result:
     """The answers to a bootstrap that has been admitted."""
+    if draft.state.adopting:
+        return Result([], adopting=True)
     # Taken before the initial command applies, since it is sent before that command's ack.
     state = views.runtime_state(draft.state)
     return _result(draft, state, _arrived(draft, binding.initial) if binding.initial else None)
@@ -74,9 +79,10 @@ def early_command(draft: Draft, incoming: Incoming, *, overdue: bool) -> Result:
     """Another look at a command that was waiting when it was read from Postgres."""
     if not draft.seen(incoming.key).waiting:
         return _result(draft)
-    if overdue and not intake.is_due(draft.state, incoming.proposal.command_seq):
+    state = _for_commands(draft)
+    if overdue and not intake.is_due(state, incoming.proposal.command_seq):
         _remember(draft, incoming)
-        return _result(draft, intake.given_up(draft.state, incoming.proposal))
+        return _result(draft, intake.given_up(state, incoming.proposal))
     return _result(draft, _take(draft, incoming))
 
 
@@ -87,7 +93,8 @@ def _arrived(draft: Draft, incoming: Incoming) -> CommandAck | None:
 
 def _take(draft: Draft, incoming: Incoming) -> CommandAck | None:
     seen = draft.seen(incoming.key)
-    match step := intake.intake(draft.state, incoming.proposal, seen, draft.early_commands):
+    state = _for_commands(draft)
+    match step := intake.intake(state, incoming.proposal, seen, draft.early_commands):
         case intake.Apply(proposal):
             outcome = draft.apply(proposal)[0]
             assert isinstance(outcome, CommandReceived | CommandRejected)
@@ -101,6 +108,11 @@ def _take(draft: Draft, incoming: Incoming) -> CommandAck | None:
             return None
         case _:
             return step
+
+
+def _for_commands(draft: Draft) -> State:
+    """A command finds no session until an adopted history is whole, so none lands inside it."""
+    return State() if draft.state.adopting else draft.state
 
 
 def _remember(
@@ -125,7 +137,7 @@ def rejected_frame(refusal: Refusal) -> FrameRejected:
 
 
 def _result(draft: Draft, *answers: Answer | None) -> Result:
-    binding = draft.state.binding
+    binding = _for_commands(draft).binding
     return Result(
         [each for each in answers if each],
         binding.session_id if binding else None,

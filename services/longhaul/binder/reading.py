@@ -55,6 +55,12 @@ class Bootstrapping:
     command_key: CommandKey
     binding: Binding | Refusal
 
+    @property
+    def has_past(self) -> bool:
+        """Whether it starts from a history, which may take a while to read."""
+        body = self.binding.bound.body if isinstance(self.binding, Binding) else None
+        return bool(body and (body.fork_from or body.adopt))
+
 
 def read(
     key: SessionKey,
@@ -89,9 +95,9 @@ def _command(data: bytes, frame: dict[str, Any], at: datetime) -> Incoming:
     except Refusal as refusal:
         if not name:
             raise
-        return Incoming(_key(name[0], frame), rejection(*name, refusal), at)
+        return Incoming(command_key(name[0], frame), rejection(*name, refusal), at)
     assert name
-    return _incoming(name, command.body, "body", _key(name[0], frame), at)
+    return _incoming(name, command.body, "body", command_key(name[0], frame), at)
 
 
 def _bootstrap(
@@ -118,9 +124,9 @@ def _bootstrap(
         refusal = denied("unverified") if token and not token.timely else raised
         if not name:
             raise refusal from None
-        return Bootstrapping(*name, _key(name[0], initial), refusal)
+        return Bootstrapping(*name, command_key(name[0], initial), refusal)
     assert name
-    command_key = _key(name[0], initial)
+    initial_key = command_key(name[0], initial)
     body_hash = hashlib.sha256(rfc8785.dumps(body)).hexdigest()
     binding = Binding(
         SessionBound(body=bootstrap.body, body_hash=body_hash),
@@ -132,7 +138,7 @@ def _bootstrap(
         sandbox=sandbox,
     )
     if command := bootstrap.body.initial_command.body:
-        incoming = _incoming(name, command, "body.initialCommand.body", command_key, at)
+        incoming = _incoming(name, command, "body.initialCommand.body", initial_key, at)
         binding = replace(binding, initial=incoming)
     try:
         if token and not token.timely:  # So that no extension is asked about it.
@@ -140,7 +146,7 @@ def _bootstrap(
         admission.admit(bootstrap.body, rules.pools, rules.extensions)
     except Refusal as refusal:
         binding = replace(binding, objection=refusal)
-    return Bootstrapping(*name, command_key, binding)
+    return Bootstrapping(*name, initial_key, binding)
 
 
 def _sandbox(body: BootstrapBody, headers: Mapping[str, str], rules: Rules) -> str | None:
@@ -180,7 +186,7 @@ def _code(name: object) -> Code:
     return Code.INVALID_COMMAND if name else Code.INVALID_FRAME
 
 
-def _key(command_id: str, command: dict[str, Any]) -> CommandKey:
+def command_key(command_id: str, command: dict[str, Any]) -> CommandKey:
     try:
         # Not RFC 8785, which has no spelling for some of what a rejected body may hold.
         body = json.dumps(command.get("body"), sort_keys=True)

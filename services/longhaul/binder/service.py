@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
 _TICKS_PER_INSPECTION = 10
 _TIDY_SECONDS = 60
+_PROGRESS_SECONDS = 3
 _SECRET = {"credentials", "gitToken"}
 _PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
 
@@ -85,7 +87,8 @@ class Binder:
         read = reading.read(key, message.data, frame, at, message.headers or {}, self._rules)
         with self._order.place(key) as turn:
             if isinstance(read, reading.Bootstrapping):
-                return await self._bootstraps.commit(key, read, size, turn)
+                async with _held(message) if read.has_past else contextlib.nullcontext():
+                    return await self._bootstraps.commit(key, read, size, turn)
             await turn()  # From here on, the writer keeps the order.
         change = partial(self._writer.change, key, size=size)
         if isinstance(read, reading.Incoming):
@@ -138,3 +141,20 @@ class Binder:
             )
             for key, result in dict(zip(keys, await asyncio.gather(*visits), strict=True)).items():
                 await self._apply_due(key, result.next_number)
+
+
+@contextlib.asynccontextmanager
+async def _held(message: Msg) -> AsyncIterator[None]:
+    """Keeps JetStream from giving the frame to another binder while this one works on it."""
+
+    async def report_progress() -> None:
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            with contextlib.suppress(*BUS_ERRORS):
+                await message.in_progress()
+
+    task = asyncio.create_task(report_progress())
+    try:
+        yield
+    finally:
+        task.cancel()

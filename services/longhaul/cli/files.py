@@ -1,5 +1,6 @@
 """`longhaul diff` and `longhaul checkout`: a session's files, from its checkpoints."""
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -23,7 +24,7 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
                 await _print_diff(session, first, last)
             elif last:
                 await checkpoints.checkout(session.payloads, last, folder)
-            elif (origin := await _unused_origin(session, at)) and origin.manifest:
+            elif (origin := await _origin(session)) and origin.manifest:
                 parent = await client.attach(origin.session_id)
                 await checkpoints.checkout(parent.payloads, origin.manifest, folder)
             else:
@@ -56,18 +57,12 @@ async def check_at(session: Session, at: int | None) -> None:
         raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
 
 
-async def _unused_origin(session: Session, at: int | None) -> events.Origin | None:
-    """What a fork starts from, if it has saved nothing of its own yet."""
-    origin = None
-    async for event in session.history():
-        if at is not None and event.seq > at:
-            break
-        match event.payload:
-            case events.SessionBound():
-                origin = event.payload.origin
-            case events.CheckpointSaved():
-                return None
-    return origin
+async def _origin(session: Session) -> events.Origin | None:
+    """What a fork starts from, and falls back to while it has no usable checkpoint of its own."""
+    async with contextlib.aclosing(session.history()) as log:
+        bound = (await anext(log)).payload
+    assert isinstance(bound, events.SessionBound)
+    return bound.origin
 
 
 async def _print_diff(session: Session, first: Stored | None, last: Stored | None) -> None:

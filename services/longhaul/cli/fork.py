@@ -12,7 +12,7 @@ async def main(
     async with connecting.connect(settings) as client:
         await files.check_at(await client.attach(session_id), at)
         try:
-            fork = await client.fork(session_id, at=at, into=into)
+            fork = await client.fork(session_id, at=at, into=into, agent=agent)
         except Refusal as refusal:
             if refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION):
                 raise exits.Failure(f"There is a session {into!r} already.") from None

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 import logging
 import os
 import re
@@ -13,13 +15,16 @@ from typing import Any, Self, TypeVar, overload
 import nats.errors
 from nats.aio.client import Client as Nats
 from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 
-from longhaul.client import sending
+from longhaul.client import histories, sending
 from longhaul.client.agents import AgentProgram
 from longhaul.client.answering import Answerer
 from longhaul.client.asking import ask, patiently
+from longhaul.client.files import FilePath
 from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.offer import GivenTool, Offer
+from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
 from longhaul_contracts import bootstrap, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
@@ -28,9 +33,12 @@ from longhaul_contracts.frames import Bootstrap, GitToken
 from longhaul_contracts.subjects import SessionKey
 
 F = TypeVar("F", bound=Function)
+GivenAgent = str | bootstrap.Agent | Mapping[str, Any]
 
 _CONNECT_SECONDS = 5
 _LEAVE_SECONDS = 5
+# More time for a bootstrap that waits while a whole history is copied.
+_HISTORY_SECONDS = 300
 
 _logger = logging.getLogger(__name__)
 
@@ -155,7 +163,7 @@ class Client:
         self,
         session_id: str | None = None,
         *,
-        agent: str | bootstrap.Agent | Mapping[str, Any] = "claude",
+        agent: GivenAgent = "claude",
         policy: bootstrap.Policy | Mapping[str, Any] | None = None,
         tools: Iterable[GivenTool] | None = None,
         serves: Iterable[Function | str] | None = None,
@@ -163,13 +171,15 @@ class Client:
         git_token: str | GitToken | None = None,
         headers: sending.Headers | None = None,
         generation: int = 1,
+        timeout: float | None = None,
         **body: Any,
     ) -> Session:
         """Binds a new session, or reconnects to one that was opened with the same arguments.
 
         `tools` and `serves` default to all that is decorated. `credentials` and `git_token` are
         not bound, and a reconnect refreshes them. `headers` may be a function, called for each
-        send. `body` takes the bootstrap's other fields, such as `labels` and `pool`.
+        send. `timeout` replaces the client's, for this call. `body` takes the bootstrap's other
+        fields, such as `labels` and `pool`.
         """
         session_id = uuid.uuid4().hex[:12] if session_id is None else session_id
         fields = {
@@ -188,7 +198,7 @@ class Client:
             git_token={"token": git_token} if isinstance(git_token, str) else git_token,
         )
         key = SessionKey.of(self.tenant, session_id)
-        await sending.send(self._nats, key, frame, self._timeout, headers)
+        await sending.send(self._nats, key, frame, timeout or self._timeout, headers)
         return Session(self._nats, self.tenant, session_id, self._timeout)
 
     async def fork(
@@ -197,6 +207,7 @@ class Client:
         *,
         at: int | None = None,
         into: str | None = None,
+        agent: GivenAgent | None = None,
         credentials: Mapping[str, str] | None = None,
         git_token: str | GitToken | None = None,
         headers: sending.Headers | None = None,
@@ -204,12 +215,20 @@ class Client:
         """A new session with the conversation and files as of the turn that holds the seq `at`.
 
         It has its parent's settings, but a workspace and secrets of its own, and it pushes nothing.
+        `agent` changes the provider, or whichever of the agent's settings it has. Another provider
+        gets an account of the conversation, and not the parent's model or effort.
         """
         parent = await self.attach(session_id)
         async with contextlib.aclosing(parent.history()) as history:
             body = (await anext(history)).frame["body"]["payload"]["body"]
         if body["agent"].get("cwd", "").startswith("/"):
             del body["agent"]["cwd"]
+        given = _agent_fields(agent)
+        if given.get("provider") not in (None, body["agent"]["provider"]):
+            body["agent"].pop("model", None)
+            body["agent"].pop("reasoningEffort", None)
+        body["agent"] |= given
+        body.pop("adopt", None)
         own = [each for each in body.get("repositories", ()) if not each["root"].startswith("/")]
         for repository in own:
             repository.pop("push", None)
@@ -217,10 +236,40 @@ class Client:
         body |= {"repositories": own or None, "forkFrom": {"sessionId": session_id, "seq": seq}}
         del body["sessionId"], body["initialCommand"]
         # Where the parent has none, this client's own must not take their place.
-        body = {"tools": (), "serves": (), **body}
+        body = {"tools": (), "serves": (), **body, "timeout": self._timeout + _HISTORY_SECONDS}
         return await self.open(
             into, credentials=credentials, git_token=git_token, headers=headers, **body
         )
+
+    async def adopt(
+        self,
+        history: histories.History | FilePath,
+        *,
+        into: str | None = None,
+        agent: GivenAgent | None = None,
+        **options: Any,
+    ) -> Session:
+        """A session whose finished turns are those of Claude Code's or Codex's own history.
+
+        `histories.read` tells which lines are left out; given a path, they are logged as warnings.
+        The provider defaults to the history's, and `options` are those of `open`. The default id
+        follows from the history and the agent, so a repeat finds the same session.
+        """
+        if not isinstance(history, histories.History):
+            with await asyncio.to_thread(histories.read, history) as found:
+                for each in found.skipped:
+                    _logger.warning("Line %d of %r %s", each.line, each.file, each.reason)
+                return await self.adopt(found, into=into, agent=agent, **options)
+        config = bootstrap.Agent.model_validate(
+            {"provider": history.provider} | _agent_fields(agent)
+        )
+        if into is None:
+            identity = [history.stored.sha256, config.model_dump(exclude_none=True)]
+            into = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+        key = SessionKey.of(self.tenant, into)
+        await history.upload(SessionPayloads(Payloads(self._nats), key, self._timeout))
+        options = {"timeout": self._timeout + _HISTORY_SECONDS, **options}
+        return await self.open(into, agent=config, adopt=history.stored, **options)
 
     async def attach(self, session_id: str) -> Session:
         """A session that exists, whoever opened it."""
@@ -252,6 +301,14 @@ class Client:
         subject = subjects.query_subject(self.tenant, "workers")
         asking = partial(ask, self._nats, subject, requests.WorkersQuery(), requests.WorkersPage)
         return (await patiently(asking, self._timeout)).workers
+
+
+def _agent_fields(agent: GivenAgent | None) -> dict[str, Any]:
+    """Those that are given, as the protocol spells them."""
+    if isinstance(agent, bootstrap.Agent):
+        return agent.model_dump(exclude_none=True)
+    given = {"provider": agent} if isinstance(agent, str) else agent or {}
+    return {to_camel(name): value for name, value in given.items()}
 
 
 def _bootstrap(**fields: Any) -> Bootstrap:

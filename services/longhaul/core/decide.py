@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from longhaul.core import calls
+from longhaul.core.adoption import Adopted
 from longhaul.core.evolve import evolve
 from longhaul.core.state import Request, Rpc, State, Turn
 from longhaul_contracts import commands, events, limits, work
@@ -41,10 +42,12 @@ class RpcEnded:
 
 
 # A payload stands for the wish to log it: a binding, a command, or a worker's report.
-Input = Attach | LeaseLost | RpcEnded | Payload
+Input = Adopted | Attach | LeaseLost | RpcEnded | Payload
 
 
 def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
+    if isinstance(input, Adopted):
+        return [input.event] if state.adopting else []
     caused = _caused(state, input, now_ms)
     if isinstance(input, events.MessageCompleted):
         return caused  # The commonest input by far, and nothing ever follows from it.

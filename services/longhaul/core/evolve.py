@@ -89,6 +89,7 @@ def _bound(state: State, event: events.SessionBound) -> State:
         model=body.agent.model,
         reasoning_effort=body.agent.reasoning_effort,
         limits=body.agent.limits,
+        adopted_until=event.adopted_until or 0,
     )
 
 
@@ -165,7 +166,7 @@ def _left(turn: Turn, event: events.RuntimeDetached) -> Turn:
 def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
     unserved = [each for each in turn.steers if not each.served]
     queue = sorted((*unserved, *state.queue), key=lambda prompt: not prompt.urgent)
-    failed = event.status == "failed"
+    failed = event.status == "failed" and state.head > state.adopted_until
     return replace(
         state,
         turn=None,

@@ -118,6 +118,8 @@ class State:
     steps: int = 0
     seconds: float = 0
     checkpoint_seq: int | None = None
+    # The seq at which an adopted history ends.
+    adopted_until: int = 0
 
     generation: int = 0
     worker: str | None = None
@@ -132,7 +134,13 @@ class State:
     announced_ms: int = 0
 
     @property
+    def adopting(self) -> bool:
+        return self.head < self.adopted_until
+
+    @property
     def status(self) -> SessionState:
+        if self.adopting:  # Its turns are over, even the one that the log has only half of.
+            return "idle"
         if self.turn and self.turn.open_requests:
             return "waiting"
         if self.turn and self.worker:

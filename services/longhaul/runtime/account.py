@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from longhaul.core.retelling import quoted
 from longhaul_contracts import commands, events
 from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import Payload
@@ -59,6 +60,8 @@ class Account:
         ours = getattr(payload, "turn_id", None) == self.turn_id
         line: dict[str, Any] | None = None
         match payload:
+            case events.SessionBound():  # An adopted history has an account of its own.
+                self.checkpoint_seq = max(self.checkpoint_seq, payload.adopted_until or 0)
             case events.CommandReceived(body=commands.SendPrompt(prompt=text)):
                 self._prompts[payload.command_id] = _short(text)
             case events.CommandReceived(body=commands.RespondUserInput() as answer):
@@ -122,9 +125,7 @@ class Account:
 
 
 def _listed(heading: str, lines: deque[dict[str, Any]] | list[dict[str, Any]]) -> str | None:
-    # As JSON, nothing that a tool printed can pass for a sentence of ours.
-    listed = [json.dumps(each, ensure_ascii=False) for each in lines]
-    return "\n".join([heading, *listed]) if listed else None
+    return "\n".join([heading, *map(quoted, lines)]) if lines else None
 
 
 def _outcome(asked: Asked) -> dict[str, Any]:

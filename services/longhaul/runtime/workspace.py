@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import checkpoints, folders, scrub
+from longhaul.runtime.briefing import Briefing
 from longhaul.runtime.disk import Disk, Left
 from longhaul.runtime.masked_home import MaskedHome
 from longhaul.runtime.output import last_words
@@ -53,6 +55,7 @@ class Workspace:
         self._masked = MaskedHome(
             self.home, self._root / "masked", reporter.mask, settings.checkpoint_bytes
         )
+        self.briefing = Briefing(reporter, bound, self.home)
 
         self._left = disk.reclaim(self._session, reporter.orders.generation)
         self._store: checkpoints.Checkpoints | None = None
@@ -79,6 +82,9 @@ class Workspace:
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
 
+    def payloads_of(self, session_id: str) -> SessionPayloads:
+        return SessionPayloads(self._payloads, SessionKey.of(self._session.tenant, session_id))
+
     @property
     def _here(self) -> str:
         return scrub.text(str(self.cwd))
@@ -94,7 +100,7 @@ class Workspace:
 
         Like `set_up`, it does what is still to do, so a turn after one that failed tries again.
         """
-        self._conversation = conversation
+        self._conversation = self.briefing.conversation = conversation
         with _preparing():
             self._store = self._store or await self._restore()
             # Answered only while the session is ours, so a worker that was frozen stops here.
@@ -170,18 +176,22 @@ class Workspace:
                 )
             else:
                 self.restored, self._manifest = (seq, saved), saved.manifest
+                self.briefing.is_over |= bool(saved.briefed)
                 return store
         if (origin := self.bound.origin) and origin.manifest and not self._left:
-            parent = SessionKey.of(self._session.tenant, origin.session_id)
-            source = SessionPayloads(self._payloads, parent)
+            source = self.payloads_of(origin.session_id)
+            # An account takes the place of the parent's conversation files.
+            home = self._root / "unused-home" if self.bound.account else self.home
             try:
-                await store.restore(origin.manifest, self.home, target, source)
+                await store.restore(origin.manifest, home, target, source)
             except checkpoints.Damaged as damage:
                 message = (
                     f"The checkpoint that this fork starts from cannot be used: {damage.args[0]}. "
                     "Make another fork, from an earlier turn."
                 )
                 raise AgentError(Code.WORKSPACE_FAILED, message) from damage
+            if home != self.home:
+                await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
         return store
 
     async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
@@ -191,6 +201,7 @@ class Workspace:
         self.saved = False
         try:
             await self.sync()
+            briefed = self.bound.has_account and not await self.briefing.is_due()
             home = await asyncio.to_thread(self._masked.updated, self._conversation)
             save = partial(self._store.save, home, self._conversation)
             try:
@@ -213,6 +224,7 @@ class Workspace:
             manifest=self._manifest,
             folder=self._here,
             earlier_folders=self.earlier_folders or None,
+            briefed=briefed or None,
         )
 
     async def checkpoint_changes(

@@ -1,0 +1,155 @@
+"""Retells a session's events as the lines of an account, for an agent that was not there."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from longhaul_contracts import commands, events, limits
+from longhaul_contracts.events import Payload
+
+Line = dict[str, Any]
+
+# The events that an account is made from.
+SOURCES = (
+    events.CommandReceived,
+    events.PromptDropped,
+    events.TurnStarted,
+    events.TurnSteered,
+    events.MessageCompleted,
+    events.ToolStarted,
+    events.ToolCompleted,
+    events.InputRequested,
+    events.InputResolved,
+    events.TurnCompleted,
+)
+
+# Shown whole up to this size. Some agents take a prompt as one argument, of 128 KiB at most.
+SHOWN_BYTES = 64 * limits.KIB
+_START_BYTES = SHOWN_BYTES // 4
+_VALUE_BYTES = 4 * limits.KIB
+# The line breaks that JSON leaves as they are.
+_BREAKS = "\x85\u2028\u2029"
+
+
+def quoted(line: Line) -> str:
+    """As one line of JSON, nothing that a tool printed can pass for a sentence of ours."""
+    text = json.dumps(line, ensure_ascii=False)
+    for each in _BREAKS:
+        text = text.replace(each, f"\\u{ord(each):04x}")
+    return text
+
+
+class Retelling:
+    """Fed each session's events in order, from the oldest ancestor on."""
+
+    def __init__(self) -> None:
+        self._prompts: dict[str, commands.SendPrompt] = {}
+        self._calls: dict[str, int] = {}
+        self._answers: dict[str, commands.RespondUserInput] = {}
+        self._numbers = count(1)
+
+    def lines(self, event: Payload) -> Iterator[Line]:
+        match event:
+            case events.CommandReceived(body=commands.SendPrompt() as prompt):
+                self._prompts[event.command_id] = prompt
+            case events.CommandReceived(body=commands.RespondUserInput() as answer):
+                self._answers[answer.request_id] = answer
+            case events.PromptDropped():
+                self._prompts.pop(event.command_id, None)
+            case events.TurnStarted() | events.TurnSteered():
+                if served := self._prompts.pop(event.command_id or "", None):
+                    yield _prompted(served, isinstance(event, events.TurnSteered))
+            case events.MessageCompleted():
+                yield {"said": event.text}
+            case events.ToolStarted():
+                number = self._calls[event.tool_call_id] = next(self._numbers)
+                yield {"call": number, "tool": event.name, "input": event.input}
+            case events.ToolCompleted() if event.tool_call_id in self._calls:
+                number = self._calls.pop(event.tool_call_id)
+                yield {"resultOf": number, "status": event.status, "output": event.output}
+            case events.InputRequested(tool=events.ToolUse() as tool):
+                yield {"request": event.request_id, "askedToRun": tool.name, "input": tool.input}
+            case events.InputRequested():
+                asked = [each.model_dump(exclude_none=True) for each in event.questions]
+                yield {"request": event.request_id, "asked": asked}
+            case events.InputResolved():
+                yield _resolved(event, self._answers.pop(event.request_id, None))
+            case events.TurnCompleted() if event.status != "completed":
+                yield _given(turnEnded=event.status, error=event.error and event.error.message)
+
+    def cut_off(self) -> Iterator[Line]:
+        """Ends one session's events, which a fork may have left in the middle of a turn."""
+        for number in self._calls.values():
+            yield {"resultOf": number, "status": "unknown"}
+        self._prompts, self._calls, self._answers = {}, {}, {}
+
+
+def _prompted(prompt: commands.SendPrompt, is_steer: bool) -> Line:
+    files = [*(each.filename for each in prompt.attachments), *(prompt.context_files or ())]
+    said = {"steer" if is_steer else "prompt": prompt.prompt}
+    return said | _given(by=_speaker(prompt.user), attached=files)
+
+
+def _resolved(event: events.InputResolved, answer: commands.RespondUserInput | None) -> Line:
+    return _given(
+        answerTo=event.request_id,
+        outcome=event.outcome,
+        answers=answer and event.outcome == "answered" and answer.answers,
+        note=answer and answer.note,
+        by=_speaker(event.user),
+    )
+
+
+def _speaker(user: commands.User | None) -> Line | None:
+    if not user:
+        return None
+    mention = getattr(user.sender_context, "mention", None)
+    return _given(name=user.name, email=user.email, slack=mention)
+
+
+def _given(**facts: Any) -> Line:
+    return {name: value for name, value in facts.items() if value}
+
+
+class Excerpt:
+    """What a model is shown of an account: all of it, or its start and its most recent part."""
+
+    def __init__(self) -> None:
+        self.whole: list[str] | None = []
+        self.start: list[str] = []
+        self.left_out = 0
+        self.recent: deque[str] = deque()
+        self._bytes = self._start_bytes = self._recent_bytes = 0
+
+    def add(self, line: Line) -> bytes:
+        """Gives the line as the whole account has it."""
+        text = quoted(line)
+        data = f"{text}\n".encode()
+        self._bytes += len(data)
+        if self._bytes > SHOWN_BYTES:
+            self.whole = None
+        elif self.whole is not None:
+            self.whole.append(text)
+        # Or one long output would crowd out everything around it.
+        if len(data) > _VALUE_BYTES:
+            text = quoted({name: _short(value) for name, value in line.items()})
+        size = len(text.encode()) + 1
+        if not (self.recent or self.left_out) and self._start_bytes + size <= _START_BYTES:
+            self.start.append(text)
+            self._start_bytes += size
+            return data
+        self.recent.append(text)
+        self._recent_bytes += size
+        while self._start_bytes + self._recent_bytes > SHOWN_BYTES:
+            self._recent_bytes -= len(self.recent.popleft().encode()) + 1
+            self.left_out += 1
+        return data
+
+
+def _short(value: Any) -> Any:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(data := text.encode()) <= _VALUE_BYTES:
+        return value
+    return data[:_VALUE_BYTES].decode(errors="ignore") + "…"
