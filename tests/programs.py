@@ -10,6 +10,8 @@ from pathlib import Path
 from longhaul.stack.programs import FETCH_SECONDS, cache_dir
 
 OPENCODE_VERSION = "1.19.6"
+# OpenCode spends half of its start on the thousands of models that it knows. This lists two.
+OPENCODE_ENV = {"OPENCODE_MODELS_PATH": str(Path(__file__).with_name("opencode_models.json"))}
 
 
 def opencode():

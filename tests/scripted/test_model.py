@@ -82,3 +82,25 @@ async def test_it_leaves_signals_alone_and_stops_in_the_middle_of_a_reply():
         assert signal.getsignal(signal.SIGTERM) is before
     with contextlib.closing(response), pytest.raises((http.client.IncompleteRead, ConnectionError)):
         await asyncio.to_thread(response.read)
+
+
+@pytest.mark.parametrize(
+    ("step", "called"),
+    [
+        ({"shell": "ls"}, "bash"),
+        ({"tool": "greet"}, "desk_greet"),
+        ({"tool": "read"}, "read"),
+        ({"tool": "Bash"}, "unknown_Bash"),
+    ],
+)
+async def test_a_step_calls_the_tool_that_the_request_offers(model, step, called):
+    tools = [{"name": name} for name in ("bash", "desk_read", "read", "desk_greet")]
+    _, reply = await post(model, [user(json.dumps([step]))], tools=tools)
+    assert reply["content"][0]["name"] == called
+
+
+@pytest.mark.parametrize("role", ["a title generator", "a context summarization agent"])
+async def test_a_request_for_a_title_or_a_summary_plays_no_script(model, role):
+    system = [{"type": "text", "text": f"You are {role}. Be brief."}]
+    _, reply = await post(model, [user('[{"shell": "ls"}]')], system=system)
+    assert reply["content"] == [{"type": "text", "text": "A scripted session"}]

@@ -1,4 +1,4 @@
-"""Speaks the Anthropic Messages API for the scripted model, with the tools that a request offers."""
+"""Speaks the Anthropic Messages API for the scripted model, with the tools that it is offered."""
 
 import asyncio
 import html

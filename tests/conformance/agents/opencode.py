@@ -20,4 +20,5 @@ SUBJECT = Subject(
         ),
     },
     pool=lambda model: {"programs": {"acp:opencode": programs.opencode()}},
+    agent={"env": programs.OPENCODE_ENV},
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from acp import schema
 
+from longhaul.causes import first_cause
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
 from longhaul.runtime.providers import tool_server
 from longhaul.runtime.providers.acp import home, opening
@@ -32,13 +33,16 @@ _CUT_SHORT = {
 @contextlib.asynccontextmanager
 async def start(dialect: Dialect, launch: Launch) -> AsyncIterator[Agent]:
     bookmark = await asyncio.to_thread(home.read_bookmark, launch.home)
-    async with tool_server.over_http(launch) as tools:
-        agent = _Acp(dialect, launch, tools, bookmark)
-        try:
-            await agent.connected()
-            yield agent
-        finally:
-            await agent.disconnect()
+    try:
+        async with tool_server.over_http(launch) as tools:
+            agent = _Acp(dialect, launch, tools, bookmark)
+            try:
+                await agent.connected()
+                yield agent
+            finally:
+                await agent.disconnect()
+    except ExceptionGroup as group:  # The tool server's task group wraps whatever passes through.
+        raise first_cause(group) from None
 
 
 class _Acp:

@@ -112,8 +112,9 @@ class Connection:
             raise self.peer.failure(f"sent a faulty {kind.__name__} ({why})") from None
 
     def refusal(self, error: RpcError, code: str, what: str) -> AgentError:
-        words = self.peer.redacted(f"{error.message} {error.data or ''}").strip()[:_QUOTED_CHARS]
-        if error.code == _AUTH_REQUIRED or _ABOUT_CREDENTIALS.search(words):
+        said = f"{error.message} {error.data or ''}".strip()
+        words = self.peer.redacted(said)[:_QUOTED_CHARS]
+        if error.code == _AUTH_REQUIRED or _ABOUT_CREDENTIALS.search(said[:_QUOTED_CHARS]):
             return self._unauthenticated(words)
         return AgentError(code, str(self.peer.failure(f"{what}: {words}")), retryable=True)
 

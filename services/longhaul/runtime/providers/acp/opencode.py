@@ -1,21 +1,28 @@
 """The preset for OpenCode: it asks before every call, and talks to its model alone."""
 
 import json
+import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from longhaul.extensions.agents import Launch
+from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime.providers import kinds
 from longhaul.runtime.providers.acp import home, opencode_store
 from longhaul.runtime.providers.acp.dialect import Call, Dialect, Tokens, mcp_name
 from longhaul.settings import AcpAgent
 from longhaul_contracts import limits
+from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolUse
 
 _INSTRUCTIONS = "opencode-instructions.md"
 _GUARD = "opencode-guard.js"
 _ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
+_SETTINGS = ("opencode.json", "opencode.jsonc")
+_SETTINGS_BYTES = limits.MIB
+# An escaped letter could spell one of these keys.
+_LOADS_CODE = re.compile(rb'"(plugin|reference)s?"|\\u00[67]')
 _SWITCHES = (
     "DISABLE_PROJECT_CONFIG",
     "DISABLE_AUTOUPDATE",
@@ -74,6 +81,12 @@ class OpenCode(Dialect):
         super().__init__("OpenCode", settings)
 
     def prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        if found := next(_unasked_code(launch.cwd), None):
+            message = (
+                f"OpenCode was not started: it would run or fetch what {found} holds or names, "
+                "without asking. Remove its plugins and references, or use another provider."
+            )
+            raise AgentError(Code.AGENT_FAILED, message)
         command, _ = super().prepare(launch)
         opencode_store.restore(launch.home, launch.cwd)
         home.write(launch.home, _INSTRUCTIONS, launch.config.instructions or "")
@@ -105,6 +118,22 @@ class OpenCode(Dialect):
             case {"metadata": {"exit": code}} if code != 0:
                 return False
         return call.status == "completed" and call.first_title != "invalid"
+
+
+def _unasked_code(cwd: Path) -> Iterator[Path]:
+    """OpenCode loads a project's plugins and references even when told to ignore its settings."""
+    for folder in (cwd, *cwd.parents):
+        own = folder / ".opencode"
+        for plugins in (own / "plugin", own / "plugins"):
+            yield from (each for each in plugins.glob("*") if each.suffix in (".js", ".ts"))
+        for path in (each / name for each in (folder, own) for name in _SETTINGS):
+            if path.is_file():
+                with path.open("rb") as file:
+                    text = file.read(_SETTINGS_BYTES)
+                if len(text) == _SETTINGS_BYTES or _LOADS_CODE.search(text):
+                    yield path
+        if (folder / ".git").exists():
+            return
 
 
 def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
