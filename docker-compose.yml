@@ -129,6 +129,10 @@ services:
       ANTHROPIC_API_KEY:
       ANTHROPIC_AUTH_TOKEN:
       ANTHROPIC_BASE_URL:
+      OPENAI_API_KEY:
+      OPENAI_BASE_URL:
+      GEMINI_API_KEY:
+      GOOGLE_GEMINI_BASE_URL:
       CLAUDE_CODE_OAUTH_TOKEN:
     volumes: ["work:/var/lib/longhaul/work"]
     networks: [bus]

@@ -63,7 +63,7 @@ class Installation:
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("LONGHAUL_", "ANTHROPIC_", "CLAUDE_", "OTEL_")):
+        if name.startswith(("LONGHAUL_", "ANTHROPIC_", "CLAUDE_", "OPENAI_", "GEMINI_", "OTEL_")):
             monkeypatch.delenv(name)
 
 

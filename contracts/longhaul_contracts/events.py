@@ -127,6 +127,7 @@ class CheckpointSaved(Payload):
     folder: str | None = Field(None, description="Where the agent was working.")
     earlier_folders: list[str] | None = Field(None, description="Where it worked before a move.")
     briefed: bool | None = Field(None, description="Its conversation has the inherited account.")
+    milliseconds: Count | None = Field(None, description="How long it took to save.")
 
 
 class CheckpointSkipped(Payload):

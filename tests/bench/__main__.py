@@ -14,19 +14,22 @@ import psycopg
 import uvloop
 
 from longhaul.stack.local import run_stack
-from tests.bench import attachments, checkpoints, moves, reverse_calls, spine
+from tests.bench import attachments, checkpoints, moves, reverse_calls, spine, transcripts, turns
 
 BENCHMARKS = {
     "throughput": spine.throughput,
     "latency": spine.latency,
     "rpc": reverse_calls.round_trip,
     "attachments": attachments.attachments,
+    "turn": turns.warm_turn,
+    "transcripts": transcripts.pages,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
     "sleeping": moves.sleeping,
 }
 # Takeover is measured at the default settings.
 SETUPS = {
+    "transcripts": {"workers": 0, "env": {}},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},
 }

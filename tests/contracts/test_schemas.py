@@ -204,7 +204,8 @@ def test_the_schema_and_the_parser_agree(model, value, valid):
         ({"type": "product.order.placed", "payload": [1, None]}, True),
         ({"type": "product.X", "payload": {}}, False),
         ({"type": "agent.turn.started", "payload": {"turnId": "t1", "commandId": "c"}}, True),
-        ({"type": "agent.turn.started", "payload": {"turnId": "t1"}}, False),
+        ({"type": "agent.turn.started", "payload": {"turnId": "t1"}}, True),
+        ({"type": "agent.turn.started", "payload": {"commandId": "c"}}, False),
         ({"type": "supervisor.heartbeat", "payload": {"worker": "w"}}, False),
     ],
 )

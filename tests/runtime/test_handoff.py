@@ -179,11 +179,11 @@ async def test_an_agent_whose_files_show_nothing_is_told_until_it_replies(client
     await worker()
     await said(parent := await client.open(agent="scripted"), "hello")
     fork = await client.fork(parent.id, agent="opaque")
-    for prompts in ["ignored"], ["one", "two"], ["three"]:
+    for prompts in ["ignored"], ["ignored", "one", "two"], ["three"]:
         await worker()
         for each in prompts:
             await said(fork, each)
-    assert told == [True, True, False, False]
+    assert told == [True, True, True, False, False]
 
 
 async def test_a_first_turn_that_moves_has_the_account_once(client, worker, model, tmp_path):

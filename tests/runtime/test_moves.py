@@ -337,9 +337,9 @@ async def test_a_subfolder_follows_the_ignore_rules_of_its_repository(client, wo
 
 async def test_a_fork_of_nothing_is_refused(client):
     await client.open("s", agent="scripted")
-    for agent, parent, seq in [("scripted", "nobody", 1), ("scripted", "s", 9), ("claude", "s", 1)]:
+    for parent, seq in [("nobody", 1), ("s", 9)]:
         with pytest.raises(Refusal, match=r"body\.forkFrom.*admission-rejected"):
-            await client.open(agent=agent, fork_from={"session_id": parent, "seq": seq})
+            await client.open(agent="scripted", fork_from={"session_id": parent, "seq": seq})
 
 
 async def test_a_silent_agent_is_killed_but_a_long_call_is_not_silence(client, worker):

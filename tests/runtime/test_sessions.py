@@ -171,7 +171,7 @@ async def test_an_agent_inherits_only_what_its_pool_lists(client, monkeypatch):
 @pytest.mark.parametrize(
     ("agent", "code", "advice"),
     [
-        ({"provider": "codex"}, "longhaul.agent-missing", "Use one of"),
+        ({"provider": "nobody"}, "longhaul.agent-missing", "Use one of"),
         ({"provider": "scripted", "cwd": "/usr"}, "longhaul.workspace-failed", "allowed_folders"),
     ],
 )

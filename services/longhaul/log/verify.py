@@ -11,7 +11,7 @@ from longhaul.log import reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
 from longhaul_contracts.envelope import Event, decode_event
-from longhaul_contracts.events import ArtifactPublished, CheckpointSaved, Payload
+from longhaul_contracts.events import ArtifactPublished, CheckpointSaved, Payload, SessionBound
 from longhaul_contracts.model import Stored, epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
@@ -80,6 +80,8 @@ def _named(event: Event[Payload]) -> Iterator[tuple[str, Stored]]:
     if event.overflow:
         yield "payload", event.overflow
     match event.payload:
+        case SessionBound(account=Stored() as account):
+            yield "account", account
         case CheckpointSaved(manifest=Stored() as manifest):
             yield "checkpoint", manifest
         case ArtifactPublished(artifact_id=None) as artifact:  # Any other is the product's.

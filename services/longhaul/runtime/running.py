@@ -115,6 +115,8 @@ class TurnRunner:
                 process.product.turn = turn
                 if not process.has_run:
                     await self._brief(turn, orders)
+                inherited = await handoff.account(self._reporter, process.workspace)
+                turn.note = _joined(inherited, turn.note)
                 if (schema := command.output_schema) is not None:
                     turn.note = _joined(turn.note, structured.instruction(schema))
                 await process.workspace.sync()
@@ -139,8 +141,7 @@ class TurnRunner:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
                 account.add(event)
         moved_to = str(workspace.cwd) if workspace.has_moved else None
-        inherited = await handoff.account(reporter, workspace)
-        turn.note = _joined(inherited, account.note(resumed=orders.resumed, moved_to=moved_to))
+        turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
         if orders.resumed:
             served = [await prompts.steer(reporter, each) for each in orders.steers if each.served]
             resumption = Resumption(

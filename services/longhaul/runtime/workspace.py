@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -198,7 +199,7 @@ class Workspace:
         """Saves, and gives the event for the caller to report."""
         assert self._store
         files = (self.cwd if self._in_place else self.own) if self._keeps_files else None
-        self.saved = False
+        self.saved, started = False, time.monotonic()
         try:
             await self.sync()
             briefed = self.bound.has_account and not await self.briefing.is_due()
@@ -225,6 +226,7 @@ class Workspace:
             folder=self._here,
             earlier_folders=self.earlier_folders or None,
             briefed=briefed or None,
+            milliseconds=int(1000 * (time.monotonic() - started)),
         )
 
     async def checkpoint_changes(

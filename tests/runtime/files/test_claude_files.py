@@ -10,6 +10,7 @@ from pathlib import Path
 from longhaul.client.files import File
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.providers.claude import media
+from longhaul.runtime.providers.media import IMAGE_BYTES
 from longhaul_contracts import events
 from tests.runtime.sessions import ALLOW, logged, play
 
@@ -86,7 +87,7 @@ async def test_images_and_pdfs_reach_the_model_as_such_and_the_script_still_play
 
 def test_what_would_burden_every_later_request_goes_by_path(tmp_path):
     image, packed = png(1, 1), b"<< /Type /ObjStm >>\nstream\n" + zlib.compress(PAGE * 31)
-    assert shown(tmp_path, image + bytes(media.IMAGE_BYTES), image) == [False, True]
+    assert shown(tmp_path, image + bytes(IMAGE_BYTES), image) == [False, True]
     assert shown(tmp_path, *[image + bytes(3_000_000)] * 3) == [True, True, False]
     assert shown(tmp_path, *[image] * 21) == [True] * 20 + [False]
     assert shown(tmp_path, pdf(PAGE * 20), pdf(PAGE * 11), pdf(PAGE * 10)) == [True, False, True]

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import IO
 
-from longhaul.runtime.linkless import NEW_FILE, entered, open_regular, replace  # noqa: F401
+from longhaul.runtime.linkless import NEW_FILE, entered, replace
 
 _FOLDER = (".longhaul", "files")
 

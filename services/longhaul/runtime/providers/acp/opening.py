@@ -1,29 +1,16 @@
 """Words the message that opens a turn, in a conversation that may lag behind the log. It blocks."""
 
 import base64
-import contextlib
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 
 from longhaul.extensions.agents import PromptFile, Turn
-from longhaul.runtime.files import shelf
+from longhaul.runtime.providers import media
 from longhaul.runtime.providers.acp.home import Bookmark
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.scripted import notes
-from longhaul_contracts import limits
 
-# What the strictest of the models' APIs takes. Later requests repeat a prompt's images.
-_IMAGE_BYTES = 5 * limits.MIB * 3 // 4
-_PROMPT_BYTES = 8 * limits.MIB
-_PROMPT_IMAGES = 20
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 _LOST = (
     "This session has had earlier turns, but their conversation could not be restored. The "
     "working folder has their files. Ask the user for whatever else you need from them."
@@ -69,26 +56,13 @@ def _text(text: str) -> Json:
 def _files(files: Sequence[PromptFile], images: bool) -> list[Json]:
     """No file is sent as a link, which an agent would read without asking."""
     shown: list[Json] = []
-    lines, room = [_FILES], _PROMPT_BYTES
+    lines, room = [_FILES], media.PROMPT_BYTES
     for file in files:
-        fits = images and len(shown) < _PROMPT_IMAGES and file.byte_size <= min(room, _IMAGE_BYTES)
-        if fits and (image := _image(file)):
-            shown.append(image)
-            room -= file.byte_size
+        if images and len(shown) < media.PROMPT_BLOCKS:
+            media_type, data = media.read(file, room, media.IMAGES)
+            if media_type:
+                encoded, room = base64.b64encode(data).decode(), room - len(data)
+                shown.append({"type": "image", "mimeType": media_type, "data": encoded})
         facts = {"name": file.filename, "path": str(file.path), "mediaType": file.media_type}
         lines.append(json.dumps(facts | {"bytes": file.byte_size}, ensure_ascii=False))
     return [_text(notes.show("\n".join(lines))), *shown]
-
-
-def _image(file: PromptFile) -> Json | None:
-    with contextlib.suppress(OSError):
-        # A process of the agent's may have put a link in the place of the file or of a folder.
-        path = file.path
-        if path.resolve() == path and (opened := shelf.open_regular(path.parent, path)):
-            with opened:
-                data = opened.read(file.byte_size)
-            for media_type, signature in _SIGNATURES.items():
-                if re.match(signature, data, re.DOTALL):
-                    encoded = base64.b64encode(data).decode()
-                    return {"type": "image", "mimeType": media_type, "data": encoded}
-    return None
