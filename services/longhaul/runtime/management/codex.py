@@ -95,6 +95,10 @@ async def renew(visit: Visit, record: str) -> Tokens:
 async def _app_server(visit: Visit, hear: Handler | None = None) -> AsyncIterator[Peer]:
     argv = [str(visit.program), "app-server", *(f"--config={each}" for each in _SETTINGS)]
     env = {"CODEX_HOME": str(visit.home), "NO_COLOR": "1"}
+    # As in a session. A URL may hold a secret, so it stays out of the command line.
+    if url := visit.sandbox.env.get("OPENAI_BASE_URL"):
+        line = f"chatgpt_base_url = {json.dumps(url, ensure_ascii=False)}"
+        await asyncio.to_thread((visit.home / "config.toml").write_text, line, "utf-8")
     async with visit.peer(argv, env, "Codex", hear) as peer:
         client = {"name": "longhaul", "version": version("longhaul-agents")}
         hello = {"clientInfo": client, "capabilities": {"experimentalApi": True}}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from nats.aio.msg import Msg
+from pydantic_core import from_json
 
 from longhaul import sealing
 from longhaul.bus.connection import BUS_ERRORS, Bus
@@ -75,7 +76,7 @@ class Jobs:
             return
         answer: Model
         try:
-            if message.data.startswith(b'{"job":'):
+            if "job" in from_json(message.data):
                 answer = self._answer(work.AskJob.model_validate_json(message.data, extra="ignore"))
             else:
                 asked = work.AskKey.model_validate_json(message.data, extra="ignore")

@@ -14,6 +14,7 @@ from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
 from longhaul.runtime import enclosing, providers, sandboxes, scrub
 from longhaul.runtime.management import commands
 from longhaul.runtime.management.installing import installed
+from longhaul.runtime.masking import SECRET_NAME
 from longhaul.runtime.model_gateway import ModelGateway
 from longhaul.runtime.providers import jsonrpc
 from longhaul.settings import MODEL_VARIABLES, Pool, Settings
@@ -25,6 +26,7 @@ from longhaul_contracts.subjects import SessionKey
 
 _RECORD_BYTES = 64 * limits.KIB
 _VERSION_CHARS = 100
+_MODEL_KEYS = set(filter(SECRET_NAME.search, MODEL_VARIABLES))
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ async def provider_of(settings: Settings, name: str) -> Provider:
 async def visit(
     place: Place, name: str, keys: Mapping[str, str] | None = None
 ) -> AsyncIterator[Visit]:
-    """With `keys`, the program gets them and the pool's model variables. Otherwise, neither."""
+    """With `keys`, the program gets them and the pool's model keys. Otherwise, no key."""
     settings = place.settings
     pool, provider = settings.known_pools[settings.pool], await provider_of(settings, name)
     programs = await asyncio.to_thread(enclosing.programs_for, settings, name, provider)
@@ -119,6 +121,7 @@ async def visit(
         if not (program := sandbox.program):
             raise enclosing.missing(name, programs)
         source: Source = "path"
+        # A path in the pool's `acp` is the operator's too.
         if name in pool.programs or (name.startswith("acp:") and program in provider.programs):
             source = "override"
         elif program == own:
@@ -136,7 +139,7 @@ async def opened(
     pool = settings.known_pools[settings.pool]
     for folder in (place.folder, home, cwd):
         await asyncio.to_thread(folder.mkdir, mode=0o700)
-    names = (each for each in pool.env if keys is not None or each not in MODEL_VARIABLES)
+    names = (each for each in pool.env if keys is not None or each not in _MODEL_KEYS)
     listed = {name: os.environ[name] for name in names if name in os.environ}
     env: dict[str, str] = {}
     enclosure = Enclosure(
