@@ -11,10 +11,11 @@ from glob import escape
 from pathlib import Path
 
 from longhaul.cli.exits import Failure
-from longhaul.client import Client
+from longhaul.client import Client, Session
 from longhaul.settings import Settings
 from longhaul.stack import FolderInUseError
 from longhaul.stack.address import Address, default_data_dir, running_stack
+from longhaul_contracts.errors import Code, Refusal
 
 _POLL_SECONDS = 0.1
 _STARTING_SECONDS = 60
@@ -113,3 +114,16 @@ async def connect(
                 raise Failure(advice)
             url = address.nats_url
         yield await stack.enter_async_context(Client(url, tenant=settings.tenant, timeout=10))
+
+
+@contextlib.asynccontextmanager
+async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session]:
+    async with connect(settings) as client:
+        try:
+            session = await client.attach(session_id)
+        except Refusal as refusal:
+            if refusal.code != Code.UNKNOWN_SESSION:
+                raise
+            why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
+            raise Failure(why) from None
+        yield session

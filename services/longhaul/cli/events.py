@@ -2,23 +2,15 @@
 
 import json
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import connecting
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings
-from longhaul_contracts.errors import Code, Refusal
 
 _PAYLOAD_CHARS = 120
 
 
 async def main(settings: Settings, session_id: str, after: int, follow: bool, as_json: bool) -> int:
-    async with connecting.connect(settings) as client:
-        try:
-            session = await client.attach(session_id)
-        except Refusal as refusal:
-            if refusal.code != Code.UNKNOWN_SESSION:
-                raise
-            why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
-            raise exits.Failure(why) from None
+    async with connecting.attached(settings, session_id) as session:
         async for event in session.follow(after) if follow else session.history(after):
             if as_json:
                 print_json(event.frame)

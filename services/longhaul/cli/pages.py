@@ -6,7 +6,7 @@ import shlex
 from rich.console import Console
 
 from longhaul.cli import exits
-from longhaul.cli.sessions import attached
+from longhaul.cli.connecting import attached
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.cli.transcript import Transcript
 from longhaul.settings import Settings

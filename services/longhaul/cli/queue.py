@@ -1,7 +1,8 @@
 """`longhaul queue`: the prompts that wait in a session, and dropping one."""
 
 from longhaul.cli import exits
-from longhaul.cli.sessions import attached, print_table
+from longhaul.cli.connecting import attached
+from longhaul.cli.sessions import print_table
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.client.session import Session
 from longhaul.settings import Settings

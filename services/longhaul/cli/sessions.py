@@ -1,7 +1,6 @@
 """`longhaul sessions`: where each session stands. The listings of one session build on it."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 from rich.console import Console
@@ -10,10 +9,8 @@ from rich.text import Text
 
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import one_line, print_json
-from longhaul.client.session import Session
 from longhaul.settings import Settings
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
@@ -60,19 +57,6 @@ def _row(each: SessionSummary) -> tuple[str, ...]:
     cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
     shown = one_line(each.session_id, _ID_CHARS)
     return shown, each.state, each.provider, str(each.turns), cost, each.updated_at
-
-
-@contextlib.asynccontextmanager
-async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session]:
-    async with connecting.connect(settings) as client:
-        try:
-            session = await client.attach(session_id)
-        except Refusal as refusal:
-            if refusal.code != Code.UNKNOWN_SESSION:
-                raise
-            why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
-            raise exits.Failure(why) from None
-        yield session
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:

@@ -1,7 +1,8 @@
 """`longhaul tasks`: the background tasks of a session's agent, and stopping one."""
 
 from longhaul.cli import exits
-from longhaul.cli.sessions import attached, print_table
+from longhaul.cli.connecting import attached
+from longhaul.cli.sessions import print_table
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings
 from longhaul_contracts import limits

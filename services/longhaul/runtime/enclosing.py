@@ -10,6 +10,7 @@ from pathlib import Path
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
 from longhaul.runtime import management, sandboxes
+from longhaul.runtime.management.installing import PACKAGES
 from longhaul.runtime.model_gateway import ModelGateway
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace import Workspace
@@ -40,7 +41,7 @@ class Enclosing:
 
     @property
     def inherited(self) -> dict[str, str]:
-        listed = {name: os.environ[name] for name in self.pool.env if name in os.environ}
+        listed = {name: os.environ[name] for name in self.pool.env if os.environ.get(name)}
         concealed = self.concealed(listed, "operator")
         return {"LANG": "C.UTF-8", **concealed, "HOME": str(self._workspace.home)}
 
@@ -128,8 +129,9 @@ def private_paths(settings: Settings) -> list[Path]:
 
 
 def missing(name: str, programs: list[Path]) -> AgentError:
+    install = f", or run `longhaul agent install {name}`" if name in PACKAGES else ""
     message = (
         f"The program of {name} is missing: the sandbox has no {' or '.join(map(str, programs))}. "
-        f"Run `longhaul agent install {name}`, or set its path in the pool's `programs`."
+        f"Set its path in the pool's `programs`{install}."
     )
     return AgentError(Code.AGENT_MISSING, message)
