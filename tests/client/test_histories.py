@@ -257,3 +257,24 @@ def test_a_file_that_is_no_history_is_refused(path, content, why):
     path.write_bytes(content)
     with pytest.raises(Refusal, match=why):
         histories.read(path)
+
+
+async def test_a_stopped_call_is_told_from_a_denied_one_and_bookkeeping_from_damage(path):
+    async def read(records):
+        found, skipped = await taken(written(path, records))
+        return [each[0] for each in found if each[0] in ("ok", "denied", "interrupted")], skipped
+
+    rejected = {"toolDenialKind": "user-rejected"}
+    stopped = result("b", "", toolCallEnded="stopped_during_run", **rejected)
+    records = claude(user("go"), call("a"), result("a", "", **rejected), call("b"), stopped)
+    assert await read(records) == (["denied", "interrupted"], [])
+
+    refusal = r'exec_command failed: CreateProcess { message: "Rejected(\"rejected by user\")" }'
+    items = [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "go"}]},
+        {"type": "function_call", "call_id": "a", "name": "exec_command", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": refusal},
+    ]
+    records = [{"type": kind, "payload": {}} for kind in ("session_meta", "retained_context")]
+    records += [{"type": "response_item", "payload": each} for each in items]
+    assert await read(records) == (["denied"], [])

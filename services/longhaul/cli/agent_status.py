@@ -1,5 +1,7 @@
 """`longhaul agent status` and `install`: which program each worker runs."""
 
+import sys
+
 from longhaul.cli import agent_sign_in, connecting, exits
 from longhaul.cli.terminal import plain, print_json
 from longhaul.settings import Settings
@@ -23,6 +25,8 @@ async def main(
 ) -> int:
     async with connecting.connect(settings, workers=1) as client:
         agent = client.agent(provider, pool=pool)
+        if install:
+            print("Installing with npm on each worker; this can take minutes.", file=sys.stderr)
         status = await (agent.install(version) if install else agent.status())
     if as_json:
         print_json(status.model_dump(exclude_none=True))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from longhaul.runtime.workspace import Workspace
 from longhaul.settings import FILE, Settings
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
+from longhaul_contracts.model import Failure
 
+_KILLED = f"exited with {128 + signal.SIGKILL}"
 _STACK_FILE = "secret.keys"
 
 _logger = logging.getLogger(__name__)
@@ -66,6 +69,16 @@ class Enclosing:
         self._env.clear()
         self._env.update(guarded)
         return sandbox
+
+    def explained(self, failure: Failure) -> Failure:
+        """The kernel ends what is over a memory limit with SIGKILL, and says no more."""
+        if not ((limit := self._limits.memory_mb) and _KILLED in failure.message):
+            return failure
+        message = (
+            f"The agent was killed, most likely by the session's memory limit of {limit} MiB. "
+            f"Raise it with agent.configure, up to the pool's memory_mb. {failure.message}"
+        )
+        return Failure(code=failure.code, message=message, retryable=False)
 
     async def close(self) -> None:
         self._workspace.sandbox = None

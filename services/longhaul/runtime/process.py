@@ -40,7 +40,7 @@ class AgentProcess:
         # Whether a turn has been given to the agent on this worker.
         self.has_run = False
         self._reporter = reporter
-        self._enclosing = enclosing
+        self.enclosing = enclosing
         self._rpcs = rpcs
         self._credentials = credentials
         self._hooks = hooks
@@ -52,7 +52,7 @@ class AgentProcess:
 
     async def open(self, clone: Clone) -> None:
         """Makes the sandbox and the workspace ready for a turn."""
-        name, enclosing = self._bound.provider, self._enclosing
+        name, enclosing = self._bound.provider, self.enclosing
         if not self.agent:
             self._provider = await asyncio.to_thread(self._hooks.provider, name, enclosing.pool)
             self._sign_in = await management.signed_in(self._reporter, self._rpcs, name)
@@ -98,7 +98,7 @@ class AgentProcess:
     async def give_up_sandbox(self) -> None:
         """The next turn opens another, from the files as the worker last saw them."""
         await self.close()
-        await self._enclosing.close()
+        await self.enclosing.close()
 
     async def settle(self) -> None:
         if self.agent:

@@ -84,7 +84,7 @@ class TurnRunner:
                 text=result.text,
                 output=result.output,
                 spent=spent,
-                error=result.error,
+                error=result.error and self._process.enclosing.explained(result.error),
             )
             await reporter.commit(ended)
             if result.error and result.error.code in _SANDBOX_SUSPECT:

@@ -97,6 +97,9 @@ async def test_a_session_gets_the_lower_of_its_own_limit_and_its_pools(
         assert (await shell(session, script)).split() == ["0", "137", "137"]
         await session.configure(memory_mb=1000)
         assert (await shell(session, script)).split() == ["0", "0", "137"]
+        starved = await client.open(agent={"provider": "claude", "limits": {"memoryMb": 8}})
+        error = (await (await starved.prompt("hello")).result()).error
+        assert "memory limit of 8 MiB" in error.message
 
 
 async def test_a_limit_that_cannot_be_enforced_says_how_to_delegate(tmp_path):

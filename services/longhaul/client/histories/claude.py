@@ -169,6 +169,8 @@ def _status(record: Record, result: Record) -> ToolStatus:
     match record:
         case {"toolUseResult": {"interrupted": True}} | {"toolDenialKind": "interrupted"}:
             return "interrupted"
+        case {"toolCallEnded": "stopped_during_run"}:  # It is marked as rejected too.
+            return "interrupted"
         case {"toolDenialKind": str()}:
             return "denied"
     return "error" if result.get("is_error") else "ok"

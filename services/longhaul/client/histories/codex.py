@@ -15,8 +15,15 @@ from longhaul.client.histories.source import Line, Record, Source, loads
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
 
-_BOOKKEEPING = ("session_meta", "turn_context", "world_state", "token_usage_record")
+_BOOKKEEPING = (
+    "session_meta",
+    "turn_context",
+    "world_state",
+    "token_usage_record",
+    "retained_context",
+)
 _SILENT_ITEMS = ("compaction", "compaction_summary", "context_compaction", "ghost_snapshot")
+_REJECTED = re.compile(r"rejected by user\W*$")
 _FOR_THE_SCREEN = re.compile(
     r"(agent_|collab_|item_|thread_)\w+|\w+_(begin|end|review_mode)|context_compacted|token_count"
     r"|undo_completed|user_message"
@@ -212,7 +219,7 @@ def _status(output: str) -> ToolStatus:
         return "error" if int(exited[1]) else "ok"
     if head.startswith(("aborted", "Wall time")) and "aborted" in head:
         return "interrupted"
-    return "denied" if head.endswith("rejected by user") else "ok"
+    return "denied" if _REJECTED.search(head) else "ok"
 
 
 def _json(text: Any) -> Any:

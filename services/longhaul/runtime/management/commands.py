@@ -1,6 +1,7 @@
 """Runs a command to its end, and turns a bad exit into an error with its last words."""
 
 import asyncio
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -38,6 +39,9 @@ async def finish(process: Process, title: str, code: str, mask: Mask) -> str:
     )
     if status := await process.wait():
         # A complaint starts with its cause, where ordinary output ends with it.
-        why = " ".join(complained.split())[:_QUOTED_CHARS] or printed.strip()[-_QUOTED_CHARS:]
+        why = (
+            textwrap.shorten(complained, _QUOTED_CHARS, placeholder="…")
+            or printed.strip()[-_QUOTED_CHARS:]
+        )
         raise AgentError(code, f"{title} exited with {status}: {why}")
     return printed

@@ -1,8 +1,7 @@
 """The agents that a worker can run, by the name in `agent.provider`."""
 
-from importlib import import_module
-
 from longhaul.extensions.agents import AgentError, Provider
+from longhaul.runtime.importing import imported
 from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
 
@@ -16,7 +15,7 @@ def load(name: str, pool: Pool) -> Provider:
         message = f"This worker has no provider named {name}. Use one of: {', '.join(NAMES)}."
         raise AgentError(Code.AGENT_MISSING, message)
     try:
-        loaded = import_module(f"{__name__}.{module}")
+        loaded = imported(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
         message = (
             f"This worker lacks {error.name}. Install longhaul-agents with the extra [{module}]."

@@ -1,11 +1,11 @@
 """The places where a session's commands can run, by the name in a pool's `sandbox`."""
 
 from functools import partial
-from importlib import import_module
 from importlib.metadata import entry_points
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import OpenSandbox
+from longhaul.runtime.importing import imported
 from longhaul.runtime.sandboxes import hosted
 from longhaul_contracts.errors import Code
 
@@ -17,7 +17,7 @@ def load(name: str) -> OpenSandbox:
     """Imports only the one that is named. No package can replace one of ours. It blocks."""
     if name in NAMES:
         with hosted.blamed(name, retryable=False):
-            own: OpenSandbox = import_module(f"{__name__}.{name}").open_sandbox
+            own: OpenSandbox = imported(f"{__name__}.{name}").open_sandbox
         return own
     installed = entry_points(group=GROUP)
     if name not in installed.names:
