@@ -3,15 +3,19 @@ PYTHON ?= python3
 # Test processes, each with servers of its own. 0 runs the tests in pytest's own.
 JOBS ?= 3
 BIN := .venv/bin
+PYTEST = $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 INSTALLED := .venv/.installed
 
-.PHONY: demo test check format chaos bench schemas lock
+.PHONY: demo test test-all check format chaos bench schemas lock
 
 demo: $(INSTALLED)
 	$(BIN)/longhaul demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(INSTALLED)
+	$(PYTEST) $(ARGS)
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -44,6 +48,6 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("longhaul needs Python 3.11 or later: make PYTHON=python3.11")'
 	@echo "Installing into .venv; this takes a minute, once."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-deps -r requirements-dev.lock
+	$(BIN)/pip install -q --no-deps --no-compile -r requirements-dev.lock
 	$(BIN)/pip install -q --no-deps -e .
 	touch $@

@@ -81,21 +81,25 @@ async def report_arrives_after_a_takeover(folder, mutation):
 @pytest.mark.parametrize(
     "schedule", [control_dies_between_commit_and_publish, report_arrives_after_a_takeover]
 )
+@pytest.mark.slow
 async def test_the_schedule_passes_with_every_safeguard(folder, schedule):
     assert await schedule(folder, None) == []
 
 
+@pytest.mark.slow
 async def test_without_the_fence_a_replaced_worker_writes_to_the_log(folder):
     found = await report_arrives_after_a_takeover(folder, "fence")
     stale = "supervisor.checkpoint.saved, is from a worker that was not attached"
     assert any(each.check == "workers" and stale in each.detail for each in found), found
 
 
+@pytest.mark.slow
 async def test_without_deduplication_a_resent_command_takes_effect_again(folder):
     found = await control_dies_between_commit_and_publish(folder, "deduplication")
     assert any(each.detail.startswith("fateful was decided") for each in found), found
 
 
+@pytest.mark.slow
 async def test_without_the_sweep_a_committed_event_is_never_published(folder):
     found = await control_dies_between_commit_and_publish(folder, "sweep")
     assert [each.check for each in found] == ["published"]

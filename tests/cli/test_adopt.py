@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from tests.e2e.machine import script
 from tests.histories import assistant, claude, user, written
 from tests.product import payloads
 
 
+@pytest.mark.slow
 def test_an_adopted_history_goes_on_in_the_current_folder(machine, tmp_path):
     path = written(tmp_path / "history", claude(user("hello"), assistant("hi")))
     path.write_text(path.read_text() + '{"type": "us')

@@ -198,6 +198,7 @@ def test_a_closed_pipe_is_quiet_and_is_not_success(machine):
     assert len(run.err.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_with_no_stack_it_starts_one_and_leaves_only_the_log(alone):
     flags = ("--session", alone.session, "--scripted-model")
     run = alone.start("run", *flags, script(TOUCH)).shows("Allow it?")

@@ -1,3 +1,5 @@
+import copy
+import functools
 import itertools
 import json
 
@@ -18,6 +20,7 @@ class Bench:
         self.subject, self.client, self.model, self.folder = subject, client, model, folder
         self.lacks = subject.lacks
         self._installation = installation
+        self._sessions, self._shares = {}, False
         self._numbers = itertools.count(1)
         self._pools = {"default": subject.pool(model)}
 
@@ -40,7 +43,20 @@ class Bench:
 
     async def open(self, policy=ALLOW, agent=None, **body):
         agent = {"provider": self.subject.provider, **self.subject.agent, **(agent or {})}
-        return await self.client.open(agent=agent, policy=policy, **body)
+        key = repr((agent, policy, body))
+        if not (self._shares and key in self._sessions):
+            self._sessions[key] = await self.client.open(agent=agent, policy=policy, **body)
+        # To its check, the session's history starts here.
+        session = copy.copy(self._sessions[key])
+        session.history = functools.partial(session.history, (await session.summary()).head)
+        return session
+
+    def sharing_sessions(self, name):
+        """This bench with a folder of its own, where the same arguments give the same session."""
+        shared = copy.copy(self)
+        shared.folder, shared._shares = self.folder / name, True
+        shared.folder.mkdir()
+        return shared
 
     def model_saw(self, text):
         """Whether the model's last request holds the text."""

@@ -8,10 +8,10 @@ from tests.conformance.subjects import subjects
 
 PAGE = Path(__file__).parents[2] / "docs" / "providers.md"
 CAPABILITIES = {
-    name.removeprefix("test_"): test.__doc__
-    for module in (test_turns, test_moves)
+    name.removeprefix(prefix): test.__doc__
+    for module, prefix in ((test_turns, "check_"), (test_moves, "test_"))
     for name, test in vars(module).items()
-    if name.startswith("test_")
+    if name.startswith(prefix)
 }
 
 

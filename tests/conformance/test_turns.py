@@ -1,8 +1,10 @@
-"""What every provider must do within a turn. A test's first line is its row of the docs' table."""
+"""What every provider must do within a turn. A check's docstring is its row of the docs' table."""
 
 import json
 import sys
 from pathlib import Path
+
+import pytest
 
 from longhaul_contracts import events
 from tests.installation import eventually
@@ -18,9 +20,8 @@ async def said(session):
     return [each.text for each in await logged(session, events.MessageCompleted)]
 
 
-async def test_streaming(bench):
+async def check_streaming(bench):
     """A message comes in deltas, and then whole."""
-    await bench.worker()
     session, text = await bench.open(), "Grüße 🌍\u2028and " * 60 + "bye"
     turn = await play(session, {"say": text}, live=True)
     seen = [each.payload async for each in turn]
@@ -34,9 +35,8 @@ async def test_streaming(bench):
     ).text == "and a plain prompt"
 
 
-async def test_tools(bench):
+async def check_tools(bench):
     """Its shell calls are logged, with their input and output, before they run."""
-    await bench.worker()
     session, gate = await bench.open(), bench.folder / "gate"
     turn = await play(session, waiting_for(gate), {"shell": "echo out$((6 * 7)); exit 3"})
     await eventually(gate.with_suffix(".reached").exists)
@@ -53,9 +53,8 @@ async def test_tools(bench):
     assert (ended[0].tool_call_id, "out42" in ended[1].output) == (call.tool_call_id, True)
 
 
-async def test_permissions(bench):
+async def check_permissions(bench):
     """A call waits for a person, and a denied one has no effect."""
-    await bench.worker()
     if "permissions" in bench.lacks:
         session = await bench.open(policy={"deny": ["shell"]})
         result = await (await play(session, {"shell": f"touch {bench.folder}/deny"})).result()
@@ -74,9 +73,8 @@ async def test_permissions(bench):
     assert [each.status for each in await logged(session, events.ToolCompleted)] == ["denied", "ok"]
 
 
-async def test_questions(bench):
+async def check_questions(bench):
     """It can ask the user, and gets the answer."""
-    await bench.worker()
     session = await bench.open()
     turn = await play(session, {"ask": "Which one?", "options": ["red", "green"]})
     if "questions" in bench.lacks:
@@ -91,9 +89,8 @@ async def test_questions(bench):
     assert (await turn.result()).text == "green"
 
 
-async def test_interrupt(bench):
+async def check_interrupt(bench):
     """An interrupt ends the turn and its command, and the next prompt gets its own reply."""
-    await bench.worker()
     session, pid_file = await bench.open(), bench.folder / "pid"
     turn = await play(session, {"shell": f"echo $$ > {pid_file}; sleep 600"}, {"say": "too late"})
     pid = await eventually(lambda: pid_file.exists() and pid_file.read_text().strip())
@@ -104,9 +101,8 @@ async def test_interrupt(bench):
     assert "too late" not in await said(session)
 
 
-async def test_steer(bench):
+async def check_steer(bench):
     """A steer joins the running turn."""
-    await bench.worker()
     session, gate = await bench.open(), bench.folder / "gate"
     turn = await play(session, waiting_for(gate), {"shell": "sleep 0.5"}, {"say": "the prompt"})
     await eventually(gate.with_suffix(".reached").exists)
@@ -117,7 +113,7 @@ async def test_steer(bench):
     assert (ours.turn_id == theirs.turn_id) == ("steer" not in bench.lacks)
 
 
-async def test_product_tools(bench):
+async def check_product_tools(bench):
     """It calls the product's functions, under the session's policy."""
     asked = []
 
@@ -127,13 +123,12 @@ async def test_product_tools(bench):
         asked.append(order_id)
         return f"Order {order_id} has shipped."
 
-    await bench.worker()
     step = {"tool": "order_status", "input": {"order_id": 7}}
     if "product_tools" in bench.lacks:
-        await (await play(await bench.open(), step)).result()
+        await (await play(await bench.open(tools=[order_status]), step)).result()
         assert asked == []
         return
-    session = await bench.open(policy={})
+    session = await bench.open(policy={}, tools=[order_status])
     for decision in ("deny", "allow"):
         turn = await play(session, step)
         request = await first(turn, events.InputRequested)
@@ -146,9 +141,8 @@ async def test_product_tools(bench):
     assert not bench.subject.has_model or bench.model_saw("Order 7 has shipped.")
 
 
-async def test_mcp_servers(bench):
+async def check_mcp_servers(bench):
     """It uses the bootstrap's MCP servers."""
-    await bench.worker()
     program = [str(Path(__file__).with_name("mcp_server.py"))]
     desk = {"command": sys.executable, "args": program, "env": {"GREETING": "Hello from MCP"}}
     session = await bench.open(agent={"mcpServers": {"desk": desk}})
@@ -162,9 +156,8 @@ async def test_mcp_servers(bench):
         assert (call.name, call.kind) == ("mcp__desk__greet", "mcp")
 
 
-async def test_structured_output(bench):
+async def check_structured_output(bench):
     """A turn's output fits its `outputSchema`, or the turn fails."""
-    await bench.worker()
     session = await bench.open()
     schema = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
     good = await (await play(session, {"say": '{"count": 3}'}, output_schema=schema)).result()
@@ -174,11 +167,20 @@ async def test_structured_output(bench):
     assert (bad.status, bad.error.code, bad.output) == ("failed", "longhaul.invalid-output", None)
 
 
-async def test_usage(bench):
+async def check_usage(bench):
     """Each turn reports its own tokens."""
-    await bench.worker()
     session, spent = await bench.open(), []
     for tokens in (900, 40):
         turn = await play(session, {"usage": {"tokens": tokens}}, {"say": "spent"})
         spent.append((await turn.result()).usage.input_tokens)
     assert spent == ([0, 0] if "usage" in bench.lacks else [900, 40])
+
+
+@pytest.mark.timeout(400)
+async def test_within_turns(bench, subtests):
+    """The checks share their sessions, since some agents take seconds to start."""
+    await bench.worker()
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            with subtests.test(name):
+                await check(bench.sharing_sessions(name))

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from longhaul.scripted.model import INVALID_KEY, serve_model
 from tests.e2e.machine import script
 
@@ -16,9 +18,10 @@ def assert_failed(run, code, *words):
 
 def test_a_missing_program(machine):
     run = machine.turn("hello", env={"LONGHAUL_POOLS__DEFAULT__PROGRAMS__CLAUDE": "/no/claude"})
-    assert_failed(run, "longhaul.agent-missing", "/no/claude", "Correct the worker's setting")
+    assert_failed(run, "longhaul.agent-missing", "/no/claude", "Set its path")
 
 
+@pytest.mark.slow
 async def test_a_wrong_key(machine):
     async with serve_model() as model:
         env = {**model.env, "ANTHROPIC_API_KEY": INVALID_KEY}
@@ -26,6 +29,7 @@ async def test_a_wrong_key(machine):
     assert_failed(run, "longhaul.model-authentication", "Set a valid ANTHROPIC_API_KEY")
 
 
+@pytest.mark.slow
 def test_a_model_error(machine):
     run = machine.turn(script({"fail": "out of cheese"}), "--scripted-model")
     assert_failed(run, "longhaul.model-error", "out of cheese", "prompt again")

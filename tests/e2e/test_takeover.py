@@ -83,6 +83,7 @@ async def test_a_prompt_that_kills_three_workers_fails_and_the_session_goes_on(c
     assert await shell(session, "echo fine") == "fine"
 
 
+@pytest.mark.slow
 async def test_a_permission_asked_before_everything_died_is_answered_twice_and_runs_once(
     machine, tmp_path
 ):

@@ -25,6 +25,7 @@ async def answers_at_once(added):
     return json.loads(reply.data) == {"sessions": []}
 
 
+@pytest.mark.slow
 async def test_tenants_are_served_from_when_they_are_added_until_they_are_deleted(machine):
     ada = printed(machine.run("tenant", "add", "ada", "--json"))  # With no stack and no folder.
     assert (ada["tenant"], ada["inboxPrefix"]) == ("ada", "_INBOX_ada")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -83,6 +84,7 @@ def test_a_turn_is_one_trace_from_the_product_to_the_tool_and_holds_no_content(m
         assert word not in b"".join(bodies)
 
 
+@pytest.mark.slow
 def test_content_is_traced_on_request(machine, bodies):
     run_turn(machine, LONGHAUL_TRACE_CONTENT="true")
     named = {each.span.name: each.attributes for each in decode(bodies)}

@@ -78,6 +78,7 @@ def test_a_killed_child_is_restarted_and_the_session_goes_on(host, child):
     assert f"{child} ended with signal 9" in host.stack.err
 
 
+@pytest.mark.slow
 def test_sigterm_during_a_call_leaves_no_process(machine):
     up = machine.up("--scripted-model")
     machine.start("run", "--allow", "shell", script({"shell": "sleep 600"}))

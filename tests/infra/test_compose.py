@@ -101,6 +101,7 @@ async def composed(postgres_url, tmp_path):
         yield nats_port, payloads_port
 
 
+@pytest.mark.slow
 async def test_the_composed_services_run_a_turn_and_give_each_caller_a_url_it_can_reach(composed):
     nats_port, payloads_port = composed
     async with Client(f"nats://longhaul:12e4ab@127.0.0.1:{nats_port}") as client:

@@ -27,6 +27,7 @@ async def test_starts_empty_and_leaves_a_mess(round, nats_url, postgres_url):
 """
 
 
+@pytest.mark.slow
 def test_a_product_gets_clean_servers_when_docker_does_not_answer(tmp_path: Path):
     (tmp_path / "test_product.py").write_text(PRODUCT_TESTS)
     run = subprocess.run(

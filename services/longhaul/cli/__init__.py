@@ -1,9 +1,16 @@
 """The `longhaul` command."""
 
+import atexit
+import gc
 import sys
+
+# The default of 700 has a start-up collect hundreds of times, among objects that all stay.
+_YOUNG_OBJECTS = 50_000
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Nor is there anything to gain by collecting on the way out.
     try:
         from longhaul.cli.app import app
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psycopg
+
 from longhaul.stack.folder import State
 from longhaul.stack.nats_server import authorization
 from longhaul.stack.postgres import NAME
@@ -77,6 +79,7 @@ def embedded_servers() -> Iterator[ServerUrls]:
 
     async def serve(data: Path) -> None:
         async with run_servers(data) as s:
+            await asyncio.to_thread(_skip_fsync, s.postgres_url)
             started.set_result(ServerUrls(s.nats_url, s.worker_nats_url, s.postgres_url))
             await asyncio.wrap_future(finished)
 
@@ -90,3 +93,10 @@ def embedded_servers() -> Iterator[ServerUrls]:
         finally:
             finished.set_result(None)
         serving.result()
+
+
+def _skip_fsync(postgres_url: str) -> None:
+    """Nothing outlives the run, and each test's database would cost hundreds of syncs."""
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")
+        connection.execute("SELECT pg_reload_conf()")

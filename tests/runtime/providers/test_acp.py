@@ -286,6 +286,7 @@ async def test_opencode_is_not_started_beside_a_plugin(opencode, work, name, tex
 
 
 @pytest.mark.parametrize("key", [INVALID_KEY, None])
+@pytest.mark.slow
 async def test_opencode_says_when_it_has_no_valid_key(opencode, model, new_turn, key):
     variables = {"ANTHROPIC_BASE_URL": model.url, **({"ANTHROPIC_API_KEY": key} if key else {})}
     try:

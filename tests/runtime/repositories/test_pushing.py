@@ -135,6 +135,7 @@ async def test_a_users_own_clone_is_pushed_to_its_origin(installation, nats_url,
     assert server.git("app", "rev-parse", "work") == pushed.sha
 
 
+@pytest.mark.slow
 async def test_a_takeover_pushes_the_same_commit_and_reports_it_once(
     installation, nats_url, server, app, tmp_path
 ):
