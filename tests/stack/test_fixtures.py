@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 PRODUCT_TESTS = """
 import os, nats, psutil, psycopg, pytest
