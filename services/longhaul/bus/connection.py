@@ -13,6 +13,7 @@ from faststream.nats import NatsBroker
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from longhaul.bus.direct import DirectSubscriber
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Code, Refusal
@@ -31,6 +32,8 @@ _PONG_SECONDS = 2
 COMMAND_DELIVERY = "longhaul._binder.commands"
 REPLY_DELIVERY = "longhaul._rpc.replies"
 _DELIVERIES: dict[str, subjects.Channel] = {COMMAND_DELIVERY: "cmd", REPLY_DELIVERY: "reply"}
+# FastStream's queue and middlewares would add over a millisecond to each of their messages.
+_BUSIEST = {work.REPORT, *_DELIVERIES}
 
 _logger = logging.getLogger(__name__)
 
@@ -64,6 +67,10 @@ class Bus:
             except Exception:
                 _logger.exception("Failed to handle a message on %s", subject)
 
+        if subject in _BUSIEST:
+            direct = DirectSubscriber(handle, at_once, _CLOSE_SECONDS)
+            self._subscribers.append(await direct.start(self.nats, subject, queue))
+            return
         subscriber = self._broker.subscriber(
             subject, queue=queue, max_workers=at_once, no_reply=True, decoder=_raw
         )
