@@ -1,5 +1,6 @@
 """Takes responses off the `reply` streams: the first for a call is committed and handed on."""
 
+import asyncio
 import logging
 import re
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from longhaul_contracts.model import Failure
 from longhaul_contracts.subjects import SessionKey
 
 _RETRY_SECONDS = 0.5
+# An erasure is disk work for NATS, and delays an outcome that reaches NATS along with it.
+_HEAD_START_SECONDS = 0.001
 
 _logger = logging.getLogger(__name__)
 
@@ -57,6 +60,7 @@ class Responses:
         if refusal:
             rejected = FrameRejected(error_code=refusal.code, detail=refusal.detail)
             await answers.publish(self._bus, key, [rejected], None, message.headers)
+        await asyncio.sleep(_HEAD_START_SECONDS)
         # Any response may hold a secret, and a broken one cannot say that it does not.
         await streams.erase(self._bus, message)
         await self._bus.nats.publish(message.reply)
