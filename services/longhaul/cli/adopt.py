@@ -10,7 +10,6 @@ from longhaul.cli.terminal import plain, print_json
 from longhaul.client import histories
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
-from longhaul_contracts.errors import Code, Refusal
 
 _SHOWN_LINES = 20
 
@@ -26,12 +25,8 @@ async def main(
             await stack.enter_async_context(connecting.local_stack(settings, create=True))
             connecting.allow_folder(connecting.data_dir(settings), Path.cwd())
         client = await stack.enter_async_context(connecting.connect(settings))
-        try:
+        with exits.if_taken(into):
             session = await client.adopt(found, into=into, agent=config, policy=policy)
-        except Refusal as refusal:
-            if refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION):
-                raise exits.Failure(f"There is a session {into!r} already.") from None
-            raise
     if as_json:
         facts = {"sessionId": session.id, "from": found.provider, "provider": config.provider}
         skipped = {"skipped": [each._asdict() for each in found.skipped]}

@@ -45,6 +45,17 @@ def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
             _handlers.remove(handler)
 
 
+@contextlib.contextmanager
+def if_taken(session_id: str | None) -> Iterator[None]:
+    """Fails in plain words if the block makes a session under an id that is in use."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION):
+            raise Failure(f"There is a session {session_id!r} already.") from None
+        raise
+
+
 def execute(
     command: Callable[..., Coroutine[Any, Any, int]],
     data: Path | None,

@@ -3,7 +3,6 @@
 from longhaul.cli import connecting, exits, files
 from longhaul.cli.terminal import plain
 from longhaul.settings import Settings
-from longhaul_contracts.errors import Code, Refusal
 
 
 async def main(
@@ -11,11 +10,7 @@ async def main(
 ) -> int:
     async with connecting.connect(settings) as client:
         await files.check_at(await client.attach(session_id), at)
-        try:
+        with exits.if_taken(into):
             fork = await client.fork(session_id, at=at, into=into, agent=agent)
-        except Refusal as refusal:
-            if refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION):
-                raise exits.Failure(f"There is a session {into!r} already.") from None
-            raise
         print(plain(fork.id))
     return 0
