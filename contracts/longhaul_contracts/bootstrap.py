@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from longhaul_contracts.commands import Budget, CommandBody, ReasoningEffort, ResourceLimits
+from longhaul_contracts.guards import Guards
 from longhaul_contracts.model import (
     Amount,
     Argument,
@@ -119,6 +120,7 @@ class BootstrapBody(Model):
     profile: Profile | None = None
     policy: Policy | None = None
     budget: Budget | None = None
+    guards: Guards | None = None
     tools: list[Tool] | None = None
     serves: list[Name] | None = None
     pool: Word | None = None

@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from longhaul_contracts import limits
-from longhaul_contracts.bootstrap import BootstrapBody
+from longhaul_contracts.bootstrap import BootstrapBody, Policy
 from longhaul_contracts.commands import CommandBody, User
+from longhaul_contracts.guards import Guards, OperatorBudget
 from longhaul_contracts.model import (
     Count,
     Detail,
@@ -19,6 +20,8 @@ from longhaul_contracts.model import (
     Ref,
     Sha256,
     Stored,
+    Time,
+    Word,
 )
 
 SessionState = Literal["starting", "idle", "running", "waiting", "stopped", "error"]
@@ -28,6 +31,11 @@ TurnStatus = Literal["completed", "interrupted", "failed", "blocked"]
 Outcome = Literal["allowed", "denied", "answered", "expired", "dropped"]
 DetachReason = Literal["idle", "drain", "lost", "stopped"]
 Guard = Literal["stuck", "stagnation", "repeat", "budget"]
+Scope = Literal["turn", "session", "group", "day", "month"]
+Measure = Literal["tokens", "steps", "seconds", "usd"]
+Decider = Literal[
+    "operator", "policy", "person", "standing", "expiry", "unattended", "guard", "system"
+]
 
 PRODUCT_TYPE_PATTERN = r"^product\.[a-z][a-z0-9.-]{1,119}$"
 
@@ -192,22 +200,37 @@ class RpcCompleted(Payload):
     error_code: ErrorCode | None = None
 
 
+class GuardsConfigured(Payload):
+    """The operator's rules that hold from here on. A session without this event has none."""
+
+    type = "supervisor.guard.configured"
+    policy: Policy | None = None
+    guards: Guards | None = None
+    budget: OperatorBudget | None = None
+
+
 class GuardWarned(Payload):
-    """A guard is close to blocking the session."""
+    """A guard is close to blocking the session, or has refused a repeated call."""
 
     type = "supervisor.guard.warned"
     turn_id: Id | None = None
     guard: Guard
     detail: str
+    scope: Scope | None = Field(None, description="Whose budget it is.")
+    measure: Measure | None = None
+    until: Time | None = Field(None, description="When a tenant's day or month ends.")
 
 
 class GuardBlocked(Payload):
-    """A guard blocked the session."""
+    """A guard blocked the session; or, for a turn's budget, that turn alone."""
 
     type = "supervisor.guard.blocked"
     turn_id: Id | None = None
     guard: Guard
     detail: str
+    scope: Scope | None = Field(None, description="Whose budget it is.")
+    measure: Measure | None = None
+    until: Time | None = Field(None, description="When it lifts by itself.")
 
 
 class StateChanged(Payload):
@@ -252,6 +275,14 @@ class ReasoningCompleted(Payload):
     text: str
 
 
+class Places(Model):
+    """Where the paths that a call names led on its worker, with every link followed."""
+
+    folder: str = Field(description="The agent's working folder.")
+    home: str = Field(description="What `~` stands for.")
+    paths: dict[str, str] = Field(description="Each path as named, to its absolute one.")
+
+
 class ToolStarted(Payload):
     """A tool call was decided. If it may run, it runs after this event is committed."""
 
@@ -263,6 +294,10 @@ class ToolStarted(Payload):
     input: JsonObject
     request_id: Id | None = Field(None, description="The permission that decided it, if one did.")
     unheld: bool | None = Field(None, description="The agent ran it without asking, and then told.")
+    decided_by: Decider | None = None
+    rule: str | None = Field(None, description="The pattern or the guard that decided it.")
+    places: Places | None = None
+    approach: str | None = Field(None, description="A digest of the tool and its canonical input.")
 
 
 class ToolCompleted(Payload):
@@ -273,6 +308,8 @@ class ToolCompleted(Payload):
     tool_call_id: Id
     status: ToolStatus
     output: str
+    changed: bool | None = Field(None, description="It changed the workspace.")
+    outcome: str | None = Field(None, description="A digest of the status and the output.")
 
 
 class Option(Model):
@@ -308,6 +345,9 @@ class InputRequested(Payload):
     tool: ToolUse | None = None
     tool_hash: Sha256 | None = Field(None, description="Identifies the tool and its whole input.")
     reason: str | None = None
+    rule: str | None = Field(None, description="The pattern that asks, if one does.")
+    places: Places | None = None
+    expires_at: Time | None = None
 
 
 class InputResolved(Payload):
@@ -347,12 +387,23 @@ class ContextCompacted(Payload):
     tokens_after: Count | None = None
 
 
+class UsageReported(Payload):
+    """The agent has spent this much more. Input tokens include cached ones."""
+
+    type = "agent.usage.reported"
+    turn_id: Id
+    model: Word | None = None
+    input_tokens: Count
+    output_tokens: Count
+    usd: Annotated[float, Field(ge=0)] | None = Field(None, description="Absent if unknown.")
+
+
 class Usage(Model):
     input_tokens: Count
     output_tokens: Count
     steps: Count
     seconds: float
-    usd: float | None = None
+    usd: float | None = Field(None, description="Absent unless all of it has a known price.")
 
 
 class TurnCompleted(Payload):

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from longhaul_contracts import limits, management
 from longhaul_contracts.commands import Mode, User
-from longhaul_contracts.events import SessionState, Usage
+from longhaul_contracts.events import GuardBlocked, SessionState, Usage
 from longhaul_contracts.model import (
     Count,
     ErrorCode,
@@ -72,6 +72,7 @@ class SessionSummary(Model):
     open_rpcs: list[Id] | None = Field(None, description="Reverse calls that await an answer.")
     usage: Usage
     worker: Id | None = None
+    blocked: GuardBlocked | None = Field(None, description="Why it takes no prompts.")
 
 
 class SessionsQuery(Model):

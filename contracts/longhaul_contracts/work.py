@@ -226,6 +226,13 @@ class CallProposed(Payload):
     objection: str | None = None
     # The agent did not ask, so there is nothing left to decide.
     running: bool = False
+    places: events.Places | None = None
+
+
+class Tick(Payload):
+    """Has the turn's budgets checked, since time has passed or other sessions may have spent."""
+
+    type = "tick"
 
 
 class QuestionAsked(Payload):
@@ -283,6 +290,7 @@ REPORTS: dict[str, type[Payload]] = {
         QuestionAsked,
         RpcMade,
         Woke,
+        Tick,
         TurnEnded,
         Released,
         Uploaded,
@@ -292,6 +300,7 @@ REPORTS: dict[str, type[Payload]] = {
         events.TaskStarted,
         events.TaskEnded,
         events.ContextCompacted,
+        events.UsageReported,
         events.TurnSteered,
         events.CheckpointSaved,
         events.CheckpointSkipped,
@@ -343,6 +352,13 @@ class RequestOrder(Model):
     answer_seq: Number | None = None
 
 
+class Notice(Model):
+    """What a guard has to say to the agent. `seq` is that of its event."""
+
+    seq: Number
+    text: str
+
+
 class TurnOrders(Model):
     turn_id: Id
     started_seq: Number
@@ -355,6 +371,12 @@ class TurnOrders(Model):
     running_calls: list[Id]
     denied_calls: dict[str, str]
     requests: list[RequestOrder]
+    # The turn's latest, oldest first.
+    notices: list[Notice] = Field(default_factory=list)
+    # The end of a call may bring a notice, so it is worth waiting for.
+    wary: bool = False
+    # The `running_ms` at which a `Tick` is due. If set, one is also due before the agent runs.
+    tick_at_ms: Count | None = None
 
 
 class Orders(Model):
@@ -376,3 +398,7 @@ class Orders(Model):
     model: str | None = None
     reasoning_effort: str | None = None
     limits: ResourceLimits | None = None
+    # Whether the journal takes `UsageReported`. Otherwise a turn's spending goes with its end.
+    metered: bool = False
+    # Of the `GuardsConfigured` that holds.
+    rules_seq: Number | None = None

@@ -18,7 +18,8 @@ from pydantic_settings import (
 )
 
 from longhaul_contracts import limits, subjects
-from longhaul_contracts.bootstrap import DEFAULT_POOL
+from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
+from longhaul_contracts.guards import Guards, OperatorBudget
 
 FILE = Path("longhaul.toml")
 MODEL_VARIABLES = (
@@ -93,6 +94,17 @@ class Authority(BaseModel):
     jwks: dict[str, Any] | str | None = None
 
 
+class Price(BaseModel):
+    """Dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+    # By default, the price of other input.
+    cached_input: Annotated[float, Field(ge=0)] | None = None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="LONGHAUL_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
@@ -119,6 +131,14 @@ class Settings(BaseSettings):
     # The names of the installed extensions to load. By default, all.
     extensions: Annotated[list[str] | None, NoDecode, _COMMAS] = None
     hook_seconds: Seconds = 60
+
+    policy: Policy | None = None
+    guards: Guards | None = None
+    budget: OperatorBudget | None = None
+    # For these tenants, each part given here takes the place of that part of `budget`.
+    tenant_budgets: dict[Slug, OperatorBudget] = {}
+    # By model, ahead of the price library's.
+    prices: dict[str, Price] = {}
 
     stream_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     stream_bytes: Annotated[int, Field(ge=limits.MIB)] = 256 * limits.MIB

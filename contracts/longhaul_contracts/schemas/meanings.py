@@ -36,6 +36,17 @@ LIMITS = {
     "OPEN_RPCS": ("a session's open reverse calls", "the next one waits"),
     "QUESTIONS_PER_REQUEST": ("a request's questions", "not put to the user"),
     "STANDING_APPROVALS": ("a session's `allow-always` answers", "the oldest is forgotten"),
+    "REMEMBERED_STEPS": (
+        "the approaches, outcomes and calls that guards remember",
+        "the oldest is forgotten",
+    ),
+    "CALLS_AFTER_BLOCK": (
+        "calls refused in place of a blocked agent's summary",
+        "the turn is interrupted",
+    ),
+    "POLICY_RULES": ("a policy's patterns", "rejected"),
+    "PATHS_PER_CALL": ("the paths in a call that a policy can judge", "the call asks"),
+    "RESULT_BYTES": ("a tool's result as the agent gets it", "its middle is left out"),
     "REPLAY_EVENTS": ("a replay page with no `limit`", "ask again"),
     "SESSIONS_PER_PAGE": ("`limit` of the `sessions` query", "rejected"),
     "MESSAGES_PER_PAGE": ("`limit` of the `transcript` query", "rejected"),

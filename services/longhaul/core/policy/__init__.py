@@ -1,19 +1,29 @@
 """Judges a tool call by a session's policy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from longhaul_contracts.bootstrap import Policy
-from longhaul_contracts.events import ToolUse
+from longhaul_contracts.events import Places, ToolUse
 
 
 @dataclass(frozen=True)
 class Verdict:
     action: Literal["allow", "ask", "deny"]
     reason: str
+    by: Literal["operator", "policy", "unattended"] = "policy"
+    rule: str | None = None
 
 
-def judge(policy: Policy, tool: ToolUse) -> Verdict:
+def faults(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each field that cannot be used, as in `allow.3`, and why."""
+    yield from ()
+
+
+def judge(
+    policy: Policy, tool: ToolUse, operator: Policy | None = None, places: Places | None = None
+) -> Verdict:
     # Letter case is ignored, so that denying `bash` does not quietly miss `Bash`.
     names = {"*", tool.name.casefold(), tool.kind}
 
