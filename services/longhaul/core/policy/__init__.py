@@ -1,16 +1,34 @@
-"""Judges a tool call by a session's policy."""
+"""Judges a tool call by a session's policy and the operator's.
+
+A call is broken into parts, each part is judged by both policies, and the strictest finding stands.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from longhaul.core.policy import patterns
+from longhaul.core.policy.parts import Part, parts_of, shown
+from longhaul.core.policy.words import is_known
+from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Policy
-from longhaul_contracts.events import Places, ToolUse
+from longhaul_contracts.events import Places, ToolKind, ToolUse
+
+Action = Literal["allow", "ask", "deny"]
+
+_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+_VERBS = {"allow": "allows", "ask": "asks before", "deny": "denies"}
+_REASON_CHARS = 240
+# The kinds whose globs bear on a call: a shell redirects, and a search reads.
+_REACH: dict[ToolKind, tuple[ToolKind, ...]] = {
+    "shell": ("shell", "edit", "read"),
+    "search": ("search", "read"),
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    action: Literal["allow", "ask", "deny"]
+    action: Action
     reason: str
     by: Literal["operator", "policy", "unattended"] = "policy"
     rule: str | None = None
@@ -18,28 +36,131 @@ class Verdict:
 
 def faults(policy: Policy) -> Iterator[tuple[str, str]]:
     """Each field that cannot be used, as in `allow.3`, and why."""
-    yield from ()
+    lists = {"allow": policy.allow, "approve": policy.approve, "deny": policy.deny}
+    rules = [(f"{name}.{at}", rule) for name in lists for at, rule in enumerate(lists[name] or ())]
+    for field, rule in rules[: limits.POLICY_RULES]:
+        try:
+            patterns.parse(rule)
+        except ValueError as fault:
+            yield field, f"{shown(rule)!r} {fault}"
+    if len(rules) > limits.POLICY_RULES:
+        yield rules[limits.POLICY_RULES][0], f"a policy has at most {limits.POLICY_RULES} rules"
 
 
 def judge(
     policy: Policy, tool: ToolUse, operator: Policy | None = None, places: Places | None = None
 ) -> Verdict:
-    # Letter case is ignored, so that denying `bash` does not quietly miss `Bash`.
-    names = {"*", tool.name.casefold(), tool.kind}
+    verdict = max((each for _, each in explain(policy, tool, operator, places)), key=_weight)
+    ending = ""
+    if verdict.action == "ask" and (policy.unattended or (operator and operator.unattended)):
+        verdict, ending = (
+            replace(verdict, action="deny", by="unattended"),
+            " Nobody is there to ask.",
+        )
+    return replace(verdict, reason=verdict.reason[: _REASON_CHARS - len(ending)] + ending)
 
-    def first(patterns: list[str] | None) -> str | None:
-        return next((each for each in patterns or () if each.strip().casefold() in names), None)
 
-    if rule := first(policy.deny):
-        return Verdict("deny", f"The session's policy denies {rule}.")
-    if rule := first(policy.approve):
-        reason = f"The session's policy asks before {rule}."
-    elif rule := first(policy.allow):
-        return Verdict("allow", f"The session's policy allows {rule}.")
-    else:
-        reason = "No rule of the session's policy allows this tool."
-        if policy.otherwise == "deny":
-            return Verdict("deny", reason)
-    if policy.unattended:
-        return Verdict("deny", f"{reason} Nobody is there to ask.")
-    return Verdict("ask", reason)
+def explain(
+    policy: Policy, tool: ToolUse, operator: Policy | None = None, places: Places | None = None
+) -> list[tuple[Part, Verdict]]:
+    """Each part of the call that has a say, with its verdict while somebody is there to ask."""
+    session = _Judge(policy, "policy", tool)
+    above = _Judge(operator, "operator", tool) if operator else None
+    looks_inside = session.looks_inside or (above and above.looks_inside)
+    judged = []
+    for part in parts_of(tool, places) if looks_inside else [Part(tool.kind)]:
+        own, floor = session.ruling(part), above and above.ruling(part)
+        if not (own or part.transparent or (floor and floor.action == "allow")):
+            own = session.otherwise(part)
+        found = (above and above.fear(part), session.fear(part))
+        if verdicts := [each for each in (floor, own, *found) if each]:
+            judged.append((part, max(verdicts, key=_weight)))
+    if not any(part.kind == tool.kind and not part.transparent for part, _ in judged):
+        whole = Part(tool.kind)  # As for `sh -c ''`, which only passes nothing on.
+        own, floor = session.ruling(whole), above and above.ruling(whole)
+        verdicts = [each for each in (floor, own) if each] or [session.otherwise(whole)]
+        judged.append((whole, max(verdicts, key=_weight)))
+    return judged
+
+
+def _weight(verdict: Verdict) -> tuple[int, bool, bool]:
+    """Of equals, name a rule; and the operator if it restricts, the session if it allows."""
+    telling = (verdict.by == "operator") != (verdict.action == "allow")
+    return _STRICTNESS[verdict.action], verdict.rule is not None, telling
+
+
+class _Judge:
+    """One policy, on one call."""
+
+    def __init__(self, policy: Policy, by: Literal["operator", "policy"], tool: ToolUse) -> None:
+        self._otherwise = policy.otherwise
+        self._by = by
+        self._whose = "operator's" if by == "operator" else "session's"
+        self._name = tool.name.casefold()
+        self._reach = _REACH.get(tool.kind, (tool.kind,))
+        self._lists: dict[Action, patterns.Rules] = {
+            "deny": patterns.compiled(tuple(policy.deny or ())),
+            "ask": patterns.compiled(tuple(policy.approve or ())),
+            "allow": patterns.compiled(tuple(policy.allow or ())),
+        }
+        self._blanket = {
+            action: rules.naming(self._name, tool.kind, "*")
+            for action, rules in self._lists.items()
+        }
+        self.looks_inside = any(each.has_globs(self._reach) for each in self._lists.values()) or (
+            tool.kind == "shell"
+            and not self._blanket["allow"]
+            and any(self._lists[each].naming("edit", "read") for each in ("deny", "ask"))
+        )
+
+    def ruling(self, part: Part) -> Verdict | None:
+        """None if no rule matches and the policy gives no `otherwise`."""
+        for action in self._lists:
+            if rule := self._blanket[action] or self._rule(action, part):
+                about = f": {_about(part)}" if part.shown else ""
+                reason = f"The {self._whose} policy {_VERBS[action]} {shown(rule)}{about}."
+                return Verdict(action, reason, self._by, rule)
+        return self.otherwise(part) if self._otherwise and not part.transparent else None
+
+    def otherwise(self, part: Part) -> Verdict:
+        about = f"this call, as {part.doubt}" if part.doubt else _about(part)
+        reason = f"No rule of the {self._whose} policy allows {about}."
+        return Verdict(self._otherwise or "ask", reason, self._by)
+
+    def fear(self, part: Part) -> Verdict | None:
+        """Asks if a deny or approve rule might match what is not known of the part."""
+        unknown = [each for each in (*part.spellings, *part.aliases) if not is_known(each)]
+        if not (part.doubt or unknown):
+            return None
+        for rules in (self._lists["deny"], self._lists["ask"]):
+            if part.doubt:
+                kinds = _REACH.get(part.kind, (part.kind,))
+                globs = (glob for kind in kinds for glob in rules.globs(kind, self._name))
+            else:
+                globs = (glob for each in unknown if (glob := rules.fearing(self._name, each)))
+            if glob := next(globs, None):
+                why = part.doubt or f"{_about(part)} is not all known until it runs"
+                reason = f"The {self._whose} rule {shown(glob.rule)} could apply, as {why}."
+                return Verdict("ask", reason, self._by, glob.rule)
+        return None
+
+    def _rule(self, action: Action, part: Part) -> str | None:
+        rules = self._lists[action]
+        # Whoever allows all of the shell lets it write, unless a glob guards the path.
+        if part.redirect and not self._blanket["allow"] and (rule := rules.naming(part.kind)):
+            return rule
+        if action == "allow":
+            for glob in rules.matching(part.kind, self._name, () if part.doubt else part.spellings):
+                if part.kind != "shell" or glob.may_allow(part.spellings[0]):
+                    return glob.rule
+            return None
+        for kind in self._reach if part.kind == "search" else (part.kind,):
+            for glob in rules.matching(kind, self._name, (*part.spellings, *part.aliases)):
+                return glob.rule
+        return None
+
+
+def _about(part: Part) -> str:
+    if part.redirect:
+        return f"the redirect {'from' if part.kind == 'read' else 'to'} `{part.shown}`"
+    return f"`{part.shown}`" if part.shown else "this tool"
