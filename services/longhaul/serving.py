@@ -127,7 +127,7 @@ async def _start_log(
     stack: contextlib.AsyncExitStack,
 ) -> None:
     from longhaul.client.payloads import Payloads
-    from longhaul.log import database, migrations
+    from longhaul.log import database, migrations, rebuild
     from longhaul.log.publisher import Publisher
     from longhaul.log.writer import Writer
 
@@ -161,6 +161,7 @@ async def _start_log(
         spawn(sender.send_forever())
         spawn(sender.sweep_forever())
     if "journal" in names:
+        from longhaul.journal import expiry
         from longhaul.journal import service as journal
         from longhaul.journal.leases import Leases
 
@@ -168,6 +169,8 @@ async def _start_log(
         await journal.start(bus, db, writer, lease_bus, leases)
         spawn(leases.expire_forever())
         spawn(leases.release_forever())
+        spawn(expiry.expire_forever(db, writer, settings.served_tenants))
+        spawn(rebuild.count_earlier(db))
 
 
 async def _ensure_streams(bus: Bus) -> None:

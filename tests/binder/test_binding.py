@@ -53,12 +53,12 @@ async def test_the_same_body_in_another_spelling_reconnects_with_no_second_effec
         (bootstrap(agent={}), "longhaul.invalid-command", "body.agent.provider"),
         (bootstrap(repositories=[{"root": "../x"}]), "longhaul.invalid-command", "0.root"),
         (
-            bootstrap(budget={"turn": {"steps": 1}}),
-            "agent-core.bootstrap-admission-rejected",
-            "budget",
+            bootstrap(budget={"turn": {"steps": 0}}),
+            "longhaul.invalid-command",
+            "budget.turn.steps",
         ),
         (
-            bootstrap(policy={"deny": ["shell(rm*)"]}),
+            bootstrap(policy={"deny": ["shell(rm*"]}),
             "agent-core.bootstrap-admission-rejected",
             "deny.0",
         ),

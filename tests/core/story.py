@@ -16,12 +16,12 @@ class Story:
         self.now_ms = 0
 
     def when(self, input):
-        """The events that the input causes, less receipts and changes of state."""
+        """The events that the input causes, less receipts, spending and changes of state."""
         decided = decide(self.state, input, self.now_ms)
         for event in decided:
             self.state = evolve(self.state, event, self.now_ms)
         self.log += decided
-        noise = events.CommandReceived | events.StateChanged
+        noise = events.CommandReceived | events.StateChanged | events.UsageReported
         return [brief(event) for event in decided if not isinstance(event, noise)]
 
     def last(self, kind):
@@ -51,16 +51,22 @@ def brief(event):
         names = ("tool_call_id",)
     elif isinstance(event, events.CommandRejected):
         names = ("error_code",)
+    elif isinstance(event, events.GuardWarned | events.GuardBlocked):
+        names = ("guard", "scope", "measure")
+    elif isinstance(event, events.ToolCompleted):
+        names = ("tool_call_id", "status")
     facts = [str(getattr(event, name)) for name in names if getattr(event, name, None)]
     return " ".join([event.type.split(".", 1)[1], *facts])
 
 
-def bound(cwd=None, **policy):
+def bound(cwd=None, budget=None, guards=None, **policy):
     body = BootstrapBody.model_validate(
         {
             "sessionId": "s",
             "agent": {"provider": "scripted", "cwd": cwd},
             "policy": policy,
+            "budget": budget,
+            "guards": guards,
             "initialCommand": {"commandId": "open"},
         }
     )

@@ -33,6 +33,14 @@ async def worker_of(session, host):
     return psutil.Process(running_stack(host.data).pids[(await session.summary()).worker])
 
 
+def kill_everything(up):
+    family = up.family()
+    for process in family:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGKILL)
+    until(lambda: not any(map(alive, family)))
+
+
 async def busy(client, agent, pid_file):
     """A session that has written a file, and is now in a call that has started a daemon."""
     session = await client.open(agent=agent, policy=ALLOW)
@@ -92,11 +100,7 @@ async def test_a_permission_asked_before_everything_died_is_answered_twice_and_r
         session = await client.open("s", agent="claude")
         turn = await play(session, {"shell": f"echo ran >> {tmp_path}/x"}, {"say": "done"})
         request = await first(turn, events.InputRequested)
-    family = up.family()
-    for process in family:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(process.pid, signal.SIGKILL)
-    until(lambda: not any(map(alive, family)))
+    kill_everything(up)
 
     up = machine.up("--scripted-model", env=SHORT_LEASE)
     async with Client(up.address["natsUrl"]) as client:
@@ -107,3 +111,40 @@ async def test_a_permission_asked_before_everything_died_is_answered_twice_and_r
         assert (await first(session.follow(), events.TurnCompleted)).text == "done"
         assert [each.excused for each in await logged(session, events.RuntimeDetached)] == [True]
     assert (tmp_path / "x").read_text() == "ran\n"
+
+
+@pytest.mark.slow
+async def test_a_block_and_a_budget_hold_across_a_takeover_and_a_full_restart(machine, tmp_path):
+    up = machine.up("--scripted-model", "--workers", 2, env=SHORT_LEASE)
+    gate = {"shell": f"touch {tmp_path}/reached; sleep 600"}
+    loop = {"shell": "cat missing", "times": 4}
+    spend = [{"usage": {"tokens": 400}}, {"shell": f"mktemp -p {tmp_path}"}] * 2
+
+    async def through_a_takeover(session, *steps):
+        turn = await play(session, *steps, gate, *steps)
+        until((tmp_path / "reached").exists)
+        (tmp_path / "reached").unlink()
+        (await worker_of(session, machine)).kill()
+        return await turn.result()
+
+    async with Client(up.address["natsUrl"]) as client:
+        looping = await client.open("loop", agent="claude", policy=ALLOW)
+        assert (await through_a_takeover(looping, loop)).status == "blocked"
+        ended = [each.status for each in await logged(looping, events.ToolCompleted)]
+        assert ended == [*["error"] * 4, "unknown", *["error"] * 2, *["denied"] * 2]
+        budget = {"session": {"tokens": 1000}}
+        spender = await client.open("spend", agent="claude", policy=ALLOW, budget=budget)
+        result = await through_a_takeover(spender, *spend)
+        assert (result.status, result.usage.input_tokens) == ("blocked", 1200)
+    kill_everything(up)
+
+    up = machine.up("--scripted-model", env=SHORT_LEASE)
+    async with Client(up.address["natsUrl"]) as client:
+        looping, spender = await client.attach("loop"), await client.attach("spend")
+        for session in (looping, spender):
+            with pytest.raises(Refusal, match="session-blocked"):
+                await session.prompt("go on")
+            await session.reset_guards()
+        assert await shell(looping, "echo free") == "free"
+        assert (await (await play(spender, *spend)).result()).status == "blocked"
+    assert len(list(tmp_path.glob("tmp.*"))) == 2

@@ -1,4 +1,4 @@
-"""The transcript's and the labels' projections: migrated, verified and rebuilt."""
+"""The projections of transcripts, labels and usage: migrated, verified and rebuilt."""
 
 import psycopg
 import pytest
@@ -8,6 +8,8 @@ from longhaul.log import database, migrations
 from longhaul.log.rebuild import rebuild
 from longhaul.settings import Settings
 from tests.core import story
+from tests.core.guards.steps import spent
+from tests.installation import eventually
 from tests.log import writing
 from tests.log.test_log import damage, sql
 from tests.log.writing import bound, said
@@ -17,8 +19,9 @@ write, reading = writing.write, writing.reading
 LABELS = {"team\0": 'é"'}
 STORY = (
     *(bound(labels=LABELS, allow=["*"]), story.prompt("p"), story.attach("w")),
-    *(story.call("c"), story.call_ended("c"), said("done")),
+    *(story.call("c"), story.call_ended("c"), said("done"), spent(70, 0.25)),
 )
+PURSES = "SELECT tokens, usd, steps FROM longhaul.purses"
 
 
 async def is_whole(client):
@@ -30,16 +33,22 @@ async def is_whole(client):
 async def test_sessions_from_before_the_migration_are_projected(
     installation, reading, postgres_url
 ):
+    await migrations.migrate(postgres_url)
+    async with writing.writer(Settings(**installation.settings)) as write:
+        await write(*STORY)
+    sql(postgres_url, "ALTER SCHEMA longhaul RENAME TO later")
     sql(postgres_url, database.statement("migrate.create"))
     for number, script in enumerate(sorted((database.SQL / "migrations").iterdir())[:3], 1):
         sql(postgres_url, script.read_bytes())
         sql(postgres_url, f"INSERT INTO longhaul.migrations VALUES ({number})")
-    async with writing.writer(Settings(**installation.settings)) as write:
-        await write(*STORY)
+    kept = "tenant, token, head, digest, state, pool"
+    sql(postgres_url, f"INSERT INTO longhaul.sessions ({kept}) SELECT {kept} FROM later.sessions")
+    sql(postgres_url, "INSERT INTO longhaul.events TABLE later.events")
     sql(postgres_url, "INSERT INTO longhaul.events VALUES (99, 1, NULL, 'a damaged frame')")
     await migrations.migrate(postgres_url)
     await installation.start("journal")
     assert await is_whole(reading)
+    assert await eventually(lambda: sql(postgres_url, PURSES)) == [(70, 0.25, 1)]
     assert await damage(postgres_url) == []
 
 
@@ -53,6 +62,8 @@ async def test_verify_finds_a_harmed_projection_and_rebuild_mends_it(
         "INSERT INTO longhaul.transcript VALUES (1, '', 1, NULL)": "its transcript",
         "TRUNCATE longhaul.labels": "its labels",
         "UPDATE longhaul.labels SET hashes = '{x}'": "its labels",
+        "TRUNCATE longhaul.usage": "its usage",
+        "UPDATE longhaul.usage SET usd = 0; TRUNCATE longhaul.purses": "its usage",
     }
     async with (
         database.connect(postgres_url) as db,
@@ -65,6 +76,7 @@ async def test_verify_finds_a_harmed_projection_and_rebuild_mends_it(
             assert found.startswith(finding)
             await rebuild(db, bus)
             assert await is_whole(reading)
+            assert sql(postgres_url, PURSES) == [(70, 0.25, 1)]
 
 
 @pytest.mark.parametrize("statistics", ["SELECT", "ANALYZE"])
@@ -84,3 +96,7 @@ async def test_a_page_reads_only_its_own_rows_of_a_session_that_has_just_grown(
             assert db.execute(database.statement("transcript.page"), page).rowcount == 50
             [(after,)] = db.execute(rows_read)
     assert 100 <= after - before <= 250
+
+
+def test_the_append_stays_short_enough_for_psycopg_to_parse_it_once():
+    assert len(database.statement("append.append")) <= 4096

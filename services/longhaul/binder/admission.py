@@ -1,12 +1,14 @@
 """Refuses what this installation could not honour, rather than quietly leaving it out."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from longhaul import schemas
+from longhaul import prices, schemas
 from longhaul.binder import repositories
+from longhaul.binder.rules import Rules
+from longhaul.core import policy
 from longhaul.extensions import Admission, Extension, loading
 from longhaul_contracts import commands, limits, rpc
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, DEFAULT_POOL, TOOL_SERVER, BootstrapBody
@@ -15,22 +17,21 @@ from longhaul_contracts.errors import Code, Refusal
 # A field, and what is wrong with it.
 _Faults = Iterator[tuple[str, str]]
 
-_NOT_YET = "is not supported by this release"
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f]")
 _NAME_BYTES = 255
 # Well short of the wait after which JetStream delivers the frame again.
 _HOOK_SECONDS = 5
 
 
-def admit(body: BootstrapBody, pools: Collection[str], extensions: Sequence[Extension]) -> None:
-    if (body.pool or DEFAULT_POOL) not in pools:
+def admit(body: BootstrapBody, rules: Rules) -> None:
+    if (body.pool or DEFAULT_POOL) not in rules.pools:
         raise Refusal(Code.UNKNOWN_POOL, f"body.pool: no pool named {body.pool} is configured")
     faults = chain(
-        _unsupported(body),
+        _guards(body, rules),
         _beginnings(body),
         _tools(body),
         repositories.faults(body.repositories or ()),
-        _profile(body, extensions),
+        _profile(body, rules.extensions),
     )
     if fault := next(faults, None):
         raise Refusal(Code.ADMISSION_REJECTED, "body.{}: {}".format(*fault))
@@ -64,8 +65,6 @@ def _command(body: commands.CommandBody) -> _Faults:
                 except ValueError as error:
                     yield "outputSchema", f"is not a JSON Schema that can be used: {error}"
             yield from _files(body)
-        case commands.ResetGuards() if body.budget:
-            yield "budget", _NOT_YET
 
 
 def _files(prompt: commands.SendPrompt) -> _Faults:
@@ -118,12 +117,11 @@ def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
                 yield "serves", f"lacks {method}, which the profile {named.name} requires"
 
 
-def _unsupported(body: BootstrapBody) -> _Faults:
-    given: dict[str, object] = {"budget": body.budget}
-    if policy := body.policy:
-        given["policy.expireSeconds"] = policy.expire_seconds
-        for name in ("allow", "approve", "deny"):
-            for index, pattern in enumerate(getattr(policy, name) or ()):
-                glob = pattern != "*" and any(mark in pattern for mark in "(*?[")
-                given[f"policy.{name}.{index} (a pattern with a glob)"] = glob
-    return ((name, _NOT_YET) for name, value in given.items() if value)
+def _guards(body: BootstrapBody, rules: Rules) -> _Faults:
+    for field, why in policy.faults(body.policy) if body.policy else ():
+        yield f"policy.{field}", why
+    model = body.agent.model
+    for scope, allowance in body.budget or ():
+        if allowance and allowance.usd and model and not prices.is_known(model, rules.prices):
+            why = f"the price of {model} is unknown; limit tokens, or have the operator add it"
+            yield f"budget.{scope}.usd", why

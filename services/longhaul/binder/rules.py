@@ -7,7 +7,7 @@ from typing import Self
 from longhaul.binder.authority import Authority
 from longhaul.extensions import Extension, loading
 from longhaul.sealing import Keyring
-from longhaul.settings import Pool, Settings
+from longhaul.settings import Pool, Price, Settings
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,12 @@ class Rules:
     keyring: Keyring
     authority: Authority | None = None
     extensions: list[Extension] = field(default_factory=list)
+    prices: Mapping[str, Price] = field(default_factory=dict)
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
         authority = Authority(settings.authority) if settings.authority else None
         keyring = Keyring(settings.secret_keys)
-        return cls(settings.known_pools, keyring, authority, loading.load(settings))
+        return cls(
+            settings.known_pools, keyring, authority, loading.load(settings), settings.prices
+        )

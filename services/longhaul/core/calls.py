@@ -3,6 +3,8 @@
 A call that needs a person is proposed twice: the first time asks, and the second, after the
 answer, starts it. So `agent.tool.started` is only ever caused by a live worker about to run the
 call, and an approval outlasts the worker that asked for it.
+
+A call meets, in this order: a block, the policy, the budgets, the repeat breaker, and a person.
 """
 
 import hashlib
@@ -10,15 +12,20 @@ import json
 from typing import Literal
 
 from longhaul.core import policy
+from longhaul.core.guards import budgets, folding, loops, repeats
 from longhaul.core.state import Request, State, Turn
 from longhaul_contracts import events, limits, work
-from longhaul_contracts.events import Payload
+from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.events import Decider, Payload
+from longhaul_contracts.model import timestamp
 
 _CHOICES = [
     events.Option(label="allow", description="Run it this once"),
     events.Option(label="allow-always", description="Run it whenever it comes up in this session"),
     events.Option(label="deny", description="Do not run it"),
 ]
+# A century, which a timestamp can still hold.
+_LONGEST_WAIT_SECONDS = 100 * 365 * 86_400
 _CUT_OFF = {
     "interrupted": "The turn was interrupted.",
     "unknown": "The agent stopped while this call was running. It may or may not have had effect.",
@@ -29,31 +36,62 @@ def tool_hash(tool: events.ToolUse) -> str:
     return hashlib.sha256(json.dumps([tool.name, tool.input], sort_keys=True).encode()).hexdigest()
 
 
-def proposed(state: State, turn: Turn, call: work.CallProposed) -> list[Payload]:
-    assert state.binding
+def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[Payload]:
     if call.tool_call_id in turn.running_calls:
         return []
     if call.running:
-        return [] if _crowded(turn) else [_started(call)]
+        return [] if _crowded(turn) else [_started(call, None)]
     fingerprint = tool_hash(call.tool)
     request = _request_for(turn, call.tool_call_id, fingerprint)
     if request and request.outcome is None:
         return []
+    try:
+        return _ruled(state, turn, call, fingerprint, request, now_ms)
+    except Exception as fault:
+        why = f"A guard failed on this call with {type(fault).__name__}, so it may not run."
+        return _denied(call, why, "system")
+
+
+def _ruled(
+    state: State,
+    turn: Turn,
+    call: work.CallProposed,
+    fingerprint: str,
+    request: Request | None,
+    now_ms: int,
+) -> list[Payload]:
+    assert state.binding
+    if turn.blocked:
+        rest = "" if turn.interrupting else f" {folding.SUMMARISE}"
+        guard = state.block.guard if state.block else "budget"
+        return _denied(call, turn.blocked + rest, "guard", guard, request)
+    if request and request.outcome == "expired":
+        return _denied(call, "Nobody answered in time.", "expiry", request.rule, request)
     if request and request.outcome != "allowed":
-        return _denied(call, "Permission was denied.", request)
+        decider: Decider = "person" if request.answer_seq else "system"
+        return _denied(call, "Permission was denied.", decider, request.rule, request)
     if call.objection:
-        return _denied(call, call.objection)
+        return _denied(call, call.objection, "system")
     if turn.interrupting:
-        return _denied(call, "The turn was interrupted.", request)
-    if request:
-        return [_started(call, request)]
-    if _crowded(turn):
-        return _denied(call, f"More than {limits.OPEN_CALLS} calls are open at once.")
-    verdict = policy.judge(state.binding.policy, call.tool)
+        return _denied(call, "The turn was interrupted.", "system", None, request)
+    if not request and _crowded(turn):
+        return _denied(call, f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
+    # Even after an approval: the operator's policy, or where a path leads, may have changed since.
+    verdict = policy.judge(state.binding.policy, call.tool, _operators(state), call.places)
     if verdict.action == "deny":
-        return _denied(call, verdict.reason)
-    if verdict.action == "allow" or fingerprint in state.standing_approvals:
-        return [_started(call)]
+        return _denied(call, verdict.reason, verdict.by, verdict.rule, request)
+    match budgets.check(state, turn, now_ms, stepping=True):
+        case [events.GuardBlocked() as block]:
+            return [block, *_denied(call, block.detail, "guard", "budget", request)]
+    if request:
+        return [_started(call, "person", request.rule, request)]
+    if why := repeats.objection(state, loops.approach(call.tool), now_ms):
+        warning = events.GuardWarned(turn_id=turn.id, guard="repeat", detail=why)
+        return [*_denied(call, why, "guard", "repeat"), warning]
+    if verdict.action == "allow":
+        return [_started(call, verdict.by, verdict.rule)]
+    if fingerprint in state.standing_approvals:
+        return [_started(call, "standing", verdict.rule)]
     question = events.Question(
         id="decision", text=f"Allow {call.tool.name}?", options=_CHOICES, multi_select=False
     )
@@ -67,12 +105,14 @@ def proposed(state: State, turn: Turn, call: work.CallProposed) -> list[Payload]
             tool=call.tool,
             tool_hash=fingerprint,
             reason=verdict.reason,
+            rule=verdict.rule,
+            places=call.places,
+            expires_at=_expiry(state, now_ms),
         )
     ]
 
 
-def asked(state: State, turn: Turn, question: work.QuestionAsked) -> list[Payload]:
-    assert state.binding
+def asked(state: State, turn: Turn, question: work.QuestionAsked, now_ms: int) -> list[Payload]:
     if any(each.call_id == question.tool_call_id for each in turn.requests):
         return []
     request = events.InputRequested(
@@ -81,13 +121,27 @@ def asked(state: State, turn: Turn, question: work.QuestionAsked) -> list[Payloa
         kind="question",
         questions=question.questions,
         tool_call_id=question.tool_call_id,
+        expires_at=_expiry(state, now_ms),
     )
-    if state.binding.policy.unattended or _crowded(turn):
+    if any(each.unattended for each in _policies(state)) or _crowded(turn):
         dropped = events.InputResolved(
             turn_id=turn.id, request_id=request.request_id, outcome="dropped"
         )
         return [request, dropped]
     return [request]
+
+
+def _operators(state: State) -> Policy | None:
+    return state.rules.policy if state.rules else None
+
+
+def _policies(state: State) -> list[Policy]:
+    return [each for each in (state.binding and state.binding.policy, _operators(state)) if each]
+
+
+def _expiry(state: State, now_ms: int) -> str | None:
+    waits = [each.expire_seconds for each in _policies(state) if each.expire_seconds]
+    return timestamp(now_ms + round(1000 * min(*waits, _LONGEST_WAIT_SECONDS))) if waits else None
 
 
 def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Payload]:
@@ -115,7 +169,12 @@ def _crowded(turn: Turn) -> bool:
     return len(turn.running_calls) + len(turn.open_requests) >= limits.OPEN_CALLS
 
 
-def _started(call: work.CallProposed, request: Request | None = None) -> Payload:
+def _started(
+    call: work.CallProposed,
+    decider: Decider | None,
+    rule: str | None = None,
+    request: Request | None = None,
+) -> Payload:
     return events.ToolStarted(
         turn_id=call.turn_id,
         tool_call_id=call.tool_call_id,
@@ -124,11 +183,21 @@ def _started(call: work.CallProposed, request: Request | None = None) -> Payload
         input=call.tool.input,
         request_id=request.id if request else None,
         unheld=call.running or None,
+        decided_by=decider,
+        rule=rule,
+        places=call.places,
+        approach=loops.approach(call.tool),
     )
 
 
-def _denied(call: work.CallProposed, reason: str, request: Request | None = None) -> list[Payload]:
+def _denied(
+    call: work.CallProposed,
+    reason: str,
+    decider: Decider,
+    rule: str | None = None,
+    request: Request | None = None,
+) -> list[Payload]:
     completed = events.ToolCompleted(
         turn_id=call.turn_id, tool_call_id=call.tool_call_id, status="denied", output=reason
     )
-    return [_started(call, request), completed]
+    return [_started(call, decider, rule, request), loops.with_outcome(completed)]

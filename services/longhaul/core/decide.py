@@ -7,19 +7,22 @@ An input causes its own events first, and then whatever follows from the new sta
 """
 
 import re
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
 from longhaul.core import calls
 from longhaul.core.adoption import Adopted
 from longhaul.core.evolve import evolve
+from longhaul.core.guards import budgets, loops
 from longhaul.core.state import Request, Rpc, State, Turn
+from longhaul.core.tally import Tally
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Outcome, Payload
 from longhaul_contracts.model import Failure
 
+_NO_RULES = events.GuardsConfigured()
 _OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", "deny": "denied"}
 
 
@@ -41,17 +44,30 @@ class RpcEnded:
     error_code: str | None
 
 
+@dataclass(frozen=True)
+class SharedSpending:
+    """What the session's group and tenant have spent, its own share included."""
+
+    tallies: Mapping[events.Scope, Tally]
+    # A call is about to be proposed.
+    stepping: bool = False
+
+
 # A payload stands for the wish to log it: a binding, a command, or a worker's report.
-Input = Adopted | Attach | LeaseLost | RpcEnded | Payload
+Input = Adopted | Attach | LeaseLost | RpcEnded | SharedSpending | Payload
 
 
 def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
     if isinstance(input, Adopted):
         return [input.event] if state.adopting else []
-    caused = _caused(state, input, now_ms)
     if isinstance(input, events.MessageCompleted):
-        return caused  # The commonest input by far, and nothing ever follows from it.
+        return _caused(state, input, now_ms)  # The commonest input by far; nothing follows from it.
     decided: list[Payload] = []
+    if isinstance(input, work.TurnEnded | work.Released) and (last := _last_spending(input)):
+        decided = decide(state, last, now_ms)
+        for event in decided:
+            state = evolve(state, event, now_ms)
+    caused = _caused(state, input, now_ms)
     while caused:
         for event in caused:
             state = evolve(state, event, now_ms)
@@ -60,10 +76,17 @@ def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
     return decided
 
 
+def _last_spending(leaving: work.TurnEnded | work.Released) -> Payload | None:
+    """From a worker that did not report it as it went."""
+    if not (leaving.turn_id and leaving.spent and Tally.of(leaving.spent)):
+        return None
+    return events.UsageReported(turn_id=leaving.turn_id, **dict(leaving.spent))
+
+
 def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
     turn = state.turn
     match input:
-        case events.MessageCompleted() | events.ReasoningCompleted():
+        case events.MessageCompleted() | events.ReasoningCompleted() | events.UsageReported():
             return [input] if turn and turn.id == input.turn_id else []
         case events.SessionBound() if not state.binding:
             return [input]
@@ -71,7 +94,7 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             return [input]
         case events.CommandReceived():
             try:
-                return [input, *_command(state, input.body)]
+                return [input, *_command(state, input.body, now_ms)]
             except Refusal as refusal:
                 return [rejection(input.command_id, input.command_seq, refusal)]
         case Attach(worker, host) if state.wants_worker and state.tied_to in (None, host):
@@ -81,17 +104,23 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
         case work.Released(reason="idle") if turn and turn.id != input.turn_id:
             return []  # A turn started while the worker was letting go; it will see that.
         case work.Released():
-            return _detached(state, input.reason, spent=input.spent)
+            return _detached(state, input.reason)
         case LeaseLost():
             return _detached(state, "lost", excused=input.excused)
-        case work.Woke() if state.worker and not (turn or state.releasing):
+        case work.Woke() if state.worker and not (turn or state.releasing or state.block):
             return [events.TurnStarted(turn_id=f"t{state.turns + 1}")]
         case work.CallProposed() if turn and turn.id == input.turn_id:
-            return calls.proposed(state, turn, input)
+            return calls.proposed(state, turn, input, now_ms)
         case work.QuestionAsked() if turn and turn.id == input.turn_id:
-            return calls.asked(state, turn, input)
+            return calls.asked(state, turn, input, now_ms)
         case events.ToolCompleted() if turn and turn.id == input.turn_id:
-            return [input] if input.tool_call_id in turn.running_calls else []
+            return [loops.with_outcome(input)] if input.tool_call_id in turn.running_calls else []
+        case work.Tick() if turn:
+            return _what_follows(state, now_ms)
+        case SharedSpending(tallies, stepping) if turn:
+            return budgets.check(state, turn, now_ms, tallies, stepping=stepping)
+        case events.GuardsConfigured() if input != (state.rules or _NO_RULES):
+            return [input]
         case work.TurnEnded() if turn and turn.id == input.turn_id:
             return _turn_ended(state, turn, input, now_ms)
         case events.TaskStarted() if input.task_id not in state.tasks:
@@ -126,14 +155,14 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
 
 def _what_follows(state: State, now_ms: int) -> list[Payload]:
     turn = state.turn
-    if turn and turn.interrupting:
-        if turn.open_requests:
-            return [
-                _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
-                for each in turn.open_requests
-            ]
-        if not state.worker:
-            return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id), now_ms)
+    if turn and (guarded := budgets.check(state, turn, now_ms) or loops.check(state, turn)):
+        return guarded
+    if state.block and state.queue:
+        return _dropped(state, "blocked")
+    if turn and (closed := _closed_requests(turn, now_ms)):
+        return closed
+    if turn and turn.interrupting and not state.worker:
+        return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id), now_ms)
     if turn and turn.workers_lost >= limits.WORKERS_LOST_PER_TURN:
         message = (
             f"{turn.workers_lost} workers in a row died during this turn. Look for a command that "
@@ -149,22 +178,38 @@ def _what_follows(state: State, now_ms: int) -> list[Payload]:
     return []
 
 
+def _closed_requests(turn: Turn, now_ms: int) -> list[Payload]:
+    if turn.interrupting or turn.blocked:
+        return [
+            _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
+            for each in turn.open_requests
+        ]
+    overdue = (each for each in turn.open_requests if each.is_overdue(now_ms))
+    return [_resolved(turn, each, "expired") for each in overdue]
+
+
+def _dropped(state: State, reason: Literal["stopped", "blocked"]) -> list[Payload]:
+    return [events.PromptDropped(command_id=each.command_id, reason=reason) for each in state.queue]
+
+
 def rejection(command_id: str, command_seq: int | None, why: Refusal) -> events.CommandRejected:
     return events.CommandRejected(
         command_id=command_id, command_seq=command_seq, error_code=why.code, detail=why.detail
     )
 
 
-def _command(state: State, body: commands.CommandBody) -> list[Payload]:
+def _command(state: State, body: commands.CommandBody, now_ms: int) -> list[Payload]:
     """What a command causes beyond its own receipt, or a `Refusal`."""
     match body:
         case commands.SendPrompt():
+            if block := state.block_at(now_ms):
+                raise Refusal(Code.SESSION_BLOCKED, f"session: {_how_to_lift(block)}")
             steers = state.turn.steers if state.turn else ()
             if len(state.queue) + len(steers) >= limits.QUEUED_PROMPTS:
                 detail = f"body.prompt: {limits.QUEUED_PROMPTS:,} prompts are queued already"
                 raise Refusal(Code.QUEUE_FULL, detail)
         case commands.RespondUserInput():
-            return [_answered(state, body)]
+            return [_answered(state, body, now_ms)]
         case commands.CancelPrompt():
             if all(each.command_id != body.command_id for each in state.queue):
                 raise Refusal(Code.UNKNOWN_REQUEST, "body.commandId: no such prompt is queued")
@@ -172,14 +217,18 @@ def _command(state: State, body: commands.CommandBody) -> list[Payload]:
         case commands.StopTask() if body.task_id not in state.tasks:
             raise Refusal(Code.UNKNOWN_REQUEST, "body.taskId: no such task is running")
         case commands.Stop():
-            return [
-                events.PromptDropped(command_id=each.command_id, reason="stopped")
-                for each in state.queue
-            ]
+            return _dropped(state, "stopped")
     return []
 
 
-def _answered(state: State, answer: commands.RespondUserInput) -> Payload:
+def _how_to_lift(block: events.GuardBlocked) -> str:
+    if block.until:
+        return f"{block.detail} It is renewed at {block.until}."
+    higher = ", with a higher budget," if block.guard == "budget" else ""
+    return f"{block.detail} Send session.reset-guards{higher} to go on."
+
+
+def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> Payload:
     turn = state.turn
     waiting = turn.open_requests if turn else []
     request = next((each for each in waiting if each.id == answer.request_id), None)
@@ -189,6 +238,8 @@ def _answered(state: State, answer: commands.RespondUserInput) -> Payload:
         if number and int(number[1]) <= state.requests:
             raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has its outcome already")
         raise Refusal(Code.UNKNOWN_REQUEST, "body.requestId: the agent made no such request")
+    if request.is_overdue(now_ms):
+        raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has expired")
     if set(answer.answers) != set(request.questions):
         detail = f"body.answers: needs exactly these keys: {', '.join(request.questions)}"
         raise Refusal(Code.INVALID_COMMAND, detail)
@@ -226,13 +277,7 @@ def _rpcs_ended(
     ]
 
 
-def _detached(
-    state: State,
-    reason: events.DetachReason,
-    *,
-    excused: bool = False,
-    spent: events.Spending | None = None,
-) -> list[Payload]:
+def _detached(state: State, reason: events.DetachReason, *, excused: bool = False) -> list[Payload]:
     if not state.worker:
         return []
     detached = events.RuntimeDetached(
@@ -240,7 +285,6 @@ def _detached(
         generation=state.generation,
         reason=reason,
         excused=excused or None,
-        spent=spent,
     )
     return [
         detached,
@@ -252,7 +296,11 @@ def _detached(
 
 def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:
     """Gives everything still open its outcome, and then the turn its own."""
-    status = "interrupted" if turn.interrupting else end.status
+    status: events.TurnStatus = "interrupted" if turn.interrupting else end.status
+    error = end.error
+    if turn.blocked:
+        why = _how_to_lift(state.block) if state.block else turn.blocked
+        status, error = "blocked", Failure(code=Code.SESSION_BLOCKED, message=why, retryable=False)
     served = [each.command_id for each in turn.steers if each.served]
     decided = _rpcs_ended((each for each in state.rpcs if each.turn_id), "cancelled")
     decided += calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
@@ -263,18 +311,13 @@ def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> l
             for each in turn.steers
             if not each.served
         ]
-    usage = events.Usage(
-        **asdict(turn.spent.plus(end.spent)),
-        steps=turn.steps,
-        seconds=state.running_ms(now_ms) / 1000,
-    )
     completed = events.TurnCompleted(
         turn_id=turn.id,
         status=status,
         command_ids=[turn.prompt.command_id, *served] if turn.prompt else served,
         text=end.text,
         output=end.output if status == "completed" else None,
-        usage=usage,
-        error=end.error,
+        usage=state.turn_spent(now_ms).usage(),
+        error=error,
     )
     return [*decided, completed]

@@ -3,9 +3,12 @@
 from dataclasses import replace
 from typing import TypeVar
 
+from longhaul.core.guards import folding, loops, repeats
 from longhaul.core.state import Binding, Prompt, Request, Rpc, State, Turn
+from longhaul.core.tally import NOTHING, Tally
 from longhaul_contracts import commands, events, limits
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
+from longhaul_contracts.model import epoch_ms
 
 T = TypeVar("T")
 
@@ -35,8 +38,7 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
         case events.CheckpointSkipped() if event.seq:
             return replace(state, checkpoint_seq=event.previous)
         case events.StateChanged():
-            turn = state.turn and replace(state.turn, running_ms=state.running_ms(at_ms))
-            return replace(state, turn=turn, announced=event.state, announced_ms=at_ms)
+            return replace(_clocked(state, NOTHING), announced=event.state)
         case events.TurnStarted():
             prompt = state.queue[0] if event.command_id else None
             turn = Turn(event.turn_id, prompt, state.head, state.generation)
@@ -45,7 +47,7 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
                 turn=turn,
                 queue=state.queue[bool(prompt) :],
                 turns=state.turns + 1,
-                announced_ms=at_ms,
+                clocked_ms=at_ms,
             )
         case events.TurnCompleted() if state.turn:
             return _completed(state, state.turn, event)
@@ -64,10 +66,30 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
                 tasks_to_stop=_without(state.tasks_to_stop, event.task_id),
             )
         case events.InputRequested() if state.turn:
-            return replace(state, requests=state.requests + 1, turn=_requested(state.turn, event))
+            turn = _requested(state.turn, event, state.head)
+            return replace(state, requests=state.requests + 1, turn=turn)
+        case events.ToolStarted() if state.turn:
+            return _clocked(_call_started(state, state.turn, event), Tally(steps=1))
+        case events.ToolCompleted() if state.turn:
+            return _call_ended(state, state.turn, event)
+        case events.UsageReported():
+            return replace(_clocked(state, Tally.of(event)), spending_model=event.model)
+        case events.GuardsConfigured():
+            return replace(state, rules=event, rules_seq=state.head)
+        case events.GuardWarned() if state.turn:
+            return folding.warned(state, state.turn, event)
+        case events.GuardBlocked() if state.turn:
+            return folding.blocked(state, state.turn, event)
         case _ if state.turn:
             return replace(state, turn=_in_turn(state.turn, event))
     return state
+
+
+def _clocked(state: State, more: Tally) -> State:
+    """Adds to the turn's spending, and brings its time up to date."""
+    now_ms = state.updated_ms
+    turn = state.turn and replace(state.turn, spent=state.turn_spent(now_ms) + more)
+    return replace(state, turn=turn, clocked_ms=now_ms)
 
 
 def _bound(state: State, event: events.SessionBound) -> State:
@@ -80,6 +102,7 @@ def _bound(state: State, event: events.SessionBound) -> State:
         pool=body.pool or DEFAULT_POOL,
         labels=body.labels or {},
         policy=body.policy or Policy(),
+        guards=body.guards,
         in_place=any(each.startswith("/") for each in folders),
         at_ms=state.updated_ms,
     )
@@ -89,6 +112,7 @@ def _bound(state: State, event: events.SessionBound) -> State:
         model=body.agent.model,
         reasoning_effort=body.agent.reasoning_effort,
         limits=body.agent.limits,
+        budget=body.budget,
         adopted_until=event.adopted_until or 0,
     )
 
@@ -101,6 +125,8 @@ def _received(state: State, event: events.CommandReceived) -> State:
     turn = state.turn
     match body := event.body:
         case commands.SendPrompt():
+            if state.block:  # It has lapsed, or the prompt would have been rejected.
+                state = replace(state, block=None)
             prompt = Prompt(event.command_id, state.head, urgent=body.mode == "interrupt")
             if prompt.urgent:
                 turn = turn and replace(turn, interrupting=True)
@@ -115,6 +141,8 @@ def _received(state: State, event: events.CommandReceived) -> State:
             return replace(state, turn=turn, at_rest="stopped", releasing=state.worker is not None)
         case commands.RespondUserInput() if turn:
             return _answered(state, turn, body)
+        case commands.ResetGuards():
+            return folding.reset(state, body)
         case commands.Configure():
             return _configured(state, body)
         case commands.StopTask() if body.task_id not in state.tasks_to_stop:
@@ -159,51 +187,71 @@ def _dropped(state: State, command_id: str) -> State:
 
 def _left(turn: Turn, event: events.RuntimeDetached) -> Turn:
     lost = turn.workers_lost + (not event.excused) if event.reason == "lost" else 0
-    spent = turn.spent.plus(event.spent) if event.spent else turn.spent
+    spent = turn.spent + Tally.of(event.spent) if event.spent else turn.spent
     return replace(turn, workers_lost=lost, spent=spent)
 
 
 def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
     unserved = [each for each in turn.steers if not each.served]
     queue = sorted((*unserved, *state.queue), key=lambda prompt: not prompt.urgent)
-    failed = event.status == "failed" and state.head > state.adopted_until
+    adopted = state.head <= state.adopted_until
+    failed = event.status == "failed" and not adopted
+    spent = turn.spent.completed_by(event.usage)
     return replace(
         state,
         turn=None,
         queue=tuple(queue),
         at_rest="stopped" if state.at_rest == "stopped" else "error" if failed else "idle",
-        spent=state.spent.plus(event.usage),
-        steps=state.steps + event.usage.steps,
-        seconds=round(state.seconds + event.usage.seconds, 3),
+        spent=state.spent if adopted else state.spent + spent,
+        adopted_spent=state.adopted_spent + spent if adopted else state.adopted_spent,
+        budget_warnings=tuple(
+            each for each in state.budget_warnings if not each.startswith("turn")
+        ),
     )
 
 
-def _requested(turn: Turn, event: events.InputRequested) -> Turn:
+def _requested(turn: Turn, event: events.InputRequested, seq: int) -> Turn:
     questions = {question.id: question.multi_select for question in event.questions}
     request = Request(
-        event.request_id, event.kind, event.tool_call_id or "", event.tool_hash, questions
+        id=event.request_id,
+        kind=event.kind,
+        call_id=event.tool_call_id or "",
+        tool_hash=event.tool_hash,
+        questions=questions,
+        seq=seq,
+        rule=event.rule,
+        expires_ms=epoch_ms(event.expires_at) if event.expires_at else None,
     )
     forgotten = [each for each in turn.requests if each.outcome][: -limits.OPEN_CALLS]
     kept = (each for each in turn.requests if each not in forgotten)
     return replace(turn, requests=(*kept, request))
 
 
+def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
+    turn = replace(
+        folding.after_refusal(turn) if turn.blocked else turn,
+        running_calls={**turn.running_calls, call.tool_call_id: call.approach},
+        requests=_after_use(turn.requests, call),
+    )
+    if not call.approach or call.decided_by == "guard":
+        return replace(state, turn=turn)
+    memory = repeats.after_attempt(state, call.approach, state.updated_ms)
+    return replace(state, turn=turn, memory=memory)
+
+
+def _call_ended(state: State, turn: Turn, end: events.ToolCompleted) -> State:
+    running, denied, memory = dict(turn.running_calls), turn.denied_calls, state.memory
+    if (approach := running.pop(end.tool_call_id, None)) and end.outcome:
+        memory = loops.after_step(memory, approach, end.outcome, bool(end.changed))
+    if end.status == "denied":
+        reason = end.output[: limits.DETAIL_CHARS]
+        denied = (*denied, (end.tool_call_id, reason))[-limits.OPEN_CALLS :]
+    turn = replace(turn, running_calls=running, denied_calls=denied)
+    return replace(state, turn=turn, memory=memory)
+
+
 def _in_turn(turn: Turn, event: events.Payload) -> Turn:
     match event:
-        case events.ToolStarted():
-            return replace(
-                turn,
-                running_calls=(*turn.running_calls, event.tool_call_id),
-                requests=_after_use(turn.requests, event),
-                steps=turn.steps + 1,
-            )
-        case events.ToolCompleted():
-            denied = turn.denied_calls
-            if event.status == "denied":
-                reason = event.output[: limits.DETAIL_CHARS]
-                denied = (*denied, (event.tool_call_id, reason))[-limits.OPEN_CALLS :]
-            running = _without(turn.running_calls, event.tool_call_id)
-            return replace(turn, running_calls=running, denied_calls=denied)
         case events.TurnSteered():
             steers = (
                 replace(each, served=True) if each.command_id == event.command_id else each

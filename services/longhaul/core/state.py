@@ -1,11 +1,16 @@
 """What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from longhaul.core.tally import NOTHING, Tally
 from longhaul_contracts.bootstrap import Policy
-from longhaul_contracts.commands import ResourceLimits
-from longhaul_contracts.events import Outcome, SessionState, Spending, Usage
+from longhaul_contracts.commands import Budget, ResourceLimits
+from longhaul_contracts.events import GuardBlocked, GuardsConfigured, Outcome, SessionState
+from longhaul_contracts.guards import Guards
+from longhaul_contracts.model import epoch_ms
+
+StreakName = Literal["stuck", "stagnation"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +33,16 @@ class Request:
     tool_hash: str | None
     # Each question's id, and whether it takes several answers.
     questions: dict[str, bool]
+    seq: int
+    rule: str | None = None
+    expires_ms: int | None = None
     outcome: Outcome | None = None
     answer_seq: int | None = None
     # A denial that another call has used up. It still stands for its own call.
     lent: bool = False
+
+    def is_overdue(self, now_ms: int) -> bool:
+        return self.expires_ms is not None and self.expires_ms <= now_ms
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +55,17 @@ class Rpc:
 
 
 @dataclass(frozen=True, slots=True)
-class Spent:
-    input_tokens: int = 0
-    output_tokens: int = 0
-    usd: float | None = None
+class Memory:
+    """What the loop guard and the repeat breaker know. Digests stand for inputs and outputs."""
 
-    def plus(self, more: Spending | Usage) -> "Spent":
-        usd = self.usd if more.usd is None else round((self.usd or 0) + more.usd, 9)
-        return Spent(
-            self.input_tokens + more.input_tokens, self.output_tokens + more.output_tokens, usd
-        )
+    # Each holds the most recently seen, oldest first.
+    approaches: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+    attempts: tuple[tuple[str, int], ...] = ()
+    # Each streak clears the other, so there is only ever one.
+    streak: StreakName = "stuck"
+    length: int = 0
+    warned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +79,19 @@ class Turn:
     interrupting: bool = False
     # `session.stop` ended it, so the steers it did not serve are dropped, not queued again.
     stopped: bool = False
-    running_calls: tuple[str, ...] = ()
+    # Each one's id, and its approach.
+    running_calls: dict[str, str | None] = field(default_factory=dict)
     # The latest denials, as (call id, reason), for a worker that missed its answer.
     denied_calls: tuple[tuple[str, str], ...] = ()
     requests: tuple[Request, ...] = ()
-    steps: int = 0
-    running_ms: int = 0
-    # By the workers that had it before this one.
-    spent: Spent = Spent()
+    # Its time is as of the state's `clocked_ms`.
+    spent: Tally = NOTHING
     workers_lost: int = 0
+    # Why a guard has stopped it, and how many calls the agent has tried since.
+    blocked: str | None = None
+    calls_since_block: int = 0
+    # What guards have lately had to say to the agent, each with its seq.
+    notices: tuple[tuple[int, str], ...] = ()
 
     @property
     def open_requests(self) -> list[Request]:
@@ -90,6 +106,7 @@ class Binding:
     pool: str
     labels: dict[str, str]
     policy: Policy
+    guards: Guards | None
     # It works in a folder of the user's own, which exists on one host only.
     in_place: bool
     at_ms: int
@@ -114,12 +131,21 @@ class State:
     # Each one's id, and the seq of its start.
     tasks: dict[str, int] = field(default_factory=dict)
     tasks_to_stop: tuple[str, ...] = ()
-    spent: Spent = Spent()
-    steps: int = 0
-    seconds: float = 0
+    # By completed turns: those that ran here, and those of an adopted history.
+    spent: Tally = NOTHING
+    adopted_spent: Tally = NOTHING
+    # The one that the agent last said it spent on.
+    spending_model: str | None = None
     checkpoint_seq: int | None = None
     # The seq at which an adopted history ends.
     adopted_until: int = 0
+
+    rules: GuardsConfigured | None = None
+    rules_seq: int | None = None
+    budget: Budget | None = None
+    budget_warnings: tuple[str, ...] = ()
+    memory: Memory = Memory()
+    block: GuardBlocked | None = None
 
     generation: int = 0
     worker: str | None = None
@@ -131,7 +157,7 @@ class State:
     # What the session is while it has nothing to do.
     at_rest: Literal["idle", "stopped", "error"] = "idle"
     announced: SessionState = "idle"
-    announced_ms: int = 0
+    clocked_ms: int = 0
 
     @property
     def adopting(self) -> bool:
@@ -151,7 +177,25 @@ class State:
     def wants_worker(self) -> bool:
         return self.worker is None and self.status == "starting"
 
+    @property
+    def expires_ms(self) -> int | None:
+        waiting = self.turn.open_requests if self.turn else ()
+        return min((each.expires_ms for each in waiting if each.expires_ms), default=None)
+
+    @property
+    def charged(self) -> Tally:
+        """All that the session has spent itself, as of `clocked_ms`."""
+        return self.spent + self.turn.spent if self.turn and not self.adopting else self.spent
+
+    def block_at(self, now_ms: int) -> GuardBlocked | None:
+        lapsed = self.block and self.block.until and epoch_ms(self.block.until) <= now_ms
+        return None if lapsed else self.block
+
+    def turn_spent(self, now_ms: int) -> Tally:
+        assert self.turn
+        return replace(self.turn.spent, milliseconds=self.running_ms(now_ms))
+
     def running_ms(self, now_ms: int) -> int:
         """How long the turn has run, not counting waits for a person or a worker."""
-        so_far = self.turn.running_ms if self.turn else 0
-        return so_far + (max(0, now_ms - self.announced_ms) if self.announced == "running" else 0)
+        so_far = self.turn.spent.milliseconds if self.turn else 0
+        return so_far + (max(0, now_ms - self.clocked_ms) if self.announced == "running" else 0)

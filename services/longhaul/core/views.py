@@ -1,10 +1,8 @@
 """A session's state as workers and products are shown it."""
 
-from dataclasses import asdict
-
+from longhaul.core.guards import budgets, loops
 from longhaul.core.state import Prompt, State, Turn
 from longhaul_contracts import frames, work
-from longhaul_contracts.events import Usage
 from longhaul_contracts.model import timestamp
 from longhaul_contracts.requests import SessionSummary
 
@@ -23,6 +21,8 @@ def orders(state: State, batch: int, now_ms: int, credentials_version: int = 0) 
         model=state.model,
         reasoning_effort=state.reasoning_effort,
         limits=state.limits,
+        metered=True,
+        rules_seq=state.rules_seq,
     )
 
 
@@ -46,6 +46,9 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
             )
             for each in turn.requests
         ],
+        notices=[work.Notice(seq=seq, text=text) for seq, text in turn.notices],
+        wary=loops.is_wary(state),
+        tick_at_ms=budgets.tick_at_ms(state, now_ms),
     )
 
 
@@ -58,7 +61,7 @@ def runtime_state(state: State) -> frames.RuntimeState:
     )
 
 
-def summary(state: State, acked_event_seq: int) -> SessionSummary:
+def summary(state: State, acked_event_seq: int, now_ms: int = 0) -> SessionSummary:
     assert state.binding
     return SessionSummary(
         session_id=state.binding.session_id,
@@ -76,6 +79,7 @@ def summary(state: State, acked_event_seq: int) -> SessionSummary:
         queued_prompts=len(state.queue),
         open_requests=[each.id for each in state.turn.open_requests] if state.turn else [],
         open_rpcs=[each.id for each in state.rpcs] or None,
-        usage=Usage(**asdict(state.spent), steps=state.steps, seconds=state.seconds),
+        usage=(state.adopted_spent + state.charged).usage(),
         worker=state.worker,
+        blocked=state.block_at(now_ms),
     )

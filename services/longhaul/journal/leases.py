@@ -11,11 +11,13 @@ from nats.aio.msg import Msg
 
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.decide import Attach, LeaseLost
+from longhaul.journal import rules
 from longhaul.log.database import Database
 from longhaul.log.draft import Draft
 from longhaul.log.writer import Writer
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import GuardsConfigured
 from longhaul_contracts.subjects import SessionKey
 
 _TICKS_PER_LEASE = 6
@@ -32,6 +34,7 @@ class Leases:
         self._db = db
         self._writer = writer
         self._seconds = bus.settings.lease_seconds
+        self._rules = rules.by_tenant(bus.settings)
         self._may_have_orphans = asyncio.Event()
 
     async def renew(self, message: Msg) -> work.Renewed:
@@ -70,7 +73,9 @@ class Leases:
         attempts = [
             self._writer.change(
                 SessionKey(tenant, token),
-                partial(_attach, request.lease, Attach(worker, host), placed_by),
+                partial(
+                    _attach, request.lease, Attach(worker, host), placed_by, self._rules[tenant]
+                ),
             )
             for tenant, token, worker, host, placed_by in rows
         ]
@@ -114,9 +119,14 @@ class Leases:
                     _logger.error("A session could not be taken from its lost worker: %r", fault)
 
 
-def _attach(lease: str, attach: Attach, placed_by: int | None, draft: Draft) -> work.Held | None:
+def _attach(
+    lease: str, attach: Attach, placed_by: int | None, configured: GuardsConfigured, draft: Draft
+) -> work.Held | None:
     """`placed_by` is the connection that named the lease's sandbox. A later one may move it."""
-    if placed_by not in (None, draft.connection_generation) or not draft.apply(attach):
+    if placed_by not in (None, draft.connection_generation):
+        return None
+    draft.apply(configured)
+    if not draft.apply(attach):
         return None
     draft.lease = lease
     return work.Held(session=draft.key, head=draft.state.head)

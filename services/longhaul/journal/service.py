@@ -4,7 +4,7 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
-from longhaul.journal import reports, secrets, sign_ins
+from longhaul.journal import reports, rules, secrets, sign_ins
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
 from longhaul.log.database import Database
@@ -19,7 +19,7 @@ _REQUESTS_AT_ONCE = 16
 
 async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: Leases) -> None:
     reads = Reads(bus, db)
-    record = partial(reports.record, writer, Payloads(bus.nats))
+    record = partial(reports.record, db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings))
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await serve(work.CLAIM, leases.claim)

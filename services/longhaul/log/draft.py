@@ -13,6 +13,7 @@ from longhaul.core.decide import Input, decide
 from longhaul.core.evolve import evolve
 from longhaul.core.intake import Seen
 from longhaul.core.state import State
+from longhaul.log import ledger
 from longhaul.log.credentials import CredentialRow
 from longhaul.log.reader import Record
 from longhaul.log.rpcs import RpcRow
@@ -73,6 +74,7 @@ class Draft:
     commands: dict[CommandKey, CommandRow] = field(default_factory=dict)
     rpcs: dict[str, RpcRow] = field(default_factory=dict)
     credentials: dict[str, CredentialRow] = field(default_factory=dict)
+    spending: ledger.Entries = field(default_factory=dict)
     # Set when someone other than the worker changed what the worker should be doing.
     news_for_worker: bool = False
 
@@ -84,7 +86,11 @@ class Draft:
 
     def copy(self) -> "Draft":
         return replace(
-            self, records=list(self.records), commands=dict(self.commands), rpcs=dict(self.rpcs)
+            self,
+            records=list(self.records),
+            commands=dict(self.commands),
+            rpcs=dict(self.rpcs),
+            spending=dict(self.spending),
         )
 
     def differs_from(self, other: "Draft") -> bool:
@@ -110,7 +116,8 @@ class Draft:
                 whole = self._whole(payload)
                 payload = overflow.cut(payload)
                 body = encode_body(payload, whole)
-            self.state = evolve(self.state, payload, at_ms)
+            before, self.state = self.state, evolve(self.state, payload, at_ms)
+            ledger.note(self.spending, before, self.state)
             frame = encode_durable(self.state.head, _timestamp(at_ms), body)
             self.records.append(Record(self.state.head, self.traceparent, frame))
             self.digest = chain(self.digest, frame)

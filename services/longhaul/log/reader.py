@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from longhaul.core.evolve import evolve
 from longhaul.core.state import State
-from longhaul.log import snapshots
+from longhaul.log import ledger, snapshots
 from longhaul.log.database import Database
 from longhaul_contracts import limits
 from longhaul_contracts.envelope import Event, decode_event
@@ -91,12 +91,21 @@ async def state_of(db: Database, session_id: int, head: int, snapshot: bytes | N
     return snapshots.decode(snapshot, head) or await fold(db, session_id, head)
 
 
-async def fold(db: Database, session_id: int, head: int, so_far: State | None = None) -> State:
+async def fold(
+    db: Database,
+    session_id: int,
+    head: int,
+    so_far: State | None = None,
+    spending: ledger.Entries | None = None,
+) -> State:
+    """Also adds what the events spent to `spending`."""
     state = so_far or State()
     async for records in pages(db, session_id, state.head, head):
         for record in records:
             event = decode_event(record.frame)
-            state = evolve(state, event.payload, epoch_ms(event.occurred_at))
+            before, state = state, evolve(state, event.payload, epoch_ms(event.occurred_at))
+            if spending is not None:
+                ledger.note(spending, before, state)
     if state.head != head:
         raise Refusal(Code.INTERNAL, DAMAGED)
     return state

@@ -1,17 +1,24 @@
 """Makes every projection and event stream again from the log."""
 
+import contextlib
 from dataclasses import dataclass, field
+from functools import partial
+
+from pydantic_core import to_json
 
 from longhaul.bus import streams
 from longhaul.bus.connection import Bus
 from longhaul.bus.pipeline import Pipeline
-from longhaul.log import reader, snapshots
+from longhaul.client.asking import patiently
+from longhaul.core.state import State
+from longhaul.log import ledger, reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.publisher import outgoing
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _SESSIONS_AT_ONCE = 200
+_DAMAGE = (Refusal, ValueError, LookupError)
 
 
 @dataclass
@@ -35,25 +42,48 @@ async def rebuild(db: Database, bus: Bus) -> Rebuilt:
             try:
                 rebuilt.events += await _session(db, pipeline, row_id, key)
                 rebuilt.sessions += 1
-            except (Refusal, ValueError, LookupError) as error:
+            except _DAMAGE as error:
                 if isinstance(error, Refusal) and error.code == Code.UNAVAILABLE:
                     raise
                 rebuilt.damaged.append(key)
         after = rows[-1][0]
+    await db.run("ledger.sum_again")
     return rebuilt
 
 
-async def _session(db: Database, pipeline: Pipeline, row_id: int, key: SessionKey) -> int:
+async def count_earlier(db: Database) -> None:
+    """Fills in the usage of sessions from before it was kept, through any outage."""
+    after = 0
+    values = {"limit": _SESSIONS_AT_ONCE}
+    while rows := await patiently(
+        partial(db.run, "ledger.uncounted", values | {"after": after}), None
+    ):
+        for after, tenant in rows:
+            with contextlib.suppress(*_DAMAGE):  # `longhaul verify` reports it.
+                await patiently(partial(_project, db, after, tenant), None)
+
+
+async def _project(db: Database, row_id: int, tenant: str) -> State:
     state = None
+    spending: ledger.Entries = {}
     while True:  # Until no writer has got in between; each round folds only what is new.
         [(version, head)] = await db.run("rebuild.version", {"id": row_id})
-        state = await reader.fold(db, row_id, head, state)
-        values = {"id": row_id, "version": version, "snapshot": snapshots.encode(state)}
+        state = await reader.fold(db, row_id, head, state, spending)
+        values = {
+            "id": row_id,
+            "version": version,
+            "snapshot": snapshots.encode(state),
+            "usage": to_json(ledger.rows(row_id, tenant, spending)).decode(),
+        }
         if await db.run("rebuild.project", values | snapshots.columns(state)):
-            break
+            return state
+
+
+async def _session(db: Database, pipeline: Pipeline, row_id: int, key: SessionKey) -> int:
+    state = await _project(db, row_id, key.tenant)
     assert state.binding
     await db.run("rebuild.transcript_and_labels", {"id": row_id})
-    async for records in reader.pages(db, row_id, 0, head):
+    async for records in reader.pages(db, row_id, 0, state.head):
         if not await pipeline.send(outgoing(key, state.binding.session_id, records)):
             raise Refusal(Code.UNAVAILABLE, "JetStream did not store the events. Run it again.")
     return state.head

@@ -44,6 +44,7 @@ class Recent:
             commands={},
             rpcs={},
             credentials={},
+            spending={},
             news_for_worker=False,
         )
         if len(self._drafts) > _SESSIONS:

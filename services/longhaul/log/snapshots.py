@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from longhaul.core.state import State
 
 # Raise this whenever `State` or `evolve` changes; no migration is needed.
-_FORMAT = b"4:"
+_FORMAT = b"5:"
 _STATE = TypeAdapter(State)
 
 
@@ -22,6 +22,7 @@ def columns(state: State) -> dict[str, object]:
         "pool": state.binding and state.binding.pool,
         "tied_to_host": state.tied_to,
         "wants_worker": state.wants_worker,
+        "expires_at_ms": state.expires_ms,
     }
 
 

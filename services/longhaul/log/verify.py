@@ -7,7 +7,7 @@ from typing import Any
 from longhaul.client.files import stored_as
 from longhaul.core.evolve import evolve
 from longhaul.core.state import State
-from longhaul.log import reader, snapshots
+from longhaul.log import ledger, reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
 from longhaul_contracts.envelope import Event, decode_event
@@ -42,16 +42,18 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
     row_id, tenant, token, head, digest, snapshot, *projected, last_seq = row
     finding = Finding(SessionKey(tenant, token))
     state, chained = State(), b""
+    spending: ledger.Entries = {}
     async for records in reader.pages(db, row_id, 0, head):
         for seq, _, frame in records:
             if seq != state.head + 1:
                 break
             try:
                 event = decode_event(frame)
-                state = evolve(state, event.payload, epoch_ms(event.occurred_at))
+                before, state = state, evolve(state, event.payload, epoch_ms(event.occurred_at))
             except (ValueError, LookupError, TypeError):
                 finding.damage.append(f"event {seq} cannot be read")
                 return finding
+            ledger.note(spending, before, state)
             chained = chain(chained, frame)
             finding.events += 1
             for what, stored in _named(event):
@@ -68,6 +70,8 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
         finding.damage.append("its snapshot is not what its events add up to")
     elif projected != list(snapshots.columns(state).values()):
         finding.damage.append("its listed state is not what its events add up to")
+    elif await ledger.differs(db, row_id, head, spending):
+        finding.damage.append("its usage is not what its events add up to")
     else:
         [differences] = await db.run("transcript.differences", {"session": row_id})
         for what, differs in zip(("transcript is", "labels are"), differences, strict=True):

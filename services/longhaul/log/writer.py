@@ -20,7 +20,7 @@ from pydantic_core import to_json
 
 from longhaul import tracing
 from longhaul.core.intake import Seen
-from longhaul.log import reader, snapshots
+from longhaul.log import ledger, reader, snapshots
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey, CommandRow, Draft, Overflow
 from longhaul.log.publisher import Publisher
@@ -259,4 +259,6 @@ def _columns(drafts: list[Draft]) -> dict[str, Any]:
     rpcs = [{"session": d.id, **dict(row)} for d in drafts for row in d.rpcs.values()]
     secrets = [{"session": d.id, **row._asdict()} for d in drafts for row in d.credentials.values()]
     columns["rpcs"], columns["credentials"] = to_json(rpcs).decode(), to_json(secrets).decode()
+    spent = [row for d in drafts for row in ledger.rows(d.id, d.key.tenant, d.spending)]
+    columns["usage"] = to_json(spent).decode()
     return columns

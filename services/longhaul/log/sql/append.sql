@@ -40,16 +40,17 @@ WITH locked AS MATERIALIZED (
         early_commands = new.early_commands, lease = new.lease, batch = new.batch,
         credentials_version = new.credentials_version,
         snapshot = new.snapshot, state = new.state, pool = new.pool, tied_to_host = new.tied_to_host,
+        expires_at_ms = new.expires_at_ms,
         wants_worker_since = CASE WHEN new.wants_worker THEN coalesce(s.wants_worker_since, now()) END
     FROM unnest(%(id)b::bigint[], %(version)b::bigint[], %(head)b::bigint[], %(digest)b::bytea[],
                 %(connection_generation)b::bigint[], %(acked_event_seq)b::bigint[],
                 %(early_commands)b::integer[], %(lease)b::text[], %(batch)b::bigint[],
                 %(credentials_version)b::bigint[],
                 %(snapshot)b::bytea[], %(state)b::text[], %(pool)b::text[],
-                %(tied_to_host)b::text[], %(wants_worker)b::boolean[])
+                %(tied_to_host)b::text[], %(wants_worker)b::boolean[], %(expires_at_ms)b::bigint[])
          AS new (id, version, head, digest, connection_generation, acked_event_seq,
                  early_commands, lease, batch, credentials_version,
-                 snapshot, state, pool, tied_to_host, wants_worker)
+                 snapshot, state, pool, tied_to_host, wants_worker, expires_at_ms)
     JOIN locked USING (id, version)
     WHERE s.id = new.id AND s.id = ANY (%(id)b::bigint[])
     RETURNING s.id
@@ -101,4 +102,7 @@ WITH locked AS MATERIALIZED (
     DO UPDATE SET encrypted = excluded.encrypted, arrived_at = excluded.arrived_at
     WHERE excluded.arrived_at >= old.arrived_at
 )
-SELECT id FROM written;
+-- The function is called once, and only for a batch that spent something.
+SELECT id FROM written WHERE %(usage)b::text = '[]' OR (SELECT longhaul.add_usage(ARRAY(
+    SELECT u FROM json_populate_recordset(NULL::longhaul.usage, %(usage)b::text::json) u
+    WHERE session IN (SELECT id FROM written))));

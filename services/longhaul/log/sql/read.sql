@@ -73,7 +73,8 @@ ORDER BY c.session, c.number LIMIT %(limit)s;
 
 -- name: everything
 SELECT id, tenant, token, head, digest, snapshot, state, pool, tied_to_host,
-       wants_worker_since IS NOT NULL, (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
+       wants_worker_since IS NOT NULL, expires_at_ms,
+       (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
 FROM longhaul.sessions s WHERE id > %(after)s ORDER BY id LIMIT %(limit)s;
 
 -- name: durability

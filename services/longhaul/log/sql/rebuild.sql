@@ -12,10 +12,11 @@ SELECT version, head FROM longhaul.sessions WHERE id = %(id)s;
 -- The version moves, so a writer that loaded the old snapshot has to load again.
 UPDATE longhaul.sessions
 SET version = version + 1, snapshot = %(snapshot)s, state = %(state)s, pool = %(pool)s,
-    tied_to_host = %(tied_to_host)s,
+    tied_to_host = %(tied_to_host)s, expires_at_ms = %(expires_at_ms)s,
     wants_worker_since = CASE WHEN %(wants_worker)s THEN coalesce(wants_worker_since, now()) END
 WHERE id = %(id)s AND version = %(version)s
-RETURNING id;
+RETURNING longhaul.replace_usage(
+    id, ARRAY(SELECT u FROM json_populate_recordset(NULL::longhaul.usage, %(usage)s::text::json) u));
 
 -- name: transcript_and_labels
 SELECT longhaul.project_again(%(id)s);

@@ -1,0 +1,127 @@
+"""Budgets: a warning at 80% of a limit, and a stop at the limit.
+
+A turn's and a session's spending is in the state. A group's and a tenant's is in other logs too,
+so it is passed in, and what comes of it is logged.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple, get_args
+
+from longhaul.core.state import State, Turn
+from longhaul.core.tally import Tally
+from longhaul_contracts import events
+from longhaul_contracts.events import Measure, Scope
+
+SHARED: tuple[Scope, ...] = ("group", "day", "month")
+
+_BY_LASTING: tuple[Scope, ...] = ("session", "group", "month", "day", "turn")
+_MEASURES: tuple[Measure, ...] = get_args(Measure)
+_WARN_AT = 0.8
+_SHARED_TICK_MS = 2000
+_SOONEST_TICK_MS = 50
+_OWNERS = {
+    "turn": "The turn's budget",
+    "session": "The session's budget",
+    "group": "The group's budget",
+    "day": "The tenant's budget for the day",
+    "month": "The tenant's budget for the month",
+}
+
+
+class Limit(NamedTuple):
+    scope: Scope
+    measure: Measure
+    most: float
+
+
+def limits_of(state: State) -> Iterator[Limit]:
+    """The longest-lasting first. Where the operator has one too, the lower holds."""
+    budgets = [each for each in (state.budget, state.rules and state.rules.budget) if each]
+    for scope in _BY_LASTING if budgets else ():
+        allowances = [getattr(each, scope, None) for each in budgets]
+        for measure in _MEASURES:
+            if given := [most for each in allowances if (most := getattr(each, measure, None))]:
+                yield Limit(scope, measure, min(given))
+
+
+def is_shared(state: State) -> bool:
+    return any(each.scope in SHARED for each in limits_of(state))
+
+
+def day_of(at_ms: int) -> date:
+    return datetime.fromtimestamp(at_ms // 1000, UTC).date()
+
+
+def check(
+    state: State,
+    turn: Turn,
+    now_ms: int,
+    shared: Mapping[Scope, Tally] | None = None,
+    *,
+    stepping: bool = False,
+) -> list[events.Payload]:
+    """`stepping` says that a call is about to start. `shared` is as of `state.clocked_ms`."""
+    if turn.interrupting or not (limits := list(limits_of(state))):
+        return []
+    unclocked = state.turn_spent(now_ms) - turn.spent
+    tallies = {"turn": turn.spent, "session": state.charged, **(shared or {})}
+    warnings: list[events.Payload] = []
+    for limit in (each for each in limits if each.scope in tallies):
+        spent = (tallies[limit.scope] + unclocked).measured_in(limit.measure)
+        owner, until = _OWNERS[limit.scope], _end_of(limit.scope, now_ms)
+        amounts = f"{_amount(spent, limit.measure)} of {_amount(limit.most, limit.measure)}"
+        facts = {
+            "turnId": turn.id,
+            "guard": "budget",
+            "scope": limit.scope,
+            "measure": limit.measure,
+            "until": until,
+        }
+        # The last step that a budget allows may still run, and be answered.
+        if spent > limit.most or (spent == limit.most and (stepping or limit.measure != "steps")):
+            detail = f"{owner} is spent: {amounts}."
+            return [events.GuardBlocked.model_validate({**facts, "detail": detail})]
+        if limit.measure == "usd" and turn.spent.unpriced_tokens:
+            model = state.spending_model or state.model or "the agent's model"
+            detail = f"{owner} is in dollars, and the price of {model} is unknown."
+            return [events.GuardBlocked.model_validate({**facts, "detail": detail, "until": None})]
+        fresh = warning_key(limit.scope, limit.measure, until) not in state.budget_warnings
+        if fresh and spent >= round(_WARN_AT * limit.most, 9):
+            detail = f"{owner} is nearly spent: {amounts}."
+            warnings.append(events.GuardWarned.model_validate({**facts, "detail": detail}))
+    return warnings
+
+
+def warning_key(scope: Scope | None, measure: Measure | None, until: str | None) -> str:
+    return f"{scope} {measure} {until or ''}"
+
+
+def tick_at_ms(state: State, now_ms: int) -> int | None:
+    """How long the turn will have run when its budgets next need a look."""
+    running_ms, due = state.running_ms(now_ms), []
+    for limit in limits_of(state):
+        if limit.scope in SHARED:
+            due.append((running_ms // _SHARED_TICK_MS + 1) * _SHARED_TICK_MS)
+        elif limit.measure == "seconds":
+            warned = warning_key(limit.scope, "seconds", None) in state.budget_warnings
+            earlier_ms = state.spent.milliseconds if limit.scope == "session" else 0
+            at_ms = 1000 * limit.most * (1 if warned else _WARN_AT) - earlier_ms
+            due.append(math.ceil(min(max(at_ms, running_ms + _SOONEST_TICK_MS), 2**52)))
+    return min(due, default=None)
+
+
+def _end_of(scope: Scope, now_ms: int) -> str | None:
+    today = day_of(now_ms)
+    ends = {
+        "day": today + timedelta(days=1),
+        "month": (today.replace(day=1) + timedelta(days=31)).replace(day=1),
+    }
+    return f"{ends[scope]}T00:00:00Z" if scope in ends else None
+
+
+def _amount(amount: float, measure: Measure) -> str:
+    digits = {"usd": 6, "seconds": 1}.get(measure)
+    number = f"{amount:,.{digits}f}".rstrip("0").rstrip(".") if digits else f"{amount:,.0f}"
+    return f"${number}" if measure == "usd" else f"{number} {measure}"

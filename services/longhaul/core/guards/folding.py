@@ -1,0 +1,64 @@
+"""How the guards' own events, and a reset, change a session's state."""
+
+from dataclasses import replace
+
+from longhaul.core.guards import budgets
+from longhaul.core.state import Memory, State, Turn
+from longhaul_contracts import commands, events, limits
+
+SUMMARISE = (
+    "No more tools will run. Write one last message: what you did, where you are stuck, and what "
+    "you would try next."
+)
+_CHANGE_COURSE = "Take a different approach, or stop and say what is in your way."
+_FINISH = "Finish up, or stop and say where things stand."
+_NOTICES = 8
+_BUDGET_WARNINGS = 32
+
+
+def warned(state: State, turn: Turn, event: events.GuardWarned) -> State:
+    if event.guard == "repeat":  # The agent reads it as the call's result.
+        return state
+    if event.guard != "budget":
+        turn = _told(state, turn, f"{event.detail} {_CHANGE_COURSE}")
+        return replace(state, turn=turn, memory=replace(state.memory, warned=True))
+    key = budgets.warning_key(event.scope, event.measure, event.until)
+    return replace(
+        state,
+        turn=_told(state, turn, f"{event.detail} {_FINISH}"),
+        budget_warnings=(*state.budget_warnings, key)[-_BUDGET_WARNINGS:],
+    )
+
+
+def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
+    """A loop leaves the agent one last message. A spent budget has nothing left to pay for one."""
+    if event.guard == "budget":
+        turn = replace(turn, interrupting=True)
+    else:
+        turn = _told(state, turn, f"{event.detail} {SUMMARISE}")
+    return replace(
+        state,
+        turn=replace(turn, blocked=turn.blocked or event.detail),
+        block=state.block or (None if event.scope == "turn" else event),
+    )
+
+
+def after_refusal(turn: Turn) -> Turn:
+    """For a call that a blocked agent has made in place of its summary."""
+    calls = turn.calls_since_block + 1
+    out_of_chances = calls >= limits.CALLS_AFTER_BLOCK
+    return replace(turn, calls_since_block=calls, interrupting=turn.interrupting or out_of_chances)
+
+
+def reset(state: State, command: commands.ResetGuards) -> State:
+    turn, budget = state.turn, state.budget
+    if turn and not turn.interrupting:
+        turn = replace(turn, blocked=None, calls_since_block=0, notices=())
+    if command.budget:
+        given = {scope: allowance for scope, allowance in command.budget if allowance}
+        budget = (budget or commands.Budget()).model_copy(update=given)
+    return replace(state, turn=turn, budget=budget, budget_warnings=(), memory=Memory(), block=None)
+
+
+def _told(state: State, turn: Turn, text: str) -> Turn:
+    return replace(turn, notices=(*turn.notices, (state.head, text))[-_NOTICES:])

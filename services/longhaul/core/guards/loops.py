@@ -1,0 +1,106 @@
+"""The loop guard: judges each step by whether its approach and its outcome were seen before.
+
+|                | new outcome | known outcome |
+|----------------|-------------|---------------|
+| new approach   | progress    | stuck         |
+| known approach | progress    | stagnation    |
+
+A call that changed the workspace is progress, and so is a new one that succeeded silently.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from dataclasses import replace
+
+from longhaul.core.guards import thresholds
+from longhaul.core.state import Memory, State, StreakName, Turn
+from longhaul_contracts import events, limits
+
+_SYMPTOMS = {
+    "stuck": "The last {} calls tried new things, and got only results that were seen before.",
+    "stagnation": "The last {} calls repeated earlier ones, and got results that were seen before.",
+}
+# These change how a command is shown or waited for, not what it does.
+_INCIDENTAL = {"description", "justification", "timeout", "timeout_ms", "yield_time_ms"}
+# What agents put in place of no output.
+_SILENCE = {"", "(Bash completed with no output)", "(no output)"}
+# A test run that fails in 0.31s has not got further than one that failed in 0.29s.
+_DURATION = re.compile(r"\b(\d{1,6}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{1,9} ?ms)\b")
+_SUMMARY_CHARS = 4096
+_DIGEST_BYTES = 6
+
+
+def approach(tool: events.ToolUse) -> str:
+    given = tool.input
+    if tool.kind == "shell":
+        given = {
+            key: value.strip() if isinstance(value, str) else value
+            for key, value in given.items()
+            if key not in _INCIDENTAL
+        }
+    return _digest(json.dumps([tool.name, given], sort_keys=True))
+
+
+def with_outcome(ended: events.ToolCompleted) -> events.ToolCompleted:
+    """The event holds the digest, since a long output is cut when it is logged."""
+    if ended.status in ("interrupted", "unknown"):
+        return ended
+    output = "" if ended.output.strip() in _SILENCE else ended.output
+    summary = _DURATION.sub("", output[-_SUMMARY_CHARS:])
+    outcome = _digest(f"{ended.status} {output[:-_SUMMARY_CHARS]}{summary}")
+    return ended.model_copy(update={"outcome": outcome})
+
+
+def _digest(text: str) -> str:
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    return base64.urlsafe_b64encode(digest[:_DIGEST_BYTES]).decode()
+
+
+_SILENT_SUCCESS = _digest("ok ")
+
+
+def after_step(memory: Memory, approach: str, outcome: str, changed: bool) -> Memory:
+    tried = approach in memory.approaches
+    progress = (
+        changed or outcome not in memory.outcomes or (outcome == _SILENT_SUCCESS and not tried)
+    )
+    streak: StreakName = "stagnation" if tried else "stuck"
+    goes_on = not progress and streak == memory.streak
+    return replace(
+        memory,
+        approaches=_refreshed(memory.approaches, approach),
+        outcomes=_refreshed(memory.outcomes, outcome),
+        streak=streak,
+        length=0 if progress else memory.length + 1 if goes_on else 1,
+        warned=memory.warned and goes_on,
+    )
+
+
+def _refreshed(seen: tuple[str, ...], digest: str) -> tuple[str, ...]:
+    return (*(each for each in seen if each != digest), digest)[-limits.REMEMBERED_STEPS :]
+
+
+def check(state: State, turn: Turn) -> list[events.Payload]:
+    memory = state.memory
+    if turn.blocked or not (memory.length and (limit := thresholds.streak(state, memory.streak))):
+        return []
+    symptom = _SYMPTOMS[memory.streak].format(memory.length)
+    if memory.length >= limit.block:
+        return [events.GuardBlocked(turn_id=turn.id, guard=memory.streak, detail=symptom)]
+    if memory.length >= limit.warn and not memory.warned:
+        detail = f"{symptom} At {limit.block} the session is blocked."
+        return [events.GuardWarned(turn_id=turn.id, guard=memory.streak, detail=detail)]
+    return []
+
+
+def is_wary(state: State) -> bool:
+    """Whether the running calls could bring a warning or a block."""
+    memory, running = state.memory, len(state.turn.running_calls) if state.turn else 0
+    return any(
+        (limit := thresholds.streak(state, name))
+        and memory.length * (name == memory.streak) + max(running, 1)
+        >= min(limit.warn, limit.block)
+        for name in ("stuck", "stagnation")
+    )

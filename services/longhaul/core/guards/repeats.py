@@ -1,0 +1,25 @@
+"""The repeat breaker: refuses an approach that was tried too often in a sliding window."""
+
+from dataclasses import replace
+
+from longhaul.core.guards import thresholds
+from longhaul.core.state import Memory, State
+from longhaul_contracts import limits
+
+
+def objection(state: State, approach: str, now_ms: int) -> str | None:
+    moments = [at_ms for tried, at_ms in state.memory.attempts if tried == approach]
+    for window in thresholds.windows(state):
+        if sum(now_ms - each < window.seconds * 1000 for each in moments) >= window.times:
+            return (
+                f"This very call was made {window.times} times within {window.seconds:g} s. "
+                "Do something else, or wait."
+            )
+    return None
+
+
+def after_attempt(state: State, approach: str, at_ms: int) -> Memory:
+    longest_ms = 1000 * max((each.seconds for each in thresholds.windows(state)), default=0)
+    attempts = (*state.memory.attempts, (approach, at_ms))[-limits.REMEMBERED_STEPS :]
+    recent = tuple(each for each in attempts if at_ms - each[1] < longest_ms)
+    return replace(state.memory, attempts=recent)

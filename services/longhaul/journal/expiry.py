@@ -1,0 +1,40 @@
+"""Expires the permissions and questions that nobody answered in time, worker or no worker."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from longhaul.log.database import Database
+from longhaul.log.draft import Draft
+from longhaul.log.writer import Writer
+from longhaul_contracts import work
+from longhaul_contracts.errors import Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_TICK_SECONDS = 1
+_SESSIONS_AT_ONCE = 256
+
+_logger = logging.getLogger(__name__)
+
+
+async def expire_forever(db: Database, writer: Writer, tenants: list[str]) -> None:
+    while True:
+        expired = 0
+        with contextlib.suppress(Refusal):
+            now_ms = time.time_ns() // 1_000_000
+            values = {"now_ms": now_ms, "tenants": tenants, "limit": _SESSIONS_AT_ONCE}
+            rows = await db.run("expiry.due", values)
+            changes = [writer.change(SessionKey(*row), _expire) for row in rows]
+            for result in await asyncio.gather(*changes, return_exceptions=True):
+                expired += result is True
+                if isinstance(result, Exception):
+                    _logger.error("A request could not be expired: %r", result)
+        if expired < _SESSIONS_AT_ONCE:
+            await asyncio.sleep(_TICK_SECONDS)
+
+
+def _expire(draft: Draft) -> bool:
+    expired = bool(draft.apply(work.Tick()))
+    draft.news_for_worker |= expired
+    return expired

@@ -1,0 +1,182 @@
+import pytest
+
+from longhaul.core import policy, views
+from longhaul.core.decide import LeaseLost
+from longhaul_contracts import events, limits, work
+from tests.core.guards.steps import operator, over, reset, step, unattended
+from tests.core.story import answer, attach, call, given, prompt, running
+
+OFF = {"enabled": False}
+
+
+def noticed(session, steps):
+    """What the guards did, by the number of the step."""
+    found = {number: step(session, *each) for number, each in enumerate(steps, 1)}
+    return {number: caused for number, caused in found.items() if caused}
+
+
+def blocked():
+    session = unattended()
+    noticed(session, [()] * 6)
+    return session
+
+
+def test_the_same_call_with_the_same_outcome_is_warned_at_3_and_blocked_at_5():
+    assert noticed(unattended(), [()] * 7) == {
+        4: ["guard.warned stagnation"],
+        6: ["guard.blocked stagnation"],
+        7: ["denied"],
+    }
+
+
+def test_new_calls_with_a_known_outcome_are_warned_at_5_and_blocked_at_8():
+    steps = [(f"try {number}", "not found", "error") for number in range(9)]
+    assert noticed(unattended(), steps) == {6: ["guard.warned stuck"], 9: ["guard.blocked stuck"]}
+
+
+def test_a_cycle_of_calls_is_a_loop_too():
+    cycle = [("a", "1"), ("b", "2"), ("c", "3")]
+    assert list(noticed(unattended(), (cycle * 3)[:8])) == [6, 8]
+
+
+@pytest.mark.parametrize(
+    "progress",
+    [
+        lambda n: ("cat f", f"line {n}"),
+        lambda n: (f"mkdir {n}", ""),
+        lambda n: (f"mkdir {n}", "(Bash completed with no output)"),
+        lambda n: ("sed -i s/a/aa/ f", "", "ok", True),
+    ],
+)
+def test_progress_clears_both_streaks(progress):
+    assert noticed(unattended(), map(progress, range(19))) == {}
+    stagnating = [each for n in range(6) for each in [(), (), progress(n)]]
+    assert noticed(unattended(), stagnating) == {}
+
+
+@pytest.mark.parametrize(
+    "none",
+    [
+        lambda n: ("true", ""),
+        lambda n: (f"false {n}", "", "error"),
+        lambda n: ("pytest" + " " * n, f"1 failed in 0.{n}1s", "error"),
+    ],
+)
+def test_what_only_looks_like_progress_is_blocked(none):
+    session = unattended()
+    noticed(session, map(none, range(9)))
+    assert session.state.block
+
+
+def test_each_streak_clears_the_other():
+    steps = [each for n in range(8) for each in [(), (), *((f"{n} {k}",) for k in range(4))]]
+    assert noticed(unattended(), steps) == {}
+
+
+def test_a_call_that_was_cut_off_has_no_outcome():
+    assert noticed(unattended(), [("ls", "", "unknown")] * 9) == {}
+
+
+def test_the_agent_is_told_and_may_write_a_summary():
+    session = blocked()
+    orders = views.orders(session.state, 0, 0).turn
+    warning, block = (each.text for each in orders.notices)
+    assert ("different approach" in warning, "one last message" in block) == (True, True)
+    assert not orders.interrupting
+    session.when(over().model_copy(update={"text": "I am stuck"}))
+    end = session.last(events.TurnCompleted)
+    assert (end.status, end.text) == ("blocked", "I am stuck")
+    assert "session.reset-guards" in end.error.message
+
+
+def test_an_agent_that_goes_on_calling_is_interrupted():
+    session = blocked()
+    for number in range(limits.CALLS_AFTER_BLOCK):
+        assert not session.state.turn.interrupting
+        assert step(session, f"other {number}") == ["denied"]
+    assert session.state.turn.interrupting
+
+
+def test_a_block_drops_what_waits_and_holds_across_a_takeover_until_it_is_reset():
+    session = given(*running(allow=["*"]), prompt("queued"), prompt("steer", "steer"))
+    assert noticed(session, [()] * 6)[6][1:] == ["prompt.dropped queued blocked"]
+    session.when(LeaseLost(excused=False))
+    session.when(attach("w2"))
+    assert step(session, "other") == ["denied"]
+    assert session.when(over()) == ["turn.completed blocked", "prompt.dropped steer blocked"]
+    assert session.when(prompt("p2")) == ["command.rejected longhaul.session-blocked"]
+    assert session.when(work.Woke()) == []
+    session.when(reset())
+    assert session.when(prompt("p3")) == ["turn.started p3"]
+    assert list(noticed(session, [()] * 6)) == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("own", "operators", "blocked_at"),
+    [
+        ({"block": 2}, None, 3),
+        ({"block": 9}, None, 10),
+        (OFF, None, None),
+        (None, OFF, None),
+        (None, {"block": 9}, 10),
+        ({"block": 2}, {"block": 4}, 3),
+        ({"block": 9}, {"block": 4}, 5),
+        ({"block": 9}, {"enabled": True}, 6),
+        (OFF, {"block": 4}, 5),
+        ({"block": 2}, OFF, 3),
+    ],
+)
+def test_thresholds_can_be_set_and_the_operators_only_tightened(own, operators, blocked_at):
+    session = unattended(guards={"stagnation": own})
+    session.when(operator(guards={"stagnation": operators}))
+    found = noticed(session, [()] * 15)
+    at = next((number for number in found if "guard.blocked stagnation" in found[number]), None)
+    assert at == blocked_at
+
+
+def test_the_breaker_refuses_a_repeat_until_its_window_has_slid():
+    session = unattended(guards={"repeat": {"times": 3, "seconds": 10}})
+    refused = []
+    for second in (0, 4, 8, 9, 10, 11, 14):
+        session.now_ms = second * 1000
+        if step(session, "date", str(second)) == ["denied", "guard.warned repeat"]:
+            refused.append(second)
+            started = session.last(events.ToolStarted)
+            assert (started.decided_by, started.rule) == ("guard", "repeat")
+            assert step(session, "another", f"{second}!") == []
+    assert refused == [9, 11]
+
+
+def test_the_breaker_comes_after_policy():
+    session = given(*running(deny=["shell"], guards={"repeat": {"times": 1}}))
+    noticed(session, [()] * 3)
+    calls = [each for each in session.log if isinstance(each, events.ToolStarted)]
+    assert [(each.decided_by, each.rule) for each in calls] == [("policy", "shell")] * 3
+
+
+def test_a_guard_that_fails_denies_the_call(monkeypatch):
+    session = unattended()
+    monkeypatch.setattr(policy, "judge", lambda *_: 1 / 0)
+    assert step(session) == ["denied"]
+    assert "ZeroDivisionError" in session.last(events.ToolCompleted).output
+
+
+def test_an_approval_does_not_outlast_the_operators_denial():
+    session = given(*running(), call("a"), answer("r1", "allow-always"))
+    session.when(operator(policy={"deny": ["shell"]}))
+    assert session.when(call("a")) == ["tool.started a", "tool.completed a denied"]
+    assert step(session) == ["denied"]
+    assert session.last(events.ToolStarted).decided_by == "operator"
+
+
+def test_a_request_expires_at_the_earlier_of_the_two_times_and_its_call_is_denied():
+    session = given(*running(expireSeconds=60), operator(policy={"expireSeconds": 30}), call("a"))
+    session.now_ms = 29_999
+    assert session.when(work.Tick()) == []
+    session.now_ms = 30_000
+    assert session.when(answer("r1", "allow")) == [
+        "command.rejected longhaul.already-answered",
+        "user-input.resolved r1 expired",
+    ]
+    assert session.when(call("a")) == ["tool.started a", "tool.completed a denied"]
+    assert session.last(events.ToolStarted).decided_by == "expiry"
