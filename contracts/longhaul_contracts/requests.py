@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from longhaul_contracts import limits, management
+from longhaul_contracts import limits, management, reports
 from longhaul_contracts.commands import Mode, User
 from longhaul_contracts.events import GuardBlocked, SessionState, Usage
 from longhaul_contracts.model import (
@@ -182,5 +182,7 @@ QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
     "queue": (QueueQuery, QueuePage),
     "tasks": (TasksQuery, TasksPage),
     "transcript": (TranscriptQuery, TranscriptPage),
+    "approvals": (reports.ApprovalsQuery, reports.ApprovalsPage),
+    "usage": (reports.UsageQuery, reports.UsagePage),
     **management.QUERIES,
 }

@@ -10,7 +10,17 @@ from pydantic.json_schema import SkipJsonSchema
 
 from longhaul_contracts import limits
 from longhaul_contracts.commands import Attachment, Mode, User
-from longhaul_contracts.events import Outcome, Question, ToolKind, ToolStatus, ToolUse
+from longhaul_contracts.events import (
+    Decider,
+    Guard,
+    Measure,
+    Outcome,
+    Question,
+    Scope,
+    ToolKind,
+    ToolStatus,
+    ToolUse,
+)
 from longhaul_contracts.model import (
     Count,
     Failure,
@@ -101,6 +111,8 @@ class ToolMessage(Message):
     kind: ToolKind
     input: JsonObject
     request_id: Id | None = Field(None, description="The permission that decided it, if one did.")
+    decided_by: Decider | None = None
+    rule: str | None = None
     result: CallResult | None = Field(None, description="Absent while the call runs.")
 
 
@@ -122,6 +134,8 @@ class RequestMessage(Message):
     tool_call_id: Id | None = None
     tool: ToolUse | None = None
     reason: str | None = None
+    rule: str | None = None
+    expires_at: Time | None = None
     resolution: Resolution | None = Field(None, description="Absent while the agent waits.")
 
 
@@ -131,6 +145,17 @@ class CompactionMessage(Message):
     type: Literal["compaction"] = "compaction"
     tokens_before: Count | None = None
     tokens_after: Count | None = None
+
+
+class GuardMessage(Message):
+    """A guard warned the agent, or blocked it."""
+
+    type: Literal["guard-warning", "guard-block"]
+    guard: Guard
+    detail: str
+    scope: Scope | None = None
+    measure: Measure | None = None
+    until: Time | None = None
 
 
 class ArtifactMessage(Message):
@@ -158,6 +183,7 @@ KnownMessage = Annotated[
     | ToolMessage
     | RequestMessage
     | CompactionMessage
+    | GuardMessage
     | ArtifactMessage
     | TurnEndMessage,
     Field(discriminator="type"),

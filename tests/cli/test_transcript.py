@@ -82,3 +82,29 @@ def test_artifacts_pushes_and_failed_calls_are_shown_as_plain_lines(transcript):
         r"  \x1b[2Jway",
         "The call of tool.execute failed (longhaul.rpc-deadline)",
     ]
+
+
+def test_a_permission_shows_unchanged_lines_hidden_characters_and_where_links_lead(transcript):
+    kept = "\n".join("123456")
+    edit = {"file_path": "a", "old_string": f"{kept}\nb", "new_string": f"{kept}\nb\u200d\r"}
+    places = events.Places(folder="/app", home="/h", paths={"a": "/etc/a", "./b": "/app/b"})
+    transcript.permission(events.ToolUse(name="Edit\u200e", kind="edit", input=edit), places)
+    assert shown(transcript) == [
+        r"● Edit\u200e a",
+        *(f"   {each}" for each in "123456"),
+        "  -b",
+        r"  +b\u200d\r",
+        "↳ a leads to /etc/a",
+    ]
+
+
+def test_guards_and_compactions_are_shown_and_each_replys_spending_is_not(transcript):
+    transcript.show(events.GuardWarned(guard="stuck", detail="Five\nsteps."))
+    transcript.show(events.UsageReported(turn_id="t", input_tokens=1, output_tokens=1))
+    transcript.show(events.ContextCompacted(tokens_before=9000, tokens_after=10))
+    transcript.show(events.GuardBlocked(guard="stuck", detail="Eight."))
+    assert shown(transcript) == [
+        r"Warning from the stuck guard: Five\nsteps.",
+        "The conversation was compacted from 9,000 tokens to 10 tokens.",
+        "Blocked by the stuck guard: Eight.",
+    ]

@@ -146,7 +146,7 @@ async def test_a_page_is_cut_to_fit_one_message_and_a_cut_event_names_its_whole(
     long = "é" * 50_000
     await write(bound(allow=["*"]), prompt("p", "go"), story.attach("w"))
     for number in range(7):
-        await write(story.call(f"c{number}", long), result(f"c{number}", long))
+        await write(story.call(f"c{number}", long), result(f"c{number}", f"{number}{long}"))
     session = await reading.attach("s")
     pages = await every_page(session)
     assert [len(page.messages) for page in pages] == [5, 3]

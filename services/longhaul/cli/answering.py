@@ -23,38 +23,36 @@ class Answerer:
         self._keyboard = Keyboard()
 
     async def answer(self, request: events.InputRequested) -> None:
-        answers: dict[str, list[str]]
-        if request.tool:
-            self._transcript.call(request.tool, in_full=True)
-            answers = {"decision": [await self._decision()]}
-        else:
-            answers = {each.id: await self._choices(each) for each in request.questions}
+        answers = await self.ask(request)
         try:
-            await self._session.answer(request.request_id, answers, user=_user())
+            await self._session.answer(request.request_id, answers, user=os_user())
         except Refusal as refusal:
             if refusal.code != Code.ALREADY_ANSWERED:
                 raise
 
+    async def ask(self, request: events.InputRequested) -> dict[str, list[str]]:
+        if not request.tool:
+            return {each.id: await self._choices(each) for each in request.questions}
+        self._transcript.permission(request.tool, request.places)
+        return {"decision": [await self._decision()]}
+
     async def _decision(self) -> Decision:
         while True:
-            typed = await self._ask("Allow it? [y]es, [a]lways, [N]o: ")
+            typed = await self._typed("Allow it? [y]es, [a]lways, [N]o: ")
             if decision := _DECISIONS.get(typed.lower()):
                 return decision
 
     async def _choices(self, question: events.Question) -> list[str]:
-        self._transcript.note(question.text, "bold")
+        self._transcript.question(question)
         labels = {str(number): each.label for number, each in enumerate(question.options, 1)}
-        for number, each in zip(labels, question.options, strict=True):
-            about = f": {each.description}" if each.description else ""
-            self._transcript.note(f"  {number}. {each.label}{about}")
         several = "Numbers with commas between" if question.multi_select else "A number"
-        typed = await self._ask(f"{several}, or your own words: ")
+        typed = await self._typed(f"{several}, or your own words: ")
         numbers = [each.strip() for each in typed.split(",")] if question.multi_select else [typed]
         if all(each in labels for each in numbers):
             return [labels[each] for each in numbers]
         return [typed or "(no answer)"]
 
-    async def _ask(self, prompt: str) -> str:
+    async def _typed(self, prompt: str) -> str:
         """The end of input is an empty answer, which denies."""
         console = self._transcript.console
         self._keyboard.forget()
@@ -65,7 +63,7 @@ class Answerer:
         return typed or ""
 
 
-def _user() -> User | None:
+def os_user() -> User | None:
     try:
         name = getpass.getuser()
     except (KeyError, OSError):

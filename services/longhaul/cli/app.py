@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from longhaul.cli.agent_commands import agent
 from longhaul.cli.declaring import Data, Json, SessionId, execute
+from longhaul.cli.guard_commands import guards
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",
@@ -19,6 +20,7 @@ app = typer.Typer(
 tenant = typer.Typer(help="Manage tenants.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tenant, name="tenant")
 app.add_typer(agent, name="agent")
+app.add_typer(guards)
 
 At = Annotated[
     int | None,

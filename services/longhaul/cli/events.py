@@ -3,8 +3,10 @@
 import json
 
 from longhaul.cli import connecting
-from longhaul.cli.terminal import one_line, print_json
+from longhaul.cli.terminal import one_line, print_json, visible_line
+from longhaul.client import Event
 from longhaul.settings import Settings
+from longhaul_contracts import events
 
 _PAYLOAD_CHARS = 120
 
@@ -15,7 +17,16 @@ async def main(settings: Settings, session_id: str, after: int, follow: bool, as
             if as_json:
                 print_json(event.frame)
                 continue
-            payload = json.dumps(event.frame["body"]["payload"], ensure_ascii=False)
             line = f"{event.seq:>5}  {event.occurred_at}  {event.type:<30}"
-            print(line, one_line(payload, _PAYLOAD_CHARS), flush=follow)
+            print(line, _gist(event), flush=follow)
     return 0
+
+
+def _gist(event: Event[events.Payload]) -> str:
+    shown = one_line(json.dumps(event.frame["body"]["payload"], ensure_ascii=False), _PAYLOAD_CHARS)
+    match event.payload:
+        case events.GuardWarned() | events.GuardBlocked() as notice:
+            return f"{notice.guard}: {visible_line(notice.detail)}"
+        case events.UsageReported(usd=None) | events.TurnCompleted(usage=events.Usage(usd=None)):
+            return f"{shown} · cost unknown"
+    return shown

@@ -63,9 +63,9 @@ def _show(view: Transcript, message: transcripts.Message) -> None:
         case transcripts.RequestMessage():
             _request(view, message)
         case transcripts.CompactionMessage(tokens_before=before, tokens_after=after):
-            known = (("from", before), ("to", after))
-            counts = "".join(f" {word} {count:,} tokens" for word, count in known if count)
-            view.note(f"The conversation was compacted{counts}.", "yellow")
+            view.show(events.ContextCompacted(tokens_before=before, tokens_after=after))
+        case transcripts.GuardMessage():
+            view.guard(message.guard, message.detail, message.type == "guard-block")
         case transcripts.ArtifactMessage():
             view.note(f"Artifact {_name(message.filename)} · {message.byte_size:,} bytes", "green")
         case transcripts.TurnEndMessage(error=error):

@@ -1,6 +1,7 @@
 """`longhaul sessions`: where each session stands. The listings of one session build on it."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings
 from longhaul_contracts import limits
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
@@ -24,7 +26,7 @@ async def main(
 ) -> int:
     if state and state.lower() not in _STATES:
         raise exits.Failure(f"--state must be one of: {', '.join(_STATES)}.", exits.USAGE)
-    in_state, wanted = _STATES[state.lower()] if state else None, _labels(labels)
+    in_state, wanted = _STATES[state.lower()] if state else None, read_labels(labels)
     found: list[SessionSummary] = []
     async with connecting.connect(settings) as client:
         async for summary in client.sessions(state=in_state, labels=wanted):
@@ -40,7 +42,19 @@ async def main(
     return 0
 
 
-def _labels(flags: list[str]) -> dict[str, str]:
+@contextlib.contextmanager
+def known(session_id: str | None) -> Iterator[None]:
+    """Fails in plain words if the block finds no such session."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code != Code.UNKNOWN_SESSION:
+            raise
+        why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
+        raise exits.Failure(why) from None
+
+
+def read_labels(flags: list[str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for flag in flags:
         flag.encode()  # Raises for an argument that is not UTF-8.
@@ -56,7 +70,8 @@ def _labels(flags: list[str]) -> dict[str, str]:
 def _row(each: SessionSummary) -> tuple[str, ...]:
     cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
     shown = one_line(each.session_id, _ID_CHARS)
-    return shown, each.state, each.provider, str(each.turns), cost, each.updated_at
+    state = f"{each.state}, blocked ({each.blocked.guard})" if each.blocked else each.state
+    return shown, state, each.provider, str(each.turns), cost, each.updated_at
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
@@ -65,7 +80,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty
         return
     table = Table(box=None, pad_edge=False)
     for name in headings:
-        table.add_column(name, overflow="fold")
+        table.add_column(Text(name), overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     console = Console()

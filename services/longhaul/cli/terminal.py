@@ -6,14 +6,42 @@ import os
 import re
 import termios
 import threading
+from collections.abc import Callable
 from typing import Any
 
 # Controls other than tab and newline, and the marks that reorder text.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNUSUAL = re.compile("[^\t\n -~]")
+# Python calls these printable, but they leave no mark: joiners, fillers and variation selectors.
+_INKLESS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
 
 
 def plain(text: str) -> str:
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def visible(text: str) -> str:
+    """For what must be read exactly: all that has no shape, but tab and newline, is an escape."""
+    return _escaped(text, ascii)
+
+
+def visible_line(text: str) -> str:
+    return visible(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def visible_json(value: Any) -> str:
+    return _escaped(json.dumps(value, ensure_ascii=False), json.dumps)
+
+
+def _escaped(text: str, quote: Callable[[str], str]) -> str:
+    def shown(found: re.Match[str]) -> str:
+        seen = found[0].isprintable() and not _INKLESS.match(found[0])
+        return found[0] if seen else quote(found[0])[1:-1]
+
+    return _UNUSUAL.sub(shown, text)
 
 
 def one_line(text: str, chars: int) -> str:

@@ -1,7 +1,7 @@
 """Shows a turn in the terminal as it happens: text, tool calls, diffs and cost."""
 
 import difflib
-import json
+import posixpath
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from longhaul.cli.terminal import one_line, plain
+from longhaul.cli.terminal import one_line, plain, visible, visible_json, visible_line
 from longhaul_contracts import events
 from longhaul_contracts.events import Payload, ToolUse
 
 _OUTPUT_LINES = 8
 _DIFF_LINES = 60
+_CONTEXT_LINES = 3
 _LINE_CHARS = 200
 # Matching lines takes quadratic time, so a longer edit is shown as all out and all in.
 _MATCHED_LINES = 2000
@@ -61,6 +62,12 @@ class Transcript:
                     self._denied.add(payload.request_id)
                 who = f" by {payload.user.name}" if payload.user else ""
                 self.note(f"  {payload.outcome}{who}", "yellow")
+            case events.GuardWarned() | events.GuardBlocked():
+                self.guard(payload.guard, payload.detail, isinstance(payload, events.GuardBlocked))
+            case events.ContextCompacted():
+                known = (("from", payload.tokens_before), ("to", payload.tokens_after))
+                counts = "".join(f" {word} {count:,} tokens" for word, count in known if count)
+                self.note(f"The conversation was compacted{counts}.", "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
             case events.RuntimeAttached():
@@ -103,6 +110,25 @@ class Transcript:
             self.console.file.write(f"{plain(echo)}\n")
         self._prompting = False
 
+    def guard(self, guard: events.Guard, detail: str, blocked: bool) -> None:
+        what, style = ("Blocked by", "red") if blocked else ("Warning from", "yellow")
+        self.note(f"{what} the {guard} guard: {visible_line(detail)}", style)
+
+    def permission(self, tool: ToolUse, places: events.Places | None) -> None:
+        """The whole call, and where any path in it leads that is not where it seems to."""
+        self.call(tool, in_full=True)
+        if not places:
+            return
+        for named, real in places.paths.items():
+            if real != posixpath.normpath(posixpath.join(places.folder, named)):
+                self.note(f"↳ {visible_line(named)} leads to {visible_line(real)}", "yellow")
+
+    def question(self, question: events.Question) -> None:
+        self.note(visible(question.text).replace("\n", "\n  │ "), "bold")
+        for number, each in enumerate(question.options, 1):
+            about = f": {each.description}" if each.description else ""
+            self.note(f"  {number}. {visible_line(each.label + about)}")
+
     def call(self, tool: ToolUse, *, in_full: bool = False) -> None:
         """Someone who is asked to allow a call is shown all of it."""
         self._end_line()
@@ -111,20 +137,21 @@ class Transcript:
         subject = rest.pop(field) if field else ""
         if field in _PATH_FIELDS:
             subject = self._shortened(subject)
-        diff = list(_diff(rest)) if tool.kind == "edit" else []
+        diff = list(_diff(rest, in_full)) if tool.kind == "edit" else []
         # Only this default is known to be harmless; another tool's `false` may matter.
         if tool.kind == "edit" and rest.get("replace_all") is False:
             del rest["replace_all"]
         if in_full:
             # The bar keeps a command's later lines from passing for lines of ours.
-            subject = plain(subject).replace("\n", "\n  │ ")
+            subject = visible(subject).replace("\n", "\n  │ ")
         else:
-            subject = one_line(subject or (_json(rest) if rest else ""), _LINE_CHARS)
-        heading = Text.assemble("● ", (one_line(tool.name, _LINE_CHARS), "bold"))
+            subject = one_line(subject or (visible_json(rest) if rest else ""), _LINE_CHARS)
+        title = visible_line(tool.name) if in_full else one_line(tool.name, _LINE_CHARS)
+        heading = Text.assemble("● ", (title, "bold"))
         self.console.print(heading + (f" {subject}" if subject else ""), soft_wrap=True)
         for name, value in rest.items() if in_full else ():
-            self._indented(f"{_json(name)[1:-1]}: {_json(value)}", "")
-        for line in diff if in_full else _first(diff, _DIFF_LINES):
+            self._indented(f"{visible_json(name)[1:-1]}: {visible_json(value)}", "")
+        for line in map(visible, diff) if in_full else _first(diff, _DIFF_LINES):
             self._indented(line, _DIFF_STYLES.get(line[:1], "dim"))
 
     def _shortened(self, path: str) -> str:
@@ -179,17 +206,13 @@ class Transcript:
         self._streaming, self._shown, self._prompting = None, 0, False
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _first(lines: list[str], most: int) -> list[str]:
     more = [f"… {len(lines) - most:,} more lines"] if len(lines) > most + 1 else lines[most:]
     shown = lines[:most] + more
     return [each if len(each) <= _LINE_CHARS else f"{each[:_LINE_CHARS]}…" for each in shown]
 
 
-def _diff(edit: dict[str, Any]) -> Iterator[str]:
+def _diff(edit: dict[str, Any], in_full: bool) -> Iterator[str]:
     """Takes the text out of an edit's input, and gives it as a diff."""
     before, after = (
         "".join(edit.pop(name) for name in names if isinstance(edit.get(name), str)).split("\n")
@@ -199,4 +222,5 @@ def _diff(edit: dict[str, Any]) -> Iterator[str]:
         for sign, lines in (("-", before), ("+", after)):
             yield from (sign + line for line in (lines if lines[-1] else lines[:-1]))
     else:
-        yield from list(difflib.unified_diff(before, after, lineterm=""))[3:]
+        context = _MATCHED_LINES if in_full else _CONTEXT_LINES
+        yield from list(difflib.unified_diff(before, after, n=context, lineterm=""))[3:]

@@ -9,7 +9,7 @@ import os
 import re
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from functools import partial
+from datetime import date
 from typing import Any, Self, TypeVar, overload
 
 import nats.errors
@@ -17,16 +17,15 @@ from nats.aio.client import Client as Nats
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from longhaul.client import histories, sending
+from longhaul.client import histories, querying, sending
 from longhaul.client.agents import AgentProgram
 from longhaul.client.answering import Answerer
-from longhaul.client.asking import ask, patiently
 from longhaul.client.files import FilePath
 from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.offer import GivenTool, Offer
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
-from longhaul_contracts import bootstrap, requests, rpc, subjects
+from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.frames import Bootstrap, GitToken
@@ -281,26 +280,56 @@ class Client:
         self, *, state: SessionState | None = None, labels: Mapping[str, str] | None = None
     ) -> AsyncIterator[requests.SessionSummary]:
         """The tenant's sessions that are in that state and have all those labels, newest first."""
-        subject, cursor = subjects.query_subject(self.tenant, "sessions"), None
-        while True:
-            query = requests.SessionsQuery(
-                state=state, labels=dict(labels) if labels else None, cursor=cursor, limit=200
-            )
-            asking = partial(ask, self._nats, subject, query, requests.SessionsPage)
-            page = await patiently(asking, self._timeout)
+        query = requests.SessionsQuery(state=state, labels=dict(labels or {}) or None, limit=200)
+        async for page in self._queries.pages("sessions", query, requests.SessionsPage):
             for summary in page.sessions:
                 yield summary
-            if not (cursor := page.cursor):
-                return
+
+    async def approvals(
+        self, *, session_id: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator[reports.Approval]:
+        """The permissions and questions that wait for a person, the oldest session's first."""
+        query = reports.ApprovalsQuery(session_id=session_id, labels=dict(labels or {}) or None)
+        async for page in self._queries.pages("approvals", query, reports.ApprovalsPage):
+            for approval in page.approvals:
+                yield approval
+
+    async def usage(
+        self,
+        *,
+        by: str | Iterable[str] = (),
+        since: date | str | None = None,
+        until: date | str | None = None,
+        session_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> reports.UsagePage:
+        """What was spent from the UTC day `since` to the end of `until`: all rows, and the total.
+
+        `by` takes any of `session`, `model`, `day` and `label:NAME`.
+        """
+        query = reports.UsageQuery(
+            by=[by] if isinstance(by, str) else list(by),
+            since=None if since is None else str(since),
+            until=None if until is None else str(until),
+            session_id=session_id,
+            labels=dict(labels or {}) or None,
+            limit=limits.SESSIONS_PER_PAGE,
+        )
+        pages = [each async for each in self._queries.pages("usage", query, reports.UsagePage)]
+        rows = [row for page in pages for row in page.rows]
+        return pages[0].model_copy(update={"rows": rows, "cursor": None})
 
     def agent(self, provider: str, *, pool: str | None = None) -> AgentProgram:
         """A provider's program on a pool's workers: its models, sign-in and installation."""
         return AgentProgram(self._nats, self.tenant, provider, pool, self._timeout)
 
     async def workers(self) -> list[requests.WorkerSummary]:
-        subject = subjects.query_subject(self.tenant, "workers")
-        asking = partial(ask, self._nats, subject, requests.WorkersQuery(), requests.WorkersPage)
-        return (await patiently(asking, self._timeout)).workers
+        page = await self._queries.ask("workers", requests.WorkersQuery(), requests.WorkersPage)
+        return page.workers
+
+    @property
+    def _queries(self) -> querying.Queries:
+        return querying.Queries(self._nats, self.tenant, self._timeout)
 
 
 def _agent_fields(agent: GivenAgent | None) -> dict[str, Any]:

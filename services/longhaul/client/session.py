@@ -11,15 +11,17 @@ from nats.aio.client import Client as Nats
 from pydantic_core import from_json
 
 from longhaul.client import files, following, sending
-from longhaul.client.asking import ask, patiently
+from longhaul.client.asking import patiently
 from longhaul.client.payloads import Payloads, SessionPayloads
-from longhaul_contracts import commands, events, limits, requests, subjects
+from longhaul.client.querying import Queries
+from longhaul_contracts import commands, events, limits, requests
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.frames import Command, EventAck
 from longhaul_contracts.model import Model
+from longhaul_contracts.reports import Approval
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.transcripts import TranscriptPage, TranscriptQuery
 
@@ -130,6 +132,10 @@ class Session:
             commands.Configure(model=model, reasoning_effort=reasoning_effort, limits=bounds)
         )
 
+    async def reset_guards(self, budget: commands.Budget | Mapping[str, Any] | None = None) -> None:
+        """Lifts a guard's block. Each scope in `budget` replaces that scope of the old one."""
+        await self.send(commands.ResetGuards.model_validate({"budget": budget}))
+
     async def stop_task(self, task_id: str) -> None:
         await self.send(commands.StopTask(task_id=task_id))
 
@@ -162,8 +168,7 @@ class Session:
         return await self._ask("transcript", query, TranscriptPage)
 
     async def _ask(self, name: str, query: Model, answer: type[M]) -> M:
-        subject = subjects.query_subject(self._key.tenant, name)
-        return await patiently(partial(ask, self._nats, subject, query, answer), self._timeout)
+        return await Queries(self._nats, self._key.tenant, self._timeout).ask(name, query, answer)
 
     def history(self, after: int = 0) -> AsyncGenerator[Event[Payload]]:
         """The events so far."""
@@ -182,10 +187,10 @@ class Session:
         """Writes the artifact to `path`, once its size and hash have been checked."""
         await files.download(self.payloads, artifact, Path(path))
 
-    async def whole(self, event: Event[Payload]) -> Payload:
-        """The event's payload, fetched in full if it was cut to fit its frame."""
+    async def whole(self, event: Event[Payload] | Approval) -> Payload:
+        """The event's payload or the request, fetched in full if it was cut to fit its frame."""
         if not event.overflow:
-            return event.payload
+            return event.payload if isinstance(event, Event) else event
         fetch = partial(Payloads(self._nats).get, self._key, event.overflow)
         return read_payload(event.type, from_json(await patiently(fetch, self._timeout)))
 

@@ -1,5 +1,7 @@
 """Lists a tenant's sessions, and a session's queued prompts and background tasks."""
 
+import time
+
 from pydantic_core import to_json
 
 from longhaul.core import views
@@ -13,7 +15,8 @@ _PREVIEW_CHARS = 500
 
 
 async def summary(db: Database, session: reader.Session) -> requests.SessionSummary:
-    return views.summary(await _state(db, session), session.acked_event_seq)
+    now_ms = time.time_ns() // 1_000_000
+    return views.summary(await _state(db, session), session.acked_event_seq, now_ms)
 
 
 async def sessions(

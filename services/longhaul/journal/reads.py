@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import listings, transcripts
+from longhaul.journal import listings, overviews, transcripts
 from longhaul.log import reader
 from longhaul.log.database import Database
-from longhaul_contracts import limits, management, parsing, requests, subjects, work
+from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
@@ -73,6 +73,10 @@ class Reads:
             case TranscriptQuery():
                 session = await find(query.session_id)
                 return await transcripts.page(db, session, query, max_bytes), None
+            case reports.ApprovalsQuery():
+                return await overviews.approvals(db, tenant, query, max_bytes)
+            case reports.UsageQuery():
+                return await overviews.usage(db, tenant, query, max_bytes)
             case _:
                 return await self._workers(tenant)
 

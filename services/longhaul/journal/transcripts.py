@@ -22,6 +22,8 @@ _TYPES = {
     events.MessageCompleted.type: "message",
     events.ReasoningCompleted.type: "reasoning",
     events.ContextCompacted.type: "compaction",
+    events.GuardWarned.type: "guard-warning",
+    events.GuardBlocked.type: "guard-block",
     events.ArtifactPublished.type: "artifact",
     events.TurnCompleted.type: "turn-end",
 }

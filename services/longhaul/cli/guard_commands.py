@@ -1,0 +1,115 @@
+"""The commands for approvals, blocks and reports, and their flags."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from longhaul.cli.declaring import Data, Json, SessionId, execute
+
+guards = typer.Typer(rich_markup_mode=None)
+
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="NAME=VALUE", help="Only sessions with this label. Repeatable."),
+]
+OneSession = Annotated[str | None, Option("--session", metavar="ID", help="Only this session.")]
+RequestId = Annotated[
+    str | None, Argument(metavar="[REQUEST]", help="It may be left out when just one is open.")
+]
+Note = Annotated[str | None, Option(metavar="TEXT", help="Why. It is logged with the answer.")]
+
+
+@guards.command()
+def approvals(
+    session: OneSession = None, labels: Labels = None, data: Data = None, as_json: Json = False
+) -> None:
+    """List the permissions and questions that wait for a person."""
+    execute("approvals", data, session_id=session, labels=labels or [], as_json=as_json)
+
+
+@guards.command()
+def approve(
+    session: SessionId,
+    request: RequestId = None,
+    always: Annotated[
+        bool, Option("--always", help="Also whenever the session makes this very call again.")
+    ] = False,
+    note: Note = None,
+    data: Data = None,
+) -> None:
+    """Let a waiting call run."""
+    decision = "allow-always" if always else "allow"
+    execute("deciding", data, session_id=session, request_id=request, decision=decision, note=note)
+
+
+@guards.command()
+def deny(
+    session: SessionId, request: RequestId = None, note: Note = None, data: Data = None
+) -> None:
+    """Refuse a waiting call. The agent is told the note."""
+    execute("deciding", data, session_id=session, request_id=request, decision="deny", note=note)
+
+
+@guards.command()
+def answer(
+    session: SessionId, request: RequestId = None, note: Note = None, data: Data = None
+) -> None:
+    """Show a waiting question or permission, and read its answer from standard input."""
+    execute("deciding", data, session_id=session, request_id=request, decision=None, note=note)
+
+
+@guards.command()
+def reset_guards(
+    session: SessionId,
+    budget: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SCOPE.MEASURE=N",
+            help="As in session.usd=10, turn.steps=200 or group.id=nightly. Repeatable. "
+            "Each scope that is named replaces the old one.",
+        ),
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Lift a guard's block, and set a new budget if one is given."""
+    execute("reset_guards", data, session_id=session, flags=budget or [])
+
+
+@guards.command()
+def audit(
+    session: Annotated[str | None, Argument(metavar="[ID]", help="[default: all]")] = None,
+    labels: Labels = None,
+    since: Annotated[
+        str | None, Option(metavar="WHEN", help="From this UTC day, or time with its zone.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="To the end of this UTC day, or to this time.")
+    ] = None,
+    form: Annotated[str, Option("--format", metavar="FORMAT", help="jsonl or csv.")] = "jsonl",
+    data: Data = None,
+) -> None:
+    """Print each tool call, with who decided it and what came of it."""
+    within = {"since": since, "until": until}
+    execute("audit", data, session_id=session, labels=labels or [], form=form, **within)
+
+
+@guards.command()
+def usage(
+    by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="WHAT", help="session, model, day or label:NAME. Repeatable. [default: day]"
+        ),
+    ] = None,
+    since: Annotated[str | None, Option(metavar="DAY", help="The first day, in UTC.")] = None,
+    until: Annotated[str | None, Option(metavar="DAY", help="The last day, in UTC.")] = None,
+    session: OneSession = None,
+    labels: Labels = None,
+    data: Data = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """Print tokens, steps, seconds and dollars, with their total."""
+    chosen = {"since": since, "until": until, "session_id": session, "labels": labels or []}
+    execute("usage", data, by=by or ["day"], as_json=as_json, as_csv=as_csv, **chosen)
