@@ -14,7 +14,16 @@ import psycopg
 import uvloop
 
 from longhaul.stack.local import run_stack
-from tests.bench import attachments, checkpoints, moves, reverse_calls, spine, transcripts, turns
+from tests.bench import (
+    attachments,
+    checkpoints,
+    decisions,
+    moves,
+    reverse_calls,
+    spine,
+    transcripts,
+    turns,
+)
 
 BENCHMARKS = {
     "throughput": spine.throughput,
@@ -22,6 +31,7 @@ BENCHMARKS = {
     "rpc": reverse_calls.round_trip,
     "attachments": attachments.attachments,
     "turn": turns.warm_turn,
+    "decisions": decisions.decisions,
     "transcripts": transcripts.pages,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
@@ -29,6 +39,7 @@ BENCHMARKS = {
 }
 # Takeover is measured at the default settings.
 SETUPS = {
+    "decisions": {"workers": 0, "env": {}},
     "transcripts": {"workers": 0, "env": {}},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},

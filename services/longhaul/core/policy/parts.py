@@ -134,6 +134,7 @@ def _shell(tool: ToolUse, places: Places | None) -> Iterator[Part]:
     if tool.input.get("env"):
         reading.suspect("variables of its own")
     elsewhere = reading.moves or bool(_folder(tool))
+    aliases: tuple[str, ...]
     for step in dict.fromkeys(reading.steps):
         match step:
             case Assigns(text):

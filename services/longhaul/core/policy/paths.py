@@ -18,7 +18,7 @@ _LISTS = {"changes", "diffs", "edits", "files"}
 _PATCHES = {"patch", "patchtext", "input"}
 _PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)")
 _WILD = re.compile(r"[*?\[{(\\]")
-_LEAVES = re.compile(r"\.\.|\\|[{,(|][/~]|\.[{}\[,]|\[\.")
+_LEAVES = re.compile(r"\.\.|\\|[{,(|][/~]|(?<![^/{},])\.[{}\[,]|\[\.")
 # Each process sees its own files here.
 _PER_PROCESS = re.compile(r"/(proc|dev/(fd|stdin|stdout|stderr|tcp|udp))(/|$)")
 _PATH_CHARS = 4096

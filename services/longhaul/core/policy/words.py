@@ -72,7 +72,7 @@ class Lexer:
 
     def quoted(self, at: int, end: int, closer: str | None = '"') -> tuple[str, int]:
         """The inside of double quotes, or with no `closer`, of a here-document."""
-        text = []
+        text: list[str] = []
         while at < end:
             if found := _QUOTED.match(self.source, at, end):
                 piece, at = found[0], found.end()
