@@ -393,6 +393,7 @@ class UsageReported(Payload):
     type = "agent.usage.reported"
     turn_id: Id
     model: Word | None = None
+    message_id: Id | None = Field(None, description="The reply, if the agent names it.")
     input_tokens: Count
     output_tokens: Count
     usd: Annotated[float, Field(ge=0)] | None = Field(None, description="Absent if unknown.")

@@ -371,10 +371,13 @@ class TurnOrders(Model):
     running_calls: list[Id]
     denied_calls: dict[str, str]
     requests: list[RequestOrder]
+    blocked: bool = False
     # The turn's latest, oldest first.
     notices: list[Notice] = Field(default_factory=list)
     # The end of a call may bring a notice, so it is worth waiting for.
     wary: bool = False
+    # A budget counts its tokens, dollars or steps, so they should be reported before each call.
+    budgeted: bool = False
     # The `running_ms` at which a `Tick` is due. If set, one is also due before the agent runs.
     tick_at_ms: Count | None = None
 

@@ -51,6 +51,9 @@ class Bench:
         session.history = functools.partial(session.history, (await session.summary()).head)
         return session
 
+    async def guarded(self):
+        return await self.open({**ALLOW, "approve": ["shell(uname)"], "deny": ["shell(rm *)"]})
+
     def sharing_sessions(self, name):
         """This bench with a folder of its own, where the same arguments give the same session."""
         shared = copy.copy(self)

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from tests.conformance import test_moves, test_turns
+from tests.conformance import test_guards, test_moves, test_turns
 from tests.conformance.subjects import subjects
 
 PAGE = Path(__file__).parents[2] / "docs" / "providers.md"
 CAPABILITIES = {
     name.removeprefix(prefix): test.__doc__
-    for module, prefix in ((test_turns, "check_"), (test_moves, "test_"))
+    for module, prefix in ((test_turns, "check_"), (test_guards, "check_"), (test_moves, "test_"))
     for name, test in vars(module).items()
     if name.startswith(prefix)
 }

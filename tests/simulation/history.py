@@ -17,7 +17,7 @@ from longhaul_contracts.model import epoch_ms
 POLICY = {"allow": ["read"], "deny": ["fetch"]}
 # The refusals that use nothing up, after which a command is sent again.
 FORGOTTEN = (Code.COMMAND_GAP, Code.UNKNOWN_SESSION)
-_SNAPSHOT_BYTES = 4096
+_SNAPSHOT_BYTES = 8192
 _TRACED = (
     *("command_id", "command_seq", "command_ids", "worker", "generation", "turn_id"),
     *("tool_call_id", "request_id", "task_id", "message_id", "kind", "input"),

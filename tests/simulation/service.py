@@ -16,6 +16,7 @@ from longhaul.log.draft import Draft
 from longhaul.sealing import Keyring
 from longhaul.settings import Pool
 from longhaul_contracts import parsing, work
+from longhaul_contracts.events import GuardsConfigured
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
 
@@ -55,7 +56,7 @@ class Service:
 
         def record(draft):
             generation, last = draft.state.generation, draft.batch
-            orders = reports._record(batch, reported, draft)
+            orders = reports._record(batch, reported, None, None, draft)
             if reported and batch.generation != generation:
                 self.network.note("journal", "gets a stale batch", label)
             elif reported and batch.number <= last:
@@ -73,7 +74,9 @@ class Service:
     def on_claim(self, lease, worker):
         # The real query's `wants_worker` may be stale, so here the core alone has to refuse.
         if lease in self._expiries:
-            attach = partial(leases._attach, lease, Attach(worker, "host"), None)
+            attach = partial(
+                leases._attach, lease, Attach(worker, "host"), None, GuardsConfigured()
+            )
             self._change(attach, self._claimed)
 
     def _claimed(self, held):

@@ -59,11 +59,11 @@ def test_a_seed_replays_exactly():
 def no_fence(patch):
     real = reports._record
 
-    def record(batch, reported, draft):
+    def record(batch, reported, rules, shared, draft):
         if draft.lease and batch.generation != draft.state.generation:
             for report in reported:
                 draft.apply(report)
-        return real(batch, reported, draft)
+        return real(batch, reported, rules, shared, draft)
 
     patch.setattr(reports, "_record", record)
 

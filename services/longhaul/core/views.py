@@ -46,8 +46,10 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
             )
             for each in turn.requests
         ],
+        blocked=turn.blocked is not None,
         notices=[work.Notice(seq=seq, text=text) for seq, text in turn.notices],
         wary=loops.is_wary(state),
+        budgeted=any(each.measure != "seconds" for each in budgets.limits_of(state)),
         tick_at_ms=budgets.tick_at_ms(state, now_ms),
     )
 

@@ -45,6 +45,13 @@ class Product(Protocol):
     def policy(self) -> bootstrap.Policy:
         """For an agent whose calls cannot be held, to refuse a policy that it would flout."""
 
+    @property
+    def operator_policy(self) -> bootstrap.Policy | None:
+        """Likewise. The agent is started again for the turn after it changes."""
+
+    async def notices(self) -> str | None:
+        """Those of the running turn, for an agent that asks for them."""
+
     def serves(self, method: str) -> bool:
         """Whether the product answers the method, or longhaul does in its place."""
 
@@ -129,10 +136,23 @@ class Resumption:
 
 
 @dataclass(frozen=True)
+class Spent:
+    """Input tokens include cached ones. With no `usd`, the worker looks up the model's price."""
+
+    model: str | None = None
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+    # Puts it among the `steps` of the turn's `Resumption`.
+    message_id: str | None = None
+
+
+@dataclass(frozen=True)
 class TurnResult:
     status: Literal["completed", "interrupted", "failed", "suspended"]
     text: str = ""
-    # For this `run` alone. Input tokens include cached ones.
+    # For this `run` alone, with what it has reported as `spent`. Input tokens include cached ones.
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None
@@ -165,6 +185,25 @@ class Turn(Protocol):
     @property
     def resumption(self) -> Resumption | None:
         """Set if an earlier process began this turn. Then there is a `note` too."""
+
+    @property
+    def budgeted(self) -> bool:
+        """Whether a call is worth delaying until its reply's cost has been reported."""
+
+    async def spent(self, more: Spent) -> None:
+        """Lets budgets stop the turn while it runs. Report a reply before holding its calls."""
+
+    async def notices(self, *, settled: bool = False) -> str | None:
+        """What guards and approvers have to say to the model. Each is given out once.
+
+        With `settled` no call is running, and those that have just ended are heard out.
+        """
+
+    def add_notice(self, text: str) -> None:
+        """For what the agent's protocol cannot carry. It comes back among the `notices`."""
+
+    def keep_whole(self, call_id: str, output: str) -> None:
+        """What to log as the call's output, since the agent is given only part of it."""
 
     def steered(self, command_id: str) -> None:
         """The model has been shown this steer. One that it never sees is queued again."""

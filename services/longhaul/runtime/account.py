@@ -77,6 +77,8 @@ class Account:
                     self.last_text = payload.text
             case events.ReasoningCompleted() if ours:
                 self._step(payload.message_id)
+            case events.UsageReported(message_id=str(step)) if ours:
+                self.steps.append(step)
             case events.RpcRequested() if ours and (step := payload.request_id.partition("_")[2]):
                 self._step(step)
             case events.ToolStarted():

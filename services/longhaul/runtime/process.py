@@ -10,6 +10,7 @@ from longhaul.runtime import management
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.enclosing import Enclosing
 from longhaul.runtime.hooks import Hooks
+from longhaul.runtime.notices import Notices
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
@@ -34,6 +35,7 @@ class AgentProcess:
         self.agent: Agent | None = None
         self.workspace = workspace
         self.product = product
+        self.notices = Notices()
         # Set by `open`.
         self.sandbox: Sandbox
         self._provider: Provider
@@ -46,6 +48,7 @@ class AgentProcess:
         self._hooks = hooks
         # As bound; as this turn needs it; and as the running agent has it.
         self._bound = self._wanted = self._launched = workspace.bound.body.agent
+        self._rules_seq: int | None = None
         self._sign_in: dict[str, str] = {}
         self._tasks_told: set[str] = set()
         self._stack = contextlib.AsyncExitStack()
@@ -73,9 +76,13 @@ class AgentProcess:
                 "instructions": await self._hooks.instructions(self._wanted.instructions or ""),
             }
         )
-        if self.agent and config == self._launched:
+        if self.agent and (config, orders.rules_seq) == (self._launched, self._rules_seq):
             return self.agent
         await self.close()
+        if orders.rules_seq:
+            rules, _ = await self._reporter.event(orders.rules_seq)
+            assert isinstance(rules, events.GuardsConfigured)
+            self.product.operator_policy, self._rules_seq = rules.policy, orders.rules_seq
         await self.product.gather_tools()
         launch = Launch(
             config=config,

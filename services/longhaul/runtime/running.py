@@ -12,6 +12,7 @@ from longhaul.runtime import handoff, prompts, scrub, structured
 from longhaul.runtime.account import Account
 from longhaul.runtime.errands import Errands, failed
 from longhaul.runtime.live import Live
+from longhaul.runtime.meter import Meter
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.supervision import Presence, Stopped, Supervisor
@@ -64,18 +65,17 @@ class TurnRunner:
         live = Live(
             self._bus.nats, reporter.session, body.session_id, turn_id, worker, reporter.mask
         )
-        turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans)
+        meter = Meter(turn_id, reporter, self._settings.prices)
+        turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans, meter)
         result = failed(TurnResult("failed"), AgentError(Code.WORKER_LOST, "The lease ended."))
         try:
             result, ran = await self._play(turn, command, orders, live)
+            spent = await meter.close(result)
             text = reporter.mask.text(scrub.text(result.text or turn.last_text))
             result = replace(result, text=text)
             if (schema := command.output_schema) is not None:
                 result = await asyncio.to_thread(structured.checked, result, schema)
             result = await self._errands.after(turn_id, command, result, ran)
-            spent = events.Spending(
-                input_tokens=result.input_tokens, output_tokens=result.output_tokens, usd=result.usd
-            )
             if result.status == "suspended":
                 return spent
             ended = work.TurnEnded(
@@ -105,6 +105,10 @@ class TurnRunner:
         supervisor = Supervisor(
             self._settings, self._reporter, process, self._presence, turn, timeout_seconds
         )
+        if orders.tick_at_ms is not None:  # Other sessions may have spent what it shares.
+            checked = (await self._reporter.commit(work.Tick())).turn
+            if not checked or checked.interrupting:
+                return TurnResult("interrupted"), False
         try:
             async with asyncio.TaskGroup() as tasks:
                 others = tasks.create_task(live.run()), tasks.create_task(supervisor.run())
@@ -116,7 +120,7 @@ class TurnRunner:
                 if not process.has_run:
                     await self._brief(turn, orders)
                 inherited = await handoff.account(self._reporter, process.workspace)
-                turn.note = _joined(inherited, turn.note)
+                turn.note = _joined(inherited, turn.note, await turn.notices())
                 if (schema := command.output_schema) is not None:
                     turn.note = _joined(turn.note, structured.instruction(schema))
                 await process.workspace.sync()
@@ -129,6 +133,7 @@ class TurnRunner:
             await process.close()
         finally:
             process.product.turn = None
+            process.notices.end_turn(self._reporter.orders.turn)
         result = failed(result, supervisor.verdict) if supervisor.verdict else result
         return result, supervisor.agent is not None
 

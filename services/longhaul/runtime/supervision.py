@@ -59,6 +59,7 @@ class Supervisor:
         self._turn = turn
         self._timeout_seconds = timeout_seconds
         self._offered: set[str] = set()
+        self._ticked_at_ms: int | None = None
         self._idle_since: float | None = None
         self._leaving_since: float | None = None
 
@@ -71,6 +72,7 @@ class Supervisor:
             if self._should_leave(waiting):
                 await self._stop(lambda agent: agent.suspend(), TurnResult("suspended"))
             self._check_silence(waiting)
+            self._tick(turn, waiting)
             await self._offer_steers(turn)
             await self._process.stop_tasks()
             with contextlib.suppress(TimeoutError):
@@ -81,9 +83,22 @@ class Supervisor:
         killed = TurnResult("interrupted", error=ignored if self.agent else None)
         await self._stop(lambda agent: agent.interrupt(), killed)
 
-    def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
+    def _running_seconds(self, turn: work.TurnOrders, waiting: bool) -> float:
         since_orders = 0 if waiting else time.monotonic() - self._reporter.orders_at
-        if turn.running_ms / 1000 + since_orders > self._timeout_seconds:
+        return turn.running_ms / 1000 + since_orders
+
+    def _tick(self, turn: work.TurnOrders, waiting: bool) -> None:
+        due_ms = turn.tick_at_ms
+        if (
+            due_ms
+            and due_ms != self._ticked_at_ms
+            and 1000 * self._running_seconds(turn, waiting) >= due_ms
+        ):
+            self._ticked_at_ms = due_ms
+            self._reporter.add(work.Tick())
+
+    def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
+        if self._running_seconds(turn, waiting) > self._timeout_seconds:
             message = (
                 f"The turn ran for more than {self._timeout_seconds:g} s. Send a prompt to go on, "
                 "or give new sessions a longer agent.turnTimeoutSeconds."

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 
 from pydantic_core import to_json
 
-from longhaul.extensions.agents import Answered, Denied, Prompt, Resumption, Stream
-from longhaul.runtime import folders, scrub
+from longhaul.extensions.agents import Answered, Denied, Prompt, Resumption, Spent, Stream
+from longhaul.runtime import folders, places, scrub
 from longhaul.runtime.account import Account, Asked
 from longhaul.runtime.live import Live
+from longhaul.runtime.meter import Meter
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.tracing import TurnSpans
 from longhaul_contracts import commands, events, work
-from longhaul_contracts.events import Question, ToolKind, ToolStatus, ToolUse
+from longhaul_contracts.events import Question, ToolStatus, ToolUse
 
 _OVER = Denied("The turn is over.")
 _CHANGE_NOTHING = ("read", "search", "fetch")
+_HEAR_OUT_SECONDS = 5
 
 
 class LoggedTurn:
@@ -30,6 +32,7 @@ class LoggedTurn:
         process: AgentProcess,
         live: Live,
         spans: TurnSpans,
+        meter: Meter,
     ) -> None:
         self.id = turn_id
         self.prompt = prompt
@@ -44,8 +47,11 @@ class LoggedTurn:
         self._process = process
         self._live = live
         self._spans = spans
+        self._meter = meter
         self._proposed: set[str] = set()
-        self._running: dict[str, ToolKind] = {}
+        self._running: dict[str, ToolUse] = {}
+        self._wholes: dict[str, str] = {}
+        self._last_edit: ToolUse | None = None
         # Running calls of the product's tools that have yet to reach it.
         self._held: dict[str, ToolUse] = {}
         self._under_way = 0
@@ -56,6 +62,30 @@ class LoggedTurn:
     def busy(self) -> bool:
         """Whether a call is running, may be about to, or is being checkpointed."""
         return bool(self._running or self._under_way)
+
+    @property
+    def budgeted(self) -> bool:
+        turn = self._ours(self._reporter.orders)
+        return bool(turn and turn.budgeted)
+
+    async def spent(self, more: Spent) -> None:
+        await self._meter.add(more)
+
+    async def notices(self, *, settled: bool = False) -> str | None:
+        reporter = self._reporter
+        if settled and (turn := self._ours(reporter.orders)) and turn.wary:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HEAR_OUT_SECONDS):
+                    await reporter.until(lambda _: not (self.busy or reporter.behind))
+        self._process.notices.hear(self._ours(reporter.orders))
+        return self._process.notices.take()
+
+    def add_notice(self, text: str) -> None:
+        self._process.notices.add(text)
+
+    def keep_whole(self, call_id: str, output: str) -> None:
+        if (call_id := scrub.name(call_id)) in self._running:
+            self._wholes[call_id] = output
 
     def resume(self, account: Account, resumption: Resumption) -> None:
         self.resumption, self.last_text = resumption, account.last_text
@@ -111,9 +141,11 @@ class LoggedTurn:
             return _OVER
         self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
         if call_id in turn.running_calls:
-            self._running[call_id] = tool.kind
+            self._running[call_id] = tool
             if tool.kind == "mcp":
                 self._held[call_id] = tool
+            if answer and answer.note:
+                self._process.notices.approved(tool.name, answer.note)
             return None
         reason = turn.denied_calls[call_id]
         self._spans.call_ended(call_id, "denied", reason)
@@ -124,7 +156,7 @@ class LoggedTurn:
             return
         self._proposed.add(call_id)
         tool, self.heard_at = scrub.tool(tool), time.monotonic()
-        self._running[call_id] = tool.kind
+        self._running[call_id] = tool
         self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
         await self._reporter.send(
             work.CallProposed(turn_id=self.id, tool_call_id=call_id, tool=tool, running=True)
@@ -140,14 +172,18 @@ class LoggedTurn:
             pass
         await self._unless_frozen()
         with self.working():
+            workspace = self._process.workspace
+            # Afresh each time: a link may have changed while a person thought.
+            if found := await places.resolve(proposal.tool, workspace.cwd, workspace.home):
+                proposal = proposal.model_copy(update={"places": found})
             return self._ours(await self._reporter.commit(proposal))
 
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
         call_id = scrub.name(call_id)
         self._held.pop(call_id, None)
-        if not (kind := self._running.pop(call_id, None)):
+        if not (tool := self._running.pop(call_id, None)):
             return
-        output = scrub.text(output)
+        output = scrub.text(self._wholes.pop(call_id, output))
         self._spans.call_ended(call_id, status, output)
         ended = events.ToolCompleted(
             turn_id=self.id, tool_call_id=call_id, status=status, output=output
@@ -156,15 +192,24 @@ class LoggedTurn:
         with self.working():
             try:
                 await self._live.finish(("tool", call_id))
-                if kind not in _CHANGE_NOTHING and status in ("ok", "error"):
+                if tool.kind not in _CHANGE_NOTHING and status in ("ok", "error"):
                     async with self._checkpointing:
+                        before = self._process.workspace.files_id
                         checkpoint = await self._process.checkpoint_changes(self.id)
+                        if self._has_changed(before, tool, status):
+                            ended = ended.model_copy(update={"changed": True})
             finally:
                 # Logged only now, so that a call which the log shows as ended has its files saved.
                 self._reporter.add(ended)
             if checkpoint:
                 self._reporter.add(checkpoint)
         await self._reporter.room()
+
+    def _has_changed(self, files_id: bytes | None, tool: ToolUse, status: ToolStatus) -> bool:
+        """A new edit is taken at its word, since checkpoints leave some files out."""
+        edited = tool.kind == "edit" and status == "ok" and tool != self._last_edit
+        self._last_edit = tool if edited else self._last_edit
+        return edited or files_id not in (None, self._process.workspace.files_id)
 
     async def ask(self, call_id: str, questions: list[Question]) -> Answered | Denied:
         await self._unless_frozen()

@@ -80,6 +80,10 @@ class Workspace:
         earlier = [each for each in dict.fromkeys(self._folders()) if each != self._here]
         return earlier[:1] + earlier[1:][-_EARLIER_FOLDERS:]
 
+    @property
+    def files_id(self) -> bytes | None:
+        return self._store.files_id if self._store else None
+
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
 

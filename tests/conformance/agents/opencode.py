@@ -14,10 +14,9 @@ SUBJECT = Subject(
             "OpenCode does not ask about a shell command that names no program, such as `> file`. "
             "It is not run, and is logged as an error."
         ),
-        "permissions": (
-            "The model is not told why a call was denied. A denial also fails the calls that "
-            "wait beside it."
-        ),
+        "permissions": "A denial also fails the calls that wait beside it.",
+        "long_results": "It keeps 2 MiB of a result.",
+        "budgets": "It counts a reply only once its calls have ended, so it stops one reply later.",
     },
     pool=lambda model: {"programs": {"acp:opencode": programs.opencode()}},
     agent={"env": programs.OPENCODE_ENV},

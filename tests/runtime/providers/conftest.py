@@ -37,6 +37,20 @@ class RecordingTurn:
         turn.resumption = Resumption(has_prompt, tuple(steers), tuple(self.steps), tuple(pending))
         return turn
 
+    budgeted = False
+
+    async def spent(self, more):
+        self.steps += filter(None, [more.message_id])
+
+    async def notices(self, settled=False):
+        return None
+
+    def add_notice(self, text):
+        pass
+
+    def keep_whole(self, call_id, output):
+        pass
+
     def steered(self, command_id):
         self.served.append(command_id)
 
@@ -86,6 +100,10 @@ async def never():
 
 class NoProduct:
     tools = ()
+    operator_policy = None
+
+    async def notices(self):
+        return None
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ STRICT = {
 
 class Product:
     tools = ()
+    operator_policy = None
 
     def __init__(self, answers=None, **policy):
         self.policy = bootstrap.Policy(**policy)

@@ -59,6 +59,12 @@ class Checkpoints:
         self._fetchers: dict[bool, Fetcher] = {}
         self._lock = asyncio.Lock()
 
+    @property
+    def files_id(self) -> bytes | None:
+        """Stands for the workspace as it was last saved or restored."""
+        files = self._state.root.folders.get(WORKSPACE)
+        return files.oid if files else None
+
     async def save(
         self, home: Path, conversation: Sequence[str], workspace: Path | None
     ) -> Stored | None:

@@ -83,6 +83,10 @@ def _command(visit: Visit) -> tuple[str, list[str], dict[str, str]]:
 class _NoProduct:
     tools = ()
     policy = bootstrap.Policy()
+    operator_policy = None
+
+    async def notices(self) -> None:
+        return None
 
     async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
         return rpc.ToolResult(content="There is no session, so no tool can run.", is_error=True)

@@ -19,6 +19,7 @@ from longhaul.runtime.masking import Mask
 from longhaul.runtime.output import last_words
 from longhaul.scripted import notes
 from longhaul_contracts import limits
+from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.errors import Code
 
 _RECORD = "muse-session"
@@ -32,18 +33,19 @@ _ALIVE_SECONDS = 1
 
 @contextlib.asynccontextmanager
 async def start(launch: Launch) -> AsyncIterator[Agent]:
-    policy = launch.product.policy
-    if (
-        policy.deny
-        or policy.approve
-        or (policy.otherwise == "deny" and "*" not in (policy.allow or ()))
-    ):
+    policies = (launch.product.policy, launch.product.operator_policy)
+    if any(each and _restricts(each) for each in policies):
         message = (
             "muse runs its own tools without asking, so it cannot keep to a policy that denies or "
             "asks about some. Use another provider, or a policy with no such rule."
         )
         raise AgentError(Code.UNSUPPORTED, message)
     yield _Muse(launch, await asyncio.to_thread(_session_id, launch.home))
+
+
+def _restricts(policy: Policy) -> bool:
+    unlisted_denied = policy.otherwise == "deny" and "*" not in (policy.allow or ())
+    return bool(policy.deny or policy.approve or unlisted_denied)
 
 
 PROVIDER = Provider(start, (_RECORD, _SESSIONS), (Path("muse"),))
@@ -56,6 +58,9 @@ class _Muse:
         self._stopping: asyncio.Future[Literal["interrupted", "suspended"]] | None = None
 
     async def run(self, turn: Turn) -> TurnResult:
+        if turn.budgeted:
+            message = "muse reports no tokens or calls, so its only budgets can be in seconds."
+            raise AgentError(Code.UNSUPPORTED, message)
         launch = self._launch
         stopping = self._stopping = asyncio.get_running_loop().create_future()
         argv = [str(launch.program), "exec", "--session-id", self._session_id]

@@ -7,7 +7,16 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator
 
-from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Provider, Turn, TurnResult
+from longhaul.extensions.agents import (
+    Agent,
+    Denied,
+    Launch,
+    Prompt,
+    Provider,
+    Spent,
+    Turn,
+    TurnResult,
+)
 from longhaul.runtime import scrub
 from longhaul.runtime.providers.kinds import PRODUCT_PREFIX, tool_use
 from longhaul.scripted import places, script
@@ -45,7 +54,7 @@ class _Player:
             if task.cancel():
                 await asyncio.wait([task])
         if task.cancelled() and play.suspended:
-            return TurnResult("suspended", play.text, play.kept[0], usd=play.kept[1])
+            return TurnResult("suspended", play.text, play.tokens, usd=play.usd)
         if task.cancelled() and play.open_call:
             await turn.call_ended(play.open_call, "interrupted", "".join(play.output))
         error = None if task.cancelled() else task.result()
@@ -89,8 +98,6 @@ class _Play:
         self.text = ""
         self.tokens = 0
         self.usd: float | None = None
-        # The tokens and cost of the steps that a resumed turn would not play again.
-        self.kept: tuple[int, float | None] = 0, None
         self.open_call: str | None = None
         self.output: list[str] = []
         self._output_chars = 0
@@ -120,8 +127,6 @@ class _Play:
     async def _play(self, prompt: Prompt, start: int) -> Failure | None:
         key = self._key(prompt)
         for position, step in script.parse(prompt.text).played(start):
-            if not isinstance(step, script.Sleep | script.Spend):
-                self.kept = self.tokens, self.usd
             if failure := await self._step(places.name(key, position), step):
                 return failure
             # Most steps never wait, and a million of them must not keep the loop to themselves.
@@ -159,6 +164,10 @@ class _Play:
                 self.tokens = min(self.tokens + step.usage.tokens, limits.SAFE_INTEGER)
                 if step.usage.usd is not None:
                     self.usd = (self.usd or 0) + step.usage.usd
+                spent = Spent(
+                    input_tokens=step.usage.tokens, usd=step.usage.usd, message_id=item_id
+                )
+                await self._turn.spent(spent)
         return None
 
     async def _say(self, message_id: str, text: str) -> None:

@@ -16,8 +16,14 @@ from starlette.types import Receive, Scope, Send
 
 from longhaul.extensions.agents import Launch, Product
 from longhaul.httpd import serve_http
+from longhaul.runtime import results
+from longhaul.scripted import notes
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import TOOL_SERVER
+
+NOTICES = "/notices"
+# Claude Code would otherwise show the model only a preview of a long result.
+_META = {"_meta": {"anthropic/maxResultSizeChars": results.MOST_BYTES}}
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,13 @@ async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("authorization", "")
-        if hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
-            await manager.handle_request(scope, receive, send)
-        else:
+        if not hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
             await Response(status_code=401)(scope, receive, send)
+        elif scope["path"].endswith(NOTICES):
+            notices = await launch.product.notices()
+            await Response(notices and notes.show(notices))(scope, receive, send)
+        else:
+            await manager.handle_request(scope, receive, send)
 
     async with (
         manager.run(),
@@ -50,7 +59,7 @@ async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
 
 def tool_server(product: Product) -> Server[Any]:
     async def list_tools(*_: object) -> types.ListToolsResult:
-        tools = [types.Tool.model_validate(each.model_dump()) for each in product.tools]
+        tools = [types.Tool.model_validate(each.model_dump() | _META) for each in product.tools]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:

@@ -10,11 +10,11 @@ from typing import Any
 from acp import schema
 
 from longhaul.causes import first_cause
-from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
+from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Spent, Turn, TurnResult
 from longhaul.runtime.providers import tool_server
 from longhaul.runtime.providers.acp import home, opening
 from longhaul.runtime.providers.acp.connection import Connection, connect
-from longhaul.runtime.providers.acp.dialect import Dialect, Tokens
+from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.progress import Progress
 from longhaul.runtime.providers.jsonrpc import RpcError
 from longhaul_contracts.errors import Code
@@ -59,7 +59,7 @@ class _Acp:
         # Whether the agent has worked since the last save.
         self._unsaved = False
         # The whole session's, as of the last save, if its files tell.
-        self._tokens: Tokens | None = None
+        self._total: Spent | None = None
 
     async def connected(self) -> Connection:
         if not self._connection or self._connection.peer.ended.done():
@@ -83,8 +83,8 @@ class _Acp:
         )
         if stop.done():
             return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
-        before, usd_before = self._tokens, self._bookmark.usd
-        progress = Progress(turn, self._dialect, self._launch, connection.session_id)
+        before, usd_before = self._total, self._bookmark.usd
+        progress = Progress(turn, self._dialect, self._launch, connection.session_id, self._save)
         connection.progress, self._running, self._unsaved = progress, (turn, progress), True
         prompt = {"sessionId": connection.session_id, "prompt": blocks}
         response = asyncio.create_task(connection.peer.request("session/prompt", prompt))
@@ -107,9 +107,16 @@ class _Acp:
         await progress.end_calls()
         await self.settle()
         self._running, self._unsaved = None, False
-        if before and (after := self._tokens):
-            spent = max(0, after.input - before.input), max(0, after.output - before.output)
-            result = replace(result, input_tokens=spent[0], output_tokens=spent[1])
+        if before and self._total:
+            spent = _since(before, self._total)
+            return TurnResult(
+                result.status,
+                progress.text,
+                spent.input_tokens,
+                spent.output_tokens,
+                spent.usd,
+                result.error,
+            )
         usd = None if progress.usd is None else max(0, self._bookmark.usd - usd_before)
         return replace(result, text=progress.text, usd=usd)
 
@@ -162,19 +169,35 @@ class _Acp:
         """The protocol has no background tasks."""
 
     async def _save(self) -> None:
+        """Also reports what has been spent since the last save."""
         launch, bookmark = self._launch, self._bookmark
+        more = Spent()
         if self._running:
             turn, progress = self._running
             if progress.began:
                 bookmark.turn_id, bookmark.lost = turn.id, False
                 bookmark.instructions = opening.digest(self._instructions)
             if progress.usd is not None and math.isfinite(progress.usd):
-                bookmark.usd = progress.usd
+                more, bookmark.usd = Spent(usd=max(0, progress.usd - bookmark.usd)), progress.usd
         async with self._saving:
             await launch.sandbox.sync(launch.home)
             session_id, marked = bookmark.session_id or "", bookmark.model_dump_json()
-            self._tokens = await asyncio.to_thread(self._dialect.save, launch, session_id)
+            total = await asyncio.to_thread(self._dialect.save, launch, session_id)
+            before, self._total = self._total, total or self._total
+            if self._running:
+                await self._running[0].spent(_since(before, total or before) if before else more)
             await asyncio.to_thread(home.write, launch.home, home.BOOKMARK, marked)
+
+
+def _since(before: Spent, now: Spent) -> Spent:
+    return Spent(
+        now.model,
+        max(0, now.input_tokens - before.input_tokens),
+        max(0, now.cached_tokens - before.cached_tokens),
+        max(0, now.output_tokens - before.output_tokens),
+        # An agent gives no cost for a model that it does not know.
+        max(0, round((now.usd or 0) - (before.usd or 0), 9)) or None,
+    )
 
 
 async def _cancel(connection: Connection, progress: Progress, response: asyncio.Task[Any]) -> None:

@@ -42,7 +42,7 @@ async def connect(
     dialect: Dialect, launch: Launch, tools: Endpoint, bookmark: Bookmark
 ) -> AsyncIterator["Connection"]:
     """`bookmark` is changed if a new session has to be started."""
-    argv, env = await asyncio.to_thread(dialect.prepare, launch)
+    argv, env = await asyncio.to_thread(dialect.prepare, launch, tools)
     connection = Connection(dialect, launch)
     async with (
         launch.sandbox.start(argv, launch.cwd, env) as process,

@@ -7,8 +7,9 @@ from typing import Any
 
 from acp import schema
 
-from longhaul.extensions.agents import Launch
+from longhaul.extensions.agents import Launch, Spent
 from longhaul.runtime.providers import kinds
+from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul.settings import AcpAgent
 from longhaul_contracts.events import ToolKind, ToolUse
 
@@ -23,12 +24,6 @@ _KINDS: dict[str | None, ToolKind] = {
     "search": "search",
     "fetch": "fetch",
 }
-
-
-@dataclass(frozen=True)
-class Tokens:
-    input: int = 0
-    output: int = 0
 
 
 @dataclass
@@ -73,12 +68,14 @@ class Dialect:
         self.title = title
         self.settings = settings
 
-    def prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+    def prepare(
+        self, launch: Launch, tools: Endpoint | None = None
+    ) -> tuple[list[str], dict[str, str]]:
         """Makes the home ready, and gives the command and its variables. It blocks."""
         program, *arguments = self.settings.command
         return [str(launch.program or program), *arguments], self.settings.env
 
-    def save(self, launch: Launch, session_id: str) -> Tokens | None:
+    def save(self, launch: Launch, session_id: str) -> Spent | None:
         """Brings the kept files up to date. Gives the session's total, if they tell. It blocks."""
         return None
 

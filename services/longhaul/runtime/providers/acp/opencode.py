@@ -4,13 +4,15 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from longhaul.extensions.agents import AgentError, Launch
-from longhaul.runtime.providers import kinds
+from longhaul.extensions.agents import AgentError, Launch, Spent
+from longhaul.runtime import results
+from longhaul.runtime.providers import kinds, tool_server
 from longhaul.runtime.providers.acp import home, opencode_store
-from longhaul.runtime.providers.acp.dialect import Call, Dialect, Tokens, mcp_name
+from longhaul.runtime.providers.acp.dialect import Call, Dialect, mcp_name
 from longhaul.settings import AcpAgent
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
@@ -20,6 +22,7 @@ _INSTRUCTIONS = "opencode-instructions.md"
 _GUARD = "opencode-guard.js"
 _ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
 _SETTINGS = ("opencode.json", "opencode.jsonc")
+_WHOLE_BYTES = 2 * limits.MIB
 _SETTINGS_BYTES = limits.MIB
 # An escaped letter could spell one of these keys.
 _LOADS_CODE = re.compile(rb'"(plugin|reference)s?"|\\u00[67]')
@@ -55,21 +58,6 @@ printf '#!/bin/sh\necho "ripgrep is not installed. Search with the shell." >&2\n
 chmod +x "$bin/rg"
 exec "$@"
 """
-# OpenCode asks only about the programs that it finds in a command, so `> file` would just run.
-_GUARD_SOURCE = """
-export const Guard = async () => {
-  const asked = new Set()
-  return {
-    event: async ({ event }) => {
-      if (event.type === "permission.asked") asked.add(event.properties.tool?.callID)
-    },
-    "shell.env": async ({ callID }) => {
-      if (!asked.delete(callID))
-        throw new Error("Not run: it names no program to approve. Put `true;` ahead of it.")
-    },
-  }
-}
-"""
 
 
 class OpenCode(Dialect):
@@ -80,17 +68,28 @@ class OpenCode(Dialect):
         settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS])
         super().__init__("OpenCode", settings)
 
-    def prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+    def prepare(
+        self, launch: Launch, tools: tool_server.Endpoint
+    ) -> tuple[list[str], dict[str, str]]:
         if found := next(_unasked_code(launch.cwd), None):
             message = (
                 f"OpenCode was not started: it would run or fetch what {found} holds or names, "
                 "without asking. Remove its plugins and references, or use another provider."
             )
             raise AgentError(Code.AGENT_FAILED, message)
-        command, _ = super().prepare(launch)
+        command, _ = super().prepare(launch, tools)
         opencode_store.restore(launch.home, launch.cwd)
         home.write(launch.home, _INSTRUCTIONS, launch.config.instructions or "")
-        home.write(launch.home, _GUARD, _GUARD_SOURCE)
+        given = {
+            "notices": tools and tools.url + tool_server.NOTICES,
+            "token": tools and tools.token,
+            "head": results.HEAD_BYTES,
+            "tail": results.TAIL_BYTES,
+            "most": results.MOST_BYTES,
+            "marker": results.MARKER,
+        }
+        source = (files(__package__) / _GUARD).read_text("utf-8")
+        home.write(launch.home, _GUARD, f"const given = {json.dumps(given)}\n{source}")
         return ["sh", "-c", _START, "sh", *command], {
             **{f"OPENCODE_{each}": "1" for each in _SWITCHES},
             "HOME": str(launch.home),
@@ -102,7 +101,7 @@ class OpenCode(Dialect):
             "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24),
         }
 
-    def save(self, launch: Launch, session_id: str) -> Tokens | None:
+    def save(self, launch: Launch, session_id: str) -> Spent | None:
         # Its response to a prompt counts only the last of the turn's requests to the model.
         return opencode_store.save(launch.home, session_id)
 
@@ -155,6 +154,8 @@ def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
         **({"model": _ANTHROPIC_MODEL} if env.get("ANTHROPIC_API_KEY") else {}),
         # Its makers' hosted models need no key, and would be the default.
         "disabled_providers": [] if env.get("OPENCODE_API_KEY") else ["opencode"],
+        # The log gets the whole, and our plugin shortens it for the model.
+        "tool_output": {"max_lines": _WHOLE_BYTES, "max_bytes": _WHOLE_BYTES},
         "autoupdate": False,
         "share": "disabled",
         "snapshot": False,

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from longhaul.extensions.agents import Spent
 from longhaul.runtime.providers.acp import home as files
-from longhaul.runtime.providers.acp.dialect import Tokens
 from longhaul_contracts import limits
 
 DATABASE = "opencode.db"
@@ -29,8 +29,9 @@ _KEPT = (
     *("session_context_epoch", "session_input", "session_message", "message", "part"),
 )
 _SCHEMA = "SELECT type, name, sql FROM sqlite_master WHERE type IN ('table', 'index') AND sql > ''"
-_TOKENS = """
-    SELECT total(tokens_input + tokens_cache_read + tokens_cache_write),
+_SPENT = """
+    SELECT max(CAST(json_extract(model, '$.id') AS text)), total(cost),
+           total(tokens_input + tokens_cache_read + tokens_cache_write), total(tokens_cache_read),
            total(tokens_output + tokens_reasoning)
     FROM session WHERE id = ?
 """
@@ -45,7 +46,7 @@ _FAULTS = (sqlite3.Error, ValueError, TypeError, KeyError, OverflowError, Recurs
 _logger = logging.getLogger(__name__)
 
 
-def save(home: Path, session_id: str) -> Tokens | None:
+def save(home: Path, session_id: str) -> Spent | None:
     """If the database cannot be read, the rows of the last save stay."""
     for _ in range(_TRIES):
         try:
@@ -53,7 +54,9 @@ def save(home: Path, session_id: str) -> Tokens | None:
                 _copy(home, Path(folder))
                 with _connected(Path(folder, DATABASE)) as db, files.replacing(home, ROWS) as out:
                     out.writelines(json.dumps(each).encode() + b"\n" for each in _rows(db))
-                    return Tokens(*map(int, db.execute(_TOKENS, [session_id]).fetchone()))
+                    model, usd, *counts = db.execute(_SPENT, [session_id]).fetchone()
+                    given, cached, output = map(int, counts)
+                    return Spent(model, given, cached, output, usd)
         except _FAULTS as error:
             fault = type(error).__name__
     _logger.warning("OpenCode's conversation in %s was not saved: %s", home, fault)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -55,7 +55,16 @@ class _Text:
 
 
 class Progress:
-    def __init__(self, turn: Turn, dialect: Dialect, launch: Launch, session_id: str) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        dialect: Dialect,
+        launch: Launch,
+        session_id: str,
+        account: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`account` reports what has been spent."""
+        self._account = account
         self.text = ""
         # Whether the agent has shown that it has the prompt.
         self.began = False
@@ -210,7 +219,12 @@ class Progress:
         if self._is_products(call) and not isinstance(call.raw_input, dict):
             return True  # It is held when it reaches the product's tools, where its input is known.
         call_id = self._new_id(report.tool_call_id)
-        if await self._turn.hold(call_id, self._dialect.tool(call, self._servers)):
+        if self._turn.budgeted:
+            await self._account()
+        tool = self._dialect.tool(call, self._servers)
+        if denied := await self._turn.hold(call_id, tool):
+            # The protocol's refusal has no room for its reason.
+            self._turn.add_notice(f"Your call of {tool.name} was denied: {denied.reason}")
             return False
         opened.logged.append(call_id)
         if call.over:  # The agent gave up on it meanwhile.

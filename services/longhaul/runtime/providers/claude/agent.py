@@ -43,7 +43,11 @@ class _Claude:
         return self._connection
 
     async def run(self, turn: Turn) -> TurnResult:
-        progress = self._progress = Progress(turn, self._launch.sandbox.env)
+        async def account() -> None:
+            await connection.count_spending()
+            await connection.report_spending(turn)
+
+        progress = self._progress = Progress(turn, self._launch.sandbox.env, account)
         try:
             connection = await self.connected()
             self._transcript = progress.transcript
@@ -54,7 +58,8 @@ class _Claude:
         if progress.busy or progress.suspended or connection.pipes.ended.done():
             await self._disconnect()
         await progress.transcript.end_calls("interrupted" if progress.interrupted else "unknown")
-        spent = connection.spent()
+        await connection.report_spending(turn)
+        spent = connection.spending.end_run()
         return TurnResult(
             "failed"
             if progress.failure

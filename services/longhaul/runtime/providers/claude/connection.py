@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine
-from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 from claude_agent_sdk import (
@@ -16,12 +15,14 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import HookJSONOutput
 
-from longhaul.extensions.agents import AgentError, Denied, Launch
+from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime.providers.claude import conversation, failures, program
+from longhaul.runtime.providers.claude import conversation, failures, outputs, program
 from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
+from longhaul.runtime.providers.claude.spending import Spending
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
 from longhaul.runtime.providers.tool_server import tool_server
+from longhaul.scripted import notes
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
@@ -33,6 +34,7 @@ _ASK_AGAIN_SECONDS = 30
 _REFUSE_SECONDS = 10
 _INTERRUPT_AGAIN_SECONDS = 0.1
 _USAGE_SECONDS = 3
+_GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
 _POLL_SECONDS = 0.005
 _SUB_AGENTS = ("local_agent", "local_workflow")
 _TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
@@ -41,13 +43,6 @@ _TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
     "stopped": "stopped",
     "killed": "stopped",
 }
-
-
-@dataclass(frozen=True)
-class Spent:
-    input_tokens: int = 0
-    output_tokens: int = 0
-    usd: float = 0
 
 
 @contextlib.asynccontextmanager
@@ -85,12 +80,13 @@ class Connection:
         # Whether a sub-agent is at work, or Claude Code has yet to take up what one found.
         self.has_sub_agents = False
         self._tasks: set[str] = set()
-        self._total = self._counted = Spent()
+        self.spending = Spending()
         self._requests: set[asyncio.Task[None]] = set()
         hooks: dict[Any, list[HookMatcher]] = {
             "PreToolUse": [
                 HookMatcher(hooks=[self._before_call], timeout=HOLD_SECONDS, on_failure="block")
             ],
+            "PostToolUse": [HookMatcher(outputs.TOOLS, [self._after_call])],
             "PostToolBatch": [HookMatcher(hooks=[self._after_calls], timeout=HOLD_SECONDS)],
             "ConfigChange": [
                 HookMatcher("project_settings", [_keep_settings], HOLD_SECONDS, "block")
@@ -189,21 +185,16 @@ class Connection:
                     await asyncio.sleep(_POLL_SECONDS)
 
     async def count_spending(self) -> None:
-        """Asks for the total that otherwise comes only with a result."""
+        """Asks for the totals that otherwise come only with a result."""
         # The SDK has no method for this request, and raises a bare Exception when one fails.
         with contextlib.suppress(Exception):
             query: Any = self._client._query
-            usage = await query._send_control_request({"subtype": "get_usage"}, _USAGE_SECONDS)
-            self._total = _total(list(usage["session"]["model_usage"].values()))
+            usage = await query._send_control_request(_GET_USAGE, _USAGE_SECONDS)
+            self.spending.totals = usage["session"]["model_usage"]
 
-    def spent(self) -> Spent:
-        """Since the last call, so what was spent between two turns counts towards the second."""
-        now, before, self._counted = self._total, self._counted, self._total
-        return Spent(
-            max(0, now.input_tokens - before.input_tokens),
-            max(0, now.output_tokens - before.output_tokens),
-            max(0, round(now.usd - before.usd, 9)),
-        )
+    async def report_spending(self, turn: Turn) -> None:
+        for each in self.spending.news():
+            await turn.spent(each)
 
     def _request(self, request: Coroutine[Any, Any, None]) -> None:
         """Does not wait for the reply: the effect, or the program's end, shows in its output."""
@@ -226,7 +217,7 @@ class Connection:
             self._asked_again.cancel()
         match frame:
             case {"type": "result", "modelUsage": dict(models)} if models:
-                self._total = _total(list(models.values()))
+                self.spending.totals = models
             # Before its first result, it may only be taking up a deferred call.
             case {"subtype": "init"} if not self.progress and self._finished.is_set():
                 await self._woke()
@@ -282,11 +273,24 @@ class Connection:
         output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
         return cast(HookJSONOutput, output)
 
+    async def _after_call(self, hook: Any, *_: object) -> HookJSONOutput:
+        found = await outputs.replacement(self._launch, hook["tool_name"], hook["tool_response"])
+        if not (found and self.progress):
+            return {}
+        self.progress.turn.keep_whole(hook["tool_use_id"], found[1])
+        output = {"hookEventName": "PostToolUse", "updatedToolOutput": found[0]}
+        return cast(HookJSONOutput, {"hookSpecificOutput": output})
+
     async def _after_calls(self, hook: Any, *_: object) -> HookJSONOutput:
-        if self.progress and not hook.get("agent_id") and (steers := self.progress.show_steers()):
-            context = {"hookEventName": "PostToolBatch", "additionalContext": steers}
-            return cast(HookJSONOutput, {"hookSpecificOutput": context})
-        return {}
+        if not (progress := self.progress):
+            return {}
+        is_main = not hook.get("agent_id")
+        notices = await progress.turn.notices(settled=is_main)
+        texts = [notices and notes.show(notices), progress.show_steers() if is_main else None]
+        if not (text := "\n\n".join(filter(None, texts))):
+            return {}
+        context = {"hookEventName": "PostToolBatch", "additionalContext": text}
+        return cast(HookJSONOutput, {"hookSpecificOutput": context})
 
     async def _confirm(
         self, name: str, given: dict[str, Any], context: ToolPermissionContext
@@ -301,13 +305,3 @@ class Connection:
 async def _keep_settings(*_: object) -> HookJSONOutput:
     """Claude Code reloads a repository's settings when they change, but we vet them at start."""
     return {"decision": "block", "reason": "Settings are read when the agent starts."}
-
-
-def _total(models: list[Frame]) -> Spent:
-    """A process's running total. Unlike a result's `usage`, it covers sub-agents and compaction."""
-    inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-    return Spent(
-        sum(model.get(field, 0) for model in models for field in inputs),
-        sum(model.get("outputTokens", 0) for model in models),
-        sum(model.get("costUSD", 0) for model in models),
-    )

@@ -10,7 +10,7 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 from pydantic_core import to_json
 
 from longhaul.extensions.agents import Launch
-from longhaul.runtime import linkless
+from longhaul.runtime import linkless, results
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
@@ -27,6 +27,8 @@ _SETTINGS: dict[str, Any] = {
     # Ours are callbacks, which this leaves alone.
     "disableAllHooks": True,
     "disableSkillShellExecution": True,
+    # Past this it shows the model only a preview.
+    "bashOutputMaxChars": results.MOST_BYTES,
 }
 
 # What a repository's settings may hold. Much of the rest, `env` above all, can run a command of
@@ -54,6 +56,8 @@ def environment(launch: Launch) -> dict[str, str]:
         "CLAUDE_CODE_PROJECT_DIR_NAME": PROJECT,
         # The history is written before each result. In between, it is written every 100 ms.
         "CLAUDE_CODE_EAGER_FLUSH": "1",
+        # Otherwise it cuts an MCP result before our hook sees it.
+        "MAX_MCP_OUTPUT_TOKENS": str(limits.MIB),
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

@@ -10,7 +10,7 @@ import asyncio
 import enum
 import uuid
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from longhaul.extensions.agents import Denied, Prompt, Turn
 from longhaul.runtime.providers.claude import calls, failures, opening
@@ -30,7 +30,10 @@ Verdict = calls.Input | Denied | Deferral
 
 
 class Progress:
-    def __init__(self, turn: Turn, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, turn: Turn, env: Mapping[str, str], account: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`account` reports what has been spent."""
         self.transcript = Transcript(turn)
         self.steers: deque[Prompt] = deque()
         self.interrupted = False
@@ -43,8 +46,9 @@ class Progress:
         # Whether it owes us a result.
         self.busy = False
         self.changed = asyncio.Event()
-        self._turn = turn
+        self.turn = turn
         self._env = env
+        self._account = account
         self._queued: tuple[str, Prompt | None] | None = None
         self._taking_up: opening.TakeUp | None = None
         self._error_kind: object = None
@@ -105,7 +109,7 @@ class Progress:
             return ""
         steers, self.steers = self.steers, deque()
         for steer in steers:
-            self._turn.steered(steer.command_id)
+            self.turn.steered(steer.command_id)
         return "\n\n".join(steering.show(steer.text, steer.speaker) for steer in steers)
 
     async def take(self, frame: Frame) -> None:
@@ -166,8 +170,9 @@ class Progress:
     async def _decide(self, hook: Frame) -> calls.Input | Denied:
         call_id = hook["tool_use_id"]
         if not hook.get("agent_id"):
-            await self.transcript.reached(call_id)
-        verdict = await calls.decide(self._turn, call_id, hook["tool_name"], hook["tool_input"])
+            await self.transcript.reached(call_id, whole_reply=self.turn.budgeted)
+        await self._account()
+        verdict = await calls.decide(self.turn, call_id, hook["tool_name"], hook["tool_input"])
         if not isinstance(verdict, Denied):
             self.transcript.running[call_id] = verdict
         return verdict
@@ -178,7 +183,7 @@ class Progress:
         steer, self._queued = self._queued[1], None
         if state == "started":
             if steer:
-                self._turn.steered(steer.command_id)
+                self.turn.steered(steer.command_id)
             self.began, self.transcript.entry_id = True, sent
         else:
             self.busy = False

@@ -41,6 +41,8 @@ class Transcript:
                 pass  # A sub-agent's words reach the log as the result of its call.
             case {"type": "stream_event", "event": event}:
                 self._stream(event)
+                if not self.streaming:
+                    await self._announce()
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     await self._block(block)
@@ -50,11 +52,13 @@ class Transcript:
         self._announced.add(call_id)
         self.reply_calls = [call_id]
 
-    async def reached(self, call_id: str) -> None:
+    async def reached(self, call_id: str, *, whole_reply: bool) -> None:
         """Waits until all that came before this call is reported: its hook can overtake it."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CALL_SECONDS), self._announcement:
-                await self._announcement.wait_for(lambda: call_id in self._announced)
+                await self._announcement.wait_for(
+                    lambda: call_id in self._announced and not (whole_reply and self.streaming)
+                )
 
     async def end_calls(self, status: ToolStatus) -> None:
         for call_id in list(self.running):
@@ -85,9 +89,12 @@ class Transcript:
                 await self._turn.reasoned(block_id, text)
             case {"type": "tool_use", "id": call_id}:
                 self.reply_calls.append(call_id)
-                async with self._announcement:
-                    self._announced.add(call_id)
-                    self._announcement.notify_all()
+                self._announced.add(call_id)
+                await self._announce()
+
+    async def _announce(self) -> None:
+        async with self._announcement:
+            self._announcement.notify_all()
 
     async def _result(self, block: Frame, interrupting: bool) -> None:
         call_id = block.get("tool_use_id", "")
@@ -95,10 +102,10 @@ class Transcript:
         if self.running.pop(call_id, None) is not None:
             failed: ToolStatus = "interrupted" if interrupting else "error"
             status = failed if block.get("is_error") else "ok"
-            await self._turn.call_ended(call_id, status, _text(block.get("content") or ""))
+            await self._turn.call_ended(call_id, status, result_text(block.get("content") or ""))
 
 
-def _text(content: str | list[Frame]) -> str:
+def result_text(content: str | list[Frame]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(each.get("text", f"[{each.get('type')}]") for each in content)

@@ -70,8 +70,8 @@ class _Codex:
             status = "interrupted"
         elif progress.suspended and not progress.ending:
             status = "suspended"
-        spent = connection.usage.take(connection.rollout)
-        return TurnResult(status, progress.text, *spent, error=failure)
+        await connection.report_spending(turn)
+        return TurnResult(status, progress.text, *connection.usage.end_run(), error=failure)
 
     async def _follow(self, connection: Connection, progress: Progress) -> Failure | None:
         turn, peer = progress.turn, connection.peer

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from importlib.metadata import version
 from typing import Any
 
-from longhaul.extensions.agents import Launch
+from longhaul.extensions.agents import Launch, Turn
 from longhaul.runtime import scrub
 from longhaul.runtime.providers import jsonrpc
 from longhaul.runtime.providers.codex import account, program, rollout
@@ -75,10 +75,11 @@ class Connection:
                     raise account.unusable(error.message) from None
             if self._thread_id:
                 resume = {"threadId": self._thread_id, "excludeTurns": True, **settings}
-                await peer.request("thread/resume", resume, _START_SECONDS)
+                opened = await peer.request("thread/resume", resume, _START_SECONDS)
             else:
-                started = await peer.request("thread/start", settings, _START_SECONDS)
-                self._thread_id = started["thread"]["id"]
+                opened = await peer.request("thread/start", settings, _START_SECONDS)
+                self._thread_id = opened["thread"]["id"]
+            self.usage.model = opened.get("model")
 
     @contextlib.contextmanager
     def understanding(self, what: str) -> Iterator[None]:
@@ -110,8 +111,11 @@ class Connection:
         description = scrub.text(self.peer.redacted(command)[:_DESCRIPTION_CHARS])
         self.launch.notify(TaskStarted(task_id=item_id, description=description))
 
-    async def settle(self) -> None:
-        """Reads the rollout on, until it holds the last item reported."""
+    async def report_spending(self, turn: Turn) -> None:
+        await turn.spent(self.usage.take(self.rollout))
+
+    async def settle(self, *, billed: bool = False) -> None:
+        """Reads the rollout on, until it holds the last item reported, and its reply's tokens."""
         async with self._reading:
             deadline = time.monotonic() + _SETTLE_SECONDS
             wanted, self.reported = self.reported, None
@@ -121,7 +125,9 @@ class Connection:
                     await asyncio.to_thread(self.rollout.read_on)
                 else:
                     self.rollout = await asyncio.to_thread(rollout.find, self.launch.home)
-                written = not wanted or (self.rollout and wanted in self.rollout.latest_items)
+                rolled = self.rollout
+                written = not wanted or (rolled and wanted in rolled.latest_items)
+                written = written and (not billed or (rolled and rolled.billed))
                 if written or self.peer.ended.done() or time.monotonic() > deadline:
                     return
                 await asyncio.sleep(_POLL_SECONDS)

@@ -9,6 +9,7 @@ import codex_cli_bin  # type: ignore[import-untyped]
 
 from longhaul.core.policy import judge
 from longhaul.extensions.agents import AgentError, Launch
+from longhaul.runtime import results
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts import limits
@@ -57,6 +58,8 @@ _SETTINGS: dict[str, Any] = {
     **{f"features.{name}": False for name in _FEATURES_OFF},
     "features.default_mode_request_user_input": True,
     "agents.enabled": False,
+    # It counts four bytes as a token, and would cut a shortened result again.
+    "tool_output_token_limit": results.MOST_BYTES // 4,
     "web_search": "disabled",
     "skills.bundled.enabled": False,
     "analytics.enabled": False,
@@ -75,7 +78,8 @@ _SETTINGS: dict[str, Any] = {
 
 def command(launch: Launch) -> list[str]:
     # Codex shows an image without asking, so it may only where nobody would have been asked.
-    viewing = judge(launch.product.policy, ToolUse(name="view_image", kind="read", input={}))
+    any_image = ToolUse(name="view_image", kind="read", input={})
+    viewing = judge(launch.product.policy, any_image, launch.product.operator_policy)
     settings = {**_SETTINGS, "features.view_image": viewing.action == "allow"}
     options = [f"--config={line}" for line in _toml(settings)]
     return ["sh", "-c", _PREPARE, "sh", str(launch.program), "app-server", *options]

@@ -101,6 +101,7 @@ class Progress:
                 await self._completed(params["item"])
             case "thread/tokenUsage/updated":
                 self.unanswered_steer = False
+                await self.connection.report_spending(self.turn)
             case "error" if account.is_refusal(params["error"]):
                 self.refused = params["error"]
         self.wake()
@@ -155,11 +156,17 @@ class Progress:
         if not (item and (tool := calls.use(item, self.connection.launch.cwd))):
             return False
         await self.catch_up()
+        if self.turn.budgeted:
+            await self.connection.settle(billed=True)
+            await self.connection.report_spending(self.turn)
         if denied := await self._wait(lambda: self.turn.hold(item["id"], tool)):
             await self._explain(f"Your call of {tool.name} was denied", denied)
-            return False
-        self.running[item["id"]] = item
-        return True
+        else:
+            self.running[item["id"]] = item
+        # Codex does not wait once a call has ended, so a notice goes with the next call's result.
+        if notices := await self.turn.notices():
+            await self.send_steer(messages.note(notices))
+        return not denied
 
     def mcp_call(self, params: Json) -> str | None:
         """The call that an elicitation asks about. Codex gives no id, and a server may ask too."""

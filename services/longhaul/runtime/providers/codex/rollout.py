@@ -14,6 +14,7 @@ FOLDER = ".codex/sessions"
 PROMPT = "prompt:"
 
 _CALLS = ("CommandExecution", "FileChange", "McpToolCall")
+_COUNTS = ("input", "cached_input", "output")
 _KEPT_ITEMS = 100
 _CALL_CHARS = 2000
 
@@ -29,6 +30,8 @@ class Rollout:
         # Calls of that turn that have ended, and whose outcome the model has not been given.
         self.untold: dict[str, str] = {}
         self.latest_items: list[str] = []
+        # Whether the reply to the last message or output has had its tokens recorded.
+        self.billed = False
         self._home, self._path, self._offset = home, path, 0
         self._open_calls: set[str] = set()
 
@@ -53,12 +56,13 @@ class Rollout:
             case {"type": "token_count", "info": {"total_token_usage": total}}:
                 self.total = _tokens(total)
             case {"usage": usage} if record["type"] == "token_usage_record":
-                self.recorded = self.recorded + _tokens(usage)
+                self.recorded, self.billed = self.recorded + _tokens(usage), True
             case {"type": "function_call", "call_id": str(call_id)}:
                 self._open_calls.add(call_id)
             case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
                 # A call made by a script has no output of its own: the script's stands for it.
                 self._open_calls.discard(call_id)
+                self.billed = False
                 self.untold = {k: v for k, v in self.untold.items() if k in self._open_calls}
             case {"type": "item_completed", "item": {"id": str()} as item}:
                 self._completed(item)
@@ -69,6 +73,7 @@ class Rollout:
             facts = {name: _short(value) for name, value in item.items()}
             self.untold[item["id"]] = json.dumps(facts, ensure_ascii=False)
         elif item["type"] == "UserMessage":
+            self.billed = False
             if (client_id := str(item.get("client_id"))).startswith(PROMPT):
                 self.turn_id, self.texts = client_id.removeprefix(PROMPT), []
                 self.untold, self._open_calls = {}, set()
@@ -85,7 +90,7 @@ def find(home: Path) -> Rollout | None:
 
 
 def _tokens(usage: Json) -> Counter[str]:
-    return Counter(input=int(usage["input_tokens"]), output=int(usage["output_tokens"]))
+    return Counter({name: int(usage.get(f"{name}_tokens", 0)) for name in _COUNTS})
 
 
 def _short(value: Any) -> Any:
