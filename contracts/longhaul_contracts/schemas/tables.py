@@ -61,10 +61,11 @@ def _limits() -> Iterable[tuple[str, ...]]:
 
 
 def _amount(unit: str, value: int) -> str:
-    if unit == "BYTES":
+    if unit == "BYTES" and not value % limits.KIB:
         scale, symbol = (limits.KIB, "KiB") if value % limits.MIB else (limits.MIB, "MiB")
         return f"{value / scale:,g} {symbol}"
-    return f"{value:,}" + {"CHARS": " characters", "SECONDS": " s", "MS": " ms"}.get(unit, "")
+    units = {"BYTES": " bytes", "CHARS": " characters", "SECONDS": " s", "MS": " ms"}
+    return f"{value:,}{units.get(unit, '')}"
 
 
 def _codes() -> Iterable[tuple[str, ...]]:

@@ -5,7 +5,7 @@ import shlex
 from rich.console import Console
 
 from longhaul.cli import connecting
-from longhaul.cli.sessions import known, read_labels
+from longhaul.cli.sessions import read_labels
 from longhaul.cli.terminal import print_json, visible_line
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client
@@ -16,7 +16,7 @@ from longhaul_contracts.reports import Approval
 async def main(settings: Settings, session_id: str | None, labels: list[str], as_json: bool) -> int:
     wanted, view, any_open = read_labels(labels), Transcript(Console()), False
     async with connecting.connect(settings) as client:
-        with known(session_id):
+        with connecting.known(session_id):
             async for listed in client.approvals(session_id=session_id, labels=wanted):
                 approval = await whole(client, listed)
                 if as_json:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time
 
 from longhaul.cli import connecting, exits
-from longhaul.cli.sessions import known, read_labels
+from longhaul.cli.sessions import read_labels
 from longhaul.cli.sheets import print_row
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, Session
@@ -38,7 +38,7 @@ async def main(
     if not period:
         raise exits.Failure("--since must be before --until.", exits.USAGE)
     async with connecting.connect(settings) as client:
-        with known(session_id):
+        with connecting.known(session_id):
             named = None if session_id is None else await client.attach(session_id)
         if as_csv:
             print_row(field.alias for field in Row.model_fields.values())

@@ -6,7 +6,7 @@ import fcntl
 import hashlib
 import json
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from glob import escape
 from pathlib import Path
 
@@ -119,11 +119,18 @@ async def connect(
 @contextlib.asynccontextmanager
 async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session]:
     async with connect(settings) as client:
-        try:
+        with known(session_id):
             session = await client.attach(session_id)
-        except Refusal as refusal:
-            if refusal.code != Code.UNKNOWN_SESSION:
-                raise
-            why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
-            raise Failure(why) from None
         yield session
+
+
+@contextlib.contextmanager
+def known(session_id: str | None) -> Iterator[None]:
+    """Fails in plain words if the block finds no such session."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code != Code.UNKNOWN_SESSION:
+            raise
+        why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
+        raise Failure(why) from None

@@ -7,7 +7,6 @@ from rich.console import Console
 from longhaul.cli import approvals, connecting
 from longhaul.cli.answering import Answerer, os_user
 from longhaul.cli.exits import USAGE, Failure
-from longhaul.cli.sessions import known
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Refusal, Session
 from longhaul.settings import Settings
@@ -35,7 +34,7 @@ async def main(
     (note or "").encode()  # Raises for an argument that is not UTF-8.
     view = Transcript(Console())
     async with connecting.connect(settings) as client:
-        with known(session_id):
+        with connecting.known(session_id):
             session = await client.attach(session_id)
         waiting = [each async for each in client.approvals(session_id=session_id)]
         approval = await approvals.whole(client, await _chosen(session, waiting, request_id))

@@ -1,7 +1,6 @@
 """`longhaul sessions`: where each session stands. The listings of one session build on it."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 from rich.console import Console
@@ -12,7 +11,6 @@ from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
@@ -40,18 +38,6 @@ async def main(
         headings = ("SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED")
         print_table(headings, [_row(each) for each in found], "No sessions.")
     return 0
-
-
-@contextlib.contextmanager
-def known(session_id: str | None) -> Iterator[None]:
-    """Fails in plain words if the block finds no such session."""
-    try:
-        yield
-    except Refusal as refusal:
-        if refusal.code != Code.UNKNOWN_SESSION:
-            raise
-        why = f"There is no session {session_id!r}. `longhaul sessions` lists them."
-        raise exits.Failure(why) from None
 
 
 def read_labels(flags: list[str]) -> dict[str, str]:

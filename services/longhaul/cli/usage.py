@@ -4,7 +4,7 @@ import sys
 from datetime import date
 
 from longhaul.cli import connecting, exits
-from longhaul.cli.sessions import known, print_table, read_labels
+from longhaul.cli.sessions import print_table, read_labels
 from longhaul.cli.sheets import print_row
 from longhaul.cli.terminal import print_json, visible_line
 from longhaul.settings import Settings
@@ -31,7 +31,7 @@ async def main(
     if first and last and first > last:
         raise exits.Failure("--since cannot be after --until.", exits.USAGE)
     async with connecting.connect(settings) as client:
-        with known(session_id):
+        with connecting.known(session_id):
             report = await client.usage(
                 by=by, since=first, until=last, session_id=session_id, labels=wanted
             )

@@ -69,7 +69,7 @@ class OpenCode(Dialect):
         super().__init__("OpenCode", settings)
 
     def prepare(
-        self, launch: Launch, tools: tool_server.Endpoint
+        self, launch: Launch, tools: tool_server.Endpoint | None = None
     ) -> tuple[list[str], dict[str, str]]:
         if found := next(_unasked_code(launch.cwd), None):
             message = (
