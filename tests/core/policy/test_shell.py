@@ -39,6 +39,7 @@ cat <(ls) <(git status)
 echo $HOME ${USER} ${x:-none} $? $((1 + 2))
 git status > /dev/null 2>&1
 git status >&2
+git status > /dev/stderr
 git status > out/a 2>> out/b
 git > out/a status
 cat <<< 'rm x'
@@ -80,6 +81,7 @@ git status > out/*
 git status > /dev/tcp/example.com/80
 (git status) > notes
 cat < /etc/passwd
+echo x 1< notes > /dev/stdout
 cd /etc; echo x > out/a
 cd /tmp; ./scripts/test.sh
 > out/a
@@ -173,6 +175,7 @@ $"rm" x
 $'r\0x'm x
 git push $FLAGS
 git push --forc{e,}
+OLDPWD=push; git ~- --force
 git $(echo push) --force
 echo push --force | xargs git
 xargs -I% % x

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # What one call may ask of the parser, with its nested scripts. Its recovery from an error takes
 # time that grows with the square of the pipes, and it has a fixed buffer for here-documents' names.
-CHARS = 32_768
+CHARS = 16_384
 MARKS = 2048
 PIPES = 256
 DELIMITER_CHARS = 512
@@ -33,7 +33,7 @@ _MARK = re.compile(r"[|&;(){}\[\]<>$`]")
 _DELIMITER = re.compile(r"""<(?=<[-=]?\s*((['"])(?:\\.|(?!\2).)*|(?:\\.|\S)*))""", re.DOTALL)
 _HEREDOC = re.compile(r"""[0-9]?<<(-?)[ \t]*(['"]?)([\w.][\w.-]*)\2(?=[ \t\n])""", re.ASCII)
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\+?=|\[)")
-_HARMLESS = ("/dev/null", "/dev/stdout", "/dev/stderr")
+_STREAMS = ("/dev/stdout", "/dev/stderr")
 
 _SIMPLE = {
     *("command", "declaration_command", "unset_command", "test_command", "file_redirect"),
@@ -91,6 +91,10 @@ def read(source: str) -> Reading:
         _Script(source, reading, 0).read()
     except _TooMuchError as limit:
         reading.suspect(limit)
+    # After `1< file`, writing to /dev/stdout would open that file again, for writing.
+    if not any(isinstance(each, Redirect) and each.kind == "read" for each in reading.steps):
+        harmless = {Redirect("edit", each) for each in _STREAMS}
+        reading.steps = [each for each in reading.steps if each not in harmless]
     return reading
 
 
@@ -157,6 +161,8 @@ class _Script:
         self._depth += 1
         if self._depth > DEPTH:
             raise _TooMuchError("too much nesting")
+        if len(self._seen) > MARKS:
+            raise _TooMuchError("too many commands")
         try:
             self._construct(node, redirects)
         except UnclearError as unclear:
@@ -294,7 +300,7 @@ class _Script:
 
     def _redirect(self, operator: str, target: Word) -> None:
         path = target.text
-        if operator == "<<<" or path in _HARMLESS:
+        if operator == "<<<" or path == "/dev/null":
             return
         if operator.endswith("&") and re.fullmatch("[0-9]+-?|-", target.written):
             return

@@ -17,6 +17,8 @@ ANY = "\x00"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _OPERATOR = re.compile(r"&>>?|[0-9]{0,4}(?:<<<|<&|<>|>>|>&|>\||<(?![<(])|>(?!\())")
 _PLAIN = re.compile(r"""[^ \t\n\\'"$`;&|<>()*?\[\]{}]+""")
+# A comment, or a tilde that stands for an earlier folder, which may be set to any text.
+_MISLEADING = re.compile(r"#|(?:\\\n)*~[-+0-9\\]")
 _QUOTED = re.compile(r'[^\\"$`]+')
 _VARIABLE = re.compile(
     r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-]|\(\([0-9 +*/%-]+\)\)"
@@ -60,7 +62,7 @@ class Lexer:
                 operator, at = found[0].lstrip("0123456789"), self._skip_blanks(found.end(), end)
             text, after = self._word(at, end)
             written = self.source[at:after]
-            if not written or written[0] == "#" or after > end:
+            if not written or _MISLEADING.match(written) or after > end:
                 raise UnclearError(repr(self.source[at : at + 10]))
             glued = written[-1] == "}" or written.replace("\\\n", "").isdigit()
             if glued and self.source.startswith(("<", ">"), after):
