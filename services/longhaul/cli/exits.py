@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from longhaul import settings
 from longhaul.causes import first_cause
 from longhaul.cli.terminal import plain
+from longhaul.documents import BadFile
 from longhaul.stack import StackError
 from longhaul_contracts.errors import Code, Refusal
 
@@ -82,7 +83,7 @@ def execute(
                 return 0
             case Failure():
                 status, message = error.status, str(error)
-            case settings.BadSettings():
+            case settings.BadSettings() | BadFile():
                 status, message = BAD_CONFIGURATION, str(error)
             case Refusal(code=Code.AUTHORITY_DENIED):
                 status = FAILED

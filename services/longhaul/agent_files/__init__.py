@@ -1,0 +1,6 @@
+"""An agent as a folder: agent.yaml, instructions.md and tests.yaml."""
+
+from longhaul.agent_files.folder import AgentFolder, load, read
+from longhaul.documents import BadFile
+
+__all__ = ["AgentFolder", "BadFile", "load", "read"]

@@ -1,0 +1,90 @@
+"""Loads an agent's folder, and gives the arguments that open a session of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from longhaul.agent_files.definition import LABEL, Definition
+from longhaul.core import policy
+from longhaul.documents import BadFile, Faults, document, find, finding, yaml
+from longhaul_contracts import limits
+from longhaul_contracts.bootstrap import Agent, Policy
+
+M = TypeVar("M", bound=BaseModel)
+
+DEFINITION = "agent.yaml"
+INSTRUCTIONS = "instructions.md"
+TESTS = "tests.yaml"
+
+
+@dataclass(frozen=True)
+class AgentFolder:
+    path: Path
+    definition: Definition
+    instructions: str | None
+
+    @property
+    def name(self) -> str:
+        return self.definition.name or self.path.resolve().name
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.definition.policy
+
+    def open_arguments(self) -> dict[str, Any]:
+        """For `Client.open`. The session works in a workspace of its own."""
+        given = dict(self.definition)
+        agent = {name: given[name] for name in Agent.model_fields if name in given}
+        return {
+            "agent": Agent(**agent, instructions=self.instructions),
+            "labels": {**self.definition.labels, LABEL: self.name},
+            **{
+                name: given[name] for name in ("repositories", "pool", "policy", "budget", "guards")
+            },
+        }
+
+
+def load(folder: Path | str) -> AgentFolder:
+    """Raises `BadFile`."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise BadFile(f"{folder} is not a folder. Name the one that holds {DEFINITION}.")
+    if not (file := find(folder, DEFINITION)):
+        raise BadFile(
+            f"There is no {DEFINITION} in {folder.resolve()}. `longhaul init` writes one."
+        )
+    for stem in ("agent", "policy", "policies"):
+        for stray in finding.lookalikes(folder, stem):
+            if stray != file and finding.holds_rules(stray):
+                raise BadFile(f"{stray} is not read. Move its rules into {file.name}.")
+    loaded = AgentFolder(folder, read(file, Definition), _instructions(folder))
+    size = len(to_json(loaded.open_arguments(), exclude_none=True))
+    if size > limits.EVENT_BODY_BYTES:
+        raise BadFile(
+            f"{file} and {INSTRUCTIONS} come to {size:,} bytes, and a session takes "
+            f"{limits.EVENT_BODY_BYTES:,}. Move the rest to files that the agent can read."
+        )
+    return loaded
+
+
+def read(path: Path | str, model: type[M]) -> M:
+    """A YAML or JSON file as `model`, with any policy's patterns checked. Raises `BadFile`."""
+    return yaml.read(Path(path)).parse(model, _faults)
+
+
+def _faults(parsed: BaseModel) -> Faults:
+    if isinstance(parsed, Policy):
+        yield from policy.faults(parsed)
+    elif faults := getattr(parsed, "faults", None):
+        yield from faults()
+
+
+def _instructions(folder: Path) -> str | None:
+    if not (file := find(folder, INSTRUCTIONS)):
+        return None
+    if "\0" in (text := document.text(file)):
+        raise BadFile(f"{file} is not UTF-8 text. Save it as that.")
+    return text.strip() or None
