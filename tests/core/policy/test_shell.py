@@ -282,9 +282,15 @@ def test_each_agents_way_of_giving_a_command_is_read():
         "echo " + "$(echo " * 200 + ")" * 200,
         "time " * 1000 + "ls",
         "eval " * 1000 + "ls",
+        "eval )-!" * 2000,
         *(f"cat <<{'E' * size}\n{'E' * size}" for size in (1016, 1019)),
     ],
     ids=len,
 )
 def test_a_command_that_is_too_long_or_too_deep_asks(command):
     assert verdict(LISTED, command).action == verdict(GUARDED, command).action == "ask"
+
+
+def test_a_long_ordinary_command_is_understood():
+    document = "cat > out/a <<E\n" + "A line of text, with $HOME in it.\n" * 400 + "E\n"
+    assert verdict(LISTED, document + "git status -s 'a b' | cat -n\n" * 80).action == "allow"

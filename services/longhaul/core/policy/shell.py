@@ -23,6 +23,9 @@ CHARS = 16_384
 MARKS = 2048
 PIPES = 256
 DELIMITER_CHARS = 512
+# One for each chunk that it reads, and more for each hundred of its own steps.
+EFFORT = 2000
+_CHUNK_BYTES = 256
 STEPS = 256
 DEPTH = 64
 WRAPPERS = 8
@@ -71,6 +74,7 @@ class Reading:
     moves: bool = False
     chars: int = 0
     marks: int = 0
+    effort: int = 0
 
     def suspect(self, what: object) -> None:
         self.doubt = self.doubt or str(what)
@@ -115,19 +119,36 @@ class _Script:
         self._lexer = Lexer(source, self._substitution, self._nested)
 
     def read(self) -> None:
-        from tree_sitter import Parser
-
         source = self._source
         self._charge()
         if _CONTROL.search(source):
             self._reading.suspect("a control character")
-        # In ASCII, offsets are the same for both, and the parser's locale does not matter.
-        self._root = Parser(_bash()).parse(_FOREIGN.sub("%", source).encode()).root_node
+        self._root = self._parse()
         if self._root.has_error:
             self._reading.suspect("syntax that cannot be parsed")
         self._gap(0, self._root.start_byte)
         self._statement(self._root)
         self._gap(self._root.end_byte, len(source))
+
+    def _parse(self) -> "Node":
+        """Its effort is counted and not timed, so that a replay decides the same."""
+        from tree_sitter import Parser
+
+        # In ASCII, offsets are the same for both, and the parser's locale does not matter.
+        data, reading = _FOREIGN.sub("%", self._source).encode(), self._reading
+
+        def chunk(at: int, _: object) -> bytes:
+            reading.effort += 1
+            return data[at : at + _CHUNK_BYTES]
+
+        def is_spent(_: int, recovering: bool) -> bool:
+            reading.effort += 100 if recovering else 10
+            return reading.effort > EFFORT
+
+        try:
+            return Parser(_bash()).parse(chunk, progress_callback=is_spent).root_node
+        except ValueError:
+            raise _TooMuchError("more than can be parsed quickly") from None
 
     def _charge(self) -> None:
         source, reading = self._source, self._reading
