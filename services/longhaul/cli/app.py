@@ -9,6 +9,7 @@ from typer import Argument, Option
 from longhaul.cli.agent_commands import agent
 from longhaul.cli.declaring import Data, Json, SessionId, execute
 from longhaul.cli.guard_commands import guards
+from longhaul.cli.policy_commands import policy
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",
@@ -20,6 +21,7 @@ app = typer.Typer(
 tenant = typer.Typer(help="Manage tenants.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tenant, name="tenant")
 app.add_typer(agent, name="agent")
+app.add_typer(policy, name="policy")
 app.add_typer(guards)
 
 At = Annotated[
