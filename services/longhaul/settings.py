@@ -1,15 +1,15 @@
 """The operator's settings: from flags, `LONGHAUL_*` variables and longhaul.toml, in that order."""
 
-import difflib
 import json
+import os
 import socket
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_settings import (
     BaseSettings,
+    EnvSettingsSource,
     InitSettingsSource,
     NoDecode,
     PydanticBaseSettingsSource,
@@ -17,6 +17,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from longhaul.documents import BadFile, Document, Faults, finding, spelling, toml
 from longhaul_contracts import limits, subjects
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 from longhaul_contracts.guards import Guards, OperatorBudget
@@ -32,6 +33,11 @@ MODEL_VARIABLES = (
     "GEMINI_API_KEY",
     "GOOGLE_GEMINI_BASE_URL",
 )
+
+_PREFIX = "LONGHAUL_"
+_RULES = ("policy", "guards", "budget", "tenant_budgets")
+# They are logged in every session, as one event.
+_RULES_BYTES = 64 * limits.KIB
 
 
 class BadSettings(Exception):
@@ -107,7 +113,7 @@ class Price(BaseModel):
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="LONGHAUL_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+        env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, frozen=True
     )
 
     nats_url: Annotated[str, Field(pattern=r"^(nats|tls)://")] | None = Field(None, repr=False)
@@ -193,28 +199,73 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        saved = tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.is_file() else {}
-        return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
+        written = (_variables(env_settings), _file())
+        return init_settings, *(InitSettingsSource(cls, each.spelt_for(cls)) for each in written)
 
 
 def load(**flags: Any) -> Settings:
+    given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
-        raise BadSettings(f"{FILE} cannot be read as UTF-8 TOML: {error}") from None
-    except SettingsError as error:
-        raise BadSettings(f"A LONGHAUL_* variable is not valid JSON: {error}") from None
+        settings = Settings(**given)
+    except BadFile as error:
+        raise BadSettings(str(error)) from None
     except ValidationError as error:
-        # The value is left out, since it may be a secret.
-        fault = error.errors()[0]
-        name, why = ".".join(map(str, fault["loc"])), fault["msg"]
-        if fault["type"] == "extra_forbidden":
-            known = [
-                *Settings.model_fields,
-                *Pool.model_fields,
-                *Authority.model_fields,
-                *AcpAgent.model_fields,
-            ]
-            near = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
-            why = "there is no such setting" + (f"; did you mean {near[0]}?" if near else "")
-        raise BadSettings(f"The setting {name} is wrong: {why}") from None
+        fault = spelling.fault_of(error)
+        raise _mistake(fault.keys, fault.why, given) from None
+    for field, why in _faults(settings):
+        raise _mistake(tuple(field.split(".")), why, given)
+    return settings
+
+
+def _file() -> Document:
+    path = finding.find(Path(), FILE.name, finding.holds_rules)
+    return toml.read(path) if path else Document({}, lambda _: str(FILE))
+
+
+def _variables(source: PydanticBaseSettingsSource) -> Document:
+    names = {
+        name: name[len(_PREFIX) :].lower().split("__")
+        for name in sorted(os.environ)
+        if name.upper().startswith(_PREFIX) and os.environ[name]
+    }
+
+    def place(keys: spelling.Keys) -> str:
+        return max(names, key=lambda name: _agreement(names[name], keys))
+
+    # Others are not settings, but it must not go unnoticed that a rule does not hold.
+    for name, (first, *_) in names.items():
+        meant = spelling.near(first, _RULES, 0.8) or first.partition("_")[0]
+        if first not in Settings.model_fields and meant in _RULES:
+            raise BadFile(f"{name} is not a setting; did you mean {_PREFIX}{meant.upper()}__…?")
+    try:
+        return Document(source(), place, split=_split)
+    except SettingsError as error:
+        field = next((each for each in Settings.model_fields if f'"{each}"' in str(error)), "")
+        raise BadFile(f"{place((field,))} is not valid JSON.") from None
+
+
+def _agreement(parts: list[str], keys: spelling.Keys) -> int:
+    """How many keys a variable's name spells, or 0 if it spells another."""
+    same = [part == str(key) for part, key in zip(parts, keys, strict=False)]
+    return len(same) if all(same) else 0
+
+
+def _faults(settings: Settings) -> Faults:
+    if settings.policy:
+        from longhaul.core import policy
+
+        yield from ((f"policy.{field}", why) for field, why in policy.faults(settings.policy))
+        rules = (settings.policy, settings.guards, settings.budget)
+        if (size := sum(len(each.encode()) for each in rules if each)) > _RULES_BYTES:
+            yield (
+                "policy",
+                f"with guards and budget is {size:,} bytes; the most is {_RULES_BYTES:,}",
+            )
+
+
+def _mistake(keys: spelling.Keys, why: str, flags: dict[str, Any]) -> BadSettings:
+    if keys[0] in flags:
+        return BadSettings(f"The setting {keys[0]} {why}")
+    sources = (_variables(EnvSettingsSource(Settings)), _file())
+    source = max(sources, key=lambda each: len(each.written(keys)))
+    return BadSettings(str(source.mistake(keys, why)))

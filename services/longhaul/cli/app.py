@@ -28,6 +28,7 @@ At = Annotated[
     int | None,
     Option(min=1, metavar="SEQ", help="As of the turn that holds this event. [default: the last]"),
 ]
+AgentFolder = Annotated[Path, Argument(help="The agent's folder.")]
 ScriptedModel = Annotated[
     bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
 ]
@@ -101,7 +102,10 @@ def run(
     prompt: Annotated[str, Argument(help="What to do, or - to read that from standard input.")],
     agent: Annotated[
         str | None,
-        Option(metavar="NAME", help="claude, codex, acp:NAME, muse or scripted. [default: claude]"),
+        Option(
+            metavar="NAME|FOLDER",
+            help="claude, codex, acp:NAME, muse, scripted, or an agent's folder. [default: claude]",
+        ),
     ] = None,
     session: Annotated[
         str | None, Option(metavar="ID", help="Continue this session, or start it.")
@@ -115,10 +119,16 @@ def run(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        Option(metavar="TOOL", help="A tool, kind or * that runs unasked, beside read and search."),
+        Option(metavar="PATTERN", help="What runs unasked, as in edit or 'shell(git *)'."),
     ] = None,
-    deny: Annotated[
-        list[str] | None, Option(metavar="TOOL", help="A tool, kind or * that never runs.")
+    approve: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="What asks, even if it is allowed.")
+    ] = None,
+    deny: Annotated[list[str] | None, Option(metavar="PATTERN", help="What never runs.")] = None,
+    unattended: Annotated[bool, Option("--unattended", help="Deny what would ask.")] = False,
+    budget: Annotated[
+        list[str] | None,
+        Option(metavar="SCOPE.MEASURE=N", help="As in session.usd=2 or turn.steps=50. Repeatable."),
     ] = None,
     data: Data = None,
     scripted_model: ScriptedModel = False,
@@ -127,7 +137,7 @@ def run(
     """Run one turn in the current folder.
 
     Uses a running stack, or starts one for the turn. Exits 0 if the turn completes, 1 if it
-    fails, and 130 if it is interrupted.
+    fails or is blocked, and 130 if it is interrupted.
     """
     execute(
         "run",
@@ -137,11 +147,39 @@ def run(
         session_id=session,
         model=model,
         attach=attach or [],
-        allow=allow or [],
-        deny=deny or [],
+        rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
+        unattended=unattended,
+        budget=budget or [],
         scripted=scripted_model,
         as_json=json,
     )
+
+
+@app.command()
+def init(folder: AgentFolder = Path()) -> None:
+    """Write an agent's folder: agent.yaml, instructions.md and tests.yaml."""
+    execute("init", folder=folder)
+
+
+@app.command("test")
+def run_tests(
+    folder: AgentFolder = Path(),
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Run just this case. Repeatable.")
+    ] = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Write a JUnit XML report.")
+    ] = None,
+    data: Data = None,
+    scripted_model: ScriptedModel = False,
+    json: Json = False,
+) -> None:
+    """Run the cases of an agent's tests.yaml, each in a new session and workspace.
+
+    Exits 0 if all pass, 1 if one fails, and 78 for a mistake in a file.
+    """
+    flags = {"only": only or [], "junit": junit, "scripted": scripted_model, "as_json": json}
+    execute("test", data, path=folder, **flags)
 
 
 @app.command()

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import shlex
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
 from longhaul import tracing
-from longhaul.cli import connecting, exits
+from longhaul.cli import connecting, exits, run_flags
 from longhaul.cli.answering import Answerer
 from longhaul.cli.terminal import print_json
 from longhaul.cli.transcript import Transcript
@@ -18,10 +20,11 @@ from longhaul.client.files import File
 from longhaul.settings import Settings
 from longhaul.stack.address import running_stack
 from longhaul_contracts import events, limits
-from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
 from longhaul_contracts.errors import Code
 
 _STATUS = {"completed": 0, "interrupted": exits.INTERRUPTED}
+_OWN_SCOPES = ("session", "group")
+_HAS_A_MODEL = "A running stack has its own model. Give --scripted-model to `longhaul up` instead."
 
 
 async def main(
@@ -31,31 +34,34 @@ async def main(
     session_id: str | None,
     model: str | None,
     attach: list[Path],
-    allow: list[str],
-    deny: list[str],
+    rules: dict[str, list[str]],
+    unattended: bool,
+    budget: list[str],
     scripted: bool,
     as_json: bool,
 ) -> int:
     prompt = _read(prompt, may_be_empty=bool(attach))
     _check(attach)
-    config = Agent(provider=agent or "claude", cwd=str(Path.cwd()), model=model)
-    policy = Policy(allow=["read", "search", *allow, ARTIFACT_TOOL], deny=deny or None)
+    arguments = run_flags.open_arguments(agent, model, rules, unattended, budget)
     # With --json, standard output holds frames alone.
     transcript = Transcript(Console(stderr=as_json, highlight=False))
     data, remote = connecting.data_dir(settings), connecting.is_remote(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(tracing.exporting("longhaul-cli"))
-        env = await _scripted_env(stack, remote or bool(running_stack(data))) if scripted else {}
-        client = await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
-        insist = bool(agent or model or allow or deny)
-        session = await _session(client, session_id, config, policy, insist)
+        client = await stack.enter_async_context(with_workers(settings, scripted))
+        insist = any((agent, model, *rules.values(), unattended, budget))
+        session = await _session(client, session_id, arguments, insist)
         transcript.folder = await _folder(session)
         if not remote and transcript.folder == Path.cwd():
             connecting.allow_folder(data, Path.cwd())
         _introduce(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
-        turn = await session.prompt(prompt, attachments=attach, live=not as_json)
+        try:
+            turn = await session.prompt(prompt, attachments=attach, live=not as_json)
+        except Refusal:
+            await _tell_of_block(session)
+            raise
         try:
             return await _watch(turn, transcript, as_json)
         except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
@@ -89,32 +95,34 @@ def _check(attach: list[Path]) -> None:
         raise exits.Failure(str(refusal), exits.USAGE) from None
 
 
-async def _scripted_env(stack: contextlib.AsyncExitStack, has_stack: bool) -> dict[str, str]:
-    if has_stack:
-        why = "A running stack has its own model. Give --scripted-model to `longhaul up` instead."
-        raise exits.Failure(why, exits.USAGE)
-    from longhaul.scripted.model import serve_model
+@contextlib.asynccontextmanager
+async def with_workers(settings: Settings, scripted: bool) -> AsyncIterator[Client]:
+    """Connects to the running stack, or to one with a worker that lasts for the block."""
+    async with contextlib.AsyncExitStack() as stack:
+        env = {}
+        if scripted:
+            if connecting.is_remote(settings) or running_stack(connecting.data_dir(settings)):
+                raise exits.Failure(_HAS_A_MODEL, exits.USAGE)
+            from longhaul.scripted.model import serve_model
 
-    return (await stack.enter_async_context(serve_model())).env
+            env = (await stack.enter_async_context(serve_model())).env
+        yield await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
 
 
 async def _session(
-    client: Client, session_id: str | None, agent: Agent, policy: Policy, insist: bool
+    client: Client, session_id: str | None, arguments: dict[str, Any], insist: bool
 ) -> Session:
-    # A session keeps its policy for good, and an earlier release's did not end in ARTIFACT_TOOL.
-    earlier = policy.model_copy(update={"allow": (policy.allow or [])[:-1]})
-    for each in (policy, earlier) if insist else (policy,):
-        try:
-            return await client.open(session_id, agent=agent, policy=each)
-        except Refusal as refusal:
-            taken = refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION)
-            if not (session_id and taken):
-                raise
-    assert session_id
+    try:
+        return await client.open(session_id, **arguments)
+    except Refusal as refusal:
+        taken = refusal.code in (Code.CONFIGURATION_CONFLICT, Code.STALE_GENERATION)
+        if not (session_id and taken):
+            raise
     if insist:
         raise exits.Failure(
-            f"Session {session_id!r} was started with other flags or in another folder, and "
-            "keeps those. Leave out --agent, --model, --allow and --deny to continue it."
+            f"Session {session_id!r} was started with other flags or files, or in another folder, "
+            "and keeps those. Leave out --agent, --model and the flags of policy and budget to "
+            "continue it."
         )
     return await client.attach(session_id)
 
@@ -157,7 +165,19 @@ async def _watch(turn: Turn, transcript: Transcript, as_json: bool) -> int:
                         asking.pop(payload.request_id).cancel()
                     case events.TurnCompleted():
                         status = _STATUS.get(payload.status, exits.FAILED)
+    if status != 0 and await _tell_of_block(turn.session):
+        return exits.FAILED
     return status
+
+
+async def _tell_of_block(session: Session) -> bool:
+    if block := (await session.summary()).blocked:
+        more = f" --budget {block.scope}.{block.measure}=N" if block.scope in _OWN_SCOPES else ""
+        lift = f"To lift it: longhaul reset-guards {shlex.quote(session.id)}{more}"
+        if block.scope in ("day", "month"):
+            lift = f"It lifts at {block.until}, or when the operator raises the budget."
+        Transcript(Console(stderr=True)).note(f"The session is blocked: {block.detail}\n{lift}")
+    return bool(block)
 
 
 async def _call_off(turn: Turn) -> None:

@@ -1,0 +1,134 @@
+"""Runs one of an agent's test cases, in a session and workspace of its own."""
+
+import asyncio
+import contextlib
+import posixpath
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from longhaul.agent_files import AgentFolder, judging
+from longhaul.agent_files.cases import Case
+from longhaul.client import Client, Refusal, Session
+from longhaul.runtime import checkpoints
+from longhaul_contracts import events
+from longhaul_contracts.bootstrap import Policy, Repository
+from longhaul_contracts.commands import Decision, User
+
+_ANSWERER = User(id="longhaul-test", name="longhaul test")
+
+
+@dataclass
+class Result:
+    name: str
+    session_id: str | None = None
+    seconds: float = 0
+    text: str = ""
+    usage: events.Usage | None = None
+    failures: list[str] = field(default_factory=list)
+
+
+class _Unfinished(Exception):
+    pass
+
+
+async def run(client: Client, folder: AgentFolder, case: Case) -> Result:
+    result, began = Result(case.name), time.monotonic()
+    arguments = open_arguments(folder, case)
+    try:
+        session = await client.open(**arguments)
+        result.session_id = session.id
+        try:
+            async with asyncio.timeout(case.timeout_seconds):
+                turn, calls = await _play(session, case)
+        finally:  # Also on Ctrl-C, so that nothing goes on spending.
+            await session.stop()
+        result.text, result.usage = turn.text, turn.usage
+        result.failures += judging.failures(case.expect, turn, calls)
+        if case.expect.files:
+            result.failures += await _files(session, case, arguments["repositories"][0].root)
+    except TimeoutError:
+        result.failures.append(f"The turn did not end within {case.timeout_seconds:g} s")
+    except (Refusal, _Unfinished, checkpoints.CheckpointError) as error:
+        result.failures.append(str(error))
+    result.seconds = time.monotonic() - began
+    return result
+
+
+def open_arguments(folder: AgentFolder, case: Case) -> dict[str, Any]:
+    """The agent's own, except that it has no folder of the user's, and pushes nothing."""
+    given = folder.open_arguments()
+    first, *others = [
+        each.model_copy(update={"push": None})
+        for each in given["repositories"] or ()
+        if not posixpath.isabs(each.root)
+    ] or [Repository(root=".")]
+    # As a setup, the files reach whichever worker and sandbox the session is given.
+    setup = "\n".join([*_writing(case.files), first.setup or ""]).strip()
+    policy = folder.policy or Policy()
+    return given | {
+        "repositories": [first.model_copy(update={"setup": setup or None}), *others],
+        "policy": policy if case.answers else policy.model_copy(update={"unattended": True}),
+        "labels": given["labels"] | {"test": case.name},
+    }
+
+
+def _writing(files: dict[str, str]) -> Iterator[str]:
+    for name, text in files.items():
+        parent, path = (shlex.quote(f"./{each}") for each in (posixpath.dirname(name), name))
+        yield f"mkdir -p {parent} && printf %s {shlex.quote(text)} > {path} || exit"
+
+
+async def _play(session: Session, case: Case) -> tuple[events.TurnCompleted, list[judging.Call]]:
+    answers = iter(case.answers)
+    calls: dict[str, judging.Call] = {}
+    turn = await session.prompt(case.text, output_schema=case.output_schema)
+    async with contextlib.aclosing(aiter(turn)) as happened:
+        async for event in happened:
+            match event.payload:
+                case events.ToolCompleted(status="denied", tool_call_id=call_id):
+                    calls[call_id] = judging.Call(calls[call_id].started, denied=True)
+                    continue
+                case events.ToolCompleted():
+                    continue
+            match payload := await session.whole(event):
+                case events.ToolStarted():
+                    calls[payload.tool_call_id] = judging.Call(payload, denied=False)
+                case events.InputRequested():
+                    await session.answer(
+                        payload.request_id, _answers(payload, answers), user=_ANSWERER
+                    )
+                case events.TurnCompleted():
+                    return payload, list(calls.values())
+    raise _Unfinished("The prompt was dropped before it ran")
+
+
+def _answers(request: events.InputRequested, answers: Iterator[str]) -> dict[str, list[str]]:
+    if not request.tool:
+        return {each.id: [next(answers, "(no answer)")] for each in request.questions}
+    if (decision := next(answers, "deny").lower()) not in get_args(Decision):
+        raise _Unfinished(
+            f"The agent asked to use {request.tool.name}, but the next answer is not allow, "
+            "allow-always or deny"
+        )
+    return {"decision": [decision]}
+
+
+async def _files(session: Session, case: Case, root: str) -> list[str]:
+    manifest = None
+    async for event in session.history():
+        match event.payload:
+            case events.CheckpointSaved():
+                manifest = event.payload.manifest
+            case events.CheckpointSkipped(reason=reason):
+                return [f"The files cannot be checked, since a checkpoint was skipped: {reason}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        if manifest:
+            await checkpoints.checkout(session.payloads, manifest, Path(scratch))
+        return await asyncio.to_thread(
+            list, judging.file_failures(case.expect.files, Path(scratch, root))
+        )
