@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+GREETING = os.environ["GREETING"] * int(os.environ.get("TIMES", 1))
 TOOL = {"name": "greet", "description": "Greets.", "inputSchema": {"type": "object"}}
 
 for line in sys.stdin:
@@ -16,6 +17,6 @@ for line in sys.stdin:
         case "tools/list":
             answer = {"result": {"tools": [TOOL]}}
         case "tools/call":
-            answer = {"result": {"content": [{"type": "text", "text": os.environ["GREETING"]}]}}
+            answer = {"result": {"content": [{"type": "text", "text": GREETING}]}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)

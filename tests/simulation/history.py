@@ -238,9 +238,8 @@ class History:
         what = [event.type.split(".", 1)[1]]
         if isinstance(event, events.CommandReceived):
             what += [event.body.type, getattr(event.body, "mode", None)]
-        what += [
-            getattr(event, name, None) for name in ("status", "outcome", "state", "error_code")
-        ]
+        outcome = "status" if hasattr(event, "status") else "outcome"
+        what += [getattr(event, name, None) for name in (outcome, "state", "error_code")]
         if isinstance(event, events.RuntimeDetached | events.PromptDropped):
             what.append(event.reason)
         fields = vars(event)

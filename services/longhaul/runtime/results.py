@@ -2,18 +2,18 @@
 
 from longhaul_contracts import limits, rpc
 
-HEAD_BYTES = limits.RESULT_BYTES * 4 // 5
-TAIL_BYTES = limits.RESULT_BYTES - HEAD_BYTES
+HEAD_SHARE = 0.8
 MARKER = "\n\n[{} bytes of this result are left out here.]\n\n"
 # An agent's own cap must let this much through.
 MOST_BYTES = limits.RESULT_BYTES + 1000
 
 
-def shortened(text: str) -> str:
+def shortened(text: str, most: int = limits.RESULT_BYTES) -> str:
     data = text.encode(errors="replace")
-    if len(data) <= limits.RESULT_BYTES:
+    if len(data) <= most:
         return text
-    head, tail = (part.decode(errors="ignore") for part in (data[:HEAD_BYTES], data[-TAIL_BYTES:]))
+    first = round(most * HEAD_SHARE)
+    head, tail = (part.decode(errors="ignore") for part in (data[:first], data[first - most :]))
     return head + MARKER.format(len(data) - len(head.encode()) - len(tail.encode())) + tail
 
 

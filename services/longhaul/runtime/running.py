@@ -78,6 +78,7 @@ class TurnRunner:
             result = await self._errands.after(turn_id, command, result, ran)
             if result.status == "suspended":
                 return spent
+            await turn.pass_notices_on()
             ended = work.TurnEnded(
                 turn_id=turn_id,
                 status=result.status,
@@ -133,7 +134,6 @@ class TurnRunner:
             await process.close()
         finally:
             process.product.turn = None
-            process.notices.end_turn(self._reporter.orders.turn)
         result = failed(result, supervisor.verdict) if supervisor.verdict else result
         return result, supervisor.agent is not None
 

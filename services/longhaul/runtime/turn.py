@@ -80,6 +80,13 @@ class LoggedTurn:
         self._process.notices.hear(self._ours(reporter.orders))
         return self._process.notices.take()
 
+    async def pass_notices_on(self) -> None:
+        """To the next turn, if the model has not had them."""
+        reporter = self._reporter
+        if (turn := self._ours(reporter.orders)) and (turn.wary or turn.budgeted):
+            await reporter.until(lambda _: not reporter.behind)
+        self._process.notices.end_turn(self._ours(reporter.orders))
+
     def add_notice(self, text: str) -> None:
         self._process.notices.add(text)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from longhaul import Client
-from longhaul.extensions.agents import AgentError, Answered, Denied, PromptFile
+from longhaul.extensions.agents import AgentError, Answered, Denied, PromptFile, Spent
 from longhaul.runtime import providers
 from longhaul.runtime.providers import jsonrpc
 from longhaul.runtime.providers.acp import opencode_store
@@ -116,6 +116,29 @@ async def test_an_ignored_interrupt_is_logged_with_its_cause(installation, nats_
         assert "ignored an interrupt" in result.error.message
         assert "last words" in result.error.message
         assert (await (await session.prompt("the next")).result()).text == "the next"
+
+
+async def test_its_cost_counts_before_each_call_and_it_hears_of_guards_with_the_next_prompt(
+    installation, nats_url
+):
+    def spent(usd):
+        cost = {"amount": usd, "currency": "USD"}
+        return ["update", "usage_update", {"used": 1, "size": 9, "cost": cost}]
+
+    def asking(call_id):
+        call = {"toolCallId": call_id, "kind": "read", "rawInput": {"path": call_id}}
+        return ["request", "session/request_permission", {"toolCall": call, "options": OPTIONS}]
+
+    await installation.start(pools={"default": pool(loadSession=True)})
+    async with Client(nats_url) as client:
+        budget = {"session": {"usd": 1}}
+        session = await client.open(agent="acp:stand-in", policy=ALLOW, budget=budget)
+        assert (await (await play(session, spent(0.75), spent(0.875))).result()).usage.usd == 0.875
+        assert "$0.875 of $1" in (await (await session.prompt("echo")).result()).text
+        result = await (await play(session, asking("a"), spent(1.5), asking("b"))).result()
+        assert (result.status, result.usage.usd) == ("blocked", 0.625)
+        calls = await logged(session, events.ToolStarted)
+        assert [each.decided_by for each in calls] == ["policy", "guard"]
 
 
 async def test_only_a_held_call_is_allowed_and_only_once(stand_in, new_turn):
@@ -299,15 +322,15 @@ async def test_opencode_says_when_it_has_no_valid_key(opencode, model, new_turn,
 
 def test_opencodes_rows_survive_masking_and_a_move_but_not_damage(tmp_path):
     columns = "id, directory, permission, title, tokens_input, tokens_output"
-    columns += ", tokens_reasoning, tokens_cache_read, tokens_cache_write"
+    columns += ", tokens_reasoning, tokens_cache_read, tokens_cache_write, cost, model"
     lines = [
         {"sql": f"CREATE TABLE session ({columns})"},
-        {"table": "session", "row": ["s", "/old", "[]", SECRET, 5, 2, 0, 1, 0]},
+        {"table": "session", "row": ["s", "/old", "[]", SECRET, 5, 2, 0, 1, 0, 0.5, '{"id":"m"}']},
     ]
     rows = tmp_path / opencode_store.ROWS
     rows.write_text("".join(json.dumps(each) + "\n" for each in lines).replace(SECRET, "***"))
     opencode_store.restore(tmp_path, Path("/new"))
-    assert opencode_store.save(tmp_path, "s").input == 6
+    assert opencode_store.save(tmp_path, "s") == Spent("m", 6, 1, 2, 0.5)
     whole = rows.read_text()
     assert json.loads(whole.splitlines()[1])["row"][:4] == ["s", "/new", None, "***"]
     (tmp_path / opencode_store.DATABASE).write_text("no database")

@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from longhaul.extensions.agents import AgentError, Answered, Denied, Prompt, PromptFile
 from longhaul.httpd import serve_http
-from longhaul.runtime.providers.codex import PROVIDER, calls, schemas
+from longhaul.runtime.providers.codex import PROVIDER, calls, program, schemas
 from longhaul.scripted.model import INVALID_KEY
 from longhaul_contracts import bootstrap, events
 from longhaul_contracts.errors import Refusal
@@ -108,6 +108,24 @@ async def test_settings_files_and_a_strict_schema_reach_the_model(codex, new_tur
     async with codex(model="gpt-6-sol", instructions="Never rhyme.") as agent:
         assert (await agent.run(new_turn("again"))).text == "again"
     assert (model.requests[-1]["model"], "Never rhyme." in seen(model)) == ("gpt-6-sol", True)
+
+
+@pytest.mark.parametrize(
+    ("own", "operators", "offered"),
+    [
+        ({"allow": ["*"]}, {"deny": ["shell(rm *)"]}, True),
+        ({"allow": ["*"]}, {"deny": ["read(~/.ssh/**)"]}, False),
+        ({"allow": ["read"], "approve": ["read(*.png)"]}, {}, False),
+        ({"allow": ["read(src/**)"]}, {}, False),
+    ],
+)
+def test_images_are_viewed_unasked_only_if_every_path_is_allowed(
+    new_launch, own, operators, offered
+):
+    product = Product(**own)
+    product.operator_policy = bootstrap.Policy(**operators)
+    argv = command(replace(new_launch("codex"), product=product))
+    assert f"--config=features.view_image={json.dumps(offered)}" in argv
 
 
 async def test_every_call_is_held_whatever_the_repository_says(codex, new_turn, model, work):

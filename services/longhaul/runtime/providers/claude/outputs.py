@@ -7,10 +7,13 @@ from typing import Any
 from longhaul.extensions.agents import Launch
 from longhaul.runtime import linkless, results
 from longhaul.runtime.providers.claude.transcript import result_text
+from longhaul.runtime.providers.kinds import PRODUCT_PREFIX
 from longhaul_contracts import limits
 
 TOOLS = "Bash|mcp__.*"
 _WHOLE_BYTES = 8 * limits.MIB
+# Only a server can raise Claude Code's cap of 50,000 characters for its tools, as ours does.
+_MCP_BYTES = 45_000
 
 
 async def replacement(launch: Launch, name: str, response: Any) -> tuple[Any, str] | None:
@@ -18,10 +21,10 @@ async def replacement(launch: Launch, name: str, response: Any) -> tuple[Any, st
     if name == "Bash":
         return await _of_command(launch, response)
     whole = result_text(response) if isinstance(response, str | list) else ""
-    if len(whole.encode(errors="replace")) <= results.MOST_BYTES:
+    if name.startswith(PRODUCT_PREFIX) or (short := results.shortened(whole, _MCP_BYTES)) is whole:
         return None
     images = [each for each in response if isinstance(each, dict) and each["type"] == "image"]
-    return [{"type": "text", "text": results.shortened(whole)}, *images], whole
+    return [{"type": "text", "text": short}, *images], whole
 
 
 async def _of_command(launch: Launch, response: dict[str, Any]) -> tuple[Any, str] | None:
