@@ -1,6 +1,5 @@
 """`longhaul run`."""
 
-import asyncio
 import os
 import pty
 import signal
@@ -9,7 +8,6 @@ import termios
 
 import pytest
 
-from longhaul import Client
 from longhaul_contracts import limits
 from tests.e2e.machine import alive, frames, script, until
 from tests.product import payloads
@@ -133,11 +131,18 @@ def test_too_large_an_attachment_exits_2_before_anything_starts(alone):
     assert (run.status, "frame-too-large" in run.err, alone.data.exists()) == (2, True, False)
 
 
-async def test_a_session_from_before_artifacts_goes_on_with_its_flags(machine, stack):
-    async with Client(stack.address["natsUrl"]) as client:
-        agent = {"provider": "scripted", "cwd": str(machine.folder)}
-        await client.open(machine.session, agent=agent, policy={"allow": ["read", "search"]})
-    assert (await asyncio.to_thread(machine.turn, "hello", *SCRIPTED)).status == 0
+def test_an_agents_folder_is_blocked_by_its_budget_and_told_how_to_go_on(machine):
+    (machine.folder / "bot").mkdir()
+    (machine.folder / "bot/agent.yaml").write_text(
+        "provider: scripted\npolicy: {allow: [shell(touch *)]}\nbudget: {session: {tokens: 100}}"
+    )
+    spend = {"usage": {"tokens": 500}}
+    steps = script({"shell": "touch a"}, {"shell": "touch b"}, spend, {"shell": "touch c"})
+    run = machine.turn(steps, "--agent", "bot", "--deny", "shell(touch b*)")
+    assert sorted(each.name for each in machine.folder.iterdir()) == ["a", "bot"]
+    lift = f"longhaul reset-guards {machine.session} --budget session.tokens=N"
+    for each in (run, machine.turn("Go on")):
+        assert (each.status, lift in each.err, "100" in each.err) == (1, True, True)
 
 
 def test_the_scripted_model_is_refused_beside_a_running_stack(machine):

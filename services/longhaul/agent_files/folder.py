@@ -56,8 +56,8 @@ def load(folder: Path | str) -> AgentFolder:
         raise BadFile(
             f"There is no {DEFINITION} in {folder.resolve()}. `longhaul init` writes one."
         )
-    for stem in ("agent", "policy", "policies"):
-        for stray in finding.lookalikes(folder, stem):
+    for name in (DEFINITION, "policy.yaml", "policies.yaml"):
+        for stray in finding.lookalikes(folder, name):
             if stray != file and finding.holds_rules(stray):
                 raise BadFile(f"{stray} is not read. Move its rules into {file.name}.")
     loaded = AgentFolder(folder, read(file, Definition), _instructions(folder))

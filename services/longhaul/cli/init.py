@@ -29,7 +29,7 @@ def _write(folder: Path) -> None:
     template = files("longhaul.agent_files") / "template"
     names = (DEFINITION, INSTRUCTIONS, TESTS)
     texts = {folder / name: (template / name).read_text("utf-8") for name in names}
-    for taken in filter(None, (find(folder, name) for name in names)):
+    for taken in filter(None, (find(folder, name, lambda _: False) for name in names)):
         raise Failure(f"{taken} exists, so nothing was written. Name another folder.")
     schemas = {folder / ".schemas" / name: text for name, text in editors.schemas().items()}
     (folder / ".schemas").mkdir(parents=True, exist_ok=True)

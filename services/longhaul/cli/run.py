@@ -59,8 +59,9 @@ async def main(
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
         try:
             turn = await session.prompt(prompt, attachments=attach, live=not as_json)
-        except Refusal:
-            await _tell_of_block(session)
+        except Refusal as refusal:
+            if refusal.code == Code.SESSION_BLOCKED and await _tell_of_block(session):
+                return exits.FAILED
             raise
         try:
             return await _watch(turn, transcript, as_json)
@@ -165,8 +166,8 @@ async def _watch(turn: Turn, transcript: Transcript, as_json: bool) -> int:
                         asking.pop(payload.request_id).cancel()
                     case events.TurnCompleted():
                         status = _STATUS.get(payload.status, exits.FAILED)
-    if status != 0 and await _tell_of_block(turn.session):
-        return exits.FAILED
+    if status == exits.FAILED:
+        await _tell_of_block(turn.session)
     return status
 
 
@@ -174,7 +175,7 @@ async def _tell_of_block(session: Session) -> bool:
     if block := (await session.summary()).blocked:
         more = f" --budget {block.scope}.{block.measure}=N" if block.scope in _OWN_SCOPES else ""
         lift = f"To lift it: longhaul reset-guards {shlex.quote(session.id)}{more}"
-        if block.scope in ("day", "month"):
+        if block.until:
             lift = f"It lifts at {block.until}, or when the operator raises the budget."
         Transcript(Console(stderr=True)).note(f"The session is blocked: {block.detail}\n{lift}")
     return bool(block)

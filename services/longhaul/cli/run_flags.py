@@ -47,7 +47,7 @@ def _is_folder(agent: str) -> bool:
     """A provider's own name never is, so that no repository can stand in for one."""
     if not _PROVIDER.fullmatch(agent):
         return "/" in agent or Path(agent).exists()
-    exists = bool(lookalikes(Path(agent), Path(DEFINITION).stem))
+    exists = bool(lookalikes(Path(agent), DEFINITION))
     if exists and agent.partition(":")[0] in PROVIDERS:
         print(f"Using the provider {agent}. For the folder, write ./{agent}.", file=sys.stderr)
         return False

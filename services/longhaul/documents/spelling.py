@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 Keys = tuple[str | int, ...]
 
+NO_BREAK = "has a no-break space, as in text copied from a page. Type a plain one"
+
 _NAME_CHARS = 64
 _NOT_A_MAPPING = "must hold keys and their values"
 _WHY = {
@@ -32,7 +34,7 @@ class Fault(Exception):
 
 
 def fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"[ _-]", "", name).casefold()
 
 
 def near(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -150,6 +152,8 @@ def _member(value: dict[str, Any], models: list[type[BaseModel]], keys: Keys) ->
 
 
 def _advice(key: str, model: type[BaseModel]) -> str:
+    if "\xa0" in key:
+        return f"it {NO_BREAK}"
     own = [field.alias or name for name, field in model.model_fields.items()]
     if found := near(key, own, 0.8):
         return f"did you mean {found}?"

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 from longhaul.documents.document import BadFile, Document, text
-from longhaul.documents.spelling import Keys
+from longhaul.documents.spelling import NO_BREAK, Keys
 
 # What ends a value that the end of a line may leave open.
 _CLOSERS = ("", "]", "]}", "]]", '"""', "'''")
@@ -26,7 +26,8 @@ def read(path: Path) -> Document:
     except RecursionError:
         raise BadFile(f"{path} is nested too deeply.") from None
     except ValueError as error:
-        raise BadFile(f"{path} is not valid TOML: {error}") from None
+        hint = f". It {NO_BREAK}" if "\xa0" in source else ""
+        raise BadFile(f"{path} is not valid TOML: {error}{hint}") from None
 
 
 def _holds(lines: list[str], keys: Keys) -> bool:

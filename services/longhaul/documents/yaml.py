@@ -10,11 +10,11 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from longhaul.documents.document import FILE_BYTES, BadFile, Document, contents, message
-from longhaul.documents.spelling import Keys
+from longhaul.documents.spelling import NO_BREAK, Keys
 
 _DEPTH = 32
 # With aliases written out, where each value counts for `_VALUE_CHARS` beside its text.
-_EXPANDED_CHARS = 8 * FILE_BYTES
+_EXPANDED_CHARS = 4 * FILE_BYTES
 _VALUE_CHARS = 16
 _TOO_DEEP = f"is nested more than {_DEPTH} levels deep"
 _STANDARD = "tag:yaml.org,2002:"
@@ -23,6 +23,7 @@ _STAR = "* starts an alias in YAML. Put a pattern that starts with it in quotes,
 # By words of the parser's own message, which may quote the file.
 _ADVICE = {
     "'\\t'": "has a tab. Use spaces",
+    "'`'": "has a backtick, as of a Markdown fence. Remove it, or put the text in quotes",
     "alias": _STAR,
     "single document": "starts a second document. Keep one, with no --- inside it",
     "mapping values": "has a colon out of place. Check the indentation, or put the text in quotes",
@@ -43,7 +44,7 @@ def read(path: Path) -> Document:
         why = "is not UTF-8 text, or has a control character. Save it as UTF-8"
         raise BadFile(f"{path}:{line}: {why}") from None
     except MarkedYAMLError as error:
-        raise BadFile(f"{path}:{_syntax(error)}") from None
+        raise BadFile(f"{path}:{_syntax(error, data)}") from None
     except (AssertionError, ValueError, OverflowError):
         raise BadFile(f"{path} has a %YAML line or an escape that cannot be read.") from None
     if root is None:
@@ -53,12 +54,14 @@ def read(path: Path) -> Document:
     return Document(tree.value(root, ()), tree.place, tree.texts)
 
 
-def _syntax(error: MarkedYAMLError) -> str:
+def _syntax(error: MarkedYAMLError, data: bytes) -> str:
     said = " ".join(filter(None, (error.context, error.problem)))
     # An open quote or a key with no colon is noticed only further on.
     begun = error.context in ("while scanning a quoted scalar", "while scanning a simple key")
     mark = error.context_mark if begun else error.problem_mark or error.context_mark
     why = next((_ADVICE[each] for each in _ADVICE if each in said), f"is not valid YAML: {said}")
+    if "\xa0".encode() in b"".join(data.splitlines()[max(mark.line - 1, 0) : mark.line + 1]):
+        why += f". This line or the one before {NO_BREAK}"
     return f"{mark.line + 1}: {_TOO_DEEP if isinstance(error, MaxDepthExceededError) else why}"
 
 
@@ -127,7 +130,7 @@ class _Tree:
         if depth > _DEPTH:
             raise self._mistake(node, keys[:1], _TOO_DEEP)
         if self._room < 0:
-            raise self._mistake(node, keys[:1], "is too large once its aliases are written out")
+            raise self._mistake(node, keys[:1], "holds too much, counting each use of an alias")
 
     def _mistake(self, node: Node, keys: Keys, why: str) -> BadFile:
         return BadFile(message(f"{self._path}:{node.start_mark.line + 1}", keys, why))
