@@ -254,7 +254,8 @@ def _faults(settings: Settings) -> Faults:
     if settings.policy:
         from longhaul.core import policy
 
-        yield from ((f"policy.{field}", why) for field, why in policy.faults(settings.policy))
+        for field, why in policy.faults(settings.policy, typed=True):
+            yield f"policy.{field}", why
         rules = (settings.policy, settings.guards, settings.budget)
         if (size := sum(len(each.encode()) for each in rules if each)) > _RULES_BYTES:
             yield (

@@ -84,10 +84,9 @@ async def test_a_block_shows_everywhere_until_it_is_reset(write, printed, readin
     await write(bound, story.prompt("p"), story.attach("w"), spent(7, None, "m"))
     await write(events.ContextCompacted(), spent(7, None, "m"), story.ended())
     notices = [
-        "Warning from the budget guard: The session's budget is nearly spent: "
-        "8 tokens of 10 tokens.",
+        "Warning from the budget guard: The session's budget is nearly spent: 8 of 10 tokens.",
         "The conversation was compacted.",
-        "Blocked by the budget guard: The session's budget is spent: 16 tokens of 10 tokens.",
+        "Blocked by the budget guard: The session's budget is spent: 16 of 10 tokens.",
     ]
     assert (await printed(pages, "s", 50, None, False)).splitlines()[2:5] == notices
     log = await printed(events_command, "s", 0, False, False)

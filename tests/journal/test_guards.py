@@ -50,9 +50,10 @@ async def test_a_group_shares_one_budget_through_a_restart(
     second = await member("a")
     assert (await outcome(second, *spending(tmp_path, 9)), marks(tmp_path)) == ("blocked", 4)
     guarded = await logged(second, events.GuardWarned | events.GuardBlocked)
-    assert [(each.scope, each.detail[-18:]) for each in guarded] == [
-        ("group", "ens of 500 tokens.")
-    ] * 2
+    assert [(each.scope, each.detail.partition(": ")[2]) for each in guarded] == [
+        ("group", "400 of 500 tokens."),
+        ("group", "500 of 500 tokens."),
+    ]
 
     late = await member("a")
     result = await (await play(late, *spending(tmp_path, 1))).result()

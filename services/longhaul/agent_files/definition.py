@@ -115,7 +115,7 @@ class Definition(Model):
     triggers: list[Webhook | Cron] = Field(default_factory=list)
 
     def faults(self) -> Faults:
-        for field, why in policy.faults(self.policy or Policy()):
+        for field, why in policy.faults(self.policy or Policy(), typed=True):
             yield f"policy.{field}", why
         if LABEL in self.labels:
             yield f"labels.{LABEL}", "is always the agent's name; set name instead"

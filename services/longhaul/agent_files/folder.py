@@ -77,7 +77,7 @@ def read(path: Path | str, model: type[M]) -> M:
 
 def _faults(parsed: BaseModel) -> Faults:
     if isinstance(parsed, Policy):
-        yield from policy.faults(parsed)
+        yield from policy.faults(parsed, typed=True)
     elif faults := getattr(parsed, "faults", None):
         yield from faults()
 

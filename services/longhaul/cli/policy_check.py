@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from longhaul import agent_files
-from longhaul.cli.exits import BAD_CONFIGURATION, USAGE, Failure
+from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.core.policy import explain, faults, judge, patterns
 from longhaul.runtime import places
@@ -30,8 +30,6 @@ async def main(
     rules: dict[str, list[str]],
     as_json: bool,
 ) -> int:
-    for field, why in faults(settings.policy or Policy()):
-        raise Failure(f"The operator's policy.{field}: {why}", BAD_CONFIGURATION)
     written = _written(agent, file)
     if session_id is None:
         policy = _with(written or Policy(), rules)
@@ -54,7 +52,7 @@ def _written(agent: Path | None, file: Path | None) -> Policy | None:
 def _with(policy: Policy, rules: dict[str, list[str]]) -> Policy:
     lists = {name: [*(getattr(policy, name) or ()), *more] for name, more in rules.items()}
     policy = Policy.model_validate(dict(policy) | lists)
-    for field, why in faults(policy):
+    for field, why in faults(policy, typed=True):
         raise Failure(f"{field}: {why}", USAGE)
     return policy
 

@@ -14,7 +14,7 @@ _FIELDS = {
 
 
 async def main(settings: Settings, session_id: str, flags: list[str]) -> int:
-    budget = _budget(flags)
+    budget = read_budget(flags)
     async with attached(settings, session_id) as session:
         block = (await session.summary()).blocked
         await session.reset_guards(budget)
@@ -31,7 +31,7 @@ async def main(settings: Settings, session_id: str, flags: list[str]) -> int:
     return 0
 
 
-def _budget(flags: list[str]) -> Budget | None:
+def read_budget(flags: list[str]) -> Budget | None:
     scopes: dict[str, dict[str, str]] = {}
     for flag in flags:
         field, equals, value = flag.partition("=")

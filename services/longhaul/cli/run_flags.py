@@ -9,7 +9,7 @@ from longhaul import agent_files
 from longhaul.agent_files.definition import PROVIDERS
 from longhaul.agent_files.folder import DEFINITION
 from longhaul.cli import exits
-from longhaul.cli.reset_guards import _budget
+from longhaul.cli.reset_guards import read_budget
 from longhaul.core.policy import faults
 from longhaul.documents.finding import lookalikes
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
@@ -39,7 +39,7 @@ def open_arguments(
     return given | {
         "agent": dict(given["agent"]) | {"cwd": cwd, "model": model or given["agent"].model},
         "policy": policy | ({"unattended": True} if unattended else {}),
-        "budget": _overridden(given.get("budget"), _budget(budget)),
+        "budget": _overridden(given.get("budget"), read_budget(budget)),
     }
 
 

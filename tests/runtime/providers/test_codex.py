@@ -18,7 +18,8 @@ from starlette.routing import Route
 
 from longhaul.extensions.agents import AgentError, Answered, Denied, Prompt, PromptFile
 from longhaul.httpd import serve_http
-from longhaul.runtime.providers.codex import PROVIDER, calls, program, schemas
+from longhaul.runtime.providers.codex import PROVIDER, calls, schemas
+from longhaul.runtime.providers.codex.program import command
 from longhaul.scripted.model import INVALID_KEY
 from longhaul_contracts import bootstrap, events
 from longhaul_contracts.errors import Refusal

@@ -71,7 +71,7 @@ def check(
     for limit in (each for each in limits if each.scope in tallies):
         spent = (tallies[limit.scope] + unclocked).measured_in(limit.measure)
         owner, until = _OWNERS[limit.scope], _end_of(limit.scope, now_ms)
-        amounts = f"{_amount(spent, limit.measure)} of {_amount(limit.most, limit.measure)}"
+        amounts = _amounts(spent, limit)
         facts = {
             "turnId": turn.id,
             "guard": "budget",
@@ -121,7 +121,7 @@ def _end_of(scope: Scope, now_ms: int) -> str | None:
     return f"{ends[scope]}T00:00:00Z" if scope in ends else None
 
 
-def _amount(amount: float, measure: Measure) -> str:
-    digits = {"usd": 6, "seconds": 1}.get(measure)
-    number = f"{amount:,.{digits}f}".rstrip("0").rstrip(".") if digits else f"{amount:,.0f}"
-    return f"${number}" if measure == "usd" else f"{number} {measure}"
+def _amounts(spent: float, limit: Limit) -> str:
+    digits = 1 if limit.measure == "seconds" else 6
+    used, most = (f"{each:,.{digits}f}".rstrip("0").rstrip(".") for each in (spent, limit.most))
+    return f"${used} of ${most}" if limit.measure == "usd" else f"{used} of {most} {limit.measure}"

@@ -34,13 +34,17 @@ class Verdict:
     rule: str | None = None
 
 
-def faults(policy: Policy) -> Iterator[tuple[str, str]]:
-    """Each field that cannot be used, as in `allow.3`, and why."""
+def faults(policy: Policy, *, typed: bool = False) -> Iterator[tuple[str, str]]:
+    """Each field that cannot be used, as in `allow.3`, and why.
+
+    Where a person has `typed` it, a near miss of a name is a fault too.
+    """
     lists = {"allow": policy.allow, "approve": policy.approve, "deny": policy.deny}
     rules = [(f"{name}.{at}", rule) for name in lists for at, rule in enumerate(lists[name] or ())]
     for field, rule in rules[: limits.POLICY_RULES]:
         try:
-            patterns.parse(rule)
+            if not patterns.parse(rule) and typed:
+                patterns.check_spelling(rule)
         except ValueError as fault:
             yield field, f"{shown(rule)!r} {fault}"
     if len(rules) > limits.POLICY_RULES:

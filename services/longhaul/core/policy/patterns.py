@@ -56,6 +56,8 @@ def parse(rule: str) -> Glob | None:
     if not (found := _PATTERN.fullmatch(rule.strip())):
         if "(" in rule or ")" in rule:
             raise ValueError("needs the form name(glob), such as shell(git status*)")
+        if rule.strip() != "*" and any(mark in rule for mark in "*?["):
+            raise ValueError("is no tool's name; a glob goes as in shell(rm *) or mcp(github.*)")
         return None
     name, text = found[1].strip().casefold(), found[2].strip()
     if not (kind := KINDS.get(name)):
@@ -77,6 +79,17 @@ def parse(rule: str) -> Glob | None:
     else:
         expression = _path(text)
     return Glob(rule, name, kind, text, expression)
+
+
+def check_spelling(rule: str) -> None:
+    """Raises ValueError for a plain name that is very likely a slip, and would match nothing."""
+    name = rule.strip().casefold()
+    if "(" in name or name in KINDS:
+        return
+    if " " in name:
+        raise ValueError(f"is no tool's name; did you mean shell({rule.strip()} *)?")
+    if near := difflib.get_close_matches(name, [*_NAMES, "bash", "write"], 1, 0.85):
+        raise ValueError(f"is no kind of tool; did you mean {near[0]}, or mcp(longhaul.{name})?")
 
 
 def _starred(text: str) -> str:
