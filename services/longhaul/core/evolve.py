@@ -1,8 +1,8 @@
 """How each event changes a session's state. Events are facts, so nothing here can refuse one."""
 
-from dataclasses import replace
 from typing import TypeVar
 
+from longhaul.core.copying import replace
 from longhaul.core.guards import folding, loops, repeats
 from longhaul.core.state import Binding, Prompt, Request, Rpc, State, Turn
 from longhaul.core.tally import NOTHING, Tally

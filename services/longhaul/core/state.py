@@ -1,8 +1,9 @@
 """What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
+from longhaul.core.copying import replace
 from longhaul.core.tally import NOTHING, Tally
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.commands import Budget, ResourceLimits
@@ -13,7 +14,7 @@ from longhaul_contracts.model import epoch_ms
 StreakName = Literal["stuck", "stagnation"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prompt:
     command_id: str
     seq: int
@@ -23,7 +24,7 @@ class Prompt:
     served: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """A permission or a question. A decided permission stays until its call starts."""
 
@@ -45,7 +46,7 @@ class Request:
         return self.expires_ms is not None and self.expires_ms <= now_ms
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rpc:
     """A reverse call that awaits its result."""
 
@@ -54,7 +55,7 @@ class Rpc:
     turn_id: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Memory:
     """What the loop guard and the repeat breaker know. Digests stand for inputs and outputs."""
 
@@ -68,7 +69,7 @@ class Memory:
     warned: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Turn:
     id: str
     # None if the agent started it by itself.
@@ -98,7 +99,7 @@ class Turn:
         return [request for request in self.requests if request.outcome is None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Binding:
     session_id: str
     body_hash: str
@@ -112,7 +113,7 @@ class Binding:
     at_ms: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class State:
     head: int = 0
     updated_ms: int = 0

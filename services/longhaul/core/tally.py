@@ -9,7 +9,7 @@ from longhaul_contracts.events import Measure, Spending, Usage, UsageReported
 _USD_DIGITS = 9
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tally:
     input_tokens: int = 0
     output_tokens: int = 0

@@ -1,7 +1,6 @@
 """The projection of what each session has spent, by day, model and group."""
 
 import hashlib
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from longhaul.core.guards.budgets import day_of
@@ -35,7 +34,7 @@ def group_hash(state: State) -> str:
 
 def rows(session: int | None, tenant: str, entries: Entries) -> list[dict[str, Any]]:
     return [
-        {"session": session, "tenant": tenant, **heading._asdict(), **asdict(tally)}
+        {"session": session, "tenant": tenant, **heading._asdict(), **vars(tally)}
         | {"usd": tally.usd or 0}
         for heading, tally in entries.items()
     ]
@@ -56,7 +55,7 @@ async def differs(db: Database, session: int, head: int, entries: Entries) -> bo
         return False
     stored = {
         Heading(*(row[name] for name in Heading._fields)): Tally(
-            **{name: row[name] for name in Tally.__slots__}
+            **{name: row[name] for name in vars(NOTHING)}
         )
         for row in found[0][0]
     }

@@ -1,7 +1,6 @@
 """How the guards' own events, and a reset, change a session's state."""
 
-from dataclasses import replace
-
+from longhaul.core.copying import replace
 from longhaul.core.guards import budgets
 from longhaul.core.state import Memory, State, Turn
 from longhaul_contracts import commands, events, limits

@@ -12,8 +12,8 @@ import base64
 import hashlib
 import json
 import re
-from dataclasses import replace
 
+from longhaul.core.copying import replace
 from longhaul.core.guards import thresholds
 from longhaul.core.state import Memory, State, StreakName, Turn
 from longhaul_contracts import events, limits

@@ -1,7 +1,6 @@
 """The repeat breaker: refuses an approach that was tried too often in a sliding window."""
 
-from dataclasses import replace
-
+from longhaul.core.copying import replace
 from longhaul.core.guards import thresholds
 from longhaul.core.state import Memory, State
 from longhaul_contracts import limits

@@ -170,17 +170,20 @@ class Rules:
             found = self._sets[kind].Match(text.encode(errors="surrogatepass"))
             if not found:
                 raise MemoryError("The policy's globs could not be matched.")
-            matched = (globs[at] for at in sorted(found)[:-1])
-            yield from (each for each in matched if each.name in (kind, name))
+            for at in sorted(found)[:-1]:
+                if globs[at].name in (kind, name):
+                    yield globs[at]
 
     def fearing(self, name: str, command: str) -> Glob | None:
         """A rule that the command could match, once its expansions are known."""
         known = command.replace(SOME, ANY)
         start, end = known.partition(ANY)[0], known.rpartition(ANY)[2]
-        for glob in self.globs("shell", name):
+        globs = self._globs.get("shell", ())
+        for glob in [each for each in globs if each.text[0] in ("*", start[:1]) or not start]:
             head, tail = glob.ends
             begins = head.startswith(start) or start.startswith(head)
-            if begins and (tail.endswith(end) or end.endswith(tail)):
+            ends = tail.endswith(end) or end.endswith(tail)
+            if begins and ends and glob.name in ("shell", name):
                 return glob
         return None
 
