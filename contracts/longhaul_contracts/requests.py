@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from longhaul_contracts import limits, management, reports
-from longhaul_contracts.commands import Mode, User
-from longhaul_contracts.events import GuardBlocked, SessionState, Usage
+from longhaul_contracts.commands import Budget, Mode, User
+from longhaul_contracts.events import GuardBlocked, GuardsConfigured, SessionState, Usage
 from longhaul_contracts.model import (
     Count,
     ErrorCode,
@@ -72,6 +72,7 @@ class SessionSummary(Model):
     open_rpcs: list[Id] | None = Field(None, description="Reverse calls that await an answer.")
     usage: Usage
     worker: Id | None = None
+    budget: Budget | None = None
     blocked: GuardBlocked | None = Field(None, description="Why it takes no prompts.")
 
 
@@ -130,6 +131,10 @@ class TasksPage(Model):
     tasks: list[Task]
 
 
+class RulesQuery(Model):
+    """Asks for the operator's policy, thresholds and budgets, as they hold for this tenant."""
+
+
 class WorkersQuery(Model):
     """Asks for the workers that hold a lease."""
 
@@ -179,6 +184,7 @@ QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
     "session": (SessionQuery, SessionSummary),
     "sessions": (SessionsQuery, SessionsPage),
     "workers": (WorkersQuery, WorkersPage),
+    "rules": (RulesQuery, GuardsConfigured),
     "queue": (QueueQuery, QueuePage),
     "tasks": (TasksQuery, TasksPage),
     "transcript": (TranscriptQuery, TranscriptPage),

@@ -99,8 +99,9 @@ async def test_a_block_shows_everywhere_until_it_is_reset(write, printed, readin
     for flags in (["usd=1"], ["session.usd"], ["turn.usd=1", "turn.usd=2"]):
         with pytest.raises(exits.Failure, match="--budget"):
             await printed(reset_guards, "s", flags)
-    done = await printed(reset_guards, "s", ["session.tokens=99"])
+    done = await printed(reset_guards, "s", ["session.tokens=99", "turn.usd=$2"])
     assert "The block is lifted" in done
+    assert "The turn's budget is now: steps 9, usd 2.0.\n" in done
     assert done.endswith("The session's budget is now: tokens 99.\n")
     assert (await (await reading.attach("s")).summary()).blocked is None
     budget = (await write()).budget

@@ -142,7 +142,7 @@ def test_an_agents_folder_is_blocked_by_its_budget_and_told_how_to_go_on(machine
     assert sorted(each.name for each in machine.folder.iterdir()) == ["a", "bot"]
     lift = f"longhaul reset-guards {machine.session} --budget session.tokens=N"
     for each in (run, machine.turn("Go on")):
-        assert (each.status, lift in each.err, "100" in each.err) == (1, True, True)
+        assert (each.status, lift in each.err, "100" in each.out + each.err) == (1, True, True)
 
 
 def test_the_scripted_model_is_refused_beside_a_running_stack(machine):
@@ -215,3 +215,10 @@ def test_with_no_stack_it_starts_one_and_leaves_only_the_log(alone):
     until(lambda: not any(map(alive, family)))
     assert [each.name for each in alone.folder.iterdir()] == ["ran"]
     assert payloads(alone.log(), "agent.turn.completed")[0]["status"] == "completed"
+
+
+def test_an_operators_policy_that_the_running_stack_lacks_stops_the_run(machine):
+    (machine.folder / "longhaul.toml").write_text('[policy]\ndeny = ["shell(touch *)"]')
+    run = machine.turn(script({"shell": "touch a"}), *SCRIPTED, "--allow", "shell")
+    assert (run.status, "does not have the policy" in run.err) == (78, True)
+    assert not (machine.folder / "a").exists()

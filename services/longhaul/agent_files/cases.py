@@ -34,7 +34,7 @@ def _regex(pattern: str) -> str:
 
 
 def _rule(rule: str) -> str:
-    patterns.parse(rule)
+    patterns.check_spelling(rule)
     return rule
 
 

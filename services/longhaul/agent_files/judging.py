@@ -1,6 +1,9 @@
 """Compares what a case's turn did with what was expected of it."""
 
 import json
+import os
+import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +43,8 @@ def file_failures(expected: Mapping[str, File], folder: Path) -> Iterator[str]:
         path = folder / name
         if any(each.is_symlink() for each in (path, *path.parents) if folder in each.parents):
             yield f"{name} is behind a link, which is not followed"
+        elif not path.exists() and _is_ignored(name, folder):
+            yield f"{name} cannot be checked: git ignores it, so checkpoints leave it out"
         elif path.exists() != file.exists:
             yield f"{name} {'does not exist' if file.exists else 'exists'}"
         elif file.contains or file.not_contains or file.matches:
@@ -47,6 +52,15 @@ def file_failures(expected: Mapping[str, File], folder: Path) -> Iterator[str]:
                 yield f"{name} is not a file of at most {_FILE_BYTES // limits.MIB} MiB"
             else:
                 yield from _text(name, file, path.read_text("utf-8", "replace"))
+
+
+def _is_ignored(name: str, folder: Path) -> bool:
+    """By the folder's .gitignore files. Its own .git, which the agent wrote, is not read."""
+    with tempfile.TemporaryDirectory() as private:
+        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": private}
+        subprocess.run(["git", "init", "-q", "--bare"], env=env, check=True)
+        asking = ["git", f"--work-tree={folder}", "check-ignore", "-q", "--no-index", f"./{name}"]
+        return folder.is_dir() and not subprocess.run(asking, env=env, cwd=folder).returncode
 
 
 def _text(what: str, expect: Text, text: str) -> Iterator[str]:

@@ -123,5 +123,5 @@ def _guards(body: BootstrapBody, rules: Rules) -> _Faults:
     model = body.agent.model
     for scope, allowance in body.budget or ():
         if allowance and allowance.usd and model and not prices.is_known(model, rules.prices):
-            why = f"the price of {model} is unknown; limit tokens, or have the operator add it"
+            why = f"the price of {model} is unknown; limit tokens, or add it to the setting prices"
             yield f"budget.{scope}.usd", why

@@ -29,6 +29,11 @@ def is_remote(settings: Settings) -> bool:
     return settings.nats_url is not None and settings.data is None
 
 
+def is_running(settings: Settings) -> bool:
+    """Whether commands reach an installation that was started without them."""
+    return is_remote(settings) or running_stack(data_dir(settings)) is not None
+
+
 def unserved(address: Address, tenant: str) -> str | None:
     if not address.tenants or tenant in address.tenants:
         return None

@@ -13,6 +13,7 @@ Labels = Annotated[
     list[str] | None,
     Option("--label", metavar="NAME=VALUE", help="Only sessions with this label. Repeatable."),
 ]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 OneSession = Annotated[str | None, Option("--session", metavar="ID", help="Only this session.")]
 RequestId = Annotated[
     str | None, Argument(metavar="[REQUEST]", help="It may be left out when just one is open.")
@@ -67,7 +68,7 @@ def reset_guards(
         Option(
             metavar="SCOPE.MEASURE=N",
             help="As in session.usd=10, turn.steps=200 or group.id=nightly. Repeatable. "
-            "Each scope that is named replaces the old one.",
+            "Other limits stay.",
         ),
     ] = None,
     data: Data = None,
@@ -87,11 +88,15 @@ def audit(
         str | None, Option(metavar="WHEN", help="To the end of this UTC day, or to this time.")
     ] = None,
     form: Annotated[str, Option("--format", metavar="FORMAT", help="jsonl or csv.")] = "jsonl",
+    as_json: Json = False,
+    as_csv: Csv = False,
+    named: OneSession = None,
     data: Data = None,
 ) -> None:
     """Print each tool call, with who decided it and what came of it."""
     within = {"since": since, "until": until}
-    execute("audit", data, session_id=session, labels=labels or [], form=form, **within)
+    form = "jsonl" if as_json else "csv" if as_csv else form
+    execute("audit", data, session_id=session or named, labels=labels or [], form=form, **within)
 
 
 @guards.command()
@@ -108,7 +113,7 @@ def usage(
     labels: Labels = None,
     data: Data = None,
     as_json: Json = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_csv: Csv = False,
 ) -> None:
     """Print tokens, steps, seconds and dollars, with their total."""
     chosen = {"since": since, "until": until, "session_id": session, "labels": labels or []}

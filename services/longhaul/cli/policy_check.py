@@ -1,10 +1,12 @@
 """`longhaul policy check`: how a call would be decided, and why."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
 from longhaul import agent_files
+from longhaul.cli import connecting
 from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.core.policy import explain, faults, judge, patterns
@@ -32,13 +34,25 @@ async def main(
 ) -> int:
     written = _written(agent, file)
     if session_id is None:
-        policy = _with(written or Policy(), rules)
-        return await _check(policy, settings.policy, _tool(subject, name, given), as_json)
+        policy, tool = _with(written or Policy(), rules), _tool(subject, name, given)
+        return await _check(policy, await _operators(settings), tool, as_json)
     if (subject, name, given) != (None, None, None):
         raise Failure("Give either --session or a call to check.", USAGE)
     from longhaul.cli.policy_replay import replay
 
+    settings = settings.model_copy(update={"policy": await _operators(settings)})
     return await replay(settings, session_id, lambda own: _with(written or own, rules), as_json)
+
+
+async def _operators(settings: Settings) -> Policy | None:
+    """One that is set here can be tried out before any service has it."""
+    if not connecting.is_running(settings):
+        return settings.policy
+    async with connecting.connect(settings) as client:
+        running = (await client.rules()).policy
+    if settings.policy not in (None, running):
+        print("This uses the operator's policy set here, not the running stack's.", file=sys.stderr)
+    return settings.policy or running
 
 
 def _written(agent: Path | None, file: Path | None) -> Policy | None:
@@ -74,15 +88,17 @@ def _tool(subject: str | None, name: str | None, given: str | None) -> ToolUse:
     if subject is not None:
         if kind not in _KEYS:
             raise Failure(f"Give the input of {name} with --input.", USAGE)
-        arguments = {_KEYS[kind]: subject}
+        scheme = "https://" if kind == "fetch" and "://" not in subject else ""
+        arguments = {_KEYS[kind]: scheme + subject}
     return ToolUse(name=tool.name, kind=kind, input=arguments)
 
 
 async def _check(policy: Policy, operator: Policy | None, tool: ToolUse, as_json: bool) -> int:
     found = await places.resolve(tool, Path.cwd(), Path.home())
     verdict = judge(policy, tool, operator, found)
+    whole = str(tool.input.get(_KEYS.get(tool.kind, ""), tool.name))
     parts = [
-        {"kind": part.kind, "part": part.shown or tool.name, "doubt": part.doubt, **asdict(each)}
+        {"kind": part.kind, "part": part.shown or whole, "doubt": part.doubt, **asdict(each)}
         for part, each in explain(policy, tool, operator, found)
     ]
     if as_json:

@@ -17,14 +17,21 @@ from longhaul.cli.terminal import print_json
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Refusal, Session, Turn
 from longhaul.client.files import File
+from longhaul.journal import rules as operators_rules
 from longhaul.settings import Settings
-from longhaul.stack.address import running_stack
 from longhaul_contracts import events, limits
 from longhaul_contracts.errors import Code
 
 _STATUS = {"completed": 0, "interrupted": exits.INTERRUPTED}
 _OWN_SCOPES = ("session", "group")
-_HAS_A_MODEL = "A running stack has its own model. Give --scripted-model to `longhaul up` instead."
+_HAS_A_MODEL = (
+    "A running stack has its own model. Leave out --scripted-model here, and give it to "
+    "`longhaul up` if you have not."
+)
+_OTHER_RULES = (
+    "The running stack does not have the {} that is set here, so it would not hold. Start the "
+    "stack again with these settings, or give the rules to this session, in flags or agent.yaml."
+)
 
 
 async def main(
@@ -102,12 +109,19 @@ async def with_workers(settings: Settings, scripted: bool) -> AsyncIterator[Clie
     async with contextlib.AsyncExitStack() as stack:
         env = {}
         if scripted:
-            if connecting.is_remote(settings) or running_stack(connecting.data_dir(settings)):
+            if connecting.is_running(settings):
                 raise exits.Failure(_HAS_A_MODEL, exits.USAGE)
             from longhaul.scripted.model import serve_model
 
             env = (await stack.enter_async_context(serve_model())).env
-        yield await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
+        client = await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
+        if ours := {
+            name: each for name, each in operators_rules.of(settings, settings.tenant) if each
+        }:
+            theirs = dict(await client.rules())
+            if name := next((name for name in ours if ours[name] != theirs[name]), None):
+                raise exits.Failure(_OTHER_RULES.format(name), exits.BAD_CONFIGURATION)
+        yield client
 
 
 async def _session(
@@ -167,17 +181,18 @@ async def _watch(turn: Turn, transcript: Transcript, as_json: bool) -> int:
                     case events.TurnCompleted():
                         status = _STATUS.get(payload.status, exits.FAILED)
     if status == exits.FAILED:
-        await _tell_of_block(turn.session)
+        await _tell_of_block(turn.session, is_known=not as_json)
     return status
 
 
-async def _tell_of_block(session: Session) -> bool:
+async def _tell_of_block(session: Session, *, is_known: bool = False) -> bool:
     if block := (await session.summary()).blocked:
         more = f" --budget {block.scope}.{block.measure}=N" if block.scope in _OWN_SCOPES else ""
         lift = f"To lift it: longhaul reset-guards {shlex.quote(session.id)}{more}"
+        why = "." if is_known else f": {block.detail}"
         if block.until:
             lift = f"It lifts at {block.until}, or when the operator raises the budget."
-        Transcript(Console(stderr=True)).note(f"The session is blocked: {block.detail}\n{lift}")
+        Transcript(Console(stderr=True)).note(f"The session is blocked{why}\n{lift}")
     return bool(block)
 
 

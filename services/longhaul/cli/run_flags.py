@@ -9,11 +9,10 @@ from longhaul import agent_files
 from longhaul.agent_files.definition import PROVIDERS
 from longhaul.agent_files.folder import DEFINITION
 from longhaul.cli import exits
-from longhaul.cli.reset_guards import read_budget
+from longhaul.cli.reset_guards import overridden, read_budget
 from longhaul.core.policy import faults
 from longhaul.documents.finding import lookalikes
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
-from longhaul_contracts.commands import Budget
 
 _PROVIDER = re.compile(r"[a-z][a-z0-9-]*(:[\w.-]+)?")
 
@@ -25,7 +24,7 @@ def open_arguments(
     unattended: bool,
     budget: list[str],
 ) -> dict[str, Any]:
-    for field, why in faults(Policy.model_validate(rules)):
+    for field, why in faults(Policy.model_validate(rules), typed=True):
         raise exits.Failure(f"--{field.partition('.')[0]} {why}", exits.USAGE)
     if agent and _is_folder(agent):
         given = agent_files.load(agent).open_arguments()
@@ -39,7 +38,7 @@ def open_arguments(
     return given | {
         "agent": dict(given["agent"]) | {"cwd": cwd, "model": model or given["agent"].model},
         "policy": policy | ({"unattended": True} if unattended else {}),
-        "budget": _overridden(given.get("budget"), read_budget(budget)),
+        "budget": overridden(given.get("budget"), read_budget(budget)),
     }
 
 
@@ -48,14 +47,9 @@ def _is_folder(agent: str) -> bool:
     if not _PROVIDER.fullmatch(agent):
         return "/" in agent or Path(agent).exists()
     exists = bool(lookalikes(Path(agent), DEFINITION))
+    if not exists and Path(agent).is_dir() and agent.partition(":")[0] not in PROVIDERS:
+        print(f"The folder {agent} has no {DEFINITION}, so this names a provider.", file=sys.stderr)
     if exists and agent.partition(":")[0] in PROVIDERS:
         print(f"Using the provider {agent}. For the folder, write ./{agent}.", file=sys.stderr)
         return False
     return exists
-
-
-def _overridden(written: Budget | None, flags: Budget | None) -> Budget | None:
-    if not (written and flags):
-        return written or flags
-    old, new = (each.model_dump(exclude_none=True) for each in (written, flags))
-    return Budget.model_validate({k: old.get(k, {}) | new.get(k, {}) for k in old | new})

@@ -179,7 +179,7 @@ class Transcript:
             self._indented(call.status, "red")
 
     def _ending(self, turn: events.TurnCompleted) -> None:
-        if turn.error:
+        if turn.error and turn.status != "blocked":  # The guard has said why.
             self.note(f"{turn.error.message} ({turn.error.code})", "red")
         usage = turn.usage
         figures = (

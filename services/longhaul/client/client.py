@@ -27,7 +27,7 @@ from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
 from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import SessionState
+from longhaul_contracts.events import GuardsConfigured, SessionState
 from longhaul_contracts.frames import Bootstrap, GitToken
 from longhaul_contracts.subjects import SessionKey
 
@@ -322,6 +322,10 @@ class Client:
     def agent(self, provider: str, *, pool: str | None = None) -> AgentProgram:
         """A provider's program on a pool's workers: its models, sign-in and installation."""
         return AgentProgram(self._nats, self.tenant, provider, pool, self._timeout)
+
+    async def rules(self) -> GuardsConfigured:
+        """The operator's policy, thresholds and budgets, as they hold for this tenant."""
+        return await self._queries.ask("rules", requests.RulesQuery(), GuardsConfigured)
 
     async def workers(self) -> list[requests.WorkerSummary]:
         page = await self._queries.ask("workers", requests.WorkersQuery(), requests.WorkersPage)

@@ -83,5 +83,6 @@ def summary(state: State, acked_event_seq: int, now_ms: int = 0) -> SessionSumma
         open_rpcs=[each.id for each in state.rpcs] or None,
         usage=(state.adopted_spent + state.charged).usage(),
         worker=state.worker,
+        budget=state.budget,
         blocked=state.block_at(now_ms),
     )

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import listings, overviews, transcripts
+from longhaul.journal import listings, overviews, rules, transcripts
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
@@ -77,6 +77,8 @@ class Reads:
                 return await overviews.approvals(db, tenant, query, max_bytes)
             case reports.UsageQuery():
                 return await overviews.usage(db, tenant, query, max_bytes)
+            case requests.RulesQuery():
+                return rules.of(self._bus.settings, tenant)
             case _:
                 return await self._workers(tenant)
 

@@ -8,12 +8,12 @@ Rules = dict[str, GuardsConfigured]
 
 
 def by_tenant(settings: Settings) -> Rules:
-    return {
-        tenant: GuardsConfigured(
-            policy=settings.policy, guards=settings.guards, budget=_budget(settings, tenant)
-        )
-        for tenant in settings.served_tenants
-    }
+    return {tenant: of(settings, tenant) for tenant in settings.served_tenants}
+
+
+def of(settings: Settings, tenant: str) -> GuardsConfigured:
+    budget = _budget(settings, tenant)
+    return GuardsConfigured(policy=settings.policy, guards=settings.guards, budget=budget)
 
 
 def _budget(settings: Settings, tenant: str) -> OperatorBudget | None:

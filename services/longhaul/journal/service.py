@@ -1,5 +1,6 @@
 """Puts the journal's handlers on their subjects."""
 
+import logging
 from functools import partial
 
 from longhaul.bus.connection import Bus
@@ -16,8 +17,12 @@ _QUEUE = "journal"
 _REPORTS_AT_ONCE = 256
 _REQUESTS_AT_ONCE = 16
 
+_logger = logging.getLogger(__name__)
+
 
 async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: Leases) -> None:
+    for tenant in bus.settings.tenant_budgets.keys() - bus.settings.served_tenants:
+        _logger.warning("tenant_budgets names %s, which is not a tenant that is served", tenant)
     reads = Reads(bus, db)
     record = partial(reports.record, db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings))
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)

@@ -15,11 +15,22 @@ def test_a_glob_needs_a_kind(rule):
     assert "shell(rm *)" in fault(rule)
 
 
-@pytest.mark.parametrize(("rule", "meant"), [("Shel", "shell"), ("git push", "shell(git push *)")])
+@pytest.mark.parametrize(
+    ("rule", "meant"),
+    [
+        ("Shel", "shell"),
+        ("rm", "shell(rm *)"),
+        ("Bash(rm:*)", "shell(rm *)"),
+        ("git push", "shell(git push *)"),
+    ],
+)
 def test_a_near_miss_is_refused_only_where_a_person_typed_it(rule, meant):
     assert (fault(rule), f"did you mean {meant}" in fault(rule, typed=True)) == (None, True)
 
 
-@pytest.mark.parametrize("rule", ["*", "other", "WebSearch", "PowerShell", "TodoWrite", "lookup"])
+@pytest.mark.parametrize(
+    "rule",
+    ["*", "other", "WebSearch", "PowerShell", "TodoWrite", "lookup", "shell(npm run test:**)"],
+)
 def test_real_names_pass(rule):
     assert fault(rule, typed=True) is None

@@ -43,8 +43,7 @@ def faults(policy: Policy, *, typed: bool = False) -> Iterator[tuple[str, str]]:
     rules = [(f"{name}.{at}", rule) for name in lists for at, rule in enumerate(lists[name] or ())]
     for field, rule in rules[: limits.POLICY_RULES]:
         try:
-            if not patterns.parse(rule) and typed:
-                patterns.check_spelling(rule)
+            patterns.check_spelling(rule) if typed else patterns.parse(rule)
         except ValueError as fault:
             yield field, f"{shown(rule)!r} {fault}"
     if len(rules) > limits.POLICY_RULES:

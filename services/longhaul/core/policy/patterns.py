@@ -24,6 +24,22 @@ _NAMES: dict[ToolKind, str] = {
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in (kind, *names.split())}
 
+# People write these as if each were a tool.
+_PROGRAMS = (
+    "chmod",
+    "curl",
+    "dd",
+    "docker",
+    "git",
+    "kill",
+    "mv",
+    "npm",
+    "rm",
+    "ssh",
+    "sudo",
+    "wget",
+)
+
 _PATTERN = re.compile(r"([^()]*)\((.*)\)", re.DOTALL)
 _CHAINED = re.compile(r" (&&|\|\|?) |; | [0-9]?>>? ")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
@@ -82,11 +98,16 @@ def parse(rule: str) -> Glob | None:
 
 
 def check_spelling(rule: str) -> None:
-    """Raises ValueError for a plain name that is very likely a slip, and would match nothing."""
+    """Raises ValueError for a rule that is very likely a slip, and would match nothing."""
     name = rule.strip().casefold()
-    if "(" in name or name in KINDS:
+    if glob := parse(rule):
+        if glob.kind == "shell" and glob.text.endswith(":*"):
+            meant = f"shell({glob.text[:-2]} *)"
+            raise ValueError(f"needs a colon to match; did you mean {meant}? If not, end it in :**")
         return
-    if " " in name:
+    if name in KINDS:
+        return
+    if " " in name or name in _PROGRAMS:
         raise ValueError(f"is no tool's name; did you mean shell({rule.strip()} *)?")
     if near := difflib.get_close_matches(name, [*_NAMES, "bash", "write"], 1, 0.85):
         raise ValueError(f"is no kind of tool; did you mean {near[0]}, or mcp(longhaul.{name})?")
