@@ -11,8 +11,8 @@ from pathlib import Path
 
 import nats
 
+from longhaul.checkpoints import Checkpoints, Limits
 from longhaul.client.payloads import Payloads
-from longhaul.runtime.checkpoints import Checkpoints, Limits
 from longhaul_contracts.subjects import SessionKey
 from tests.bench.figures import Figure
 

@@ -6,8 +6,7 @@ import subprocess
 
 import nats
 
-from longhaul import Client
-from longhaul.runtime import checkpoints
+from longhaul import Client, checkpoints
 from longhaul.stack import programs
 from longhaul_contracts import events, rpc
 from tests.git_server import git_server

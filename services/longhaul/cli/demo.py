@@ -12,10 +12,10 @@ from pathlib import Path
 
 from rich.console import Console
 
+from longhaul import checkpoints
 from longhaul.cli import exits, files
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
-from longhaul.runtime import checkpoints
 from longhaul.scripted.model import ScriptedModel, serve_model
 from longhaul.settings import Settings
 from longhaul.stack.local import Stack, run_stack

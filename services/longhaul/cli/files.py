@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from longhaul import checkpoints
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
-from longhaul.runtime import checkpoints
 from longhaul.settings import Settings
 from longhaul_contracts import events
 from longhaul_contracts.model import Stored

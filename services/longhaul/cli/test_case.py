@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from longhaul import checkpoints
 from longhaul.agent_files import AgentFolder, judging
 from longhaul.agent_files.cases import Case
 from longhaul.client import Client, Refusal, Session
-from longhaul.runtime import checkpoints
 from longhaul_contracts import events
 from longhaul_contracts.bootstrap import Policy, Repository
 from longhaul_contracts.commands import Decision, User

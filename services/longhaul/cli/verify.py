@@ -2,11 +2,11 @@
 
 import tempfile
 
+from longhaul import checkpoints
 from longhaul.cli import exits
 from longhaul.cli.operating import operating
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.log import verify
-from longhaul.runtime import checkpoints
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored

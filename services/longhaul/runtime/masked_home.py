@@ -9,9 +9,9 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from longhaul.checkpoints import CheckpointError, Oversize
+from longhaul.checkpoints.snapshot import PERMISSIONS, stamp_of
 from longhaul.runtime import linkless
-from longhaul.runtime.checkpoints import CheckpointError, Oversize
-from longhaul.runtime.checkpoints.snapshot import PERMISSIONS, stamp_of
 from longhaul.runtime.masking import Mask
 from longhaul_contracts import limits
 

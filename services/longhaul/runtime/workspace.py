@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from longhaul import checkpoints
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import checkpoints, folders, scrub
+from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
 from longhaul.runtime.disk import Disk, Left
 from longhaul.runtime.masked_home import MaskedHome

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from longhaul import Client, Refusal
+from longhaul import Client, Refusal, checkpoints
 from longhaul.client.files import NAME_HEADER, SIZE_HEADER, File, encode_name
-from longhaul.runtime import checkpoints
 from longhaul.runtime.files import naming
 from longhaul_contracts import events, limits, rpc
 from longhaul_contracts.commands import Attachment

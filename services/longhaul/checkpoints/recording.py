@@ -4,10 +4,10 @@ import os
 import stat
 from pathlib import Path
 
-from longhaul.runtime.checkpoints.errors import CheckpointError
-from longhaul.runtime.checkpoints.packs import PackWriter
-from longhaul.runtime.checkpoints.scanning import GONE, Scan, opened
-from longhaul.runtime.checkpoints.snapshot import (
+from longhaul.checkpoints.errors import CheckpointError
+from longhaul.checkpoints.packs import PackWriter
+from longhaul.checkpoints.scanning import GONE, Scan, opened
+from longhaul.checkpoints.snapshot import (
     OPEN_FILE,
     PERMISSIONS,
     STAMP,
@@ -15,7 +15,7 @@ from longhaul.runtime.checkpoints.snapshot import (
     settled,
     stamp_of,
 )
-from longhaul.runtime.checkpoints.trees import Entry, encode_tree
+from longhaul.checkpoints.trees import Entry, encode_tree
 
 _READ_ATTEMPTS = 5
 _CROWDED_FILES = 1000

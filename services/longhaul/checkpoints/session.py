@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from longhaul.causes import first_cause
-from longhaul.runtime.checkpoints.errors import CheckpointError, GitFailed, local_faults
-from longhaul.runtime.checkpoints.fetching import Fetcher
-from longhaul.runtime.checkpoints.job import Job, in_thread
-from longhaul.runtime.checkpoints.manifest import (
+from longhaul.checkpoints.errors import CheckpointError, GitFailed, local_faults
+from longhaul.checkpoints.fetching import Fetcher
+from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.manifest import (
     Blobs,
     Manifest,
     Pack,
@@ -20,14 +20,14 @@ from longhaul.runtime.checkpoints.manifest import (
     to_build_on,
     upload,
 )
-from longhaul.runtime.checkpoints.objects import Objects
-from longhaul.runtime.checkpoints.packs import PackWriter
-from longhaul.runtime.checkpoints.recording import Recording
-from longhaul.runtime.checkpoints.repository import Indexes
-from longhaul.runtime.checkpoints.scanning import Scan
-from longhaul.runtime.checkpoints.snapshot import CONVERSATION, WORKSPACE, Folder, Limits
-from longhaul.runtime.checkpoints.state import State
-from longhaul.runtime.checkpoints.writing import require_empty, write_out
+from longhaul.checkpoints.objects import Objects
+from longhaul.checkpoints.packs import PackWriter
+from longhaul.checkpoints.recording import Recording
+from longhaul.checkpoints.repository import Indexes
+from longhaul.checkpoints.scanning import Scan
+from longhaul.checkpoints.snapshot import CONVERSATION, WORKSPACE, Folder, Limits
+from longhaul.checkpoints.state import State
+from longhaul.checkpoints.writing import require_empty, write_out
 from longhaul_contracts.limits import MIB
 from longhaul_contracts.model import Stored
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from longhaul.runtime.checkpoints.errors import CheckpointError
+from longhaul.checkpoints.errors import CheckpointError
 
 T = TypeVar("T")
 _JOB_SECONDS = 1800

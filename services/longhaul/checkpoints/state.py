@@ -5,8 +5,8 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longhaul.runtime.checkpoints.manifest import Pack
-from longhaul.runtime.checkpoints.snapshot import Folder
+from longhaul.checkpoints.manifest import Pack
+from longhaul.checkpoints.snapshot import Folder
 from longhaul_contracts.model import Stored
 
 _VERSION = 1

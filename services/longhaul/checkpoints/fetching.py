@@ -5,13 +5,13 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import IO
 
-from longhaul.runtime.checkpoints.errors import Damaged, too_big_to_restore
-from longhaul.runtime.checkpoints.job import Job, in_thread
-from longhaul.runtime.checkpoints.manifest import Blobs, Manifest, download
-from longhaul.runtime.checkpoints.objects import Objects, Reader
-from longhaul.runtime.checkpoints.packs import most_bytes, weigh
-from longhaul.runtime.checkpoints.snapshot import CONVERSATION, MAX_DEPTH, WORKSPACE, Limits
-from longhaul.runtime.checkpoints.trees import decode_tree
+from longhaul.checkpoints.errors import Damaged, too_big_to_restore
+from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.manifest import Blobs, Manifest, download
+from longhaul.checkpoints.objects import Objects, Reader
+from longhaul.checkpoints.packs import most_bytes, weigh
+from longhaul.checkpoints.snapshot import CONVERSATION, MAX_DEPTH, WORKSPACE, Limits
+from longhaul.checkpoints.trees import decode_tree
 from longhaul_contracts.model import Stored
 
 _TARGET_BYTES = 4095

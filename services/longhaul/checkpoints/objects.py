@@ -14,8 +14,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from longhaul.runtime.checkpoints.errors import CheckpointError, Damaged, GitFailed, disk_full
-from longhaul.runtime.checkpoints.job import Job
+from longhaul.checkpoints.errors import CheckpointError, Damaged, GitFailed, disk_full
+from longhaul.checkpoints.job import Job
 from longhaul_contracts.limits import KIB, MIB
 
 _SETTINGS = (

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runtime.checkpoints.desk import Desk, MemoryBlobs
+from tests.checkpoints.desk import Desk, MemoryBlobs
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Iterator
 
-from longhaul.runtime.checkpoints.snapshot import OPEN_FILE, stamp_of
+from longhaul.checkpoints.snapshot import OPEN_FILE, stamp_of
 from longhaul_contracts.limits import MIB
 
 _TEXT_BYTES = MIB

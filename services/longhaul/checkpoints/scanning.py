@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from longhaul.runtime.checkpoints.errors import CheckpointError, Oversize
-from longhaul.runtime.checkpoints.ignoring import Rules
-from longhaul.runtime.checkpoints.job import Job
-from longhaul.runtime.checkpoints.repository import Indexes, Repository, lines
-from longhaul.runtime.checkpoints.snapshot import (
+from longhaul.checkpoints.errors import CheckpointError, Oversize
+from longhaul.checkpoints.ignoring import Rules
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.repository import Indexes, Repository, lines
+from longhaul.checkpoints.snapshot import (
     CONVERSATION,
     MAX_DEPTH,
     OPEN_FOLDER,

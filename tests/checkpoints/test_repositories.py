@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from longhaul.runtime.checkpoints import checkout
-from tests.runtime.checkpoints.desk import LIMITS, contents, patch, write
+from longhaul.checkpoints import checkout
+from tests.checkpoints.desk import LIMITS, contents, patch, write
 
 
 async def test_commits_branches_the_stash_staged_changes_and_a_rebase_survive(desk):

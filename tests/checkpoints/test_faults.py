@@ -12,9 +12,9 @@ import zlib
 
 import pytest
 
-from longhaul.runtime.checkpoints import CheckpointError, Damaged, Limits, Oversize, checkout, parts
+from longhaul.checkpoints import CheckpointError, Damaged, Limits, Oversize, checkout, parts
 from longhaul_contracts.errors import Code, Refusal
-from tests.runtime.checkpoints.desk import contents, write
+from tests.checkpoints.desk import contents, write
 
 SMALL = Limits(max_bytes=1 << 20, max_files=100)
 

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO
 
-from longhaul.runtime.checkpoints.errors import CheckpointError, local_faults
-from longhaul.runtime.checkpoints.fetching import Fetcher, Node
-from longhaul.runtime.checkpoints.job import Job, in_thread
-from longhaul.runtime.checkpoints.manifest import Blobs, read_manifest
-from longhaul.runtime.checkpoints.objects import Objects
-from longhaul.runtime.checkpoints.packs import PackWriter
-from longhaul.runtime.checkpoints.snapshot import WORKSPACE, Limits
-from longhaul.runtime.checkpoints.trees import encode_tree
-from longhaul.runtime.checkpoints.writing import require_empty, write_out
+from longhaul.checkpoints.errors import CheckpointError, local_faults
+from longhaul.checkpoints.fetching import Fetcher, Node
+from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.manifest import Blobs, read_manifest
+from longhaul.checkpoints.objects import Objects
+from longhaul.checkpoints.packs import PackWriter
+from longhaul.checkpoints.snapshot import WORKSPACE, Limits
+from longhaul.checkpoints.trees import encode_tree
+from longhaul.checkpoints.writing import require_empty, write_out
 from longhaul_contracts.limits import PAYLOAD_BYTES
 from longhaul_contracts.model import Stored
 

@@ -10,8 +10,8 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 
-from longhaul.runtime.checkpoints.errors import Damaged
-from longhaul.runtime.checkpoints.snapshot import PERMISSIONS
+from longhaul.checkpoints.errors import Damaged
+from longhaul.checkpoints.snapshot import PERMISSIONS
 
 # Mode, name, object id.
 Entry = tuple[int, str, bytes]

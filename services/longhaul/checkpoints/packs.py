@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from longhaul.runtime.checkpoints.errors import Damaged, too_big_to_restore
-from longhaul.runtime.checkpoints.job import Job
-from longhaul.runtime.checkpoints.snapshot import Limits
+from longhaul.checkpoints.errors import Damaged, too_big_to_restore
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.snapshot import Limits
 from longhaul_contracts.limits import KIB, MIB
 
 _HEADER = struct.Struct(">8sI")

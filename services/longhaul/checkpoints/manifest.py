@@ -5,7 +5,7 @@ import json
 import re
 from typing import IO, Literal, Protocol
 
-from longhaul.runtime.checkpoints.errors import CheckpointError, Damaged
+from longhaul.checkpoints.errors import CheckpointError, Damaged
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.limits import KIB
 from longhaul_contracts.model import Model, Stored

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from longhaul.runtime.checkpoints import Checkpoints, Limits, diff
+from longhaul.checkpoints import Checkpoints, Limits, diff
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 

@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from longhaul.runtime.checkpoints.errors import CheckpointError
-from longhaul.runtime.checkpoints.fetching import Node
-from longhaul.runtime.checkpoints.job import Job
-from longhaul.runtime.checkpoints.objects import Objects, Reader
-from longhaul.runtime.checkpoints.snapshot import (
+from longhaul.checkpoints.errors import CheckpointError
+from longhaul.checkpoints.fetching import Node
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.objects import Objects, Reader
+from longhaul.checkpoints.snapshot import (
     OPEN_FOLDER,
     PERMISSIONS,
     STAMP,

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from longhaul.runtime.checkpoints import CheckpointError, checkout, parts
-from tests.runtime.checkpoints.desk import MemoryBlobs, contents, git, patch, write
+from longhaul.checkpoints import CheckpointError, checkout, parts
+from tests.checkpoints.desk import MemoryBlobs, contents, git, patch, write
 
 NAMES = ["a", "a.b", "a0", "-rf", "new\nline", "caf\udce9", "é", "*[x]?", ":(top)", 'q"\\', " s p"]
 
@@ -197,7 +197,7 @@ async def test_a_full_pack_is_sent_once_the_changes_outweigh_the_last(desk):
 
 
 async def test_the_private_folder_does_not_keep_a_copy_of_every_version(desk, monkeypatch):
-    monkeypatch.setattr("longhaul.runtime.checkpoints.session._SLACK_BYTES", 0)
+    monkeypatch.setattr("longhaul.checkpoints.session._SLACK_BYTES", 0)
     desk.write({"big": noise(100_000, 1)})
     for number in range(34):
         write(desk.home, {"agent/history": noise(100_000) + b"x" * number})
