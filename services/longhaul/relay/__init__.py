@@ -1,0 +1,1 @@
+"""The supervisor socket: one session's frames, between a WebSocket and its NATS subjects."""
