@@ -17,10 +17,12 @@ _DECISIONS: dict[str, Decision] = {
 
 
 class Answerer:
-    def __init__(self, session: Session, transcript: Transcript) -> None:
+    def __init__(
+        self, session: Session, transcript: Transcript, keyboard: Keyboard | None = None
+    ) -> None:
         self._session = session
         self._transcript = transcript
-        self._keyboard = Keyboard()
+        self._keyboard = keyboard or Keyboard()
 
     async def answer(self, request: events.InputRequested) -> None:
         answers = await self.ask(request)
@@ -41,6 +43,8 @@ class Answerer:
             typed = await self._typed("Allow it? [y]es, [a]lways, [N]o: ")
             if decision := _DECISIONS.get(typed.lower()):
                 return decision
+            if self._keyboard.take_back(typed):
+                return "deny"
 
     async def _choices(self, question: events.Question) -> list[str]:
         self._transcript.question(question)

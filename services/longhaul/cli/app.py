@@ -10,6 +10,8 @@ from longhaul.cli.agent_commands import agent
 from longhaul.cli.declaring import Data, Json, SessionId, execute
 from longhaul.cli.guard_commands import guards
 from longhaul.cli.policy_commands import policy
+from longhaul.cli.supervisor_command import supervisor
+from longhaul.cli.token_commands import token
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",
@@ -21,8 +23,10 @@ app = typer.Typer(
 tenant = typer.Typer(help="Manage tenants.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tenant, name="tenant")
 app.add_typer(agent, name="agent")
+app.add_typer(token, name="token")
 app.add_typer(policy, name="policy")
 app.add_typer(guards)
+app.add_typer(supervisor)
 
 At = Annotated[
     int | None,
@@ -31,6 +35,28 @@ At = Annotated[
 AgentFolder = Annotated[Path, Argument(help="The agent's folder.")]
 ScriptedModel = Annotated[
     bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
+]
+Agent = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FOLDER",
+        help="claude, codex, acp:NAME, muse, scripted, or an agent's folder. [default: claude]",
+    ),
+]
+Continued = Annotated[str | None, Option(metavar="ID", help="Continue this session, or start it.")]
+Model = Annotated[str | None, Option(metavar="NAME", help="The agent's model.")]
+Allow = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="What runs unasked, as in edit or 'shell(git *)'."),
+]
+Approve = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="What asks, even if it is allowed.")
+]
+Deny = Annotated[list[str] | None, Option(metavar="PATTERN", help="What never runs.")]
+Unattended = Annotated[bool, Option("--unattended", help="Deny what would ask.")]
+Budget = Annotated[
+    list[str] | None,
+    Option(metavar="SCOPE.MEASURE=N", help="As in session.usd=2 or turn.steps=50. Repeatable."),
 ]
 
 
@@ -76,18 +102,27 @@ def up(
             help="A folder that sessions may work in. Repeatable. [default: the current one]",
         ),
     ] = None,
+    agents: Annotated[
+        list[Path] | None,
+        Option(
+            "--agent", metavar="FOLDER", help="An agent to serve, with its triggers. Repeatable."
+        ),
+    ] = None,
     scripted_model: ScriptedModel = False,
     json: Json = False,
 ) -> None:
     """Run everything on this machine until stopped."""
-    execute("up", data, workers=workers, allow=allow or [], scripted=scripted_model, as_json=json)
+    folders = {"allow": allow or [], "agents": agents or []}
+    execute("up", data, workers=workers, scripted=scripted_model, as_json=json, **folders)
 
 
 @app.command()
 def serve(
     services: Annotated[
         list[str],
-        Argument(metavar="SERVICE...", help="binder, journal, rpc, payloads, runtime, or all."),
+        Argument(
+            metavar="SERVICE...", help="binder, journal, rpc, payloads, runtime, gateway, or all."
+        ),
     ],
 ) -> None:
     """Run services against your own NATS and Postgres.
@@ -100,36 +135,20 @@ def serve(
 @app.command()
 def run(
     prompt: Annotated[str, Argument(help="What to do, or - to read that from standard input.")],
-    agent: Annotated[
-        str | None,
-        Option(
-            metavar="NAME|FOLDER",
-            help="claude, codex, acp:NAME, muse, scripted, or an agent's folder. [default: claude]",
-        ),
-    ] = None,
-    session: Annotated[
-        str | None, Option(metavar="ID", help="Continue this session, or start it.")
-    ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="The agent's model.")] = None,
+    agent: Agent = None,
+    session: Continued = None,
+    model: Model = None,
     attach: Annotated[
         list[Path] | None,
         Option(
             metavar="FILE", exists=True, dir_okay=False, help="A file for the agent. Repeatable."
         ),
     ] = None,
-    allow: Annotated[
-        list[str] | None,
-        Option(metavar="PATTERN", help="What runs unasked, as in edit or 'shell(git *)'."),
-    ] = None,
-    approve: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="What asks, even if it is allowed.")
-    ] = None,
-    deny: Annotated[list[str] | None, Option(metavar="PATTERN", help="What never runs.")] = None,
-    unattended: Annotated[bool, Option("--unattended", help="Deny what would ask.")] = False,
-    budget: Annotated[
-        list[str] | None,
-        Option(metavar="SCOPE.MEASURE=N", help="As in session.usd=2 or turn.steps=50. Repeatable."),
-    ] = None,
+    allow: Allow = None,
+    approve: Approve = None,
+    deny: Deny = None,
+    unattended: Unattended = False,
+    budget: Budget = None,
     data: Data = None,
     scripted_model: ScriptedModel = False,
     json: Json = False,
@@ -152,6 +171,36 @@ def run(
         budget=budget or [],
         scripted=scripted_model,
         as_json=json,
+    )
+
+
+@app.command()
+def chat(
+    agent: Agent = None,
+    session: Continued = None,
+    model: Model = None,
+    allow: Allow = None,
+    approve: Approve = None,
+    deny: Deny = None,
+    unattended: Unattended = False,
+    budget: Budget = None,
+    data: Data = None,
+    scripted_model: ScriptedModel = False,
+) -> None:
+    """Talk to an agent in the current folder, turn after turn.
+
+    /help lists its commands. Ctrl-C interrupts a turn, and Ctrl-D leaves the session as it is.
+    """
+    execute(
+        "chat",
+        data,
+        agent=agent,
+        session_id=session,
+        model=model,
+        rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
+        unattended=unattended,
+        budget=budget or [],
+        scripted=scripted_model,
     )
 
 

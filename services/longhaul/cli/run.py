@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shlex
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from longhaul.cli import connecting, exits, run_flags
 from longhaul.cli.answering import Answerer
 from longhaul.cli.terminal import print_json
 from longhaul.cli.transcript import Transcript
-from longhaul.client import Client, Refusal, Session, Turn
+from longhaul.client import Client, Event, Refusal, Session, Turn
 from longhaul.client.files import File
 from longhaul.journal import rules as operators_rules
 from longhaul.settings import Settings
@@ -52,11 +52,35 @@ async def main(
     arguments = run_flags.open_arguments(agent, model, rules, unattended, budget)
     # With --json, standard output holds frames alone.
     transcript = Transcript(Console(stderr=as_json, highlight=False))
+    insist = any((agent, model, *rules.values(), unattended, budget))
+    async with opened(settings, session_id, arguments, insist, scripted, transcript) as (
+        _,
+        session,
+    ):
+        if not (turn := await submit(session, prompt, attach, live=not as_json)):
+            await _tell_of_block(session)
+            return exits.FAILED
+        try:
+            return await _see_through(turn, transcript, as_json)
+        except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
+            transcript.console.on_broken_pipe()
+    return exits.FAILED
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    settings: Settings,
+    session_id: str | None,
+    arguments: dict[str, Any],
+    insist: bool,
+    scripted: bool,
+    transcript: Transcript,
+) -> AsyncIterator[tuple[Client, Session]]:
+    """Starts or continues a session, and says which. With `insist`, it must have the arguments."""
     data, remote = connecting.data_dir(settings), connecting.is_remote(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(tracing.exporting("longhaul-cli"))
         client = await stack.enter_async_context(with_workers(settings, scripted))
-        insist = any((agent, model, *rules.values(), unattended, budget))
         session = await _session(client, session_id, arguments, insist)
         transcript.folder = await _folder(session)
         if not remote and transcript.folder == Path.cwd():
@@ -64,17 +88,17 @@ async def main(
         _introduce(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
-        try:
-            turn = await session.prompt(prompt, attachments=attach, live=not as_json)
-        except Refusal as refusal:
-            if refusal.code == Code.SESSION_BLOCKED and await _tell_of_block(session):
-                return exits.FAILED
-            raise
-        try:
-            return await _watch(turn, transcript, as_json)
-        except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
-            transcript.console.on_broken_pipe()
-    return exits.FAILED
+        yield client, session
+
+
+async def submit(session: Session, prompt: str, attach: list[Path], *, live: bool) -> Turn | None:
+    """None if a guard blocks the session."""
+    try:
+        return await session.prompt(prompt, attachments=attach, live=live)
+    except Refusal as refusal:
+        if refusal.code == Code.SESSION_BLOCKED and (await session.summary()).blocked:
+            return None
+        raise
 
 
 def _read(prompt: str, may_be_empty: bool) -> str:
@@ -156,47 +180,72 @@ def _introduce(session: Session, folder: Path | None) -> None:
     Transcript(Console(stderr=True)).note(f"Session {shlex.quote(session.id)}{where}", "dim")
 
 
-async def _watch(turn: Turn, transcript: Transcript, as_json: bool) -> int:
+async def _see_through(turn: Turn, transcript: Transcript, as_json: bool) -> int:
     """The first Ctrl-C ends the turn properly; a second one only leaves."""
     answerer = Answerer(turn.session, transcript)
+    async with asyncio.TaskGroup() as tasks:
+        with exits.on_stop_signal(lambda: tasks.create_task(call_off(turn))):
+            status, _ = await watch(turn.session, turn, transcript, answerer, as_json=as_json)
+    if status == exits.FAILED:
+        await _tell_of_block(turn.session, is_known=not as_json)
+    return status
+
+
+async def watch(
+    session: Session,
+    turn: AsyncIterable[Event[events.Payload]],
+    transcript: Transcript,
+    answerer: Answerer,
+    waiting: Sequence[events.InputRequested] = (),
+    *,
+    as_json: bool = False,
+) -> tuple[int, int]:
+    """Shows a turn and asks what it asks, `waiting` first. Gives its exit status and last seq."""
     one_at_a_time = asyncio.Lock()
-    asking: dict[str, asyncio.Task[None]] = {}
-    status = exits.INTERRUPTED
+    status, seq = exits.INTERRUPTED, 0
 
     async def ask(request: events.InputRequested) -> None:
         async with one_at_a_time:
             await answerer.answer(request)
 
     async with asyncio.TaskGroup() as tasks:
-        with exits.on_stop_signal(lambda: tasks.create_task(_call_off(turn))):
-            async for event in turn:
-                cut_output = isinstance(event.payload, events.ToolCompleted)
-                payload = event.payload if cut_output else await turn.session.whole(event)
-                print_json(event.frame) if as_json else transcript.show(payload)
-                match payload:
-                    case events.InputRequested():
-                        asking[payload.request_id] = tasks.create_task(ask(payload))
-                    case events.InputResolved():
-                        asking.pop(payload.request_id).cancel()
-                    case events.TurnCompleted():
-                        status = _STATUS.get(payload.status, exits.FAILED)
-    if status == exits.FAILED:
-        await _tell_of_block(turn.session, is_known=not as_json)
-    return status
+        asking = {each.request_id: tasks.create_task(ask(each)) for each in waiting}
+        async for event in turn:
+            seq = max(seq, event.seq)
+            cut_output = isinstance(event.payload, events.ToolCompleted)
+            payload = event.payload if cut_output else await session.whole(event)
+            print_json(event.frame) if as_json else transcript.show(payload)
+            match payload:
+                case events.InputRequested():
+                    asking[payload.request_id] = tasks.create_task(ask(payload))
+                case events.InputResolved() if payload.request_id in asking:
+                    asking.pop(payload.request_id).cancel()
+                case events.TurnCompleted():
+                    status = _STATUS.get(payload.status, exits.FAILED)
+    return status, seq
 
 
-async def _tell_of_block(session: Session, *, is_known: bool = False) -> bool:
+async def _tell_of_block(session: Session, *, is_known: bool = False) -> None:
     if block := (await session.summary()).blocked:
-        more = f" --budget {block.scope}.{block.measure}=N" if block.scope in _OWN_SCOPES else ""
-        lift = f"To lift it: longhaul reset-guards {shlex.quote(session.id)}{more}"
-        why = "." if is_known else f": {block.detail}"
-        if block.until:
-            lift = f"It lifts at {block.until}, or when the operator raises the budget."
-        Transcript(Console(stderr=True)).note(f"The session is blocked{why}\n{lift}")
-    return bool(block)
+        more = f" --budget {limit}=N" if (limit := own_limit(block)) else ""
+        command = f"longhaul reset-guards {shlex.quote(session.id)}{more}"
+        Transcript(Console(stderr=True)).note(block_advice(block, command, is_known))
 
 
-async def _call_off(turn: Turn) -> None:
+def own_limit(block: events.GuardBlocked) -> str | None:
+    """The limit that must be raised for the session to go on, if its user can."""
+    return f"{block.scope}.{block.measure}" if block.scope in _OWN_SCOPES else None
+
+
+def block_advice(block: events.GuardBlocked, command: str, is_known: bool) -> str:
+    why = "." if is_known else f": {block.detail}"
+    lift = f"To lift it: {command}"
+    if block.until:
+        lift = f"It lifts at {block.until}, or when the operator raises the budget."
+    return f"The session is blocked{why}\n{lift}"
+
+
+async def call_off(turn: Turn) -> None:
     try:
         await turn.cancel()
     except Refusal as refusal:

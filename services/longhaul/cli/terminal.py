@@ -69,6 +69,10 @@ class Keyboard:
             if self._line and self._line.done():
                 self._line = None
 
+    def take_back(self, line: str) -> bool:
+        """Whether there is another use for a line that turned out to be no answer."""
+        return False
+
     async def line(self) -> str | None:
         """None at the end of input. A line typed after a cancellation goes to the next call."""
         loop = asyncio.get_running_loop()

@@ -21,7 +21,7 @@ _LINE_CHARS = 200
 _MATCHED_LINES = 2000
 _PATH_FIELDS = ("file_path", "notebook_path")
 _SUBJECT_FIELDS = ("command", *_PATH_FIELDS, "pattern", "url", "query")
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Transcript:
@@ -152,7 +152,7 @@ class Transcript:
         for name, value in rest.items() if in_full else ():
             self._indented(f"{visible_json(name)[1:-1]}: {visible_json(value)}", "")
         for line in map(visible, diff) if in_full else _first(diff, _DIFF_LINES):
-            self._indented(line, _DIFF_STYLES.get(line[:1], "dim"))
+            self._indented(line, DIFF_STYLES.get(line[:1], "dim"))
 
     def _shortened(self, path: str) -> str:
         if self.folder and PurePath(path).is_relative_to(self.folder):
@@ -181,15 +181,8 @@ class Transcript:
     def _ending(self, turn: events.TurnCompleted) -> None:
         if turn.error and turn.status != "blocked":  # The guard has said why.
             self.note(f"{turn.error.message} ({turn.error.code})", "red")
-        usage = turn.usage
-        figures = (
-            f"{usage.steps} step{'' if usage.steps == 1 else 's'}",
-            f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
-            "cost unknown" if usage.usd is None else f"${usage.usd:.4f}",
-            f"{usage.seconds:.1f} s",
-        )
         style = "green" if turn.status == "completed" else "red"
-        self.note(f"Turn {turn.status} · {' · '.join(figures)}", style)
+        self.note(f"Turn {turn.status} · {figures(turn.usage)}", style)
 
     def _indented(self, line: str, style: str) -> None:
         shown = f"  {plain(line).expandtabs(4)}" if line else ""
@@ -204,6 +197,16 @@ class Transcript:
         if self._shown or self._prompting:
             self.console.file.write("\n")
         self._streaming, self._shown, self._prompting = None, 0, False
+
+
+def figures(usage: events.Usage) -> str:
+    parts = (
+        f"{usage.steps} step{'' if usage.steps == 1 else 's'}",
+        f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+        "cost unknown" if usage.usd is None else f"${usage.usd:.4f}",
+        f"{usage.seconds:.1f} s",
+    )
+    return " · ".join(parts)
 
 
 def _first(lines: list[str], most: int) -> list[str]:

@@ -1,0 +1,160 @@
+"""Where a chat's lines come from: a person at a terminal, or a pipe."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from longhaul.cli.terminal import Keyboard
+from longhaul.cli.transcript import Transcript
+
+QUIT = "/quit"
+_LINE_BYTES = 4096  # The most that a terminal's own line editing holds.
+
+# Returns when someone else has started a turn.
+News = Callable[[], Awaitable[None]]
+
+
+class Leave(Exception):
+    pass
+
+
+class Pipe(Keyboard):
+    """Each line is the next prompt, or the answer to what the agent has just asked."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self._transcript = transcript
+        self._held: str | None = None
+
+    async def prompt(self, news: News) -> str:
+        if (line := await self.line()) is None:
+            raise Leave
+        if line:
+            self._transcript.note(f"> {line}", "bold")
+        return line
+
+    async def listen(self) -> None:
+        pass
+
+    async def line(self) -> str | None:
+        line, self._held = self._held or await super().line(), None
+        if line == QUIT:
+            raise Leave
+        return line
+
+    def take_back(self, line: str) -> bool:
+        if not self.is_terminal:
+            self._held = line
+        return not self.is_terminal
+
+
+class Terminal(Keyboard):
+    """An editor between turns. In one, the terminal reads lines, and so sends Ctrl-C's signal."""
+
+    def __init__(self, transcript: Transcript, commands: Iterable[str]) -> None:
+        super().__init__()
+        self._transcript = transcript
+        self._draft = ""
+        self._answer: asyncio.Future[str] | None = None
+        keys = KeyBindings()
+
+        @keys.add("escape", "enter")
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
+
+        words = WordCompleter(list(commands), sentence=True)
+        self._editor = PromptSession[str](
+            "> ",
+            history=_history(transcript),
+            key_bindings=keys,
+            completer=words,
+            complete_while_typing=False,
+            reserve_space_for_menu=0,
+        )
+
+    async def prompt(self, news: News) -> str:
+        """Empty if there is nothing to send. What was being written then comes back next time."""
+        editor, (draft, self._draft) = self._editor, (self._draft.rstrip("\n"), "")
+
+        async def make_way() -> None:
+            await news()
+            if not editor.app.is_done:
+                self._draft = editor.default_buffer.text
+                editor.default_buffer.reset()
+                editor.app.exit(result="")
+
+        def listen_for_news() -> None:
+            editor.app.create_background_task(make_way())
+
+        try:
+            return await editor.prompt_async(
+                default=draft,
+                pre_run=listen_for_news,
+                handle_sigint=False,
+                set_exception_handler=False,
+            )
+        except KeyboardInterrupt:
+            if not editor.default_buffer.text:
+                self._transcript.note(f"To leave, press Ctrl-D or type {QUIT}.", "dim")
+            return ""
+        except EOFError:
+            raise Leave from None
+        finally:
+            _block_again()
+
+    async def listen(self) -> None:
+        """Reads during a turn. A line that answers nothing waits in the next prompt, unsent."""
+        while (data := await _typed()) and (line := data.decode(errors="replace")).strip() != QUIT:
+            if self._answer and not self._answer.done():
+                self._answer.set_result(line.strip())
+            elif line.strip() or self._draft:
+                self._draft += line
+        raise Leave
+
+    async def line(self) -> str:
+        self._answer = asyncio.get_running_loop().create_future()
+        return await self._answer
+
+
+async def _typed() -> bytes:
+    """With no thread, which would stay behind and take the editor's first keys."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    while True:
+        loop.add_reader(0, readable.set)
+        _block_again()
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(0)
+        readable.clear()
+        os.set_blocking(0, False)  # The line may have been dropped since, by Ctrl-C or `forget`.
+        try:
+            with contextlib.suppress(BlockingIOError):
+                return os.read(0, _LINE_BYTES)
+        finally:
+            _block_again()
+
+
+def _block_again() -> None:
+    """uvloop makes what it watches non-blocking, and a terminal's output shares that flag."""
+    os.set_blocking(0, True)
+
+
+def _history(transcript: Transcript) -> History:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    path = state / "longhaul" / "chat-history"
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.chmod(0o600)
+    except OSError as error:
+        transcript.note(f"History will not be kept in {path}: {error.strerror}", "yellow")
+        return InMemoryHistory()
+    return FileHistory(path)
