@@ -34,6 +34,14 @@ class Code(StrEnum):
     INTERNAL = "longhaul.internal-error"
     PROMPT_DROPPED = "longhaul.prompt-dropped"
 
+    # The HTTP gateway's own.
+    UNAUTHENTICATED = "longhaul.unauthenticated"
+    FORBIDDEN = "longhaul.forbidden"
+    NOT_FOUND = "longhaul.not-found"
+    INVALID_REQUEST = "longhaul.invalid-request"
+    UNSUPPORTED_MEDIA_TYPE = "longhaul.unsupported-media-type"
+    RATE_LIMITED = "longhaul.rate-limited"
+
     # Why a reverse call, a push or an artifact failed.
     RPC_DEADLINE = "longhaul.rpc-deadline"
     RPC_CANCELLED = "longhaul.rpc-cancelled"

@@ -18,16 +18,17 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"is nested more than {limits.JSON_DEPTH} levels deep"
 
 
-def load(data: bytes) -> dict[str, Any]:
+def load(data: bytes, what: str = "frame") -> dict[str, Any]:
     """The frame as a JSON object, unchecked, so that a refusal can name its command."""
     try:
         value = json.loads(data.decode("utf-8-sig"), parse_int=_integer)
     except (RecursionError, ValueError) as error:
-        check_size(data)
+        if what == "frame":
+            check_size(data)
         why = _TOO_DEEP if isinstance(error, RecursionError) else f"is not UTF-8 JSON: {error}"
-        raise Refusal(Code.INVALID_FRAME, f"frame: {why}") from None
+        raise Refusal(Code.INVALID_FRAME, f"{what}: {why}") from None
     if not isinstance(value, dict):
-        raise Refusal(Code.INVALID_FRAME, "frame: must be a JSON object")
+        raise Refusal(Code.INVALID_FRAME, f"{what}: must be a JSON object")
     return value
 
 
@@ -63,6 +64,11 @@ def validate(model: type[M], value: Any, code: str = Code.INVALID_FRAME, within:
 def parse(model: type[M], data: bytes) -> M:
     check_size(data)
     return validate(model, load(data))
+
+
+def check_values(value: dict[str, Any], code: str) -> None:
+    if fault := _json_fault(value, ()):
+        raise Refusal(code, f"{'.'.join(map(str, fault[0])) or 'body'}: {fault[1]}")
 
 
 def _json_fault(value: Any, path: Path) -> tuple[Path, str] | None:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 _CONNECTIONS = 512
 _SHUTDOWN_SECONDS = 1
+_WEBSOCKET_MESSAGE_BYTES = 1024 * 1024
 
 
 class _Server(uvicorn.Server):
@@ -19,30 +20,47 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serve_http(app: ASGIApp, host: str, port: int) -> AsyncIterator[str]:
+async def serve_http(
+    app: ASGIApp, host: str, port: int, *, websockets: bool = False, connections: int = _CONNECTIONS
+) -> AsyncIterator[str]:
     """Gives the server's URL. Leaving cuts off the requests that are under way."""
     host = host.strip("[]")
     family, authority = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    config = uvicorn.Config(
-        app,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        limit_concurrency=_CONNECTIONS,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
     # The socket listens from here on, so a client need not wait for the server to start.
     with socket.create_server((host, port), family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        url = f"http://{authority}:{listener.getsockname()[1]}"
-        server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()
-            await serving
+        async with serve_on(app, listener, websockets=websockets, connections=connections):
+            yield f"http://{authority}:{listener.getsockname()[1]}"
+
+
+@contextlib.asynccontextmanager
+async def serve_on(
+    app: ASGIApp,
+    listener: socket.socket,
+    *,
+    websockets: bool = False,
+    connections: int = _CONNECTIONS,
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="websockets-sansio" if websockets else "none",
+        ws_max_size=_WEBSOCKET_MESSAGE_BYTES,
+        # Its window would take more memory than all else that a connection holds.
+        ws_per_message_deflate=False,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        limit_concurrency=connections,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+        await serving

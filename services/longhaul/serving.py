@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from longhaul.binder.rules import Rules
 
 SERVICES = ("binder", "journal", "rpc", "payloads", "runtime")
+# `all` takes it in only where gateway.listen is set, so that no port opens unasked.
+GATEWAY = "gateway"
 
 _RETRY_SECONDS = 0.1
 
@@ -40,6 +42,10 @@ async def serve(
 
         if dedication := await dedicated.load(settings):
             health.details = dedication.details
+    if GATEWAY in names:
+        from longhaul.gateway import service as gateway
+
+        offer = gateway.Offer.load(settings)
     async with contextlib.AsyncExitStack() as stack:
         if settings.health_listen:
             await stack.enter_async_context(answering(health, settings.health_listen))
@@ -49,6 +55,11 @@ async def serve(
             async with asyncio.timeout(None) as start:
                 watcher = spawn(_cut_short(stop, start))
                 bus, lease_bus = await _start(names, settings, rules, stack)
+                if GATEWAY in names:
+                    loops = await stack.enter_async_context(gateway.serving(settings, offer))
+                    run = await stack.enter_async_context(_background())
+                    for loop in loops:
+                        run(loop())
                 watcher.cancel()
         except TimeoutError:
             if not stop.is_set():

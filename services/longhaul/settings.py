@@ -21,6 +21,7 @@ from longhaul.documents import BadFile, Document, Faults, finding, spelling, tom
 from longhaul_contracts import limits, subjects
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 from longhaul_contracts.guards import Guards, OperatorBudget
+from longhaul_contracts.model import Model
 
 FILE = Path("longhaul.toml")
 MODEL_VARIABLES = (
@@ -57,6 +58,8 @@ _COMMAS = BeforeValidator(_split)
 Slug = Annotated[str, Field(pattern=subjects.TENANT_PATTERN)]
 Listen = Annotated[str, Field(pattern=r"^.+:\d{1,5}$")]
 Seconds = Annotated[float, Field(gt=0)]
+Url = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
 class AcpAgent(BaseModel):
@@ -111,6 +114,44 @@ class Price(BaseModel):
     cached_input: Annotated[float, Field(ge=0)] | None = None
 
 
+class Notify(Model):
+    """Where to post a signed webhook when a person is needed, or a turn has ended."""
+
+    url: Url
+    secret_env: Variable = Field(description="The variable that holds the signing secret.")
+    events: Annotated[list[Literal["approval", "turn"]], Field(min_length=1)] | None = Field(
+        None, description="By default, both."
+    )
+
+
+class Oidc(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    issuer: Url
+    audience: str
+    # The claim that names the tenant. Without one, every token is for the default tenant.
+    tenant_claim: str | None = None
+
+
+class Gateway(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    listen: Listen | None = None
+    # Where others reach it. Loopback names are always allowed.
+    url: Url | None = None
+    hosts: Annotated[list[str], NoDecode, _COMMAS] = []
+    origins: Annotated[list[Url], NoDecode, _COMMAS] = []
+    oidc: Oidc | None = None
+    # Requests a second, for each caller. Ten seconds' worth may come at once.
+    rate: Annotated[float, Field(ge=0.1)] = 100
+    streams: Annotated[int, Field(ge=1)] = 2000
+    agents: Annotated[list[Path], NoDecode, _COMMAS] = []
+    notify: list[Notify] = []
+    webhook_hosts: Annotated[list[str], NoDecode, _COMMAS] = []
+    # With {traceId} in it.
+    trace_url: Url | None = None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, frozen=True
@@ -150,6 +191,8 @@ class Settings(BaseSettings):
     stream_bytes: Annotated[int, Field(ge=limits.MIB)] = 256 * limits.MIB
     lease_seconds: Annotated[float, Field(ge=1)] = 6
     command_gap_seconds: Seconds = limits.COMMAND_GAP_SECONDS
+
+    gateway: Gateway = Gateway()
 
     payload_store: str | None = Field(None, repr=False)
     payloads_listen: Listen = "127.0.0.1:8070"

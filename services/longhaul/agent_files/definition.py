@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from longhaul.core import policy, remotes
 from longhaul.documents import Faults
 from longhaul.documents.spelling import near
+from longhaul.settings import Notify, Variable
 from longhaul_contracts.bootstrap import (
     TOOL_SERVER,
     Agent,
@@ -72,9 +73,7 @@ class Webhook(Model):
     type: Literal["webhook"]
     name: TriggerName
     scheme: Literal["github", "standard"]
-    secret_env: str = Field(
-        pattern=r"^[A-Z_][A-Z0-9_]*$", description="The variable that holds the signing secret."
-    )
+    secret_env: Variable = Field(description="The variable that holds the signing secret.")
     events: list[Name] | None = Field(None, description="By default, all.")
     prompt: Prompt
 
@@ -113,6 +112,7 @@ class Definition(Model):
     budget: Budget | None = None
     guards: Guards | None = None
     triggers: list[Webhook | Cron] = Field(default_factory=list)
+    notify: list[Notify] = Field(default_factory=list)
 
     def faults(self) -> Faults:
         for field, why in policy.faults(self.policy or Policy(), typed=True):

@@ -13,7 +13,8 @@ from pathlib import Path
 from rich.console import Console
 
 from longhaul import checkpoints
-from longhaul.cli import exits, files
+from longhaul.checkpoints.finding import manifests
+from longhaul.cli import exits
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
 from longhaul.scripted.model import ScriptedModel, serve_model
@@ -125,7 +126,7 @@ async def _tour(session: Session, stack: Stack, transcript: Transcript) -> None:
 async def _check(
     session: Session, model: ScriptedModel, result: Path, transcript: Transcript
 ) -> None:
-    _, manifest = await files.manifests(session, None)
+    _, manifest = await manifests(session, None)
     if manifest:
         await checkpoints.checkout(session.payloads, manifest, result)
         test = await asyncio.create_subprocess_exec(

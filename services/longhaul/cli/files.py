@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from longhaul import checkpoints
+from longhaul.checkpoints.finding import manifests
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
@@ -18,6 +19,7 @@ from longhaul_contracts.model import Stored
 async def main(settings: Settings, session_id: str, at: int | None, folder: Path | None) -> int:
     async with connecting.connect(settings) as client:
         session = await client.attach(session_id)
+        await check_at(session, at)
         first, last = await manifests(session, at)
         try:
             if not folder:
@@ -32,24 +34,6 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
         except checkpoints.CheckpointError as error:
             raise exits.Failure(str(error)) from None
     return 0
-
-
-async def manifests(session: Session, at: int | None) -> tuple[Stored | None, Stored | None]:
-    """Of the session's first checkpoint, and of its last as of the turn that holds the seq `at`."""
-    await check_at(session, at)
-    usable: list[tuple[int, Stored | None]] = []
-    in_turn = False
-    async for event in session.history():
-        if at is not None and event.seq > at and not in_turn:
-            break
-        match event.payload:
-            case events.CheckpointSaved(manifest=manifest):
-                usable.append((event.seq, manifest))
-            case events.CheckpointSkipped(seq=seq) if usable and seq == usable[-1][0]:
-                usable.pop()
-            case events.TurnStarted() | events.TurnCompleted():
-                in_turn = isinstance(event.payload, events.TurnStarted)
-    return (usable[0][1], usable[-1][1]) if usable else (None, None)
 
 
 async def check_at(session: Session, at: int | None) -> None:

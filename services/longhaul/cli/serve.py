@@ -13,9 +13,11 @@ _logger = logging.getLogger("longhaul")
 
 
 async def main(settings: Settings, names: list[str]) -> int:
-    chosen = serving.SERVICES if names == ["all"] else tuple(dict.fromkeys(names))
-    if unknown := [name for name in chosen if name not in serving.SERVICES]:
-        known = ", ".join(serving.SERVICES)
+    services = (*serving.SERVICES, serving.GATEWAY)
+    everything = services if settings.gateway.listen else serving.SERVICES
+    chosen = everything if names == ["all"] else tuple(dict.fromkeys(names))
+    if unknown := [name for name in chosen if name not in services]:
+        known = ", ".join(services)
         raise BadSettings(f"There is no service named {unknown[0]}. Choose from {known}, or all.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     _logger.setLevel(settings.log_level.upper())

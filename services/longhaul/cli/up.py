@@ -2,43 +2,70 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 from pathlib import Path
 
+from longhaul import agent_files
 from longhaul.cli import connecting
 from longhaul.cli.terminal import print_json
+from longhaul.client import Client, tokens
 from longhaul.settings import Settings
 from longhaul.stack.local import Address, run_stack
 
+_TOKEN_NAME = "up"
+
 
 async def main(
-    settings: Settings, workers: int, allow: list[Path], scripted: bool, as_json: bool
+    settings: Settings,
+    workers: int,
+    allow: list[Path],
+    agents: list[Path],
+    scripted: bool,
+    as_json: bool,
 ) -> int:
     logging.basicConfig(format="longhaul: %(message)s")
     data = connecting.data_dir(settings)
     folders = allow or ([] if settings.allowed_folders else [Path.cwd()])
     env = connecting.stack_env(settings, data, folders)
+    if agents:
+        served = [str(agent_files.load(each).path.resolve()) for each in agents]
+        env["LONGHAUL_GATEWAY__AGENTS"] = json.dumps([*map(str, settings.gateway.agents), *served])
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as exits:
             if scripted:
                 from longhaul.scripted.model import serve_model
 
                 env |= (await exits.enter_async_context(serve_model())).env
-            stack = await exits.enter_async_context(run_stack(data, workers=workers, env=env))
+            starting = run_stack(data, workers=workers, env=env, gateway=True)
+            stack = await exits.enter_async_context(starting)
+            address = stack.address
+            token = await _new_token(address, settings.tenant)
             if as_json:
-                address = stack.address
                 urls = {"natsUrl": address.nats_url, "postgresUrl": address.postgres_url}
-                print_json({**urls, "pids": address.pids})
+                print_json(
+                    {**urls, "httpUrl": address.http_url, "token": token, "pids": address.pids}
+                )
             else:
-                _announce(stack.address, data, workers, scripted)
+                _announce(address, token, data, workers, scripted)
             await stack.wait()
     return 0
 
 
-def _announce(address: Address, data: Path, workers: int, scripted: bool) -> None:
+async def _new_token(address: Address, tenant: str) -> str:
+    """In place of the last start's, of which only the hash was kept."""
+    async with Client(address.nats_url, tenant=tenant) as client:
+        await tokens.revoke(client, _TOKEN_NAME)
+        return await tokens.create(client, _TOKEN_NAME, ["read", "write", "approve"])
+
+
+def _announce(address: Address, token: str, data: Path, workers: int, scripted: bool) -> None:
     model = " Agents talk to the scripted model." if scripted else ""
     print(
         f"longhaul is up, with {workers} worker{'' if workers == 1 else 's'}.{model}\n\n"
+        f"  Open {address.http_url}/#token={token}\n\n"
+        f"  export LONGHAUL_HTTP_URL={address.http_url}\n"
+        f"  export LONGHAUL_TOKEN={token}\n"
         f"  export LONGHAUL_NATS_URL={address.nats_url}\n"
         f"  export LONGHAUL_POSTGRES_URL={address.postgres_url}\n\n"
         f"Data and logs are in {data}. Ctrl-C stops everything.",

@@ -281,7 +281,7 @@ class Client:
     ) -> AsyncIterator[requests.SessionSummary]:
         """The tenant's sessions that are in that state and have all those labels, newest first."""
         query = requests.SessionsQuery(state=state, labels=dict(labels or {}) or None, limit=200)
-        async for page in self._queries.pages("sessions", query, requests.SessionsPage):
+        async for page in self.queries.pages("sessions", query, requests.SessionsPage):
             for summary in page.sessions:
                 yield summary
 
@@ -290,7 +290,7 @@ class Client:
     ) -> AsyncIterator[reports.Approval]:
         """The permissions and questions that wait for a person, the oldest session's first."""
         query = reports.ApprovalsQuery(session_id=session_id, labels=dict(labels or {}) or None)
-        async for page in self._queries.pages("approvals", query, reports.ApprovalsPage):
+        async for page in self.queries.pages("approvals", query, reports.ApprovalsPage):
             for approval in page.approvals:
                 yield approval
 
@@ -315,7 +315,7 @@ class Client:
             labels=dict(labels or {}) or None,
             limit=limits.SESSIONS_PER_PAGE,
         )
-        pages = [each async for each in self._queries.pages("usage", query, reports.UsagePage)]
+        pages = [each async for each in self.queries.pages("usage", query, reports.UsagePage)]
         rows = [row for page in pages for row in page.rows]
         return pages[0].model_copy(update={"rows": rows, "cursor": None})
 
@@ -325,14 +325,15 @@ class Client:
 
     async def rules(self) -> GuardsConfigured:
         """The operator's policy, thresholds and budgets, as they hold for this tenant."""
-        return await self._queries.ask("rules", requests.RulesQuery(), GuardsConfigured)
+        return await self.queries.ask("rules", requests.RulesQuery(), GuardsConfigured)
 
     async def workers(self) -> list[requests.WorkerSummary]:
-        page = await self._queries.ask("workers", requests.WorkersQuery(), requests.WorkersPage)
+        page = await self.queries.ask("workers", requests.WorkersQuery(), requests.WorkersPage)
         return page.workers
 
     @property
-    def _queries(self) -> querying.Queries:
+    def queries(self) -> querying.Queries:
+        """For longhaul's own programs. It is no part of the public interface."""
         return querying.Queries(self._nats, self.tenant, self._timeout)
 
 

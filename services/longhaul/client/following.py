@@ -12,14 +12,16 @@ from nats.aio.msg import Msg
 from pydantic_core import from_json
 
 from longhaul.client.asking import patiently, request
+from longhaul_contracts import limits
 from longhaul_contracts.envelope import Event, decode_event, read_event
 from longhaul_contracts.events import Payload
 from longhaul_contracts.requests import Replay
 from longhaul_contracts.subjects import SessionKey
 
-# What a slow reader leaves past this many is dropped, and read from `replay` instead.
-_BUFFERED_EVENTS = 2048
+# What a slow reader leaves past this is dropped, and read from `replay` instead.
+_BUFFERED_BYTES = limits.MIB
 _QUIET_SECONDS = 2
+_LONGEST_QUIET_SECONDS = 8
 
 
 async def history(
@@ -45,7 +47,8 @@ class Feed:
         self._nats = connection
         self._key = key
         self._live = live
-        self._buffer: asyncio.Queue[bytes] = asyncio.Queue(_BUFFERED_EVENTS)
+        self._buffer: asyncio.Queue[bytes] = asyncio.Queue()
+        self._buffered_bytes = 0
         self._subscriptions: list[Any] = []
 
     def another(self) -> "Feed":
@@ -66,24 +69,29 @@ class Feed:
     async def _receive(self, message: Msg) -> None:
         # Another tenant can have NATS send its own events, or NATS's answers, to any subscriber.
         ours = message.subject in (self._key.subject("event"), self._key.subject("live"))
-        if ours and message.data.startswith(b'{"kind":"event"'):
-            with contextlib.suppress(asyncio.QueueFull):
-                self._buffer.put_nowait(message.data)
+        has_room = self._buffered_bytes < _BUFFERED_BYTES
+        if ours and has_room and message.data.startswith(b'{"kind":"event"'):
+            self._buffered_bytes += len(message.data)
+            self._buffer.put_nowait(message.data)
 
     async def follow(self, after: int) -> AsyncGenerator[Event[Payload]]:
         loop = asyncio.get_running_loop()
+        quiet = _QUIET_SECONDS
         while True:
             async for event in history(self._nats, self._key, after, None):
-                after = event.seq
+                after, quiet = event.seq, _QUIET_SECONDS
                 yield event
             # A gap, or a quiet spell in which the last event may have been lost, ends this loop.
-            deadline = loop.time() + _QUIET_SECONDS
+            # It is looked for less often as it goes on, since most followed sessions are idle.
+            deadline, quiet = loop.time() + quiet, min(2 * quiet, _LONGEST_QUIET_SECONDS)
             while (data := await self._next(deadline)) is not None:
+                self._buffered_bytes -= len(data)
                 event = decode_event(data)
                 if event.seq > after + 1:
                     break
                 if event.seq == after + 1:
-                    after, deadline = event.seq, loop.time() + _QUIET_SECONDS
+                    after, quiet = event.seq, _QUIET_SECONDS
+                    deadline = loop.time() + quiet
                     yield event
                 elif not event.seq:
                     yield event

@@ -5,13 +5,14 @@ from collections.abc import Awaitable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import listings, overviews, rules, transcripts
+from longhaul.journal import listings, overviews, rules, tokens, transcripts
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.tokens import QUERIES as TOKEN_QUERIES
 from longhaul_contracts.transcripts import TranscriptQuery
 
 # Headers count towards NATS's `max_payload`, and so does what surrounds the list.
@@ -52,6 +53,8 @@ class Reads:
             detail = f"subject: the queries are {', '.join(requests.QUERIES)}"
             raise Refusal(Code.UNKNOWN_QUERY, detail)
         query = parsing.parse(requests.QUERIES[name][0], message.data or b"{}")
+        if name in TOKEN_QUERIES:
+            return await tokens.answer(self._db, tenant, name, query)
         if name in management.QUERIES:
             from longhaul.journal.management import answer
 

@@ -23,6 +23,7 @@ class Address:
     """Of `nats`, `postgres`, `control` and each `worker-N`."""
     tenants: list[str] = field(default_factory=list)
     """Those that it serves. A stack of an earlier release does not say."""
+    http_url: str | None = None
 
 
 class AddressFile:

@@ -134,7 +134,7 @@ def _renew_state(data: Path) -> State:
     else:
         state = State()
     before = dict(state.ports)
-    for name in ("nats", "postgres", "payloads"):
+    for name in ("nats", "postgres", "payloads", "gateway"):
         others = [port for other, port in state.ports.items() if other != name]
         state.ports[name] = _free_port(state.ports.get(name), others)
     if state.ports != before:

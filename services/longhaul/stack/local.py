@@ -27,6 +27,7 @@ STOP_SECONDS = 8.0
 START_SECONDS = 330.0
 TENANTS_POLL_SECONDS = 0.25
 _TENANTS = "LONGHAUL_TENANTS"
+_GATEWAY = "LONGHAUL_GATEWAY__LISTEN"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Stack:
     def address(self) -> Address:
         pids = {name: child.pid for name, child in self.children.items()}
         tenants = self.children["control"].env[_TENANTS].split(",")
-        return Address(self.servers.nats_url, self.servers.postgres_url, pids, tenants)
+        listen = self.children["control"].env.get(_GATEWAY)
+        http_url = listen and f"http://{listen.replace('0.0.0.0', HOST)}"
+        return Address(self.servers.nats_url, self.servers.postgres_url, pids, tenants, http_url)
 
     async def wait(self) -> None:
         """Block until a child fails for good, then raise StackError."""
@@ -57,13 +60,14 @@ async def run_stack(
     *,
     workers: int,
     env: Mapping[str, str],
+    gateway: bool = False,
     on_change: Callable[[Address], None] | None = None,
 ) -> AsyncIterator[Stack]:
     """Everything, ready, until the block ends. `on_change` hears of each restarted child."""
     async with prepare_servers(data) as servers, AsyncExitStack() as stopping:
         shared = _without_proxy({**os.environ, **env})
         configured = _configured_tenants(env)
-        control = _control(servers, shared | _serving(configured, servers.tenants))
+        control = _control(servers, shared | _serving(configured, servers.tenants), gateway)
         runtimes = [_worker(servers, shared, f"worker-{n + 1}") for n in range(workers)]
         children = [servers.nats, servers.postgres, control, *runtimes]
         file = AddressFile(servers.data)
@@ -116,16 +120,18 @@ def _serving(configured: Iterable[str], added: Iterable[str]) -> dict[str, str]:
     return {_TENANTS: ",".join(sorted({*configured, *added}))}
 
 
-def _control(servers: Servers, shared: Mapping[str, str]) -> Child:
+def _control(servers: Servers, shared: Mapping[str, str], gateway: bool) -> Child:
     env = {
-        **shared,
+        **{name: value for name, value in shared.items() if name != _GATEWAY},
         "LONGHAUL_NATS_URL": servers.nats_url,
         "LONGHAUL_POSTGRES_URL": servers.postgres_url,
         "LONGHAUL_SECRET_KEYS": ",".join(secret_keys(servers.data)),
         "LONGHAUL_PAYLOAD_STORE": str(servers.data / "payloads"),
         "LONGHAUL_PAYLOADS_LISTEN": f"{HOST}:{servers.state.ports['payloads']}",
     }
-    return _service(servers.data, "control", CONTROL_SERVICES, env)
+    if gateway:
+        env[_GATEWAY] = settings.load().gateway.listen or f"{HOST}:{servers.state.ports['gateway']}"
+    return _service(servers.data, "control", CONTROL_SERVICES + ("gateway",) * gateway, env)
 
 
 def _worker(servers: Servers, shared: Mapping[str, str], name: str) -> Child:

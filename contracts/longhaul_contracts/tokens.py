@@ -1,0 +1,53 @@
+"""What the queries about the HTTP gateway's tokens take and give. No secret is among it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from longhaul_contracts.model import Model, Sha256, Time
+
+TokenScope = Literal["read", "write", "approve"]
+TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
+
+
+class Token(Model):
+    """A token that holds."""
+
+    name: TokenName
+    scopes: list[TokenScope]
+    created_at: Time
+    expires_at: Time | None = None
+
+
+class CreateToken(Model):
+    """Stores the hash of a token that its sender has made. The same again is a repeat."""
+
+    name: TokenName
+    sha256: Sha256
+    scopes: Annotated[list[TokenScope], Field(min_length=1, max_length=3)]
+    expires_at: Time | None = None
+
+
+class RevokeToken(Model):
+    """Forgets a token."""
+
+    name: TokenName
+
+
+class TokensQuery(Model):
+    """Asks for the tenant's tokens, or for the one with this hash."""
+
+    sha256: Sha256 | None = None
+
+
+class Tokens(Model):
+    """The tokens that were asked for, made or revoked."""
+
+    tokens: list[Token]
+
+
+QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
+    "tokens": (TokensQuery, Tokens),
+    "token-create": (CreateToken, Tokens),
+    "token-revoke": (RevokeToken, Tokens),
+}

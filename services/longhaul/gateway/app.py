@@ -1,0 +1,61 @@
+"""Puts the routes, the console and the checks around them together."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from longhaul.gateway import problems
+from longhaul.gateway.context import Context
+from longhaul.gateway.edge import Edge, origin_of
+from longhaul.gateway.routes import a2a, files, hooks, installation, runs, sessions, streams
+
+_CONSOLE = Path(__file__).with_name("console")
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        return document
+
+
+def api() -> FastAPI:
+    app = _Api(
+        title="longhaul",
+        summary="Durable sessions for coding agents.",
+        version=version("longhaul-agents"),
+        openapi_url="/api/openapi.json",
+        # Their pages load scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.handle),
+    )
+    for module in (installation, sessions, streams, files, runs, hooks, a2a):
+        app.include_router(module.routes)
+    return app
+
+
+def whole(context: Context) -> ASGIApp:
+    app = api()
+    app.state.context = context
+
+    @app.get("/", include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(_CONSOLE / "index.html")
+
+    app.mount("/assets", StaticFiles(directory=_CONSOLE / "assets", check_dir=False))
+    return CORSMiddleware(
+        Edge(app, context.settings),
+        allow_origins=[origin_of(each) for each in context.settings.origins],
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["content-disposition", "retry-after"],
+    )

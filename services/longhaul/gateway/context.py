@@ -1,0 +1,132 @@
+"""What routes are given: the gateway's parts, the caller, and the session that a path names."""
+
+import contextlib
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Path, Security
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
+from pydantic import AfterValidator, ConfigDict
+from starlette.requests import HTTPConnection
+
+from longhaul.client import Client, Session
+from longhaul.gateway import problems
+from longhaul.gateway.access import Access, Caller
+from longhaul.gateway.offer import Offer
+from longhaul.settings import Gateway
+from longhaul_contracts import limits
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Model
+
+_ID_DIGITS = 20
+_PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+
+
+@dataclass
+class Context:
+    settings: Gateway
+    offer: Offer
+    clients: Mapping[str, Client]
+    access: Access
+    streams: int = 0
+
+    def check_room(self) -> None:
+        if self.streams >= self.settings.streams:
+            why = f"The gateway has {self.streams:,} streams open, which is gateway.streams."
+            raise Refusal(Code.RATE_LIMITED, why)
+
+    @contextlib.contextmanager
+    def streaming(self) -> Iterator[None]:
+        self.streams += 1
+        try:
+            yield
+        finally:
+            self.streams -= 1
+
+
+class Given(Model):
+    """A request's body. FastAPI warns about a model that is built only when it is first used."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
+class _Route(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **{**options, "response_model_exclude_none": True})
+
+
+def router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/api",
+        tags=[tag],
+        route_class=_Route,
+        generate_unique_id_function=lambda route: route.name,
+        responses={
+            "4XX": {"description": "The request is at fault.", "content": _PROBLEM},
+            "5XX": {"description": "Trying again may help.", "content": _PROBLEM},
+        },
+    )
+
+
+async def context_of(connection: HTTPConnection) -> Context:
+    context: Context = connection.app.state.context
+    return context
+
+
+def address_of(connection: HTTPConnection) -> str:
+    return connection.client.host if connection.client else ""
+
+
+async def _admitted(
+    connection: HTTPConnection,
+    wanted: SecurityScopes,
+    given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Caller:
+    access = (await context_of(connection)).access
+    caller = await access.admit(given.credentials if given else None, address_of(connection))
+    for scope in wanted.scopes:
+        caller.need(scope)  # type: ignore[arg-type]
+    return caller
+
+
+def _session_id(escaped: str) -> str:
+    if len(session_id := unquote(escaped)) > limits.ID_CHARS:
+        raise ValueError(f"is over {limits.ID_CHARS} characters")
+    return session_id
+
+
+def session_of(caller: Caller, session_id: str) -> Session:
+    """It may not exist. Whatever is asked of it then says so."""
+    queries = caller.client.queries
+    return Session(queries.connection, queries.tenant, session_id, queries.timeout)
+
+
+def id_for(*parts: str | None) -> str:
+    """The same for the same parts, so that a repeat is known as one. Random if any is None."""
+    if None in parts:
+        return uuid.uuid4().hex[:_ID_DIGITS]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:_ID_DIGITS]
+
+
+Parts = Annotated[Context, Depends(context_of)]
+Anyone = Annotated[Caller, Security(_admitted)]
+Reader = Annotated[Caller, Security(_admitted, scopes=["read"])]
+Writer = Annotated[Caller, Security(_admitted, scopes=["write"])]
+Approver = Annotated[Caller, Security(_admitted, scopes=["approve"])]
+SessionId = Annotated[str, Path(alias="sessionId"), AfterValidator(_session_id)]
+Seq = Annotated[int, Path(ge=1, le=limits.SAFE_INTEGER)]
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="A request that is sent again with the same key takes effect once.",
+    ),
+]

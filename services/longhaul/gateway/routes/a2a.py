@@ -1,0 +1,40 @@
+"""Where A2A's card and requests arrive. Its library is loaded by the first of them."""
+
+import asyncio
+import importlib
+from types import ModuleType
+from urllib.parse import quote, unquote
+
+from fastapi import APIRouter, Request
+from starlette.responses import JSONResponse, Response
+
+from longhaul.gateway.context import Parts, Reader
+
+routes = APIRouter(include_in_schema=False)
+
+_CARD = "/.well-known/agent-card.json"
+
+
+@routes.get(_CARD)
+@routes.get(f"/a2a/{{agent}}{_CARD}")
+async def card(request: Request, parts: Parts) -> Response:
+    """Like any agent card, it needs no token."""
+    offer = parts.offer
+    name = unquote(request.path_params.get("agent", "")) or offer.default(offer.tenant)
+    offer.open_arguments(offer.tenant, name, hint=False)
+    folder = offer.agents.get(name)
+    base = (parts.settings.url or str(request.base_url)).rstrip("/")
+    url = f"{base}/a2a/{quote(name, safe=':')}"
+    return JSONResponse((await _tasks()).card(name, folder and folder.definition.description, url))
+
+
+@routes.post("/a2a/{agent}")
+async def call(request: Request, caller: Reader, parts: Parts, agent: str) -> Response:
+    arguments = parts.offer.open_arguments(caller.client.tenant, unquote(agent))
+    parts.check_room()
+    answer: Response = await (await _tasks()).serve(request, caller, parts, arguments)
+    return answer
+
+
+async def _tasks() -> ModuleType:
+    return await asyncio.to_thread(importlib.import_module, "longhaul.gateway.tasks")

@@ -1,0 +1,129 @@
+"""One prompt at a time: a message in a conversation, or a run in a session of its own."""
+
+from typing import Annotated
+
+from fastapi import Header, Query
+from pydantic import Field
+from starlette.responses import Response
+
+from longhaul.client import Session
+from longhaul.gateway import starting
+from longhaul.gateway.access import Caller
+from longhaul.gateway.context import (
+    Key,
+    Parts,
+    Reader,
+    SessionId,
+    Writer,
+    id_for,
+    router,
+    session_of,
+)
+from longhaul.gateway.progress import Progress, Run
+from longhaul.gateway.routes.sessions import Cursor, Labels, Limit, Setup, read_labels
+from longhaul.gateway.routes.streams import EVENT_STREAM, as_sse
+from longhaul_contracts import requests
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Id, JsonObject, Model, Number
+
+routes = router("runs")
+
+_LONGEST_WAIT_SECONDS = 900
+_WAIT = "The most seconds to wait for it to end, or to need a person."
+Text = Annotated[str, Field(pattern=r"\S")]
+Wait = Annotated[float, Field(ge=0, le=_LONGEST_WAIT_SECONDS, description=_WAIT)]
+
+
+class Chat(Setup):
+    """With a `sessionId` it goes on with that session, and takes nothing that sets one up."""
+
+    message: Text
+    session_id: Id | None = None
+    output_schema: JsonObject | None = None
+    wait: Wait = 300
+
+
+class NewRun(Setup):
+    prompt: Text
+    output_schema: JsonObject | None = None
+    wait: Wait = 0
+
+
+class Runs(Model):
+    """Each one's session, with its state and cost. `cursor` asks for the next page."""
+
+    runs: list[requests.SessionSummary]
+    cursor: Number | None = None
+
+
+@routes.post("/chat", response_model=Run, responses={200: {"content": EVENT_STREAM}})
+async def chat(
+    caller: Writer,
+    parts: Parts,
+    said: Chat,
+    key: Key = None,
+    accept: Annotated[str, Header(include_in_schema=False)] = "",
+) -> Run | Response:
+    """With `Accept: text/event-stream`, the answer is the turn's events instead."""
+    parts.check_room()
+    if not said.session_id:
+        session = await caller.client.open(
+            id_for("chat", key), **said.open_arguments(caller, parts)
+        )
+    elif needless := sorted(said.model_fields_set & Setup.model_fields.keys()):
+        raise Refusal(Code.INVALID_REQUEST, f"body.{needless[0]}: is only for a new session")
+    else:
+        caller.need("read")
+        session = session_of(caller, said.session_id)
+    # A repeat may have had its turn at any time.
+    progress = Progress(session, key or id_for(None), 0 if key else (await session.summary()).head)
+    await _prompt(caller, session, said.message, said.output_schema, progress.command_id)
+    if accept.startswith("text/event-stream"):
+        return as_sse(caller, parts, progress.follow(live=True))
+    with parts.streaming():
+        return await progress.settle(said.wait)
+
+
+@routes.post("/runs", status_code=201)
+async def start_run(caller: Writer, parts: Parts, new: NewRun, key: Key = None) -> Run:
+    parts.check_room()
+    arguments = new.open_arguments(caller, parts)
+    session = await starting.open_run(caller.client, id_for("run", key), arguments)
+    await _prompt(caller, session, new.prompt, new.output_schema, starting.COMMAND_ID)
+    with parts.streaming():
+        return await Progress(session, starting.COMMAND_ID).settle(new.wait)
+
+
+@routes.get("/runs")
+async def list_runs(
+    caller: Reader, label: Labels = None, limit: Limit = None, cursor: Cursor = None
+) -> Runs:
+    """Newest first, those of triggers too."""
+    labels = {**(read_labels(label) or {}), **starting.RUN_LABEL}
+    query = requests.SessionsQuery(labels=labels, limit=limit, cursor=cursor)
+    page = await caller.client.queries.ask("sessions", query, requests.SessionsPage)
+    return Runs(runs=page.sessions, cursor=page.cursor)
+
+
+@routes.get("/runs/{sessionId}")
+async def get_run(
+    caller: Reader,
+    parts: Parts,
+    session_id: SessionId,
+    wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description=_WAIT)] = 0,
+) -> Run:
+    progress = await Progress(session_of(caller, session_id), starting.COMMAND_ID).catch_up()
+    if not progress.is_received:
+        raise Refusal(Code.NOT_FOUND, "That session is not a run's.")
+    if not wait:
+        return progress.run
+    parts.check_room()
+    with parts.streaming():
+        return await progress.settle(wait)
+
+
+async def _prompt(
+    caller: Caller, session: Session, text: str, schema: JsonObject | None, command_id: str
+) -> None:
+    user = caller.user if caller.is_person else None
+    await session.prompt(text, user=user, output_schema=schema, command_id=command_id)

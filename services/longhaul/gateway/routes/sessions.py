@@ -1,0 +1,190 @@
+"""Opens, lists, changes and forks sessions, and passes commands and queries on to them."""
+
+from typing import Annotated, Any
+
+from fastapi import Body, Query
+from pydantic import Field
+
+from longhaul.gateway.access import Caller
+from longhaul.gateway.context import (
+    Anyone,
+    Context,
+    Given,
+    Key,
+    Parts,
+    Reader,
+    SessionId,
+    Writer,
+    id_for,
+    router,
+    session_of,
+)
+from longhaul_contracts import bootstrap, commands, frames, limits, requests
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import SessionState
+from longhaul_contracts.guards import Guards
+from longhaul_contracts.management import ProviderName
+from longhaul_contracts.model import Argument, Id, Model, Name, Number, Word
+from longhaul_contracts.requests import SessionsPage, SessionSummary
+from longhaul_contracts.transcripts import TranscriptPage
+
+routes = router("sessions")
+
+Labels = Annotated[list[str] | None, Query(description="As NAME=VALUE. A session must have all.")]
+Limit = Annotated[int | None, Query(ge=1, le=limits.SESSIONS_PER_PAGE)]
+Cursor = Annotated[int | None, Query(ge=1, le=limits.SAFE_INTEGER)]
+
+_OF_A_FOLDER = {"policy", "budget", "guards", "repositories", "pool"}
+
+
+class Receipt(Model):
+    """The command is stored, and takes effect once."""
+
+    command_id: Id
+
+
+class Setup(Given):
+    """What a new session is bound to. A served agent brings its own rules and repositories."""
+
+    agent: Name | bootstrap.Agent | None = Field(
+        None, description="A served agent's name, a provider's, or the bootstrap's `agent`."
+    )
+    policy: bootstrap.Policy | None = None
+    budget: commands.Budget | None = None
+    guards: Guards | None = None
+    repositories: list[bootstrap.Repository] | None = None
+    pool: Word | None = None
+    labels: dict[Name, str] | None = None
+    credentials: dict[str, Argument] | None = Field(None, repr=False)
+    git_token: frames.GitToken | None = Field(None, repr=False)
+
+    def open_arguments(self, caller: Caller, parts: Context) -> dict[str, Any]:
+        given = {name: each for name in Setup.model_fields if (each := getattr(self, name))}
+        if isinstance(self.agent, bootstrap.Agent):
+            return given
+        tenant = caller.client.tenant
+        name = self.agent or parts.offer.default(tenant)
+        own = parts.offer.open_arguments(tenant, name)
+        if name in parts.offer.of(tenant) and (clash := sorted(given.keys() & _OF_A_FOLDER)):
+            raise Refusal(Code.INVALID_REQUEST, f"body.{clash[0]}: the agent {name} has its own")
+        labels = {**given.get("labels", {}), **own.get("labels", {})}
+        return {**given, **own, "labels": labels or None}
+
+
+class NewSession(Setup):
+    session_id: Id | None = None
+
+
+class Change(Given):
+    model: Word | None = None
+    reasoning_effort: commands.ReasoningEffort | None = None
+    limits: commands.ResourceLimits | None = None
+
+
+class Fork(Given):
+    at: Number | None = Field(None, description="A seq in the last turn to keep.")
+    session_id: Id | None = None
+    agent: ProviderName | None = None
+
+
+def read_labels(given: list[str] | None) -> dict[str, str] | None:
+    if any("=" not in each for each in given or ()):
+        raise Refusal(Code.INVALID_REQUEST, "query.label: must be NAME=VALUE")
+    return dict(each.split("=", 1) for each in given) if given else None
+
+
+@routes.post("/sessions", status_code=201)
+async def create_session(
+    caller: Writer, parts: Parts, new: NewSession, key: Key = None
+) -> SessionSummary:
+    session_id = new.session_id or id_for("session", key)
+    session = await caller.client.open(session_id, **new.open_arguments(caller, parts))
+    return await session.summary()
+
+
+@routes.get("/sessions")
+async def list_sessions(
+    caller: Reader,
+    state: SessionState | None = None,
+    label: Labels = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+) -> SessionsPage:
+    """Newest first."""
+    labels = read_labels(label)
+    query = requests.SessionsQuery(state=state, labels=labels, limit=limit, cursor=cursor)
+    return await caller.client.queries.ask("sessions", query, SessionsPage)
+
+
+@routes.get("/sessions/{sessionId}")
+async def get_session(caller: Reader, session_id: SessionId) -> SessionSummary:
+    return await session_of(caller, session_id).summary()
+
+
+@routes.patch("/sessions/{sessionId}")
+async def update_session(
+    caller: Writer, session_id: SessionId, change: Change, key: Key = None
+) -> SessionSummary:
+    """For later turns."""
+    session = session_of(caller, session_id)
+    await session.send(commands.Configure(**dict(change)), command_id=key)
+    return await session.summary()
+
+
+@routes.post("/sessions/{sessionId}/stop")
+async def stop_session(caller: Writer, session_id: SessionId, key: Key = None) -> Receipt:
+    """Ends the turn, drops queued prompts and frees the worker. A later prompt wakes it."""
+    stopping = session_of(caller, session_id).send(commands.Stop(), command_id=key)
+    return Receipt(command_id=await stopping)
+
+
+@routes.post("/sessions/{sessionId}/fork", status_code=201)
+async def fork_session(
+    caller: Writer, session_id: SessionId, fork: Fork | None = None, key: Key = None
+) -> SessionSummary:
+    fork = fork or Fork()
+    into = fork.session_id or id_for("fork", session_id, key)
+    try:
+        session = await caller.client.fork(session_id, at=fork.at, into=into, agent=fork.agent)
+    except Refusal as refusal:
+        # With no `at`, a repeat names a later seq than the first request did.
+        if refusal.code != Code.CONFIGURATION_CONFLICT or fork.session_id or fork.at:
+            raise
+        session = session_of(caller, into)
+    return await session.summary()
+
+
+@routes.post("/sessions/{sessionId}/commands", status_code=202)
+async def send_command(
+    caller: Anyone,
+    session_id: SessionId,
+    command: Annotated[commands.CommandBody, Body()],
+    key: Key = None,
+) -> Receipt:
+    """An answer or a reset of the guards needs the scope approve, and any other write."""
+    decides = isinstance(command, commands.RespondUserInput | commands.ResetGuards)
+    caller.need("approve" if decides else "write")
+    match command:
+        case commands.RespondUserInput(user=None):
+            command = command.model_copy(update={"user": caller.user})
+        case commands.RespondUserInput() | commands.SendPrompt() if caller.is_person:
+            command = command.model_copy(update={"user": caller.user})
+    return Receipt(command_id=await session_of(caller, session_id).send(command, command_id=key))
+
+
+@routes.get("/sessions/{sessionId}/transcript")
+async def get_transcript(
+    caller: Reader, session_id: SessionId, limit: Limit = None, before: str | None = None
+) -> TranscriptPage:
+    """The newest page, or the one before a time or another page's cursor."""
+    return await session_of(caller, session_id).transcript(limit=limit, before=before)
+
+
+@routes.get("/sessions/{sessionId}/queue")
+async def get_queue(caller: Reader, session_id: SessionId) -> requests.QueuePage:
+    return await session_of(caller, session_id).queue()
+
+
+@routes.get("/sessions/{sessionId}/tasks")
+async def get_tasks(caller: Reader, session_id: SessionId) -> requests.TasksPage:
+    return requests.TasksPage(tasks=await session_of(caller, session_id).tasks())

@@ -1,0 +1,187 @@
+"""Gives a session's events: as pages, as server-sent events, and over a WebSocket.
+
+Each reader has a small buffer of its own. One that falls behind it is fed from Postgres instead,
+at its own pace, so it neither misses an event nor holds anybody up.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Header, Query, WebSocket, WebSocketDisconnect
+from nats.aio.msg import Msg
+from pydantic_core import from_json, to_json
+from sse_starlette import EventSourceResponse
+from starlette.responses import Response
+
+from longhaul import tracing
+from longhaul.client import asking
+from longhaul.gateway.access import Caller
+from longhaul.gateway.context import (
+    Context,
+    Parts,
+    Reader,
+    Seq,
+    SessionId,
+    address_of,
+    router,
+    session_of,
+)
+from longhaul_contracts import limits, requests
+from longhaul_contracts.envelope import Event, read_event
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Payload
+from longhaul_contracts.model import Model
+from longhaul_contracts.subjects import SessionKey
+
+routes = router("events")
+
+Events = AsyncGenerator[Event[Payload]]
+After = Annotated[int, Query(ge=0, le=limits.SAFE_INTEGER, description="The last seq you have.")]
+Live = Annotated[bool, Query(description="Also send deltas, which have no seq.")]
+EVENT_STREAM: dict[str, Any] = {"text/event-stream": {"schema": {"type": "string"}}}
+
+_KEEP_ALIVE_SECONDS = 15
+# A reader that takes nothing for this long is cut off, and may resume.
+_STALLED_SECONDS = 120
+_PROTOCOL = "longhaul"
+_BEARER = "bearer."
+_POLICY_VIOLATION = 1008
+
+
+class Trace(Model):
+    trace_id: str | None = None
+    url: str | None = None
+
+
+@routes.get("/sessions/{sessionId}/log", response_model=requests.Page)
+async def get_log(
+    caller: Reader,
+    session_id: SessionId,
+    after: After = 0,
+    limit: Annotated[int | None, Query(ge=1, le=limits.REPLAY_EVENTS)] = None,
+) -> Response:
+    """As many events as fit 1 MiB."""
+    page = await _replay(caller, session_id, requests.Replay(after=after, limit=limit))
+    return Response(page.data, media_type="application/json")
+
+
+@routes.get(
+    "/sessions/{sessionId}/events",
+    response_class=Response,
+    responses={200: {"content": EVENT_STREAM}},
+)
+async def stream_events(
+    caller: Reader,
+    parts: Parts,
+    session_id: SessionId,
+    after: After = 0,
+    live: Live = False,
+    follow: Annotated[bool, Query(description="With false, end at the last event.")] = True,
+    last_event_id: Annotated[int | None, Header(ge=0, le=limits.SAFE_INTEGER)] = None,
+) -> Response:
+    """Each `data` is an event's frame, and each `id` its seq. A WebSocket may ask too."""
+    after = after if last_event_id is None else last_event_id
+    return as_sse(caller, parts, await _events(caller, parts, session_id, after, live, follow))
+
+
+@routes.websocket("/sessions/{sessionId}/events")
+async def socket_events(
+    socket: WebSocket, parts: Parts, session_id: SessionId, after: After = 0, live: Live = False
+) -> None:
+    """A browser cannot set a header here, so the token may come as a subprotocol."""
+    offered: list[str] = socket.scope["subprotocols"]
+    named = next((each.removeprefix(_BEARER) for each in offered if each.startswith(_BEARER)), None)
+    token = named or socket.headers.get("authorization", "").partition(" ")[2]
+    caller = await parts.access.admit(token, address_of(socket))
+    caller.need("read")
+    events = await _events(caller, parts, session_id, after, live, follow=True)
+    await socket.accept(_PROTOCOL if _PROTOCOL in offered else None)
+
+    async def send() -> None:
+        with contextlib.suppress(WebSocketDisconnect):
+            async with contextlib.aclosing(_while_allowed(caller, parts, events)) as allowed:
+                async for event in allowed:
+                    await socket.send_text(to_json(event.frame).decode())
+            await socket.close(_POLICY_VIOLATION, "The token no longer holds.")
+
+    async with asyncio.TaskGroup() as tasks:
+        sending = tasks.create_task(send())
+        while (await socket.receive())["type"] != "websocket.disconnect":
+            pass
+        sending.cancel()
+
+
+@routes.get("/sessions/{sessionId}/events/{seq}/payload")
+async def get_payload(caller: Reader, session_id: SessionId, seq: Seq) -> Any:
+    """All of it, even if the event was cut to fit its frame."""
+    event, _ = await event_at(caller, session_id, seq)
+    if not event.overflow:
+        return event.frame["body"]["payload"]
+    whole = await session_of(caller, session_id).whole(event)
+    return Response(whole.encode(), media_type="application/json")
+
+
+@routes.get("/sessions/{sessionId}/events/{seq}/trace")
+async def get_trace(caller: Reader, parts: Parts, session_id: SessionId, seq: Seq) -> Trace:
+    """The trace in which the event was logged, if there was one."""
+    _, traceparent = await event_at(caller, session_id, seq)
+    trace_id, url = traceparent and traceparent.split("-")[1], parts.settings.trace_url
+    return Trace(trace_id=trace_id, url=trace_id and url and url.replace("{traceId}", trace_id))
+
+
+async def event_at(caller: Caller, session_id: str, seq: int) -> tuple[Event[Payload], str | None]:
+    reply = await _replay(caller, session_id, requests.Replay(after=seq - 1, limit=1))
+    page = from_json(reply.data)
+    if not page["events"]:
+        raise Refusal(Code.NOT_FOUND, f"seq: the session's last event is {page['head']}")
+    return read_event(page["events"][0]), tracing.header(reply.headers)
+
+
+def as_sse(caller: Caller, parts: Context, events: Events) -> Response:
+    async def lines() -> AsyncGenerator[bytes]:
+        async with contextlib.aclosing(_while_allowed(caller, parts, events)) as allowed:
+            async for event in allowed:
+                # JSON has no bare line break, so nothing in an event can start a field.
+                numbered = b"id: %d\n" % event.seq if event.seq else b""
+                yield b"%bdata: %b\n\n" % (numbered, to_json(event.frame))
+
+    return _EventStream(lines(), ping=_KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
+
+
+class _EventStream(EventSourceResponse):
+    async def __call__(self, *asgi: Any) -> None:
+        """Unsubscribes also when the reader leaves while an event is being sent to it."""
+        async with contextlib.aclosing(self.body_iterator):  # type: ignore[type-var]
+            with contextlib.suppress(TimeoutError):
+                await super().__call__(*asgi)
+
+
+async def _events(
+    caller: Caller, parts: Context, session_id: str, after: int, live: bool, follow: bool
+) -> Events:
+    parts.check_room()
+    session = session_of(caller, session_id)
+    if after > (head := (await session.summary()).head):
+        raise Refusal(Code.INVALID_REQUEST, f"after: the session's last event is {head}")
+    return session.follow(after, live=live) if follow else session.history(after)
+
+
+async def _while_allowed(caller: Caller, parts: Context, events: Events) -> Events:
+    with parts.streaming():
+        async with contextlib.aclosing(events):
+            async for event in events:
+                try:
+                    await asking.patiently(partial(parts.access.identify, caller.token), None)
+                except Refusal:
+                    return
+                yield event
+
+
+async def _replay(caller: Caller, session_id: str, replay: requests.Replay) -> Msg:
+    queries = caller.client.queries
+    subject = SessionKey.of(queries.tenant, session_id).subject("replay")
+    attempt = partial(asking.request, queries.connection, subject, replay.encode())
+    return await asking.patiently(attempt, queries.timeout)
