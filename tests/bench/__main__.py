@@ -17,6 +17,7 @@ from longhaul.stack.local import run_stack
 from tests.bench import (
     attachments,
     checkpoints,
+    console,
     decisions,
     moves,
     reverse_calls,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "turn": turns.warm_turn,
     "decisions": decisions.decisions,
     "transcripts": transcripts.pages,
+    "console": console.opening,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
     "sleeping": moves.sleeping,
@@ -41,6 +43,7 @@ BENCHMARKS = {
 SETUPS = {
     "decisions": {"workers": 0, "env": {}},
     "transcripts": {"workers": 0, "env": {}},
+    "console": {"workers": 0, "env": {}, "gateway": True},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},
 }

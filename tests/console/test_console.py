@@ -1,0 +1,169 @@
+"""The committed console, in Chromium, on a real `longhaul up`."""
+
+import re
+from urllib.parse import quote
+
+import psutil
+from playwright.sync_api import expect
+
+from longhaul.stack.address import running_stack
+from tests.e2e.machine import script
+
+HOSTILE = (
+    "<script>alert(1)</script> <img src=x onerror=alert(2)> [link](javascript:alert(3)) "
+    "![image](https://images.example/a.png)\n\n| a |\n|--:|\n| **bold** |"
+)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def visit(page, name):
+    page.get_by_role("link", name=name).click()
+
+
+def send(page, *steps, key="Enter"):
+    prompt = page.get_by_label("Prompt")
+    prompt.fill(script(*steps))
+    prompt.press(key)
+    expect(prompt).to_have_value("")
+
+
+def begin(page, host, name, **setup):
+    body = {"sessionId": name, "agent": "scripted", "policy": {"allow": ["*"]}, **setup}
+    headers = {"authorization": f"Bearer {host.token}"}
+    assert page.request.post("/api/sessions", data=body, headers=headers).ok
+    page.goto(f"/#/sessions/{quote(name, safe='')}")
+
+
+def held_until(gate):
+    return {"shell": f"echo so far; until [ -e {gate} ]; do sleep 0.05; done"}
+
+
+def test_a_session_streams_asks_outlives_a_reload_and_its_worker_and_forks(page, host, tmp_path):
+    visit(page, "New session")
+    assert host.token not in page.url
+    page.get_by_label("Agent").select_option("claude")
+    page.get_by_label("Name").fill("journey")
+    press(page, "Start session")
+    steps = [{"say": "**First**"}, {"shell": "echo early > notes"}, {"shell": "sleep 600"}]
+    send(page, *steps, {"say": "Last"})
+    expect(page.locator(".message strong")).to_have_text("First")
+    for command in ("echo early > notes", "sleep 600"):
+        expect(page.get_by_label("Permission request")).to_contain_text(command)
+        press(page, "Allow")
+    states = page.locator(".call .badge")
+    expect(states).to_have_text(["ok", "running"])
+    expect(page.get_by_label("Permission request")).to_have_count(0)
+    send(page, {"say": "Queued"})
+    expect(page.get_by_label("Queue")).to_contain_text("Queued")
+
+    thread = page.locator(".thread > :is(.prompt, .message, .call, .aside)")
+    before = thread.all_text_contents()
+    page.reload()
+    expect(thread).to_have_text(before)
+
+    worker = re.search(r"on (worker-\d)", page.locator(".session > header").inner_text())[1]
+    psutil.Process(running_stack(host.data).pids[worker]).kill()
+    expect(page.get_by_text(f"{worker} was lost")).to_be_visible()
+    expect(page.locator(".message")).to_have_text(["First", "Last", "Queued"])
+    expect(page.locator(".prompt")).to_have_count(2)
+    expect(states).to_have_text(["ok", "unknown"])
+
+    visit(page, "Changes")
+    expect(page.locator(".diff .added")).to_have_text("+early")
+    visit(page, "Timeline")
+    spans = ["Wait", "Bash", "Wait", "Bash", "Takeover"]
+    expect(page.locator(".spans strong")).to_have_text(spans)
+    press(page, "Fork from here")
+    expect(page.get_by_text("Forked from journey")).to_be_visible()
+    send(page, {"shell": "cat notes"})
+    press(page, "Allow")
+    page.locator(".call summary").click()
+    expect(page.locator(".output")).to_have_text("early")
+
+
+def test_text_and_output_show_while_they_are_still_arriving(page, host, tmp_path):
+    begin(page, host, "streams")
+    expect(page.get_by_text("Nothing has been said yet")).to_be_visible()
+    send(page, held_until(tmp_path / "gate"))
+    expect(page.locator(".output")).to_have_text("so far")
+    expect(page.locator(".call .badge")).to_have_text("running")
+    send(page, {"say": "Never"})
+    press(page, "Cancel")
+    expect(page.get_by_label("Queue")).to_have_count(0)
+    send(page, {"say": "Steered"}, key="Control+Enter")
+    (tmp_path / "gate").touch()
+    expect(page.locator(".message")).to_have_text(["Steered"])
+    send(page, {"sleep": 600})
+    expect(page.locator(".prompt")).to_have_count(3)
+    press(page, "Interrupt")
+    expect(page.get_by_text("The turn was interrupted.")).to_be_visible()
+
+
+def test_hostile_text_stays_text(page, host):
+    name = "<img src=x onerror=alert(0)>/%?#"
+    begin(page, host, name, policy={"allow": ["publish_artifact"]})
+    expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    upload = {"name": "<b>.html", "mimeType": "text/html", "buffer": HOSTILE.encode()}
+    page.locator("input[type=file]").set_input_files(upload)
+    # Longer than an event may be, so the part that matters is not in the request as listed.
+    hidden = "echo '<script>alert(4)</script>' > a.html # \u202e\u200b"
+    long = {"shell": f"{hidden} {'x' * 100_000} the end"}
+    publish = {"tool": "publish_artifact", "input": {"path": "a.html"}}
+    send(page, {"say": HOSTILE}, long, publish, {"ask": HOSTILE, "options": ["<i>", "no"]})
+    expect(page.locator(".prompt .chip")).to_contain_text(".html")
+    message = page.locator(".message").first
+    expect(message).to_contain_text("<script>alert(1)</script> <img src=x onerror=alert(2)>")
+    expect(message).to_contain_text("[link](javascript:alert(3))")
+    expect(message.locator("td strong")).to_have_text("bold")
+    expect(message.get_by_role("link")).to_have_attribute("href", "https://images.example/a.png")
+
+    visit(page, "Approvals")
+    request = page.get_by_label("Permission request").filter(has_text=name)
+    expect(request.locator("dd mark")).to_have_text(r"\u202e\u200b")
+    expect(request).to_contain_text(f"{'x' * 100_000} the end")
+    request.get_by_role("button", name="Allow", exact=True).click()
+    page.get_by_label("<i>").check()
+    press(page, "Answer")
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    visit(page, "Sessions")
+    visit(page, name)
+    expect(page.locator(".message").last).to_contain_text("<i>")
+    with page.expect_download() as download:
+        press(page, "Download")
+    assert download.value.path().read_text() == "<script>alert(4)</script>\n"
+    expect(page.locator("main :is(img, script, iframe, [onerror])")).to_have_count(0)
+
+
+def test_earlier_messages_load_on_demand_and_a_block_can_be_lifted(page, host):
+    begin(page, host, "long", budget={"session": {"tokens": 100}})
+    said = [f"Message {number}" for number in range(70)]
+    send(page, *({"say": each} for each in said), {"usage": {"tokens": 150}}, {"shell": "true"})
+    expect(page.get_by_role("alert")).to_contain_text("Blocked")
+    expect(page.locator(".session > header")).to_contain_text("cost unknown")
+    page.reload()
+    press(page, "Load earlier messages")
+    expect(page.locator(".prompt")).to_have_count(1)
+    assert [each.strip() for each in page.locator(".message").all_inner_texts()][:70] == said
+    page.get_by_label("New budget in tokens").fill("1000")
+    press(page, "Lift block")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    send(page, {"shell": "true"}, {"say": "Free"})
+    expect(page.locator(".message").last).to_have_text("Free")
+    visit(page, "Costs")
+    expect(page.get_by_role("img", name="unknown")).to_be_visible()
+
+
+def test_a_wrong_token_is_refused_and_a_pasted_one_signs_in(page, host):
+    press(page, "Sign out")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("token")
+    page.get_by_label("Token").fill(host.token)
+    page.keyboard.press("Enter")
+    visit(page, "Workers")
+    expect(page.get_by_role("heading", name="Pool default")).to_be_visible()
+    page.goto("/#/sessions/missing")
+    expect(page.get_by_role("alert")).to_be_visible()

@@ -1,0 +1,168 @@
+/** A session's messages: pages of its transcript, kept up to date by its events. */
+import type { DurableEvent, LiveEvent, Message, Protocol } from "longhaul-client";
+
+/** Text that is still arriving. `end` counts code points, as deltas do. */
+export interface Draft {
+  type: "message" | "reasoning" | "output";
+  text: string;
+  end: number;
+}
+
+export interface Takeover {
+  type: "takeover";
+  seq: number;
+  turnId?: string;
+  from: string;
+  to: string;
+}
+
+export type Entry = Message | Takeover;
+
+const DRAFTS = {
+  "agent.message.delta": "message",
+  "agent.reasoning.summary.delta": "reasoning",
+  "agent.tool.output.delta": "output",
+} as const;
+const DRAFT_OUTPUT_CHARACTERS = 20_000;
+
+export class Conversation {
+  /** In order of seq. An entry is replaced, never changed, so that views can skip the rest. */
+  entries: Entry[] = [];
+  readonly drafts = new Map<string, Draft>();
+  #commands = new Map<string, { body: Protocol["SendPrompt"]; sentAt: string }>();
+  #answer?: Protocol["RespondUserInput"];
+  #lost?: string;
+
+  /** `cursor` asks for the page before the first entry; `head` is the last event applied. */
+  constructor(
+    public head: number,
+    public cursor?: string,
+  ) {}
+
+  /** A page may be newer than `head`, so what is already here stands. */
+  add(...entries: Entry[]): void {
+    for (const entry of entries) {
+      const before = this.entries.findLastIndex((each) => each.seq <= entry.seq);
+      if (this.entries[before]?.seq !== entry.seq) this.entries.splice(before + 1, 0, entry);
+    }
+  }
+
+  /** Whether this event gives the agent a prompt that was sent before we began to follow. */
+  lacksPrompt(event: DurableEvent): boolean {
+    if (event.type !== "agent.turn.started" && event.type !== "agent.turn.steered") return false;
+    return event.payload.commandId !== undefined && !this.#commands.has(event.payload.commandId);
+  }
+
+  apply(event: DurableEvent): void {
+    const place = { seq: event.seq, occurredAt: event.occurredAt, overflow: event.overflow };
+    this.head = event.seq;
+    switch (event.type) {
+      case "supervisor.command.received": {
+        const { commandId, body } = event.payload;
+        if (body.type === "agent.send-prompt")
+          this.#commands.set(commandId, { body, sentAt: event.occurredAt });
+        if (body.type === "agent.respond-user-input") this.#answer = body;
+        return;
+      }
+      case "agent.turn.started":
+      case "agent.turn.steered": {
+        const { turnId, commandId = "" } = event.payload;
+        const sent = this.#commands.get(commandId);
+        if (sent)
+          this.add({
+            ...sent.body,
+            ...place,
+            type: "prompt",
+            turnId,
+            commandId,
+            text: sent.body.prompt,
+            sentAt: sent.sentAt,
+          });
+        return;
+      }
+      case "agent.message.completed":
+      case "agent.reasoning.summary.completed": {
+        const type = event.type === "agent.message.completed" ? "message" : "reasoning";
+        this.drafts.delete(`${type} ${event.payload.messageId}`);
+        return this.add({ ...event.payload, ...place, type });
+      }
+      case "agent.tool.started":
+        return this.add({ ...event.payload, ...place, type: "tool" });
+      case "agent.tool.completed": {
+        const { toolCallId, status, output } = event.payload;
+        this.drafts.delete(`output ${toolCallId}`);
+        return this.#amend(
+          event.seq,
+          (each) => each.type === "tool" && each.toolCallId === toolCallId,
+          { result: { ...place, status, output } },
+        );
+      }
+      case "agent.user-input.requested":
+        return this.add({ ...event.payload, ...place, type: event.payload.kind });
+      case "agent.user-input.resolved": {
+        const { requestId, outcome, user } = event.payload;
+        const { answers, note } = this.#answer?.requestId === requestId ? this.#answer : {};
+        return this.#amend(
+          event.seq,
+          (each) => "questions" in each && each.requestId === requestId,
+          { resolution: { ...place, outcome, user, answers, note } },
+        );
+      }
+      case "agent.context.compacted":
+        return this.add({ ...event.payload, ...place, type: "compaction" });
+      case "supervisor.guard.warned":
+        return this.add({ ...event.payload, ...place, type: "guard-warning" });
+      case "supervisor.guard.blocked":
+        return this.add({ ...event.payload, ...place, type: "guard-block" });
+      case "supervisor.artifact.published":
+        return this.add({ ...event.payload, ...place, type: "artifact" });
+      case "supervisor.runtime.detached":
+        this.#lost = event.payload.reason === "lost" ? event.payload.worker : undefined;
+        return this.drafts.clear();
+      case "supervisor.runtime.attached":
+        if (this.#lost)
+          this.add({
+            type: "takeover",
+            seq: event.seq,
+            from: this.#lost,
+            to: event.payload.worker,
+          });
+        return;
+      case "agent.turn.completed": {
+        const { turnId, status, error, commandIds } = event.payload;
+        for (const id of commandIds) this.#commands.delete(id);
+        this.drafts.clear();
+        if (status !== "completed") this.add({ ...place, type: "turn-end", turnId, status, error });
+      }
+    }
+  }
+
+  /** Deltas may be lost, repeated or late. An ellipsis marks a gap until the whole text comes. */
+  extend(event: LiveEvent): void {
+    if (event.type === "supervisor.heartbeat" || !(event.type in DRAFTS)) return;
+    const { payload } = event;
+    const type = DRAFTS[event.type];
+    const id = "messageId" in payload ? payload.messageId : payload.toolCallId;
+    const finished = (each: Entry) =>
+      each.type === "tool"
+        ? each.toolCallId === id && each.result
+        : each.type === type && each.messageId === id;
+    if (this.entries.findLast((each) => each.turnId === payload.turnId && finished(each))) return;
+    const draft = this.drafts.get(`${type} ${id}`) ?? { type, text: "", end: 0 };
+    const points = Array.from(payload.text);
+    const text =
+      draft.text +
+      (payload.offset > draft.end ? "… " : "") +
+      points.slice(Math.max(0, draft.end - payload.offset)).join("");
+    this.drafts.set(`${type} ${id}`, {
+      type,
+      text: type === "output" ? text.slice(-DRAFT_OUTPUT_CHARACTERS) : text,
+      end: Math.max(draft.end, payload.offset + points.length),
+    });
+  }
+
+  #amend(seq: number, matches: (entry: Entry) => boolean, change: object): void {
+    const index = this.entries.findLastIndex((each) => each.seq < seq && matches(each));
+    if (index >= 0) this.entries[index] = { ...this.entries[index], ...change };
+  }
+}

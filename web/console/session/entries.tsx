@@ -1,0 +1,218 @@
+/** How each kind of message looks. */
+import type { Protocol, Session } from "longhaul-client";
+import type { ComponentChildren } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import { duration, moment, sessionHref, size } from "../format";
+import { useAccess } from "../hooks";
+import { Action, Badge, Icon } from "../parts/basics";
+import { Exact, Markdown, Output } from "../parts/text";
+import { subject, ToolInput } from "../parts/tool-input";
+import type { Entry } from "./conversation";
+import { Artifact } from "./files";
+
+/** Redraws only when its entry changes, so that streaming costs the same in a long thread. */
+export function EntryView({
+  session,
+  entry,
+  output,
+}: {
+  session: Session;
+  entry: Entry;
+  output?: string;
+}) {
+  return useMemo(() => view(session, entry, output), [entry, output]);
+}
+
+function view(session: Session, entry: Entry, output?: string) {
+  switch (entry.type) {
+    case "prompt":
+      return (
+        <article class="prompt" title={moment(entry.sentAt)}>
+          {(entry.user || entry.mode !== "queue") && (
+            <small>
+              {[entry.user?.name, entry.mode !== "queue" && entry.mode].filter(Boolean).join(" · ")}
+            </small>
+          )}
+          <p>{entry.text}</p>
+          {entry.attachments.map((each) => (
+            <span class="chip">
+              <Icon name="file" /> <Exact text={each.filename} /> · {size(each.byteSize)}
+            </span>
+          ))}
+        </article>
+      );
+    case "message":
+      return (
+        <article class="message">
+          <Whole session={session} part={entry} show={({ text }) => <Markdown text={text} />} />
+        </article>
+      );
+    case "reasoning":
+      return (
+        <details class="reasoning">
+          <summary>Reasoning</summary>
+          <Whole session={session} part={entry} show={({ text }) => <Markdown text={text} />} />
+        </details>
+      );
+    case "tool":
+      return <Call session={session} call={entry} output={output} />;
+    case "permission":
+    case "question":
+      return entry.resolution ? <Resolved request={entry} {...entry.resolution} /> : null;
+    case "artifact":
+      return <Artifact session={session} artifact={entry} />;
+    case "compaction":
+      return <p class="aside">The agent shortened its conversation.</p>;
+    case "takeover":
+      return (
+        <p class="notice info">
+          <span>
+            <strong>Takeover.</strong> {entry.from} was lost, and {entry.to} carries on.
+          </span>
+        </p>
+      );
+    case "guard-warning":
+      return (
+        <p class="notice warn">
+          <span>
+            <strong>Warning from the {entry.guard} guard.</strong> {entry.detail}
+          </span>
+        </p>
+      );
+    case "guard-block":
+      return (
+        <p class="notice bad">
+          <span>
+            <strong>Stopped by the {entry.guard} guard.</strong> {entry.detail}
+          </span>
+        </p>
+      );
+    case "turn-end":
+      if (entry.status !== "failed") return <p class="aside">The turn was {entry.status}.</p>;
+      return (
+        <p class="notice bad">
+          <span>
+            <strong>The turn failed.</strong> {entry.error?.message}{" "}
+            <code>{entry.error?.code}</code>
+          </span>
+        </p>
+      );
+    default:
+      return null;
+  }
+}
+
+/** Shows part of a message and, if its event was cut, offers the rest. */
+function Whole<T extends { seq: number; overflow?: Protocol["Stored"] }>({
+  session,
+  part,
+  show,
+}: {
+  session: Session;
+  part: T;
+  show: (part: T) => ComponentChildren;
+}) {
+  const [whole, setWhole] = useState<T>();
+  return (
+    <>
+      {show(whole ?? part)}
+      {part.overflow && !whole && (
+        <Action run={() => session.payload<T>(part.seq).then(setWhole)}>
+          Show all {size(part.overflow.byteSize)}
+        </Action>
+      )}
+    </>
+  );
+}
+
+function Call({
+  session,
+  call,
+  output,
+}: {
+  session: Session;
+  call: Protocol["ToolMessage"];
+  output?: string;
+}) {
+  const { result } = call;
+  const [chosen, setChosen] = useState<boolean>();
+  const open = chosen ?? (call.kind === "edit" || Boolean(output));
+  return (
+    <details
+      class="call"
+      open={open}
+      onToggle={(event) => event.currentTarget.open !== open && setChosen(!open)}
+    >
+      <summary>
+        <strong>{call.name}</strong>
+        <code class="line grow">
+          <Exact text={subject(call.input)} />
+        </code>
+        {result && (
+          <small class="wide">
+            {duration(Date.parse(result.occurredAt) - Date.parse(call.occurredAt))}
+          </small>
+        )}
+        <Badge state={result?.status ?? "running"} />
+      </summary>
+      {open && (
+        <div class="stack">
+          <Whole
+            session={session}
+            part={call}
+            show={(whole) => <ToolInput kind={whole.kind} input={whole.input} />}
+          />
+          {result?.output && (
+            <Whole
+              session={session}
+              part={result}
+              show={(whole) => <Output text={whole.output} />}
+            />
+          )}
+          {output && <Output text={output} />}
+          {call.rule && (
+            <small>
+              Decided by the rule <code>{call.rule}</code>
+            </small>
+          )}
+        </div>
+      )}
+    </details>
+  );
+}
+
+function Resolved({
+  request,
+  outcome,
+  user,
+  answers,
+  note,
+}: { request: Protocol["RequestMessage"] } & Protocol["Resolution"]) {
+  const asked =
+    request.type === "permission"
+      ? request.tool?.name
+      : request.questions
+          .map(({ id, text }) => `${text} ${answers?.[id]?.join(", ") ?? ""}`)
+          .join(" · ");
+  return (
+    <p class="aside">
+      {asked} · {outcome}
+      {user && ` by ${user.name}`}
+      {note && `: “${note}”`}
+    </p>
+  );
+}
+
+export function Fork({ session, at }: { session: Session; at: number }) {
+  const fork = async () => (location.hash = sessionHref((await session.fork({ at })).id));
+  if (!useAccess().may("write")) return null;
+  return (
+    <Action
+      class="quiet"
+      title="Start a new session with the conversation and files as of this turn"
+      run={fork}
+    >
+      <Icon name="fork" /> Fork from here
+    </Action>
+  );
+}

@@ -1,0 +1,79 @@
+/** One session: its heading, and a tab for each view of it. */
+import { useMemo } from "preact/hooks";
+import { cost, count, sessionHref, tokens } from "../format";
+import { useAccess } from "../hooks";
+import { Action, Pending, Problem, State } from "../parts/basics";
+import { Exact } from "../parts/text";
+import { Chat } from "./chat";
+import { Artifacts, Changes } from "./files";
+import { useFollowing } from "./following";
+import { Timeline } from "./timeline";
+
+const TABS = { "": "Chat", timeline: "Timeline", changes: "Changes", artifacts: "Artifacts" };
+
+export function SessionPage({ id, tab }: { id: string; tab: string }) {
+  const { api, may } = useAccess();
+  const session = useMemo(() => api.session(id), []);
+  const following = useFollowing(session);
+  const { summary, conversation } = following;
+  if (!summary || !conversation)
+    return (
+      <div class="page">
+        <Pending of={following.opened} />
+        {following.opened.error && <a href="#/">See the sessions</a>}
+      </div>
+    );
+  const facts = [
+    summary.provider,
+    summary.model,
+    summary.worker && `on ${summary.worker}`,
+    `${count(tokens(summary.usage))} tokens`,
+    cost(summary.usage),
+  ];
+  return (
+    <div class="session">
+      <header>
+        <div class="row">
+          <h1>
+            <Exact text={id} />
+          </h1>
+          <span role="status" class="grow">
+            <State of={summary} />
+          </span>
+          {may("write") && summary.state !== "stopped" && (
+            <Action
+              class="quiet"
+              title="Ends the turn, drops queued prompts and releases the worker"
+              run={() => session.stop()}
+            >
+              Stop session
+            </Action>
+          )}
+        </div>
+        <p class="muted">{facts.filter(Boolean).join(" · ")}</p>
+        <nav class="tabs" aria-label="Session">
+          {Object.entries(TABS).map(([name, label]) => (
+            <a href={sessionHref(id, name)} aria-current={name === tab ? "page" : undefined}>
+              {label}
+            </a>
+          ))}
+        </nav>
+      </header>
+      {following.lost && !following.refused && (
+        <p class="notice warn" role="status">
+          Reconnecting… The session goes on, and you will miss nothing.
+        </p>
+      )}
+      <Problem error={following.refused} retry={following.resume} />
+      {tab === "timeline" ? (
+        <Timeline session={session} head={summary.head} />
+      ) : tab === "changes" ? (
+        <Changes session={session} summary={summary} />
+      ) : tab === "artifacts" ? (
+        <Artifacts session={session} summary={summary} />
+      ) : (
+        <Chat session={session} following={following} />
+      )}
+    </div>
+  );
+}
