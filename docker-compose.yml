@@ -115,6 +115,18 @@ services:
     depends_on:
       nats: {condition: service_healthy}
 
+  gateway:
+    <<: *service
+    command: [serve, gateway]
+    environment:
+      <<: *environment
+      LONGHAUL_GATEWAY__LISTEN: 0.0.0.0:8060
+      LONGHAUL_GATEWAY__URL:
+    networks: [bus]
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8060}:8060"]
+    depends_on:
+      journal: {condition: service_healthy}
+
   runtime:
     <<: *service
     command: [serve, runtime]

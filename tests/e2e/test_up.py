@@ -57,7 +57,7 @@ def host(tmp_path_factory):
 
 def test_up_prints_its_address_as_one_line(host):
     assert host.stack.out.count("\n") == 1
-    assert host.stack.address.keys() == {"natsUrl", "postgresUrl", "pids"}
+    assert host.stack.address.keys() == {"natsUrl", "postgresUrl", "httpUrl", "token", "pids"}
     assert host.stack.address["pids"].keys() == {"nats", "postgres", "control", "worker-1"}
 
 

@@ -60,7 +60,8 @@ def bearing(token):
 
 @pytest.fixture
 async def stopped(installation, nats_url):
-    await installation.start("binder", "journal", "rpc", "payloads", tenants=["default", "other"])
+    served = {"tenants": ["default", "other"], "pools": {"listing": {}}}
+    await installation.start("binder", "journal", "rpc", "payloads", **served)
     worker = await installation.start("runtime")
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(nats_url))

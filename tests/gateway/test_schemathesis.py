@@ -33,6 +33,7 @@ async def test_no_request_gets_a_500_or_an_answer_outside_the_schema(
     )
     # A made-up session could name any repository, server or command, so no worker may run one.
     await stopped.worker.stop()
+    await installation.start("runtime", pool="listing", pools={"listing": {}})
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     process = await asyncio.create_subprocess_exec(
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{gateway.url}/api/openapi.json"),

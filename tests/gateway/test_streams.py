@@ -50,7 +50,9 @@ async def test_a_reader_that_stalls_holds_up_nobody_and_then_misses_nothing(gate
     stalled.connect(("127.0.0.1", gateway.http.base_url.port))
     url = f"{gateway.url.replace('http', 'ws')}/api/sessions/s/events"
     protocols = ["longhaul", f"bearer.{gateway.token}"]
-    async with connect(url, sock=stalled, subprotocols=protocols, max_queue=1) as slow:
+    async with connect(
+        url, sock=stalled, subprotocols=protocols, max_queue=1, close_timeout=0
+    ) as slow:
         quick = asyncio.create_task(seqs(gateway.events(), 200))
         await gateway.chat({"say": "x" * 60_000, "times": 200})
         assert await quick == list(range(1, 201))

@@ -20,6 +20,7 @@ from longhaul.stack.programs import ensure_nats
 from longhaul_contracts import events, work
 from tests.installation import eventually
 
+SERVICES = (*serving.SERVICES, serving.GATEWAY)
 ROOT = Path(__file__).parents[2]
 COMPOSE = (ROOT / "docker-compose.yml").read_text()
 NATS_CONF = (ROOT / "infra/nats.conf").read_text()
@@ -60,13 +61,14 @@ async def running(argv, env, cwd):
 @pytest.fixture
 async def composed(postgres_url, tmp_path):
     """Runs all but Postgres, and gives the ports of NATS and of the payload service."""
-    nats_port, monitor_port, payloads_port = free_ports(3)
+    nats_port, monitor_port, payloads_port, gateway_port = free_ports(4)
     # Containers know the payload service by another name than the host does.
     places = {
         "0.0.0.0:4222": f"127.0.0.1:{nats_port}",
         "nats:4222": f"127.0.0.1:{nats_port}",
         "127.0.0.1:8222": f"127.0.0.1:{monitor_port}",
         "0.0.0.0:8070": f"127.0.0.1:{payloads_port}",
+        "0.0.0.0:8060": f"127.0.0.1:{gateway_port}",
         "payloads:8070": f"localhost:{payloads_port}",
         "postgresql://longhaul:pg77@postgres:5432/longhaul": postgres_url,
     }
@@ -79,7 +81,7 @@ async def composed(postgres_url, tmp_path):
     (tmp_path / "longhaul.conf").write_text(moved(NATS_CONF, "nats"))
     containers = services(PAYLOADS_PORT=str(payloads_port))
     programs = {"nats": [(await ensure_nats()).path]}
-    programs |= dict.fromkeys(serving.SERVICES, (sys.executable, "-m", "longhaul"))
+    programs |= dict.fromkeys(SERVICES, (sys.executable, "-m", "longhaul"))
     async with contextlib.AsyncExitStack() as stack:
         processes = []
         for name, program in programs.items():
@@ -91,7 +93,7 @@ async def composed(postgres_url, tmp_path):
 
         async def healthy():
             assert [each.returncode for each in processes] == [None] * len(processes)
-            for name in serving.SERVICES:
+            for name in SERVICES:
                 check = [moved(each, name) for each in containers[name]["healthcheck"]["test"][1:]]
                 if await (await asyncio.create_subprocess_exec(*check)).wait():
                     return False
@@ -150,9 +152,13 @@ def test_the_workers_nats_user_is_as_restricted_as_in_the_local_stack():
     assert {verb: {"allow": json.loads(allowed)} for verb, allowed in found} == WORKER_PERMISSIONS
 
 
-def test_only_nats_and_payloads_are_published_and_only_on_loopback():
+def test_only_nats_payloads_and_the_gateway_are_published_and_only_on_loopback():
     published = {name: each["ports"] for name, each in services().items() if "ports" in each}
-    assert published == {"nats": ["127.0.0.1:4222:4222"], "payloads": ["127.0.0.1:8070:8070"]}
+    assert published == {
+        "nats": ["127.0.0.1:4222:4222"],
+        "payloads": ["127.0.0.1:8070:8070"],
+        "gateway": ["127.0.0.1:8060:8060"],
+    }
 
 
 def test_every_longhaul_variable_is_a_setting():

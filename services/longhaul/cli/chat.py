@@ -128,7 +128,7 @@ class Chat:
             self._view.note(f"Earlier: longhaul transcript {shlex.quote(seat.session.id)}", "dim")
         for message in page.messages:
             if seat.seen < message.seq <= head:
-                pages._show(self._view, message)
+                pages.show(self._view, message)
         seat.seen = head
 
     async def _rest_of_turn(self, has_begun: bool) -> AsyncIterator[Event[events.Payload]]:

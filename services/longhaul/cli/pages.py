@@ -34,7 +34,7 @@ async def main(
         if message.turn_id not in (None, turn_id):
             gap, turn_id = "\n" if turn_id else "", message.turn_id
             view.note(f"{gap}── turn {_name(turn_id)} · {message.occurred_at}", "dim")
-        _show(view, message)
+        show(view, message)
     if not page.messages:
         view.note("No messages before that." if before else "No messages yet.")
     if page.cursor:
@@ -45,7 +45,7 @@ async def main(
     return 0
 
 
-def _show(view: Transcript, message: transcripts.Message) -> None:
+def show(view: Transcript, message: transcripts.Message) -> None:
     match message:
         case transcripts.PromptMessage():
             who = f"{_name(message.user.name)}: " if message.user else ""

@@ -49,6 +49,7 @@ class Feed:
         self._live = live
         self._buffer: asyncio.Queue[bytes] = asyncio.Queue()
         self._buffered_bytes = 0
+        self._has_dropped = False
         self._subscriptions: list[Any] = []
 
     def another(self) -> "Feed":
@@ -69,10 +70,13 @@ class Feed:
     async def _receive(self, message: Msg) -> None:
         # Another tenant can have NATS send its own events, or NATS's answers, to any subscriber.
         ours = message.subject in (self._key.subject("event"), self._key.subject("live"))
-        has_room = self._buffered_bytes < _BUFFERED_BYTES
-        if ours and has_room and message.data.startswith(b'{"kind":"event"'):
+        if not (ours and message.data.startswith(b'{"kind":"event"')):
+            return
+        if self._buffered_bytes < _BUFFERED_BYTES:
             self._buffered_bytes += len(message.data)
             self._buffer.put_nowait(message.data)
+        else:
+            self._has_dropped = True
 
     async def follow(self, after: int) -> AsyncGenerator[Event[Payload]]:
         loop = asyncio.get_running_loop()
@@ -99,6 +103,9 @@ class Feed:
     async def _next(self, deadline: float) -> bytes | None:
         if not self._buffer.empty():
             return self._buffer.get_nowait()
+        if self._has_dropped:
+            self._has_dropped = False
+            return None
         try:
             async with asyncio.timeout_at(deadline):
                 return await self._buffer.get()

@@ -73,7 +73,7 @@ async def serve(
     request: Request, caller: Caller, parts: Context, arguments: dict[str, Any]
 ) -> Response:
     handler = _Tasks(caller, parts, arguments)
-    return await JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(request)
+    return await JsonRpcDispatcher(handler).handle_requests(request)
 
 
 class _Tasks(RequestHandler):

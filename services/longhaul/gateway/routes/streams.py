@@ -41,7 +41,10 @@ routes = router("events")
 Events = AsyncGenerator[Event[Payload]]
 After = Annotated[int, Query(ge=0, le=limits.SAFE_INTEGER, description="The last seq you have.")]
 Live = Annotated[bool, Query(description="Also send deltas, which have no seq.")]
-EVENT_STREAM: dict[str, Any] = {"text/event-stream": {"schema": {"type": "string"}}}
+_FIELDS = {"id": {"type": "string"}, "data": {"type": "string", "description": "An event's frame."}}
+EVENT_STREAM: dict[str, Any] = {
+    "text/event-stream": {"schema": {"type": "object", "properties": _FIELDS}}
+}
 
 _KEEP_ALIVE_SECONDS = 15
 # A reader that takes nothing for this long is cut off, and may resume.

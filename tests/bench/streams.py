@@ -1,0 +1,95 @@
+"""One gateway, a thousand readers, and an event a second for each."""
+
+import asyncio
+import json
+import os
+import statistics
+import sys
+import time
+
+import psutil
+
+from longhaul import Client
+from longhaul.client import tokens
+from longhaul.settings import Settings
+from longhaul_contracts import events
+from longhaul_contracts.model import epoch_ms
+from tests.bench.figures import Figure
+from tests.infra.test_compose import free_ports
+from tests.installation import eventually
+from tests.log import writing
+
+STREAMS = 1000
+ROUND_SECONDS = 10
+TICKS_A_SECOND = 50
+EVENT = events.ProductEvent(name="product.bench", value="x" * 1024)
+
+
+async def read(port, token, session, delays):
+    """A bare socket, so that the readers take little of the machine. Gives one that is reading."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(
+        f"GET /api/sessions/{session}/events HTTP/1.1\r\nHost: localhost\r\n"
+        f"Authorization: Bearer {token}\r\n\r\n".encode()
+    )
+    assert b" 200 " in await reader.readline()
+    await reader.readuntil(b"}\n\n")
+
+    async def rest():
+        try:
+            while True:
+                _, _, data = (await reader.readuntil(b"}\n\n")).partition(b"data: ")
+                delays.append(1000 * time.time() - epoch_ms(json.loads(data)["occurredAt"]))
+        finally:
+            writer.close()
+
+    return asyncio.create_task(rest())
+
+
+async def one_round(write, sessions, delays):
+    delays.clear()
+    start = time.monotonic()
+    async with asyncio.TaskGroup() as tasks:
+        for tick in range(ROUND_SECONDS * TICKS_A_SECOND):
+            await asyncio.sleep(start + tick / TICKS_A_SECOND - time.monotonic())
+            for session in sessions[tick % TICKS_A_SECOND :: TICKS_A_SECOND]:
+                tasks.create_task(write(EVENT, session=session))
+    await eventually(lambda: len(delays) == STREAMS * ROUND_SECONDS)
+    return statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
+
+
+async def live_streams(stack, rounds):
+    address, [port] = stack.address, free_ports(1)
+    async with Client(address.nats_url) as client:
+        token = await tokens.create(client, "bench", ["read"])
+    ready = stack.servers.data / "gateway.ready"
+    own = {
+        "NATS_URL": address.nats_url,
+        "GATEWAY__LISTEN": f"127.0.0.1:{port}",
+        "READY_FILE": ready,
+    }
+    env = {**os.environ, **{f"LONGHAUL_{name}": str(value) for name, value in own.items()}}
+    gateway = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "longhaul", "serve", "gateway", env=env
+    )
+    sessions, delays, readers = [f"s{number}" for number in range(STREAMS)], [], []
+    settings = Settings(nats_url=address.nats_url, postgres_url=address.postgres_url)
+    try:
+        async with writing.writer(settings) as write:
+            await asyncio.gather(*(write(writing.bound(each), session=each) for each in sessions))
+            await eventually(ready.exists)
+            readers += [await read(port, token, each, delays) for each in sessions]
+            await one_round(write, sessions, delays)  # The first readers have gone quiet meanwhile.
+            found = [await one_round(write, sessions, delays) for _ in range(rounds)]
+            memory = psutil.Process(gateway.pid).memory_info().rss / 2**20
+    finally:
+        for each in readers:
+            each.cancel()
+        gateway.terminate()
+        await gateway.wait()
+    medians, slowest = zip(*found, strict=True)
+    return [
+        Figure("1,000 streams: event to reader, p50", medians, "ms"),
+        Figure("1,000 streams: event to reader, p99", slowest, "ms", at_most=100),
+        Figure("1,000 streams: the gateway's memory", [memory], "MiB", at_most=250),
+    ]
