@@ -1,6 +1,7 @@
 """`longhaul serve`: named services against the operator's NATS and Postgres."""
 
 import asyncio
+import gc
 import logging
 
 from longhaul import serving, tracing
@@ -8,6 +9,9 @@ from longhaul.bus.connection import Closed
 from longhaul.causes import first_cause
 from longhaul.cli import exits
 from longhaul.settings import BadSettings, Settings
+
+# Collecting more often keeps each pause short.
+_YOUNG_OBJECTS_OF_A_GATEWAY = 5000
 
 _logger = logging.getLogger("longhaul")
 
@@ -28,6 +32,11 @@ async def main(settings: Settings, names: list[str]) -> int:
         settings.ready_file.unlink(missing_ok=True)
 
     def ready() -> None:
+        # What is loaded stays for good. Looking through it again would pause streams for 0.3 s.
+        gc.collect()
+        gc.freeze()
+        if serving.GATEWAY in chosen:
+            gc.set_threshold(_YOUNG_OBJECTS_OF_A_GATEWAY)
         _logger.info("Ready: %s", ", ".join(chosen))
         if settings.ready_file:
             settings.ready_file.touch()
