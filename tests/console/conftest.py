@@ -1,4 +1,6 @@
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -21,9 +23,26 @@ def browser():
         yield browser
 
 
+class Discard(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(200)
+        self.end_headers()
+
+
 @pytest.fixture(scope="module")
-def host(browser, tmp_path_factory):
+def collector():
+    """Events have a trace only while spans are exported."""
+    with HTTPServer(("127.0.0.1", 0), Discard) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def host(browser, collector, tmp_path_factory):
     with Machine(tmp_path_factory.mktemp("console")) as host:
+        host.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector
         address = host.up("--scripted-model", "--workers", 2, env=SETTINGS).address
         host.url, host.token = address["httpUrl"], address["token"]
         yield host

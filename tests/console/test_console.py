@@ -1,10 +1,14 @@
 """The committed console, in Chromium, on a real `longhaul up`."""
 
+import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import nats
 import psutil
 from playwright.sync_api import expect
+from pydantic_core import to_json
 
 from longhaul.stack.address import running_stack
 from tests.e2e.machine import script
@@ -37,11 +41,31 @@ def begin(page, host, name, **setup):
     page.goto(f"/#/sessions/{quote(name, safe='')}")
 
 
+def publish_deltas(host, session, *deltas):
+    """As a worker would, but for a message that stays unfinished, with a repeat and a gap."""
+
+    async def publish():
+        async with await nats.connect(running_stack(host.data).nats_url) as connection:
+            for offset, text in deltas:
+                payload = {"turnId": "t1", "messageId": "slow", "offset": offset, "text": text}
+                frame = {
+                    "kind": "event",
+                    "delivery_semantics": "ephemeral",
+                    "occurredAt": "2026-01-31T09:30:00.000Z",
+                    "body": {"type": "agent.message.delta", "payload": payload},
+                }
+                subject = f"longhaul.default.live.{session}"
+                await connection.publish(subject, to_json(frame))
+
+    with ThreadPoolExecutor(1) as thread:  # Playwright has this thread's event loop.
+        thread.submit(asyncio.run, publish()).result()
+
+
 def held_until(gate):
     return {"shell": f"echo so far; until [ -e {gate} ]; do sleep 0.05; done"}
 
 
-def test_a_session_streams_asks_outlives_a_reload_and_its_worker_and_forks(page, host, tmp_path):
+def test_a_session_streams_asks_outlives_a_reload_and_its_worker_and_forks(page, host):
     visit(page, "New session")
     assert host.token not in page.url
     page.get_by_label("Agent").select_option("claude")
@@ -76,6 +100,8 @@ def test_a_session_streams_asks_outlives_a_reload_and_its_worker_and_forks(page,
     visit(page, "Timeline")
     spans = ["Wait", "Bash", "Wait", "Bash", "Takeover"]
     expect(page.locator(".spans strong")).to_have_text(spans)
+    trace = page.get_by_role("link", name="Open trace").last
+    expect(trace).to_have_attribute("href", re.compile(r"traces\.example/[0-9a-f]{32}$"))
     press(page, "Fork from here")
     expect(page.get_by_text("Forked from journey")).to_be_visible()
     send(page, {"shell": "cat notes"})
@@ -90,12 +116,16 @@ def test_text_and_output_show_while_they_are_still_arriving(page, host, tmp_path
     send(page, held_until(tmp_path / "gate"))
     expect(page.locator(".output")).to_have_text("so far")
     expect(page.locator(".call .badge")).to_have_text("running")
+    publish_deltas(host, "streams", (0, "**😀 a"), (0, "**😀 a"), (5, "b**"), (20, "late"))
+    expect(page.locator(".draft")).to_have_text("😀 ab… late")
+    expect(page.locator(".draft strong")).to_have_text("😀 ab")
     send(page, {"say": "Never"})
     press(page, "Cancel")
     expect(page.get_by_label("Queue")).to_have_count(0)
     send(page, {"say": "Steered"}, key="Control+Enter")
     (tmp_path / "gate").touch()
     expect(page.locator(".message")).to_have_text(["Steered"])
+    expect(page.locator(".draft")).to_have_count(0)
     send(page, {"sleep": 600})
     expect(page.locator(".prompt")).to_have_count(3)
     press(page, "Interrupt")
@@ -147,10 +177,13 @@ def test_earlier_messages_load_on_demand_and_a_block_can_be_lifted(page, host):
     press(page, "Load earlier messages")
     expect(page.locator(".prompt")).to_have_count(1)
     assert [each.strip() for each in page.locator(".message").all_inner_texts()][:70] == said
+    page.get_by_label("Prompt").fill(script({"shell": "true"}, {"say": "Free"}))
+    press(page, "Send")
+    expect(page.get_by_role("alert")).to_have_count(2)
     page.get_by_label("New budget in tokens").fill("1000")
     press(page, "Lift block")
-    expect(page.get_by_role("alert")).to_have_count(0)
-    send(page, {"shell": "true"}, {"say": "Free"})
+    expect(page.get_by_role("alert")).to_have_count(1)
+    press(page, "Send")
     expect(page.locator(".message").last).to_have_text("Free")
     visit(page, "Costs")
     expect(page.get_by_role("img", name="unknown")).to_be_visible()
@@ -166,4 +199,4 @@ def test_a_wrong_token_is_refused_and_a_pasted_one_signs_in(page, host):
     visit(page, "Workers")
     expect(page.get_by_role("heading", name="Pool default")).to_be_visible()
     page.goto("/#/sessions/missing")
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_text("There is no such session")).to_be_visible()

@@ -1,7 +1,7 @@
 /** Who is signed in, and how a view loads data and acts. */
 import type { Longhaul, ReplyOf } from "longhaul-client";
 import { createContext } from "preact";
-import { useContext, useEffect, useRef, useState } from "preact/hooks";
+import { useContext, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 export const POLL_MS = 2000;
 
@@ -40,7 +40,8 @@ export function useLoad<T>(load: () => Promise<T>, inputs: unknown[], everyMs?: 
     }
     job.busy = false;
   }
-  useEffect(() => {
+  // A layout effect, so that the request does not wait for a frame to be drawn.
+  useLayoutEffect(() => {
     reload();
     const timer = everyMs && setInterval(() => document.hidden || job.busy || reload(), everyMs);
     return () => {

@@ -23,6 +23,7 @@ function start(refusal?: string) {
 
 function signOut(refusal?: string) {
   localStorage.removeItem(KEY);
+  if (!refusal) sessionStorage.clear();
   start(refusal);
 }
 

@@ -9,6 +9,9 @@ import { ToolInput } from "./tool-input";
 
 type Asked = Protocol["InputRequested"];
 
+/** The second half of a double click could land on the next request's button. */
+const once = (event: MouseEvent) => event.detail > 1 && event.stopPropagation();
+
 export function Request({
   approval,
   linked,
@@ -83,12 +86,12 @@ export function Request({
             <input
               class="grow"
               aria-label="Note for the agent"
-              placeholder="Note for the agent (optional)"
+              placeholder="Add a note (optional)"
               value={note}
               onInput={(event) => setNote(event.currentTarget.value)}
             />
             {permission ? (
-              <div class="row">
+              <div class="row push" onClickCapture={once}>
                 <button disabled={busy} onClick={() => send({ decision: "deny" })}>
                   Deny
                 </button>

@@ -29,16 +29,32 @@ const isInput = (value: unknown): value is Input =>
 export function subject(input: Input): string {
   const first =
     Array.isArray(input.changes) && isInput(input.changes[0]) ? input.changes[0] : input;
-  const found = SUBJECTS.map((name) => first[name]).find((value) => typeof value === "string");
+  const name = SUBJECTS.find((name) => typeof first[name] === "string");
+  const found = name && (first[name] as string);
+  // An absolute path would fill the line with the workspace's.
+  if (found?.startsWith("/") && /^file/.test(name!)) return found.slice(found.lastIndexOf("/") + 1);
   return (found ?? (Object.keys(input).length ? JSON.stringify(input) : "")).slice(0, 300);
+}
+
+const replacement = (input: Input) =>
+  REPLACEMENTS.find((names) => names.every((name) => typeof input[name] === "string"));
+
+/** The change that an edit makes, if its input has a known form. */
+export function preview({ kind, input }: Pick<Protocol["ToolUse"], "kind" | "input">) {
+  if (kind !== "edit") return null;
+  const pair = replacement(input);
+  if (pair) return <Edit before={input[pair[0]] as string} after={input[pair[1]] as string} />;
+  if (typeof input.content === "string" && input.content)
+    return <Edit before="" after={input.content} />;
+  return Array.isArray(input.changes) || Array.isArray(input.edits) ? (
+    <ToolInput kind={kind} input={input} />
+  ) : null;
 }
 
 /** Leaves nothing out: a field is either part of a diff, or listed. */
 export function ToolInput({ kind, input }: Pick<Protocol["ToolUse"], "kind" | "input">) {
   const edits = kind === "edit";
-  const pair = edits
-    ? REPLACEMENTS.find((names) => names.every((name) => typeof input[name] === "string"))
-    : undefined;
+  const pair = edits ? replacement(input) : undefined;
 
   function show(name: string, value: unknown) {
     if (edits && typeof value === "string" && name === "content" && value)

@@ -118,10 +118,10 @@ function useScroll(firstSeq?: number) {
   const [away, setAway] = useState(false);
   function toEnd() {
     place.pinned = true;
-    frame.current!.scrollTop = frame.current!.scrollHeight;
+    frame.current?.scrollTo(0, frame.current.scrollHeight);
   }
-  function moved() {
-    const { scrollTop, scrollHeight, clientHeight } = frame.current!;
+  function moved(event: Event) {
+    const { scrollTop, scrollHeight, clientHeight } = event.currentTarget as HTMLElement;
     if (scrollHeight - scrollTop - clientHeight < NEAR_END_PX) place.pinned = true;
     else if (scrollTop < place.top) place.pinned = false;
     place.top = scrollTop;

@@ -1,5 +1,5 @@
 /** Where a prompt is written. What is typed survives a failure to send, and a reload. */
-import type { Protocol, Session } from "longhaul-client";
+import type { LonghaulError, Protocol, Session } from "longhaul-client";
 import { useMemo, useRef, useState } from "preact/hooks";
 import { size } from "../format";
 import { useAction } from "../hooks";
@@ -22,9 +22,11 @@ export function Composer({
   const picker = useRef<HTMLInputElement>(null);
   const sending = useAction();
   // Sending the same words again after a lost reply must not prompt twice.
+  // A refusal is remembered under its key, so that takes a new one.
+  const [refusal, setRefusal] = useState<LonghaulError>();
   const attempt = useMemo(
     () => crypto.getRandomValues(new Uint32Array(4)).join("-"),
-    [text, files],
+    [text, files, refusal],
   );
   const blank = !text.trim() && !files.length;
 
@@ -45,7 +47,12 @@ export function Composer({
       if (large) throw new Error(`${large.name} is over the limit of ${size(ATTACHMENT_BYTES)}.`);
       const attachments = [];
       for (const file of files) attachments.push(await session.upload(file.name, file));
-      await session.prompt(text, { mode, attachments }, { idempotencyKey: `${attempt}-${mode}` });
+      await session
+        .prompt(text, { mode, attachments }, { idempotencyKey: `${attempt}-${mode}` })
+        .catch((error: LonghaulError) => {
+          if (!error.retryable) setRefusal(error);
+          throw error;
+        });
       write("");
       setFiles([]);
       sent();

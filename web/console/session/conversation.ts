@@ -32,6 +32,7 @@ export class Conversation {
   #commands = new Map<string, { body: Protocol["SendPrompt"]; sentAt: string }>();
   #answer?: Protocol["RespondUserInput"];
   #lost?: string;
+  #endedTurn?: string;
 
   /** `cursor` asks for the page before the first entry; `head` is the last event applied. */
   constructor(
@@ -130,6 +131,7 @@ export class Conversation {
         return;
       case "agent.turn.completed": {
         const { turnId, status, error, commandIds } = event.payload;
+        this.#endedTurn = turnId;
         for (const id of commandIds) this.#commands.delete(id);
         this.drafts.clear();
         if (status !== "completed") this.add({ ...place, type: "turn-end", turnId, status, error });
@@ -141,6 +143,7 @@ export class Conversation {
   extend(event: LiveEvent): void {
     if (event.type === "supervisor.heartbeat" || !(event.type in DRAFTS)) return;
     const { payload } = event;
+    if (payload.turnId === this.#endedTurn) return;
     const type = DRAFTS[event.type];
     const id = "messageId" in payload ? payload.messageId : payload.toolCallId;
     const finished = (each: Entry) =>

@@ -6,7 +6,7 @@ import { duration, moment, sessionHref, size } from "../format";
 import { useAccess } from "../hooks";
 import { Action, Badge, Icon } from "../parts/basics";
 import { Exact, Markdown, Output } from "../parts/text";
-import { subject, ToolInput } from "../parts/tool-input";
+import { preview, subject, ToolInput } from "../parts/tool-input";
 import type { Entry } from "./conversation";
 import { Artifact } from "./files";
 
@@ -67,7 +67,8 @@ function view(session: Session, entry: Entry, output?: string) {
       return (
         <p class="notice info">
           <span>
-            <strong>Takeover.</strong> {entry.from} was lost, and {entry.to} carries on.
+            <strong>Takeover.</strong> {entry.from} was lost, and{" "}
+            {entry.to === entry.from ? "carries on after a restart" : `${entry.to} carries on`}.
           </span>
         </p>
       );
@@ -136,48 +137,52 @@ function Call({
 }) {
   const { result } = call;
   const [chosen, setChosen] = useState<boolean>();
-  const open = chosen ?? (call.kind === "edit" || Boolean(output));
+  const open = chosen ?? Boolean(output);
+  // A closed edit still shows what it changed.
+  const change = !open && result?.status === "ok" && !call.overflow && preview(call);
   return (
-    <details
-      class="call"
-      open={open}
-      onToggle={(event) => event.currentTarget.open !== open && setChosen(!open)}
-    >
-      <summary>
-        <strong>{call.name}</strong>
-        <code class="line grow">
-          <Exact text={subject(call.input)} />
-        </code>
-        {result && (
-          <small class="wide">
-            {duration(Date.parse(result.occurredAt) - Date.parse(call.occurredAt))}
-          </small>
-        )}
-        <Badge state={result?.status ?? "running"} />
-      </summary>
-      {open && (
-        <div class="stack">
-          <Whole
-            session={session}
-            part={call}
-            show={(whole) => <ToolInput kind={whole.kind} input={whole.input} />}
-          />
-          {result?.output && (
-            <Whole
-              session={session}
-              part={result}
-              show={(whole) => <Output text={whole.output} />}
-            />
-          )}
-          {output && <Output text={output} />}
-          {call.rule && (
-            <small>
-              Decided by the rule <code>{call.rule}</code>
+    <div class="call">
+      <details
+        open={open}
+        onToggle={(event) => event.currentTarget.open !== open && setChosen(!open)}
+      >
+        <summary>
+          <strong>{call.name}</strong>
+          <code class="line grow">
+            <Exact text={subject(call.input)} />
+          </code>
+          {result && (
+            <small class="wide">
+              {duration(Date.parse(result.occurredAt) - Date.parse(call.occurredAt))}
             </small>
           )}
-        </div>
-      )}
-    </details>
+          <Badge state={result?.status ?? "running"} />
+        </summary>
+        {open && (
+          <div class="stack">
+            <Whole
+              session={session}
+              part={call}
+              show={(whole) => <ToolInput kind={whole.kind} input={whole.input} />}
+            />
+            {result?.output && (
+              <Whole
+                session={session}
+                part={result}
+                show={(whole) => <Output text={whole.output} />}
+              />
+            )}
+            {output && <Output text={output} />}
+            {call.rule && (
+              <small>
+                Decided by the rule <code>{call.rule}</code>
+              </small>
+            )}
+          </div>
+        )}
+      </details>
+      {change && <div class="preview">{change}</div>}
+    </div>
   );
 }
 

@@ -70,8 +70,12 @@ function ChangedFile({ text, early }: { text: string; early: boolean }) {
             }
           />
         </code>
-        <span class="plus">{counted("+")}</span>
-        <span class="minus">{counted("-")}</span>
+        {lines.length > 0 && (
+          <>
+            <span class="plus">{counted("+")}</span>
+            <span class="minus">{counted("-")}</span>
+          </>
+        )}
       </summary>
       {open &&
         (lines.length ? (

@@ -4,6 +4,8 @@ import { useEffect, useState } from "preact/hooks";
 import { useAccess, useLoad, useWindow } from "../hooks";
 import { Conversation } from "./conversation";
 
+const FIRST_PAGE = 30;
+const EARLIER_PAGE = 100;
 const REDRAW_MS = 40;
 const STATUS_MS = 300;
 
@@ -14,7 +16,7 @@ export function useFollowing(session: Session) {
   const opened = useLoad(async () => {
     // In this order, so that whatever the page lacks comes after the head.
     const summary = await session.summary();
-    const page = await session.transcript();
+    const page = await session.transcript({ limit: FIRST_PAGE });
     const conversation = new Conversation(summary.head, page.cursor);
     conversation.add(...page.messages);
     return { summary, conversation };
@@ -28,14 +30,17 @@ export function useFollowing(session: Session) {
 
   const status = useLoad(
     async () => {
+      if (!conversation) return undefined;
       const summary = await session.summary();
       const [queue, open] = await Promise.all([
-        summary.queuedPrompts || summary.state === "running" ? session.queue() : undefined,
+        summary.queuedPrompts || ["running", "waiting"].includes(summary.state)
+          ? session.queue()
+          : undefined,
         summary.openRequests.length ? api.approvals({ sessionId: session.id }) : undefined,
       ]);
       return { summary, queue, approvals: open?.approvals ?? [] };
     },
-    [head, lost === undefined],
+    [conversation, head, lost === undefined],
     15_000,
   );
 
@@ -72,7 +77,7 @@ export function useFollowing(session: Session) {
   }, [conversation, hidden, refused]);
 
   async function earlier() {
-    const page = await session.transcript({ before: conversation!.cursor, limit: 100 });
+    const page = await session.transcript({ before: conversation!.cursor, limit: EARLIER_PAGE });
     conversation!.add(...page.messages);
     conversation!.cursor = page.cursor;
     redraw();

@@ -1,8 +1,9 @@
 /** One session: its heading, and a tab for each view of it. */
+import type { LonghaulError } from "longhaul-client";
 import { useMemo } from "preact/hooks";
 import { cost, count, sessionHref, tokens } from "../format";
 import { useAccess } from "../hooks";
-import { Action, Pending, Problem, State } from "../parts/basics";
+import { Action, Empty, Pending, Problem, State } from "../parts/basics";
 import { Exact } from "../parts/text";
 import { Chat } from "./chat";
 import { Artifacts, Changes } from "./files";
@@ -16,11 +17,16 @@ export function SessionPage({ id, tab }: { id: string; tab: string }) {
   const session = useMemo(() => api.session(id), []);
   const following = useFollowing(session);
   const { summary, conversation } = following;
+  if ((following.opened.error as LonghaulError)?.status === 404)
+    return (
+      <Empty title="There is no such session">
+        <a href="#/">See the sessions</a>
+      </Empty>
+    );
   if (!summary || !conversation)
     return (
       <div class="page">
         <Pending of={following.opened} />
-        {following.opened.error && <a href="#/">See the sessions</a>}
       </div>
     );
   const facts = [
