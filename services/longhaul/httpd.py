@@ -19,15 +19,20 @@ class _Server(uvicorn.Server):
         yield  # Signals belong to the program.
 
 
+def listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host.strip("[]"), port), family=family)
+
+
 @contextlib.asynccontextmanager
 async def serve_http(
     app: ASGIApp, host: str, port: int, *, websockets: bool = False, connections: int = _CONNECTIONS
 ) -> AsyncIterator[str]:
     """Gives the server's URL. Leaving cuts off the requests that are under way."""
-    host = host.strip("[]")
-    family, authority = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     # The socket listens from here on, so a client need not wait for the server to start.
-    with socket.create_server((host, port), family=family) as listener:
+    with listening(host, port) as listener:
+        host = host.strip("[]")
+        authority = f"[{host}]" if ":" in host else host
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         async with serve_on(app, listener, websockets=websockets, connections=connections):
             yield f"http://{authority}:{listener.getsockname()[1]}"

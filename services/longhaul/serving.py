@@ -82,7 +82,8 @@ async def serve(
 
 async def _cut_short(stop: asyncio.Event, timeout: asyncio.Timeout) -> None:
     await stop.wait()
-    timeout.reschedule(0)
+    with contextlib.suppress(RuntimeError):  # Starting has failed, and is being wound up.
+        timeout.reschedule(0)
 
 
 @contextlib.asynccontextmanager

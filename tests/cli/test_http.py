@@ -32,3 +32,9 @@ def test_a_token_is_printed_once_and_works_until_it_is_revoked(stack, machine):
         assert ("shop" in listed, made.out.strip() in listed) == (True, False)
         assert [machine.run("token", "revoke", "shop").status for _ in range(2)] == [0, 1]
         until(lambda: http.get("/api/me").status_code == 401)
+
+
+def test_up_says_at_once_that_the_gateways_port_is_taken(stack, alone):
+    taken = {"LONGHAUL_GATEWAY__LISTEN": stack.address["httpUrl"].removeprefix("http://")}
+    up = alone.run("up", env=taken)
+    assert (up.status, "already in use" in up.err, alone.data.exists()) == (78, True, False)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
@@ -92,3 +93,19 @@ def test_content_is_traced_on_request(machine, bodies):
     assert (agent["longhaul.turn.prompt"], agent["longhaul.turn.text"]) == (STEPS, "adieu")
     assert "incoming" in tool["gen_ai.tool.call.arguments"]
     assert tool["gen_ai.tool.call.result"] == "outcome"
+
+
+@pytest.mark.slow
+def test_a_turn_over_http_joins_its_callers_trace_and_links_to_it(machine, bodies):
+    address = machine.up(env={"LONGHAUL_GATEWAY__TRACE_URL": "http://viewer/{traceId}"}).address
+    trace_id = "ab" * 16
+    headers = {
+        "authorization": f"Bearer {address['token']}",
+        "traceparent": f"00-{trace_id}-{'cd' * 8}-01",
+    }
+    with httpx.Client(base_url=address["httpUrl"], headers=headers, trust_env=False) as http:
+        run = http.post("/api/chat", json={"agent": "scripted", "message": "hi"}, timeout=60).json()
+        path = f"/api/sessions/{run['sessionId']}"
+        log = http.get(f"{path}/log").json()["events"]
+        [seq] = [each["seq"] for each in log if each["body"]["type"] == "agent.turn.completed"]
+        assert http.get(f"{path}/events/{seq}/trace").json()["url"] == f"http://viewer/{trace_id}"

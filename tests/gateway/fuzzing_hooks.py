@@ -11,5 +11,7 @@ def before_call(context, case, kwargs):
         case.query = {"pool": "listing"}
     if case.path in ("/api/chat", "/api/runs") and isinstance(case.body, dict):
         case.body["wait"] = 0
-    if case.path.endswith("/events") or case.path == "/api/runs/{sessionId}":
-        case.query = {**(case.query or {}), "follow": "false", "wait": "0"}
+    if case.path.endswith("/events"):
+        case.query = {**(case.query or {}), "follow": "false"}
+    if case.path == "/api/runs/{sessionId}":
+        case.query = {"wait": "0"}

@@ -89,9 +89,9 @@ async def test_files_go_up_and_come_down_as_inert_bytes(gateway, tmp_path):
         {"shell": f"cat $(find {tmp_path} -name 'a__.html') > page.html; seq 30000"},
         {"tool": "publish_artifact", "input": {"path": "page.html"}},
     ]
-    sent = prompt(json.dumps(steps), attachments=[attachment])
-    await gateway.call("POST", "sessions/s/commands", sent)
-    await gateway.chat({"say": "done"})
+    said = {"sessionId": "s", "message": json.dumps(steps), "attachments": [attachment]}
+    await gateway.call("POST", "chat", said)
+    await gateway.call("GET", "sessions/s/diff?at=999", status=422)
 
     [artifact] = (await gateway.call("GET", "sessions/s/artifacts"))["artifacts"]
     answer = await gateway.http.get(f"/api/sessions/s/artifacts/{artifact['seq']}")
@@ -122,6 +122,7 @@ async def test_bad_requests_are_told_their_cause(gateway):
         ({"body": {"polcy": {}}}, 422, "body.polcy: is not a known field"),
         ({"body": {"agent": "claud"}}, 404, "none named 'claud'"),
         ({"body": {"policy": {"deny": ["shell(a"]}}}, 422, "body.policy.deny.0"),
+        ({"body": {"agent": {"provider": "cluade"}}}, 422, "did you mean claude"),
         ({"body": {"pool": "moon"}}, 422, "no pool named moon"),
         ({"body": {"labels": {"a": "x" * 200_000}}}, 413, "over the limit"),
     ]
@@ -133,6 +134,7 @@ async def test_bad_requests_are_told_their_cause(gateway):
         ("GET", "sessions/nobody/events", 404),
         ("GET", "sessions?limit=0", 422),
         ("GET", "sessions?label=x", 422),
+        ("GET", "sessions?stat=idle", 422),
         ("DELETE", "sessions", 405),
     ):
         await gateway.call(method, path, status=status)

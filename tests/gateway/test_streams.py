@@ -60,6 +60,9 @@ async def test_a_reader_that_stalls_holds_up_nobody_and_then_misses_nothing(gate
     for options, status in (({}, 401), ({"subprotocols": protocols, "origin": "http://x"}, 403)):
         with pytest.raises(InvalidStatus, match=str(status)):
             await connect(url, proxy=None, **options)
+    for ending, status in (("?after=x", "422"), ("/nothing", "404")):
+        with pytest.raises(InvalidStatus, match=status):
+            await connect(url + ending, proxy=None, subprotocols=protocols)
 
 
 async def test_a_chat_streams_its_turn_and_a_reader_that_leaves_frees_its_place(stopped):

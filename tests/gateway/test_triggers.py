@@ -93,6 +93,7 @@ async def test_a_signed_webhook_starts_one_run_with_its_body_as_data(stopped, ag
     assert [each.byte_size for each in received.body.attachments] == [len(big)]
     assert [each["name"] for each in (await gateway.call("GET", "agents"))["agents"]] == ["bot"]
     await gateway.call("POST", "sessions", {"agent": "bot", "policy": {"allow": ["*"]}}, 422)
+    await gateway.call("POST", f"sessions/{first['sessionId']}/fork", {"agent": "bot"}, 422)
 
 
 async def test_a_schedule_fires_once_however_many_gateways_run(stopped, installation, agent):

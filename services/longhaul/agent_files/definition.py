@@ -35,7 +35,7 @@ def _lower(value: Any) -> Any:
     return name.lower() + colon + rest
 
 
-def _no_typo(provider: str) -> str:
+def no_typo(provider: str) -> str:
     """Any other name may be an extension's, which only the workers know."""
     name = provider.partition(":")[0]
     if (found := near(name, PROVIDERS, 0.8)) and not name.startswith(found):
@@ -97,7 +97,7 @@ class Definition(Model):
         str,
         *Agent.model_fields["provider"].metadata,
         BeforeValidator(_lower),
-        AfterValidator(_no_typo),
+        AfterValidator(no_typo),
     ] = Field(examples=["claude", "codex", "acp:opencode", "muse", "scripted"])
     model: Word | None = None
     reasoning_effort: Annotated[ReasoningEffort, BeforeValidator(_lower)] | None = None

@@ -6,11 +6,12 @@ import json
 import logging
 from pathlib import Path
 
-from longhaul import agent_files
+from longhaul import httpd
 from longhaul.cli import connecting
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
-from longhaul.settings import Settings
+from longhaul.gateway.offer import Offer
+from longhaul.settings import BadSettings, Settings
 from longhaul.stack.local import Address, run_stack
 
 _TOKEN_NAME = "up"
@@ -28,9 +29,9 @@ async def main(
     data = connecting.data_dir(settings)
     folders = allow or ([] if settings.allowed_folders else [Path.cwd()])
     env = connecting.stack_env(settings, data, folders)
-    if agents:
-        served = [str(agent_files.load(each).path.resolve()) for each in agents]
-        env["LONGHAUL_GATEWAY__AGENTS"] = json.dumps([*map(str, settings.gateway.agents), *served])
+    gateway = settings.gateway.model_copy(update={"agents": [*settings.gateway.agents, *agents]})
+    env["LONGHAUL_GATEWAY__AGENTS"] = json.dumps(list(map(str, gateway.agents)))
+    _check_gateway(settings.model_copy(update={"gateway": gateway}))
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as exits:
             if scripted:
@@ -52,9 +53,21 @@ async def main(
     return 0
 
 
+def _check_gateway(settings: Settings) -> None:
+    """Here a mistake is told at once. The control process would be started five times over it."""
+    Offer.load(settings)
+    if listen := settings.gateway.listen:
+        host, _, port = listen.rpartition(":")
+        try:
+            httpd.listening(host, int(port)).close()
+        except (OSError, OverflowError) as error:
+            raise BadSettings(f"gateway.listen cannot be listened on: {error}") from None
+
+
 async def _new_token(address: Address, tenant: str) -> str:
     """In place of the last start's, of which only the hash was kept."""
-    async with Client(address.nats_url, tenant=tenant) as client:
+    served = tenant if tenant in address.tenants else address.tenants[0]
+    async with Client(address.nats_url, tenant=served) as client:
         await tokens.revoke(client, _TOKEN_NAME)
         return await tokens.create(client, _TOKEN_NAME, ["read", "write", "approve"])
 

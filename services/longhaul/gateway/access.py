@@ -1,8 +1,10 @@
 """Who a bearer token stands for: a tenant's own token, or an OIDC issuer's."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import get_args
 
 from longhaul.client import Client, tokens
@@ -41,11 +43,11 @@ class Access:
         self._tenant = settings.tenant
         self._clients = clients
         self._issuer = settings.gateway.oidc and Issuer(settings.gateway.oidc)
-        self._known: dict[str, tuple[float, Caller]] = {}
+        self._checks: dict[str, tuple[float, asyncio.Task[Caller]]] = {}
 
     async def admit(self, token: str | None, address: str) -> Caller:
         """Failures count against their address, which does not shut out a token seen to be good."""
-        if token not in self._known:
+        if token not in self._checks:
             self.rates.check(address)
         try:
             caller = await self.identify(token)
@@ -56,22 +58,24 @@ class Access:
         return caller
 
     async def identify(self, token: str | None) -> Caller:
+        """A token's requests and streams share one check, which has a timeout of its own."""
         if not token:
             raise Refusal(Code.UNAUTHENTICATED, _MISSING)
-        now, known = time.monotonic(), self._known.get(token)
-        if known and now - known[0] < _TRUST_SECONDS:
-            return known[1]
-        if known:  # The token's other requests and streams need not all ask too.
-            self._known[token] = now, known[1]
-        try:
-            caller = await (self._own(token) if tokens.tenant_of(token) else self._issued(token))
-        except BaseException:
-            self._known.pop(token, None)
-            raise
-        self._known[token] = now, caller
-        if len(self._known) > _REMEMBERED:
-            del self._known[next(iter(self._known))]
-        return caller
+        now = time.monotonic()
+        began, check = self._checks.get(token, (now, None))
+        if not check or (check.done() and now - began >= _TRUST_SECONDS):
+            check = asyncio.create_task(
+                (self._own if tokens.tenant_of(token) else self._issued)(token)
+            )
+            check.add_done_callback(partial(self._forget_if_failed, token))
+            self._checks[token] = now, check
+            if len(self._checks) > _REMEMBERED:
+                del self._checks[next(iter(self._checks))]
+        return check.result() if check.done() else await asyncio.shield(check)
+
+    def _forget_if_failed(self, token: str, check: asyncio.Task[Caller]) -> None:
+        if check.cancelled() or check.exception():
+            self._checks.pop(token, None)
 
     async def _own(self, token: str) -> Caller:
         client = self._clients.get(tokens.tenant_of(token) or "")

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException, WebSocket
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
@@ -36,6 +36,13 @@ def api() -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         separate_input_output_schemas=False,
+        # A write's span leads into its turn's trace. Its logs would quote what was sent.
+        telemetry={
+            "exclude": lambda scope: scope.get("method", "GET") == "GET",
+            "operation_spans": False,
+            "logs": False,
+            "auto_configure": False,
+        },
         exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.handle),
     )
     for module in (installation, sessions, streams, files, runs, hooks, a2a):
@@ -50,6 +57,10 @@ def whole(context: Context) -> ASGIApp:
     @app.get("/", include_in_schema=False)
     async def console() -> FileResponse:
         return FileResponse(_CONSOLE / "index.html")
+
+    @app.websocket("/{path:path}")
+    async def no_socket(socket: WebSocket) -> None:
+        raise HTTPException(404)
 
     app.mount("/assets", StaticFiles(directory=_CONSOLE / "assets", check_dir=False))
     return CORSMiddleware(

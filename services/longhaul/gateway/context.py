@@ -1,11 +1,12 @@
 """What routes are given: the gateway's parts, the caller, and the session that a path names."""
 
+import asyncio
 import contextlib
 import hashlib
 import json
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -24,6 +25,7 @@ from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 
+_DIFFS_AT_ONCE = 4
 _ID_DIGITS = 20
 _PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 
@@ -35,6 +37,8 @@ class Context:
     clients: Mapping[str, Client]
     access: Access
     streams: int = 0
+    # Each unpacks two workspaces.
+    diffs: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_DIFFS_AT_ONCE))
 
     def check_room(self) -> None:
         if self.streams >= self.settings.streams:
@@ -92,6 +96,12 @@ async def _admitted(
     caller = await access.admit(given.credentials if given else None, address_of(connection))
     for scope in wanted.scopes:
         caller.need(scope)  # type: ignore[arg-type]
+    known = [each.alias for each in connection.scope["route"].dependant.query_params]
+    if unknown := next((name for name in connection.query_params if name not in known), None):
+        takes = ", ".join(known) or "none"
+        raise Refusal(
+            Code.INVALID_REQUEST, f"query.{unknown}: is unknown. This route takes {takes}."
+        )
     return caller
 
 
@@ -105,6 +115,11 @@ def session_of(caller: Caller, session_id: str) -> Session:
     """It may not exist. Whatever is asked of it then says so."""
     queries = caller.client.queries
     return Session(queries.connection, queries.tenant, session_id, queries.timeout)
+
+
+async def check_seq(session: Session, field: str, seq: int | None) -> None:
+    if seq is not None and seq > (head := (await session.summary()).head):
+        raise Refusal(Code.INVALID_REQUEST, f"{field}: the session's last event is {head}")
 
 
 def id_for(*parts: str | None) -> str:

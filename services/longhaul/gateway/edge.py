@@ -1,5 +1,6 @@
 """What every request meets before any route: the checks of its host, origin and body."""
 
+import asyncio
 import re
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +16,8 @@ from longhaul_contracts.errors import Code, Refusal
 BODY_BYTES = 2 * limits.MIB
 HOOKS = "/api/hooks/"
 
+_BODY_SECONDS = 60
+_NO_BODY = {"type": "http.request", "body": b"", "more_body": False}
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _PORT = re.compile(r":\d*$")
 # These stay escaped while a route is chosen, so that a session's id may hold a slash.
@@ -93,9 +96,13 @@ async def _json_body(request: Request) -> bytes:
         return b""
     check_body(request, "application/json", BODY_BYTES)
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        check_size(len(body), BODY_BYTES)
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                check_size(len(body), BODY_BYTES)
+    except TimeoutError:
+        raise Refusal(Code.INVALID_REQUEST, f"body: took over {_BODY_SECONDS} s") from None
     if not request.scope["path"].startswith(HOOKS):  # Theirs is quoted, and never parsed.
         parsing.check_values(parsing.load(bytes(body), "body"), Code.INVALID_REQUEST)
     return bytes(body)
@@ -110,6 +117,3 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return await replay() if message == _NO_BODY else message
 
     return replay
-
-
-_NO_BODY = {"type": "http.request", "body": b"", "more_body": False}

@@ -73,9 +73,12 @@ class Notifier:
                     await self.prepare()  # NATS may have lost it, with its disk.
 
     async def _take(self, http: httpx.AsyncClient, message: Msg) -> None:
+        # Another tenant can have NATS send its own messages to any subscriber.
         is_ours = message.subject.startswith(f"longhaul.{self._client.tenant}.event.")
+        if not (is_ours and message.data.startswith(b'{"kind":"event"')):
+            return None
         fault = None
-        if is_ours and any(mark in message.data[:200] for mark in self._marks):
+        if any(mark in message.data[:200] for mark in self._marks):
             fault = await self._post(http, message)
         if not fault:
             return await message.ack()

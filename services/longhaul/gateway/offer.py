@@ -15,6 +15,8 @@ from longhaul.documents import BadFile
 from longhaul.settings import BadSettings, Notify, Settings
 from longhaul_contracts.errors import Code, Refusal
 
+BUILT_IN = [*(each for each in PROVIDERS if each != "acp"), "acp:opencode", "acp:gemini"]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -58,8 +60,8 @@ class Offer:
         """For `Client.open`, given the name of an agent or of a built-in provider."""
         if folder := self.of(tenant).get(name):
             return folder.open_arguments()
-        if name.partition(":")[0] not in PROVIDERS:
-            known = ", ".join([*(self.of(tenant) if hint else ()), *PROVIDERS])
+        if name not in BUILT_IN and not name.startswith("acp:"):
+            known = ", ".join([*(self.of(tenant) if hint else ()), *BUILT_IN])
             raise Refusal(Code.NOT_FOUND, f"agent: there is none named {name!r}. Use {known}.")
         return {"agent": name}
 
@@ -97,8 +99,7 @@ def _check_host(url: str, listed: list[str]) -> None:
         names = {parts.hostname, f"{parts.hostname}:{parts.port}"}
     except ValueError as error:
         raise BadSettings(f"A webhook's url cannot be read: {error}") from None
-    if "@" in parts.netloc or "\\" in url or not names & {each.lower() for each in listed}:
-        raise BadSettings(
-            f"A webhook goes to {parts.hostname}. Add that to gateway.webhook_hosts, and give the "
-            "url no user or backslash."
-        )
+    if not names & {each.lower() for each in listed}:
+        raise BadSettings(f"A webhook goes to {parts.hostname}. Add that to gateway.webhook_hosts.")
+    if "@" in parts.netloc or "\\" in url:
+        raise BadSettings(f"The url of a webhook to {parts.hostname} has a user or a backslash.")

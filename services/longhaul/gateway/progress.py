@@ -14,6 +14,7 @@ from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import Payload
 from longhaul_contracts.model import Failure, Id, Model
 
+LONGEST_WAIT_SECONDS = 900
 Status = Literal[
     "queued", "running", "waiting", "completed", "interrupted", "failed", "blocked", "dropped"
 ]
@@ -86,8 +87,9 @@ class Progress:
                 if self.is_over:
                     return
 
-    async def settle(self, seconds: float | None) -> Run:
-        await self.catch_up()
+    async def settle(self, seconds: float) -> Run:
+        if (await self.catch_up()).is_settled or not seconds:
+            return self.run
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds), contextlib.aclosing(self.follow()) as followed:
                 while not self.is_settled:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import AsyncGenerator, Iterator
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -22,7 +23,7 @@ from longhaul.client import Session
 from longhaul.client.files import File, disk_name
 from longhaul.gateway.access import Caller
 from longhaul.gateway.context import Context, id_for, session_of
-from longhaul.gateway.progress import Progress, Run
+from longhaul.gateway.progress import LONGEST_WAIT_SECONDS, Progress, Run
 from longhaul.gateway.routes.installation import Answer
 from longhaul_contracts import commands, events
 from longhaul_contracts.errors import Code, Refusal
@@ -45,6 +46,11 @@ _DECISIONS = {
 }
 _HOW = "Answer allow, allow-always or deny. Any further line is a note to the agent."
 _CANCEL_SECONDS = 30
+
+# It would log a traceback for each malformed request, which its answer explains already.
+logging.getLogger(JsonRpcDispatcher.__module__).addFilter(
+    lambda record: not str(record.msg).startswith(("Failed to", "Request Error"))
+)
 
 
 def card(name: str, description: str | None, url: str) -> dict[str, Any]:
@@ -89,7 +95,9 @@ class _Tasks(RequestHandler):
         with _as_a2a(), self._parts.streaming():
             progress = await self._take(params.message)
             return _task(
-                await progress.settle(0 if params.configuration.return_immediately else None)
+                await progress.settle(
+                    0 if params.configuration.return_immediately else LONGEST_WAIT_SECONDS
+                )
             )
 
     @validate_request_params

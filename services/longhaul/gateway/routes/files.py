@@ -15,7 +15,16 @@ from longhaul.checkpoints.finding import manifests
 from longhaul.client import files
 from longhaul.client.payloads import OCTETS
 from longhaul.gateway import edge
-from longhaul.gateway.context import Reader, Seq, SessionId, Writer, router, session_of
+from longhaul.gateway.context import (
+    Parts,
+    Reader,
+    Seq,
+    SessionId,
+    Writer,
+    check_seq,
+    router,
+    session_of,
+)
 from longhaul.gateway.routes.streams import event_at
 from longhaul_contracts import events, limits
 from longhaul_contracts.commands import Attachment
@@ -99,14 +108,17 @@ async def download_artifact(caller: Reader, session_id: SessionId, seq: Seq) -> 
 )
 async def get_diff(
     caller: Reader,
+    parts: Parts,
     session_id: SessionId,
     at: Annotated[int | None, Query(ge=1, description="As of the turn with this seq.")] = None,
 ) -> Response:
     """The session's changes to its files, as a patch for `git apply`."""
     session = session_of(caller, session_id)
+    await check_seq(session, "query.at", at)
     with _kept_if_filled() as file:
         try:
-            await checkpoints.diff(session.payloads, *await manifests(session, at), file)
+            async with parts.diffs:
+                await checkpoints.diff(session.payloads, *await manifests(session, at), file)
         except checkpoints.CheckpointError as error:
             raise Refusal(Code.CHECKPOINT_FAILED, str(error)) from None
     return _sending(file, "text/plain", "changes.patch")

@@ -6,7 +6,6 @@ from typing import Annotated, Literal, Self
 from fastapi import Path, Query
 from pydantic import model_validator
 
-from longhaul.agent_files.definition import PROVIDERS
 from longhaul.gateway.context import (
     Anyone,
     Approver,
@@ -19,6 +18,7 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
+from longhaul.gateway.offer import BUILT_IN
 from longhaul.gateway.routes.sessions import Labels, Limit, Receipt, read_labels
 from longhaul_contracts import commands, limits, management, reports, requests
 from longhaul_contracts.errors import Code, Refusal
@@ -104,8 +104,7 @@ async def list_agents(caller: Reader, parts: Parts) -> Agents:
         AgentSummary.model_validate({**each.definition.model_dump(), "name": name}, extra="ignore")
         for name, each in parts.offer.of(caller.client.tenant).items()
     ]
-    presets = [each for each in PROVIDERS if each != "acp"] + ["acp:opencode", "acp:gemini"]
-    return Agents(agents=agents, providers=presets)
+    return Agents(agents=agents, providers=BUILT_IN)
 
 
 @routes.get("/approvals")

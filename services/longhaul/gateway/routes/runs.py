@@ -1,5 +1,6 @@
 """One prompt at a time: a message in a conversation, or a run in a session of its own."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import Header, Query
@@ -19,19 +20,20 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
-from longhaul.gateway.progress import Progress, Run
+from longhaul.gateway.progress import LONGEST_WAIT_SECONDS, Progress, Run
 from longhaul.gateway.routes.sessions import Cursor, Labels, Limit, Setup, read_labels
 from longhaul.gateway.routes.streams import EVENT_STREAM, as_sse
-from longhaul_contracts import requests
+from longhaul_contracts import limits, requests
+from longhaul_contracts.commands import Attachment
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Id, JsonObject, Model, Number
 
 routes = router("runs")
 
-_LONGEST_WAIT_SECONDS = 900
+_SET_UP = "is only for a new session. Leave out sessionId, or open the session first."
 _WAIT = "The most seconds to wait for it to end, or to need a person."
 Text = Annotated[str, Field(pattern=r"\S")]
-Wait = Annotated[float, Field(ge=0, le=_LONGEST_WAIT_SECONDS, description=_WAIT)]
+Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT_SECONDS, description=_WAIT)]
 
 
 class Chat(Setup):
@@ -39,6 +41,7 @@ class Chat(Setup):
 
     message: Text
     session_id: Id | None = None
+    attachments: list[Attachment] = Field([], max_length=limits.FILES_PER_PROMPT - 1)
     output_schema: JsonObject | None = None
     wait: Wait = 300
 
@@ -71,13 +74,15 @@ async def chat(
             id_for("chat", key), **said.open_arguments(caller, parts)
         )
     elif needless := sorted(said.model_fields_set & Setup.model_fields.keys()):
-        raise Refusal(Code.INVALID_REQUEST, f"body.{needless[0]}: is only for a new session")
+        raise Refusal(Code.INVALID_REQUEST, f"body.{needless[0]}: {_SET_UP}")
     else:
         caller.need("read")
         session = session_of(caller, said.session_id)
     # A repeat may have had its turn at any time.
     progress = Progress(session, key or id_for(None), 0 if key else (await session.summary()).head)
-    await _prompt(caller, session, said.message, said.output_schema, progress.command_id)
+    await _prompt(
+        caller, session, said.message, said.output_schema, progress.command_id, said.attachments
+    )
     if accept.startswith("text/event-stream"):
         return as_sse(caller, parts, progress.follow(live=True))
     with parts.streaming():
@@ -110,20 +115,26 @@ async def get_run(
     caller: Reader,
     parts: Parts,
     session_id: SessionId,
-    wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description=_WAIT)] = 0,
+    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description=_WAIT)] = 0,
 ) -> Run:
     progress = await Progress(session_of(caller, session_id), starting.COMMAND_ID).catch_up()
     if not progress.is_received:
         raise Refusal(Code.NOT_FOUND, "That session is not a run's.")
-    if not wait:
-        return progress.run
-    parts.check_room()
+    if wait:
+        parts.check_room()
     with parts.streaming():
         return await progress.settle(wait)
 
 
 async def _prompt(
-    caller: Caller, session: Session, text: str, schema: JsonObject | None, command_id: str
+    caller: Caller,
+    session: Session,
+    text: str,
+    schema: JsonObject | None,
+    command_id: str,
+    attachments: Sequence[Attachment] = (),
 ) -> None:
     user = caller.user if caller.is_person else None
-    await session.prompt(text, user=user, output_schema=schema, command_id=command_id)
+    await session.prompt(
+        text, user=user, attachments=attachments, output_schema=schema, command_id=command_id
+    )

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Body, Query
 from pydantic import Field
 
+from longhaul.agent_files.definition import no_typo
 from longhaul.gateway.access import Caller
 from longhaul.gateway.context import (
     Anyone,
@@ -15,10 +16,12 @@ from longhaul.gateway.context import (
     Reader,
     SessionId,
     Writer,
+    check_seq,
     id_for,
     router,
     session_of,
 )
+from longhaul.gateway.offer import BUILT_IN
 from longhaul_contracts import bootstrap, commands, frames, limits, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
@@ -61,6 +64,7 @@ class Setup(Given):
     def open_arguments(self, caller: Caller, parts: Context) -> dict[str, Any]:
         given = {name: each for name in Setup.model_fields if (each := getattr(self, name))}
         if isinstance(self.agent, bootstrap.Agent):
+            _check_provider(self.agent.provider, caller, parts)
             return given
         tenant = caller.client.tenant
         name = self.agent or parts.offer.default(tenant)
@@ -85,6 +89,16 @@ class Fork(Given):
     at: Number | None = Field(None, description="A seq in the last turn to keep.")
     session_id: Id | None = None
     agent: ProviderName | None = None
+
+
+def _check_provider(name: str, caller: Caller, parts: Context) -> None:
+    """Any other may be an extension's, which only the workers know."""
+    try:
+        if name in parts.offer.of(caller.client.tenant) and name not in BUILT_IN:
+            raise ValueError("is a served agent, and this takes a provider")
+        no_typo(name)
+    except ValueError as error:
+        raise Refusal(Code.INVALID_REQUEST, f"body.agent: {name} {error}") from None
 
 
 def read_labels(given: list[str] | None) -> dict[str, str] | None:
@@ -140,9 +154,12 @@ async def stop_session(caller: Writer, session_id: SessionId, key: Key = None) -
 
 @routes.post("/sessions/{sessionId}/fork", status_code=201)
 async def fork_session(
-    caller: Writer, session_id: SessionId, fork: Fork | None = None, key: Key = None
+    caller: Writer, parts: Parts, session_id: SessionId, fork: Fork | None = None, key: Key = None
 ) -> SessionSummary:
     fork = fork or Fork()
+    if fork.agent:
+        _check_provider(fork.agent, caller, parts)
+    await check_seq(session_of(caller, session_id), "body.at", fork.at)
     into = fork.session_id or id_for("fork", session_id, key)
     try:
         session = await caller.client.fork(session_id, at=fork.at, into=into, agent=fork.agent)

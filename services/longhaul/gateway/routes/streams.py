@@ -26,6 +26,7 @@ from longhaul.gateway.context import (
     Seq,
     SessionId,
     address_of,
+    check_seq,
     router,
     session_of,
 )
@@ -167,8 +168,7 @@ async def _events(
 ) -> Events:
     parts.check_room()
     session = session_of(caller, session_id)
-    if after > (head := (await session.summary()).head):
-        raise Refusal(Code.INVALID_REQUEST, f"after: the session's last event is {head}")
+    await check_seq(session, "after", after)
     return session.follow(after, live=live) if follow else session.history(after)
 
 
