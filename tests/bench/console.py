@@ -23,11 +23,13 @@ SHOWN = f"""window.shown = new Promise((resolve) => {{
 
 
 def talk(turn):
+    """Each call differs, or a guard would block the session."""
     for number in range(30):
+        call = f"{turn}-{number}"
         yield said(TEXT, turn)
-        yield story.call(f"c{number}", turn=turn)
+        yield story.call(call, turn=turn, command=f"cat {call}")
         yield events.ToolCompleted(
-            turn_id=turn, tool_call_id=f"c{number}", status="ok", output=TEXT
+            turn_id=turn, tool_call_id=call, status="ok", output=f"{call}\n{TEXT}"
         )
 
 
@@ -42,6 +44,7 @@ async def opening(stack, rounds):
             turn = f"t{state.turns + 1}"
             inputs = (*talk(turn), said(LAST, turn), story.ended(turn))
             state = await write(story.prompt(turn), story.attach("w"), *inputs)
+            assert f"t{state.turns}" == turn, "the prompt was refused"
     async with async_playwright() as playwright, await launch(playwright) as browser:
         for _ in range(rounds):
             async with await browser.new_context() as context:
