@@ -22,6 +22,7 @@ from tests.bench import (
     moves,
     reverse_calls,
     spine,
+    streams,
     transcripts,
     turns,
 )
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "turn": turns.warm_turn,
     "decisions": decisions.decisions,
     "transcripts": transcripts.pages,
+    "streams": streams.live_streams,
     "console": console.opening,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
@@ -43,6 +45,7 @@ BENCHMARKS = {
 SETUPS = {
     "decisions": {"workers": 0, "env": {}},
     "transcripts": {"workers": 0, "env": {}},
+    "streams": {"workers": 0, "env": {}},
     "console": {"workers": 0, "env": {}, "gateway": True},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},

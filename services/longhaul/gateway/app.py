@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, WebSocket
 from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -62,7 +63,7 @@ def whole(context: Context) -> ASGIApp:
     async def no_socket(socket: WebSocket) -> None:
         raise HTTPException(404)
 
-    app.mount("/assets", StaticFiles(directory=_CONSOLE / "assets", check_dir=False))
+    app.mount("/assets", GZipMiddleware(StaticFiles(directory=_CONSOLE / "assets")))
     return CORSMiddleware(
         Edge(app, context.settings),
         allow_origins=[origin_of(each) for each in context.settings.origins],
