@@ -31,7 +31,7 @@ def closed_port():
 @pytest.mark.parametrize(
     ("service", "name", "change", "why"),
     [
-        ("gateway", "NATS_URL", str, "no service named gateway"),
+        ("portal", "NATS_URL", str, "no service named portal"),
         ("binder", "POSTGRES_URL", lambda _: "", "Set LONGHAUL_POSTGRES_URL"),
         ("runtime", "NATS_URL", str, "Set LONGHAUL_WORK_DIR"),
         ("binder", "NATS_URL", lambda _: f"http://me:{SECRET}@127.0.0.1", "nats_url"),

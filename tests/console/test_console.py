@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import nats
 import psutil
+import pytest
 from playwright.sync_api import expect
 from pydantic_core import to_json
 
@@ -167,6 +168,7 @@ def test_hostile_text_stays_text(page, host):
     expect(page.locator("main :is(img, script, iframe, [onerror])")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_earlier_messages_load_on_demand_and_a_block_can_be_lifted(page, host):
     begin(page, host, "long", budget={"session": {"tokens": 100}})
     said = [f"Message {number}" for number in range(70)]

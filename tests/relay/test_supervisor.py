@@ -153,7 +153,9 @@ async def test_a_session_goes_on_through_a_reconnect_and_a_restart(installation,
     third = await box.connect(token(3, eventAckFloor=5))
     response = {**late, "requestId": call["requestId"], "result": {"status": "ok", "value": 42}}
     change = {"type": "agent.configure", "model": "small"}
-    await third.send(bootstrap(generation=3, **body), command("c3", change, 3), response)
+    await third.send(bootstrap(generation=3, **body), command("c3", change, 3))
+    await third.gets("supervisor.rpc.completed")  # Only from now on can deltas reach it.
+    await third.send(response)
     said = (await third.gets("agent.turn.completed"))["body"]["payload"]["text"]
     assert json.loads(said) == response["result"]
     assert (await third.gets("agent.message.delta"))["delivery_semantics"] == "ephemeral"

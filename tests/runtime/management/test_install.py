@@ -93,6 +93,7 @@ async def test_each_worker_gets_the_program_and_keeps_it(
 
 
 @needs_npm
+@pytest.mark.slow
 async def test_a_failed_install_changes_nothing_and_old_ones_go(
     registry, worker, operator, tmp_path, monkeypatch
 ):

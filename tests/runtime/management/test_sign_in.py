@@ -116,6 +116,7 @@ async def test_a_sign_in_that_cannot_be_renewed_fails_the_turn_with_advice(
     assert (await sign_in(operator)).error is None
 
 
+@pytest.mark.slow
 async def test_codex_signs_in_by_device_code_and_renews_a_refused_token_once(
     worker, operator, vendor
 ):
