@@ -7,12 +7,13 @@ so it is passed in, and what comes of it is logged.
 import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple, get_args
+from typing import NamedTuple, TypeVar, get_args
 
 from longhaul.core.state import State, Turn
 from longhaul.core.tally import Tally
 from longhaul_contracts import events
 from longhaul_contracts.events import Measure, Scope
+from longhaul_contracts.model import Model
 
 SHARED: tuple[Scope, ...] = ("group", "day", "month")
 
@@ -29,11 +30,19 @@ _OWNERS = {
     "month": "The tenant's budget for the month",
 }
 
+_Budget = TypeVar("_Budget", bound=Model)
+
 
 class Limit(NamedTuple):
     scope: Scope
     measure: Measure
     most: float
+
+
+def overlaid(base: _Budget | None, over: _Budget) -> _Budget:
+    """Each scope that `over` gives replaces that of `base`, whole."""
+    given = {scope: allowance for scope, allowance in over if allowance}
+    return (base or type(over)()).model_copy(update=given)
 
 
 def limits_of(state: State) -> Iterator[Limit]:

@@ -54,8 +54,7 @@ def reset(state: State, command: commands.ResetGuards) -> State:
     if turn and not turn.interrupting:
         turn = replace(turn, blocked=None, calls_since_block=0, notices=())
     if command.budget:
-        given = {scope: allowance for scope, allowance in command.budget if allowance}
-        budget = (budget or commands.Budget()).model_copy(update=given)
+        budget = budgets.overlaid(budget, command.budget)
     return replace(state, turn=turn, budget=budget, budget_warnings=(), memory=Memory(), block=None)
 
 
