@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from longhaul.core import policy, remotes
 from longhaul.documents import Faults
 from longhaul.documents.spelling import near
-from longhaul.settings import Notify, Variable
+from longhaul.settings import Notify
+from longhaul.settings.values import Variable
 from longhaul_contracts.bootstrap import (
     TOOL_SERVER,
     Agent,

@@ -7,11 +7,15 @@ import typer
 from typer import Argument, Option
 
 from longhaul.cli.agent_commands import agent
+from longhaul.cli.data_commands import keeping
 from longhaul.cli.declaring import Data, Json, SessionId, execute
 from longhaul.cli.guard_commands import guards
+from longhaul.cli.machine_commands import machine
+from longhaul.cli.operator_commands import operator
 from longhaul.cli.policy_commands import policy
 from longhaul.cli.supervisor_command import supervisor
 from longhaul.cli.token_commands import token
+from longhaul.cli.trace_command import traces
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",
@@ -27,6 +31,10 @@ app.add_typer(token, name="token")
 app.add_typer(policy, name="policy")
 app.add_typer(guards)
 app.add_typer(supervisor)
+app.add_typer(operator)
+app.add_typer(traces)
+app.add_typer(keeping)
+app.add_typer(machine)
 
 At = Annotated[
     int | None,

@@ -1,12 +1,11 @@
 """The operator's settings: from flags, `LONGHAUL_*` variables and longhaul.toml, in that order."""
 
-import json
 import os
 import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FilePath, ValidationError
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -18,6 +17,9 @@ from pydantic_settings import (
 )
 
 from longhaul.documents import BadFile, Document, Faults, finding, spelling, toml
+from longhaul.settings.edge import Edge
+from longhaul.settings.retention import Retention
+from longhaul.settings.values import COMMAS, Listen, Seconds, Slug, Url, Variable, split
 from longhaul_contracts import limits, subjects
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 from longhaul_contracts.guards import Guards, OperatorBudget
@@ -45,23 +47,6 @@ class BadSettings(Exception):
     pass
 
 
-def _split(value: Any) -> Any:
-    """A list in a variable is JSON, or has commas between its items."""
-    if isinstance(value, str):
-        if value.startswith("["):
-            return json.loads(value)
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value
-
-
-_COMMAS = BeforeValidator(_split)
-Slug = Annotated[str, Field(pattern=subjects.TENANT_PATTERN)]
-Listen = Annotated[str, Field(pattern=r"^.+:\d{1,5}$")]
-Seconds = Annotated[float, Field(gt=0)]
-Url = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
-Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
-
-
 class AcpAgent(BaseModel):
     """How to start an agent that speaks ACP on its standard streams."""
 
@@ -77,7 +62,7 @@ class Pool(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     # The worker's variables that its agents inherit.
-    env: Annotated[list[str], NoDecode, _COMMAS] = list(MODEL_VARIABLES)
+    env: Annotated[list[str], NoDecode, COMMAS] = list(MODEL_VARIABLES)
     # A provider's name to the program to run in place of the default.
     programs: dict[str, Path] = {}
     # Whether each of its workers serves one session for life.
@@ -139,15 +124,15 @@ class Gateway(BaseModel):
     listen: Listen | None = None
     # Where others reach it. Loopback names are always allowed.
     url: Url | None = None
-    hosts: Annotated[list[str], NoDecode, _COMMAS] = []
-    origins: Annotated[list[Url], NoDecode, _COMMAS] = []
+    hosts: Annotated[list[str], NoDecode, COMMAS] = []
+    origins: Annotated[list[Url], NoDecode, COMMAS] = []
     oidc: Oidc | None = None
     # Requests a second, for each caller. Ten seconds' worth may come at once.
     rate: Annotated[float, Field(ge=0.1)] = 100
     streams: Annotated[int, Field(ge=1)] = 2000
-    agents: Annotated[list[Path], NoDecode, _COMMAS] = []
+    agents: Annotated[list[Path], NoDecode, COMMAS] = []
     notify: list[Notify] = []
-    webhook_hosts: Annotated[list[str], NoDecode, _COMMAS] = []
+    webhook_hosts: Annotated[list[str], NoDecode, COMMAS] = []
     # With {traceId} in it.
     trace_url: Url | None = None
 
@@ -158,25 +143,32 @@ class Settings(BaseSettings):
     )
 
     nats_url: Annotated[str, Field(pattern=r"^(nats|tls)://")] | None = Field(None, repr=False)
+    # For TLS: the authority to trust in place of the system's, and a certificate to show.
+    nats_ca_file: FilePath | None = None
+    nats_cert_file: FilePath | None = None
+    nats_key_file: FilePath | None = None
     postgres_url: str | None = Field(None, repr=False)
     data: Path | None = None
     tenant: Slug = subjects.DEFAULT_TENANT
-    tenants: Annotated[list[Slug], NoDecode, _COMMAS] = []
+    tenants: Annotated[list[Slug], NoDecode, COMMAS] = []
     pools: dict[Slug, Pool] = {}
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
     ] = "info"
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda v: str(v).lower())] = (
+        "text"
+    )
     ready_file: Path | None = None
     health_listen: Listen | None = None
     trace_content: bool = False
 
     # The first encrypts; any of them decrypts.
-    secret_keys: Annotated[list[Annotated[str, Field(min_length=32)]], NoDecode, _COMMAS] = Field(
+    secret_keys: Annotated[list[Annotated[str, Field(min_length=32)]], NoDecode, COMMAS] = Field(
         [], repr=False
     )
     authority: Authority | None = None
     # The names of the installed extensions to load. By default, all.
-    extensions: Annotated[list[str] | None, NoDecode, _COMMAS] = None
+    extensions: Annotated[list[str] | None, NoDecode, COMMAS] = None
     hook_seconds: Seconds = 60
 
     policy: Policy | None = None
@@ -193,6 +185,8 @@ class Settings(BaseSettings):
     command_gap_seconds: Seconds = limits.COMMAND_GAP_SECONDS
 
     gateway: Gateway = Gateway()
+    edge: Edge | None = None
+    retention: Retention = Retention()
 
     payload_store: str | None = Field(None, repr=False)
     payloads_listen: Listen = "127.0.0.1:8070"
@@ -209,14 +203,14 @@ class Settings(BaseSettings):
     sandbox_id: str | None = None
     slots: Annotated[int, Field(ge=1, le=1000)] = 16
     work_dir: Path | None = None
-    allowed_folders: Annotated[list[str], NoDecode, _COMMAS] = []
+    allowed_folders: Annotated[list[str], NoDecode, COMMAS] = []
     idle_seconds: Seconds = 60
     silence_seconds: Seconds = 300
     drain_seconds: Seconds = 120
     kept_workspaces: Annotated[int, Field(ge=0)] = 16
     checkpoint_bytes: Annotated[int, Field(ge=1, le=limits.PAYLOAD_BYTES // 2)] = 1024 * limits.MIB
     checkpoint_files: Annotated[int, Field(ge=1)] = 200_000
-    checkpoint_ignored: Annotated[list[str], NoDecode, _COMMAS] = []
+    checkpoint_ignored: Annotated[list[str], NoDecode, COMMAS] = []
 
     @property
     def served_tenants(self) -> list[str]:
@@ -281,7 +275,7 @@ def _variables(source: PydanticBaseSettingsSource) -> Document:
         if first not in Settings.model_fields and meant in _RULES:
             raise BadFile(f"{name} is not a setting; did you mean {_PREFIX}{meant.upper()}__…?")
     try:
-        return Document(source(), place, split=_split)
+        return Document(source(), place, split=split)
     except SettingsError as error:
         field = next((each for each in Settings.model_fields if f'"{each}"' in str(error)), "")
         raise BadFile(f"{place((field,))} is not valid JSON.") from None
