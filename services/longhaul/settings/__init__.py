@@ -5,7 +5,15 @@ import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FilePath, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    DirectoryPath,
+    Field,
+    FilePath,
+    ValidationError,
+)
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -148,6 +156,10 @@ class Settings(BaseSettings):
     nats_cert_file: FilePath | None = None
     nats_key_file: FilePath | None = None
     postgres_url: str | None = Field(None, repr=False)
+    # Whether services bring the schema up to date themselves, or wait for `longhaul migrate`.
+    migrate: bool = True
+    # A folder with a file for each setting that is not to be in a variable.
+    secrets_dir: DirectoryPath | None = None
     data: Path | None = None
     tenant: Slug = subjects.DEFAULT_TENANT
     tenants: Annotated[list[Slug], NoDecode, COMMAS] = []
@@ -176,6 +188,9 @@ class Settings(BaseSettings):
     budget: OperatorBudget | None = None
     # For these tenants, each part given here takes the place of that part of `budget`.
     tenant_budgets: dict[Slug, OperatorBudget] = {}
+    # The most sessions that a tenant may have on workers at once, and the exceptions to it.
+    concurrency: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] | None = None
+    tenant_concurrency: dict[Slug, Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]] = {}
     # By model, ahead of the price library's.
     prices: dict[str, Price] = {}
 
@@ -219,6 +234,9 @@ class Settings(BaseSettings):
     @property
     def known_pools(self) -> dict[str, Pool]:
         return {DEFAULT_POOL: Pool(), **self.pools}
+
+    def concurrency_of(self, tenant: str) -> int | None:
+        return self.tenant_concurrency.get(tenant, self.concurrency)
 
     def required(self, name: str) -> str:
         if (value := getattr(self, name)) is None:
