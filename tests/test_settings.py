@@ -110,3 +110,33 @@ def test_a_misnamed_file_is_refused_if_it_holds_rules(load, name):
 
 def test_a_copy_under_another_name_is_left_alone(load):
     assert load(CLEAN, "longhaul.example.toml").policy is None
+
+
+@pytest.fixture
+def secrets(tmp_path):
+    (folder := tmp_path / "secrets").mkdir()
+    return folder
+
+
+@pytest.mark.parametrize("saved", ["{}", "{}\n", "\ufeff{}\r\n", "\n {} \n\n"])
+@pytest.mark.parametrize("name", ["secret_keys", "SECRET_KEYS", "secret-keys"])
+def test_a_setting_comes_from_its_file_however_that_was_saved(load, secrets, name, saved):
+    (secrets / name).write_text(saved.format(f"{'a' * 32},{'b' * 32}"))
+    (secrets / "..data").mkdir()
+    assert load(SECRETS_DIR=str(secrets)).secret_keys == ["a" * 32, "b" * 32]
+
+
+def test_a_secrets_file_ranks_between_a_variable_and_longhaul_toml(load, secrets):
+    for name in "tenant", "pool":
+        (secrets / name).write_text("file")
+    loaded = load(f'secrets_dir = "{secrets}"\ntenant = "toml"\npool = "toml"', POOL="variable")
+    assert (loaded.tenant, loaded.pool) == ("file", "variable")
+
+
+def test_a_bad_secrets_file_is_named_and_not_quoted(load, secrets):
+    (secrets / "nats_url").write_text(f"http://me:{SECRET}@example.com")
+    with pytest.raises(settings.BadSettings, match=r"secrets/nats_url: nats_url") as refused:
+        load(SECRETS_DIR=str(secrets))
+    assert SECRET not in str(refused.value)
+    with pytest.raises(settings.BadSettings, match="LONGHAUL_SECRETS_DIR"):
+        load(SECRETS_DIR=str(secrets / "missing"))

@@ -145,7 +145,9 @@ async def _start_log(
 
     settings = bus.settings
     url = settings.required("postgres_url")
-    await migrations.migrate_when_reachable(url)
+    await (migrations.migrate_when_reachable if settings.migrate else migrations.await_migration)(
+        url
+    )
     await _ensure_streams(bus)
     db = await stack.enter_async_context(database.connect(url))
     lease_db = db

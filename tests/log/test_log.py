@@ -6,8 +6,7 @@ import psycopg
 import pytest
 from psycopg._queries import MAX_CACHED_STATEMENT_LENGTH, MAX_CACHED_STATEMENT_PARAMS
 
-from longhaul.log import database, migrations, verify
-from longhaul.settings import BadSettings
+from longhaul.log import database, verify
 from tests.product import command, payloads
 
 
@@ -40,19 +39,6 @@ def test_the_append_statement_is_small_enough_for_psycopg_to_parse_it_only_once(
     append = database.statement("append.append")
     assert len(append) <= MAX_CACHED_STATEMENT_LENGTH
     assert len(set(re.findall(rb"%\(\w+\)", append))) <= MAX_CACHED_STATEMENT_PARAMS
-
-
-async def test_replicas_that_start_together_migrate_once(postgres_url):
-    await asyncio.gather(*(migrations.migrate(postgres_url) for _ in range(8)))
-    numbers = [each for (each,) in sql(postgres_url, "SELECT number FROM longhaul.migrations")]
-    assert numbers == list(range(1, len(list((database.SQL / "migrations").iterdir())) + 1))
-
-
-async def test_a_database_from_a_later_release_is_refused(postgres_url):
-    await migrations.migrate(postgres_url)
-    sql(postgres_url, "INSERT INTO longhaul.migrations VALUES (999)")
-    with pytest.raises(BadSettings, match="newer longhaul"):
-        await migrations.migrate(postgres_url)
 
 
 async def test_many_writers_make_one_history_which_the_stream_has_in_order(installation, product):

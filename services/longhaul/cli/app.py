@@ -393,27 +393,3 @@ def add_tenant(
     For your own NATS, print the permissions to add.
     """
     execute("tenant", data, name=name, as_json=json)
-
-
-@app.command()
-def rekey(data: Data = None) -> None:
-    """Encrypt every stored credential again, under the first of secret_keys."""
-    execute("rekey", data)
-
-
-@app.command()
-def rebuild(data: Data = None) -> None:
-    """Make every projection and event stream again from the log."""
-    execute("rebuild", data)
-
-
-@app.command()
-def verify(data: Data = None) -> None:
-    """Check every log, projection and payload. Exits 1 on damage."""
-    execute("verify", data)
-
-
-@app.command()
-def doctor(data: Data = None) -> None:
-    """Check this machine and its settings. Exits 1 if something is broken."""
-    execute("doctor", data)

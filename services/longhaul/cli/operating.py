@@ -14,10 +14,14 @@ from longhaul.stack.folder import secret_keys
 _CONNECT_SECONDS = 10
 
 
+def is_local(settings: Settings) -> bool:
+    return bool(settings.data or not (settings.nats_url or settings.postgres_url))
+
+
 @contextlib.asynccontextmanager
 async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database, connection.Bus]]:
     async with contextlib.AsyncExitStack() as stack:
-        if settings.data or not (settings.nats_url or settings.postgres_url):
+        if is_local(settings):
             local = await stack.enter_async_context(connecting.local_stack(settings))
             urls = {"nats_url": local.nats_url, "postgres_url": local.postgres_url}
             keys = secret_keys(connecting.data_dir(settings))
@@ -25,7 +29,7 @@ async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database
         url = settings.required("postgres_url")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                await migrations.migrate_when_reachable(url)
+                await migrations.migrate_when_reachable(url, apply=settings.migrate)
                 bus = await stack.enter_async_context(connection.connect(settings, "operator"))
         except TimeoutError:
             raise Failure("Postgres or NATS does not answer. Try `longhaul doctor`.") from None

@@ -1,7 +1,9 @@
 """Brings the schema up to date, in one transaction."""
 
 import asyncio
+import itertools
 import logging
+from importlib.resources.abc import Traversable
 
 import psycopg
 
@@ -9,41 +11,88 @@ from longhaul.log.database import CONNECTION, SQL, check_url, first_line, statem
 from longhaul.settings import BadSettings
 
 _RETRY_SECONDS = 0.1
+_BEHIND_SECONDS = 1.0
 # libpq gives a failed connection no SQLSTATE, so its text is all there is to go by.
 _HOPELESS = ("authentication failed", "does not exist", "no password supplied")
 
 _logger = logging.getLogger(__name__)
 
 
-async def migrate_when_reachable(url: str) -> None:
-    told = False
+class _Behind(BadSettings):
+    """The schema is older than this release, and is someone else's to change."""
+
+
+async def await_migration(url: str) -> None:
+    """Changes nothing, and returns once someone else has brought the schema up to date."""
+    for attempt in itertools.count():
+        try:
+            await migrate_when_reachable(url, apply=False)
+            return
+        except _Behind as behind:
+            if not attempt:
+                _logger.warning("Waiting, since migrate is false. %s", behind)
+        await asyncio.sleep(_BEHIND_SECONDS)
+
+
+async def migrate_when_reachable(url: str, *, apply: bool = True) -> range:
+    """Gives the numbers that it applied. Without `apply`, an older schema is refused."""
+    told = ""
     while True:
         try:
-            return await migrate(url)
-        except psycopg.OperationalError as error:
+            return await migrate(url, apply=apply)
+        except psycopg.errors.LockNotAvailable:
+            wait, why = _BEHIND_SECONDS, "A migration is waiting for a long transaction to end."
+        except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
             if any(sign in str(error) for sign in _HOPELESS):
                 raise BadSettings(f"Postgres refused postgres_url: {first_line(error)}") from None
-            if not told:
-                _logger.warning("Waiting for Postgres: %s", first_line(error))
-            told = True
+            wait, why = _RETRY_SECONDS, f"Waiting for Postgres: {first_line(error)}"
         except psycopg.errors.InsufficientPrivilege as error:
             raise BadSettings(f"postgres_url's user lacks a right: {first_line(error)}") from None
-        await asyncio.sleep(_RETRY_SECONDS)
+        if told != (told := why.partition(":")[0]):
+            _logger.warning("%s", why)
+        await asyncio.sleep(wait)
 
 
-async def migrate(url: str) -> None:
+async def migrate(url: str, *, apply: bool = True) -> range:
     check_url(url)
-    scripts = {int(each.name[:4]): each for each in (SQL / "migrations").iterdir()}
     async with await psycopg.AsyncConnection.connect(url, **CONNECTION) as db, db.transaction():
         await db.execute(statement("migrate.lock"))
-        if await (await db.execute(statement("migrate.exists"))).fetchone() != (True,):
-            await db.execute(statement("migrate.create"))
-        [(latest,)] = await (await db.execute(statement("migrate.latest"))).fetchall()
-        if latest > max(scripts):
-            raise BadSettings(
-                f"The database is at migration {latest}, and this release knows only "
-                f"{max(scripts)}. Run a newer longhaul."
+        if (current := await latest(db)) < newest() and not apply:
+            raise _Behind(
+                f"The database is at migration {current}, and this release needs {newest()}. "
+                "Run `longhaul migrate`."
             )
-        for number in range(latest + 1, max(scripts) + 1):
-            await db.execute(scripts[number].read_bytes())
-            await db.execute(statement("migrate.record"), {"number": number})
+        return await advance(db, newest())
+
+
+def newest() -> int:
+    return max(_scripts())
+
+
+async def latest(db: psycopg.AsyncConnection) -> int:
+    """The database's last migration, or 0 if it has none."""
+    if await (await db.execute(statement("migrate.exists"))).fetchone() != (True,):
+        return 0
+    [(number,)] = await (await db.execute(statement("migrate.latest"))).fetchall()
+    if number > newest():
+        raise BadSettings(
+            f"The database at postgres_url is at migration {number}, and this release knows only "
+            f"{newest()}. Nothing was changed. Run a newer longhaul."
+        )
+    return int(number)
+
+
+async def advance(db: psycopg.AsyncConnection, until: int) -> range:
+    """Applies the migrations up to that one, within the caller's transaction."""
+    await db.execute(statement("migrate.lock"))
+    due = range(await latest(db) + 1, until + 1)
+    if due:
+        await db.execute(statement("migrate.create" if due[0] == 1 else "migrate.impatient"))
+    for number in due:
+        await db.execute(_scripts()[number].read_bytes())
+        await db.execute(statement("migrate.record"), {"number": number})
+    return due
+
+
+def _scripts() -> dict[int, Traversable]:
+    return {int(each.name[:4]): each for each in (SQL / "migrations").iterdir()}

@@ -25,6 +25,7 @@ from pydantic_settings import (
 )
 
 from longhaul.documents import BadFile, Document, Faults, finding, spelling, toml
+from longhaul.documents.document import text
 from longhaul.settings.edge import Edge
 from longhaul.settings.retention import Retention
 from longhaul.settings.values import COMMAS, Listen, Seconds, Slug, Url, Variable, split
@@ -254,7 +255,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        written = (_variables(env_settings), _file())
+        written = _written(env_settings)
         return init_settings, *(InitSettingsSource(cls, each.spelt_for(cls)) for each in written)
 
 
@@ -270,6 +271,27 @@ def load(**flags: Any) -> Settings:
     for field, why in _faults(settings):
         raise _mistake(tuple(field.split(".")), why, given)
     return settings
+
+
+def _written(variables: PydanticBaseSettingsSource) -> tuple[Document, ...]:
+    """The first that has a setting wins."""
+    first, last = _variables(variables), _file()
+    folder = first.value.get("secrets_dir") or last.spelt_for(Settings).get("secrets_dir")
+    # A folder that is not there is the field's to report.
+    has_secrets = isinstance(folder, str) and Path(folder).is_dir()
+    return (first, _secrets(Path(folder)), last) if has_secrets else (first, last)
+
+
+def _secrets(folder: Path) -> Document:
+    """Files with other names are left alone: a mounted secret has its share of them."""
+    names = {spelling.fold(name): name for name in Settings.model_fields}
+    try:
+        paths = {names.get(spelling.fold(each.name), ""): each for each in folder.iterdir()}
+    except OSError as error:
+        raise BadFile(f"secrets_dir cannot be read: {error.strerror}.") from None
+    values = {name: text(path).strip() for name, path in paths.items() if name}
+    given = {name: value for name, value in values.items() if value}
+    return Document(given, lambda keys: str(paths[str(keys[0])] if keys else folder), split=split)
 
 
 def _file() -> Document:
@@ -322,6 +344,6 @@ def _faults(settings: Settings) -> Faults:
 def _mistake(keys: spelling.Keys, why: str, flags: dict[str, Any]) -> BadSettings:
     if keys[0] in flags:
         return BadSettings(f"The setting {keys[0]} {why}")
-    sources = (_variables(EnvSettingsSource(Settings)), _file())
+    sources = _written(EnvSettingsSource(Settings))
     source = max(sources, key=lambda each: len(each.written(keys)))
     return BadSettings(str(source.mistake(keys, why)))

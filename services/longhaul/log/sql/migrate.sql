@@ -15,5 +15,9 @@ CREATE TABLE longhaul.migrations (
 -- name: latest
 SELECT coalesce(max(number), 0) FROM longhaul.migrations;
 
+-- name: impatient
+-- Every append would queue behind a migration that waits for a lock, as on a backup's snapshot.
+SET LOCAL lock_timeout = '1s';
+
 -- name: record
 INSERT INTO longhaul.migrations (number) VALUES (%(number)s);

@@ -1,0 +1,65 @@
+"""`longhaul status` and `longhaul migrate`."""
+
+import asyncio
+import json
+
+import pytest
+
+from longhaul import Client
+from longhaul.log import migrations
+from tests.log.test_log import sql
+
+
+@pytest.fixture
+def servers(nats_url, postgres_url):
+    return {
+        "LONGHAUL_NATS_URL": nats_url,
+        "LONGHAUL_POSTGRES_URL": postgres_url,
+        "LONGHAUL_DATA": "",
+    }
+
+
+async def test_status_shows_who_works_and_what_waits(installation, alone, servers, nats_url):
+    await installation.start(slots=4, concurrency=1, worker_name="w\x1b[2J", host="h")
+    async with Client(nats_url) as client:
+        sessions = [await client.open(name, agent="scripted") for name in "abc"]
+        async for event in await sessions[0].prompt('[{"say": "hi"}, {"sleep": 600}]'):
+            if event.type == "agent.message.completed":
+                break
+        for session in sessions[1:]:
+            await session.prompt("hello")
+        env = {**servers, "LONGHAUL_CONCURRENCY": "1"}
+        as_json = await asyncio.to_thread(alone.run, "status", "--json", env=env)
+        as_text = await asyncio.to_thread(alone.run, "status", env=env)
+        await sessions[0].stop()
+    status = json.loads(as_json.out)
+    [worker], [pool], [tenant] = status["workers"], status["pools"], status["tenants"]
+    assert worker == {"name": "w\x1b[2J", "host": "h", "pool": "default", "slots": 4, "attached": 1}
+    assert pool.pop("longestWaitSeconds") > 0
+    counts = {"name": "default", "attached": 1, "queued": 2}
+    assert pool == {**counts, "workers": 1, "slots": 4, "heldBack": 2}
+    assert tenant == {**counts, "limit": 1, "waitingCommands": 0}
+    assert "\x1b" not in as_text.out
+    assert ["default", "1", "1", "2", "0"] in map(str.split, as_text.out.splitlines())
+
+
+async def test_status_shows_what_stopped_services_have_left(
+    installation, alone, servers, product, postgres_url
+):
+    services = await installation.start("binder")
+    await product.bind()
+    await services.stop()
+    await product.publish(b"{}")
+    [(head,)] = sql(postgres_url, "UPDATE longhaul.sessions SET published = 0 RETURNING head")
+    status = json.loads(alone.run("status", "--json", env=servers).out)
+    assert (status["unpublishedEvents"], status["tenants"][0]["waitingCommands"]) == (head, 1)
+    assert status["oldestUnpublishedSeconds"] > 0
+
+
+def test_status_starts_nothing_and_migrates_nothing(alone, servers):
+    local = alone.run("status")
+    assert (local.status, "No stack is running" in local.err) == (1, True)
+    empty = alone.run("status", env=servers)
+    assert (empty.status, "Run `longhaul migrate`" in empty.err) == (78, True)
+    migrated = alone.run("migrate", env=servers)
+    assert f"Applied {migrations.newest()} migration(s)" in migrated.out
