@@ -95,13 +95,18 @@ class Renewed(Model):
 
 class Claim(Model):
     lease: Id
-    slots: Number
+    # A full worker asks too, to hear whether it should make room.
+    slots: Count
     # A dedicated worker that has had a session takes no other.
     only: SessionKey | None = None
 
 
 class Claimed(Model):
     held: list[Held]
+    # For each tenant at its limit, how many sessions wait. As many idle ones should go to sleep.
+    held_back: dict[str, int] | None = None
+    # A tenant with more than its share, one of whose sessions should leave between two turns.
+    crowding: str | None = None
 
 
 class Read(Model):

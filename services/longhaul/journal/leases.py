@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.decide import Attach, LeaseLost
-from longhaul.journal import rules
+from longhaul.journal import rules, shares
 from longhaul.log.database import Database
 from longhaul.log.draft import Draft
 from longhaul.log.writer import Writer
@@ -35,6 +35,7 @@ class Leases:
         self._writer = writer
         self._seconds = bus.settings.lease_seconds
         self._rules = rules.by_tenant(bus.settings)
+        self._shares = shares.Shares(db, bus.settings)
         self._may_have_orphans = asyncio.Event()
 
     async def renew(self, message: Msg) -> work.Renewed:
@@ -58,30 +59,32 @@ class Leases:
 
     async def claim(self, message: Msg) -> work.Claimed:
         request = work.Claim.model_validate_json(message.data, extra="ignore")
-        values = {
-            "lease": request.lease,
-            "tenants": self._bus.settings.served_tenants,
-            "limit": min(request.slots, _SESSIONS_AT_ONCE),
-        }
         if request.only:
+            values = {"lease": request.lease}
             if not (owners := await self._db.run("leases.session_of_sandbox", values)):
                 return work.Claimed(held=[])
             if owners != [request.only]:
                 detail = "The sandbox belongs to another session than its worker has recorded."
                 raise Refusal(Code.SUPERVISOR_MULTIPLE_BINDINGS, detail)
-        rows = await self._db.run("leases.claimable", values)
+        held = await self._attach(request) if request.slots else []
+        standings = await self._shares.standings(request.lease, is_full=not request.slots)
+        return work.Claimed(
+            held=held,
+            held_back=shares.held_back(standings) or None,
+            crowding=None if request.slots else shares.crowding(standings),
+        )
+
+    async def _attach(self, request: work.Claim) -> list[work.Held]:
+        chosen = await self._shares.choose(request.lease, min(request.slots, _SESSIONS_AT_ONCE))
         attempts = [
             self._writer.change(
-                SessionKey(tenant, token),
-                partial(
-                    _attach, request.lease, Attach(worker, host), placed_by, self._rules[tenant]
-                ),
+                each.key, partial(_attach, request.lease, each, self._rules[each.tenant])
             )
-            for tenant, token, worker, host, placed_by in rows
+            for each in chosen
         ]
         # One damaged session must not keep the others from a worker.
         results = await asyncio.gather(*attempts, return_exceptions=True)
-        return work.Claimed(held=[each for each in results if isinstance(each, work.Held)])
+        return [each for each in results if isinstance(each, work.Held)]
 
     async def expire_forever(self) -> None:
         """Expires leases only after a whole period in which renewals could have come through."""
@@ -120,13 +123,12 @@ class Leases:
 
 
 def _attach(
-    lease: str, attach: Attach, placed_by: int | None, configured: GuardsConfigured, draft: Draft
+    lease: str, chosen: shares.Claimable, configured: GuardsConfigured, draft: Draft
 ) -> work.Held | None:
-    """`placed_by` is the connection that named the lease's sandbox. A later one may move it."""
-    if placed_by not in (None, draft.connection_generation):
-        return None
+    if chosen.placed_by not in (None, draft.connection_generation):
+        return None  # A later connection has moved it to another sandbox.
     draft.apply(configured)
-    if not draft.apply(attach):
+    if not draft.apply(Attach(chosen.worker, chosen.host)):
         return None
     draft.lease = lease
     return work.Held(session=draft.key, head=draft.state.head)

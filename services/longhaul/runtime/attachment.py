@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
@@ -35,6 +36,7 @@ class Attachment:
         payloads: Payloads,
         reporter: Reporter,
         extensions: list[Extension],
+        between_turns: Callable[["Attachment"], None],
     ) -> None:
         self.reporter = reporter
         self.presence = Presence()
@@ -44,6 +46,7 @@ class Attachment:
         self._disk = disk
         self._payloads = payloads
         self._extensions = extensions
+        self._between_turns = between_turns
         self._releasing = False
 
     def leave(self, reason: DetachReason) -> None:
@@ -93,6 +96,8 @@ class Attachment:
                 presence.leaving = None
                 if spent := await runner.run(turn):
                     await self._release(process, presence.leaving or "idle", turn, spent)
+                else:
+                    self._between_turns(self)
             elif reason := "stopped" if reporter.orders.stopping else presence.leaving:
                 await self._release(process, reason, turn)
             else:

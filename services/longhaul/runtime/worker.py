@@ -86,6 +86,9 @@ class _Shift:
         self._look_for_work = asyncio.Event()
         self._claimed_again: set[SessionKey] = set()
         self._draining = False
+        # What the journal last said of the tenants' shares.
+        self._held_back: dict[str, int] = {}
+        self._crowding: str | None = None
         self._tasks = asyncio.TaskGroup()
         self._running: set[asyncio.Task[None]] = set()
         self._sign_ins = SignIns(bus, lease)
@@ -144,15 +147,30 @@ class _Shift:
         if (room := self._bus.settings.slots - len(self._attachments)) <= 0:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
             room += sum(each.presence.idle for each in self._attachments.values())
-        if room > 0:
-            only = self._dedication.session if self._dedication else None
-            claim = work.Claim(lease=self._lease.id, slots=room, only=only)
-            claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
-            # One that is still winding down here is taken up again when it has.
-            self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
-            self._hold(claimed.held)
-            if claimed.held:
-                self._look_for_work.set()
+        only = self._dedication.session if self._dedication else None
+        claim = work.Claim(lease=self._lease.id, slots=max(room, 0), only=only)
+        claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
+        # One that is still winding down here is taken up again when it has.
+        self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
+        self._hold(claimed.held)
+        if claimed.held:
+            self._look_for_work.set()
+        self._held_back, self._crowding = claimed.held_back or {}, claimed.crowding
+        for tenant, waiting in self._held_back.items():
+            own = [each for key, each in self._attachments.items() if key.tenant == tenant]
+            wanted = waiting - sum(bool(each.presence.leaving) for each in own)
+            for attachment in [each for each in own if each.presence.idle][: max(wanted, 0)]:
+                attachment.leave("idle")
+
+    def _between_turns(self, attachment: Attachment) -> None:
+        tenant, has_more = attachment.reporter.session.tenant, attachment.reporter.orders.turn
+        if has_more and tenant == self._crowding:
+            self._crowding = None
+            attachment.leave("drain")
+        elif not has_more and (
+            tenant in self._held_back or len(self._attachments) >= self._bus.settings.slots
+        ):
+            self._look_for_work.set()  # Another session may be waiting for this one's place.
 
     def _renewed(self, held: list[work.Held]) -> None:
         # One that has moved to another sandbox learns of it by asking for orders.
@@ -177,7 +195,13 @@ class _Shift:
             self._bus.nats, self._payloads, self._in_flight, self._lease, session, self._sign_ins
         )
         attachment = Attachment(
-            self._bus, self._lease, self._disk, self._payloads, reporter, self._extensions
+            self._bus,
+            self._lease,
+            self._disk,
+            self._payloads,
+            reporter,
+            self._extensions,
+            self._between_turns,
         )
         self._attachments[session] = attachment
         if self._draining:

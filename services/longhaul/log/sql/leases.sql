@@ -15,24 +15,69 @@ SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s
 -- name: claimable
 -- A dedicated worker gets its sandbox's session, if that is where the session's latest bootstrap
 -- put it. Any other gets sessions that are in no sandbox, nor about to be.
-SELECT s.tenant, s.token, lease.worker, lease.host, s.generation
-FROM longhaul.leases lease, LATERAL ((
-    SELECT tenant, token, NULL::bigint AS generation FROM longhaul.sessions s
-    WHERE lease.sandbox IS NULL
-      AND pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
-      AND (tied_to_host IS NULL OR tied_to_host = lease.host)
-      AND NOT EXISTS (
-          SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
-             AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))
-    ORDER BY wants_worker_since LIMIT %(limit)s
-) UNION ALL (
-    SELECT tenant, token, box.generation
-    FROM longhaul.sandboxes box JOIN longhaul.sessions s USING (tenant, token)
-    WHERE box.id = lease.sandbox AND box.generation = s.connection_generation
-      AND pool = lease.pool AND wants_worker_since IS NOT NULL AND tenant = ANY (%(tenants)s)
-      AND (tied_to_host IS NULL OR tied_to_host = lease.host)
-)) s
-WHERE lease.id = %(lease)s AND lease.expires_at > now() AND lease.excused IS NULL;
+-- Each tenant's sessions are numbered on from those that it has in the pool, and the lowest go first.
+WITH attached AS MATERIALIZED (
+    SELECT tenant, pool, count(*) FROM longhaul.sessions WHERE lease IS NOT NULL GROUP BY 1, 2
+)
+SELECT served.tenant, s.token, lease.worker, lease.host, s.generation
+FROM longhaul.leases lease,
+     unnest(%(tenants)s::text[], %(most)s::bigint[]) WITH ORDINALITY AS served (tenant, most, turn),
+LATERAL (
+    SELECT *, row_number() OVER (ORDER BY wants_worker_since) AS place FROM ((
+        SELECT token, wants_worker_since, NULL::bigint AS generation FROM longhaul.sessions s
+        WHERE lease.sandbox IS NULL
+          AND tenant = served.tenant AND pool = lease.pool AND wants_worker_since IS NOT NULL
+          AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+          AND NOT EXISTS (
+              SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
+                 AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))
+        ORDER BY wants_worker_since LIMIT %(limit)s
+    ) UNION ALL (
+        SELECT token, wants_worker_since, box.generation
+        FROM longhaul.sandboxes box JOIN longhaul.sessions s USING (tenant, token)
+        WHERE box.id = lease.sandbox AND box.generation = s.connection_generation
+          AND tenant = served.tenant AND pool = lease.pool AND wants_worker_since IS NOT NULL
+          AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+    )) queued
+) s
+WHERE lease.id = %(lease)s AND lease.expires_at > now() AND lease.excused IS NULL
+  AND (served.most IS NULL OR s.place + (
+      SELECT coalesce(sum(count), 0) FROM attached WHERE tenant = served.tenant) <= served.most)
+ORDER BY CASE WHEN cardinality(%(tenants)s::text[]) = 1 THEN s.place ELSE s.place + (
+             SELECT coalesce(sum(count), 0) FROM attached
+             WHERE tenant = served.tenant AND pool = lease.pool) END,
+         served.turn
+LIMIT %(limit)s;
+
+-- name: seat
+SELECT longhaul.seat(%(tenant)s, %(tokens)s, %(most)s);
+
+-- name: standings
+-- No rows while nothing is queued, which is the usual case and then costs one probe of an index.
+WITH attached AS MATERIALIZED (
+    SELECT s.tenant, count(*) AS everywhere, count(*) FILTER (WHERE s.pool = lease.pool) AS in_pool,
+           count(*) FILTER (WHERE s.lease = lease.id) AS on_worker
+    FROM longhaul.sessions s, longhaul.leases lease
+    WHERE s.lease IS NOT NULL AND lease.id = %(lease)s GROUP BY 1
+)
+SELECT tenant, coalesce(everywhere, 0), coalesce(in_pool, 0), coalesce(on_worker, 0),
+       (SELECT count(*) FROM (
+           SELECT FROM longhaul.sessions s
+           WHERE s.tenant = served.tenant AND wants_worker_since IS NOT NULL LIMIT %(limit)s) queued),
+       lease.sandbox IS NULL AND EXISTS (
+           SELECT FROM longhaul.sessions s
+           WHERE s.tenant = served.tenant AND s.pool = lease.pool
+             AND wants_worker_since < now() - make_interval(secs => %(seconds)s)
+             AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+             AND NOT EXISTS (
+                 SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
+                    AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))),
+       most
+FROM longhaul.leases lease,
+     unnest(%(tenants)s::text[], %(most)s::bigint[]) AS served (tenant, most)
+     LEFT JOIN attached USING (tenant)
+WHERE lease.id = %(lease)s
+  AND EXISTS (SELECT FROM longhaul.sessions WHERE wants_worker_since IS NOT NULL);
 
 -- name: session_of_sandbox
 SELECT box.tenant, box.token
