@@ -1,13 +1,19 @@
-"""Fetches the agent programs that tests run, once, into the user's cache."""
+"""Fetches the programs that tests run, once, into the user's cache."""
 
+import asyncio
 import fcntl
+import os
 import platform
 import subprocess
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from longhaul.stack.programs import FETCH_SECONDS, cache_dir
+import pytest
+
+from longhaul.stack import StackError, sources
+from longhaul.stack.programs import FETCH_SECONDS, _fetching, cache_dir
 
 OPENCODE_VERSION = "1.19.6"
 # OpenCode spends half of its start on the thousands of models that it knows. This lists two.
@@ -32,3 +38,29 @@ def opencode():
                 fetched.chmod(0o755)
                 fetched.rename(program)
     return program
+
+
+def conda_program(spec, program=None):
+    """The path of a program in a conda-forge package, such as `("kubernetes-helm >=4", "helm")`.
+
+    If the package cannot be had, the test fails under CI=true and is skipped elsewhere.
+    """
+    package = spec.split()[0]
+    home = cache_dir() / package
+    if not home.exists():
+        try:
+            # In a thread, so that it serves async tests too.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _fetch(spec, home)).result()
+        except StackError as error:
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"{package} cannot be fetched. {error}")
+    return home / "bin" / (program or package)
+
+
+async def _fetch(spec, home):
+    async with _fetching() as drafts:
+        if not home.exists():
+            records = await sources.solve_conda(spec)
+            await sources.install_conda(home.name, records, drafts / home.name, home)
+            (drafts / home.name).rename(home)
