@@ -133,6 +133,9 @@ class Gateway(BaseModel):
     listen: Listen | None = None
     # Where others reach it. Loopback names are always allowed.
     url: Url | None = None
+    # With both, it serves TLS itself.
+    cert_file: Path | None = None
+    key_file: Path | None = None
     hosts: Annotated[list[str], NoDecode, COMMAS] = []
     origins: Annotated[list[Url], NoDecode, COMMAS] = []
     oidc: Oidc | None = None
