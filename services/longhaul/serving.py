@@ -197,6 +197,9 @@ async def _ensure_streams(bus: Bus) -> None:
                 hint = "Check stream_bytes and stream_replicas against the server's limits."
                 raise BadSettings(f"NATS refused a stream: {error.description}. {hint}") from None
             if not told:
-                _logger.warning("Waiting for JetStream; is it enabled? %r", error)
+                _logger.warning(
+                    "Waiting for JetStream; is it enabled, on enough nodes? %s",
+                    str(error) or repr(error),
+                )
             told = True
         await asyncio.sleep(_RETRY_SECONDS)

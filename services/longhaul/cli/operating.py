@@ -12,6 +12,7 @@ from longhaul.settings import Settings
 from longhaul.stack.folder import secret_keys
 
 _CONNECT_SECONDS = 10
+_NO_TLS = dict.fromkeys(("nats_ca_file", "nats_cert_file", "nats_key_file"))
 
 
 def is_local(settings: Settings) -> bool:
@@ -25,7 +26,7 @@ async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database
             local = await stack.enter_async_context(connecting.local_stack(settings))
             urls = {"nats_url": local.nats_url, "postgres_url": local.postgres_url}
             keys = secret_keys(connecting.data_dir(settings))
-            settings = settings.model_copy(update={**urls, "secret_keys": keys})
+            settings = settings.model_copy(update={**urls, **_NO_TLS, "secret_keys": keys})
         url = settings.required("postgres_url")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):

@@ -7,13 +7,11 @@ from importlib.resources.abc import Traversable
 
 import psycopg
 
-from longhaul.log.database import CONNECTION, SQL, check_url, first_line, statement
+from longhaul.log.database import SQL, first_line, options, refusal, statement
 from longhaul.settings import BadSettings
 
 _RETRY_SECONDS = 0.1
 _BEHIND_SECONDS = 1.0
-# libpq gives a failed connection no SQLSTATE, so its text is all there is to go by.
-_HOPELESS = ("authentication failed", "does not exist", "no password supplied")
 
 _logger = logging.getLogger(__name__)
 
@@ -43,8 +41,8 @@ async def migrate_when_reachable(url: str, *, apply: bool = True) -> range:
         except psycopg.errors.LockNotAvailable:
             wait, why = _BEHIND_SECONDS, "A migration is waiting for a long transaction to end."
         except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
-            if any(sign in str(error) for sign in _HOPELESS):
-                raise BadSettings(f"Postgres refused postgres_url: {first_line(error)}") from None
+            if refused := refusal(error):
+                raise BadSettings(f"Postgres refused postgres_url: {refused}") from None
             wait, why = _RETRY_SECONDS, f"Waiting for Postgres: {first_line(error)}"
         except psycopg.errors.InsufficientPrivilege as error:
             raise BadSettings(f"postgres_url's user lacks a right: {first_line(error)}") from None
@@ -54,8 +52,7 @@ async def migrate_when_reachable(url: str, *, apply: bool = True) -> range:
 
 
 async def migrate(url: str, *, apply: bool = True) -> range:
-    check_url(url)
-    async with await psycopg.AsyncConnection.connect(url, **CONNECTION) as db, db.transaction():
+    async with await psycopg.AsyncConnection.connect(url, **options(url)) as db, db.transaction():
         await db.execute(statement("migrate.lock"))
         if (current := await latest(db)) < newest() and not apply:
             raise _Behind(
