@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from nats.js.errors import APIError, ServiceUnavailableError
 
+from longhaul import telemetry
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, connect
-from longhaul.health import Health, answering
+from longhaul.health import Health, reporting
 from longhaul.settings import BadSettings, Settings
 
 if TYPE_CHECKING:
@@ -47,14 +48,13 @@ async def serve(
 
         offer = gateway.Offer.load(settings)
     async with contextlib.AsyncExitStack() as stack:
-        if settings.health_listen:
-            await stack.enter_async_context(answering(health, settings.health_listen))
+        await stack.enter_async_context(reporting(health, names, settings))
         spawn = await stack.enter_async_context(_background())
         try:
             # Starting waits for NATS and Postgres without limit, so `stop` must cut it short.
             async with asyncio.timeout(None) as start:
                 watcher = spawn(_cut_short(stop, start))
-                bus, lease_bus = await _start(names, settings, rules, stack)
+                bus, lease_bus = await _start(names, settings, rules, health, stack)
                 if GATEWAY in names:
                     loops = await stack.enter_async_context(gateway.serving(settings, offer))
                     run = await stack.enter_async_context(_background())
@@ -108,6 +108,7 @@ async def _start(
     names: Collection[str],
     settings: Settings,
     rules: "Rules | None",
+    health: Health,
     stack: contextlib.AsyncExitStack,
 ) -> tuple[Bus, Bus]:
     has_log = any(each in names for each in ("binder", "journal", "rpc"))
@@ -122,7 +123,7 @@ async def _start(
 
         await stack.enter_async_context(payloads.serving(bus))
     if has_log:
-        await _start_log(names, bus, lease_bus, rules, stack)
+        await _start_log(names, bus, lease_bus, rules, health, stack)
     # Entered last, so that these stop before the connections that they watch are closed.
     watch = await stack.enter_async_context(_background())
     for each in {bus, lease_bus}:
@@ -136,6 +137,7 @@ async def _start_log(
     bus: Bus,
     lease_bus: Bus,
     rules: "Rules | None",
+    health: Health,
     stack: contextlib.AsyncExitStack,
 ) -> None:
     from longhaul.client.payloads import Payloads
@@ -154,8 +156,19 @@ async def _start_log(
     if "journal" in names:
         lease_db = await stack.enter_async_context(database.connect(url, connections=2))
     spawn = await stack.enter_async_context(_background())
-    publisher = Publisher(db, bus, settings.served_tenants)
-    writer = Writer(db, publisher, Payloads(bus.nats).put)
+    witness = None
+    if health.metrics or telemetry.is_exported("TRACES"):
+        from longhaul.log.witness import Witness
+
+        witness = Witness(db, health.metrics)
+        spawn(witness.spans.make_forever())
+    if health.metrics:
+        from longhaul.log import probes
+
+        for loop in probes.loops(health, health.metrics, db, bus, is_journal="journal" in names):
+            spawn(loop)
+    publisher = Publisher(db, bus, settings.served_tenants, health.metrics)
+    writer = Writer(db, publisher, Payloads(bus.nats).put, witness)
     spawn(writer.run())
     spawn(publisher.publish_forever())
     spawn(publisher.mark_forever())
@@ -163,7 +176,7 @@ async def _start_log(
     if rules:
         from longhaul.binder.service import Binder
 
-        binder = Binder(bus, db, writer, rules)
+        binder = Binder(bus, db, writer, rules, health.metrics)
         await binder.start()
         spawn(binder.watch_gaps())
         spawn(binder.tidy_forever())
