@@ -1,51 +1,61 @@
 """Spans in OpenTelemetry's conventions. Those still change, so every name is kept here."""
 
 import contextlib
+import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from longhaul_contracts import subjects
+from longhaul_contracts import events, subjects
+from longhaul_contracts.errors import Code
 
 _tracer = trace.get_tracer("longhaul")
 _propagator = TraceContextTextMapPropagator()
-_EXPORT_SECONDS = 2
 _CONTENT_CHARS = 8192
+_NS_PER_MS = 1_000_000
+_NO_SPAN = contextlib.nullcontext()
 
 
-@contextlib.contextmanager
-def exporting(service: str) -> Iterator[None]:
-    """Sends spans over OTLP/HTTP while the block runs, if the standard variables say where."""
-    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    if not any(map(os.environ.get, endpoints)) or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
-        yield
-        return
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+class Ids(NamedTuple):
+    trace: int
+    span: int
 
-    name = os.environ.get("OTEL_SERVICE_NAME") or service
-    provider = TracerProvider(resource=Resource.create({"service.name": name}))
-    # The default of 10 s would let a dead collector hold up every exit.
-    timeout = None if "OTEL_EXPORTER_OTLP_TIMEOUT" in os.environ else _EXPORT_SECONDS
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=timeout)))
-    trace.set_tracer_provider(provider)
-    try:
-        yield
-    finally:
-        provider.shutdown()
+
+# For the span that is being started. The API takes no ids, so the SDK's generator looks here.
+chosen_ids: ContextVar[Ids | None] = ContextVar("chosen_ids", default=None)
+
+
+def service_name(default: str) -> str:
+    return os.environ.get("OTEL_SERVICE_NAME") or default
+
+
+def service_attributes(service: str) -> dict[str, str]:
+    return {"service.name": service_name(service)}
 
 
 def traceparent(span: Span | None = None) -> str | None:
     """The header value for `span`, or for the current one."""
+    if span is None and trace.get_current_span() is trace.INVALID_SPAN:
+        return None
     carrier: dict[str, str] = {}
     _propagator.inject(carrier, trace.set_span_in_context(span) if span else None)
     return carrier.get(subjects.TRACE_HEADER)
+
+
+def current_ids() -> dict[str, str]:
+    """For a line of the log. A task that outlives the span that started it is in no trace."""
+    span = trace.get_current_span()
+    context = span.get_span_context()
+    if not context.is_valid or getattr(span, "end_time", None):
+        return {}
+    return {"trace_id": f"{context.trace_id:032x}", "span_id": f"{context.span_id:016x}"}
 
 
 def _under(parent: str | None) -> Context:
@@ -64,7 +74,9 @@ def sending(template: str, subject: str) -> contextlib.AbstractContextManager[Sp
 
 def processing(
     template: str, subject: str, parent: str | None
-) -> contextlib.AbstractContextManager[Span]:
+) -> contextlib.AbstractContextManager[object]:
+    if not parent and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return _NO_SPAN  # There is nothing to record, and nothing to pass on.
     return _messaging("process", SpanKind.CONSUMER, template, subject, _under(parent))
 
 
@@ -85,13 +97,13 @@ def _messaging(
 
 def continuing(subject: str, parent: str | None) -> contextlib.AbstractContextManager[object]:
     """Like `processing`, for messages that matter only as part of someone's trace."""
-    return processing(subject, subject, parent) if parent else contextlib.nullcontext()
+    return processing(subject, subject, parent) if parent else _NO_SPAN
 
 
 def appending() -> contextlib.AbstractContextManager[object]:
     """Covers a change's wait for its group commit. Housekeeping starts no trace of its own."""
     if not trace.get_current_span().is_recording():
-        return contextlib.nullcontext()
+        return _NO_SPAN
     attributes = {
         "db.system.name": "postgresql",
         "db.operation.name": "append",
@@ -102,48 +114,137 @@ def appending() -> contextlib.AbstractContextManager[object]:
     )
 
 
+@contextlib.contextmanager
+def reverse_call(method: str, parent: str | None) -> Iterator[Callable[[str], None]]:
+    """Covers a worker's wait for the product. Gives a function to call with the status."""
+    if not parent:
+        yield lambda _: None
+        return
+    attributes = {"rpc.system.name": "longhaul", "rpc.method": method}
+    span = _tracer.start_span(f"reverse call {method}", _under(parent), SpanKind.CLIENT, attributes)
+    statuses = ["cancelled"]
+    try:
+        yield statuses.append
+    finally:
+        _end(span, None if statuses[-1] == "ok" else statuses[-1])
+
+
+@dataclass(frozen=True)
+class TurnTrace:
+    """Where a turn's spans go. Every process can work it out from the log."""
+
+    # The span in which its prompt was logged.
+    parent: str | None
+    tenant: str
+    session_id: str
+    turn_id: str
+    started_seq: int
+    agent: str
+
+    def attempt(self, worker: str, generation: int, start_ms: int | None = None) -> Span:
+        """One worker's share of the turn."""
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.provider.name": "anthropic" if self.agent == "claude" else self.agent,
+            "gen_ai.agent.name": self.agent,
+            "longhaul.worker.name": worker,
+            "longhaul.worker.generation": generation,
+        }
+        return self._start(f"invoke_agent {self.agent}", generation, attributes, start_ms)
+
+    def lost(
+        self,
+        worker: str,
+        generation: int,
+        open_calls: Iterable[tuple[events.ToolStarted, int]],
+        start_ms: int,
+        end_ms: int,
+    ) -> None:
+        """Ends what a lost worker could not. The span has the id that its children know it by."""
+        span = self.attempt(worker, generation, start_ms)
+        for call, at_ms in open_calls:
+            _end(_call(span, call.tool_call_id, call.name, at_ms), "unknown", end_ms)
+        _end(span, Code.WORKER_LOST, end_ms)
+
+    def moved(
+        self, left: events.RuntimeDetached, came: events.RuntimeAttached, start_ms: int, end_ms: int
+    ) -> None:
+        """The wait for the next worker."""
+        name = {"lost": "takeover", "drain": "handover"}.get(left.reason, "wake")
+        attributes = {
+            "longhaul.worker.previous": left.worker,
+            "longhaul.worker.name": came.worker,
+            "longhaul.worker.generation": came.generation,
+        }
+        _end(self._start(name, came.generation, attributes, start_ms), None, end_ms)
+
+    def waited(
+        self,
+        asked: events.InputRequested,
+        resolved: events.InputResolved,
+        answered_in: str | None,
+        start_ms: int,
+        end_ms: int,
+    ) -> None:
+        """The wait for a person, whose answer is a command with a trace of its own."""
+        attributes = {
+            "longhaul.request.id": asked.request_id,
+            "longhaul.request.outcome": resolved.outcome,
+        }
+        answer = trace.get_current_span(_under(answered_in)).get_span_context()
+        links = [Link(answer)] if answer.is_valid else []
+        name = "wait for approval" if asked.kind == "permission" else "wait for answer"
+        _end(self._start(name, asked.request_id, attributes, start_ms, links), None, end_ms)
+
+    def _start(
+        self,
+        name: str,
+        which: object,
+        attributes: Mapping[str, Any],
+        start_ms: int | None,
+        links: list[Link] | None = None,
+    ) -> Span:
+        # The trace's id is used only without a parent, as in a turn that the agent began itself.
+        turn = self.tenant, self.session_id, self.started_seq
+        chosen = chosen_ids.set(Ids(_id(16, *turn), _id(8, *turn, name, which)))
+        try:
+            return _tracer.start_span(
+                name,
+                _under(self.parent),
+                attributes={
+                    "gen_ai.conversation.id": self.session_id,
+                    "longhaul.tenant": self.tenant,
+                    "longhaul.turn.id": self.turn_id,
+                    **attributes,
+                },
+                links=links,
+                start_time=start_ms and start_ms * _NS_PER_MS,
+            )
+        finally:
+            chosen_ids.reset(chosen)
+
+
 class TurnSpans:
-    """A turn's span, and one beneath it for each tool call. Content is recorded only on request."""
+    """A worker's span of a turn, and one beneath it for each tool call."""
 
     def __init__(
-        self,
-        *,
-        parent: str | None,
-        agent: str,
-        session_id: str,
-        turn_id: str,
-        model: str | None,
-        prompt: str,
-        content: Callable[[str], str] | None,
+        self, span: Span, *, model: str | None, prompt: str, content: Callable[[str], str] | None
     ) -> None:
         """`content`, if given, asks for content and hides the secrets in it."""
         self._content = content
         self._calls: dict[str, Span] = {}
-        self._span = _tracer.start_span(
-            f"invoke_agent {agent}",
-            _under(parent),
-            attributes={
-                "gen_ai.operation.name": "invoke_agent",
-                "gen_ai.provider.name": "anthropic" if agent == "claude" else agent,
-                "gen_ai.agent.name": agent,
-                "gen_ai.conversation.id": session_id,
-                "longhaul.turn.id": turn_id,
-                **({"gen_ai.request.model": model} if model else {}),
-            },
-        )
-        self._record(self._span, "longhaul.turn.prompt", prompt)
-        self.traceparent = traceparent(self._span)
+        self._span = span
+        if model:
+            span.set_attribute("gen_ai.request.model", model)
+        self._record(span, "longhaul.turn.prompt", prompt)
+        self.traceparent = traceparent(span)
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        """Within it, the log's lines and an extension's spans are in the turn's trace."""
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
 
     def call_started(self, call_id: str, name: str, arguments: Callable[[], str]) -> None:
-        span = self._calls[call_id] = _tracer.start_span(
-            f"execute_tool {name}",
-            trace.set_span_in_context(self._span),
-            attributes={
-                "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": name,
-                "gen_ai.tool.call.id": call_id,
-            },
-        )
+        span = self._calls[call_id] = _call(self._span, call_id, name)
         if self._content:
             self._record(span, "gen_ai.tool.call.arguments", arguments())
 
@@ -153,6 +254,7 @@ class TurnSpans:
         _end(span, None if status == "ok" else status)
 
     def end(self, error_code: str | None, input_tokens: int, output_tokens: int, text: str) -> None:
+        """Not for a worker that has lost the turn: `TurnTrace.lost` ends its spans."""
         for call_id in list(self._calls):
             self.call_ended(call_id, "unknown", "")
         self._span.set_attribute("gen_ai.usage.input_tokens", input_tokens)
@@ -165,8 +267,25 @@ class TurnSpans:
             span.set_attribute(name, self._content(text)[:_CONTENT_CHARS])
 
 
-def _end(span: Span, error: str | None) -> None:
+def _id(size: int, *facts: object) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(facts).encode()).digest()[:size])
+
+
+def _call(parent: Span, call_id: str, name: str, start_ms: int | None = None) -> Span:
+    return _tracer.start_span(
+        f"execute_tool {name}",
+        trace.set_span_in_context(parent),
+        attributes={
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call_id,
+        },
+        start_time=start_ms and start_ms * _NS_PER_MS,
+    )
+
+
+def _end(span: Span, error: str | None, end_ms: int | None = None) -> None:
     if error:
         span.set_attribute("error.type", str(error))
         span.set_status(StatusCode.ERROR)
-    span.end()
+    span.end(end_ms and end_ms * _NS_PER_MS)

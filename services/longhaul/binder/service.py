@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import time
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nats.aio.msg import Msg
 from pydantic import TypeAdapter
@@ -28,6 +29,9 @@ from longhaul_contracts import parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
+if TYPE_CHECKING:
+    from longhaul.metrics import Metrics
+
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
 _TICKS_PER_INSPECTION = 10
@@ -40,7 +44,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Binder:
-    def __init__(self, bus: Bus, db: Database, writer: Writer, rules: Rules) -> None:
+    def __init__(
+        self, bus: Bus, db: Database, writer: Writer, rules: Rules, metrics: "Metrics | None" = None
+    ) -> None:
+        self._metrics = metrics
         self._bus = bus
         self._db = db
         self._writer = writer
@@ -76,6 +83,9 @@ class Binder:
                 fault = Refusal(Code.INTERNAL, "frame: the binder failed; its log has the cause")
                 result = Result([changes.rejected_frame(fault)])
             await answers.publish(self._bus, key, result.answers, result.session_id, headers)
+        if self._metrics and result.answers:
+            # Its start is by NATS's clock, so that the wait in the stream counts.
+            self._metrics.ack_latency(max(0, time.time() - message.metadata.timestamp.timestamp()))
         with contextlib.suppress(Unavailable):  # `watch_gaps` will come back to them.
             await self._apply_due(key, result.next_number)
         if not harmless:  # A broken bootstrap may have its secrets anywhere.

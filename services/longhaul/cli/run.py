@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
-from longhaul import tracing
+from longhaul import telemetry
 from longhaul.cli import connecting, exits, run_flags
 from longhaul.cli.answering import Answerer
 from longhaul.cli.terminal import print_json
@@ -79,7 +79,7 @@ async def opened(
     """Starts or continues a session, and says which. With `insist`, it must have the arguments."""
     data, remote = connecting.data_dir(settings), connecting.is_remote(settings)
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(tracing.exporting("longhaul-cli"))
+        stack.enter_context(telemetry.tracing("longhaul-cli"))
         client = await stack.enter_async_context(with_workers(settings, scripted))
         session = await _session(client, session_id, arguments, insist)
         transcript.folder = await _folder(session)

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 
-from longhaul import serving, tracing
+from longhaul import logs, serving, telemetry
 from longhaul.bus.connection import Closed
 from longhaul.causes import first_cause
 from longhaul.cli import exits
@@ -18,15 +18,13 @@ _logger = logging.getLogger("longhaul")
 
 async def main(settings: Settings, names: list[str]) -> int:
     services = (*serving.SERVICES, serving.GATEWAY)
-    everything = services if settings.gateway.listen else serving.SERVICES
+    everything = services if settings.gateway.listen or settings.edge else serving.SERVICES
     chosen = everything if names == ["all"] else tuple(dict.fromkeys(names))
     if unknown := [name for name in chosen if name not in services]:
         known = ", ".join(services)
         raise BadSettings(f"There is no service named {unknown[0]}. Choose from {known}, or all.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    _logger.setLevel(settings.log_level.upper())
-    # The pool reports every failed attempt of an outage that longhaul reports once.
-    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+    service = telemetry.service_name(chosen)
+    logs.configure(settings, service)
 
     if settings.ready_file:
         settings.ready_file.unlink(missing_ok=True)
@@ -42,9 +40,8 @@ async def main(settings: Settings, names: list[str]) -> int:
             settings.ready_file.touch()
 
     stop = asyncio.Event()
-    service = f"longhaul-{chosen[0]}" if len(chosen) == 1 else "longhaul"
     try:
-        with tracing.exporting(service), exits.on_stop_signal(stop.set):
+        with telemetry.tracing(service), exits.on_stop_signal(stop.set):
             await serving.serve(chosen, settings, stop, ready)
     except Exception as raised:
         error = first_cause(raised)

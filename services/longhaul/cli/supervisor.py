@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from longhaul import build, httpd
+from longhaul import build, httpd, logs
 from longhaul.authority import Issuer
 from longhaul.cli import connecting, exits
 from longhaul.client import Refusal
@@ -31,8 +31,7 @@ async def main(
     address: Path | int,
     state: Path,
 ) -> int:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    _logger.setLevel(settings.log_level.upper())
+    logs.configure(settings, "longhaul-supervisor")
     given = settings.authority or Authority()
     signer = Issuer(
         Authority(issuer=issuer or given.issuer, jwks=str(keys) if keys else given.jwks)

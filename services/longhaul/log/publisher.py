@@ -7,9 +7,11 @@ events, each in order, and JetStream drops the repeats: so the stream is in orde
 import asyncio
 import contextlib
 import logging
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
@@ -22,6 +24,9 @@ from longhaul.log.rpcs import RpcNews
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
+
+if TYPE_CHECKING:
+    from longhaul.metrics import Metrics
 
 _BACKLOG_BYTES = 4 * limits.MIB
 _REMEMBERED_MARKS = 10_000
@@ -45,7 +50,9 @@ class _Pending:
 
 
 class Publisher:
-    def __init__(self, db: Database, bus: Bus, tenants: Sequence[str]) -> None:
+    def __init__(
+        self, db: Database, bus: Bus, tenants: Sequence[str], metrics: "Metrics | None" = None
+    ) -> None:
         # A broker in this process, which need not be told over NATS.
         self.broker: Callable[[RpcNews], None] | None = None
         self._db = db
@@ -54,6 +61,9 @@ class Publisher:
         self._pipeline = Pipeline(bus.nats)
         self._pending: dict[int, _Pending] = {}
         self._pending_bytes = 0
+        self._metrics = metrics
+        # When the first of the pending events was committed.
+        self._pending_since: float | None = None
         self._hints: dict[tuple[str, bytes], None] = {}
         # Marks reach Postgres late, so the recent ones are also kept here.
         self._marks: OrderedDict[int, int] = OrderedDict()
@@ -66,6 +76,8 @@ class Publisher:
         state = draft.state
         if not (draft.id and draft.records and state.binding):
             return
+        if self._metrics and not self._pending_since:
+            self._pending_since = time.monotonic()
         earlier = self._pending.get(draft.id)
         joined = earlier.records if earlier and earlier.head + 1 == draft.records[0].seq else []
         self._pending[draft.id] = _Pending(
@@ -98,16 +110,21 @@ class Publisher:
             self._has_work.clear()
             pending, hints = self._pending, self._hints
             self._pending, self._hints, self._pending_bytes = {}, {}, 0
+            since, self._pending_since = self._pending_since, None
             self._has_room.set()
             try:
                 for subject, data in hints:
                     await self._bus.nats.publish(subject, data)
-                await self._publish(pending)
+                if await self._publish(pending) and since and self._metrics:
+                    self._metrics.publish_lag(time.monotonic() - since)
             except (Unavailable, *BUS_ERRORS) as error:
                 _logger.warning("Events are left for the sweep to publish: %r", error)
 
-    async def _publish(self, pending: dict[int, _Pending]) -> None:
-        """Sends each session its next stretch. One with more to go gets back in line."""
+    async def _publish(self, pending: dict[int, _Pending]) -> bool:
+        """Sends each session its next stretch, and gives whether JetStream stored them all.
+
+        One with more to go gets back in line.
+        """
         messages: list[Outgoing] = []
         reached: dict[int, int] = {}
         read_bytes = 0
@@ -125,7 +142,7 @@ class Publisher:
         if not await self._pipeline.send(messages):
             _logger.warning("JetStream did not store some events; the sweep will send them again")
             await streams.ensure(self._bus, self._tenants)
-            return
+            return False
         for row_id, each in pending.items():
             mark = reached.get(row_id) or max(each.published, self._marks.get(row_id, 0))
             self._marks[row_id] = self._unsaved[row_id] = mark
@@ -135,6 +152,7 @@ class Publisher:
         while len(self._marks) > _REMEMBERED_MARKS:
             self._marks.popitem(last=False)
         self._has_marks.set()
+        return True
 
     def _line_up(self, row_id: int, pending: _Pending) -> None:
         self._pending.setdefault(row_id, pending)

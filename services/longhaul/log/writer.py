@@ -13,7 +13,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import psycopg
 from pydantic_core import to_json
@@ -29,6 +29,9 @@ from longhaul_contracts import limits
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
+
+if TYPE_CHECKING:
+    from longhaul.log.witness import Witness
 
 T = TypeVar("T")
 Upload = Callable[[SessionKey, bytes], Awaitable[object]]
@@ -63,7 +66,10 @@ class _Work:
 
 
 class Writer:
-    def __init__(self, db: Database, publisher: Publisher, upload: Upload) -> None:
+    def __init__(
+        self, db: Database, publisher: Publisher, upload: Upload, witness: "Witness | None" = None
+    ) -> None:
+        self._witness = witness
         self._db = db
         self._publisher = publisher
         self._upload = upload
@@ -187,7 +193,8 @@ class Writer:
             else:
                 new.append(work.draft.key)
         if known:
-            rows = await self._db.run("append.append", _columns([each.draft for each in known]))
+            columns, started = _columns([each.draft for each in known]), time.monotonic()
+            rows = await self._db.run("append.append", columns)
             written = {row_id for (row_id,) in rows}
             for work in known:
                 if work.draft.id in written:
@@ -196,6 +203,9 @@ class Writer:
                     self._recent.written(work.draft)
                 else:
                     self._recent.doubt(work.draft.key)
+            if self._witness:
+                pairs = [(each.loaded, each.draft) for each in known if each.draft.id in written]
+                self._witness.committed(pairs, time.monotonic() - started)
         if new:
             tenants, tokens = map(list, zip(*new, strict=True))
             await self._db.run("append.create", {"tenant": tenants, "token": tokens})

@@ -135,14 +135,21 @@ class Reporter:
         outcomes = self._outcomes
         outcomes[request_id] = None
         try:
-            await self.commit(made)
-            await self.until(lambda now: outcomes[request_id] or request_id not in now.open_rpcs)
-            missed = work.AskResult(session=self.session, request_id=request_id)
-            return outcomes[request_id] or await patiently(
-                partial(ask, self._nats, work.RESULT, missed, work.RpcOutcome), None
-            )
+            with tracing.reverse_call(request.method, self.traceparent) as ended:
+                await self.commit(made)
+                outcome = await self._outcome(request_id)
+                ended(outcome.status)
+                return outcome
         finally:
             del outcomes[request_id]
+
+    async def _outcome(self, request_id: str) -> work.RpcOutcome:
+        outcomes = self._outcomes
+        await self.until(lambda now: outcomes[request_id] or request_id not in now.open_rpcs)
+        missed = work.AskResult(session=self.session, request_id=request_id)
+        return outcomes[request_id] or await patiently(
+            partial(ask, self._nats, work.RESULT, missed, work.RpcOutcome), None
+        )
 
     async def credentials(self) -> frames.Credentials:
         question = work.AskCredentials(

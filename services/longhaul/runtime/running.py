@@ -17,7 +17,7 @@ from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.supervision import Presence, Stopped, Supervisor
 from longhaul.runtime.turn import LoggedTurn
-from longhaul.tracing import TurnSpans
+from longhaul.tracing import TurnSpans, TurnTrace
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
@@ -51,51 +51,68 @@ class TurnRunner:
         reporter, body, turn_id = self._reporter, self._body, orders.turn_id
         command, traceparent = await prompts.command(reporter, orders.prompt)
         prompt = prompts.for_agent(orders.prompt, command)
-        spans = TurnSpans(
+        worker = self._settings.worker_name
+        trace = TurnTrace(
             parent=traceparent,
-            agent=body.agent.provider,
+            tenant=reporter.session.tenant,
             session_id=body.session_id,
             turn_id=turn_id,
+            started_seq=orders.started_seq,
+            agent=body.agent.provider,
+        )
+        spans = TurnSpans(
+            trace.attempt(worker, reporter.orders.generation),
             model=reporter.orders.model,
             prompt=prompt.text,
             content=reporter.mask.text if self._settings.trace_content else None,
         )
         reporter.traceparent = spans.traceparent
-        worker = self._settings.worker_name
         live = Live(
             self._bus.nats, reporter.session, body.session_id, turn_id, worker, reporter.mask
         )
         meter = Meter(turn_id, reporter, self._settings.prices)
         turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans, meter)
-        result = failed(TurnResult("failed"), AgentError(Code.WORKER_LOST, "The lease ended."))
         try:
-            result, ran = await self._play(turn, command, orders, live)
-            spent = await meter.close(result)
-            text = reporter.mask.text(scrub.text(result.text or turn.last_text))
-            result = replace(result, text=text)
-            if (schema := command.output_schema) is not None:
-                result = await asyncio.to_thread(structured.checked, result, schema)
-            result = await self._errands.after(turn_id, command, result, ran)
-            if result.status == "suspended":
-                return spent
-            await turn.pass_notices_on()
-            ended = work.TurnEnded(
-                turn_id=turn_id,
-                status=result.status,
-                text=result.text,
-                output=result.output,
-                spent=spent,
-                error=result.error and self._process.enclosing.explained(result.error),
-            )
-            await reporter.commit(ended)
-            if result.error and result.error.code in _SANDBOX_SUSPECT:
-                await self._process.give_up_sandbox()
-            await self._errands.ended(orders)
-            return None
+            with spans.current():
+                return await self._see_through(turn, command, orders, live, meter, spans)
         finally:
             reporter.traceparent, self._presence.idle = None, False
-            error_code = result.error.code if result.error else None
-            spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
+
+    async def _see_through(
+        self,
+        turn: LoggedTurn,
+        command: SendPrompt,
+        orders: work.TurnOrders,
+        live: Live,
+        meter: Meter,
+        spans: TurnSpans,
+    ) -> events.Spending | None:
+        reporter, turn_id = self._reporter, orders.turn_id
+        result, ran = await self._play(turn, command, orders, live)
+        spent = await meter.close(result)
+        text = reporter.mask.text(scrub.text(result.text or turn.last_text))
+        result = replace(result, text=text)
+        if (schema := command.output_schema) is not None:
+            result = await asyncio.to_thread(structured.checked, result, schema)
+        result = await self._errands.after(turn_id, command, result, ran)
+        if result.status == "suspended":
+            _end(spans, result)
+            return spent
+        await turn.pass_notices_on()
+        ended = work.TurnEnded(
+            turn_id=turn_id,
+            status=result.status,
+            text=result.text,
+            output=result.output,
+            spent=spent,
+            error=result.error and self._process.enclosing.explained(result.error),
+        )
+        await reporter.commit(ended)
+        _end(spans, result)
+        if result.error and result.error.code in _SANDBOX_SUSPECT:
+            await self._process.give_up_sandbox()
+        await self._errands.ended(orders)
+        return None
 
     async def _play(
         self, turn: LoggedTurn, command: SendPrompt, orders: work.TurnOrders, live: Live
@@ -156,6 +173,11 @@ class TurnRunner:
                 pending=tuple(each.request.tool_call_id or "" for each in account.pending.values()),
             )
             turn.resume(account, resumption)
+
+
+def _end(spans: TurnSpans, result: TurnResult) -> None:
+    error_code = result.error.code if result.error else None
+    spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
 
 
 def _joined(*notes: str | None) -> str | None:

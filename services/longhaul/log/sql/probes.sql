@@ -1,0 +1,2 @@
+-- name: writable
+SELECT NOT pg_is_in_recovery();
