@@ -70,6 +70,15 @@ def inbox_prefix(tenant: str) -> str:
     return f"_INBOX_{tenant}"
 
 
+def gateway_inbox_prefix(tenant: str) -> str:
+    """Within the tenant's. Grants asked for from here name the payload service's internal URL."""
+    return f"{inbox_prefix(tenant)}._gateway"
+
+
+def is_gateway_inbox(tenant: str, reply_subject: str) -> bool:
+    return reply_subject.startswith(f"{gateway_inbox_prefix(tenant)}.")
+
+
 def owns_inbox(tenant: str, reply_subject: str) -> bool:
     prefix = reply_subject.partition(".")[0]
     return prefix == inbox_prefix(tenant) or (tenant == DEFAULT_TENANT and prefix == "_INBOX")

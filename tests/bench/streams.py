@@ -15,9 +15,9 @@ from longhaul.client import tokens
 from longhaul.settings import Settings
 from longhaul_contracts import events
 from tests.bench.figures import Figure
-from tests.infra.test_compose import free_ports
 from tests.installation import eventually
 from tests.log import writing
+from tests.ports import free_ports
 
 STREAMS = 1000
 ROUND_SECONDS = 10

@@ -6,7 +6,7 @@ import pytest
 
 from longhaul import Client
 from longhaul.client import tokens
-from tests.infra.test_compose import free_ports
+from tests.ports import free_ports
 
 
 class Gateway:
