@@ -24,6 +24,8 @@ RESULT = "longhaul._worker.result"
 CREDENTIALS = "longhaul._worker.credentials"
 SIGN_IN = "longhaul._worker.sign-in"
 JOB_ENDED = "longhaul._worker.job-ended"
+# A `Held` whose session is erased. It is among the wake-ups, which every worker may hear.
+ERASED = "longhaul._worker.wake._erased"
 # Followed by a random token, it is where a worker answers the journal about a job.
 JOB_ANSWER_PREFIX = "longhaul._worker.job-answer-"
 

@@ -11,6 +11,7 @@ from longhaul.cli.data_commands import keeping
 from longhaul.cli.declaring import Data, Json, SessionId, execute
 from longhaul.cli.guard_commands import guards
 from longhaul.cli.machine_commands import machine
+from longhaul.cli.model_command import model
 from longhaul.cli.operator_commands import operator
 from longhaul.cli.policy_commands import policy
 from longhaul.cli.supervisor_command import supervisor
@@ -35,6 +36,7 @@ app.add_typer(operator)
 app.add_typer(traces)
 app.add_typer(keeping)
 app.add_typer(machine)
+app.add_typer(model)
 
 At = Annotated[
     int | None,
