@@ -10,11 +10,13 @@ from urllib.parse import quote
 
 import nats.errors
 from faststream.nats import NatsBroker
+from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from longhaul import nats_tls
 from longhaul.bus.direct import DirectSubscriber
-from longhaul.settings import BadSettings, Settings
+from longhaul.settings import BadSettings, Settings, tls
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
@@ -167,7 +169,8 @@ def _may_reply(message: Msg) -> bool:
 @contextlib.asynccontextmanager
 async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
     """Waits for NATS for as long as it takes, and reconnects likewise."""
-    last_error = ""
+    last_error, urls = "", [each.strip() for each in settings.required("nats_url").split(",")]
+    attempts = nats_tls.Attempts(len(urls))
 
     async def on_error(error: Exception) -> None:
         nonlocal last_error
@@ -175,11 +178,16 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
             _logger.warning("NATS: %s", str(error) or repr(error))
         last_error = repr(error)
 
+    async def on_first_error(error: Exception) -> None:
+        attempts.failed(error)
+        await on_error(error)
+
     broker = NatsBroker(
-        settings.required("nats_url").split(","),
+        urls,
+        security=BaseSecurity(tls.for_nats(settings)),
         name=f"longhaul {name}",
         inbox_prefix=work.INBOX_PREFIX,
-        error_cb=on_error,
+        error_cb=on_first_error,
         max_reconnect_attempts=-1,
         reconnect_time_wait=0.2,  # type: ignore[arg-type]
         ping_interval=5,
@@ -191,10 +199,14 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
     )
     try:
         client = await broker.connect()
+    except nats_tls.BadTls as error:
+        raise BadSettings(str(error)) from None
     except nats.errors.Error as error:  # FastStream raises only what no retry would mend.
         if "authorization" in str(error).lower():
             raise BadSettings("NATS refused the credentials in nats_url.") from None
         raise BadSettings(f"nats_url cannot be used: {error}") from None
+    # Past the first connection nothing may raise, as FastStream's does: it would end reconnecting.
+    client._error_cb = on_error
     await broker.start()
     _survive_broken_subjects(client)
     bus = Bus(broker, client, settings)

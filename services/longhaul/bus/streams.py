@@ -1,13 +1,14 @@
 """Each tenant's streams, and the consumers that feed the binders and the brokers."""
 
-import contextlib
 import json
+import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import APIError, BadRequestError, NotFoundError
+from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
 from longhaul.bus.connection import COMMAND_DELIVERY, REPLY_DELIVERY, Bus
 from longhaul_contracts import subjects
@@ -22,17 +23,26 @@ _NEVER = datetime.fromtimestamp(0, UTC)
 _ACK_WAIT_SECONDS = 10
 _HOUR_SECONDS = 3600
 _MAX_AGE_SECONDS = {"ack": _HOUR_SECONDS, "event": 24 * _HOUR_SECONDS, "rpc": _HOUR_SECONDS}
+# JetStream's own numbers for its errors.
+_NO_PEERS = 10005
+_NAME_IN_USE = 10058
+
+_logger = logging.getLogger(__name__)
 
 
 async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
-    """Creates what is missing. What exists is left as the operator may have tuned it."""
+    """Creates what is missing. What exists is left as the operator may have tuned it, unless it
+    has fewer replicas than `stream_replicas`. Consumers have as many as their stream.
+    """
     jetstream = bus.nats.jetstream(timeout=2)
     for tenant in tenants:
         for channel in subjects.STREAMED:
             try:
-                await jetstream.stream_info(subjects.stream_name(tenant, channel))
+                info = await _ask(bus, f"STREAM.INFO.{subjects.stream_name(tenant, channel)}")
             except NotFoundError:
-                await jetstream.add_stream(_stream(bus, tenant, channel))
+                await _create(bus, _stream(bus, tenant, channel))
+            else:
+                await _replicate(bus, info)
         for stream, consumer in (
             (subjects.stream_name(tenant, "cmd"), _consumer(BINDERS, COMMAND_DELIVERY)),
             (subjects.stream_name(tenant, "reply"), _consumer(BROKERS, REPLY_DELIVERY)),
@@ -43,14 +53,54 @@ async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
                 await jetstream.add_consumer(stream, consumer)
 
 
+async def _create(bus: Bus, config: api.StreamConfig) -> None:
+    try:
+        await bus.nats.jetstream(timeout=2).add_stream(config)
+    except APIError as error:
+        if error.err_code == _NO_PEERS and "storage" not in str(error.description):
+            why = f"{error.description}; stream_replicas needs {config.num_replicas} servers up"
+            raise ServiceUnavailableError(503, why, error.err_code) from None
+        # A server that has just started may say "not found" of a stream that its cluster has.
+        if error.err_code != _NAME_IN_USE:
+            raise
+
+
+async def _replicate(bus: Bus, info: dict[str, Any]) -> None:
+    """A stream that cannot grow now still works, and binders try again every few seconds."""
+    config, wanted = info["config"], bus.settings.stream_replicas
+    if config["num_replicas"] >= wanted:
+        return
+    if not info.get("cluster", {}).get("name"):
+        raise BadRequestError(400, "a server that is in no cluster keeps only one replica")
+    try:
+        await _ask(bus, f"STREAM.UPDATE.{config['name']}", config | {"num_replicas": wanted})
+    except APIError as error:
+        why = error.description
+        _logger.warning("%s has fewer replicas than stream_replicas: %s", config["name"], why)
+
+
+async def _ask(bus: Bus, what: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    """nats-py's models would drop the fields that they do not know."""
+    data = json.dumps(body).encode() if body else b""
+    reply = await bus.nats.request(f"{api.DEFAULT_PREFIX}.{what}", data, timeout=2)
+    answer: dict[str, Any] = json.loads(reply.data)
+    if "error" in answer:
+        APIError.from_error(answer["error"])
+    return answer
+
+
 async def erase(bus: Bus, message: Msg) -> None:
     """An acked message stays readable in the stream's files; a deleted one is overwritten.
 
     If NATS cannot be reached this raises, so the message is not acked and comes again.
     """
     where = message.metadata
-    with contextlib.suppress(APIError):  # An earlier delivery has erased it.
+    try:
         await bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
+    except ServiceUnavailableError:  # The stream is electing a leader.
+        raise
+    except APIError:  # An earlier delivery has erased it.
+        pass
 
 
 async def renew_events(bus: Bus, tenant: str) -> None:
@@ -83,11 +133,12 @@ async def handled_until(bus: Bus, tenant: str, channel: subjects.Channel = "cmd"
     except NotFoundError:
         await ensure(bus, [tenant])
         raise
+    if consumer.cluster and consumer.cluster.name and not consumer.cluster.leader:
+        return _NEVER  # During an election, the counts are zeros.
     if not (consumer.num_pending or consumer.num_ack_pending):
         return now
-    # A work queue keeps only what is unhandled. nats-py leaves `first_ts` out of its models.
-    info = await bus.nats.request(f"{api.DEFAULT_PREFIX}.STREAM.INFO.{stream}", timeout=2)
-    state = json.loads(info.data).get("state", {})
+    # A work queue keeps only what is unhandled.
+    state = (await _ask(bus, f"STREAM.INFO.{stream}"))["state"]
     return datetime.fromisoformat(state["first_ts"]) if state.get("messages") else _NEVER
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from longhaul.cli.exits import Failure
 from longhaul.client import Client, Session
-from longhaul.settings import Settings
+from longhaul.nats_tls import BadTls
+from longhaul.settings import BadSettings, Settings, tls
 from longhaul.stack import FolderInUseError
 from longhaul.stack.address import Address, default_data_dir, running_stack
 from longhaul_contracts.errors import Code, Refusal
@@ -118,7 +119,15 @@ async def connect(
             if advice := unserved(address, settings.tenant):
                 raise Failure(advice)
             url = address.nats_url
-        yield await stack.enter_async_context(Client(url, tenant=settings.tenant, timeout=10))
+        context = tls.for_nats(settings) if is_remote(settings) else None
+        client = Client(url, tenant=settings.tenant, timeout=10, tls=context)
+        try:
+            await stack.enter_async_context(client)
+        except Refusal as refusal:
+            if isinstance(refusal.__cause__, BadTls):
+                raise BadSettings(str(refusal.__cause__)) from None
+            raise
+        yield client
 
 
 @contextlib.asynccontextmanager

@@ -13,7 +13,7 @@ from longhaul.cli.terminal import plain
 from longhaul.client import Client, Refusal
 from longhaul.log import database
 from longhaul.runtime.sign_ins import KEYS
-from longhaul.settings import Settings
+from longhaul.settings import Settings, tls
 from longhaul.stack import programs
 from longhaul.stack.address import running_stack
 from longhaul_contracts import limits
@@ -71,8 +71,9 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
             yield "FAIL", advice
             return
         nats_url, postgres_url = address.nats_url, address.postgres_url
+    context = tls.for_nats(settings) if connecting.is_remote(settings) else None
     try:
-        async with Client(nats_url, tenant=settings.tenant, timeout=2) as client:
+        async with Client(nats_url, tenant=settings.tenant, timeout=2, tls=context) as client:
             yield "ok", "NATS answers"
             workers = [each.name for each in await client.workers()]
         none = "No worker is running, so prompts will wait. Start `longhaul serve runtime`."
@@ -84,13 +85,18 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
 
 
 async def _postgres(url: str) -> Finding:
-    database.check_url(url)
+    options = database.options(url)
     try:
-        async with await psycopg.AsyncConnection.connect(url, **database.CONNECTION) as connection:
+        async with await psycopg.AsyncConnection.connect(url, **options) as connection:
             cursor = await connection.execute(database.statement("read.durability"))
             [(version, fsync, synchronous)] = await cursor.fetchall()
+            cursor = await connection.execute(database.statement("server.standbys"))
+            [(standbys,)] = await cursor.fetchall()
     except psycopg.Error as error:
         return "FAIL", f"Postgres: {database.first_line(error)}"
+    if standbys and synchronous == "local":
+        return "FAIL", "Postgres has synchronous_commit local, so a failover can lose an ack."
     if "off" in (fsync, synchronous):
         return "FAIL", "Postgres has fsync or synchronous_commit off, so an ack can be lost."
-    return "ok", f"Postgres {version} answers, and syncs every commit"
+    where = " to a standby" if standbys else ""
+    return "ok", f"Postgres {version} answers, and syncs every commit{where}"

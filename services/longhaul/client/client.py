@@ -17,6 +17,7 @@ from nats.aio.client import Client as Nats
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from longhaul import nats_tls
 from longhaul.client import histories, querying, sending
 from longhaul.client.agents import AgentProgram
 from longhaul.client.answering import Answerer
@@ -47,7 +48,8 @@ class Client:
 
     `url` and `tenant` default to LONGHAUL_NATS_URL and LONGHAUL_TENANT. `timeout` is how many
     seconds a call keeps trying while longhaul is away. `calls_at_once` bounds the reverse calls of
-    each method that this client runs together. Other options go to nats-py's `connect`.
+    each method that this client runs together. Other options go to nats-py's `connect`; its `tls`
+    defaults to the files in LONGHAUL_NATS_CA_FILE, _CERT_FILE and _KEY_FILE.
     """
 
     def __init__(
@@ -69,6 +71,9 @@ class Client:
             raise ValueError("calls_at_once must be at least 1.")
         self._timeout = timeout
         self._calls_at_once = calls_at_once
+        if "tls" not in nats_options:
+            files = (os.environ.get(f"LONGHAUL_NATS_{each}_FILE") for each in ("CA", "CERT", "KEY"))
+            nats_options["tls"] = nats_tls.context(*(each or None for each in files))
         self._options = nats_options
         self._nats = Nats()
         self._offer = Offer()
@@ -77,11 +82,15 @@ class Client:
 
     async def __aenter__(self) -> Self:
         last_error: Exception | None = None
+        urls = [each.strip() for each in self._url.split(",")]
+        attempts: nats_tls.Attempts | None = nats_tls.Attempts(len(urls))
 
         async def on_error(error: Exception) -> None:
             nonlocal last_error
             last_error = error
             _logger.debug("NATS: %r", error)
+            if attempts:
+                attempts.failed(error)
 
         options = {
             "inbox_prefix": subjects.inbox_prefix(self.tenant),
@@ -93,11 +102,14 @@ class Client:
         }
         try:
             async with asyncio.timeout(min(self._timeout, _CONNECT_SECONDS)):
-                await self._nats.connect(self._url.split(","), **options)
+                await self._nats.connect(urls, **options)
+        except nats_tls.BadTls as error:
+            await self._nats.close()
+            raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {error}") from error
         except (nats.errors.Error, OSError) as error:
             why = str(last_error or error) or "no answer"
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {why}") from error
-        self._loop = asyncio.get_running_loop()
+        attempts, self._loop = None, asyncio.get_running_loop()
         self._start_answering()
         return self
 

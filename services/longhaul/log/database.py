@@ -1,8 +1,14 @@
-"""Connections to Postgres, and the named statements in sql/."""
+"""Connections to Postgres, and the named statements in sql/.
+
+A commit whose wait for a synchronous standby is cut short, by a cancel or a crash, can be read on
+the primary although a failover would lose it. A repeated command would be acked from such a row,
+and the sweep would publish it. So where there are such standbys, reads wait for them as writes do.
+"""
 
 import contextlib
 import functools
 import re
+import time
 from collections.abc import AsyncIterator, Mapping
 from importlib.resources import files
 from typing import Any
@@ -17,10 +23,22 @@ from longhaul_contracts.errors import Code, Refusal
 SQL = files(__package__) / "sql"
 
 _WAIT_SECONDS = 3
-# Without these, a cut connection goes unnoticed for the kernel's default of many minutes.
+# For so long, a server that had no synchronous standby is taken to have none.
+_ALONE_SECONDS = 1
+_PREPARE_AFTER_RUNS = 5
+_WRITES = re.compile(rb"\b(INSERT|UPDATE|DELETE)\b|\bSELECT longhaul\.\w+\(")
+# libpq gives a failed connection no SQLSTATE, so its text is all there is to go by.
+_HOPELESS = re.compile(
+    "authentication failed|does not exist|no password supplied|no pg_hba.conf entry"
+    "|no such (database|user)|unsupported startup parameter|invalid \\w+ value"
+    "|certificate|private key|alert unknown ca|does not support SSL|SSL required"
+)
 CONNECTION: dict[str, Any] = {
     "autocommit": True,
+    # Behind a pooler, the next transaction may be on a connection that lacks the statement.
+    "prepare_threshold": None,
     "fallback_application_name": "longhaul",
+    # Without these, a cut connection goes unnoticed for the kernel's default of many minutes.
     "connect_timeout": _WAIT_SECONDS,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
@@ -39,11 +57,24 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
+def refusal(error: Exception) -> str | None:
+    """Why a connection failed, if no retry would mend it."""
+    return next((each.strip() for each in str(error).splitlines() if _HOPELESS.search(each)), None)
+
+
 def check_url(url: str) -> None:
+    options(url)
+
+
+def options(url: str) -> dict[str, Any]:
+    """The arguments to connect with, beside the URL. What the URL sets is left to it."""
     try:
-        conninfo_to_dict(url)
+        given = conninfo_to_dict(url)
     except psycopg.ProgrammingError:  # Its message would quote the password.
         raise BadSettings("postgres_url is not a Postgres connection string.") from None
+    # Of several hosts, libpq would settle for the first that answers, even a standby.
+    wanted = {**CONNECTION, "target_session_attrs": "read-write"}
+    return {name: value for name, value in wanted.items() if name not in given}
 
 
 @functools.cache
@@ -56,9 +87,33 @@ def statement(name: str) -> bytes:
     return " ".join(re.sub(r"^ *--.*", "", text, flags=re.M).split()).encode()
 
 
+@functools.cache
+def _writes(name: str) -> bool:
+    return bool(_WRITES.search(statement(name)))
+
+
+class _Connection(psycopg.AsyncConnection[Any]):
+    is_pooled = False
+    # Until then, what it reads needs no confirming.
+    alone_until = 0.0
+    is_unconfirmed = False
+
+    async def configure(self) -> None:
+        # A pooler makes up the process id that it gives its clients.
+        [(pid,)] = await (await self.execute(statement("server.backend"))).fetchall()
+        self.is_pooled = pid != self.info.backend_pid
+        self.prepare_threshold = None if self.is_pooled else _PREPARE_AFTER_RUNS
+        self.add_notice_handler(self._on_notice)
+
+    def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
+        # A cancelled wait for the standby is reported as a success, with this warning.
+        self.is_unconfirmed |= notice.source_function == "SyncRepWaitForLSN"
+
+
 class Database:
-    def __init__(self, pool: AsyncConnectionPool) -> None:
+    def __init__(self, pool: AsyncConnectionPool[_Connection], needs_primary: bool) -> None:
         self._pool = pool
+        self._needs_primary = needs_primary
 
     async def run(self, name: str, values: Mapping[str, Any] | None = None) -> list[Any]:
         """Runs one named statement as a transaction of its own, and returns its rows."""
@@ -67,22 +122,53 @@ class Database:
         except psycopg.OperationalError as error:
             raise Unavailable(error) from error
         try:
-            cursor = await connection.execute(statement(name), values, binary=True)
+            connection.is_unconfirmed = False
+            cursor = await self._execute(connection, name, values)
+            if connection.is_unconfirmed:
+                raise psycopg.OperationalError("its standby has not confirmed a commit")
             return await cursor.fetchall() if cursor.rownumber is not None else []
-        except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
+        except psycopg.errors.ReadOnlySqlTransaction as error:
+            await self._pool.drain()  # New connections look for the new primary.
+            raise Unavailable(error) from error
+        except psycopg.OperationalError as error:
             if connection.broken:
                 await self._pool.check()  # A restart has killed the idle ones too.
             raise Unavailable(error) from error
         finally:
             await self._pool.putconn(connection)
 
+    async def _execute(
+        self, connection: _Connection, name: str, values: Mapping[str, Any] | None
+    ) -> psycopg.AsyncCursor[Any]:
+        query, confirm = statement(name), statement("server.confirm")
+        if time.monotonic() < connection.alone_until:
+            return await connection.execute(query, values, binary=True)
+        if _writes(name):
+            # By itself, so that it holds no lock while Postgres waits for the rest of a pipeline.
+            cursor = await connection.execute(query, values, binary=True)
+            if cursor.rowcount > 0:
+                return cursor
+            server = await connection.execute(confirm)
+        else:
+            async with connection.pipeline():  # One transaction, so on one server.
+                cursor = await connection.execute(query, values, binary=True)
+                server = await connection.execute(confirm)
+        [(read_only, synchronous, _)] = await server.fetchall()
+        if read_only and self._needs_primary:  # What it has may be out of date.
+            raise psycopg.errors.ReadOnlySqlTransaction("the server is read-only")
+        if not (synchronous or connection.is_pooled):
+            connection.alone_until = time.monotonic() + _ALONE_SECONDS
+        return cursor
+
 
 @contextlib.asynccontextmanager
 async def connect(url: str, connections: int = 8) -> AsyncIterator[Database]:
-    check_url(url)
+    arguments = options(url)
     pool = AsyncConnectionPool(
         url,
-        kwargs=CONNECTION,
+        connection_class=_Connection,
+        kwargs=arguments,
+        configure=_Connection.configure,
         min_size=1,
         max_size=connections,
         timeout=_WAIT_SECONDS,
@@ -90,5 +176,6 @@ async def connect(url: str, connections: int = 8) -> AsyncIterator[Database]:
         reconnect_timeout=1,
         open=False,
     )
+    wanted = (conninfo_to_dict(url) | arguments)["target_session_attrs"]
     async with pool:
-        yield Database(pool)
+        yield Database(pool, needs_primary=wanted in ("read-write", "primary"))
