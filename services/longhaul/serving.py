@@ -191,6 +191,7 @@ async def _start_log(
         from longhaul.journal import expiry
         from longhaul.journal import service as journal
         from longhaul.journal.leases import Leases
+        from longhaul.keeping import erasing, retaining
 
         leases = Leases(lease_bus, lease_db, writer)
         await journal.start(bus, db, writer, lease_bus, leases)
@@ -198,6 +199,8 @@ async def _start_log(
         spawn(leases.release_forever())
         spawn(expiry.expire_forever(db, writer, settings.served_tenants))
         spawn(rebuild.count_earlier(db))
+        spawn(erasing.Eraser(bus, db).erase_forever())
+        spawn(retaining.expire_forever(db, settings))
 
 
 async def _ensure_streams(bus: Bus) -> None:

@@ -47,7 +47,10 @@ async def run(
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
     payloads, extensions, previous = Payloads(bus.nats), loading.load(settings), None
-    async with disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own:
+    async with (
+        disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own,
+        bus.listening(work.ERASED, own.hear_erased),
+    ):
         while not stop.is_set():
             lease = Lease(lease_bus)
             shift = _Shift(bus, lease, own, payloads, extensions, dedication)
