@@ -22,19 +22,24 @@ OPENCODE_ENV = {"OPENCODE_MODELS_PATH": str(Path(__file__).with_name("opencode_m
 
 def opencode():
     """The binary that `opencode-ai` would install, from the package for this platform."""
-    program = cache_dir() / f"opencode-{OPENCODE_VERSION}" / "opencode"
-    program.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     machine = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    package = f"opencode-{platform.system().lower()}-{machine}@{OPENCODE_VERSION}"
+    package = f"opencode-{platform.system().lower()}-{machine}"
+    return npm_program(package, OPENCODE_VERSION, "bin/opencode")
+
+
+def npm_program(package, version, path):
+    """One file of an npm package, such as `bin/opencode`."""
+    program = cache_dir() / f"{package.replace('/', '-')}-{version}" / Path(path).name
+    program.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with program.with_name("lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
             with tempfile.TemporaryDirectory(dir=program.parent) as draft:
-                command = ["npm", "pack", "--loglevel=error", package]
+                command = ["npm", "pack", "--loglevel=error", f"{package}@{version}"]
                 subprocess.run(command, cwd=draft, check=True, timeout=FETCH_SECONDS)
                 with tarfile.open(next(Path(draft).glob("*.tgz"))) as tar:
-                    fetched = Path(draft, "opencode")
-                    fetched.write_bytes(tar.extractfile("package/bin/opencode").read())
+                    fetched = Path(draft, program.name)
+                    fetched.write_bytes(tar.extractfile(f"package/{path}").read())
                 fetched.chmod(0o755)
                 fetched.rename(program)
     return program

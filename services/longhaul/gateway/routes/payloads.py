@@ -12,7 +12,7 @@ from fastapi import APIRouter, Depends, Path, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from longhaul.client import files
-from longhaul.gateway.edge import check_size
+from longhaul.gateway.front import check_size
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import limits, subjects
 from longhaul_contracts.errors import Code, Refusal
