@@ -26,6 +26,8 @@ class Code(StrEnum):
     UNKNOWN_REQUEST = "longhaul.unknown-request"
     QUEUE_FULL = "longhaul.queue-full"
     SESSION_BLOCKED = "longhaul.session-blocked"
+    SESSION_BUSY = "longhaul.session-busy"
+    SESSION_DELETED = "longhaul.session-deleted"
     UNKNOWN_QUERY = "longhaul.unknown-query"
     UNKNOWN_PAYLOAD = "longhaul.unknown-payload"
     PAYLOAD_MISMATCH = "longhaul.payload-mismatch"

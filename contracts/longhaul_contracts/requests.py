@@ -131,6 +131,23 @@ class TasksPage(Model):
     tasks: list[Task]
 
 
+class DeleteSession(Model):
+    """Deletes a session. It is gone at once, and its remains are erased afterwards."""
+
+    session_id: Id
+    force: bool | None = Field(None, description="Even if it is running, or about to.")
+
+
+class Deletion(Model):
+    """How far a deleted session's erasure has come."""
+
+    erased: bool
+    reusable_at: Time | None = Field(
+        None, description="The earliest that its id can be used again. Absent once it can."
+    )
+    note: str | None = Field(None, description="What the erasure waits for, or has left.")
+
+
 class RulesQuery(Model):
     """Asks for the operator's policy, thresholds and budgets, as they hold for this tenant."""
 
@@ -183,6 +200,8 @@ class Grant(Model):
 QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
     "session": (SessionQuery, SessionSummary),
     "sessions": (SessionsQuery, SessionsPage),
+    "session-delete": (DeleteSession, Deletion),
+    "session-deletion": (SessionQuery, Deletion),
     "workers": (WorkersQuery, WorkersPage),
     "rules": (RulesQuery, GuardsConfigured),
     "queue": (QueueQuery, QueuePage),

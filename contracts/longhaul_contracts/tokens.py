@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from longhaul_contracts.model import Model, Sha256, Time
 
-TokenScope = Literal["read", "write", "approve"]
+TokenScope = Literal["read", "write", "approve", "delete", "edge"]
 TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
 
 
@@ -24,8 +24,15 @@ class CreateToken(Model):
 
     name: TokenName
     sha256: Sha256
-    scopes: Annotated[list[TokenScope], Field(min_length=1, max_length=3)]
+    scopes: Annotated[list[TokenScope], Field(min_length=1, max_length=4)]
     expires_at: Time | None = None
+
+    @field_validator("scopes")
+    @classmethod
+    def _edge_alone(cls, scopes: list[TokenScope]) -> list[TokenScope]:
+        if "edge" in scopes and set(scopes) != {"edge"}:
+            raise ValueError("edge goes with no other scope")
+        return scopes
 
 
 class RevokeToken(Model):

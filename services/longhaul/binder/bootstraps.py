@@ -40,12 +40,15 @@ class Bootstraps:
         if not (isinstance(binding, Binding) and frame.has_past):
             return await self._admit(key, frame, size)
         payloads = SessionPayloads(self._payloads, key, _PAYLOADS_SECONDS)
-        with contextlib.ExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
+            if binding.bound.body.fork_from:
+                stack.push_async_callback(forks.release, self._db, key)
+            files = stack.enter_context(contextlib.ExitStack())
             stored = binding.bound.body.adopt
-            adoption = Adoption(stored, payloads, stack) if stored else None
+            adoption = Adoption(stored, payloads, files) if stored else None
             # Within its turn, so that copies of the frame find the session bound, and skip this.
             if not (binding.objection or await self._is_bound(key)):
-                binding = await self._with_past(key, binding, adoption, payloads)
+                binding = await self._with_past(key, binding, adoption)
             result = await self._admit(key, replace(frame, binding=binding), size)
             if not (adoption and result.adopting):
                 return result
@@ -54,14 +57,14 @@ class Bootstraps:
         return await self._writer.change(key, repeat, command=frame.command_key, size=size)
 
     async def _with_past(
-        self, key: SessionKey, binding: Binding, adoption: Adoption | None, own: SessionPayloads
+        self, key: SessionKey, binding: Binding, adoption: Adoption | None
     ) -> Binding:
         bound = binding.bound
         try:
             if adoption:
                 bound = bound.model_copy(update={"adopted_until": await adoption.last_seq()})
             else:
-                bound = await forks.with_origin(self._db, key.tenant, bound, own)
+                bound = await forks.with_origin(self._db, key, bound, self._payloads)
         except Refusal as refusal:
             if refusal.code == Code.UNAVAILABLE:
                 return replace(binding, objection=refusal)

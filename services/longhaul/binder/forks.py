@@ -4,44 +4,60 @@ A fork that cannot use its checkpoint's conversation gets an account: its ancest
 as they are into its own payloads. A worker may read no log but its own session's, and retells them.
 """
 
-import asyncio
-import json
-import tempfile
+import contextlib
 from functools import partial
-from typing import IO
 
 from longhaul.client.asking import patiently
-from longhaul.client.payloads import SessionPayloads
-from longhaul.core import retelling
+from longhaul.client.payloads import Payloads
+from longhaul.keeping import inheriting
 from longhaul.log import reader
-from longhaul.log.database import Database
+from longhaul.log.database import Database, Unavailable
 from longhaul_contracts import events
 from longhaul_contracts.bootstrap import ForkFrom
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
 from longhaul_contracts.subjects import SessionKey
 
-_TYPE = b'Z","body":{"type":"'
-_RETOLD = tuple(b'%b"' % each.type.encode() for each in retelling.SOURCES)
+# How long a fork that is never bound keeps its ancestors from being erased.
+_RESERVED_SECONDS = 900
 
 
 async def with_origin(
-    db: Database, tenant: str, bound: SessionBound, payloads: SessionPayloads
+    db: Database, key: SessionKey, bound: SessionBound, payloads: Payloads
 ) -> SessionBound:
     fork = bound.body.fork_from
     assert fork
-    bound, needs_account = await patiently(partial(_placed, db, tenant, bound, fork), None)
+    parent = SessionKey.of(key.tenant, fork.session_id)
+    values = {**key._asdict(), "parent": parent.token, "seconds": _RESERVED_SECONDS}
+    if not await patiently(partial(db.run, "forks.reserve", values), None):
+        raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
+    placing = partial(_placed, db, key.tenant, bound, fork)
+    bound, needs_account, passed_on = await patiently(placing, None)
+    if not (needs_account or passed_on):
+        return bound
+    ancestors = await patiently(partial(inheriting.ancestors_of, db, key.tenant, bound), None)
+    heir, oldest = inheriting.Heir(db, payloads, key, ancestors), ancestors[0]
+    # What a settled ancestor holds for those before it is not where a worker looks for it.
+    if oldest.inheritance and passed_on and passed_on == oldest.origin:
+        await heir.copy_checkpoint(passed_on)
     if not needs_account:
         return bound
-    with await asyncio.to_thread(tempfile.TemporaryFile) as file:
-        await patiently(partial(_copy_ancestors, db, tenant, bound, file), None)
-        return bound.model_copy(update={"account": await payloads.put(file)})
+    account = await heir.copy_events(with_payloads=bool(oldest.inheritance))
+    return bound.model_copy(update={"account": account})
+
+
+async def release(db: Database, key: SessionKey) -> None:
+    """For when the fork has been bound or refused."""
+    with contextlib.suppress(Unavailable):  # It will expire.
+        await db.run("forks.release", key._asdict())
 
 
 async def _placed(
     db: Database, tenant: str, bound: SessionBound, fork: ForkFrom
-) -> tuple[SessionBound, bool]:
-    parent, first = await _session(db, tenant, fork)
+) -> tuple[SessionBound, bool, events.Origin | None]:
+    """Also whether it needs an account, and its origin if that is its parent's origin too."""
+    parent = await reader.find(db, SessionKey.of(tenant, fork.session_id))
+    first = await inheriting.binding_of(db, parent.id)
     if fork.seq > parent.head:
         raise Refusal(Code.INVALID_COMMAND, f"That session's last event is {parent.head}.")
     if parent.head < (first.adopted_until or 0):
@@ -64,7 +80,7 @@ async def _placed(
         forked_at, lacks_account = max(forked_at, seq), lacks_account and not saved.briefed
     is_handoff = first.body.agent.provider != bound.body.agent.provider
     placed = bound.model_copy(update={"origin": origin, "forked_at": forked_at})
-    return placed, is_handoff or lacks_account
+    return placed, is_handoff or lacks_account, None if found else origin
 
 
 async def _checkpoint(db: Database, row_id: int, until: int) -> tuple[int, CheckpointSaved] | None:
@@ -79,38 +95,3 @@ async def _checkpoint(db: Database, row_id: int, until: int) -> tuple[int, Check
             case _:
                 until = event.seq - 1
     return None
-
-
-async def _session(
-    db: Database, tenant: str, fork: ForkFrom
-) -> tuple[reader.Session, SessionBound]:
-    session = await reader.find(db, SessionKey.of(tenant, fork.session_id))
-    first = await reader.nearest(db, session.id, 1, SessionBound)
-    assert first
-    assert isinstance(first.payload, SessionBound)
-    return session, first.payload
-
-
-async def _copy_ancestors(db: Database, tenant: str, bound: SessionBound, file: IO[bytes]) -> None:
-    """Writes a line with each one's id, oldest first, and after it that session's frames."""
-    ancestors: list[tuple[str, int, int]] = []
-    while fork := bound.body.fork_from:
-        until = bound.forked_at or _forked_at(fork, bound.origin)
-        session, bound = await _session(db, tenant, fork)
-        ancestors.append((fork.session_id, session.id, until))
-    await asyncio.to_thread(file.truncate, file.seek(0))
-    for session_id, row_id, until in reversed(ancestors):
-        await asyncio.to_thread(file.write, json.dumps(session_id).encode() + b"\n")
-        async for records in reader.pages(db, row_id, 0, until):
-            # Decoding a long log here would keep other sessions' commands waiting.
-            frames = [each.frame + b"\n" for each in records if _is_retold(each.frame)]
-            await asyncio.to_thread(file.writelines, frames)
-
-
-def _forked_at(fork: ForkFrom, origin: events.Origin | None) -> int:
-    """For a fork that an earlier release bound."""
-    return max(fork.seq, origin.seq if origin and origin.session_id == fork.session_id else 0)
-
-
-def _is_retold(frame: bytes) -> bool:
-    return frame.startswith(_RETOLD, frame.index(_TYPE) + len(_TYPE))

@@ -11,6 +11,7 @@ from longhaul.checkpoints.finding import manifests
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
+from longhaul.client.inherited import InheritedPayloads
 from longhaul.settings import Settings
 from longhaul_contracts import events
 from longhaul_contracts.model import Stored
@@ -27,8 +28,12 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
             elif last:
                 await checkpoints.checkout(session.payloads, last, folder)
             elif (origin := await _origin(session)) and origin.manifest:
-                parent = await client.attach(origin.session_id)
-                await checkpoints.checkout(parent.payloads, origin.manifest, folder)
+                queries = client.queries
+                parent = Session(
+                    queries.connection, client.tenant, origin.session_id, queries.timeout
+                )
+                inherited = InheritedPayloads(parent.payloads, session.payloads)
+                await checkpoints.checkout(inherited, origin.manifest, folder)
             else:
                 raise exits.Failure("The session has no saved files at that point.")
         except checkpoints.CheckpointError as error:

@@ -19,7 +19,10 @@ def create(
     name: Name,
     scope: Annotated[
         list[str] | None,
-        Option("--scope", help="read, write or approve. Repeatable. [default: read and write]"),
+        Option(
+            "--scope",
+            help="read, write, approve, delete or edge. Repeatable. [default: read and write]",
+        ),
     ] = None,
     days: Annotated[
         int | None, Option(min=1, max=36_500, metavar="N", help="Expire after this many.")

@@ -153,6 +153,19 @@ class Session:
         query = requests.SessionQuery(session_id=self.id)
         return await self._ask("session", query, requests.SessionSummary)
 
+    async def delete(self, *, force: bool = False) -> requests.Deletion:
+        """It is gone at once, and its remains are erased afterwards. Its forks go on.
+
+        Without `force`, a session that is running or about to run is refused.
+        """
+        query = requests.DeleteSession(session_id=self.id, force=force or None)
+        return await self._ask("session-delete", query, requests.Deletion)
+
+    async def deletion(self) -> requests.Deletion:
+        """How far its erasure has come, until an hour after that has ended."""
+        query = requests.SessionQuery(session_id=self.id)
+        return await self._ask("session-deletion", query, requests.Deletion)
+
     async def queue(self) -> requests.QueuePage:
         return await self._ask("queue", requests.QueueQuery(session_id=self.id), requests.QueuePage)
 

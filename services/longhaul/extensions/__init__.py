@@ -4,10 +4,22 @@ from longhaul.extensions.ports import (
     Admission,
     Context,
     Extension,
+    KeptPayload,
     PayloadStore,
     Profile,
+    RemovingStore,
     Tool,
     TurnEnd,
 )
 
-__all__ = ["Admission", "Context", "Extension", "PayloadStore", "Profile", "Tool", "TurnEnd"]
+__all__ = [
+    "Admission",
+    "Context",
+    "Extension",
+    "KeptPayload",
+    "PayloadStore",
+    "Profile",
+    "RemovingStore",
+    "Tool",
+    "TurnEnd",
+]

@@ -1,9 +1,9 @@
 """The class that an extension overrides, and what its hooks are given."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from longhaul.extensions.agents import Provider
 from longhaul_contracts import bootstrap, rpc
@@ -82,6 +82,30 @@ class PayloadStore(Protocol):
 
     async def get(self, session: SessionKey, sha256: str) -> tuple[int, AsyncIterable[bytes]]:
         """The size and the bytes, or a `Refusal` with `longhaul.unknown-payload`."""
+
+
+@dataclass(frozen=True)
+class KeptPayload:
+    session: SessionKey
+    sha256: str
+    # Of its latest `put`, in milliseconds since 1970.
+    stored_at_ms: int
+
+
+@runtime_checkable
+class RemovingStore(PayloadStore, Protocol):
+    """A store that deletion, collection and backup can work on. Any other only ever grows.
+
+    A payload that is about to be collected is put under its session's token with `x=` in front.
+    """
+
+    def kept(
+        self, tenant: str | None = None, token: str | None = None
+    ) -> AsyncIterator[KeptPayload]:
+        """Every payload, or a tenant's, or a session's. One session's should come together."""
+
+    async def remove(self, session: SessionKey, sha256: str) -> None:
+        """A payload that is not there is no fault."""
 
 
 class Extension:

@@ -134,6 +134,7 @@ Anyone = Annotated[Caller, Security(_admitted)]
 Reader = Annotated[Caller, Security(_admitted, scopes=["read"])]
 Writer = Annotated[Caller, Security(_admitted, scopes=["write"])]
 Approver = Annotated[Caller, Security(_admitted, scopes=["approve"])]
+Deleter = Annotated[Caller, Security(_admitted, scopes=["delete"])]
 SessionId = Annotated[str, Path(alias="sessionId"), AfterValidator(_session_id)]
 Seq = Annotated[int, Path(ge=1, le=limits.SAFE_INTEGER)]
 Key = Annotated[

@@ -81,6 +81,8 @@ async def usage(
     by, names, limit = query.by or [], query.label_names, query.limit or _ROWS
     after = bytes.fromhex(query.cursor or "")
     first = min(int.from_bytes(after[:_SESSION_BYTES]), limits.SAFE_INTEGER)
+    if not (names or "session" in by):  # What deleted sessions spent is under negative ids.
+        first = -limits.SAFE_INTEGER
     values = await _selection(db, tenant, query, first) | {
         **{f"by_{name}": name in by for name in ("session", "day", "model")},
         "names": to_json(dict.fromkeys(names, "")) if names else None,

@@ -5,10 +5,12 @@ from collections.abc import Awaitable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import listings, overviews, rules, tokens, transcripts
+from longhaul.journal import edges, listings, overviews, rules, tokens, transcripts
+from longhaul.keeping import deleting
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
+from longhaul_contracts.edges import QUERIES as EDGE_QUERIES
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
@@ -49,6 +51,8 @@ class Reads:
 
     async def query(self, message: Msg) -> Model | Encoded:
         _, tenant, _, name = message.subject.split(".")
+        if name in EDGE_QUERIES:
+            return await edges.answer(self._db, tenant, name, message.data, self._max_bytes)
         if name not in requests.QUERIES:
             detail = f"subject: the queries are {', '.join(requests.QUERIES)}"
             raise Refusal(Code.UNKNOWN_QUERY, detail)
@@ -65,6 +69,11 @@ class Reads:
 
         db, max_bytes = self._db, self._max_bytes
         match query:
+            case requests.DeleteSession():
+                key = SessionKey.of(tenant, query.session_id)
+                return await deleting.delete(db, key, bool(query.force))
+            case requests.SessionQuery() if name == "session-deletion":
+                return await deleting.progress(db, SessionKey.of(tenant, query.session_id))
             case requests.SessionQuery():
                 return await listings.summary(db, await find(query.session_id))
             case requests.SessionsQuery():

@@ -8,6 +8,7 @@ from longhaul.client.payloads import Payloads
 from longhaul.journal import reports, rules, secrets, sign_ins
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
+from longhaul.keeping import collecting, errands
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
 from longhaul.sealing import Keyring
@@ -35,6 +36,9 @@ async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: 
     await serve(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
     await serve(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
     await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
+    await serve(errands.BEGIN, partial(collecting.begin, db))
+    await serve(errands.SIFT, partial(collecting.sift, db, Payloads(bus.nats)))
+    await serve(errands.END, partial(collecting.end, db))
     for tenant in bus.settings.served_tenants:
         await serve(f"longhaul.{tenant}.replay.*", reads.replay)
         await serve(f"longhaul.{tenant}.query.*", reads.query)

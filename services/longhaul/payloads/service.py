@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable
+from functools import partial
 from typing import TypeVar
 
 from nats.aio.msg import Msg
@@ -15,13 +16,14 @@ from longhaul.bus.connection import Bus
 from longhaul.client import files
 from longhaul.client.payloads import OCTETS
 from longhaul.extensions import loading
-from longhaul.extensions.ports import PayloadStore
+from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
+from longhaul.keeping import errands
+from longhaul.payloads import collecting, erasing
 from longhaul.payloads.checking import put_checked
 from longhaul.payloads.grants import ROUTE, Grants
-from longhaul.payloads.store import Store
-from longhaul.settings import BadSettings, Settings
-from longhaul_contracts import parsing, work
+from longhaul.payloads.opening import open_store
+from longhaul_contracts import parsing, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import Grant, GrantRequest
 from longhaul_contracts.subjects import SessionKey
@@ -39,12 +41,13 @@ _STATUS: dict[str, int] = {
 }
 # Enough for the largest payload at 10 Mbit/s.
 _UPLOAD_SECONDS = 3600
+_ERASURES_AT_ONCE = 16
 
 
 @contextlib.asynccontextmanager
 async def serving(bus: Bus) -> AsyncIterator[None]:
     settings = bus.settings
-    store, key = await _open(settings)
+    store, key = await open_store(settings)
     grants = Grants(key)
     host, _, port = settings.payloads_listen.rpartition(":")
     async with serve_http(_app(store, grants, settings.hook_seconds), host, int(port)) as url:
@@ -52,29 +55,30 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         async def issue(message: Msg) -> Grant:
             request = parsing.parse(GrantRequest, message.data)
             session = SessionKey.in_subject(message.subject)
-            ours = work.owns_inbox(message.reply)
+            reply = message.reply
+            ours = work.owns_inbox(reply) or subjects.is_gateway_inbox(session.tenant, reply)
             internal_url = settings.payloads_internal_url if ours else None
             return grants.issue(internal_url or settings.payloads_url or url, session, request)
 
         for tenant in settings.served_tenants:
             await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=1)
+        erase = partial(erasing.erase, store)
+        await bus.serve(errands.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
+        async with _collecting(bus, store):
+            yield
+
+
+@contextlib.asynccontextmanager
+async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
+    if not ((grace := bus.settings.retention.grace_seconds) and isinstance(store, RemovingStore)):
         yield
-
-
-async def _open(settings: Settings) -> tuple[PayloadStore, bytes]:
-    """The store of the first extension that gives one, or else longhaul's; and its grant key."""
-    location = settings.required("payload_store")
-    for extension in loading.load(settings):
-        try:
-            with loading.blamed(loading.name_of(extension.payload_store)):
-                store = extension.payload_store(location)
-            if store is not None:
-                name = loading.name_of(store.grant_key)
-                return store, await loading.guarded(name, store.grant_key, settings.hook_seconds)
-        except Refusal as refusal:
-            raise BadSettings(f"payload_store cannot be opened: {refusal}") from None
-    store = Store(location)
-    return store, await store.grant_key()
+        return
+    task = asyncio.create_task(collecting.collect_forever(bus, store, grace))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
@@ -91,7 +95,7 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
         name = request.query_params.get("name") or files.encode_name(sha256)
         if not files.decode_name(name):
             raise Refusal(Code.INVALID_FILE, "name: must be 1 to 255 UTF-8 bytes in base64url")
-        size, chunks = await _from_store(store.get(session, sha256), get_seconds)
+        size, chunks = await _from_store(collecting.find(store, session, sha256), get_seconds)
         headers = {
             **_HEADERS,
             "content-length": str(size),

@@ -3,14 +3,19 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
-from collections.abc import AsyncIterable
+import shutil
+from collections.abc import AsyncIterable, AsyncIterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore, from_url
+from obstore.store import LocalStore, ObjectStore, from_url
 
+from longhaul.extensions.ports import KeptPayload
 from longhaul.settings import BadSettings
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
@@ -19,13 +24,16 @@ from longhaul_contracts.subjects import SessionKey
 # No tenant's name holds a dot.
 _GRANT_KEY = "grants.key"
 _PARTS_AT_ONCE = 2
+_LISTED_AT_ONCE = 1000
+# Whatever else is in the folder or the bucket is not ours to touch.
+_PAYLOAD = re.compile(r"([a-z0-9-]{1,32})/([A-Za-z0-9_=-]+)/([0-9a-f]{64})")
 
 
 class Store:
     def __init__(self, location: str) -> None:
         try:
             local = "://" not in location
-            self._objects = LocalStore(location, mkdir=True) if local else from_url(location)
+            self._objects = LocalStore(location, mkdir=True) if local else _bucket(location)
         except (BaseError, OSError, ValueError) as error:
             raise BadSettings(f"payload_store cannot be opened: {_reason(error)}") from None
 
@@ -64,10 +72,46 @@ class Store:
             raise Refusal(Code.UNAVAILABLE, f"Cannot read it: {_reason(error)}") from error
         return found.meta["size"], (bytes(each) async for each in found.stream(limits.MIB))
 
+    async def kept(
+        self, tenant: str | None = None, token: str | None = None
+    ) -> AsyncIterator[KeptPayload]:
+        prefix = "/".join(filter(None, (tenant, token))) or None
+        try:
+            async for page in obstore.list(self._objects, prefix, chunk_size=_LISTED_AT_ONCE):
+                for each in page:
+                    if found := _PAYLOAD.fullmatch(each["path"]):
+                        at_ms = int(1000 * each["last_modified"].timestamp())
+                        yield KeptPayload(SessionKey(found[1], found[2]), found[3], at_ms)
+        except (BaseError, OSError) as error:
+            raise Refusal(Code.STORAGE_FAILED, f"Cannot list it: {_reason(error)}") from error
+
+    async def remove(self, session: SessionKey, sha256: str) -> None:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                await obstore.delete_async(self._objects, _path(session, sha256))
+        except (BaseError, OSError) as error:
+            raise Refusal(Code.STORAGE_FAILED, f"Cannot remove it: {_reason(error)}") from error
+
+    async def remove_drafts(self, session: SessionKey) -> None:
+        """And the session's folder with them. An upload that was killed leaves one, unlisted."""
+        if isinstance(self._objects, LocalStore) and (root := self._objects.prefix):
+            with contextlib.suppress(FileNotFoundError):
+                await asyncio.to_thread(shutil.rmtree, root.joinpath(*session))
+
     async def _sync(self, path: str) -> None:
         """An event is about to name this file, and obstore leaves it in the page cache."""
         if isinstance(self._objects, LocalStore) and (root := self._objects.prefix):
             await asyncio.to_thread(_fsync, [root / path, *map(root.joinpath, Path(path).parents)])
+
+
+def _bucket(location: str) -> ObjectStore:
+    """The URL's query holds obstore's options. A plus stays one, since secret keys have them."""
+    url, _, query = location.partition("?")
+    pairs = (each.partition("=") for each in query.split("&") if each)
+    options: Any = {name: unquote(value) for name, _, value in pairs}
+    is_plain = options.get("endpoint", "").startswith("http://")
+    client: Any = {"allow_http": True} if is_plain else None
+    return from_url(url, config=options or None, client_options=client)
 
 
 def _path(session: SessionKey, sha256: str) -> str:

@@ -16,7 +16,10 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from nats.aio.msg import Msg
+
 from longhaul.settings import BadSettings
+from longhaul_contracts import work
 from longhaul_contracts.subjects import SessionKey
 
 _WORKSPACES = "workspaces"
@@ -27,6 +30,8 @@ class Left:
     generation: int
     # Whether a checkpoint has all of it. If not, this is the only copy and is never evicted.
     saved: bool
+    # The time of the session's first event. A deleted session's id can be given to another.
+    bound_at: str
 
 
 class Disk:
@@ -84,6 +89,12 @@ class Disk:
             self._left.pop(session, None)
         async with self._trashing(map(self.folder, sessions)):
             pass
+
+    async def hear_erased(self, message: Msg) -> None:
+        """A session that is still attached discards its own folder, once it is fenced."""
+        session = work.Held.model_validate_json(message.data, extra="ignore").session
+        if session in self._left:
+            await self.discard(session)
 
     async def empty(self) -> None:
         """Removes what an earlier process left here, and the workspaces that only it had."""

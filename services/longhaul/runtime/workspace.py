@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from longhaul import checkpoints
+from longhaul.client.inherited import InheritedPayloads
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
@@ -60,6 +61,7 @@ class Workspace:
         self.briefing = Briefing(reporter, bound, self.home)
 
         self._left = disk.reclaim(self._session, reporter.orders.generation)
+        self._bound_at = self._left.bound_at if self._left else ""
         self._store: checkpoints.Checkpoints | None = None
         self._conversation: Sequence[str] = ()
         self._is_new = reporter.orders.checkpoint_seq is None
@@ -88,8 +90,12 @@ class Workspace:
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
 
-    def payloads_of(self, session_id: str) -> SessionPayloads:
-        return SessionPayloads(self._payloads, SessionKey.of(self._session.tenant, session_id))
+    def payloads_of(self, session_id: str) -> InheritedPayloads:
+        ancestor = SessionKey.of(self._session.tenant, session_id)
+        return InheritedPayloads(
+            SessionPayloads(self._payloads, ancestor),
+            SessionPayloads(self._payloads, self._session),
+        )
 
     @property
     def _here(self) -> str:
@@ -156,7 +162,9 @@ class Workspace:
 
     async def _restore(self) -> checkpoints.Checkpoints:
         settings = self._settings
-        if not self._left:
+        [self._bound_at] = [first.occurred_at async for first in self._reporter.events(0, 1)]
+        if not self._left or self._left.bound_at != self._bound_at:
+            self._left, self.saved = None, True
             await self._disk.discard(self._session)
             await asyncio.to_thread(self._root.mkdir, 0o700, parents=True)
         bounds = checkpoints.Limits(
@@ -244,7 +252,7 @@ class Workspace:
     async def close(self, released: bool) -> None:
         """After a proper release the files stay a while, in case the session wakes here."""
         if released and (self._is_set_up or self._left):
-            left = Left(self._reporter.orders.generation, self.saved)
+            left = Left(self._reporter.orders.generation, self.saved, self._bound_at)
             await self._disk.keep(self._session, left)
         else:
             await self._disk.discard(self._session)

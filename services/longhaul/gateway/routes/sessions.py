@@ -10,6 +10,7 @@ from longhaul.gateway.access import Caller
 from longhaul.gateway.context import (
     Anyone,
     Context,
+    Deleter,
     Given,
     Key,
     Parts,
@@ -143,6 +144,16 @@ async def update_session(
     session = session_of(caller, session_id)
     await session.send(commands.Configure(**dict(change)), command_id=key)
     return await session.summary()
+
+
+@routes.delete("/sessions/{sessionId}", status_code=202)
+async def delete_session(
+    caller: Deleter,
+    session_id: SessionId,
+    force: Annotated[bool, Query(description="Even if it is running, or about to.")] = False,
+) -> requests.Deletion:
+    """It is gone at once, and its remains are erased afterwards. Its forks go on."""
+    return await session_of(caller, session_id).delete(force=force)
 
 
 @routes.post("/sessions/{sessionId}/stop")

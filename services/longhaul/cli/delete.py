@@ -1,0 +1,38 @@
+"""`longhaul delete`: deletes a session, and waits until it is erased."""
+
+import asyncio
+import sys
+
+from longhaul.cli import connecting
+from longhaul.cli.exits import Failure
+from longhaul.cli.terminal import plain
+from longhaul.client import Session
+from longhaul.settings import Settings
+from longhaul_contracts.errors import Code, Refusal
+
+_POLL_SECONDS = 0.1
+
+
+async def main(settings: Settings, session_id: str, force: bool, wait: bool) -> int:
+    async with connecting.connect(settings) as client:
+        queries = client.queries
+        session = Session(queries.connection, client.tenant, session_id, queries.timeout)
+        try:
+            with connecting.known(session_id):
+                deletion = await session.delete(force=force)
+        except Refusal as refusal:
+            if refusal.code != Code.SESSION_BUSY:
+                raise
+            why = f"The session {session_id!r} is at work. Let it finish, or use --force."
+            raise Failure(why) from None
+        told = None
+        while wait and not deletion.erased:
+            if deletion.note and deletion.note != told:
+                told = deletion.note
+                print(f"Waiting; the erasure goes on without you. {plain(told)}", file=sys.stderr)
+            await asyncio.sleep(_POLL_SECONDS)
+            deletion = await session.deletion()
+    print(f"Deleted {session_id!r}." + ("" if deletion.erased else " It is being erased."))
+    if deletion.erased and deletion.note:
+        raise Failure(deletion.note)
+    return 0

@@ -1,0 +1,1 @@
+"""What becomes of stored sessions: deletion, retention, export, import, backup and restore."""

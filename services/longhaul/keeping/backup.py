@@ -1,0 +1,89 @@
+"""Writes a running installation's tables, as of one moment, and then its payloads, to a file.
+
+A payload is stored before any event names it, and none is removed while a backup runs. So a listing
+that is made after the snapshot has all that the snapshot names.
+"""
+
+import graphlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import IO
+
+from psycopg.sql import SQL, Composed, Identifier
+
+from longhaul.extensions.ports import RemovingStore
+from longhaul.keeping import archive, connecting
+from longhaul.keeping import backup_format as entries
+from longhaul.log import migrations
+from longhaul.settings import BadSettings
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import timestamp
+
+
+@dataclass(frozen=True)
+class Contents:
+    taken_at: str
+    sessions: int
+    tenants: list[str]
+    payloads: int
+
+
+async def back_up(url: str, store: RemovingStore | None, file: IO[bytes]) -> Contents:
+    """What has been written is of no use if this raises."""
+    writer, count = archive.Writer(file, "backup"), 0
+    # Two transactions, so that vacuum is not held back while the payloads are copied.
+    async with connecting.transaction(url, "backup.announce") as announcing:
+        if not await migrations.latest(announcing):
+            raise BadSettings("The database at postgres_url holds nothing of longhaul's.")
+        async with connecting.transaction(url, "backup.snapshot") as db:
+            tables = await tables_of(db)
+            heading = entries.Backup(
+                migration=await migrations.latest(db),
+                taken_at=timestamp(time.time_ns() // 1_000_000),
+                tables=len(tables),
+                sequences=dict(await connecting.rows(db, "backup.sequences")),
+                has_payloads=store is not None,
+            )
+            await writer.add(heading)
+            for table in tables:
+                await writer.add(table, _rows(db, table))
+            [(sessions, tenants)] = await connecting.rows(db, "backup.summary")
+        if store is not None:
+            count = await _add_payloads(writer, store)
+    writer.finish()
+    return Contents(heading.taken_at, sessions, tenants, count)
+
+
+async def tables_of(db: connecting.Connection) -> list[entries.Table]:
+    rows = await connecting.rows(db, "backup.tables")
+    columns = {name: own for name, own, _ in rows}
+    order = graphlib.TopologicalSorter({name: named for name, _, named in rows}).static_order()
+    return [entries.Table(name=name, columns=columns[name]) for name in order]
+
+
+def copying(table: entries.Table, direction: SQL) -> Composed:
+    columns = SQL(", ").join(map(Identifier, table.columns))
+    return SQL("COPY {} ({}) {}").format(Identifier("longhaul", table.name), columns, direction)
+
+
+async def _rows(db: connecting.Connection, table: entries.Table) -> AsyncIterator[bytes]:
+    async with db.cursor().copy(copying(table, SQL("TO STDOUT"))) as copy:
+        async for row in copy:
+            yield bytes(row)
+
+
+async def _add_payloads(writer: archive.Writer, store: RemovingStore) -> int:
+    count = 0
+    async for each in store.kept():
+        try:
+            size, chunks = await store.get(each.session, each.sha256)
+        except Refusal as refusal:  # Its removal was under way when the backup began.
+            if refusal.code != Code.UNKNOWN_PAYLOAD:
+                raise
+            continue
+        tenant, token = each.session
+        heading = entries.Payload(tenant=tenant, token=token, sha256=each.sha256, byte_size=size)
+        await writer.add(heading, chunks)
+        count += 1
+    return count

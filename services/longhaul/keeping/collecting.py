@@ -1,0 +1,43 @@
+"""The journal's half of collecting payloads: it says which of them nothing refers to."""
+
+import logging
+
+from nats.aio.msg import Msg
+
+from longhaul.client.payloads import Payloads
+from longhaul.keeping import errands
+from longhaul.keeping.naming import References
+from longhaul.log.database import Database
+
+_logger = logging.getLogger(__name__)
+
+
+async def begin(db: Database, message: Msg) -> errands.Begun:
+    request = errands.Begin.model_validate_json(message.data, extra="ignore")
+    for examined_until_ms, born_ms in await db.run("collections.begin", dict(request)):
+        return errands.Begun(go=True, examined_until_ms=examined_until_ms, born_ms=born_ms)
+    return errands.Begun(go=False)
+
+
+async def end(db: Database, message: Msg) -> errands.End:
+    request = errands.End.model_validate_json(message.data, extra="ignore")
+    await db.run("collections.end", dict(request))
+    return request
+
+
+async def sift(db: Database, payloads: Payloads, message: Msg) -> errands.Sifted:
+    request = errands.Sift.model_validate_json(message.data, extra="ignore")
+    session, left = request.session, set(request.hashes)
+    before = await db.run("collections.session", session._asdict())
+    for row_id, head in before:
+        if row_id is None:  # Its forks may yet need them.
+            return errands.Sifted()
+        references = References(db, payloads, session, row_id, head)
+        async for sha256 in references:
+            left.discard(sha256)
+        if left and not references.are_complete:
+            _logger.warning("%s/%s is damaged, so it keeps all its payloads", *session)
+            return errands.Sifted()
+    # A backup lists the store, and could miss a payload that moves.
+    is_unsure = await db.run("backup.is_running") == [(True,)]
+    return errands.Sifted(unreferenced=None if is_unsure else sorted(left))

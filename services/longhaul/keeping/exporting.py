@@ -1,0 +1,118 @@
+"""Writes one session to a file: its log, the commands that it remembers, and its payloads."""
+
+import asyncio
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import IO
+
+from longhaul.client.payloads import Payloads
+from longhaul.keeping import archive, connecting, inheriting, naming
+from longhaul.keeping import export_format as entries
+from longhaul.log import reader
+from longhaul.log.database import Database, statement
+from longhaul.log.draft import chain
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.limits import MIB
+from longhaul_contracts.subjects import SessionKey
+
+
+@dataclass(frozen=True)
+class Exported:
+    events: int
+    payloads: int
+    had_credentials: bool
+    # Whether every checkpoint could be read.
+    is_whole: bool
+
+
+async def export(
+    db: Database, url: str, payloads: Payloads, session: SessionKey, file: IO[bytes]
+) -> Exported:
+    """What has been written is of no use if this raises."""
+    row_id = (await reader.find(db, session)).id
+    inheritance = await inheriting.settle(db, payloads, session, row_id)
+    writer = archive.Writer(file, "export")
+    async with connecting.transaction(url, "moving.snapshot") as snapshot:
+        heading = await _heading(db, snapshot, session, row_id, inheritance)
+        await writer.add(heading)
+        await writer.add(entries.Events(), _events(db, row_id, heading))
+        await writer.add(entries.Commands(), _commands(snapshot, row_id))
+    references = naming.References(db, payloads, session, row_id, heading.head)
+    count = 0
+    async for sha256 in _once_each(references):
+        with tempfile.TemporaryFile() as payload:
+            if await naming.fetch(payloads, session, sha256, payload):
+                size = payload.seek(0, 2)
+                await writer.add(entries.Payload(sha256=sha256, byte_size=size), _chunks(payload))
+                count += 1
+    if (await reader.find(db, session)).id != row_id:  # Then some of it may have been erased.
+        raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
+    writer.finish()
+    return Exported(heading.head, count, heading.had_credentials, references.are_complete)
+
+
+async def _heading(
+    db: Database,
+    snapshot: connecting.Connection,
+    session: SessionKey,
+    row_id: int,
+    inheritance: str | None,
+) -> entries.Session:
+    rows = await connecting.rows(snapshot, "moving.session", session._asdict())
+    if not rows or rows[0][0] != row_id:
+        raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
+    _, head, digest, generation, acked, stored, had_credentials = rows[0]
+    state = await reader.state_of(db, row_id, head, stored)
+    if state.adopting or state.status in ("starting", "running"):
+        detail = "The session is at work, and both copies would go on. Wait for it, or stop it."
+        raise Refusal(Code.SESSION_BUSY, detail)
+    return entries.Session(
+        head=head,
+        digest=digest.hex(),
+        connection_generation=generation,
+        acked_event_seq=acked,
+        inheritance=inheritance,
+        had_credentials=had_credentials,
+    )
+
+
+async def _events(db: Database, row_id: int, heading: entries.Session) -> AsyncIterator[bytes]:
+    digest = b""
+    async for records in reader.pages(db, row_id, 0, heading.head):
+        for _, traceparent, frame in records:
+            digest = chain(digest, frame)
+            yield b"%b %b\n" % ((traceparent or "-").encode(), frame)
+    if digest.hex() != heading.digest:
+        raise Refusal(Code.INTERNAL, reader.DAMAGED)
+
+
+async def _commands(snapshot: connecting.Connection, row_id: int) -> AsyncIterator[bytes]:
+    async with snapshot.cursor("commands") as cursor:
+        await cursor.execute(statement("moving.commands"), {"session": row_id})
+        async for id_hash, body_hash, number, ack, at_ms in cursor:
+            command = entries.Command(
+                id_hash=id_hash.hex(),
+                body_hash=body_hash.hex(),
+                number=number,
+                ack=ack.decode(),
+                arrived_at_ms=at_ms,
+            )
+            yield command.encode() + b"\n"
+
+
+async def _once_each(references: naming.References) -> AsyncIterator[str]:
+    # A database with no name is a temporary one, which spills to disk.
+    with contextlib.closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE hashes (hash PRIMARY KEY) WITHOUT ROWID")
+        async for sha256 in references:
+            if seen.execute("INSERT OR IGNORE INTO hashes VALUES (?)", [sha256]).rowcount:
+                yield sha256
+
+
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while chunk := await asyncio.to_thread(file.read, MIB):
+        yield chunk

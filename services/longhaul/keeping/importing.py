@@ -1,0 +1,199 @@
+"""Makes a session from an export, all of it or none.
+
+The file is checked from end to end, and the session's rows are tried and rolled back, before its
+first payload is stored. One commit then makes it exist. Its state is folded anew.
+"""
+
+import asyncio
+import hashlib
+import re
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO
+
+import psycopg
+from pydantic_core import to_json
+
+from longhaul.client.payloads import Payloads, SessionPayloads
+from longhaul.core.evolve import evolve
+from longhaul.core.state import State
+from longhaul.keeping import archive, connecting, naming
+from longhaul.keeping import export_format as entries
+from longhaul.keeping.archive import damaged
+from longhaul.log import ledger, snapshots
+from longhaul.log.database import statement
+from longhaul.log.draft import chain
+from longhaul.log.reader import Record
+from longhaul_contracts.envelope import decode_event, encode_durable
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import DURABLE, SessionBound, Unknown
+from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.model import epoch_ms
+from longhaul_contracts.subjects import SessionKey
+
+_TRACEPARENT = re.compile(rb"[0-9a-f-]{1,128}")
+_PRODUCTS = "product."
+
+
+@dataclass(frozen=True)
+class Import:
+    """An export that has passed its checks."""
+
+    reader: archive.Reader
+    heading: entries.Session
+    bound: SessionBound
+    state: State
+    spending: ledger.Entries
+    payloads: int
+
+
+async def check(file: IO[bytes]) -> Import:
+    reader = await archive.Reader.checked(file, "export")
+    heading = await reader.expect(entries.Session)
+    spending: ledger.Entries = {}
+    bound, state = await _fold(reader, heading, spending)
+    async for _ in _commands(reader):
+        pass
+    count, has_inheritance = 0, False
+    while payload := await reader.heading(entries.Payload):
+        digest, size = hashlib.sha256(), 0
+        async for chunk in reader.content():
+            digest.update(chunk)
+            if (size := size + len(chunk)) > payload.byte_size:
+                break
+        if (digest.hexdigest(), size) != (payload.sha256, payload.byte_size):
+            raise damaged(f"the payload sha256:{payload.sha256} has other content")
+        count += 1
+        has_inheritance |= payload.sha256 == heading.inheritance
+    if bool(bound.body.fork_from) != has_inheritance:
+        raise damaged("a fork needs its ancestors' events, and only a fork has them")
+    return Import(reader, heading, bound, state, spending, count)
+
+
+async def _fold(
+    reader: archive.Reader, heading: entries.Session, spending: ledger.Entries
+) -> tuple[SessionBound, State]:
+    bound, state, digest = None, State(), b""
+    async for seq, _, frame in _events(reader):
+        try:
+            event = decode_event(frame)
+            at_ms = epoch_ms(event.occurred_at)
+            # Postgres finds an event's time and type by their places.
+            start = encode_durable(seq, event.occurred_at, b'{"type":"%b"' % event.type.encode())
+            if not frame.startswith(start[:-1]) or event.seq != seq:
+                raise ValueError
+            if isinstance(event.payload, SessionBound) != (seq == 1):
+                raise ValueError
+            before, state = state, evolve(state, event.payload, at_ms)
+            ledger.note(spending, before, state)
+        except (ValueError, LookupError, TypeError, AttributeError, AssertionError, OverflowError):
+            raise damaged(f"event {seq} cannot be read") from None
+        if isinstance(event.payload, SessionBound):
+            bound = event.payload
+        elif isinstance(event.payload, Unknown) and not event.type.startswith(_PRODUCTS):
+            if event.type in DURABLE:
+                raise damaged(f"event {seq} cannot be read")
+            detail = f"Event {seq} is of a type that this release lacks. Upgrade longhaul."
+            raise Refusal(Code.INVALID_FILE, detail)
+        digest = chain(digest, frame)
+    if not bound or (state.head, digest.hex()) != (heading.head, heading.digest):
+        raise damaged("its events are not those that were exported")
+    if heading.acked_event_seq > state.head or state.adopting:
+        raise damaged("it lacks some of the session's events")
+    return bound, state
+
+
+async def _events(reader: archive.Reader) -> AsyncIterator[Record]:
+    await reader.expect(entries.Events)
+    seq = 0
+    async for line in reader.lines():
+        seq += 1
+        traceparent, _, frame = line.partition(b" ")
+        if not _TRACEPARENT.fullmatch(traceparent):
+            raise damaged(f"event {seq} has a wrong trace")
+        yield Record(seq, None if traceparent == b"-" else traceparent.decode(), frame)
+
+
+async def _commands(reader: archive.Reader) -> AsyncIterator[tuple[object, ...]]:
+    await reader.expect(entries.Commands)
+    async for line in reader.lines():
+        each = archive.parsed(entries.Command, line)
+        try:
+            CommandAck.model_validate_json(each.ack)
+        except ValueError:
+            raise damaged("a command's ack cannot be read") from None
+        at = datetime.fromtimestamp(each.arrived_at_ms / 1000, UTC)
+        hashes = bytes.fromhex(each.id_hash), bytes.fromhex(each.body_hash)
+        yield *hashes, each.number, each.ack.encode(), at
+
+
+async def add(url: str, payloads: Payloads, tenant: str, checked: Import) -> None:
+    session = SessionKey.of(tenant, checked.bound.body.session_id)
+    async with connecting.transaction(url) as db:
+        await _require_free(db, session, checked.heading.head)
+    async with connecting.transaction(url) as db:
+        await _insert(db, session, checked)
+        raise psycopg.Rollback
+    own = SessionPayloads(payloads, session, naming.PATIENCE_SECONDS)
+    while await checked.reader.heading(entries.Payload):
+        with tempfile.TemporaryFile() as file:
+            async for chunk in checked.reader.content():
+                await asyncio.to_thread(file.write, chunk)
+            await own.put(file)
+    async with connecting.transaction(url) as db:
+        await _insert(db, session, checked)
+
+
+async def _require_free(db: connecting.Connection, session: SessionKey, head: int) -> None:
+    values = {**session._asdict(), "head": head}
+    for (free_at,) in await connecting.rows(db, "moving.obstacle", values):
+        if not free_at:
+            raise _taken(session)
+        when = max(free_at, datetime.now(UTC)).astimezone(UTC)
+        detail = (
+            f"A session with its id is still being erased. Try again after {when:%H:%M:%S} UTC."
+        )
+        raise Refusal(Code.SESSION_DELETED, detail)
+
+
+def _taken(session: SessionKey) -> Refusal:
+    detail = f"The tenant {session.tenant} has a session {session.token} already."
+    return Refusal(Code.CONFIGURATION_CONFLICT, detail)
+
+
+async def _insert(db: connecting.Connection, session: SessionKey, checked: Import) -> None:
+    """The events go first: from its row on, a binder that wants the same id has to wait."""
+    reader, heading, state = checked.reader, checked.heading, checked.state
+    reader.rewind()
+    await reader.expect(entries.Session)
+    [(row_id,)] = await connecting.rows(db, "moving.next_id")
+    values = {
+        **session._asdict(),
+        **dict(heading),
+        **snapshots.columns(state),
+        "session": row_id,
+        "digest": bytes.fromhex(heading.digest),
+        "attached": state.worker is not None,
+        "snapshot": snapshots.encode(state),
+        "usage": to_json(ledger.rows(row_id, session.tenant, checked.spending)).decode(),
+    }
+    try:
+        async with db.cursor().copy(statement("moving.add_events")) as copy:
+            async for record in _events(reader):
+                await copy.write_row((row_id, *record))
+        await db.execute(statement("moving.create"), values)
+        async with db.cursor().copy(statement("moving.add_commands")) as copy:
+            async for command in _commands(reader):
+                await copy.write_row((row_id, *command))
+        for name in ("moving.note_fork", "forks.inherit", "moving.add_usage"):
+            await db.execute(statement(name), values)
+    except psycopg.DatabaseError as error:
+        if error.diag.table_name == "sessions" and error.sqlstate == "23505":
+            raise _taken(session) from None
+        if error.sqlstate == "LH001":
+            raise Refusal(Code.SESSION_DELETED, "A session with its id is being erased.") from None
+        if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+            raise damaged(f"Postgres refuses a value in it ({type(error).__name__})") from None
+        raise

@@ -1,0 +1,156 @@
+"""Copies what a fork takes from its ancestors into its own payloads.
+
+A fork starts out reading its parent's checkpoint and its ancestors' logs, which makes forking
+cheap. Before one of those is erased, or the fork is exported, it is *settled*: it gets that
+checkpoint, its ancestors' events as one payload (its inheritance), and the payloads that they name.
+A line of descent is followed no further back than a settled fork.
+"""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO
+
+from longhaul.client.files import LONG_PROMPT
+from longhaul.client.payloads import Payloads, SessionPayloads
+from longhaul.core import retelling
+from longhaul.keeping import naming
+from longhaul.log import reader
+from longhaul.log.database import Database
+from longhaul_contracts import events
+from longhaul_contracts.bootstrap import ForkFrom
+from longhaul_contracts.commands import SendPrompt
+from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import SessionBound
+from longhaul_contracts.model import Stored
+from longhaul_contracts.subjects import SessionKey
+
+_RETOLD = [each.type for each in retelling.SOURCES]
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    session_id: str
+    row_id: int
+    # The last of its events that the fork has.
+    until: int
+    origin: events.Origin | None
+    inheritance: str | None
+
+
+async def binding_of(db: Database, row_id: int) -> SessionBound:
+    first = await reader.nearest(db, row_id, 1, SessionBound)
+    if not (first and isinstance(first.payload, SessionBound)):
+        raise Refusal(Code.INTERNAL, reader.DAMAGED)
+    return first.payload
+
+
+async def ancestors_of(db: Database, tenant: str, bound: SessionBound) -> list[Ancestor]:
+    """Oldest first. Only the first can be settled."""
+    found: list[Ancestor] = []
+    while (fork := bound.body.fork_from) and not (found and found[-1].inheritance):
+        until = bound.forked_at or _forked_at(fork, bound.origin)
+        rows = await db.run("forks.ancestor", SessionKey.of(tenant, fork.session_id)._asdict())
+        if not rows or any(each.row_id == rows[0][0] for each in found):
+            raise Refusal(Code.UNKNOWN_SESSION, "A session that it descends from is missing.")
+        row_id, inheritance = rows[0]
+        bound = await binding_of(db, row_id)
+        found.append(Ancestor(fork.session_id, row_id, until, bound.origin, inheritance))
+    return found[::-1]
+
+
+def _forked_at(fork: ForkFrom, origin: events.Origin | None) -> int:
+    """For a fork that an earlier release bound."""
+    return max(fork.seq, origin.seq if origin and origin.session_id == fork.session_id else 0)
+
+
+async def settle(db: Database, payloads: Payloads, session: SessionKey, row_id: int) -> str | None:
+    """Gives the fork's inheritance, or None for a session that is no fork. It may be repeated."""
+    values = {"session": row_id}
+    if (rows := await db.run("forks.inheritance", values)) == [(None,)]:
+        bound = await binding_of(db, row_id)
+        heir = Heir(db, payloads, session, await ancestors_of(db, session.tenant, bound))
+        if bound.origin:
+            await heir.copy_checkpoint(bound.origin)
+        account = await heir.copy_events(with_payloads=True)
+        await db.run("forks.inherit", values | {"inheritance": account.sha256})
+        rows = await db.run("forks.inheritance", values)
+    return str(rows[0][0]) if rows else None
+
+
+@dataclass(frozen=True)
+class Heir:
+    """What is missing or damaged is left out: the fork could not have read it before, either."""
+
+    db: Database
+    payloads: Payloads
+    session: SessionKey
+    ancestors: list[Ancestor]
+
+    async def copy_checkpoint(self, origin: events.Origin) -> None:
+        with tempfile.TemporaryFile() as manifest:
+            if origin.manifest and await self._copy(
+                origin.session_id, origin.manifest.sha256, manifest
+            ):
+                manifest.seek(0)
+                await self._copy_all(origin.session_id, set(naming.hashes_in(manifest.read())))
+
+    async def copy_events(self, with_payloads: bool) -> Stored:
+        """Stores a line with each ancestor's id, oldest first, and after it that one's frames."""
+        with await asyncio.to_thread(tempfile.TemporaryFile) as file:
+            await self._write_events(file)
+            if with_payloads:
+                speaker = self.ancestors[0].session_id
+                async for line in naming.lines_of(file):
+                    if line.startswith(b'"'):
+                        speaker = json.loads(line)
+                    else:
+                        await self._copy_all(speaker, _read_by_worker(line))
+            return await self._own.put(file)
+
+    async def _write_events(self, file: IO[bytes]) -> None:
+        if inheritance := self.ancestors[0].inheritance:
+            holder = self._key(self.ancestors[0].session_id)
+            if not await naming.fetch(self.payloads, holder, inheritance, file):
+                raise Refusal(Code.UNKNOWN_PAYLOAD, "The events of a deleted ancestor are missing.")
+            file.seek(0, 2)
+        for ancestor in self.ancestors:
+            await asyncio.to_thread(file.write, json.dumps(ancestor.session_id).encode() + b"\n")
+            async for records in reader.pages(self.db, ancestor.row_id, 0, ancestor.until):
+                frames = [f + b"\n" for _, _, f in records if naming.is_of_type(f, *_RETOLD)]
+                await asyncio.to_thread(file.writelines, frames)
+
+    async def _copy_all(self, owner: str, hashes: Iterable[str]) -> None:
+        for sha256 in hashes:
+            with tempfile.TemporaryFile() as file:
+                await self._copy(owner, sha256, file)
+
+    async def _copy(self, owner: str, sha256: str, file: IO[bytes]) -> bool:
+        """An owner that is gone has left it to the oldest ancestor."""
+        for holder in dict.fromkeys([owner, self.ancestors[0].session_id]):
+            with naming.unless_damaged():
+                if await naming.fetch(self.payloads, self._key(holder), sha256, file):
+                    await self._own.put(file)
+                    return True
+        return False
+
+    def _key(self, session_id: str) -> SessionKey:
+        return SessionKey.of(self.session.tenant, session_id)
+
+    @property
+    def _own(self) -> SessionPayloads:
+        return SessionPayloads(self.payloads, self.session, naming.PATIENCE_SECONDS)
+
+
+def _read_by_worker(frame: bytes) -> list[str]:
+    """The payloads that retelling this event takes: what did not fit its frame."""
+    if not any(naming.hashes_in(frame)):
+        return []
+    event = decode_event(frame)
+    match event.payload:
+        case events.CommandReceived(body=SendPrompt(attachments=[*_, last]) as prompt):
+            return [last.sha256] if prompt.prompt == LONG_PROMPT else []
+    return [event.overflow.sha256] if event.overflow else []

@@ -1,0 +1,138 @@
+"""Finds the payloads that a session refers to, and fetches one by its hash alone.
+
+Any 64 hexadecimal digits count as a reference. That finds too many, which costs a look, but never
+too few: not those in a product's own events, nor in the fields of a later release.
+"""
+
+import asyncio
+import contextlib
+import re
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
+
+from longhaul.client.asking import patiently
+from longhaul.client.files import SIZE_HEADER
+from longhaul.client.payloads import Payloads
+from longhaul.log import reader
+from longhaul.log.database import Database
+from longhaul_contracts import limits
+from longhaul_contracts.envelope import decode_event
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CheckpointSaved, SessionBound
+from longhaul_contracts.requests import GrantRequest
+from longhaul_contracts.subjects import SessionKey
+
+PATIENCE_SECONDS = 30
+
+_HASH = re.compile(rb"[0-9a-f]{64}")
+_TYPE = b'Z","body":{"type":"'
+_COMMANDS_AT_ONCE = 8
+
+
+def hashes_in(data: bytes) -> Iterator[str]:
+    return (each.decode() for each in _HASH.findall(data))
+
+
+def is_of_type(frame: bytes, *types: str) -> bool:
+    """Decoding every event of a long log would keep the process's other work waiting."""
+    start = frame.index(_TYPE) + len(_TYPE)
+    return frame[start : frame.index(b'"', start)].decode() in types
+
+
+async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while lines := await asyncio.to_thread(file.readlines, 128 * limits.KIB):
+        for line in lines:
+            yield line
+
+
+async def fetch(payloads: Payloads, session: SessionKey, sha256: str, file: IO[bytes]) -> bool:
+    """Fills the file, unless the session has no such payload. Raises if it is damaged."""
+
+    async def attempt() -> None:
+        grant = await payloads.grant(session, GrantRequest(get=f"sha256:{sha256}"))
+        await payloads.download(grant, file, lambda headers: int(headers[SIZE_HEADER]), sha256)
+
+    try:
+        await patiently(attempt, PATIENCE_SECONDS)
+    except Refusal as refusal:
+        if refusal.code == Code.PAYLOAD_MISMATCH:
+            raise Refusal(refusal.code, f"The payload sha256:{sha256} is damaged.") from None
+        if refusal.code != Code.UNKNOWN_PAYLOAD:
+            raise
+        return False
+    return True
+
+
+@dataclass
+class References:
+    """One session's, as of `head`. They come in no order, and with repeats."""
+
+    db: Database
+    payloads: Payloads
+    session: SessionKey
+    row_id: int
+    head: int
+    # Cleared if a payload that names others is lost, so that they cannot be known.
+    are_complete: bool = field(default=True, init=False)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        # Before the log, since a waiting command may move into it meanwhile.
+        after = {"session": self.row_id, "id_hash": b"", "body_hash": b""}
+        ask = partial(self.db.run, "collections.waiting")
+        while rows := await ask(after | {"limit": _COMMANDS_AT_ONCE}):
+            for after["id_hash"], after["body_hash"], waiting in rows:
+                for each in hashes_in(waiting):
+                    yield each
+        async for sha256, names_others in self._direct():
+            yield sha256
+            if names_others is not None:
+                async for each in self._within(sha256, is_required=names_others):
+                    yield each
+
+    async def _direct(self) -> AsyncIterator[tuple[str, bool | None]]:
+        """With each: None if it names no others, and otherwise whether it has to exist."""
+        for (inheritance,) in await self.db.run("forks.inheritance", {"session": self.row_id}):
+            if inheritance:
+                yield inheritance, True
+        count = 0
+        async for records in reader.pages(self.db, self.row_id, 0, self.head):
+            count += len(records)
+            for _, _, frame in records:
+                for each in hashes_in(frame):
+                    yield each, None
+                if not is_of_type(frame, SessionBound.type, CheckpointSaved.type):
+                    continue
+                match decode_event(frame).payload:
+                    case CheckpointSaved(manifest=manifest) if manifest:
+                        yield manifest.sha256, True
+                    case SessionBound(origin=origin, account=account):
+                        if origin and origin.manifest:  # It may be only the parent's.
+                            yield origin.manifest.sha256, False
+                        if account:
+                            yield account.sha256, True
+        self.are_complete &= count == self.head
+
+    async def _within(self, sha256: str, is_required: bool) -> AsyncIterator[str]:
+        found = False
+        with tempfile.TemporaryFile() as file:
+            with unless_damaged():
+                found = await fetch(self.payloads, self.session, sha256, file)
+            if found:
+                async for line in lines_of(file):
+                    for each in hashes_in(line):
+                        yield each
+        self.are_complete &= found or not is_required
+
+
+@contextlib.contextmanager
+def unless_damaged() -> Iterator[None]:
+    """A damaged payload is `longhaul verify`'s to report."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code != Code.PAYLOAD_MISMATCH:
+            raise

@@ -1,0 +1,46 @@
+"""Deletes the sessions that have had nothing to do for longer than their tenant keeps them."""
+
+import asyncio
+import contextlib
+import logging
+
+from longhaul.log.database import Database, Unavailable
+from longhaul.settings import Settings
+
+_LONGEST_PAUSE_SECONDS = 600
+_SHORTEST_PAUSE_SECONDS = 0.1
+_LOOKED_AT_ONCE = 5000
+_MARKED_AT_ONCE = 50
+_BACKLOG_SECONDS = 1
+
+_logger = logging.getLogger(__name__)
+
+
+async def expire_forever(db: Database, settings: Settings) -> None:
+    retention = settings.retention
+    for tenant in retention.tenant_days.keys() - settings.served_tenants:
+        _logger.warning("retention.tenant_days names %s, which is not a served tenant", tenant)
+    async with asyncio.TaskGroup() as tasks:
+        for tenant in settings.served_tenants:
+            if seconds := retention.seconds_of(tenant):
+                tasks.create_task(_expire_tenant(db, tenant, seconds))
+
+
+async def _expire_tenant(db: Database, tenant: str, seconds: float) -> None:
+    while True:
+        with contextlib.suppress(Unavailable):
+            await expire(db, tenant, seconds)
+        await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, min(seconds / 10, _LONGEST_PAUSE_SECONDS)))
+
+
+async def expire(db: Database, tenant: str, seconds: float) -> None:
+    """Goes no faster than sessions are erased, so that a mistaken setting can still be undone."""
+    values = {"tenant": tenant, "seconds": seconds}
+    values |= {"window": _LOOKED_AT_ONCE, "limit": _MARKED_AT_ONCE}
+    after = 0
+    while after is not None:
+        [(backlog,)] = await db.run("deletions.backlog", values)
+        if backlog >= _MARKED_AT_ONCE:
+            await asyncio.sleep(_BACKLOG_SECONDS)
+        else:
+            [(after,)] = await db.run("deletions.expire", values | {"after": after})

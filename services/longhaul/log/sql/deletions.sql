@@ -1,0 +1,73 @@
+-- name: mark
+-- No row if there is no such session. Otherwise, whether it has been marked.
+WITH found AS MATERIALIZED (
+    SELECT id, state FROM longhaul.sessions
+    WHERE tenant = %(tenant)s AND token = %(token)s AND head > 0 FOR UPDATE
+)
+SELECT CASE WHEN %(force)s OR state IS NULL OR state NOT IN ('starting', 'running')
+            THEN longhaul.mark_deleted(id, 'epoch') ELSE false END
+FROM found;
+
+-- name: expire
+-- Marks the old sessions among the next `window`, and gives the id to go on from, if any.
+-- No index has `updated_at`, since every append would have to write to it.
+WITH page AS MATERIALIZED (
+    SELECT id FROM longhaul.sessions WHERE tenant = %(tenant)s AND id > %(after)s
+    ORDER BY id LIMIT %(window)s
+), old AS MATERIALIZED (
+    SELECT id FROM longhaul.sessions
+    WHERE id IN (TABLE page) AND updated_at < now() - make_interval(secs => %(seconds)s)
+      AND lease IS NULL AND wants_worker_since IS NULL AND early_commands = 0
+      AND (head = 0 OR state IN ('idle', 'stopped', 'error'))
+    ORDER BY id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+)
+SELECT CASE WHEN count(longhaul.mark_deleted(id, now())) = %(limit)s THEN max(id)
+            ELSE (SELECT max(id) FROM page) END
+FROM old;
+
+-- name: backlog
+SELECT count(*) FROM longhaul.deletions WHERE stage <> 'freed' AND due_at <= now()
+   AND tenant = %(tenant)s;
+
+-- name: one
+SELECT stage, quiet_at, note FROM longhaul.deletions WHERE tenant = %(tenant)s AND token = %(token)s;
+
+-- name: claim
+UPDATE longhaul.deletions SET claim = %(claim)s, due_at = now() + make_interval(secs => %(seconds)s)
+WHERE (tenant, token) = (
+    SELECT tenant, token FROM longhaul.deletions
+    WHERE stage <> 'freed' AND due_at <= now() AND tenant = ANY (%(tenants)s)
+    ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+)
+RETURNING tenant, token, session, head, marked_at, quiet_at <= now();
+
+-- name: renew
+UPDATE longhaul.deletions SET due_at = now() + make_interval(secs => %(seconds)s)
+WHERE tenant = %(tenant)s AND token = %(token)s AND claim = %(claim)s RETURNING true;
+
+-- name: release
+UPDATE longhaul.deletions
+SET claim = NULL, stage = coalesce(%(stage)s, stage), note = %(note)s,
+    due_at = greatest(now() + make_interval(secs => %(seconds)s),
+                      CASE WHEN %(stage)s::text = 'erased' THEN quiet_at END)
+WHERE tenant = %(tenant)s AND token = %(token)s AND claim = %(claim)s;
+
+-- name: erase_events
+WITH messages AS (
+    DELETE FROM longhaul.transcript WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM longhaul.transcript WHERE session = %(session)s LIMIT %(limit)s))
+    RETURNING true
+), events AS (
+    DELETE FROM longhaul.events WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM longhaul.events WHERE session = %(session)s LIMIT %(limit)s))
+    RETURNING true
+), fork AS (
+    DELETE FROM longhaul.forks WHERE session = %(session)s
+), forking AS (
+    DELETE FROM longhaul.forkings WHERE tenant = %(tenant)s AND token = %(token)s
+)
+SELECT EXISTS (TABLE messages) OR EXISTS (TABLE events);
+
+-- name: tidy
+WITH forkings AS (DELETE FROM longhaul.forkings WHERE expires_at < now())
+DELETE FROM longhaul.deletions WHERE stage = 'freed' AND due_at < now() - interval '1 hour';

@@ -1,0 +1,37 @@
+"""Removes a deleted session's payloads, at the journal's request."""
+
+import asyncio
+import time
+
+from nats.aio.msg import Msg
+
+from longhaul.extensions import loading
+from longhaul.extensions.ports import PayloadStore, RemovingStore
+from longhaul.keeping import errands
+from longhaul.payloads.collecting import aside
+from longhaul.payloads.store import Store
+from longhaul_contracts.errors import Code, Refusal
+
+# Both are well within the journal's claim on the deletion, past which the id may be used again.
+_STRETCH_SECONDS = 3
+_LONGEST_SECONDS = 10
+_UNABLE = "Its payloads are left in the extension's store, which has no way to remove them."
+
+
+async def erase(store: PayloadStore, message: Msg) -> errands.Erased:
+    session = errands.Erase.model_validate_json(message.data, extra="ignore").session
+    if not session.well_formed:
+        raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
+    if not isinstance(store, RemovingStore):
+        return errands.Erased(done=True, note=_UNABLE)
+    until = time.monotonic() + _STRETCH_SECONDS
+    with loading.blamed("The payload store"):
+        async with asyncio.timeout(_LONGEST_SECONDS):
+            for place in (session, aside(session)):
+                async for each in store.kept(*place):
+                    await store.remove(place, each.sha256)
+                    if time.monotonic() > until:
+                        return errands.Erased(done=False)
+                if isinstance(store, Store):
+                    await store.remove_drafts(place)
+    return errands.Erased(done=True)
