@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import random
 import shutil
 import sys
@@ -17,6 +18,7 @@ _SHOWN = 40
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--servers", choices=trial.SERVERS, help="by default, each in turn")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--sessions", type=int, default=200)
@@ -24,11 +26,18 @@ def main():
     options = parser.parse_args()
     if min(options.faults, options.sessions) < 1:
         parser.error("--faults and --sessions must be at least 1")
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each TLS link that is cut.
+    chosen = [options.servers] if options.servers else trial.SERVERS
+    return max(_run(options, servers) for servers in chosen)
+
+
+def _run(options, servers):
     say = partial(print, flush=True)
     folder, began = Path(tempfile.mkdtemp(prefix="longhaul-chaos-")), time.monotonic()
-    say(f"--seed {options.seed} --faults {options.faults} --sessions {options.sessions}")
+    size = options.seed, options.faults, options.sessions
+    say("--servers {} --seed {} --faults {} --sessions {}".format(servers, *size))
     say(f"Logs and data are in {folder}")
-    verdict = asyncio.run(trial.run(folder, options.seed, options.faults, options.sessions, say))
+    verdict = asyncio.run(trial.run(folder, *size, say, servers))
     for name, tally in verdict.tallies.items():
         say(f"{name}: " + "; ".join(f"{count:,} {each}" for each, count in tally.most_common()))
     for check, session, detail in verdict.violations[:_SHOWN]:

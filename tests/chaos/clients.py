@@ -18,14 +18,19 @@ NATS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 _RESEND_SECONDS = 1
 _QUIET_SECONDS = 1.5
 _POLL_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 1
 
 
-async def connect(url):
+async def connect(url, tls=None):
     async def expected(_):
         """Broken connections are the point."""
 
     return await nats.connect(
-        url, error_cb=expected, max_reconnect_attempts=-1, reconnect_time_wait=0.1
+        url.split(","),
+        tls=tls,
+        error_cb=expected,
+        max_reconnect_attempts=-1,
+        reconnect_time_wait=0.1,
     )
 
 
@@ -60,7 +65,15 @@ class Clients:
         )
 
     async def _tail(self, stream, start, handler):
-        """Reads a stream as it grows, with a new consumer after each reconnect."""
+        """Reads a stream as it grows, with a new consumer after each reconnect or silence."""
+        clock = asyncio.get_running_loop().time
+
+        async def hear(message):
+            nonlocal heard_at
+            heard_at = clock()
+            if message.data:
+                await handler(message)
+
         while True:
             reconnects, inbox = self.nats.stats["reconnects"], self.nats.new_inbox()
             config = api.ConsumerConfig(
@@ -69,12 +82,17 @@ class Clients:
                 deliver_policy=start,
                 ack_policy=api.AckPolicy.NONE,
                 mem_storage=True,
+                idle_heartbeat=_HEARTBEAT_SECONDS,
             )
             with contextlib.suppress(*NATS_ERRORS):
-                subscription = await self.nats.subscribe(inbox, cb=handler)
+                subscription = await self.nats.subscribe(inbox, cb=hear)
                 try:
                     await self.nats.jetstream(timeout=1).add_consumer(stream, config)
-                    while reconnects == self.nats.stats["reconnects"]:
+                    heard_at = clock()
+                    while (
+                        reconnects == self.nats.stats["reconnects"]
+                        and clock() - heard_at < 3 * _HEARTBEAT_SECONDS
+                    ):
                         await asyncio.sleep(_POLL_SECONDS)
                 finally:
                     await subscription.unsubscribe()

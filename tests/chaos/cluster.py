@@ -11,45 +11,69 @@ import psutil
 from longhaul.stack import StackError
 from longhaul.stack.children import Child, all_of, run_once
 from longhaul.stack.servers import run_servers
+from tests.chaos import faults
+from tests.chaos.faults import LEASE_SECONDS, STOP_SECONDS
 from tests.chaos.proxy import HOST, Proxy
 
-SETTINGS = {"lease_seconds": 2, "idle_seconds": 0.7, "drain_seconds": 2, "kept_workspaces": 4}
-STOP_SECONDS = 40
+SETTINGS = {
+    "lease_seconds": LEASE_SECONDS,
+    "idle_seconds": 0.7,
+    "drain_seconds": 2,
+    "kept_workspaces": 4,
+}
 
 _LONGHAUL = (sys.executable, "-P", "-m", "longhaul")
 _MUTANT = (sys.executable, "-P", str(Path(__file__).with_name("mutant.py")))
 
 
 class Cluster:
-    def __init__(self, servers, settings):
-        self.servers = servers
-        self.folder = servers.data
+    kinds = faults.KINDS
+    tls = None
+
+    def __init__(self, folder, nats_url, worker_nats_url, postgres_url, settings):
+        self.folder = folder
+        self.nats_url, self.worker_nats_url = nats_url, worker_nats_url
+        self.postgres_url = postgres_url
         self.effects = self.folder / "effects"
         self.effects.touch()
-        self.processes = {"nats": servers.nats, "postgres": servers.postgres}
+        # By name: NATS and Postgres, and then ours.
+        self.servers, self.processes = {}, {}
         # By `<who>>nats` or `<who>>postgres`.
         self.links = {}
         self.wiped_stores = []
         # Spawns, less the starts that were asked for.
         self.crashes = Counter()
         self._settings = {**SETTINGS, **settings}
+        self._stack = contextlib.AsyncExitStack()
 
     async def start(self, *names):
-        self.crashes.subtract(name for name in names if name not in ("nats", "postgres"))
-        await all_of(*(self.processes[name].start() for name in names))
+        self.crashes.subtract(name for name in names if name in self.processes)
+        await all_of(*[(await self.process(name)).start() for name in names])
+
+    async def process(self, name):
+        return (self.servers | self.processes)[name]
+
+    def postgres_url_of(self, control):
+        return self.postgres_url
+
+    async def inflict(self, fault):
+        await faults.inflict(self, fault)
+
+    async def failovers(self):
+        return Counter()
 
     def wipe_nats(self):
         """NATS must be down. Its store is set aside, to show afterwards what had been published."""
         aside = self.folder / f"nats-wiped-{len(self.wiped_stores)}"
         self.wiped_stores.append((self.folder / "nats").rename(aside))
 
-    @contextlib.contextmanager
-    def frozen(self, name):
+    @contextlib.asynccontextmanager
+    async def frozen(self, name):
         """A worker's agents go on running, as they would if the worker hung."""
-        processes = []
+        processes, pid = [], (await self.process(name)).pid
         try:
             with contextlib.suppress(psutil.NoSuchProcess):
-                processes.append(psutil.Process(self.processes[name].pid))
+                processes.append(psutil.Process(pid))
                 processes[0].suspend()
                 processes += processes[0].children() if name == "postgres" else []
             for process in processes[1:]:
@@ -71,7 +95,7 @@ class Cluster:
 
     async def verify(self):
         """What `longhaul verify` objects to, if anything."""
-        env = self._env(nats_url=self.servers.nats_url, postgres_url=self.servers.postgres_url)
+        env = self._env(nats_url=self.nats_url, postgres_url=self.postgres_url)
         try:
             await run_once(*_LONGHAUL, "verify", env=env, cwd=self.folder)
         except StackError as error:
@@ -79,10 +103,12 @@ class Cluster:
         return None
 
     def _env(self, **settings):
+        settings = self._settings | settings
         env = {f"LONGHAUL_{name.upper()}": str(value) for name, value in settings.items()}
         return {"PATH": os.environ["PATH"], "HOME": str(self.folder / "home"), **env}
 
-    def _add(self, name, argv, **settings):
+    def add(self, name, services, program=_LONGHAUL, **settings):
+        """A process that is not started yet, and is killed when the cluster ends."""
         ready = self.folder / f"{name}.ready"
 
         async def is_ready():
@@ -90,46 +116,51 @@ class Cluster:
 
         self.processes[name] = Child(
             name,
-            argv,
-            self._env(**self._settings, **settings, ready_file=ready),
+            [*program, "serve", *services],
+            self._env(**settings, ready_file=ready),
             self.folder / "logs" / f"{name}.log",
             stop_seconds=STOP_SECONDS,
             is_ready=is_ready,
             tidy=lambda: ready.unlink(missing_ok=True),
             on_spawn=lambda: self.crashes.update([name]),
         )
-        return self.processes[name]
+        self._stack.push_async_callback(self.processes[name].kill)
+
+    @contextlib.asynccontextmanager
+    async def serving(self, controls, workers, mutation):
+        async with self._stack:
+            await self._link("clients>nats", self.nats_url)
+            for name in controls:
+                self.add(
+                    name,
+                    ["binder", "journal", "rpc", "payloads"],
+                    (*_MUTANT, mutation) if mutation else _LONGHAUL,
+                    nats_url=await self._link(f"{name}>nats", self.nats_url),
+                    postgres_url=await self._link(f"{name}>postgres", self.postgres_url_of(name)),
+                    payload_store=self.folder / "payloads",
+                    payloads_listen=f"{HOST}:0",
+                )
+            for name in workers:
+                self.add(
+                    name,
+                    ["runtime"],
+                    nats_url=await self._link(f"{name}>nats", self.worker_nats_url),
+                    worker_name=name,
+                    work_dir=self.folder / "work" / name,
+                )
+            yield
+
+    async def _link(self, name, url):
+        self.links[name] = await self._stack.enter_async_context(Proxy(url))
+        return self.links[name].url
 
 
 @contextlib.asynccontextmanager
 async def run_cluster(folder, controls, workers, mutation=None, **settings):
     """Only the servers have been started."""
-    async with run_servers(folder) as servers, contextlib.AsyncExitStack() as stack:
-        cluster = Cluster(servers, settings)
-
-        async def link(name, url):
-            cluster.links[name] = await stack.enter_async_context(Proxy(url))
-            return cluster.links[name].url
-
-        await link("clients>nats", servers.nats_url)
-        program = (*_MUTANT, mutation) if mutation else _LONGHAUL
-        for name in controls:
-            control = cluster._add(
-                name,
-                [*program, "serve", "binder", "journal", "rpc", "payloads"],
-                nats_url=await link(f"{name}>nats", servers.nats_url),
-                postgres_url=await link(f"{name}>postgres", servers.postgres_url),
-                payload_store=cluster.folder / "payloads",
-                payloads_listen=f"{HOST}:0",
-            )
-            stack.push_async_callback(control.kill)
-        for name in workers:
-            worker = cluster._add(
-                name,
-                [*_LONGHAUL, "serve", "runtime"],
-                nats_url=await link(f"{name}>nats", servers.worker_nats_url),
-                worker_name=name,
-                work_dir=cluster.folder / "work" / name,
-            )
-            stack.push_async_callback(worker.kill)
-        yield cluster
+    async with run_servers(folder) as servers:
+        urls = servers.nats_url, servers.worker_nats_url, servers.postgres_url
+        cluster = Cluster(servers.data, *urls, settings)
+        cluster.servers = {"nats": servers.nats, "postgres": servers.postgres}
+        async with cluster.serving(controls, workers, mutation):
+            yield cluster

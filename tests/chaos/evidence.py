@@ -45,9 +45,9 @@ async def read_postgres(postgres_url, history):
     history.leased = [session for (session,) in leased]
 
 
-async def read_streams(nats_url, history):
+async def read_streams(cluster, history):
     async with asyncio.timeout(_WAIT_SECONDS):
-        connection = await connect(nats_url)
+        connection = await connect(cluster.nats_url, cluster.tls)
     try:
         jetstream = connection.jetstream(timeout=_WAIT_SECONDS)
         for stream in await jetstream.streams_info():

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.chaos.cluster import SETTINGS, STOP_SECONDS
-
+LEASE_SECONDS = 2
+STOP_SECONDS = 40
 CONTROLS = ("control-1", "control-2")
 WORKERS = ("worker-1", "worker-2", "worker-3")
 
@@ -18,29 +18,28 @@ _LINKS = (
     *(f"{name}>nats" for name in ("clients", *CONTROLS, *WORKERS)),
     *(f"{name}>postgres" for name in CONTROLS),
 )
-_LEASE = SETTINGS["lease_seconds"]
-_AT_ONCE = (0, 0)
-_SHORT = (0.05, _LEASE / 3)
-_LONG = (_LEASE * 1.1, _LEASE * 2)
+AT_ONCE = (0, 0)
+SHORT = (0.05, LEASE_SECONDS / 3)
+_LONG = (LEASE_SECONDS * 1.1, LEASE_SECONDS * 2)
 _GAP_SECONDS = (0.1, 1.1)
 _OVERLAP = 4
 # A kind's share of a hundred faults, its targets, and for how long it lasts.
 KINDS = {
-    "cut": (36, _LINKS, _AT_ONCE),
-    "stall": (8, _LINKS, _SHORT),
-    "stall, then cut": (7, _LINKS, _SHORT),
+    "cut": (36, _LINKS, AT_ONCE),
+    "stall": (8, _LINKS, SHORT),
+    "stall, then cut": (7, _LINKS, SHORT),
     "stall past a lease": (3, _LINKS, _LONG),
-    "SIGSTOP": (16, (*CONTROLS, *WORKERS, "nats", "postgres"), _SHORT),
+    "SIGSTOP": (16, (*CONTROLS, *WORKERS, "nats", "postgres"), SHORT),
     "SIGSTOP worker past a lease": (4, WORKERS, _LONG),
     "SIGSTOP other past a lease": (2, (*CONTROLS, "nats", "postgres"), _LONG),
-    "kill -9 worker": (6, WORKERS, _AT_ONCE),
-    "SIGTERM worker": (4, WORKERS, _AT_ONCE),
-    "kill -9 control": (5, CONTROLS, _AT_ONCE),
-    "SIGTERM control": (1, CONTROLS, _AT_ONCE),
-    "kill -9 NATS": (3, ("nats",), _SHORT),
-    "wipe NATS": (2, ("nats",), _AT_ONCE),
-    "kill -9 Postgres": (2, ("postgres",), _AT_ONCE),
-    "kill -9 Postgres backend": (1, ("postgres",), _AT_ONCE),
+    "kill -9 worker": (6, WORKERS, AT_ONCE),
+    "SIGTERM worker": (4, WORKERS, AT_ONCE),
+    "kill -9 control": (5, CONTROLS, AT_ONCE),
+    "SIGTERM control": (1, CONTROLS, AT_ONCE),
+    "kill -9 NATS": (3, ("nats",), SHORT),
+    "wipe NATS": (2, ("nats",), AT_ONCE),
+    "kill -9 Postgres": (2, ("postgres",), AT_ONCE),
+    "kill -9 Postgres backend": (1, ("postgres",), AT_ONCE),
 }
 
 
@@ -51,17 +50,17 @@ class Fault(NamedTuple):
     gap_seconds: float
 
 
-def schedule(seed, count):
+def schedule(seed, count, table=KINDS):
     """Has every kind, if `count` leaves room for that."""
     rng = random.Random(f"{seed} faults")
-    shares = [share for share, _, _ in KINDS.values()]
-    kinds = [*KINDS, *rng.choices(list(KINDS), shares, k=count)][:count]
+    shares = [share for share, _, _ in table.values()]
+    kinds = [*table, *rng.choices(list(table), shares, k=count)][:count]
     rng.shuffle(kinds)
     return [
         Fault(
             kind,
-            rng.choice(KINDS[kind][1]),
-            round(rng.uniform(*KINDS[kind][2]), 2),
+            rng.choice(table[kind][1]),
+            round(rng.uniform(*table[kind][2]), 2),
             round(rng.uniform(*_GAP_SECONDS), 2),
         )
         for kind in kinds
@@ -72,10 +71,10 @@ async def inflict_all(cluster, faults, before_each):
     """Faults overlap, but one target has one at a time. Everything is up again on return."""
     room, turns = asyncio.Semaphore(_OVERLAP), defaultdict(asyncio.Lock)
 
-    async def inflict(number, fault, log):
+    async def take_turn(number, fault, log):
         async with turns[fault.target]:
             print(time.strftime("%F %T"), number, *fault[:3], file=log, flush=True)
-            await _inflict(cluster, fault)
+            await cluster.inflict(fault)
         room.release()
 
     with (cluster.folder / "logs" / "faults.log").open("w") as log:
@@ -84,10 +83,10 @@ async def inflict_all(cluster, faults, before_each):
                 before_each(number)
                 await asyncio.sleep(fault.gap_seconds)
                 await room.acquire()
-                tasks.create_task(inflict(number, fault, log))
+                tasks.create_task(take_turn(number, fault, log))
 
 
-async def _inflict(cluster, fault):
+async def inflict(cluster, fault):
     kind, target, seconds, _ = fault
     if link := cluster.links.get(target):
         with link.stalled():
@@ -95,9 +94,9 @@ async def _inflict(cluster, fault):
             if kind.endswith("cut"):
                 await link.cut()
         return
-    process = cluster.processes[target]
+    process = await cluster.process(target)
     if kind.startswith("SIGSTOP"):
-        with cluster.frozen(target):
+        async with cluster.frozen(target):
             await asyncio.sleep(seconds)
     elif kind.endswith("backend"):
         # The postmaster then ends the other backends too, and recovers from its log.

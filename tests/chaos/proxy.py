@@ -2,10 +2,23 @@
 
 import asyncio
 import contextlib
-from urllib.parse import urlsplit
+import itertools
+import random
+import re
+import socket
+from functools import partial
 
 HOST = "127.0.0.1"
 _CHUNK_BYTES = 256 * 1024
+_ADDRESS = re.compile(rf"{HOST}:(\d+)")
+_PORTS = itertools.cycle(random.sample(range(10_000, 20_000), 10_000))
+
+
+def free_port():
+    """Below those that the kernel hands out, so that none takes it while its server is down."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server((HOST, next(_PORTS))) as probe:
+            return probe.getsockname()[1]
 
 
 class Hold:
@@ -18,22 +31,26 @@ class Hold:
 
 
 class Proxy:
+    """Stands before each server that `url` names, and has their faults in common."""
+
     def __init__(self, url):
-        self._target = urlsplit(url)
+        self._target = url
+        self._servers = []
         self._links = set()
         self._hold = None
         self._flowing = asyncio.Event()
         self._flowing.set()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._link, HOST, 0)
-        port = self._server.sockets[0].getsockname()[1]
-        login = self._target.netloc.rpartition("@")[0]
-        self.url = self._target._replace(netloc=f"{login}@{HOST}:{port}").geturl()
+        for port in _ADDRESS.findall(self._target):
+            self._servers.append(await asyncio.start_server(partial(self._link, port), HOST, 0))
+        ports = (each.sockets[0].getsockname()[1] for each in self._servers)
+        self.url = _ADDRESS.sub(lambda _: f"{HOST}:{next(ports)}", self._target)
         return self
 
     async def __aexit__(self, *_):
-        self._server.close()
+        for server in self._servers:
+            server.close()
         await self.cut()
 
     async def cut(self):
@@ -53,15 +70,15 @@ class Proxy:
         self._hold = Hold(needle)
         return self._hold
 
-    def _link(self, reader, writer):
-        link = asyncio.create_task(self._join(reader, writer))
+    def _link(self, port, reader, writer):
+        link = asyncio.create_task(self._join(port, reader, writer))
         self._links.add(link)
         link.add_done_callback(self._links.discard)
         link.add_done_callback(lambda _: writer.transport.abort())
 
-    async def _join(self, reader, writer):
+    async def _join(self, port, reader, writer):
         with contextlib.suppress(OSError):
-            far_reader, far_writer = await asyncio.open_connection(HOST, self._target.port)
+            far_reader, far_writer = await asyncio.open_connection(HOST, int(port))
             pumps = [
                 asyncio.create_task(self._pump(reader, far_writer, outbound=True)),
                 asyncio.create_task(self._pump(far_reader, writer, outbound=False)),

@@ -2,8 +2,6 @@
 
 import asyncio
 import re
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -16,13 +14,6 @@ from tests.product import prompt
 # Twice what a sweep takes to find an event. Where there is one, the wait is longer and ends sooner.
 NO_SWEEP_SECONDS = 6
 CONFIGURE = {"type": "agent.configure", "model": "another"}
-
-
-@pytest.fixture
-def folder():
-    # Not under tmp_path, which Postgres's user may not enter when root runs the tests.
-    with tempfile.TemporaryDirectory(prefix="longhaul-chaos-") as name:
-        yield Path(name)
 
 
 async def until(events, event_type):
@@ -64,7 +55,7 @@ async def report_arrives_after_a_takeover(folder, mutation):
             hold = cluster.links["old>nats"].hold(b"agent.tool.completed")  # With its checkpoint.
             await clients.bind("s", "c0", prompt(script), policy={"allow": ["*"]})
             inbox = re.search(rb"longhaul\._worker\.report (\S+)", await hold.caught)[1]
-            with cluster.frozen("old"):
+            async with cluster.frozen("old"):
                 replies = await clients.nats.subscribe(inbox.decode())
                 await cluster.start("new")
                 await until(events, "supervisor.runtime.detached")

@@ -10,8 +10,10 @@ from tests.chaos import checker, evidence, faults
 from tests.chaos.checker import Violation
 from tests.chaos.clients import Clients, connect
 from tests.chaos.cluster import run_cluster
+from tests.chaos.replicated import LEADERS_KILLED, PROMOTIONS, run_replicated
 from tests.chaos.workload import Conversation
 
+SERVERS = {"single": run_cluster, "clustered": run_replicated}
 REST_SECONDS = 60
 _FINISH_SECONDS = 120
 _SECONDS_PER_FAULT = 5
@@ -25,7 +27,7 @@ class Verdict:
 
 @contextlib.asynccontextmanager
 async def clients_of(cluster):
-    clients = Clients(await connect(cluster.links["clients>nats"].url))
+    clients = Clients(await connect(cluster.links["clients>nats"].url, cluster.tls))
     await clients.listen()
     tail = asyncio.create_task(clients.tail())
     try:
@@ -48,21 +50,19 @@ async def _cancel(tasks):
 
 async def judge(cluster, history, rest_seconds=REST_SECONDS):
     """The cluster is of no use afterwards."""
-    servers = cluster.servers
-    await evidence.wait_for_rest(servers.postgres_url, rest_seconds)
+    await evidence.wait_for_rest(cluster.postgres_url, rest_seconds)
     damage = await cluster.verify()
     history.processes = cluster.agent_processes()
-    for name, process in cluster.processes.items():
-        if name not in ("nats", "postgres"):
-            await process.kill()
-    await evidence.read_postgres(servers.postgres_url, history)
-    await evidence.read_streams(servers.nats_url, history)
+    for process in cluster.processes.values():
+        await process.kill()
+    await evidence.read_postgres(cluster.postgres_url, history)
+    await evidence.read_streams(cluster, history)
     for store in list(cluster.wiped_stores):
-        await servers.nats.kill()
+        await cluster.servers["nats"].kill()
         cluster.wipe_nats()
         store.rename(cluster.folder / "nats")
-        await servers.nats.start()
-        await evidence.read_streams(servers.nats_url, history)
+        await cluster.servers["nats"].start()
+        await evidence.read_streams(cluster, history)
     evidence.read_effects(cluster.effects, history)
     return [
         *checker.check(history),
@@ -71,9 +71,11 @@ async def judge(cluster, history, rest_seconds=REST_SECONDS):
     ]
 
 
-async def run(folder, seed, fault_count, session_count, progress=lambda line: None):
-    schedule = faults.schedule(seed, fault_count)
-    async with run_cluster(folder, faults.CONTROLS, faults.WORKERS) as cluster:
+async def run(
+    folder, seed, fault_count, session_count, progress=lambda line: None, servers="single"
+):
+    async with SERVERS[servers](folder, faults.CONTROLS, faults.WORKERS) as cluster:
+        schedule = faults.schedule(seed, fault_count, cluster.kinds)
         await cluster.start(*faults.CONTROLS, *faults.WORKERS)
         async with clients_of(cluster) as clients:
             sessions = []
@@ -98,11 +100,14 @@ async def run(folder, seed, fault_count, session_count, progress=lambda line: No
                 await asyncio.wait(sessions, timeout=_FINISH_SECONDS)
             finally:
                 await _cancel(sessions)
+        failovers = await cluster.failovers()
         violations = await judge(cluster, clients.history)
     tallies = {
         "faults": Counter(each.kind for each in schedule),
         **_tally(clients.history, calm_at),
     }
+    if servers == "clustered":
+        tallies["failovers"] = failovers
     return Verdict(violations + vacuous(tallies, session_count), tallies)
 
 
@@ -151,6 +156,10 @@ def vacuous(tallies, sessions):
         "denied calls": (calls["denied"], sessions // 50),
         "sessions woken mid-turn": (totals["woken mid-turn"], sessions // 50),
     }
+    if "failovers" in tallies:
+        least = max(2, tallies["faults"].total() // 100)
+        for name in (LEADERS_KILLED, PROMOTIONS):
+            needs[name] = (tallies["failovers"][name], least)
     return [
         Violation("vacuous", "", f"only {count} {name}, of {least} needed")
         for name, (count, least) in needs.items()

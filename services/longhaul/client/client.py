@@ -104,6 +104,7 @@ class Client:
             async with asyncio.timeout(min(self._timeout, _CONNECT_SECONDS)):
                 await self._nats.connect(urls, **options)
         except nats_tls.BadTls as error:
+            attempts = None
             await self._nats.close()
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {error}") from error
         except (nats.errors.Error, OSError) as error:

@@ -134,7 +134,14 @@ class Database:
             if connection.broken:
                 await self._pool.check()  # A restart has killed the idle ones too.
             raise Unavailable(error) from error
+        except psycopg.DatabaseError as error:
+            if error.sqlstate == "LH001":  # See `refuse_deleted_id` in the migrations.
+                detail = "The session has been deleted. Its id is free again in a few minutes."
+                raise Refusal(Code.SESSION_DELETED, detail) from None
+            raise
         finally:
+            if not connection.closed and connection.pgconn.pipeline_status:
+                await connection.close()  # It failed halfway, and the pool would not notice.
             await self._pool.putconn(connection)
 
     async def _execute(

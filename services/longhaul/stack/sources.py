@@ -98,25 +98,32 @@ async def nats_from_conda(draft: Path, home: Path) -> None:
 
 
 async def nats_from_debian(draft: Path, home: Path) -> None:
+    files = await unpack_debian(draft.with_name("apt"), "nats-server")
+    (draft / "bin").mkdir(parents=True)
+    for program in files.glob("usr/*bin/nats-server"):
+        program.rename(draft / "bin" / "nats-server")
+
+
+async def unpack_debian(work: Path, *packages: str) -> Path:
+    """Gives the folder, within `work`, that holds the packages' files."""
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
         raise StackError("Debian's package: this machine has no apt-get.")
-    work = draft.with_name("apt")
-    for folder in (work / "lists" / "partial", work / "cache", draft / "bin"):
+    for folder in (work / "lists" / "partial", work / "cache"):
         folder.mkdir(parents=True)
     (work / "apt.conf").write_text(_APT_SETTINGS)
     apt = ("apt-get", "-qq", "-c", str(work / "apt.conf"), "-o", f"Dir::Cache={work / 'cache'}")
     own_lists = ("-o", f"Dir::State::Lists={work / 'lists'}")
-    with _bar("Fetching nats-server with apt-get") as bar:
+    with _bar(f"Fetching {packages[0]} with apt-get") as bar:
         try:
-            await run_once(*apt, "download", "nats-server", cwd=work)
+            await run_once(*apt, "download", *packages, cwd=work)
         except StackError:  # The machine's lists are missing or stale, and only root renews them.
             with suppress(StackError):  # One broken source fails the update but spares the rest.
                 await run_once(*apt, *own_lists, "update", cwd=work)
-            await run_once(*apt, *own_lists, "download", "nats-server", cwd=work)
-        await run_once("dpkg", "-x", *work.glob("nats-server*.deb"), work / "files")
-        for program in work.glob("files/usr/*bin/nats-server"):
-            program.rename(draft / "bin" / "nats-server")
+            await run_once(*apt, *own_lists, "download", *packages, cwd=work)
+        for package in await asyncio.to_thread(lambda: list(work.glob("*.deb"))):
+            await run_once("dpkg", "-x", package, work / "files")
         bar.advance(1, 1)
+    return work / "files"
 
 
 async def nats_from_makers(draft: Path, home: Path) -> None:
