@@ -29,6 +29,8 @@ _LAST_EXPORT_SECONDS = 1
 # A process that is killed loses the spans of this long. The SDK's default is five times as much.
 _BATCH_MILLISECONDS = 1000
 _COMPLAINT_SECONDS = 600
+# They would make a trace of each message to or from an agent, apart from its turn's.
+_MUTED_LIBRARIES = ("mcp-python-sdk", "acp.telemetry")
 
 _logger = logging.getLogger(__name__)
 
@@ -102,6 +104,13 @@ class _Ids(RandomIdGenerator):
         return chosen.trace if chosen else super().generate_trace_id()
 
 
+class _Provider(TracerProvider):
+    def get_tracer(self, instrumenting_module_name: str, *more: Any, **named: Any) -> trace.Tracer:
+        if instrumenting_module_name in _MUTED_LIBRARIES:
+            return trace.NoOpTracer()
+        return super().get_tracer(instrumenting_module_name, *more, **named)
+
+
 @contextlib.contextmanager
 def sending_spans(service: str) -> Iterator[None]:
     line = _Line()
@@ -115,7 +124,7 @@ def sending_spans(service: str) -> Iterator[None]:
 
     with _configuring():
         resource = Resource.create(tracing.service_attributes(service))
-        provider = TracerProvider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
+        provider = _Provider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
         delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else _BATCH_MILLISECONDS
         provider.add_span_processor(BatchSpanProcessor(Exporter(), schedule_delay_millis=delay))
     trace.set_tracer_provider(provider)

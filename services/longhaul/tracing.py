@@ -30,6 +30,9 @@ class Ids(NamedTuple):
 
 # For the span that is being started. The API takes no ids, so the SDK's generator looks here.
 chosen_ids: ContextVar[Ids | None] = ContextVar("chosen_ids", default=None)
+# Not OpenTelemetry's current span: an agent's tasks outlive the turn that starts them, and their
+# spans would go to the wrong trace.
+_turn_span: ContextVar[Span | None] = ContextVar("turn_span", default=None)
 
 
 def service_name(default: str) -> str:
@@ -52,6 +55,7 @@ def traceparent(span: Span | None = None) -> str | None:
 def current_ids() -> dict[str, str]:
     """For a line of the log. A task that outlives the span that started it is in no trace."""
     span = trace.get_current_span()
+    span = span if span is not trace.INVALID_SPAN else _turn_span.get() or span
     context = span.get_span_context()
     if not context.is_valid or getattr(span, "end_time", None):
         return {}
@@ -228,10 +232,17 @@ class TurnSpans:
     """A worker's span of a turn, and one beneath it for each tool call."""
 
     def __init__(
-        self, span: Span, *, model: str | None, prompt: str, content: Callable[[str], str] | None
+        self,
+        span: Span,
+        *,
+        model: str | None,
+        prompt: str,
+        content: Callable[[str], str] | None,
+        is_lost: Callable[[], bool],
     ) -> None:
         """`content`, if given, asks for content and hides the secrets in it."""
         self._content = content
+        self._is_lost = is_lost
         self._calls: dict[str, Span] = {}
         self._span = span
         if model:
@@ -239,9 +250,13 @@ class TurnSpans:
         self._record(span, "longhaul.turn.prompt", prompt)
         self.traceparent = traceparent(span)
 
-    def current(self) -> contextlib.AbstractContextManager[object]:
-        """Within it, the log's lines and an extension's spans are in the turn's trace."""
-        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+    @contextlib.contextmanager
+    def named_in_the_log(self) -> Iterator[None]:
+        before = _turn_span.set(self._span)
+        try:
+            yield
+        finally:
+            _turn_span.reset(before)
 
     def call_started(self, call_id: str, name: str, arguments: Callable[[], str]) -> None:
         span = self._calls[call_id] = _call(self._span, call_id, name)
@@ -250,6 +265,8 @@ class TurnSpans:
 
     def call_ended(self, call_id: str, status: str, output: str) -> None:
         span = self._calls.pop(call_id)
+        if self._is_lost():  # The log will say that its outcome is unknown.
+            return
         self._record(span, "gen_ai.tool.call.result", output)
         _end(span, None if status == "ok" else status)
 

@@ -71,6 +71,10 @@ class Reporter:
         return self.orders.turn.turn_id if self.orders.turn else None
 
     @property
+    def is_fenced(self) -> bool:
+        return self._lease.lapsed
+
+    @property
     def behind(self) -> bool:
         return self._committed < self._added
 

@@ -65,6 +65,7 @@ class TurnRunner:
             model=reporter.orders.model,
             prompt=prompt.text,
             content=reporter.mask.text if self._settings.trace_content else None,
+            is_lost=lambda: reporter.is_fenced,
         )
         reporter.traceparent = spans.traceparent
         live = Live(
@@ -73,7 +74,7 @@ class TurnRunner:
         meter = Meter(turn_id, reporter, self._settings.prices)
         turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans, meter)
         try:
-            with spans.current():
+            with spans.named_in_the_log():
                 return await self._see_through(turn, command, orders, live, meter, spans)
         finally:
             reporter.traceparent, self._presence.idle = None, False
