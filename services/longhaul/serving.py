@@ -204,7 +204,7 @@ async def _start_log(
 
 
 async def _ensure_streams(bus: Bus) -> None:
-    told = False
+    told = ""
     while True:
         try:
             return await streams.ensure(bus, bus.settings.served_tenants)
@@ -212,10 +212,6 @@ async def _ensure_streams(bus: Bus) -> None:
             if isinstance(error, APIError) and not isinstance(error, ServiceUnavailableError):
                 hint = "Check stream_bytes and stream_replicas against the server's limits."
                 raise BadSettings(f"NATS refused a stream: {error.description}. {hint}") from None
-            if not told:
-                _logger.warning(
-                    "Waiting for JetStream; is it enabled, on enough nodes? %s",
-                    str(error) or repr(error),
-                )
-            told = True
+            if told != (told := str(error) or repr(error)):
+                _logger.warning("Waiting for JetStream; is it enabled, on enough nodes? %s", told)
         await asyncio.sleep(_RETRY_SECONDS)
