@@ -1,166 +1,209 @@
 """docker-compose.yml, with processes in place of its containers."""
 
 import asyncio
-import contextlib
 import json
-import os
 import re
-import socket
-import sys
 from pathlib import Path
 
-import nats
+import httpx
 import pytest
 import yaml
 
 from longhaul import Client, serving
 from longhaul.settings import Settings
 from longhaul.stack.permissions import WORKER_PERMISSIONS
-from longhaul.stack.programs import ensure_nats
-from longhaul_contracts import events, work
-from tests.installation import eventually
+from tests.infra.composing import Compose, config, is_ours
+from tests.infra.containers import ROOT
+from tests.infra.turn import run_a_turn
 
-SERVICES = (*serving.SERVICES, serving.GATEWAY)
-ROOT = Path(__file__).parents[2]
-COMPOSE = (ROOT / "docker-compose.yml").read_text()
-NATS_CONF = (ROOT / "infra/nats.conf").read_text()
+SERVICES = {*serving.SERVICES, serving.GATEWAY}
 # Two start as a number would, which nats-server must not take them for.
 DOT_ENV = {"NATS_PASSWORD": "12e4ab", "NATS_WORKER_PASSWORD": "567890", "POSTGRES_PASSWORD": "pg77"}
 DOT_ENV["SECRET_KEYS"] = f"{'1' * 32},{'2' * 32}"
 
 
-def services(**variables):
-    """As Compose would resolve them, given `.env`."""
-    given = {**DOT_ENV, **variables}
-    text = re.sub(
-        r"\$\{([A-Z_]+):(?:-([^}]*)|\?[^}]*)\}",
-        lambda found: given[found[1]] if found[2] is None else given.get(found[1], found[2]),
-        COMPOSE,
-    )
-    return yaml.safe_load(text)["services"]
+@pytest.fixture(scope="module")
+def everything():
+    return config("--profile=*")["services"]
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+async def secrets_of(compose):
+    return dict(line.split("=") for line in (await compose.run("secrets", "show")).decode().split())
 
 
-@contextlib.asynccontextmanager
-async def running(argv, env, cwd):
-    env = {"PATH": os.environ["PATH"], "HOME": str(cwd), **env}
-    process = await asyncio.create_subprocess_exec(*argv, env=env, cwd=cwd)
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
-        await process.wait()
-
-
-@pytest.fixture
-async def composed(postgres_url, tmp_path):
-    """Runs all but Postgres, and gives the ports of NATS and of the payload service."""
-    nats_port, monitor_port, payloads_port, gateway_port = free_ports(4)
-    # Containers know the payload service by another name than the host does.
-    places = {
-        "0.0.0.0:4222": f"127.0.0.1:{nats_port}",
-        "nats:4222": f"127.0.0.1:{nats_port}",
-        "127.0.0.1:8222": f"127.0.0.1:{monitor_port}",
-        "0.0.0.0:8070": f"127.0.0.1:{payloads_port}",
-        "0.0.0.0:8060": f"127.0.0.1:{gateway_port}",
-        "payloads:8070": f"localhost:{payloads_port}",
-        "postgresql://longhaul:pg77@postgres:5432/longhaul": postgres_url,
-    }
-
-    def moved(text, name):
-        own = {path: str(tmp_path / name) for path in ("/var/lib/longhaul", "/dev/shm", "/data")}
-        table = {**places, **own, "/etc/nats": str(tmp_path)}
-        return re.sub("|".join(map(re.escape, table)), lambda found: table[found[0]], text)
-
-    (tmp_path / "longhaul.conf").write_text(moved(NATS_CONF, "nats"))
-    containers = services(PAYLOADS_PORT=str(payloads_port))
-    programs = {"nats": [(await ensure_nats()).path]}
-    programs |= dict.fromkeys(SERVICES, (sys.executable, "-m", "longhaul"))
-    async with contextlib.AsyncExitStack() as stack:
-        processes = []
-        for name, program in programs.items():
-            (tmp_path / name).mkdir()
-            container = containers[name]
-            argv = [*program, *(moved(each, name) for each in container["command"])]
-            env = {k: moved(v, name) for k, v in container["environment"].items() if v is not None}
-            processes.append(await stack.enter_async_context(running(argv, env, tmp_path / name)))
-
-        async def healthy():
-            assert [each.returncode for each in processes] == [None] * len(processes)
-            for name in SERVICES:
-                check = [moved(each, name) for each in containers[name]["healthcheck"]["test"][1:]]
-                if await (await asyncio.create_subprocess_exec(*check)).wait():
-                    return False
-            return True
-
-        await eventually(healthy)
-        yield nats_port, payloads_port
+async def test_a_bare_up_runs_a_turn_on_two_workers_and_traces_it(host, postgres_url):
+    compose = Compose(host, postgres_url)
+    spans = await host.collect("collector", 4318)
+    await compose.up()
+    assert set(host.processes) == {*SERVICES, "runtime-1", "nats"}
+    async with Client(await compose.nats_url()) as client:
+        await run_a_turn(client)
+        grant = {"get": "sha256:" + "0" * 64}
+        answer = await client.queries.connection.request(
+            "longhaul.default.grant.s", json.dumps(grant).encode(), timeout=10
+        )
+    assert json.loads(answer.data)["url"].startswith(f"{compose.gateway_url}/payloads/")
+    names = [name for name in host.processes if name != "nats"]
+    assert await asyncio.gather(*map(host.stop, names)) == [0] * len(names)
+    assert list(spans) == ["/v1/traces"]
+    assert b"invoke_agent" in spans["/v1/traces"]
+    assert json.loads(host.log("binder").splitlines()[0])
+    for secret in (await secrets_of(compose)).values():
+        assert not any(secret in host.log(name) for name in host.processes)
 
 
 @pytest.mark.slow
-async def test_the_composed_services_run_a_turn_and_give_each_caller_a_url_it_can_reach(composed):
-    nats_port, payloads_port = composed
-    async with Client(f"nats://longhaul:12e4ab@127.0.0.1:{nats_port}") as client:
-        session = await client.open(
-            "s",
-            agent={"provider": "scripted", "env": {"TOKEN": "${TOKEN}"}},
-            policy={"allow": ["shell"]},
-            credentials={"TOKEN": "kept under the keys"},
-        )
-        steps = [{"shell": 'test -n "$TOKEN" && seq 100000'}, {"say": "done"}]
-        turn = await session.prompt(json.dumps(steps))
-        assert (await turn.result()).text == "done"
-        [cut] = [each async for each in session.history() if each.overflow]
-        whole = await session.whole(cut)
-        assert isinstance(whole, events.ToolCompleted)
-        assert whole.output.endswith("\n100000\n")
-
-    callers = [
-        ("longhaul:12e4ab", "_INBOX", "127.0.0.1"),
-        ("worker:567890", work.INBOX_PREFIX, "localhost"),
-    ]
-    for user, inbox, host in callers:
-        url = f"nats://{user}@127.0.0.1:{nats_port}"
-        async with await nats.connect(url, inbox_prefix=inbox) as connection:
-            request = json.dumps({"get": cut.overflow.ref}).encode()
-            grant = await connection.request("longhaul.default.grant.s", request, timeout=10)
-        assert json.loads(grant.data)["url"].startswith(f"http://{host}:{payloads_port}/")
+async def test_the_scripted_profile_runs_claude_code_with_an_earlier_dot_env(host, postgres_url):
+    flags = ["--env-file", "infra/compose/scripted.env"]
+    compose = Compose(host, postgres_url, *flags, **DOT_ENV, WORKERS="1")
+    await host.collect("collector", 4318)
+    await compose.up()
+    url = await compose.nats_url()
+    assert url.startswith("nats://longhaul:12e4ab@127.0.0.1:")
+    token = await compose.run("operator", "token", "create", "me")
+    headers = {"authorization": f"Bearer {token.decode().strip()}"}
+    async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
+        body = {"agent": "claude", "message": json.dumps([{"say": "from the model"}])}
+        answer = await http.post(f"{compose.gateway_url}/api/chat", json=body)
+    assert answer.json()["text"] == "from the model"
 
 
-def test_the_worker_has_no_way_to_postgres_and_no_password_but_its_own():
-    containers = services()
-    worker = containers["runtime"]
-    assert not set(worker["networks"]) & set(containers["postgres"]["networks"])
-    known = [name for name, secret in DOT_ENV.items() if secret in json.dumps(worker)]
-    assert known == ["NATS_WORKER_PASSWORD"]
+@pytest.mark.slow
+async def test_the_s3_profile_keeps_payloads_in_seaweedfs_behind_a_key(host, postgres_url):
+    compose = Compose(host, postgres_url, "--profile=s3", WORKERS="1")
+    await host.collect("collector", 4318)
+    await compose.up()
+    async with Client(await compose.nats_url()) as client:
+        await run_a_turn(client)
+    await compose.run("operator", "verify")
+    assert not list(compose.volume("payloads").iterdir())
+    async with httpx.AsyncClient(trust_env=False) as http:
+        answer = await http.get(f"http://127.0.0.1:{host.port('s3', 8333)}/longhaul/grants.key")
+    assert answer.status_code == 403
 
 
-def test_only_the_binder_and_the_journal_have_the_secret_keys():
-    keys = DOT_ENV["SECRET_KEYS"]
-    holders = [name for name, each in services().items() if keys in json.dumps(each)]
-    assert holders == ["binder", "journal"]
+@pytest.mark.slow
+async def test_the_operator_backs_up_what_the_services_stored(host, postgres_url):
+    compose = Compose(host, postgres_url, WORKERS="1")
+    await host.collect("collector", 4318)
+    await compose.up()
+    async with Client(await compose.nats_url()) as client:
+        await run_a_turn(client)
+    assert b"default" in await compose.run("operator")
+    assert await compose.run("operator", "backup", "-")
+    await compose.run("operator", "verify")
 
 
-def test_the_workers_nats_user_is_as_restricted_as_in_the_local_stack():
-    found = re.findall(r"(publish|subscribe): \{ allow: (\[.*\]) \}", NATS_CONF)
-    assert {verb: {"allow": json.loads(allowed)} for verb, allowed in found} == WORKER_PERMISSIONS
-
-
-def test_only_nats_payloads_and_the_gateway_are_published_and_only_on_loopback():
-    published = {name: each["ports"] for name, each in services().items() if "ports" in each}
-    assert published == {
-        "nats": ["127.0.0.1:4222:4222"],
-        "payloads": ["127.0.0.1:8070:8070"],
-        "gateway": ["127.0.0.1:8060:8060"],
+async def test_secrets_are_made_once_and_each_container_sees_only_its_own(host):
+    compose = Compose(host, None)
+    await compose.run("secrets")
+    made = await secrets_of(compose)
+    assert len(set(made.values())) == len(made)
+    holders = {name: set() for name in made}
+    for service in compose.services.keys() - {"secrets", "s3-secrets"}:
+        mounts = compose.services[service].get("volumes", ())
+        folders = [compose.volume(m["source"]) for m in mounts if m.get("source", "/")[0] != "/"]
+        seen = "".join(file.read_text() for each in folders for file in each.iterdir())
+        for name in (name for name, secret in made.items() if secret in seen):
+            holders[name].add(service)
+    with_log = {"binder", "journal", "migrate", "operator", "rpc"}
+    assert holders == {
+        "NATS_PASSWORD": {*with_log, "gateway", "nats", "payloads"},
+        "NATS_WORKER_PASSWORD": {"nats", "runtime"},
+        "POSTGRES_PASSWORD": {*with_log, "postgres"},
+        "SECRET_KEYS": {"binder", "journal", "operator"},
+        "S3_SECRET_KEY": {"s3"},
+        "GRAFANA_PASSWORD": {"grafana"},
     }
 
 
-def test_every_longhaul_variable_is_a_setting():
-    names = {name.lower().partition("__")[0] for name in re.findall(r"LONGHAUL_(\w+)", COMPOSE)}
-    assert names - set(Settings.model_fields) == {"build_commit"}  # The image's build reads it.
+async def test_given_secrets_win_outlast_their_file_and_lose_no_earlier_key(host):
+    first = await secrets_of(Compose(host, None))
+    await Compose(host, None, **DOT_ENV).run("secrets")
+    later = Compose(host, None)
+    assert await secrets_of(later) == {**first, **DOT_ENV}
+    assert first["SECRET_KEYS"] in (later.volume("secrets") / "secrets.json").read_text()
+
+
+@pytest.mark.parametrize(("name", "value"), [("SECRET_KEYS", "short"), ("NATS_PASSWORD", 'a"@b')])
+async def test_a_bad_secret_is_refused_by_name_and_not_kept(host, name, value):
+    compose = Compose(host, None, **{name: value})
+    host.mount(container := await compose.container("secrets"))
+    status, _, errors = await host.execute(container, container.argv)
+    assert (status, errors.split()[0]) == (78, name)
+    assert not list(compose.volume("secrets").iterdir())
+
+
+async def test_the_payload_store_is_chosen_once(host):
+    compose = Compose(host, None)
+    store, stored = compose.volume("secrets-payloads") / "payload_store", compose.volume("payloads")
+    await compose.run("secrets")
+    (stored / "grants.key").touch()
+    host.mount(container := await compose.container("s3-secrets"))
+    assert (await host.execute(container, container.argv))[0] == 78
+    assert store.read_text() == "/var/lib/longhaul/payloads"
+    (stored / "grants.key").unlink()
+    await compose.run("s3-secrets")
+    await compose.run("secrets")
+    assert store.read_text().startswith("s3://")
+
+
+def test_only_the_gateway_nats_and_the_viewers_are_published_and_only_on_loopback(everything):
+    def published(services):
+        ports = ((name, port) for name, each in services.items() for port in each.get("ports", ()))
+        return {name: f"{port['host_ip']}:{port['published']}" for name, port in ports}
+
+    usual = {"gateway": "127.0.0.1:8060", "nats": "127.0.0.1:4222", "jaeger": "127.0.0.1:16686"}
+    assert published(config()["services"]) == usual
+    assert published(everything) == {**usual, "grafana": "127.0.0.1:3000"}
+
+
+def test_agents_have_no_route_to_what_holds_other_sessions(everything):
+    networks = everything["runtime"]["networks"].keys()
+    for name in ("postgres", "s3", "jaeger", "grafana"):
+        assert not networks & everything[name]["networks"].keys()
+
+
+def test_every_container_is_confined_pinned_and_checked(everything):
+    for name, each in everything.items():
+        assert (each["read_only"], each["cap_drop"]) == (True, ["ALL"]), name
+        assert each["restart"] == "no" or each["healthcheck"]["test"], name
+        assert is_ours(each) or "build" in each or re.search(r":v?\d+\.\d+", each["image"]), name
+        for mount in each.get("volumes", ()):
+            # Docker would make a folder of a missing file.
+            assert mount["type"] != "bind" or Path(mount["source"]).is_file(), mount
+
+
+def test_the_data_stays_in_the_volumes_of_earlier_releases(everything):
+    volumes = config()["volumes"]
+    for name, target in [
+        ("postgres", "/var/lib/postgresql/data"),
+        ("payloads", "/var/lib/longhaul/payloads"),
+    ]:
+        mounts = {each["target"]: each.get("source") for each in everything[name]["volumes"]}
+        assert volumes[mounts[target]]["name"] == f"longhaul_{name}"
+
+
+def test_prometheus_scrapes_every_service_and_reads_the_mounted_rules(everything):
+    settings = yaml.safe_load((ROOT / "infra/compose/prometheus.yml").read_text())
+    [job] = settings["scrape_configs"]
+    [found] = job["dns_sd_configs"]
+    assert (job["job_name"], set(found["names"])) == ("longhaul", SERVICES)
+    for name in SERVICES:
+        assert (
+            everything[name]["environment"]["LONGHAUL_HEALTH_LISTEN"] == f"0.0.0.0:{found['port']}"
+        )
+        assert everything[name]["networks"].keys() & everything["prometheus"]["networks"].keys()
+    assert set(settings["rule_files"]) < {m["target"] for m in everything["prometheus"]["volumes"]}
+
+
+def test_the_workers_nats_user_is_as_restricted_as_in_the_local_stack():
+    settings = (ROOT / "infra/nats.conf").read_text()
+    found = re.findall(r"(publish|subscribe): \{ allow: (\[.*\]) \}", settings)
+    assert {verb: {"allow": json.loads(allowed)} for verb, allowed in found} == WORKER_PERMISSIONS
+
+
+def test_every_longhaul_variable_is_a_setting(everything):
+    names = {name for each in everything.values() for name in each.get("environment", ())}
+    ours = {name[9:].lower().partition("__")[0] for name in names if name.startswith("LONGHAUL_")}
+    assert ours <= set(Settings.model_fields)

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: longhaul
+    type: file
+    options: {path: /etc/longhaul/dashboards}

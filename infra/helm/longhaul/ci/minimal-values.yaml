@@ -1,0 +1,5 @@
+# The least that installs.
+image: {repository: registry.example.com/longhaul-services}
+workerImage: {repository: registry.example.com/longhaul-worker}
+existingSecret: longhaul
+storage: {existingClaim: payloads}
