@@ -1,13 +1,11 @@
 """A turn's spans, as a collector receives them over OTLP/HTTP."""
 
-from dataclasses import dataclass
-
 import httpx
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from tests.e2e.machine import frames, script
+from tests.monitoring.servers import decode
 from tests.product import payloads
 
 COMMANDS = "longhaul.{tenant}.cmd.{session}"
@@ -15,27 +13,6 @@ COMMANDS = "longhaul.{tenant}.cmd.{session}"
 STEPS = script(
     {"shell": "printf 'out%s' come # incoming"}, {"usage": {"tokens": 900}}, {"say": "adieu"}
 )
-
-
-@dataclass
-class Received:
-    service: str
-    span: Span
-    attributes: dict
-
-
-def values(attributes):
-    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in attributes}
-
-
-def decode(bodies):
-    return [
-        Received(values(process.resource.attributes)["service.name"], span, values(span.attributes))
-        for body in bodies
-        for process in ExportTraceServiceRequest.FromString(body).resource_spans
-        for scope in process.scope_spans
-        for span in scope.spans
-    ]
 
 
 def run_turn(machine, **env):

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -29,8 +30,25 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
+@dataclass
+class Received:
+    service: str
+    span: Span
+    attributes: dict
+
+
 def values(attributes):
     return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in attributes}
+
+
+def decode(bodies):
+    return [
+        Received(values(process.resource.attributes)["service.name"], span, values(span.attributes))
+        for body in bodies
+        for process in ExportTraceServiceRequest.FromString(body).resource_spans
+        for scope in process.scope_spans
+        for span in scope.spans
+    ]
 
 
 @contextlib.contextmanager
@@ -96,34 +114,31 @@ def jaeger(folder):
 
         def hand_on(path, body):
             if path == "/v1/traces":
-                http.post(f"http://{zipkin}/api/v2/spans", json=_zipkin(body)).raise_for_status()
+                spans = list(map(_for_zipkin, decode([body])))
+                http.post(f"http://{zipkin}/api/v2/spans", json=spans).raise_for_status()
 
         with collector(hand_on) as endpoint:
             yield http, endpoint
 
 
-def _zipkin(body):
-    spans = []
-    for process in ExportTraceServiceRequest.FromString(body).resource_spans:
-        service = values(process.resource.attributes)["service.name"]
-        for span in (span for scope in process.scope_spans for span in scope.spans):
-            tags = {name: str(value) for name, value in values(span.attributes).items()}
-            if span.status.code == Status.STATUS_CODE_ERROR:
-                tags["error"] = "true"
-            kind = Span.SpanKind.Name(span.kind).removeprefix("SPAN_KIND_")
-            fields = {
-                "traceId": span.trace_id.hex(),
-                "id": span.span_id.hex(),
-                "parentId": span.parent_span_id.hex(),
-                "name": span.name,
-                "kind": kind != "INTERNAL" and kind,
-                "timestamp": span.start_time_unix_nano // 1000,
-                "duration": max(1, (span.end_time_unix_nano - span.start_time_unix_nano) // 1000),
-                "localEndpoint": {"serviceName": service},
-                "tags": tags,
-            }
-            spans.append({name: value for name, value in fields.items() if value})
-    return spans
+def _for_zipkin(received):
+    span = received.span
+    tags = {name: str(value) for name, value in received.attributes.items()}
+    if span.status.code == Status.STATUS_CODE_ERROR:
+        tags["error"] = "true"
+    kind = Span.SpanKind.Name(span.kind).removeprefix("SPAN_KIND_")
+    fields = {
+        "traceId": span.trace_id.hex(),
+        "id": span.span_id.hex(),
+        "parentId": span.parent_span_id.hex(),
+        "name": span.name,
+        "kind": kind != "INTERNAL" and kind,
+        "timestamp": span.start_time_unix_nano // 1000,
+        "duration": max(1, (span.end_time_unix_nano - span.start_time_unix_nano) // 1000),
+        "localEndpoint": {"serviceName": received.service},
+        "tags": tags,
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 @contextlib.contextmanager

@@ -9,10 +9,13 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from longhaul import Client
+from longhaul_contracts import events
 from tests.e2e.machine import Machine
 from tests.installation import eventually
 from tests.monitoring import servers
-from tests.runtime.sessions import play
+from tests.monitoring.servers import decode
+from tests.product import command, prompt
+from tests.runtime.sessions import first, play
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 
@@ -82,6 +85,64 @@ async def test_metrics_are_pushed_over_otlp_with_no_health_port(machine, nats_ur
     points = metrics["longhaul.tokens"].sum.data_points
     assert sum(each.as_int for each in points) == 18
     assert metrics["longhaul.ack.latency"].histogram.data_points[0].count == 3
+
+
+@pytest.mark.slow
+async def test_a_turn_whose_prompt_is_in_no_trace_is_one_trace_all_the_same(
+    installation, machine, nats_url
+):
+    await installation.start("binder", "payloads")  # These export nothing.
+    bodies = []
+
+    def spans(name):
+        return [each.span for each in decode(bodies) if each.span.name.startswith(name)]
+
+    with servers.collector(lambda _, body: bodies.append(body)) as url:
+        env = {ENDPOINT: url, "OTEL_METRICS_EXPORTER": "none"}
+        await serve(machine, "journal", env=env)
+        drained = await serve(machine, "runtime", env=env)
+        async with Client(nats_url) as client:
+            session = await client.open("s", agent="scripted")
+            turn = await play(session, {"say": "hi"}, {"sleep": 600})
+            await first(turn, events.MessageCompleted)
+            drained.process.terminate()
+            assert await asyncio.to_thread(lambda: drained.status) == 0
+            await serve(machine, "runtime", env=env)
+            await eventually(lambda: spans("handover"))
+            await session.interrupt()
+            await eventually(lambda: len(spans("invoke_agent")) == 2)
+    [trace_id] = {each.trace_id.hex() for each in spans("")}
+    found = await asyncio.to_thread(machine.run, "trace", "s", "--json")
+    assert json.loads(found.out)["traceId"] == trace_id
+
+
+@pytest.mark.slow
+async def test_a_wait_for_a_person_links_to_the_trace_of_their_answer(machine, product):
+    bodies, answered_in = [], "ab" * 16
+    with servers.collector(lambda _, body: bodies.append(body)) as url:
+        await serve(machine, "all", env={ENDPOINT: url, "OTEL_METRICS_EXPORTER": "none"})
+        await product.bind()
+        await product.send(command("p1", prompt([{"ask": "Which?"}])))
+        [asked] = await product.logged("agent.user-input.requested")
+        answer = {
+            "type": "agent.respond-user-input",
+            "requestId": asked["requestId"],
+            "answers": {asked["questions"][0]["id"]: ["That one."]},
+        }
+        headers = {"traceparent": f"00-{answered_in}-{'cd' * 8}-01"}
+        await product.publish(command("a1", answer), headers=headers)
+
+        def named(name):
+            return next((each for each in decode(bodies) if each.span.name == name), None)
+
+        wait = await eventually(lambda: named("wait for answer"))
+        turn = await eventually(lambda: named("invoke_agent scripted"))
+    assert (wait.span.trace_id, wait.span.parent_span_id) == (
+        turn.span.trace_id,
+        turn.span.parent_span_id,
+    )
+    assert [each.trace_id.hex() for each in wait.span.links] == [answered_in]
+    assert wait.attributes["longhaul.request.outcome"] == "answered"
 
 
 @pytest.mark.slow
