@@ -61,3 +61,15 @@ async def test_a_handler_that_outlasts_the_grace_is_cancelled(product):
     await subscriber.stop()
     await asyncio.wait([task])
     assert task.cancelled()
+
+
+async def test_stopping_handles_what_had_come_and_was_waiting_for_room(product):
+    handlers = Handlers()
+    subscriber = await DirectSubscriber(handlers.handle, 1, 30).start(product.nats, "work", "q")
+    await deliver(product.nats, b"1", b"2", b"3")
+    stopping = asyncio.create_task(subscriber.stop())
+    await product.nats.flush()
+    for _ in range(3):
+        handlers.may_end.release()
+    await stopping
+    assert handlers.ended == [b"1", b"2", b"3"]

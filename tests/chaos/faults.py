@@ -80,7 +80,7 @@ async def inflict_all(cluster, faults, before_each):
     with (cluster.folder / "logs" / "faults.log").open("w") as log:
         async with asyncio.TaskGroup() as tasks:
             for number, fault in enumerate(faults):
-                before_each(number)
+                await before_each(number)
                 await asyncio.sleep(fault.gap_seconds)
                 await room.acquire()
                 tasks.create_task(take_turn(number, fault, log))

@@ -27,6 +27,9 @@ class NatsCluster:
         self.url = self._url("longhaul", self._password)
         self.worker_url = self._url("worker", self._worker_password)
 
+    def name_at(self, port):
+        return next(name for name, each in self._ports.items() if each == port)
+
     async def leader(self, of=None):
         """The running node that leads a stream, `stream/consumer`, or by default the cluster."""
         while True:

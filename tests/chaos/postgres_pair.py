@@ -12,11 +12,13 @@ import psycopg
 from longhaul.stack import postgres
 from longhaul.stack.children import Child, run_once
 from longhaul.stack.programs import ensure_postgres
+from tests.chaos.evidence import query
 from tests.chaos.proxy import HOST, free_port
 
 NAMES = ("postgres-1", "postgres-2")
 _ENV = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
 _POLL_SECONDS = 0.05
+_WAIT_SECONDS = 60
 
 
 class PostgresPair:
@@ -37,9 +39,13 @@ class PostgresPair:
         return f"postgresql://longhaul:{self.password}@{hosts}/longhaul?{tls}"
 
     async def ask(self, name, sql):
+        """Waits for a server that is recovering from a crash."""
         url = self.url_at(self.ports[name])
-        async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
-            return await (await connection.execute(sql)).fetchall()
+        async with asyncio.timeout(_WAIT_SECONDS):
+            while True:
+                with contextlib.suppress(psycopg.OperationalError):
+                    return await query(url, sql)
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def create(self):
         data = self.folder / self.primary
@@ -55,7 +61,7 @@ class PostgresPair:
         """Kills the primary first. Until `rebuild_standby`, no commit can be confirmed."""
         await self.nodes[self.primary].kill()
         await self.nodes[self.standby].start()
-        assert await self.ask(self.standby, "SELECT pg_promote()") == [(True,)]
+        await self._run("pg_ctl", "promote")
         self.primary, self.standby = self.standby, self.primary
         self.on_promotion(self.ports[self.primary])
 
@@ -66,14 +72,8 @@ class PostgresPair:
         data.mkdir(0o700)
         if self.user:
             os.chown(data, *self.user)
-        await run_once(
-            self._program.path.with_name("pg_basebackup"),
-            *("-D", data, "-d", self.url_at(self.ports[self.primary])),
-            *("--checkpoint=fast", "--no-sync", "--no-manifest"),
-            env=_ENV,
-            cwd=data,
-            user=self.user,
-        )
+        source = self.url_at(self.ports[self.primary])
+        await self._run("pg_basebackup", "-d", source, "-c", "fast", "--no-sync", "--no-manifest")
         (data / "standby.signal").touch()
         await self.nodes[self.standby].start()
         in_step = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'"
@@ -89,6 +89,11 @@ class PostgresPair:
         """One more than the promotions that the data has been through."""
         [(name,)] = await self.ask(self.primary, "SELECT pg_walfile_name(pg_current_wal_lsn())")
         return int(name[:8], 16)
+
+    async def _run(self, tool, *arguments):
+        """On the standby's folder."""
+        program, data = self._program.path.with_name(tool), self.folder / self.standby
+        await run_once(program, "-D", data, *arguments, env=_ENV, cwd=data, user=self.user)
 
     def _node(self, name):
         data, (other,) = self.folder / name, set(NAMES) - {name}

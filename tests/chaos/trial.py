@@ -16,7 +16,9 @@ from tests.chaos.workload import Conversation
 SERVERS = {"single": run_cluster, "clustered": run_replicated}
 REST_SECONDS = 60
 _FINISH_SECONDS = 120
-_SECONDS_PER_FAULT = 5
+_SECONDS_PER_FAULT = 8
+_CROWD = 24
+_PAUSE_SECONDS = 4
 
 
 @dataclass
@@ -85,7 +87,13 @@ async def run(
                     conversation = Conversation(clients, cluster.effects, seed, f"s{number}")
                     sessions.append(asyncio.create_task(conversation.run()))
 
-            def before_fault(number):
+            async def before_fault(number):
+                # Failovers that follow each other leave no time to work. Without a pause then,
+                # sessions would pile up until the machine is too busy to keep a lease.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_PAUSE_SECONDS):
+                        while len(unfinished := [s for s in sessions if not s.done()]) > _CROWD:
+                            await asyncio.wait(unfinished, return_when=asyncio.FIRST_COMPLETED)
                 # Sessions open in step with the faults, so that every fault finds some at work.
                 open_sessions(4 + number * session_count // fault_count)
                 if number and number % 50 == 0:

@@ -190,7 +190,8 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
         error_cb=on_first_error,
         max_reconnect_attempts=-1,
         reconnect_time_wait=0.2,  # type: ignore[arg-type]
-        ping_interval=5,
+        # The third that goes unanswered gives a server up, which must leave time to renew a lease.
+        ping_interval=1 if name == "leases" else 5,
         pending_size=16 * limits.MIB,
         graceful_timeout=_CLOSE_SECONDS,
         apply_types=False,
@@ -209,6 +210,7 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
     client._error_cb = on_error
     await broker.start()
     _survive_broken_subjects(client)
+    nats_tls.leave_without_goodbye(client)
     bus = Bus(broker, client, settings)
     try:
         yield bus

@@ -1,6 +1,7 @@
 """A subscriber on nats-py alone, for the subjects that every command and event passes through."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ class DirectSubscriber:
         self._handle = handle
         self._room = asyncio.Semaphore(at_once)
         self._grace_seconds = grace_seconds
+        self._stopped = False
         self._running: set[asyncio.Task[None]] = set()
 
     async def start(self, client: Client, subject: str, queue: str) -> Self:
@@ -27,17 +29,26 @@ class DirectSubscriber:
         return self
 
     async def stop(self) -> None:
-        """Takes no more messages, and gives those in hand a while to finish."""
+        """Takes no more messages, and gives those in hand or on their way a while to finish.
+
+        One that is dropped goes to another replica only when its sender or JetStream tires of it.
+        """
         try:
-            await self._subscription.unsubscribe()
-            if self._running:
-                await asyncio.wait(self._running, timeout=self._grace_seconds)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._grace_seconds):
+                    await self._subscription.drain()  # type: ignore[no-untyped-call]
+                    if self._running:
+                        await asyncio.wait(self._running)
         finally:
+            self._stopped = True
             for task in self._running:
                 task.cancel()
 
     async def _take(self, message: Msg) -> None:
         await self._room.acquire()
+        if self._stopped:
+            self._room.release()
+            return
         task = asyncio.create_task(self._handle(message))
         self._running.add(task)
         task.add_done_callback(self._finished)

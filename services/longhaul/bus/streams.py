@@ -1,5 +1,7 @@
 """Each tenant's streams, and the consumers that feed the binders and the brokers."""
 
+import asyncio
+import contextlib
 import json
 import logging
 from collections.abc import Iterable
@@ -10,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
-from longhaul.bus.connection import COMMAND_DELIVERY, REPLY_DELIVERY, Bus
+from longhaul.bus.connection import BUS_ERRORS, COMMAND_DELIVERY, REPLY_DELIVERY, Bus
 from longhaul_contracts import subjects
 
 BINDERS = "binder"
@@ -21,6 +23,8 @@ RPC_NEWS = "longhaul._rpc.news"
 
 _NEVER = datetime.fromtimestamp(0, UTC)
 _ACK_WAIT_SECONDS = 10
+_ELECTION_SECONDS = 30
+_RETRY_SECONDS = 0.5
 _HOUR_SECONDS = 3600
 _MAX_AGE_SECONDS = {"ack": _HOUR_SECONDS, "event": 24 * _HOUR_SECONDS, "rpc": _HOUR_SECONDS}
 # JetStream's own numbers for its errors.
@@ -94,9 +98,24 @@ async def erase(bus: Bus, message: Msg) -> None:
 
     If NATS cannot be reached this raises, so the message is not acked and comes again.
     """
+    if bus.settings.stream_replicas == 1:
+        await _delete(bus, message)
+        return
+    # An erased message cannot come again, and a cluster that misses its ack may keep a place among
+    # those in flight for it ever after. So both are seen through an election.
+    async with asyncio.timeout(_ELECTION_SECONDS):
+        while not bus.nats.is_closed:
+            with contextlib.suppress(*BUS_ERRORS):
+                await _delete(bus, message)
+                await bus.nats.request(message.reply, timeout=2)
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _delete(bus: Bus, message: Msg) -> None:
     where = message.metadata
     try:
-        await bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
+        await bus.nats.jetstream(timeout=2).delete_msg(where.stream, where.sequence.stream)
     except ServiceUnavailableError:  # The stream is electing a leader.
         raise
     except APIError:  # An earlier delivery has erased it.
@@ -139,7 +158,14 @@ async def handled_until(bus: Bus, tenant: str, channel: subjects.Channel = "cmd"
         return now
     # A work queue keeps only what is unhandled.
     state = (await _ask(bus, f"STREAM.INFO.{stream}"))["state"]
-    return datetime.fromisoformat(state["first_ts"]) if state.get("messages") else _NEVER
+    if not state.get("messages"):
+        return _NEVER
+    oldest = datetime.fromisoformat(state["first_ts"])
+    acked = consumer.ack_floor.stream_seq if consumer.ack_floor else 0
+    if state["first_seq"] <= acked and (now - oldest).total_seconds() > _ACK_WAIT_SECONDS:
+        # After an election it may keep some that were acked, which would hold this time back.
+        await _ask(bus, f"STREAM.PURGE.{stream}", {"seq": acked + 1})
+    return oldest
 
 
 def _stream(bus: Bus, tenant: str, channel: subjects.Channel) -> api.StreamConfig:

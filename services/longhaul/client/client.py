@@ -110,6 +110,7 @@ class Client:
         except (nats.errors.Error, OSError) as error:
             why = str(last_error or error) or "no answer"
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {why}") from error
+        nats_tls.leave_without_goodbye(self._nats)
         attempts, self._loop = None, asyncio.get_running_loop()
         self._start_answering()
         return self

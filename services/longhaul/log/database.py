@@ -24,9 +24,11 @@ SQL = files(__package__) / "sql"
 
 _WAIT_SECONDS = 3
 # For so long, a server that had no synchronous standby is taken to have none.
-_ALONE_SECONDS = 1
+_ALONE_SECONDS = 10
 _PREPARE_AFTER_RUNS = 5
-_WRITES = re.compile(rb"\b(INSERT|UPDATE|DELETE)\b|\bSELECT longhaul\.\w+\(")
+_WRITES = re.compile(rb"\b(INSERT|UPDATE|DELETE)\b|^SELECT longhaul\.\w+\(")
+# These end in a SELECT, and yet have written if they give a row.
+_GIVE_WHAT_THEY_WROTE = ("append.append", "leases.renew")
 # libpq gives a failed connection no SQLSTATE, so its text is all there is to go by.
 _HOPELESS = re.compile(
     "authentication failed|does not exist|no password supplied|no pg_hba.conf entry"
@@ -153,8 +155,9 @@ class Database:
         if _writes(name):
             # By itself, so that it holds no lock while Postgres waits for the rest of a pipeline.
             cursor = await connection.execute(query, values, binary=True)
-            if cursor.rowcount > 0:
-                return cursor
+            selected = str(cursor.statusmessage).startswith("SELECT")
+            if cursor.rowcount > 0 and (not selected or name in _GIVE_WHAT_THEY_WROTE):
+                return cursor  # Its own commit has waited.
             server = await connection.execute(confirm)
         else:
             async with connection.pipeline():  # One transaction, so on one server.
