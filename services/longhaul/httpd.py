@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
@@ -26,7 +27,13 @@ def listening(host: str, port: int) -> socket.socket:
 
 @contextlib.asynccontextmanager
 async def serve_http(
-    app: ASGIApp, host: str, port: int, *, websockets: bool = False, connections: int = _CONNECTIONS
+    app: ASGIApp,
+    host: str,
+    port: int,
+    *,
+    websockets: bool = False,
+    connections: int = _CONNECTIONS,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[str]:
     """Gives the server's URL. Leaving cuts off the requests that are under way."""
     # The socket listens from here on, so a client need not wait for the server to start.
@@ -34,8 +41,8 @@ async def serve_http(
         host = host.strip("[]")
         authority = f"[{host}]" if ":" in host else host
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        async with serve_on(app, listener, websockets=websockets, connections=connections):
-            yield f"http://{authority}:{listener.getsockname()[1]}"
+        async with serve_on(app, listener, websockets=websockets, connections=connections, tls=tls):
+            yield f"{'https' if tls else 'http'}://{authority}:{listener.getsockname()[1]}"
 
 
 @contextlib.asynccontextmanager
@@ -45,6 +52,7 @@ async def serve_on(
     *,
     websockets: bool = False,
     connections: int = _CONNECTIONS,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
@@ -60,6 +68,8 @@ async def serve_on(
         limit_concurrency=connections,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -16,21 +16,10 @@ _DECISIONS: dict[str, Decision] = {
 }
 
 
-class Answerer:
-    def __init__(
-        self, session: Session, transcript: Transcript, keyboard: Keyboard | None = None
-    ) -> None:
-        self._session = session
+class Asker:
+    def __init__(self, transcript: Transcript, keyboard: Keyboard | None = None) -> None:
         self._transcript = transcript
         self._keyboard = keyboard or Keyboard()
-
-    async def answer(self, request: events.InputRequested) -> None:
-        answers = await self.ask(request)
-        try:
-            await self._session.answer(request.request_id, answers, user=os_user())
-        except Refusal as refusal:
-            if refusal.code != Code.ALREADY_ANSWERED:
-                raise
 
     async def ask(self, request: events.InputRequested) -> dict[str, list[str]]:
         if not request.tool:
@@ -65,6 +54,22 @@ class Answerer:
         echoed = typed is not None and self._keyboard.is_terminal and console.is_terminal
         self._transcript.answered(None if echoed else typed or "")
         return typed or ""
+
+
+class Answerer(Asker):
+    def __init__(
+        self, session: Session, transcript: Transcript, keyboard: Keyboard | None = None
+    ) -> None:
+        super().__init__(transcript, keyboard)
+        self._session = session
+
+    async def answer(self, request: events.InputRequested) -> None:
+        answers = await self.ask(request)
+        try:
+            await self._session.answer(request.request_id, answers, user=os_user())
+        except Refusal as refusal:
+            if refusal.code != Code.ALREADY_ANSWERED:
+                raise
 
 
 def os_user() -> User | None:

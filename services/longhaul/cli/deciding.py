@@ -5,7 +5,7 @@ import time
 from rich.console import Console
 
 from longhaul.cli import approvals, connecting
-from longhaul.cli.answering import Answerer, os_user
+from longhaul.cli.answering import Asker, os_user
 from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Refusal, Session
@@ -38,23 +38,33 @@ async def main(
             session = await client.attach(session_id)
         waiting = [each async for each in client.approvals(session_id=session_id)]
         approval = await approvals.whole(client, await _chosen(session, waiting, request_id))
-        if decision and not approval.tool:
-            raise Failure(f"{approval.request_id} is a question. Use `longhaul answer`.", USAGE)
-        approvals.introduce(view, approval)
-        if decision:
-            approvals.show(view, approval)
-            answers: dict[str, list[str]] = {"decision": [decision]}
-        else:
-            answers = await Answerer(session, view).ask(approval)
+        answers = await put(view, approval, decision)
         try:
-            await session.answer(approval.request_id, answers, note=note, user=(user := os_user()))
+            await session.answer(approval.request_id, answers, note=note, user=os_user())
         except Refusal as refusal:
             if refusal.code != Code.ALREADY_ANSWERED:
                 raise
             raise Failure(await _fate(session, approval.request_id)) from None
-    done = _DONE[answers["decision"][0]] if approval.tool else "Answered"
-    view.note(f"{done}{f' ({user.name})' if user else ''}.", "yellow")
+    confirm(view, approval, answers)
     return 0
+
+
+async def put(
+    view: Transcript, approval: Approval, decision: Decision | None
+) -> dict[str, list[str]]:
+    """Shows the request, and gives its answers."""
+    if decision and not approval.tool:
+        raise Failure(f"{approval.request_id} is a question. Use `longhaul answer`.", USAGE)
+    approvals.introduce(view, approval)
+    if not decision:
+        return await Asker(view).ask(approval)
+    approvals.show(view, approval)
+    return {"decision": [decision]}
+
+
+def confirm(view: Transcript, approval: Approval, answers: dict[str, list[str]]) -> None:
+    done, user = _DONE[answers["decision"][0]] if approval.tool else "Answered", os_user()
+    view.note(f"{done}{f' ({user.name})' if user else ''}.", "yellow")
 
 
 async def _chosen(session: Session, waiting: list[Approval], request_id: str | None) -> Approval:

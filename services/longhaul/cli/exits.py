@@ -16,7 +16,7 @@ from longhaul import settings
 from longhaul.causes import first_cause
 from longhaul.cli.terminal import plain
 from longhaul.documents import BadFile
-from longhaul.stack import StackError
+from longhaul.stack import ConfigurationError, StackError
 from longhaul_contracts.errors import Code, Refusal
 
 FAILED = 1
@@ -83,7 +83,7 @@ def execute(
                 return 0
             case Failure():
                 status, message = error.status, str(error)
-            case settings.BadSettings() | BadFile():
+            case settings.BadSettings() | BadFile() | ConfigurationError():
                 status, message = BAD_CONFIGURATION, str(error)
             case Refusal(code=Code.AUTHORITY_DENIED):
                 status = FAILED

@@ -1,5 +1,6 @@
 """The commands for approvals, blocks and reports, and their flags."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,14 +20,27 @@ RequestId = Annotated[
     str | None, Argument(metavar="[REQUEST]", help="It may be left out when just one is open.")
 ]
 Note = Annotated[str | None, Option(metavar="TEXT", help="Why. It is logged with the answer.")]
+AtEdge = Annotated[str | None, Option(metavar="NAME", help="The session is this edge's.")]
+
+
+def _decide(data: Path | None, edge: str | None, **arguments: str | None) -> None:
+    if edge is None:
+        execute("deciding", data, **arguments)
+    execute("edge_deciding", data, edge=edge, **arguments)
 
 
 @guards.command()
 def approvals(
-    session: OneSession = None, labels: Labels = None, data: Data = None, as_json: Json = False
+    session: OneSession = None,
+    labels: Labels = None,
+    edge: Annotated[
+        str | None, Option(metavar="NAME", help="Only this edge's, or with '*' every edge's.")
+    ] = None,
+    data: Data = None,
+    as_json: Json = False,
 ) -> None:
     """List the permissions and questions that wait for a person."""
-    execute("approvals", data, session_id=session, labels=labels or [], as_json=as_json)
+    execute("approvals", data, session_id=session, labels=labels or [], edge=edge, as_json=as_json)
 
 
 @guards.command()
@@ -37,27 +51,36 @@ def approve(
         bool, Option("--always", help="Also whenever the session makes this very call again.")
     ] = False,
     note: Note = None,
+    edge: AtEdge = None,
     data: Data = None,
 ) -> None:
     """Let a waiting call run."""
     decision = "allow-always" if always else "allow"
-    execute("deciding", data, session_id=session, request_id=request, decision=decision, note=note)
+    _decide(data, edge, session_id=session, request_id=request, decision=decision, note=note)
 
 
 @guards.command()
 def deny(
-    session: SessionId, request: RequestId = None, note: Note = None, data: Data = None
+    session: SessionId,
+    request: RequestId = None,
+    note: Note = None,
+    edge: AtEdge = None,
+    data: Data = None,
 ) -> None:
     """Refuse a waiting call. The agent is told the note."""
-    execute("deciding", data, session_id=session, request_id=request, decision="deny", note=note)
+    _decide(data, edge, session_id=session, request_id=request, decision="deny", note=note)
 
 
 @guards.command()
 def answer(
-    session: SessionId, request: RequestId = None, note: Note = None, data: Data = None
+    session: SessionId,
+    request: RequestId = None,
+    note: Note = None,
+    edge: AtEdge = None,
+    data: Data = None,
 ) -> None:
     """Show a waiting question or permission, and read its answer from standard input."""
-    execute("deciding", data, session_id=session, request_id=request, decision=None, note=note)
+    _decide(data, edge, session_id=session, request_id=request, decision=None, note=note)
 
 
 @guards.command()

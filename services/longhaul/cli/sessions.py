@@ -9,8 +9,10 @@ from rich.text import Text
 
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import one_line, print_json
+from longhaul.client import edges
 from longhaul.settings import Settings
 from longhaul_contracts import limits
+from longhaul_contracts.edges import EdgeSession, EdgeSessionsQuery
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.requests import SessionSummary
 
@@ -20,14 +22,23 @@ _STATES: dict[str, SessionState] = {name: name for name in get_args(SessionState
 
 
 async def main(
-    settings: Settings, state: str | None, labels: list[str], limit: int, as_json: bool
+    settings: Settings,
+    state: str | None,
+    labels: list[str],
+    limit: int,
+    as_json: bool,
+    edge: str | None = None,
 ) -> int:
     if state and state.lower() not in _STATES:
         raise exits.Failure(f"--state must be one of: {', '.join(_STATES)}.", exits.USAGE)
     in_state, wanted = _STATES[state.lower()] if state else None, read_labels(labels)
     found: list[SessionSummary] = []
     async with connecting.connect(settings) as client:
-        async for summary in client.sessions(state=in_state, labels=wanted):
+        listed = client.sessions(state=in_state, labels=wanted)
+        if edge is not None:
+            query = EdgeSessionsQuery(edge=read_edge(edge), state=in_state, labels=wanted or None)
+            listed = edges.sessions(client, query)
+        async for summary in listed:
             found.append(summary)
             if len(found) == limit:
                 break
@@ -35,9 +46,15 @@ async def main(
         for summary in found:
             print_json(summary.model_dump(exclude_none=True))
     else:
-        headings = ("SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED")
+        where = [] if edge is None else ["EDGE"]
+        headings = (*where, "SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED")
         print_table(headings, [_row(each) for each in found], "No sessions.")
     return 0
+
+
+def read_edge(flag: str | None) -> str | None:
+    """None for every edge."""
+    return None if flag == "*" else flag
 
 
 def read_labels(flags: list[str]) -> dict[str, str]:
@@ -57,7 +74,9 @@ def _row(each: SessionSummary) -> tuple[str, ...]:
     cost = "unknown" if each.usage.usd is None else f"${each.usage.usd:.4f}"
     shown = one_line(each.session_id, _ID_CHARS)
     state = f"{each.state}, blocked ({each.blocked.guard})" if each.blocked else each.state
-    return shown, state, each.provider, str(each.turns), cost, each.updated_at
+    where = [each.edge] if isinstance(each, EdgeSession) else []
+    state, provider = one_line(state, _ID_CHARS), one_line(each.provider, _ID_CHARS)
+    return *where, shown, state, provider, str(each.turns), cost, each.updated_at
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:

@@ -22,7 +22,7 @@ async def main(
 ) -> int:
     wanted = {each.strip() for flag in scopes or ["read,write"] for each in flag.lower().split(",")}
     if unknown := wanted - set(get_args(TokenScope)):
-        why = f"--scope takes read, write or approve, not {unknown.pop()!r}."
+        why = f"--scope takes read, write, approve or delete, not {unknown.pop()!r}."
         raise exits.Failure(why, exits.USAGE)
     async with connecting.connect(settings) as client:
         if action == "list":

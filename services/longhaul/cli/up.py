@@ -10,6 +10,7 @@ from longhaul import httpd
 from longhaul.cli import connecting
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
+from longhaul.gateway import certificate, pinning
 from longhaul.gateway.offer import Offer
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.local import Address, run_stack
@@ -53,9 +54,16 @@ async def main(
     return 0
 
 
+def check_files(settings: Settings) -> Offer:
+    """All that the gateway reads at its start: agents, secrets and certificate."""
+    certificate.context(settings.gateway)
+    pinning.check(settings)
+    return Offer.load(settings)
+
+
 def _check_gateway(settings: Settings) -> None:
     """Here a mistake is told at once. The control process would be started five times over it."""
-    Offer.load(settings)
+    check_files(settings)
     if listen := settings.gateway.listen:
         host, _, port = listen.rpartition(":")
         try:

@@ -4,6 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import httpx
 from fastapi import FastAPI, HTTPException, WebSocket
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -13,8 +14,18 @@ from starlette.types import ASGIApp
 
 from longhaul.gateway import problems
 from longhaul.gateway.context import Context
-from longhaul.gateway.edge import Edge, origin_of
-from longhaul.gateway.routes import a2a, files, hooks, installation, runs, sessions, streams
+from longhaul.gateway.front import Front, origin_of
+from longhaul.gateway.routes import (
+    a2a,
+    edges,
+    files,
+    hooks,
+    installation,
+    payloads,
+    runs,
+    sessions,
+    streams,
+)
 
 _CONSOLE = Path(__file__).with_name("console")
 
@@ -46,14 +57,15 @@ def api() -> FastAPI:
         },
         exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.handle),
     )
-    for module in (installation, sessions, streams, files, runs, hooks, a2a):
+    for module in (installation, sessions, streams, files, runs, edges, hooks, payloads, a2a):
         app.include_router(module.routes)
     return app
 
 
-def whole(context: Context) -> ASGIApp:
+def whole(context: Context, payload_service: httpx.AsyncClient | None) -> ASGIApp:
     app = api()
     app.state.context = context
+    app.state.payloads = payload_service
 
     @app.get("/", include_in_schema=False)
     async def console() -> FileResponse:
@@ -65,7 +77,7 @@ def whole(context: Context) -> ASGIApp:
 
     app.mount("/assets", GZipMiddleware(StaticFiles(directory=_CONSOLE / "assets")))
     return CORSMiddleware(
-        Edge(app, context.settings),
+        Front(app, context.settings),
         allow_origins=[origin_of(each) for each in context.settings.origins],
         allow_methods=["*"],
         allow_headers=["*"],

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from longhaul.stack import StackError, launch
+from longhaul.stack import ConfigurationError, StackError, launch
 
 FIRST_BACKOFF_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 3.0
@@ -61,7 +61,7 @@ class Child:
         self._supervisor: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._failed = asyncio.Event()
-        self._failure = ""
+        self._failure = StackError()
 
     @property
     def pid(self) -> int:
@@ -90,7 +90,7 @@ class Child:
     async def wait(self) -> None:
         """Block until the program has failed for good, then raise StackError."""
         await self._failed.wait()
-        raise StackError(self._failure)
+        raise self._failure
 
     def signal(self, signal: Signals) -> None:
         if self.running:
@@ -123,8 +123,8 @@ class Child:
         try:
             await self._keep_running()
         except Exception as error:  # Anything else would leave the child silently unsupervised.
-            known = isinstance(error, StackError)
-            self._failure = str(error) if known else f"Cannot keep {self.name} running: {error!r}"
+            unknown = StackError(f"Cannot keep {self.name} running: {error!r}")
+            self._failure = error if isinstance(error, StackError) else unknown
             self._failed.set()
 
     async def _keep_running(self) -> None:
@@ -143,7 +143,7 @@ class Child:
             self._ready.clear()
             ending = f"exit code {code}" if code >= 0 else f"signal {-code}"
             if code == launch.BAD_CONFIGURATION:
-                raise StackError(await self._explain("refused its configuration"))
+                raise ConfigurationError(await self._explain("refused its configuration"))
             if not was_ready and attempts == MAX_START_ATTEMPTS:
                 raise StackError(await self._explain(f"failed to start ({ending})"))
             if time.monotonic() - began > STABLE_SECONDS:

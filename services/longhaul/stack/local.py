@@ -20,9 +20,16 @@ from longhaul_contracts.subjects import DEFAULT_TENANT
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]
 
 CONTROL_SERVICES = ("binder", "journal", "rpc", "payloads")
-_CONTROL_ONLY = ("LONGHAUL_POSTGRES_URL", "LONGHAUL_SECRET_KEYS", "LONGHAUL_HEALTH_LISTEN")
+_CONTROL_ONLY = (
+    "LONGHAUL_POSTGRES_URL",
+    "LONGHAUL_SECRET_KEYS",
+    "LONGHAUL_HEALTH_LISTEN",
+    "LONGHAUL_EDGE__TOKEN",
+)
 # Time for a worker to checkpoint. No other is left to hand over to, so a long call is cut off.
 STOP_SECONDS = 8.0
+# Where drain_seconds is set, a worker has that, and this for its last checkpoints.
+HANDOVER_SECONDS = 25.0
 # A service is ready only after Postgres, which may have a log to replay.
 START_SECONDS = 330.0
 TENANTS_POLL_SECONDS = 0.25
@@ -36,13 +43,14 @@ class Stack:
     children: Mapping[str, Child]
     """By name: `nats`, `postgres`, `control` and each `worker-N`."""
     _following_tenants: asyncio.Task[None]
+    _scheme: str
 
     @property
     def address(self) -> Address:
         pids = {name: child.pid for name, child in self.children.items()}
         tenants = self.children["control"].env[_TENANTS].split(",")
         listen = self.children["control"].env.get(_GATEWAY)
-        http_url = listen and f"http://{listen.replace('0.0.0.0', HOST)}"
+        http_url = listen and f"{self._scheme}://{listen.replace('0.0.0.0', HOST)}"
         return Address(self.servers.nats_url, self.servers.postgres_url, pids, tenants, http_url)
 
     async def wait(self) -> None:
@@ -69,6 +77,9 @@ async def run_stack(
         configured = _configured_tenants(env)
         control = _control(servers, shared | _serving(configured, servers.tenants), gateway)
         runtimes = [_worker(servers, shared, f"worker-{n + 1}") for n in range(workers)]
+        if "drain_seconds" in (given := settings.load()).model_fields_set:
+            for worker in runtimes:
+                worker.stop_seconds = given.drain_seconds + HANDOVER_SECONDS
         children = [servers.nats, servers.postgres, control, *runtimes]
         file = AddressFile(servers.data)
 
@@ -89,7 +100,8 @@ async def run_stack(
         following = asyncio.create_task(_follow_tenants(servers, control, configured))
         stopping.push_async_callback(asyncio.wait, [following])
         stopping.callback(following.cancel)
-        stack = Stack(servers, {child.name: child for child in children}, following)
+        scheme = "https" if given.gateway.cert_file else "http"
+        stack = Stack(servers, {child.name: child for child in children}, following, scheme)
         file.write(stack.address)
         for child in children:
             child.on_spawn = changed

@@ -14,7 +14,7 @@ from longhaul import checkpoints
 from longhaul.checkpoints.finding import manifests
 from longhaul.client import files
 from longhaul.client.payloads import OCTETS
-from longhaul.gateway import edge
+from longhaul.gateway import front
 from longhaul.gateway.context import (
     Parts,
     Reader,
@@ -62,11 +62,11 @@ async def upload(
     media_type: Annotated[str | None, Query(alias="mediaType", max_length=255)] = None,
 ) -> Attachment:
     """Gives what goes in a prompt's `attachments`, where `ordinal` must be its index."""
-    edge.check_body(request, OCTETS, limits.ATTACHMENT_BYTES)
+    front.check_body(request, OCTETS, limits.ATTACHMENT_BYTES)
     session = await caller.client.attach(session_id)
     with tempfile.NamedTemporaryFile() as file:
         async for chunk in request.stream():
-            edge.check_size(file.tell() + len(chunk), limits.ATTACHMENT_BYTES)
+            front.check_size(file.tell() + len(chunk), limits.ATTACHMENT_BYTES)
             await asyncio.to_thread(file.write, chunk)
         file.flush()
         enclosed = files.Enclosures()

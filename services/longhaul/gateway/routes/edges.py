@@ -1,0 +1,137 @@
+"""Where edge installations report, and where people see and decide for them."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Query
+
+from longhaul.client import edges as asking
+from longhaul.gateway.access import Caller
+from longhaul.gateway.context import (
+    Anyone,
+    Approver,
+    Key,
+    Parts,
+    Reader,
+    SessionId,
+    id_for,
+    router,
+)
+from longhaul.gateway.routes.installation import Answer, OneSession
+from longhaul.gateway.routes.runs import Wait
+from longhaul.gateway.routes.sessions import Cursor, Labels, Limit, read_labels
+from longhaul_contracts import edges, limits
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import SessionState
+from longhaul_contracts.model import Model
+from longhaul_contracts.tokens import TokenName
+
+routes = router("edges")
+
+_ONE = "/edges/{edge}/approvals/{sessionId}/{requestId}"
+
+
+async def _an_edge(caller: Anyone) -> Caller:
+    caller.need("edge")
+    if caller.is_person:  # Its name is whatever its issuer says, and could be any edge's.
+        raise Refusal(Code.FORBIDDEN, "An edge needs a token from `longhaul edge add`.")
+    return caller
+
+
+AnEdge = Annotated[Caller, Depends(_an_edge)]
+RequestId = Annotated[str, Path(alias="requestId", max_length=limits.ID_CHARS)]
+
+
+class EdgeAnswer(Answer):
+    """`wait` is for the edge's verdict."""
+
+    wait: Wait = 0
+
+
+class EdgeReceipt(Model):
+    """The answer is stored. `detail` says why it did not take effect."""
+
+    status: edges.Status
+    detail: str | None = None
+
+
+@routes.post("/edge/report")
+async def edge_report(caller: AnEdge, report: edges.EdgeReport) -> edges.EdgeDecisions:
+    """For an edge, which is the one that its token is named after."""
+    query = edges.Reported(edge=caller.user.name, report=report)
+    return await caller.client.queries.ask("edge-report", query, edges.EdgeDecisions)
+
+
+@routes.get("/edge/marks")
+async def edge_marks(caller: AnEdge, cursor: Cursor = None) -> edges.Marks:
+    """For an edge, to learn what it has yet to report."""
+    query = edges.MarksQuery(edge=caller.user.name, cursor=cursor)
+    return await caller.client.queries.ask("edge-marks", query, edges.Marks)
+
+
+@routes.get("/edges")
+async def list_edges(caller: Reader) -> edges.Edges:
+    return await caller.client.queries.ask("edges", edges.EdgesQuery(), edges.Edges)
+
+
+@routes.get("/edges/sessions")
+async def list_edge_sessions(
+    caller: Reader,
+    edge: Annotated[TokenName | None, Query()] = None,
+    state: SessionState | None = None,
+    label: Labels = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+) -> edges.EdgeSessions:
+    """With `label=run=true`, their runs."""
+    query = edges.EdgeSessionsQuery(
+        edge=edge, state=state, labels=read_labels(label), limit=limit, cursor=cursor
+    )
+    return await caller.client.queries.ask("edge-sessions", query, edges.EdgeSessions)
+
+
+@routes.get("/edges/approvals")
+async def list_edge_approvals(
+    caller: Reader,
+    edge: Annotated[TokenName | None, Query()] = None,
+    session_id: OneSession = None,
+    label: Labels = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+) -> edges.EdgeApprovals:
+    """What waited for a person when each edge last reported."""
+    query = edges.EdgeApprovalsQuery(
+        edge=edge, session_id=session_id, labels=read_labels(label), limit=limit, cursor=cursor
+    )
+    return await caller.client.queries.ask("edge-approvals", query, edges.EdgeApprovals)
+
+
+@routes.get(_ONE)
+async def get_edge_approval(
+    caller: Reader, edge: TokenName, session_id: SessionId, request_id: RequestId
+) -> edges.EdgeApproval:
+    """One that waits, or that was answered here."""
+    return await asking.approval(caller.client, edge, session_id, request_id)
+
+
+@routes.post(_ONE, status_code=202)
+async def decide_for_edge(
+    caller: Approver,
+    parts: Parts,
+    edge: TokenName,
+    session_id: SessionId,
+    request_id: RequestId,
+    answer: EdgeAnswer,
+    key: Key = None,
+) -> EdgeReceipt:
+    """The answer is stored, and `pending` until the edge has picked it up."""
+    parts.check_room()
+    decision = edges.Decide(
+        edge=edge,
+        decision_id=id_for(session_id, request_id, key),
+        session_id=session_id,
+        answer=answer.command(request_id, caller.user),
+    )
+    stored = await caller.client.queries.ask("edge-decide", decision, edges.EdgeApproval)
+    with parts.streaming():
+        settled = await asking.verdict(caller.client, stored, answer.wait)
+    return EdgeReceipt(status=settled.status, detail=settled.detail)
