@@ -51,7 +51,7 @@ def _is_stopped(data: Path) -> bool:
 async def _existing_store(settings: Settings) -> RemovingStore:
     """A mistyped or unmounted folder must not pass for a store with nothing in it."""
     location = settings.required("payload_store")
-    if location.startswith(("/", ".")) and not await asyncio.to_thread(Path(location).is_dir):
+    if ":" not in location and not await asyncio.to_thread(Path(location).is_dir):
         raise BadSettings(f"payload_store is {location}, and there is no such folder.")
     store, _ = await open_store(settings)
     if not isinstance(store, RemovingStore):

@@ -7,8 +7,10 @@ from longhaul.cli import connecting
 from longhaul.cli.exits import Failure
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
+from longhaul.runtime import disk
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.subjects import SessionKey
 
 _POLL_SECONDS = 0.1
 
@@ -32,6 +34,9 @@ async def main(settings: Settings, session_id: str, force: bool, wait: bool) -> 
                 print(f"Waiting; the erasure goes on without you. {plain(told)}", file=sys.stderr)
             await asyncio.sleep(_POLL_SECONDS)
             deletion = await session.deletion()
+    if not connecting.is_remote(settings):
+        key = SessionKey.of(settings.tenant, session_id)
+        await disk.erase_left_behind(connecting.data_dir(settings) / "work", key)
     print(f"Deleted {session_id!r}." + ("" if deletion.erased else " It is being erased."))
     if deletion.erased and deletion.note:
         raise Failure(deletion.note)

@@ -52,7 +52,6 @@ class _Deletion:
     row_id: int
     head: int
     marked_at: datetime
-    is_quiet: bool
 
     @property
     def values(self) -> dict[str, object]:
@@ -126,7 +125,7 @@ class Eraser:
     async def _erase(self, deletion: _Deletion) -> tuple[str, str | None]:
         session = deletion.session
         # Asked first, so that this erases the answers to those frames too.
-        is_last = deletion.is_quiet and (
+        is_last = await self._is_quiet(deletion) and (
             await streams.handled_until(self._bus, session.tenant) > deletion.marked_at
         )
         held = work.Held(session=session, head=deletion.head)
@@ -140,6 +139,16 @@ class Eraser:
             pass
         await self._erase_messages(session)
         return "freed" if is_last else "erased", await self._erase_payloads(session)
+
+    async def _is_quiet(self, deletion: _Deletion) -> bool:
+        """A rebuild, or a sweep after an outage, publishes events long after their commit."""
+        session, published_at = deletion.session, None
+        with contextlib.suppress(NotFoundError):
+            stream = subjects.stream_name(session.tenant, "event")
+            last = await self._bus.nats.jetstream().get_last_msg(stream, session.subject("event"))
+            published_at = last.time
+        values = deletion.values | {"published_at": published_at}
+        return await self._db.run("deletions.put_off", values) == [(True,)]
 
     async def _settle_forks(self, deletion: _Deletion) -> None:
         values = deletion.values | {"limit": _FORKS_AT_ONCE}

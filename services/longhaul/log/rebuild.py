@@ -45,7 +45,8 @@ async def rebuild(db: Database, bus: Bus) -> Rebuilt:
             except _DAMAGE as error:
                 if isinstance(error, Refusal) and error.code == Code.UNAVAILABLE:
                     raise
-                rebuilt.damaged.append(key)
+                if await db.run("rebuild.version", {"id": row_id}):  # Or else it was deleted.
+                    rebuilt.damaged.append(key)
         after = rows[-1][0]
     await db.run("ledger.sum_again")
     return rebuilt

@@ -34,7 +34,10 @@ async def verify(db: Database, check_payload: CheckPayload) -> AsyncIterator[Fin
     while rows := await db.run("read.everything", {"after": after, "limit": _SESSIONS_AT_ONCE}):
         for row in rows:
             if row[3] or row[-1]:  # A row without events only holds early commands.
-                yield await _check(db, row, check_payload)
+                finding = await _check(db, row, check_payload)
+                # One that has been deleted meanwhile only looks damaged.
+                if not finding.damage or await db.run("rebuild.version", {"id": row[0]}):
+                    yield finding
         after = rows[-1][0]
 
 
@@ -43,6 +46,7 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
     finding = Finding(SessionKey(tenant, token))
     state, chained = State(), b""
     spending: ledger.Entries = {}
+    is_settled = any(each for (each,) in await db.run("forks.inheritance", {"session": row_id}))
     async for records in reader.pages(db, row_id, 0, head):
         for seq, _, frame in records:
             if seq != state.head + 1:
@@ -56,7 +60,7 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
             ledger.note(spending, before, state)
             chained = chain(chained, frame)
             finding.events += 1
-            for what, stored in _named(event):
+            for what, stored in _named(event, is_settled):
                 finding.payloads += 1
                 if fault := await check_payload(finding.session, stored, what == "checkpoint"):
                     finding.damage.append(f"the {what} of event {seq} {fault}")
@@ -80,12 +84,16 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
     return finding
 
 
-def _named(event: Event[Payload]) -> Iterator[tuple[str, Stored]]:
+def _named(event: Event[Payload], is_settled: bool) -> Iterator[tuple[str, Stored]]:
+    """A settled fork has its own copy of the checkpoint that it starts from."""
     if event.overflow:
         yield "payload", event.overflow
     match event.payload:
-        case SessionBound(account=Stored() as account):
-            yield "account", account
+        case SessionBound(account=account, origin=origin):
+            if account:
+                yield "account", account
+            if is_settled and origin and origin.manifest:
+                yield "checkpoint", origin.manifest
         case CheckpointSaved(manifest=Stored() as manifest):
             yield "checkpoint", manifest
         case ArtifactPublished(artifact_id=None) as artifact:  # Any other is the product's.

@@ -90,6 +90,11 @@ class Disk:
         async with self._trashing(map(self.folder, sessions)):
             pass
 
+    async def erase(self, session: SessionKey) -> None:
+        """Also where it ran, which is where a worker that was killed has left its workspace."""
+        async with self._trashing([self.folder(session), self.workspace(session)]):
+            pass
+
     async def hear_erased(self, message: Msg) -> None:
         """A session that is still attached discards its own folder, once it is fenced."""
         session = work.Held.model_validate_json(message.data, extra="ignore").session
@@ -121,6 +126,14 @@ class Disk:
             yield
         finally:
             await asyncio.to_thread(trash.cleanup)
+
+
+async def erase_left_behind(work_dir: Path, session: SessionKey) -> None:
+    """Removes the session's folders from the parts of `work_dir` whose workers have stopped."""
+    for path in await asyncio.to_thread(lambda: list(work_dir.glob("longhaul-*.lock"))):
+        with path.open("w") as lock, contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            await Disk(path.with_suffix(""), kept=0).erase(session)
 
 
 @contextlib.asynccontextmanager

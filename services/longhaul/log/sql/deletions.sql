@@ -39,11 +39,17 @@ WHERE (tenant, token) = (
     WHERE stage <> 'freed' AND due_at <= now() AND tenant = ANY (%(tenants)s)
     ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
 )
-RETURNING tenant, token, session, head, marked_at, quiet_at <= now();
+RETURNING tenant, token, session, head, marked_at;
 
 -- name: renew
 UPDATE longhaul.deletions SET due_at = now() + make_interval(secs => %(seconds)s)
 WHERE tenant = %(tenant)s AND token = %(token)s AND claim = %(claim)s RETURNING true;
+
+-- name: put_off
+-- Gives whether it is quiet even so.
+UPDATE longhaul.deletions
+SET quiet_at = greatest(quiet_at, %(published_at)s::timestamptz + interval '125 seconds')
+WHERE tenant = %(tenant)s AND token = %(token)s RETURNING quiet_at <= now();
 
 -- name: release
 UPDATE longhaul.deletions
