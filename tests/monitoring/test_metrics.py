@@ -5,6 +5,7 @@ import json
 import re
 
 import httpx
+import psycopg
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -118,6 +119,19 @@ async def test_backlogs_show_and_unknown_figures_are_left_out(installation, prod
             now = await scrape(address, lambda now: not now("dependency_up", dependency="postgres"))
             assert (now("sessions_queued"), now("commands_waiting")) == (None, 3)
         await installation.stop()
+
+
+@pytest.mark.slow
+async def test_a_journal_outlives_a_query_that_postgres_refuses(installation, postgres_url, caplog):
+    address = servers.free_address()
+    await installation.start("journal", health_listen=address)
+    await scrape(address, lambda now: now("leases") == 0)
+    with psycopg.connect(postgres_url, autocommit=True) as db:
+        db.execute("ALTER FUNCTION longhaul.time_of RENAME TO away")
+        await scrape(address, lambda now: now("leases") is None)
+        db.execute("ALTER FUNCTION longhaul.away RENAME TO time_of")
+    await scrape(address, lambda now: now("leases") == 0)
+    assert caplog.text.count("The gauges cannot be read") == 1
 
 
 @pytest.mark.slow

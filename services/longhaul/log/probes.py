@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Coroutine
 from operator import attrgetter
 from typing import Any
+
+import psycopg
 
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.health import Health, Reading
@@ -30,6 +33,8 @@ _OF_THE_LOG: dict[Gauge, str] = {
     "unpublished.events": "unpublished_events",
     "unpublished.age": "oldest_unpublished_seconds",
 }
+
+_logger = logging.getLogger(__name__)
 
 
 def loops(
@@ -79,17 +84,24 @@ async def _probe_postgres(url: str, reading: Reading[bool]) -> None:
         while True:
             try:
                 reading.renew(await db.run("probes.writable") == [(True,)])
-            except Unavailable:
+            except (Unavailable, psycopg.Error):
                 reading.renew(False)
             await asyncio.sleep(_POSTGRES_SECONDS)
 
 
 async def _read_status(db: Database, bus: Bus, reading: Reading[status.Status]) -> None:
+    told = False
     while True:
         try:
             reading.renew(await status.read(db, bus.settings))
+            told = False
         except Unavailable:
             reading.renew(None)
+        except psycopg.Error as error:  # One damaged event must not end the journal.
+            reading.renew(None)
+            if not told:
+                _logger.error("The gauges cannot be read: %s", database.first_line(error))
+            told = True
         await asyncio.sleep(_STATUS_SECONDS)
 
 
