@@ -81,7 +81,9 @@ def connect(edge: Edge) -> httpx.AsyncClient:
 async def call(http: httpx.AsyncClient, route: str, body: Model | None, answer: type[M]) -> M:
     """Raises `Refusal`: the manager's own, or that it is unavailable."""
     data = bytearray()
-    asking = http.stream("POST" if body else "GET", route, content=body and body.encode())
+    asking = (
+        http.stream("POST", route, content=body.encode()) if body else http.stream("GET", route)
+    )
     try:
         async with asyncio.timeout(_CALL_SECONDS), asking as response:
             async for chunk in response.aiter_bytes():

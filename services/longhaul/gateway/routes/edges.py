@@ -9,6 +9,7 @@ from longhaul.gateway.access import Caller
 from longhaul.gateway.context import (
     Anyone,
     Approver,
+    Given,
     Key,
     Parts,
     Reader,
@@ -41,6 +42,10 @@ AnEdge = Annotated[Caller, Depends(_an_edge)]
 RequestId = Annotated[str, Path(alias="requestId", max_length=limits.ID_CHARS)]
 
 
+class Report(edges.EdgeReport, Given):
+    """What has changed at an edge. Sending it again changes nothing."""
+
+
 class EdgeAnswer(Answer):
     """`wait` is for the edge's verdict."""
 
@@ -55,7 +60,7 @@ class EdgeReceipt(Model):
 
 
 @routes.post("/edge/report")
-async def edge_report(caller: AnEdge, report: edges.EdgeReport) -> edges.EdgeDecisions:
+async def edge_report(caller: AnEdge, report: Report) -> edges.EdgeDecisions:
     """For an edge, which is the one that its token is named after."""
     query = edges.Reported(edge=caller.user.name, report=report)
     return await caller.client.queries.ask("edge-report", query, edges.EdgeDecisions)
