@@ -13,6 +13,7 @@ from longhaul.settings import BadSettings
 from tests.chaos.certificates import Authority
 from tests.chaos.pgbouncer import run_pgbouncer
 from tests.chaos.postgres_pair import run_postgres
+from tests.chaos.test_nats_tls import longhaul
 from tests.installation import eventually
 
 WAITING = "SELECT query FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -110,6 +111,19 @@ async def test_a_connection_that_cannot_work_is_refused_as_postgres_url(pair, ur
     ]:
         with pytest.raises(BadSettings, match=f"postgres_url.*({why})"):
             await asyncio.wait_for(migrations.migrate_when_reachable(wrong), 20)
+
+
+@pytest.mark.slow
+async def test_doctor_knows_of_the_standby_and_verify_may_read_it(pair, folder, nats_url):
+    await migrations.migrate(pair.url)
+    _, findings = await longhaul(folder, "doctor", nats_url=nats_url, postgres_url=pair.url)
+    assert "syncs every commit to a standby" in findings
+    standby = f"{pair.url_at(pair.ports[pair.standby])}&target_session_attrs=any"
+    status, output = await longhaul(folder, "verify", nats_url=nats_url, postgres_url=standby)
+    assert status == 0, output
+    local = f"{pair.url}&options=-csynchronous_commit%3Dlocal"
+    _, findings = await longhaul(folder, "doctor", nats_url=nats_url, postgres_url=local)
+    assert "a failover can lose an ack" in findings
 
 
 async def test_statements_are_prepared_where_there_is_no_pooler(postgres_url):
