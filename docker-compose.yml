@@ -291,7 +291,7 @@ services:
     profiles: [s3]
     image: chrislusf/seaweedfs:4.18
     entrypoint: [weed]
-    # Only the S3 port is open to other containers: the others ask for no key.
+    # Its master, volume server and filer ask for no key, so they stay on loopback.
     command:
       - server
       - -dir=/var/lib/s3

@@ -89,6 +89,7 @@ class Compose:
     def _up_once(self, name):
         if name not in self._started:
             self._started[name] = asyncio.ensure_future(self._up(name))
+            self.host.stack.callback(self._started[name].cancel)
         return self._started[name]
 
     async def _after_dependencies(self, name):

@@ -28,6 +28,8 @@ DOCKERFILE = (ROOT / "infra/Dockerfile").read_text()
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.M)[1])
 WORKDIR = re.search(r"^WORKDIR (.*)", DOCKERFILE, re.M)[1]
 
+# Several start at once, beside other tests.
+_START_SECONDS = 150
 _OWN = ("0.0.0.0", "127.0.0.1")
 # Below those that the kernel hands out, since a port is chosen long before it is listened on.
 _PORTS = range(17_000, 20_000)
@@ -154,10 +156,10 @@ class Host:
     async def until(self, name, healthy):
         async def check():
             assert self.processes[name].returncode is None, self.log(name)
-            return await healthy() or await asyncio.sleep(0.2)
+            return await healthy() or await asyncio.sleep(0.4)
 
         try:
-            await eventually(check)
+            await eventually(check, _START_SECONDS)
         except TimeoutError:
             pytest.fail(f"{name} did not become healthy:\n{self.log(name)}")
 

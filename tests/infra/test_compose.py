@@ -69,6 +69,7 @@ async def test_the_scripted_profile_runs_claude_code_with_an_earlier_dot_env(hos
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 async def test_the_s3_profile_keeps_payloads_in_seaweedfs_behind_a_key(host, postgres_url):
     compose = Compose(host, postgres_url, "--profile=s3", WORKERS="1")
     await host.collect("collector", 4318)
