@@ -7,7 +7,6 @@ once. So either side may stop at any point, and any number of replicas may do th
 
 import asyncio
 import contextlib
-import io
 import logging
 from collections.abc import AsyncIterator
 from functools import partial
@@ -22,10 +21,9 @@ from pydantic_core import to_json
 from longhaul.client import Client
 from longhaul.gateway import pinning
 from longhaul.settings.edge import Edge
-from longhaul_contracts import edges, limits, parsing, subjects
+from longhaul_contracts import edges, limits, subjects
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import Model, Stored
-from longhaul_contracts.reports import Approval
+from longhaul_contracts.model import Model
 from longhaul_contracts.requests import SessionSummary
 
 Item = tuple[Literal["gone", "approvals", "sessions", "verdicts"], Model | str]
@@ -33,7 +31,6 @@ Item = tuple[Literal["gone", "approvals", "sessions", "verdicts"], Model | str]
 _COMPARE_SECONDS = 300
 _LONGEST_PAUSE_SECONDS = 30
 _CHANGED = 10_000
-_PREVIEW_CHARS = 4000
 _MALFORMED = (Code.INVALID_REQUEST, Code.INVALID_FRAME, Code.FRAME_TOO_LARGE)
 
 _logger = logging.getLogger(__name__)
@@ -123,7 +120,7 @@ class _Reporter:
     async def _about(self, summary: SessionSummary) -> AsyncIterator[Item]:
         if summary.open_requests:
             async for approval in self._client.approvals(session_id=summary.session_id):
-                yield "approvals", _portable(approval)
+                yield "approvals", approval
         yield "sessions", summary
 
     async def _applied(self, decisions: list[edges.EdgeDecision]) -> AsyncIterator[Item]:
@@ -186,19 +183,3 @@ def _report(batch: list[Item]) -> edges.EdgeReport:
     kinds = edges.EdgeReport.model_fields
     lists = {name: [each for kind, each in batch if kind == name] for name in kinds}
     return edges.EdgeReport.model_validate(lists)
-
-
-def _portable(approval: Approval) -> Approval:
-    """A call's input may be what no query takes, such as a huge number. Then it is cut."""
-    try:
-        parsing.parse(
-            edges.Reported,
-            edges.Reported(edge="e", report=_report([("approvals", approval)])).encode(),
-        )
-    except Refusal:
-        if tool := approval.tool:
-            preview = {"preview": to_json(tool.input).decode()[:_PREVIEW_CHARS]}
-            whole = approval.overflow or Stored.of(io.BytesIO(approval.encode()))
-            cut = {"tool": tool.model_copy(update={"input": preview}), "overflow": whole}
-            return approval.model_copy(update=cut)
-    return approval
