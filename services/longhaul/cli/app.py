@@ -262,12 +262,16 @@ def sessions(
     label: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Only with this label. Repeatable.")
     ] = None,
+    edge: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Those that this edge has reported, or with '*' every edge."),
+    ] = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="At most this many.")] = 50,
     data: Data = None,
     json: Json = False,
 ) -> None:
     """List sessions, newest first."""
-    execute("sessions", data, state=state, labels=label or [], limit=limit, as_json=json)
+    execute("sessions", data, state=state, labels=label or [], edge=edge, limit=limit, as_json=json)
 
 
 @app.command()
