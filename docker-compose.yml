@@ -306,7 +306,7 @@ services:
       - -s3.port=8333
       - -s3.port.iceberg=0
       - -s3.config=/etc/longhaul/secrets/identities.json
-    stop_grace_period: 30s
+    stop_grace_period: 60s
     volumes: ["s3:/var/lib/s3", "secrets-s3:/etc/longhaul/secrets:ro"]
     tmpfs: [/tmp]
     networks: [storage]
