@@ -153,7 +153,8 @@ def test_the_property_lists_own_command_serves_and_stops(host):
     assert host.run("service", "install", "--workers", 0, *under).status == 0
     job = plistlib.loads((host.home / "Library/LaunchAgents/longhaul.plist").read_bytes())
     up = host.start(program=job["ProgramArguments"], env=job["EnvironmentVariables"])
-    up.shows("longhaul is up")
+    until(lambda: up.out or up.process.poll() is not None)
+    assert "longhaul is up" in up.out, up.err
     assert json.loads(host.run("service", "status", "--json", *under).out)["pid"] == 7
     up.process.terminate()
     assert (up.status, running_stack(host.data)) == (0, None)
