@@ -19,7 +19,7 @@ from nats.js.errors import APIError, NotFoundError
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.causes import first_cause
-from longhaul.client.asking import ask
+from longhaul.client.asking import ask, staying_cancelled
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import errands, inheriting
 from longhaul.log.database import Database, Unavailable
@@ -190,11 +190,13 @@ class Eraser:
         """One by one, since a purge leaves them readable in its files. It ends by raising."""
         jetstream, seq = self._bus.nats.jetstream(), 0
         while True:
-            found = await jetstream.get_msg(stream, seq + 1, subject, next=True)
+            with staying_cancelled():
+                found = await jetstream.get_msg(stream, seq + 1, subject, next=True)
             assert found.seq
             seq = found.seq
             try:
-                await jetstream.delete_msg(stream, seq)
+                with staying_cancelled():
+                    await jetstream.delete_msg(stream, seq)
             except APIError as error:  # It may have aged out meanwhile.
                 if not (isinstance(error, NotFoundError) or "no message" in str(error)):
                     raise
