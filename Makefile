@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-all check format chaos bench schemas console lock
+.PHONY: demo test test-all check format chaos bench schemas console release lock
 
 demo: $(INSTALLED)
 	$(BIN)/longhaul demo
@@ -38,6 +38,9 @@ schemas: $(INSTALLED)
 	$(BIN)/python -m longhaul.agent_files.editors contracts/editors
 	$(BIN)/python -m longhaul.gateway > contracts/schemas/openapi.json
 	$(BIN)/python -m tests.conformance.table
+
+release: $(INSTALLED)
+	$(BIN)/python -m tests.compatibility
 
 # Needs Node 20 or later. What it builds is committed.
 console:
