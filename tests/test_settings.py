@@ -140,3 +140,24 @@ def test_a_bad_secrets_file_is_named_and_not_quoted(load, secrets):
     assert SECRET not in str(refused.value)
     with pytest.raises(settings.BadSettings, match="LONGHAUL_SECRETS_DIR"):
         load(SECRETS_DIR=str(secrets / "missing"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("RETENTION_DAYS", "RETENTION__DAYS"),
+        ("RETENSION__DAYS", "RETENTION__DAYS"),
+        ("CONCURENCY", "CONCURRENCY"),
+        ("GATEWAY_LISTEN", "GATEWAY__LISTEN"),
+    ],
+)
+def test_a_variable_that_is_nearly_a_setting_is_refused(load, typed, meant):
+    with pytest.raises(settings.BadSettings, match=f"{typed} is not a.* LONGHAUL_{meant}"):
+        load(**{typed: "3"})
+
+
+def test_other_variables_are_left_alone_and_a_line_end_is_no_part_of_a_value(load):
+    others = ("GATEWAY_PORT", "GATEWAY_SERVICE_HOST", "NATS_PORT", "TOKEN", "HTTP_URL")
+    given = {"POSTGRES_URL": "postgresql:///db\r", "GATEWAY__LISTEN": "host:1\r"}
+    loaded = load(**dict.fromkeys(others, "x"), **given)
+    assert (loaded.postgres_url, loaded.gateway.listen) == ("postgresql:///db", "host:1")

@@ -13,6 +13,7 @@ from longhaul.client import tokens
 from longhaul.keeping.backup import back_up
 from longhaul.log import migrations
 from longhaul.payloads.store import Store
+from longhaul.settings import BadSettings
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.keeping.places import CONTROL, erased
@@ -86,6 +87,11 @@ async def test_a_damaged_backup_or_a_used_target_is_refused_untouched(here, ther
         assert (there.tables(), there.payloads()) == ({}, set())
 
     path.write_bytes(whole)
+    (unmounted := here.root / "unmounted").mkdir()
+    wrong = here.settings(payload_store=str(unmounted))
+    with pytest.raises(BadSettings, match="payload_store lacks 1 of the 1"):
+        await backup.main(wrong, "backup", str(path), False, overwrite=True)
+    assert path.read_bytes() == whole
     with pytest.raises(Refusal, match="database is not empty"):
         await restore(here, path)
     there.installation.settings["payload_store"] = str(here.store)

@@ -34,7 +34,9 @@ async def main(
                 show(view, approval)
                 view.note("")
     if not as_json:
-        advice = "Decide with `longhaul approve`, `deny` or `answer`, then ID and REQUEST."
+        advice = (
+            "Decide with `longhaul approve`, `deny` or `answer`, then what stands before the ·."
+        )
         view.note(advice if any_open else "Nothing waits for a person.", "dim")
     return 0
 

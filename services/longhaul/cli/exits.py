@@ -88,6 +88,8 @@ def execute(
             case Refusal(code=Code.AUTHORITY_DENIED):
                 status = FAILED
                 message = f"Here, only a product that signs it can open a session: {error}"
+            case Refusal(code=Code.CONFIGURATION_CONFLICT):  # Its code speaks of bootstraps.
+                status, message = FAILED, error.detail
             case Refusal() | StackError() | OSError():
                 status, message = FAILED, str(error)
             case UnicodeEncodeError():

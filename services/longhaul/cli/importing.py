@@ -33,7 +33,8 @@ async def main(settings: Settings, name: str) -> int:
             url = bus.settings.required("postgres_url")
             await importing.add(url, payloads, settings.tenant, checked)
     counts = f"{checked.heading.head:,} events and {checked.payloads:,} payloads"
-    print(f"Imported {session_id!r}: {counts}.")
+    where = f" into {connecting.data_dir(settings)}" if is_local(settings) else ""
+    print(f"Imported {session_id!r}{where}: {counts}.")
     for need in _needs(checked, settings):
         print(plain(need), file=sys.stderr)
     return 0

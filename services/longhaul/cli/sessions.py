@@ -48,7 +48,8 @@ async def main(
     else:
         where = [] if edge is None else ["EDGE"]
         headings = (*where, "SESSION", "STATE", "AGENT", "TURNS", "COST", "UPDATED")
-        print_table(headings, [_row(each) for each in found], "No sessions.")
+        hint = "" if edge is None else " `longhaul edge list` shows the edges that have reported."
+        print_table(headings, [_row(each) for each in found], f"No sessions.{hint}")
     return 0
 
 

@@ -22,8 +22,14 @@ _logger = logging.getLogger(__name__)
 
 
 async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: Leases) -> None:
-    for tenant in bus.settings.tenant_budgets.keys() - bus.settings.served_tenants:
-        _logger.warning("tenant_budgets names %s, which is not a tenant that is served", tenant)
+    settings = bus.settings
+    for name, tenants in (
+        ("tenant_budgets", settings.tenant_budgets.keys()),
+        ("tenant_concurrency", settings.tenant_concurrency.keys()),
+        ("retention.tenant_days", settings.retention.tenant_days.keys()),
+    ):
+        for tenant in tenants - set(settings.served_tenants):
+            _logger.warning("%s names %s, which is not a tenant that is served", name, tenant)
     reads = Reads(bus, db)
     record = partial(reports.record, db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings))
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)

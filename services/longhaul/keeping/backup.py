@@ -17,8 +17,11 @@ from longhaul.keeping import archive, connecting
 from longhaul.keeping import backup_format as entries
 from longhaul.log import migrations
 from longhaul.settings import BadSettings
+from longhaul_contracts.envelope import decode_event
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.model import timestamp
+from longhaul_contracts.subjects import SessionKey
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ async def back_up(url: str, store: RemovingStore | None, file: IO[bytes]) -> Con
         if not await migrations.latest(announcing):
             raise BadSettings("The database at postgres_url holds nothing of longhaul's.")
         async with connecting.transaction(url, "backup.snapshot") as db:
+            if store is not None:
+                await _check_store(db, store)
             tables = await tables_of(db)
             heading = entries.Backup(
                 migration=await migrations.latest(db),
@@ -53,6 +58,24 @@ async def back_up(url: str, store: RemovingStore | None, file: IO[bytes]) -> Con
             count = await _add_payloads(writer, store)
     writer.finish()
     return Contents(heading.taken_at, sessions, tenants, count)
+
+
+async def _check_store(db: connecting.Connection, store: RemovingStore) -> None:
+    """A wrong or unmounted store lacks most of what the log names. Less must not stop backups."""
+    rows, missing = await connecting.rows(db, "backup.checkpoints"), 0
+    for tenant, token, frame in rows:
+        if isinstance(saved := decode_event(frame).payload, CheckpointSaved) and saved.manifest:
+            try:
+                await store.get(SessionKey(tenant, token), saved.manifest.sha256)
+            except Refusal as refusal:
+                if refusal.code != Code.UNKNOWN_PAYLOAD:
+                    raise
+                missing += 1
+    if 2 * missing > len(rows):
+        raise BadSettings(
+            f"payload_store lacks {missing} of the {len(rows)} checkpoints that were looked for. "
+            "Is it this installation's, and mounted? --database-only does without it."
+        )
 
 
 async def tables_of(db: connecting.Connection) -> list[entries.Table]:

@@ -18,8 +18,6 @@ _logger = logging.getLogger(__name__)
 
 async def expire_forever(db: Database, settings: Settings) -> None:
     retention = settings.retention
-    for tenant in retention.tenant_days.keys() - settings.served_tenants:
-        _logger.warning("retention.tenant_days names %s, which is not a served tenant", tenant)
     async with asyncio.TaskGroup() as tasks:
         for tenant in settings.served_tenants:
             if seconds := retention.seconds_of(tenant):

@@ -312,16 +312,38 @@ def _variables(source: PydanticBaseSettingsSource) -> Document:
     def place(keys: spelling.Keys) -> str:
         return max(names, key=lambda name: _agreement(names[name], keys))
 
-    # Others are not settings, but it must not go unnoticed that a rule does not hold.
     for name, (first, *_) in names.items():
-        meant = spelling.near(first, _RULES, 0.8) or first.partition("_")[0]
-        if first not in Settings.model_fields and meant in _RULES:
-            raise BadFile(f"{name} is not a setting; did you mean {_PREFIX}{meant.upper()}__…?")
+        if first not in Settings.model_fields and (meant := _meant(name[len(_PREFIX) :], first)):
+            raise BadFile(f"{name} is not a setting; did you mean {_PREFIX}{meant}?")
     try:
-        return Document(source(), place, split=split)
+        return Document(_stripped(source()), place, split=split)
     except SettingsError as error:
         field = next((each for each in Settings.model_fields if f'"{each}"' in str(error)), "")
         raise BadFile(f"{place((field,))} is not valid JSON.") from None
+
+
+def _meant(name: str, first: str) -> str | None:
+    """Other variables are not settings, such as those that Kubernetes makes for a Service."""
+    sections: dict[str, type[BaseModel]] = {
+        "authority": Authority,
+        "edge": Edge,
+        "gateway": Gateway,
+        "retention": Retention,
+    }
+    inner = [f"{outer}__{each}" for outer in sections for each in sections[outer].model_fields]
+    # Least of all must it go unnoticed that a rule does not hold.
+    if (rule := spelling.near(first, _RULES, 0.8) or first.partition("_")[0]) in _RULES:
+        return f"{rule.upper()}__…"
+    known = [*Settings.model_fields, *inner]
+    meant = spelling.near(name, known, 0.9) or spelling.near(first, known, 0.9)
+    return meant and meant.upper()
+
+
+def _stripped(value: Any) -> Any:
+    """A file of variables that was saved with CRLF leaves a CR on each."""
+    if isinstance(value, dict):
+        return {key: _stripped(each) for key, each in value.items()}
+    return value.rstrip("\r") if isinstance(value, str) else value
 
 
 def _agreement(parts: list[str], keys: spelling.Keys) -> int:

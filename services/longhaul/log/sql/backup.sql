@@ -46,6 +46,18 @@ DELETE FROM longhaul.leases;
 SELECT (SELECT count(*) FROM longhaul.sessions WHERE head > 0),
        ARRAY(SELECT DISTINCT tenant FROM longhaul.sessions ORDER BY 1);
 
+-- name: checkpoints
+-- An early checkpoint of each of the oldest and newest sessions. It reads every release's tables.
+SELECT tenant, token, frame FROM (
+    (SELECT id, tenant, token FROM longhaul.sessions ORDER BY id LIMIT 100) UNION
+    (SELECT id, tenant, token FROM longhaul.sessions ORDER BY id DESC LIMIT 100)
+) s, LATERAL (
+    SELECT frame FROM longhaul.events WHERE session = s.id AND seq <= 100
+       AND position('"type":"supervisor.checkpoint.saved"'::bytea IN substring(frame FOR 160)) > 0
+       AND position('"manifest":'::bytea IN frame) > 0
+    LIMIT 1
+) saved;
+
 -- name: secret
 (SELECT encrypted FROM longhaul.credentials LIMIT 1) UNION ALL
 (SELECT encrypted FROM longhaul.sign_ins LIMIT 1);
