@@ -7,10 +7,10 @@ from functools import partial
 from longhaul.binder import changes, reading
 from longhaul.binder.rules import Rules
 from longhaul.binder.service import _PROPOSAL
-from longhaul.core.decide import Attach
 from longhaul.core.intake import Seen
 from longhaul.core.state import State
 from longhaul.journal import leases, reports
+from longhaul.journal.shares import Claimable
 from longhaul.log import snapshots
 from longhaul.log.draft import Draft
 from longhaul.sealing import Keyring
@@ -75,7 +75,10 @@ class Service:
         # The real query's `wants_worker` may be stale, so here the core alone has to refuse.
         if lease in self._expiries:
             attach = partial(
-                leases._attach, lease, Attach(worker, "host"), None, GuardsConfigured()
+                leases._attach,
+                lease,
+                Claimable("default", "s", worker, "host", None),
+                GuardsConfigured(),
             )
             self._change(attach, self._claimed)
 
