@@ -93,4 +93,4 @@ async def test_a_command_past_the_frame_limit_is_refused_before_it_is_sent(clien
 def test_the_client_loads_none_of_the_servers_libraries():
     code = "import sys; from longhaul import Client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"faststream", "psycopg", "pydantic_settings", "rich", "typer"} & set(loaded)
+    assert not {"psycopg", "pydantic_settings", "rich", "typer"} & set(loaded)

@@ -9,13 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 import nats.errors
-from faststream.nats import NatsBroker
-from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from longhaul import nats_tls
-from longhaul.bus.direct import DirectSubscriber
+from longhaul.bus.subscriber import Subscriber
 from longhaul.settings import BadSettings, Settings, tls
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Code, Refusal
@@ -34,8 +32,6 @@ _PONG_SECONDS = 2
 COMMAND_DELIVERY = "longhaul._binder.commands"
 REPLY_DELIVERY = "longhaul._rpc.replies"
 _DELIVERIES: dict[str, subjects.Channel] = {COMMAND_DELIVERY: "cmd", REPLY_DELIVERY: "reply"}
-# FastStream's queue and middlewares would add over a millisecond to each of their messages.
-_BUSIEST = {work.REPORT, *_DELIVERIES}
 
 _logger = logging.getLogger(__name__)
 
@@ -49,11 +45,10 @@ def session_headers(session_id: str) -> dict[str, str]:
 
 
 class Bus:
-    def __init__(self, broker: NatsBroker, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings) -> None:
         self.nats = client
         self.settings = settings
-        self._broker = broker
-        self._subscribers: list[Any] = []
+        self._subscribers: list[Subscriber] = []
 
     async def subscribe(
         self, subject: str, handler: Handler, *, queue: str = "", at_once: int = 1
@@ -69,16 +64,8 @@ class Bus:
             except Exception:
                 _logger.exception("Failed to handle a message on %s", subject)
 
-        if subject in _BUSIEST:
-            direct = DirectSubscriber(handle, at_once, _CLOSE_SECONDS)
-            self._subscribers.append(await direct.start(self.nats, subject, queue))
-            return
-        subscriber = self._broker.subscriber(
-            subject, queue=queue, max_workers=at_once, no_reply=True, decoder=_raw
-        )
-        subscriber(handle)
-        await subscriber.start()
-        self._subscribers.append(subscriber)
+        subscriber = Subscriber(handle, at_once, _CLOSE_SECONDS)
+        self._subscribers.append(await subscriber.start(self.nats, subject, queue))
 
     @contextlib.asynccontextmanager
     async def listening(self, subject: str, handler: Handler) -> AsyncIterator[None]:
@@ -142,11 +129,6 @@ class Bus:
         raise Closed(f"NATS closed the connection: {self.nats.last_error}")
 
 
-async def _raw(message: Any) -> Any:
-    """Frames are parsed by their handlers, which must also answer the broken ones."""
-    return message.raw_message
-
-
 def _stored_as(channel: subjects.Channel, message: Msg) -> bool:
     """Whether it comes from the stream for that channel, of the tenant that its subject names."""
     match message.subject.split(".", 3):
@@ -179,39 +161,35 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
         last_error = repr(error)
 
     async def on_first_error(error: Exception) -> None:
+        """nats-py would go on trying, whatever the cause."""
         attempts.failed(error)
+        if "authorization violation" in str(error).lower():
+            raise BadSettings("NATS refused the credentials in nats_url.")
         await on_error(error)
 
-    broker = NatsBroker(
-        urls,
-        security=BaseSecurity(tls.for_nats(settings)),
-        name=f"longhaul {name}",
-        inbox_prefix=work.INBOX_PREFIX,
-        error_cb=on_first_error,
-        max_reconnect_attempts=-1,
-        reconnect_time_wait=0.2,  # type: ignore[arg-type]
-        # The third that goes unanswered gives a server up, which must leave time to renew a lease.
-        ping_interval=1 if name == "leases" else 5,
-        pending_size=16 * limits.MIB,
-        graceful_timeout=_CLOSE_SECONDS,
-        apply_types=False,
-        serializer=None,
-        logger=None,
-    )
+    client = Client()
     try:
-        client = await broker.connect()
+        await client.connect(
+            urls,
+            tls=tls.for_nats(settings),
+            name=f"longhaul {name}",
+            inbox_prefix=work.INBOX_PREFIX,
+            error_cb=on_first_error,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.2,  # type: ignore[arg-type]
+            # The third that goes unanswered gives a server up, which must leave time to renew.
+            ping_interval=1 if name == "leases" else 5,
+            pending_size=16 * limits.MIB,
+        )
     except nats_tls.BadTls as error:
         raise BadSettings(str(error)) from None
-    except nats.errors.Error as error:  # FastStream raises only what no retry would mend.
-        if "authorization" in str(error).lower():
-            raise BadSettings("NATS refused the credentials in nats_url.") from None
+    except nats.errors.Error as error:
         raise BadSettings(f"nats_url cannot be used: {error}") from None
-    # Past the first connection nothing may raise, as FastStream's does: it would end reconnecting.
+    # Past the first connection nothing may raise: it would end reconnecting.
     client._error_cb = on_error
-    await broker.start()
     _survive_broken_subjects(client)
     nats_tls.leave_without_goodbye(client)
-    bus = Bus(broker, client, settings)
+    bus = Bus(client, settings)
     try:
         yield bus
     finally:

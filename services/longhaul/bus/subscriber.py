@@ -1,4 +1,4 @@
-"""A subscriber on nats-py alone, for the subjects that every command and event passes through."""
+"""Hands a subject's messages to a handler, a bounded number at once."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from nats.aio.subscription import Subscription
 Handle = Callable[[Msg], Coroutine[Any, Any, None]]
 
 
-class DirectSubscriber:
+class Subscriber:
     """Starts a task for each message, in order, and at most `at_once` of them."""
 
     _subscription: Subscription

@@ -1,6 +1,6 @@
 import asyncio
 
-from longhaul.bus.direct import DirectSubscriber
+from longhaul.bus.subscriber import Subscriber
 
 
 class Handlers:
@@ -29,7 +29,7 @@ async def deliver(nats, *messages):
 
 async def test_handlers_start_in_order_and_no_more_at_once_than_allowed(product):
     handlers = Handlers()
-    subscriber = await DirectSubscriber(handlers.handle, 2, 0).start(product.nats, "work", "q")
+    subscriber = await Subscriber(handlers.handle, 2, 0).start(product.nats, "work", "q")
     await deliver(product.nats, b"1", b"2", b"3")
     assert [(await handlers.started.get())[0] for _ in range(2)] == [b"1", b"2"]
     assert handlers.started.empty()
@@ -40,7 +40,7 @@ async def test_handlers_start_in_order_and_no_more_at_once_than_allowed(product)
 
 async def test_stopping_lets_a_handler_finish_and_takes_no_more(product):
     handlers = Handlers()
-    subscriber = await DirectSubscriber(handlers.handle, 2, 30).start(product.nats, "work", "q")
+    subscriber = await Subscriber(handlers.handle, 2, 30).start(product.nats, "work", "q")
     await deliver(product.nats, b"1")
     await handlers.started.get()
     stopping = asyncio.create_task(subscriber.stop())
@@ -55,7 +55,7 @@ async def test_stopping_lets_a_handler_finish_and_takes_no_more(product):
 
 async def test_a_handler_that_outlasts_the_grace_is_cancelled(product):
     handlers = Handlers()
-    subscriber = await DirectSubscriber(handlers.handle, 1, 0.01).start(product.nats, "work", "q")
+    subscriber = await Subscriber(handlers.handle, 1, 0.01).start(product.nats, "work", "q")
     await deliver(product.nats, b"1")
     _, task = await handlers.started.get()
     await subscriber.stop()
@@ -65,7 +65,7 @@ async def test_a_handler_that_outlasts_the_grace_is_cancelled(product):
 
 async def test_stopping_handles_what_had_come_and_was_waiting_for_room(product):
     handlers = Handlers()
-    subscriber = await DirectSubscriber(handlers.handle, 1, 30).start(product.nats, "work", "q")
+    subscriber = await Subscriber(handlers.handle, 1, 30).start(product.nats, "work", "q")
     await deliver(product.nats, b"1", b"2", b"3")
     stopping = asyncio.create_task(subscriber.stop())
     await product.nats.flush()
