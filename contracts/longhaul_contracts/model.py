@@ -1,5 +1,6 @@
 """The model and field types that every message is made of."""
 
+import functools
 import hashlib
 import io
 from datetime import UTC, datetime
@@ -29,6 +30,7 @@ class Model(BaseModel):
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)
 
 
+@functools.lru_cache(maxsize=64)  # Events come many to a millisecond.
 def timestamp(epoch_ms: int) -> str:
     moment = datetime.fromtimestamp(epoch_ms / 1000, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

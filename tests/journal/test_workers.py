@@ -97,3 +97,17 @@ async def test_the_log_refuses_an_older_generation_of_the_same_worker(workers, p
         await worker.report(1, 1, said("old", turn))
     await worker.report(2, 1, said("new", turn))
     assert await texts(product) == ["new"]
+
+
+async def test_a_command_for_a_session_that_is_not_loaded_again_is_still_taken_once(
+    workers, product
+):
+    worker, _ = workers
+    await worker.renew(first=True)
+    await worker.claim()
+    other_body = command("p2", {"type": "agent.interrupt"})
+    acks = [await product.send(each) for each in (command("p2"), command("p2"), command("p1"))]
+    assert [each["status"] for each in acks] == ["received"] * 3
+    assert (await product.send(other_body))["errorCode"] == "longhaul.command-conflict"
+    received = payloads(await product.log(), "supervisor.command.received")
+    assert [each["commandId"] for each in received] == ["p1", "p2"]

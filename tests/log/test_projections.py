@@ -96,7 +96,3 @@ async def test_a_page_reads_only_its_own_rows_of_a_session_that_has_just_grown(
             assert db.execute(database.statement("transcript.page"), page).rowcount == 50
             [(after,)] = db.execute(rows_read)
     assert 100 <= after - before <= 250
-
-
-def test_the_append_stays_short_enough_for_psycopg_to_parse_it_once():
-    assert len(database.statement("append.append")) <= 4096

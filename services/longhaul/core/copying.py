@@ -1,4 +1,4 @@
-"""`dataclasses.replace` at a tenth of its cost, for frozen dataclasses without slots.
+"""`dataclasses.replace` at a tenth of its cost, for dataclasses without slots.
 
 Each event copies the state several times, and the standard one sets every field again.
 """

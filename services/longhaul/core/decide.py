@@ -7,7 +7,7 @@ An input causes its own events first, and then whatever follows from the new sta
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +23,7 @@ from longhaul_contracts.events import Outcome, Payload
 from longhaul_contracts.model import Failure
 
 _NO_RULES = events.GuardsConfigured()
+_WITHOUT_SEQUEL = (Adopted, events.MessageCompleted)
 _OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", "deny": "denied"}
 
 
@@ -58,22 +59,21 @@ Input = Adopted | Attach | LeaseLost | RpcEnded | SharedSpending | Payload
 
 
 def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
-    if isinstance(input, Adopted):
-        return [input.event] if state.adopting else []
-    if isinstance(input, events.MessageCompleted):
-        return _caused(state, input, now_ms)  # The commonest input by far; nothing follows from it.
-    decided: list[Payload] = []
+    return [event for event, _ in transitions(state, input, now_ms)]
+
+
+def transitions(state: State, input: Input, now_ms: int) -> Iterator[tuple[Payload, State]]:
+    """The events that an input causes, each with the state after it."""
     if isinstance(input, work.TurnEnded | work.Released) and (last := _last_spending(input)):
-        decided = decide(state, last, now_ms)
-        for event in decided:
-            state = evolve(state, event, now_ms)
+        yield from (earlier := list(transitions(state, last, now_ms)))
+        state = earlier[-1][1] if earlier else state
     caused = _caused(state, input, now_ms)
     while caused:
         for event in caused:
-            state = evolve(state, event, now_ms)
-        decided += caused
-        caused = _what_follows(state, now_ms)
-    return decided
+            yield event, (state := evolve(state, event, now_ms))
+        # Nothing follows from the past, nor from a message, which is the commonest input by far.
+        is_last = isinstance(input, _WITHOUT_SEQUEL)
+        caused = [] if is_last else _what_follows(state, now_ms)
 
 
 def _last_spending(leaving: work.TurnEnded | work.Released) -> Payload | None:
@@ -88,6 +88,12 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
     match input:
         case events.MessageCompleted() | events.ReasoningCompleted() | events.UsageReported():
             return [input] if turn and turn.id == input.turn_id else []
+        case work.CallProposed() if turn and turn.id == input.turn_id:
+            return calls.proposed(state, turn, input, now_ms)
+        case events.ToolCompleted() if turn and turn.id == input.turn_id:
+            return [loops.with_outcome(input)] if input.tool_call_id in turn.running_calls else []
+        case Adopted():
+            return [input.event] if state.adopting else []
         case events.SessionBound() if not state.binding:
             return [input]
         case events.CommandRejected():
@@ -109,12 +115,8 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             return _detached(state, "lost", excused=input.excused)
         case work.Woke() if state.worker and not (turn or state.releasing or state.block):
             return [events.TurnStarted(turn_id=f"t{state.turns + 1}")]
-        case work.CallProposed() if turn and turn.id == input.turn_id:
-            return calls.proposed(state, turn, input, now_ms)
         case work.QuestionAsked() if turn and turn.id == input.turn_id:
             return calls.asked(state, turn, input, now_ms)
-        case events.ToolCompleted() if turn and turn.id == input.turn_id:
-            return [loops.with_outcome(input)] if input.tool_call_id in turn.running_calls else []
         case work.Tick() if turn:
             return _what_follows(state, now_ms)
         case SharedSpending(tallies, stepping) if turn:

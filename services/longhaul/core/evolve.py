@@ -12,12 +12,18 @@ from longhaul_contracts.model import epoch_ms
 
 T = TypeVar("T")
 
+_STEP = Tally(steps=1)
+
 
 def evolve(state: State, event: events.Payload, at_ms: int) -> State:
     state = replace(state, head=state.head + 1, updated_ms=at_ms)
-    match event:
+    match event:  # The commonest come first, since each case that fails has its cost.
         case events.MessageCompleted():
             return state
+        case events.ToolStarted() if state.turn:
+            return _clocked(_call_started(state, state.turn, event), _STEP)
+        case events.ToolCompleted() if state.turn:
+            return _call_ended(state, state.turn, event)
         case events.SessionBound():
             return _bound(state, event)
         case events.CommandReceived():
@@ -68,10 +74,6 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
         case events.InputRequested() if state.turn:
             turn = _requested(state.turn, event, state.head)
             return replace(state, requests=state.requests + 1, turn=turn)
-        case events.ToolStarted() if state.turn:
-            return _clocked(_call_started(state, state.turn, event), Tally(steps=1))
-        case events.ToolCompleted() if state.turn:
-            return _call_ended(state, state.turn, event)
         case events.UsageReported():
             return replace(_clocked(state, Tally.of(event)), spending_model=event.model)
         case events.GuardsConfigured():

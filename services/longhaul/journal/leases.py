@@ -94,15 +94,16 @@ class Leases:
         while True:
             try:
                 await self._bus.nats.flush(timeout=max(1, round(tick)))
-                [(now,)] = await self._db.run("leases.now")
+                [(now, has_work)] = await self._db.run("leases.now")
                 late = time.monotonic() - last_tick > 3 * tick
                 if late or not healthy_since or reconnects != self._bus.nats.stats["reconnects"]:
                     healthy_since, reconnects = now, self._bus.nats.stats["reconnects"]
                 last_tick = time.monotonic()
-                if (now - healthy_since).total_seconds() >= self._seconds:
+                if has_work and (now - healthy_since).total_seconds() >= self._seconds:
                     values = {"now": now, "healthy_since": healthy_since, "seconds": self._seconds}
                     await self._db.run("leases.expire", values)
-                self._may_have_orphans.set()
+                if has_work:
+                    self._may_have_orphans.set()
             except (Refusal, *BUS_ERRORS):
                 healthy_since = None
             await asyncio.sleep(tick)

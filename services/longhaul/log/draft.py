@@ -1,15 +1,15 @@
 """One session within a group commit: what was loaded, and what is to be written."""
 
-import functools
 import hashlib
 import io
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from longhaul.core import overflow
-from longhaul.core.decide import Input, decide
+from longhaul.core.copying import replace
+from longhaul.core.decide import Input, transitions
 from longhaul.core.evolve import evolve
 from longhaul.core.intake import Seen
 from longhaul.core.state import State
@@ -23,9 +23,6 @@ from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.model import Stored, timestamp
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.work import RpcMade
-
-# A batch's events mostly share one millisecond.
-_timestamp = functools.lru_cache(maxsize=64)(timestamp)
 
 
 class CommandKey(NamedTuple):
@@ -54,7 +51,7 @@ def chain(digest: bytes, frame: bytes) -> bytes:
     return hashlib.sha256(digest + frame).digest()
 
 
-@dataclass(slots=True)
+@dataclass
 class Draft:
     key: SessionKey
     state: State
@@ -75,6 +72,8 @@ class Draft:
     rpcs: dict[str, RpcRow] = field(default_factory=dict)
     credentials: dict[str, CredentialRow] = field(default_factory=dict)
     spending: ledger.Entries = field(default_factory=dict)
+    # The ids of commands that were not looked up. The append is skipped if it knows one of them.
+    unseen: tuple[bytes, ...] = ()
     # Set when someone other than the worker changed what the worker should be doing.
     news_for_worker: bool = False
 
@@ -93,6 +92,9 @@ class Draft:
             spending=dict(self.spending),
         )
 
+    def taking_for_new(self, command: CommandKey) -> "Draft":
+        return replace(self, unseen=(*self.unseen, command.id_hash))
+
     def differs_from(self, other: "Draft") -> bool:
         return bool(self.records or self.commands) or self._facts != other._facts
 
@@ -109,16 +111,18 @@ class Draft:
     def apply(self, input: Input) -> list[Payload]:
         """Decides an input, and adds the events that it causes."""
         at_ms = max(self.now_ms, self.state.updated_ms)
-        decided = decide(self.state, input, at_ms)
-        for payload in decided:
+        decided, is_cut = [], False
+        for payload, after in transitions(self.state, input, at_ms):
+            decided.append(payload)
             body = encode_body(payload)
             if overflow.overflows(payload, body):
                 whole = self._whole(payload)
-                payload = overflow.cut(payload)
+                payload, is_cut = overflow.cut(payload), True
                 body = encode_body(payload, whole)
-            before, self.state = self.state, evolve(self.state, payload, at_ms)
+            # The state must be what the events add up to as they are logged.
+            before, self.state = self.state, evolve(self.state, payload, at_ms) if is_cut else after
             ledger.note(self.spending, before, self.state)
-            frame = encode_durable(self.state.head, _timestamp(at_ms), body)
+            frame = encode_durable(self.state.head, timestamp(at_ms), body)
             self.records.append(Record(self.state.head, self.traceparent, frame))
             self.digest = chain(self.digest, frame)
             if isinstance(payload, RpcRequested | RpcCompleted):

@@ -21,7 +21,10 @@ Entries = dict[Heading, Tally]
 
 def note(entries: Entries, before: State, after: State) -> None:
     """Adds what one event has spent."""
-    if before.turn is not after.turn and (more := after.charged - before.charged):
+    was, now = before.turn, after.turn
+    if was is now or (was and now and was.spent is now.spent and not before.adopting):
+        return
+    if more := after.charged - before.charged:
         model = after.spending_model or after.model or ""
         heading = Heading(str(day_of(after.updated_ms)), model, group_hash(after))
         entries[heading] = entries.get(heading, NOTHING) + more

@@ -107,6 +107,7 @@ class Publisher:
         await self._pipeline.start()
         while True:
             await self._has_work.wait()
+            await asyncio.sleep(0)  # The commit's acks leave first.
             self._has_work.clear()
             pending, hints = self._pending, self._hints
             self._pending, self._hints, self._pending_bytes = {}, {}, 0

@@ -4,8 +4,8 @@ One may be stale, so what is decided from it counts only once the append's versi
 """
 
 from collections import OrderedDict
-from dataclasses import replace
 
+from longhaul.core.copying import replace
 from longhaul.log.draft import Draft
 from longhaul_contracts.subjects import SessionKey
 
@@ -45,6 +45,7 @@ class Recent:
             rpcs={},
             credentials={},
             spending={},
+            unseen=(),
             news_for_worker=False,
         )
         if len(self._drafts) > _SESSIONS:

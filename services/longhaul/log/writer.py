@@ -7,22 +7,21 @@ function of its draft alone.
 
 import asyncio
 import hashlib
-import itertools
 import logging
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import psycopg
-from pydantic_core import to_json
 
 from longhaul import tracing
 from longhaul.core.intake import Seen
-from longhaul.log import ledger, reader, snapshots
+from longhaul.log import reader
+from longhaul.log.appending import append
 from longhaul.log.database import Database, Unavailable
-from longhaul.log.draft import CommandKey, CommandRow, Draft, Overflow
+from longhaul.log.draft import CommandKey, Draft, Overflow
 from longhaul.log.publisher import Publisher
 from longhaul.log.recent import Recent
 from longhaul_contracts import limits
@@ -149,13 +148,13 @@ class Writer:
                     change.done.set_exception(error)
 
     async def _decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
-        # Only a load tells whether a command has been seen.
-        with_commands = {change.key for change in batch if change.command}
         guessed: dict[SessionKey, _Work] = {}
         for change in batch:
-            if change.key not in with_commands and (guess := self._recent.guess(change.key)):
+            if guess := self._recent.guess(change.key):
                 work = guessed.setdefault(change.key, _Work(guess, guess, [], []))
                 _make(work, change, Seen())
+                if change.command:
+                    work.draft = work.draft.taking_for_new(change.command)
         # With nothing to write, no version check would show that the guess was right.
         works = {key: each for key, each in guessed.items() if each.draft.differs_from(each.loaded)}
         unknown = [change for change in batch if change.key not in works]
@@ -193,9 +192,8 @@ class Writer:
             else:
                 new.append(work.draft.key)
         if known:
-            columns, started = _columns([each.draft for each in known]), time.monotonic()
-            rows = await self._db.run("append.append", columns)
-            written = {row_id for (row_id,) in rows}
+            started = time.monotonic()
+            written = await append(self._db, [each.draft for each in known])
             for work in known:
                 if work.draft.id in written:
                     _finish(work)
@@ -231,44 +229,3 @@ def _finish(work: _Work) -> None:
             change.done.set_exception(outcome)
         else:
             change.done.set_result(outcome)
-
-
-_SESSION_FIELDS = (
-    "id",
-    "version",
-    "digest",
-    "connection_generation",
-    "acked_event_seq",
-    "early_commands",
-    "lease",
-    "batch",
-    "credentials_version",
-)
-
-
-def _columns(drafts: list[Draft]) -> dict[str, Any]:
-    """The arguments of `append`: an array for each column."""
-    columns: dict[str, Any] = defaultdict(list)
-    for draft in drafts:
-        state = draft.state
-        for name in _SESSION_FIELDS:
-            columns[name].append(getattr(draft, name))
-        columns["head"].append(state.head)
-        columns["snapshot"].append(snapshots.encode(state))
-        for name, projected in snapshots.columns(state).items():
-            columns[name].append(projected)
-        columns["event_session"] += [draft.id] * len(draft.records)
-        for key, row in draft.commands.items():
-            columns["command_session"].append(draft.id)
-            for name, value in zip(CommandKey._fields + CommandRow._fields, key + row, strict=True):
-                columns[f"command_{name}"].append(value)
-    records = list(itertools.chain.from_iterable(draft.records for draft in drafts))
-    columns["event_seq"] = [each.seq for each in records]
-    columns["event_traceparent"] = [each.traceparent for each in records]
-    columns["event_frame"] = [each.frame for each in records]
-    rpcs = [{"session": d.id, **dict(row)} for d in drafts for row in d.rpcs.values()]
-    secrets = [{"session": d.id, **row._asdict()} for d in drafts for row in d.credentials.values()]
-    columns["rpcs"], columns["credentials"] = to_json(rpcs).decode(), to_json(secrets).decode()
-    spent = [row for d in drafts for row in ledger.rows(d.id, d.key.tenant, d.spending)]
-    columns["usage"] = to_json(spent).decode()
-    return columns

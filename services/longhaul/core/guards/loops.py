@@ -27,7 +27,8 @@ _INCIDENTAL = {"description", "justification", "timeout", "timeout_ms", "yield_t
 # What agents put in place of no output.
 _SILENCE = {"", "(Bash completed with no output)", "(no output)"}
 # A test run that fails in 0.31s has not got further than one that failed in 0.29s.
-_DURATION = re.compile(r"\b(\d{1,6}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{1,9} ?ms)\b")
+# It starts with a digit and not with \b, which lets `re` skip to the next one.
+_DURATION = re.compile(r"\d(?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
 _SUMMARY_CHARS = 4096
 _DIGEST_BYTES = 6
 
@@ -79,7 +80,8 @@ def after_step(memory: Memory, approach: str, outcome: str, changed: bool) -> Me
 
 
 def _refreshed(seen: tuple[str, ...], digest: str) -> tuple[str, ...]:
-    return (*(each for each in seen if each != digest), digest)[-limits.REMEMBERED_STEPS :]
+    others = tuple(each for each in seen if each != digest) if digest in seen else seen
+    return (*others, digest)[-limits.REMEMBERED_STEPS :]
 
 
 def check(state: State, turn: Turn) -> list[events.Payload]:

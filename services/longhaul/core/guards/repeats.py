@@ -1,5 +1,7 @@
 """The repeat breaker: refuses an approach that was tried too often in a sliding window."""
 
+import itertools
+
 from longhaul.core.copying import replace
 from longhaul.core.guards import thresholds
 from longhaul.core.state import Memory, State
@@ -20,5 +22,6 @@ def objection(state: State, approach: str, now_ms: int) -> str | None:
 def after_attempt(state: State, approach: str, at_ms: int) -> Memory:
     longest_ms = 1000 * max((each.seconds for each in thresholds.windows(state)), default=0)
     attempts = (*state.memory.attempts, (approach, at_ms))[-limits.REMEMBERED_STEPS :]
-    recent = tuple(each for each in attempts if at_ms - each[1] < longest_ms)
+    # A log's times never go back, so those that have left the window come first.
+    recent = tuple(itertools.dropwhile(lambda each: at_ms - each[1] >= longest_ms, attempts))
     return replace(state.memory, attempts=recent)

@@ -1,6 +1,6 @@
 """Which thresholds hold in a session: its own, unless the operator's are stricter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from longhaul.core.state import State, StreakName
@@ -40,8 +40,9 @@ def _limits(state: State, name: str, default: T) -> list[T]:
     given = [each for guards in sources if guards and (each := getattr(guards, name))]
     if not given:
         return [default]
+    names = vars(default)
     return [
-        replace(default, **each.model_dump(exclude={"enabled"}, exclude_none=True))
+        type(default)(*(getattr(each, name) or usual for name, usual in names.items()))
         for each in given
         if each.enabled is not False
     ]

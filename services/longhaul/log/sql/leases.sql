@@ -85,7 +85,10 @@ FROM longhaul.leases lease JOIN longhaul.sandboxes box ON box.id = lease.sandbox
 WHERE lease.id = %(lease)s AND box.generation IS NOT NULL;
 
 -- name: now
-SELECT now();
+-- And whether `expire` or `orphans` could find anything, which spares an idle journal both.
+SELECT now(), EXISTS (SELECT FROM longhaul.leases WHERE excused IS NOT NULL OR expires_at < now())
+    OR EXISTS (SELECT FROM longhaul.sessions s WHERE lease IS NOT NULL
+                  AND NOT EXISTS (SELECT FROM longhaul.leases WHERE id = s.lease));
 
 -- name: expire
 -- Judged by a time read beforehand, so a statement that was stuck in a frozen server expires

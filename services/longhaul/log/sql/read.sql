@@ -36,8 +36,8 @@ ORDER BY position;
 -- name: events
 -- As many events as fit in `bytes`, and always the first. Measuring a frame does not fetch it.
 SELECT seq, traceparent, frame FROM (
-    SELECT *, sum(octet_length(frame) + 1) OVER (ORDER BY seq) AS bytes FROM longhaul.events
-    WHERE session = %(session)s AND seq > %(after)s AND seq <= %(until)s
+    SELECT *, sum(octet_length(frame) + 1) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS bytes
+    FROM longhaul.events WHERE session = %(session)s AND seq > %(after)s AND seq <= %(until)s
 ) page
 WHERE bytes <= %(bytes)s OR seq = %(after)s + 1
 ORDER BY seq;
