@@ -15,6 +15,17 @@ _WEBSOCKET_MESSAGE_BYTES = 1024 * 1024
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Renews the `date` header. uvicorn's own wakes ten times a second, to look for a stop."""
+        while not (self.stopping.is_set() or await self.on_tick(0)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.stopping.wait()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Signals belong to the program.
@@ -75,7 +86,7 @@ async def serve_on(
     try:
         yield
     finally:
-        server.should_exit = True
+        server.stopping.set()
         for connection in list(server.server_state.connections):
             connection.transport.abort()
         await serving

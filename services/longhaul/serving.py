@@ -147,9 +147,10 @@ async def _start_log(
 
     settings = bus.settings
     url = settings.required("postgres_url")
-    await (migrations.migrate_when_reachable if settings.migrate else migrations.await_migration)(
-        url
-    )
+    if settings.migrate:
+        await migrations.migrate_when_reachable(url)
+    else:
+        await migrations.await_migration(url)
     await _ensure_streams(bus)
     db = await stack.enter_async_context(database.connect(url))
     lease_db = db
@@ -194,12 +195,13 @@ async def _start_log(
         from longhaul.keeping import erasing, retaining
 
         leases = Leases(lease_bus, lease_db, writer)
-        await journal.start(bus, db, writer, lease_bus, leases)
+        eraser = erasing.Eraser(bus, db)
+        await journal.start(bus, db, writer, lease_bus, leases, eraser.wake)
         spawn(leases.expire_forever())
         spawn(leases.release_forever())
         spawn(expiry.expire_forever(db, writer, settings.served_tenants))
         spawn(rebuild.count_earlier(db))
-        spawn(erasing.Eraser(bus, db).erase_forever())
+        spawn(eraser.erase_forever())
         spawn(retaining.expire_forever(db, settings))
 
 

@@ -9,9 +9,11 @@ from longhaul.bus.connection import Closed
 from longhaul.causes import first_cause
 from longhaul.cli import exits
 from longhaul.settings import BadSettings, Settings
+from longhaul_contracts import limits
 
 # Collecting more often keeps each pause short.
 _YOUNG_OBJECTS_OF_A_GATEWAY = 5000
+_BIG_BLOCK_BYTES = 4 * limits.MIB
 
 _logger = logging.getLogger("longhaul")
 
@@ -33,6 +35,9 @@ async def main(settings: Settings, names: list[str]) -> int:
         # What is loaded stays for good. Looking through it again would pause streams for 0.3 s.
         gc.collect()
         gc.freeze()
+        # Once it has freed a block this big, glibc stops mapping fresh pages for each smaller one,
+        # which was half of what a page of replay cost.
+        bytes(_BIG_BLOCK_BYTES)
         if serving.GATEWAY in chosen:
             gc.set_threshold(_YOUNG_OBJECTS_OF_A_GATEWAY)
         _logger.info("Ready: %s", ", ".join(chosen))

@@ -10,7 +10,7 @@ from longhaul import httpd
 from longhaul.cli import connecting
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
-from longhaul.gateway import certificate, pinning
+from longhaul.gateway import certificate
 from longhaul.gateway.offer import Offer
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.local import Address, run_stack
@@ -57,7 +57,10 @@ async def main(
 def check_files(settings: Settings) -> Offer:
     """All that the gateway reads at its start: agents, secrets and certificate."""
     certificate.context(settings.gateway)
-    pinning.check(settings)
+    if settings.edge:
+        from longhaul.gateway import pinning  # It would add a quarter of a second to every start.
+
+        pinning.check(settings)
     return Offer.load(settings)
 
 

@@ -1,6 +1,6 @@
 """Answers replay and queries from Postgres."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
 
@@ -23,7 +23,8 @@ _WORKERS = 1000
 
 
 class Reads:
-    def __init__(self, bus: Bus, db: Database) -> None:
+    def __init__(self, bus: Bus, db: Database, on_deletion: Callable[[], None]) -> None:
+        self._on_deletion = on_deletion
         self._bus = bus
         self._db = db
 
@@ -71,7 +72,9 @@ class Reads:
         match query:
             case requests.DeleteSession():
                 key = SessionKey.of(tenant, query.session_id)
-                return await deleting.delete(db, key, bool(query.force))
+                deletion = await deleting.delete(db, key, bool(query.force))
+                self._on_deletion()
+                return deletion
             case requests.SessionQuery() if name == "session-deletion":
                 return await deleting.progress(db, SessionKey.of(tenant, query.session_id))
             case requests.SessionQuery():

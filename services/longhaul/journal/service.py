@@ -1,6 +1,7 @@
 """Puts the journal's handlers on their subjects."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 from longhaul.bus.connection import Bus
@@ -21,7 +22,14 @@ _REQUESTS_AT_ONCE = 16
 _logger = logging.getLogger(__name__)
 
 
-async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: Leases) -> None:
+async def start(
+    bus: Bus,
+    db: Database,
+    writer: Writer,
+    lease_bus: Bus,
+    leases: Leases,
+    on_deletion: Callable[[], None],
+) -> None:
     settings = bus.settings
     for name, tenants in (
         ("tenant_budgets", settings.tenant_budgets.keys()),
@@ -30,7 +38,7 @@ async def start(bus: Bus, db: Database, writer: Writer, lease_bus: Bus, leases: 
     ):
         for tenant in tenants - set(settings.served_tenants):
             _logger.warning("%s names %s, which is not a tenant that is served", name, tenant)
-    reads = Reads(bus, db)
+    reads = Reads(bus, db, on_deletion)
     record = partial(reports.record, db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings))
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)

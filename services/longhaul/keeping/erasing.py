@@ -28,6 +28,8 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _POLL_SECONDS = 0.5
+# Once there has been nothing to do for a while. A request to delete ends that.
+_DROWSY_AFTER_SECONDS, _DROWSY_POLL_SECONDS = 10, 10
 _RETRY_SECONDS = 2
 _TIDY_SECONDS = 600
 _CLAIM_SECONDS = 30
@@ -63,6 +65,12 @@ class Eraser:
         self._bus = bus
         self._db = db
         self._payloads = Payloads(bus.nats)
+        self._asked = asyncio.Event()
+        self._busy_at = time.monotonic()
+
+    def wake(self) -> None:
+        self._busy_at = time.monotonic()
+        self._asked.set()
 
     async def erase_forever(self) -> None:
         room, tidy_at = asyncio.Semaphore(_SESSIONS_AT_ONCE), time.monotonic() + _POLL_SECONDS
@@ -76,11 +84,19 @@ class Eraser:
                         tidy_at = time.monotonic() + _TIDY_SECONDS
                     deletion = await self._claim()
                 if deletion:
+                    self._busy_at = time.monotonic()
                     task = tasks.create_task(self._attend(deletion))
                     task.add_done_callback(lambda _: room.release())
                 else:
                     room.release()
-                    await asyncio.sleep(_POLL_SECONDS)
+                    await self._rest()
+
+    async def _rest(self) -> None:
+        is_drowsy = time.monotonic() - self._busy_at > _DROWSY_AFTER_SECONDS
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DROWSY_POLL_SECONDS if is_drowsy else _POLL_SECONDS):
+                await self._asked.wait()
+        self._asked.clear()
 
     async def _claim(self) -> _Deletion | None:
         claim, tenants = secrets.token_hex(8), self._bus.settings.served_tenants
