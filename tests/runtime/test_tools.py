@@ -98,3 +98,11 @@ async def test_an_interrupt_cancels_a_tool_and_the_next_prompt_works(model, clie
     await (await play(session, lookup({"content": "shipped"}))).result()
     ended = [each.status for each in await logged(session, events.ToolCompleted)]
     assert (ended, calls[1]) == (["interrupted", "ok"], "cancel")
+
+
+async def test_a_script_may_give_the_result_of_a_tool_that_cannot_be_run(client):
+    session = await client.open(agent="scripted", policy={"allow": ["fetch"]})
+    step = {"tool": "fetch", "input": {"url": "https://example.com/"}}
+    await (await play(session, {**step, "output": "a page"}, step)).result()
+    given, missing = await logged(session, events.ToolCompleted)
+    assert (given.status, given.output, missing.status) == ("ok", "a page", "error")

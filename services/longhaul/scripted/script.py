@@ -38,6 +38,8 @@ class Shell(_Step):
 class Tool(_Step):
     tool: Name
     input: JsonObject = Field(default_factory=dict)
+    # What the scripted provider gives as the result of a tool that it cannot run.
+    output: str | None = None
 
 
 class Ask(_Step):

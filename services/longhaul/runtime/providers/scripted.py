@@ -151,7 +151,7 @@ class _Play:
                 if await self._hold(item_id, "shell", {"command": command}):
                     await self._end(item_id, await self._shell(item_id, command))
             case script.Tool():
-                await self._tool(item_id, step.tool, scrub.data(step.input))
+                await self._tool(item_id, step)
             case script.Ask():
                 await self._ask(item_id, step)
             case script.Rpc():
@@ -175,8 +175,8 @@ class _Play:
         await self._turn.said(message_id, text)
         self.text = text
 
-    async def _tool(self, call_id: str, name: str, given: dict[str, object]) -> None:
-        product = self._launch.product
+    async def _tool(self, call_id: str, step: script.Tool) -> None:
+        product, name, given = self._launch.product, step.tool, scrub.data(step.input)
         offered = any(each.name == name for each in product.tools)
         if not await self._hold(call_id, PRODUCT_PREFIX * offered + name, given):
             return
@@ -184,6 +184,9 @@ class _Play:
             result = await product.run_tool(name, given)
             self._note(result.text)
             await self._end(call_id, "error" if result.is_error else "ok")
+        elif step.output is not None:
+            self._note(step.output)
+            await self._end(call_id, "ok")
         else:
             self._note(f"The scripted provider cannot run {name}. Use a shell step.")
             await self._end(call_id, "error")
