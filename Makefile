@@ -31,6 +31,7 @@ chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(INSTALLED)
+	$(BIN)/pip install -q --no-deps -r requirements-bench.lock
 	$(BIN)/python -m tests.bench $(ARGS)
 
 schemas: $(INSTALLED)
@@ -52,6 +53,8 @@ lock:
 		--extra all --group dev pyproject.toml -o requirements-dev.lock
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
 		--extra all -c requirements-dev.lock pyproject.toml -o requirements.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
+		--group bench -c requirements-dev.lock -o requirements-bench.lock
 
 $(INSTALLED): pyproject.toml requirements-dev.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("longhaul needs Python 3.11 or later: make PYTHON=python3.11")'

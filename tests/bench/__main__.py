@@ -1,6 +1,6 @@
-"""`make bench`: longhaul beside the bare path, in turns, on the same servers with fsync on.
+"""`make bench`: longhaul beside the bare path and its peers, on servers with fsync on.
 
-Exits 1 if a target is missed. Name benchmarks to run only those: `make bench ARGS=latency`.
+Exits 1 if a target is missed. Name benchmarks to run only those: `make bench ARGS=replay`.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -17,19 +18,28 @@ from longhaul.stack.local import run_stack
 from tests.bench import (
     attachments,
     checkpoints,
+    comparison,
     console,
     decisions,
+    footprint,
+    growth,
     moves,
     reverse_calls,
-    spine,
+    starting,
     streams,
     transcripts,
     turns,
 )
 
 BENCHMARKS = {
-    "throughput": spine.throughput,
-    "latency": spine.latency,
+    "peers": comparison.compare,
+    "throughput": partial(comparison.compare, peers=(), measures=("events", "alone", "steps")),
+    "latency": partial(comparison.compare, peers=(), measures=("idle", "busy")),
+    "replay": growth.replay,
+    "scale": growth.scale,
+    "idle": footprint.idle,
+    "overload": footprint.overload,
+    "starting": starting.starting,
     "rpc": reverse_calls.round_trip,
     "attachments": attachments.attachments,
     "turn": turns.warm_turn,
@@ -40,13 +50,18 @@ BENCHMARKS = {
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
     "sleeping": moves.sleeping,
+    "soak": footprint.soak,
 }
+# They are parts of `peers`, for a quick look without them.
+ONLY_BY_NAME = ("throughput", "latency")
 # Takeover is measured at the default settings.
 SETUPS = {
     "decisions": {"workers": 0, "env": {}},
     "transcripts": {"workers": 0, "env": {}},
     "streams": {"workers": 0, "env": {}},
     "console": {"workers": 0, "env": {}, "gateway": True},
+    "idle": {"workers": 1, "env": {}, "gateway": True},
+    "starting": {"workers": 0, "env": {}},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},
 }
@@ -75,10 +90,12 @@ def describe(stack):
     return f"{machine}, Postgres {version.split()[0]} with fsync on."
 
 
-parser = argparse.ArgumentParser(prog="make bench")
-parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
-parser.add_argument("--rounds", type=int, default=5)
-arguments = parser.parse_args()
-if unknown := set(arguments.names) - set(BENCHMARKS):
-    parser.error(f"no benchmark is named {unknown.pop()}")
-sys.exit(not uvloop.run(main(arguments.names or list(BENCHMARKS), arguments.rounds)))
+everything = [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
+if __name__ == "__main__":  # DBOS's processes import this module.
+    parser = argparse.ArgumentParser(prog="make bench")
+    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {unknown.pop()}")
+    sys.exit(not uvloop.run(main(arguments.names or everything, arguments.rounds)))

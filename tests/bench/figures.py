@@ -25,7 +25,7 @@ class Figure:
             return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
 
         spread = f"({shown(min(self.samples))} to {shown(max(self.samples))})"
-        line = f"{self.name:<46}{shown(self.median):>8} {self.unit:<4}{spread:<22}"
+        line = f"{self.name:<50}{shown(self.median):>8} {self.unit:<4}{spread:<22}"
         if target := self.at_least or self.at_most:
             bound = "at least" if self.at_least else "at most"
             line += f"target {bound} {target:g}: {'met' if self.met else 'MISSED'}"
