@@ -1,0 +1,120 @@
+"""The settings that come in groups: pools, the gateway, control authority and prices."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+)
+from pydantic_settings import (
+    NoDecode,
+)
+
+from longhaul.settings.values import COMMAS, Listen, Url, Variable
+from longhaul_contracts.model import Model
+
+MODEL_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "GEMINI_API_KEY",
+    "GOOGLE_GEMINI_BASE_URL",
+)
+
+
+class AcpAgent(BaseModel):
+    """How to start an agent that speaks ACP on its standard streams."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    command: Annotated[list[str], Field(min_length=1)]
+    env: dict[str, str] = {}
+    # The files and folders of its home that hold its conversations, and no credential.
+    conversation: list[str] = []
+
+
+class Pool(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    # The worker's variables that its agents inherit.
+    env: Annotated[list[str], NoDecode, COMMAS] = list(MODEL_VARIABLES)
+    # A provider's name to the program to run in place of the default.
+    programs: dict[str, Path] = {}
+    # Whether each of its workers serves one session for life.
+    dedicated: bool = False
+    # The agents that `acp:<name>` names, beside the presets.
+    acp: dict[str, AcpAgent] = {}
+    sandbox: str = "local"
+    sandbox_options: dict[str, Any] = {}
+    # The most that a session may have, and what it gets if it names none.
+    memory_mb: Annotated[int, Field(ge=1)] | None = None
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    # Whether agents get placeholders for the model keys.
+    gateway: bool = False
+
+
+class Authority(BaseModel):
+    """Checked by the binder, whose refusal of them has a code of its own."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    issuer: str | None = None
+    # A JSON Web Key Set: itself, its JSON, or the path of a file that holds it.
+    jwks: dict[str, Any] | str | None = None
+
+
+class Price(BaseModel):
+    """Dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+    # By default, the price of other input.
+    cached_input: Annotated[float, Field(ge=0)] | None = None
+
+
+class Notify(Model):
+    """Where to post a signed webhook when a person is needed, or a turn has ended."""
+
+    url: Url
+    secret_env: Variable = Field(description="The variable that holds the signing secret.")
+    events: Annotated[list[Literal["approval", "turn"]], Field(min_length=1)] | None = Field(
+        None, description="By default, both."
+    )
+
+
+class Oidc(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    issuer: Url
+    audience: str
+    # The claim that names the tenant. Without one, every token is for the default tenant.
+    tenant_claim: str | None = None
+
+
+class Gateway(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    listen: Listen | None = None
+    # Where others reach it. Loopback names are always allowed.
+    url: Url | None = None
+    # With both, it serves TLS itself.
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    hosts: Annotated[list[str], NoDecode, COMMAS] = []
+    origins: Annotated[list[Url], NoDecode, COMMAS] = []
+    oidc: Oidc | None = None
+    # Requests a second, for each caller. Ten seconds' worth may come at once.
+    rate: Annotated[float, Field(ge=0.1)] = 100
+    streams: Annotated[int, Field(ge=1)] = 2000
+    agents: Annotated[list[Path], NoDecode, COMMAS] = []
+    notify: list[Notify] = []
+    webhook_hosts: Annotated[list[str], NoDecode, COMMAS] = []
+    # With {traceId} in it.
+    trace_url: Url | None = None
