@@ -28,8 +28,9 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _POLL_SECONDS = 0.5
-# Once there has been nothing to do for a while. A request to delete ends that.
-_DROWSY_AFTER_SECONDS, _DROWSY_POLL_SECONDS = 10, 10
+_IDLE_POLL_SECONDS = 10
+# It polls quickly for so long after a deletion, which takes in that session's second erasure.
+_ALERT_SECONDS = 150
 _RETRY_SECONDS = 2
 _TIDY_SECONDS = 600
 _CLAIM_SECONDS = 30
@@ -66,10 +67,10 @@ class Eraser:
         self._db = db
         self._payloads = Payloads(bus.nats)
         self._asked = asyncio.Event()
-        self._busy_at = time.monotonic()
+        self._alert_until = time.monotonic() + _IDLE_POLL_SECONDS
 
     def wake(self) -> None:
-        self._busy_at = time.monotonic()
+        self._alert_until = time.monotonic() + _ALERT_SECONDS
         self._asked.set()
 
     async def erase_forever(self) -> None:
@@ -84,7 +85,7 @@ class Eraser:
                         tidy_at = time.monotonic() + _TIDY_SECONDS
                     deletion = await self._claim()
                 if deletion:
-                    self._busy_at = time.monotonic()
+                    self.wake()
                     task = tasks.create_task(self._attend(deletion))
                     task.add_done_callback(lambda _: room.release())
                 else:
@@ -92,9 +93,9 @@ class Eraser:
                     await self._rest()
 
     async def _rest(self) -> None:
-        is_drowsy = time.monotonic() - self._busy_at > _DROWSY_AFTER_SECONDS
+        is_alert = time.monotonic() < self._alert_until
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_DROWSY_POLL_SECONDS if is_drowsy else _POLL_SECONDS):
+            async with asyncio.timeout(_POLL_SECONDS if is_alert else _IDLE_POLL_SECONDS):
                 await self._asked.wait()
         self._asked.clear()
 
