@@ -20,6 +20,7 @@ from tests.bench import (
     checkpoints,
     comparison,
     console,
+    costs,
     decisions,
     footprint,
     growth,
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "peers": comparison.compare,
     "throughput": partial(comparison.compare, peers=(), measures=("events", "alone", "steps")),
     "latency": partial(comparison.compare, peers=(), measures=("idle", "busy")),
+    "costs": costs.costs,
     "replay": growth.replay,
     "scale": growth.scale,
     "idle": footprint.idle,
@@ -95,7 +97,9 @@ if __name__ == "__main__":  # DBOS's processes import this module.
     parser = argparse.ArgumentParser(prog="make bench")
     parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", metavar="PNG", help="where `peers` draws its figures")
     arguments = parser.parse_args()
+    BENCHMARKS["peers"] = partial(comparison.compare, chart=arguments.chart)
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {unknown.pop()}")
     sys.exit(not uvloop.run(main(arguments.names or everything, arguments.rounds)))

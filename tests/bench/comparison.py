@@ -14,7 +14,7 @@ OURS, BARE = "longhaul", "the bare path"
 MEASURES = ("events", "batched", "alone", "batched alone", "steps", "idle", "busy")
 
 
-async def compare(stack, rounds, peers=tuple(PEERS), measures=MEASURES):
+async def compare(stack, rounds, peers=tuple(PEERS), measures=MEASURES, chart=None):
     """A peer's processes run only during its turn, so none takes time from another."""
     samples = defaultdict(lambda: defaultdict(list))
     for number in range(rounds):
@@ -24,6 +24,8 @@ async def compare(stack, rounds, peers=tuple(PEERS), measures=MEASURES):
                 async with _start(name, stack.address, Path(folder)) as contender:
                     for measure, figure in (await work.measure(contender, measures)).items():
                         samples[measure][name].append(figure)
+    if chart:
+        import_module("tests.bench.chart").draw(samples, chart)
     return list(_figures(samples))
 
 

@@ -74,6 +74,11 @@ async def idle_ack_ms(contender):
 
 async def peak(contender):
     """Commands a second that are acked and then dealt with by their sessions."""
+    return await _rate(all_at_once(contender), SESSIONS, 1)
+
+
+def all_at_once(contender):
+    """Every session is sent its next command as soon as the last has its ack."""
 
     async def prepare(sessions, each):
         send, handled = await contender.inboxes(sessions, each)
@@ -88,7 +93,7 @@ async def peak(contender):
 
         return work
 
-    return await _rate(prepare, SESSIONS, 1)
+    return prepare
 
 
 async def paced_acks_ms(contender, rate, seconds=_MEASURED_SECONDS):
