@@ -1,4 +1,4 @@
-# longhaul with one container for each service; see docs/compose.md.
+# longhaul with one container for each service; see docs/reference/compose.md.
 #   docker compose up --build --wait
 name: longhaul
 

@@ -1,4 +1,4 @@
-# Prometheus rules for the scrape job `longhaul`. Each alert has an entry in docs/runbook.md.
+# Prometheus rules for the scrape job `longhaul`. Each alert has an entry in docs/reference/runbook.md.
 # Every journal reports the whole installation's gauges, so those are read with max, never sum.
 groups:
   - name: longhaul
@@ -9,7 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
-          runbook: docs/runbook.md#longhaulprocessdown
+          runbook: docs/reference/runbook.md#longhaulprocessdown
 
       - alert: LonghaulDependencyDown
         expr: count by (dependency) (longhaul_dependency_up{job="longhaul"} == 0)
@@ -17,7 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Processes that cannot use {{ $labels.dependency }}: {{ $value }}."
-          runbook: docs/runbook.md#longhauldependencydown
+          runbook: docs/reference/runbook.md#longhauldependencydown
 
       - alert: LonghaulNoJournal
         expr: absent(longhaul_leases{job="longhaul"})
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No journal reports on the installation.
-          runbook: docs/runbook.md#longhaulnojournal
+          runbook: docs/reference/runbook.md#longhaulnojournal
 
       - alert: LonghaulCommandsWaiting
         expr: |
@@ -37,7 +37,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Commands of {{ $labels.tenant }} that wait for a binder: {{ $value }}."
-          runbook: docs/runbook.md#longhaulcommandswaiting
+          runbook: docs/reference/runbook.md#longhaulcommandswaiting
 
       - alert: LonghaulSlowAcks
         expr: |
@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One command in a hundred waits over a second for its ack.
-          runbook: docs/runbook.md#longhaulslowacks
+          runbook: docs/reference/runbook.md#longhaulslowacks
 
       - alert: LonghaulSlowCommits
         expr: |
@@ -57,7 +57,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One commit in a hundred takes Postgres over half a second.
-          runbook: docs/runbook.md#longhaulslowcommits
+          runbook: docs/reference/runbook.md#longhaulslowcommits
 
       - alert: LonghaulPublishLag
         expr: max(longhaul_unpublished_age_seconds{job="longhaul"}) > 30
@@ -65,7 +65,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Committed events are not reaching their stream.
-          runbook: docs/runbook.md#longhaulpublishlag
+          runbook: docs/reference/runbook.md#longhaulpublishlag
 
       - alert: LonghaulNoWorkers
         expr: |
@@ -76,7 +76,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Sessions wait in pool {{ $labels.pool }}, which has no worker."
-          runbook: docs/runbook.md#longhaulnoworkers
+          runbook: docs/reference/runbook.md#longhaulnoworkers
 
       - alert: LonghaulSessionsQueued
         expr: |
@@ -88,7 +88,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sessions wait over a minute for a worker of pool {{ $labels.pool }}."
-          runbook: docs/runbook.md#longhaulsessionsqueued
+          runbook: docs/reference/runbook.md#longhaulsessionsqueued
 
       - alert: LonghaulWorkersLost
         # One lost worker may take many turns with it at once. This is about losses that go on.
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} keeps losing workers in the middle of turns."
-          runbook: docs/runbook.md#longhaulworkerslost
+          runbook: docs/reference/runbook.md#longhaulworkerslost
 
       - alert: LonghaulTurnsFailing
         expr: |
@@ -108,7 +108,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over a fifth of the turns in pool {{ $labels.pool }} fail."
-          runbook: docs/runbook.md#longhaulturnsfailing
+          runbook: docs/reference/runbook.md#longhaulturnsfailing
 
       - alert: LonghaulSpendingSurge
         expr: |
@@ -119,4 +119,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.tenant }} spent over $50 in an hour, five times its usual."
-          runbook: docs/runbook.md#longhaulspendingsurge
+          runbook: docs/reference/runbook.md#longhaulspendingsurge

@@ -74,7 +74,7 @@ class Load:
         await eventually(lambda: len(self.turns - before) == SESSIONS, PATIENCE_SECONDS)
 
     async def _post(self, session, key, message):
-        """Sends again under the same key, as docs/http-api.md advises."""
+        """Sends again under the same key, as docs/reference/http-api.md advises."""
         while True:
             with contextlib.suppress(httpx.TransportError):
                 response = await self._http.post(

@@ -8,7 +8,7 @@ import httpx
 
 from tests.e2e.machine import until
 
-PAGE = (Path(__file__).parents[2] / "docs/http-api.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/http-api.md").read_text()
 
 
 def test_curl_alone_completes_the_tutorial(stack, machine):

@@ -132,7 +132,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(alone):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     names = [*Settings.model_fields.keys() - {"pools"}]
     names += [f"pools.NAME.{name}" for name in Pool.model_fields]
     assert [name for name in names if f"| `{name}" not in page] == []

@@ -17,7 +17,7 @@ from tests.installation import eventually
 from tests.product import bootstrap, command, prompt
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs/protocol.md"
+PAGE = ROOT / "docs/reference/messages.md"
 SCHEMA = json.loads((ROOT / "contracts/schemas/protocol.schema.json").read_text())
 ASYNCAPI = json.loads((ROOT / "contracts/schemas/asyncapi.json").read_text())
 
@@ -152,8 +152,9 @@ async def test_all_that_travels_in_a_real_session_is_as_described(installation, 
 
 
 async def test_the_references_example_runs_a_turn(installation, product):
+    page = (ROOT / "docs/protocol.md").read_text()
     await installation.start()
-    example = json.loads(re.search(r"(?s)```json\n(.*?)```", PAGE.read_text())[1])
+    example = json.loads(re.search(r"(?s)```json\n(.*?)```", page)[1])
     Draft202012Validator(SCHEMA).validate(example)
     assert (await product.send(example, "fix-42"))["kind"] == "runtime.state"
     [turn] = await product.logged("agent.turn.completed", session="fix-42")

@@ -124,7 +124,9 @@ async def test_its_pods_reach_nats_and_postgres_over_tls_with_mounted_certificat
 
 
 def test_the_values_in_its_page_render():
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    examples = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/reference/kubernetes.md").read_text(), re.S
+    )
     values = yaml.safe_load("".join(examples))
     values["storage"]["existingClaim"] = ""
     assert "worker-android" in pods(render(values=values))

@@ -97,7 +97,7 @@ async def test_install_with_compose(host, postgres_url):
 
 
 def test_install_with_helm(tmp_path):
-    (tmp_path / "values.yaml").write_text(blocks("kubernetes.md", "yaml")[0])
+    (tmp_path / "values.yaml").write_text(blocks("reference/kubernetes.md", "yaml")[0])
     (tmp_path / "infra").symlink_to(ROOT / "infra")
     # `upgrade` asks the cluster for the release's history, even in a dry run.
     _, *arguments = shlex.split(HELM.replace("upgrade --install", "install --dry-run=client"))

@@ -94,10 +94,12 @@ CASES = {
 def test_every_alert_has_cases_and_a_runbook_entry():
     names = [each["alert"] for each in RULES]
     assert names == [f"Longhaul{each}" for each in CASES]
-    runbook = (MONITORING.parents[1] / "docs" / "runbook.md").read_text()
+    runbook = (MONITORING.parents[1] / "docs/reference/runbook.md").read_text()
     assert re.findall(r"(?m)^## (\w+)$", runbook) == names
     for rule in RULES:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert (
+            rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{rule['alert'].lower()}"
+        )
 
 
 def unit_test(alert, series, *, fires):

@@ -83,7 +83,7 @@ async def test_what_committed_is_counted_once_under_labels_that_no_user_chose(
     queries = " ".join([*PANEL_QUERIES, *(each["expr"] for each in RULES)])
     assert set(re.findall(r"longhaul_\w+", queries)) - exported == set()
     families = {re.sub(r"_(bucket|sum|count)$", "", name) for name in exported}
-    manual = (servers.MONITORING.parents[1] / "docs" / "metrics.md").read_text()
+    manual = (servers.MONITORING.parents[1] / "docs/reference/monitoring.md").read_text()
     assert set(re.findall(r"`(longhaul_\w+)`", manual)) == families
 
 

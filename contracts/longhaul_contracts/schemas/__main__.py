@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument(
         "--page",
         type=Path,
-        default=Path("docs/protocol.md"),
+        default=Path("docs/reference/messages.md"),
         help="the reference whose tables are renewed, if it exists (default: %(default)s)",
     )
     arguments = parser.parse_args()

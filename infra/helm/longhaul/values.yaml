@@ -1,4 +1,4 @@
-# See docs/kubernetes.md. Required: both repositories, existingSecret, and one place for payloads.
+# See docs/reference/kubernetes.md. Required: both repositories, existingSecret, and one place for payloads.
 
 # Built from infra/Dockerfile, with the targets `services` and `worker`. The tag defaults to the
 # chart's appVersion, and a digest takes its place.
