@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from longhaul_contracts.commands import Budget, CommandBody, ReasoningEffort, ResourceLimits
 from longhaul_contracts.guards import Guards
+from longhaul_contracts.management import ProviderName
 from longhaul_contracts.model import (
     Amount,
     Argument,
@@ -54,7 +55,7 @@ class McpServer(Model):
 
 
 class Agent(Model):
-    provider: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,63}(:[A-Za-z0-9._-]{1,64})?$")]
+    provider: ProviderName
     cwd: Folder | None = None
     model: Word | None = None
     reasoning_effort: ReasoningEffort | None = None

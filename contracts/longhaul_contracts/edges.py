@@ -20,7 +20,7 @@ REPORT_BYTES = limits.FRAME_BYTES - limits.KIB
 REPORT_ITEMS = 200
 
 DecisionId = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
-Status = Literal["open", "pending", "applied", "too-late", "refused", "closed"]
+ApprovalStatus = Literal["open", "pending", "applied", "too-late", "refused", "closed"]
 
 
 class Verdict(Model):
@@ -103,7 +103,7 @@ class EdgeApproval(Approval):
 
     edge: TokenName
     seen_at: Time = Field(description="When the edge last reported.")
-    status: Status
+    status: ApprovalStatus
     answer: RespondUserInput | None = None
     detail: Detail | None = Field(None, description="Why the answer did not take effect.")
 

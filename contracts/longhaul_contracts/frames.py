@@ -19,10 +19,7 @@ from longhaul_contracts.model import (
     Number,
     Time,
 )
-from longhaul_contracts.rpc import METHODS, Line, MethodName
-
-RPC_METHODS = tuple(METHODS)
-RpcMethod = MethodName
+from longhaul_contracts.rpc import Line, MethodName
 
 
 class GitToken(Model):
@@ -109,7 +106,7 @@ class RpcRequest(Model):
 
     kind: Literal["rpc.request"] = "rpc.request"
     request_id: Id
-    method: RpcMethod
+    method: MethodName
     deadline_ms: Annotated[int, Field(ge=1, le=limits.RPC_DEADLINE_MS)]
     body: Any
 

@@ -67,9 +67,10 @@ JsonObject = dict[str, Any]
 Opaque = Annotated[JsonObject, AfterValidator(_small)]
 Id = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 Name = Annotated[Id, AfterValidator(_not_blank)]
-# Text that reaches the operating system.
+# Text that reaches the operating system: any, or a name. Either may hold spaces.
 Argument = Annotated[str, AfterValidator(_no_nul)]
 Word = Annotated[Name, AfterValidator(_no_nul)]
+# Whole numbers: a count starts at 0, and a number, such as a seq, at 1.
 Count = Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]
 Number = Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)]
 Amount = Annotated[float, Field(gt=0)]

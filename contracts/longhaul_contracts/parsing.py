@@ -12,7 +12,7 @@ from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 
 M = TypeVar("M", bound=BaseModel)
-Path = tuple[str | int, ...]
+_Path = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"is nested more than {limits.JSON_DEPTH} levels deep"
@@ -43,7 +43,7 @@ def check_size(data: bytes) -> None:
         raise Refusal(Code.FRAME_TOO_LARGE, detail)
 
 
-def validate(model: type[M], value: Any, code: str = Code.INVALID_FRAME, within: Path = ()) -> M:
+def validate(model: type[M], value: Any, code: str = Code.INVALID_FRAME, within: _Path = ()) -> M:
     fault = _json_fault(value, ()) if isinstance(value, dict) else ((), "must be an object")
     # A model fills in its own `kind`, for Python's convenience. A union demands the tags inside.
     if "kind" in model.model_fields and "kind" not in value:
@@ -71,7 +71,7 @@ def check_values(value: dict[str, Any], code: str) -> None:
         raise Refusal(code, f"{'.'.join(map(str, fault[0])) or 'body'}: {fault[1]}")
 
 
-def _json_fault(value: Any, path: Path) -> tuple[Path, str] | None:
+def _json_fault(value: Any, path: _Path) -> tuple[_Path, str] | None:
     """What JSON can spell but not every reader of the log could take."""
     match value:
         case str() if not value.isascii() and _SURROGATE.search(value):
@@ -89,7 +89,7 @@ def _json_fault(value: Any, path: Path) -> tuple[Path, str] | None:
     return None
 
 
-def _null_fault(value: Any, path: Path) -> tuple[Path, str] | None:
+def _null_fault(value: Any, path: _Path) -> tuple[_Path, str] | None:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         for name in value.model_fields_set:
@@ -109,7 +109,7 @@ def _items(value: dict[str, Any] | list[Any]) -> Iterable[tuple[str | int, Any]]
     return value.items() if isinstance(value, dict) else enumerate(value)
 
 
-def _model_fault(error: ValidationError, value: Any) -> tuple[Path, str]:
+def _model_fault(error: ValidationError, value: Any) -> tuple[_Path, str]:
     faults = error.errors(include_url=False, include_input=False)
     # A misspelt field is also a missing one, and its own name is the better clue.
     first = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])

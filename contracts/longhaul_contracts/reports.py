@@ -9,8 +9,8 @@ from longhaul_contracts import limits
 from longhaul_contracts.events import InputRequested, Usage
 from longhaul_contracts.model import Count, Id, Model, Number, Stored, Time
 
-LABEL = "label:"
-_GROUPINGS = 16
+LABEL_PREFIX = "label:"
+_MOST_GROUPINGS = 16
 
 
 def _real_day(value: str) -> str:
@@ -19,7 +19,7 @@ def _real_day(value: str) -> str:
 
 
 Day = Annotated[str, Field(pattern=r"^[0-9]{4}(-[0-9]{2}){2}$"), AfterValidator(_real_day)]
-Grouping = Annotated[str, Field(pattern=rf"^(session|model|day|{LABEL}[\s\S]+)$")]
+Grouping = Annotated[str, Field(pattern=rf"^(session|model|day|{LABEL_PREFIX}[\s\S]+)$")]
 
 
 class _Selection(Model):
@@ -53,7 +53,7 @@ class ApprovalsPage(Model):
 class UsageQuery(_Selection):
     """Asks what was spent, with a row for each combination of `by`."""
 
-    by: Annotated[list[Grouping], Field(max_length=_GROUPINGS)] | None = None
+    by: Annotated[list[Grouping], Field(max_length=_MOST_GROUPINGS)] | None = None
     since: Day | None = Field(None, description="The first day, in UTC.")
     until: Day | None = Field(None, description="The last day, in UTC.")
     cursor: Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")] | None = None
@@ -66,7 +66,11 @@ class UsageQuery(_Selection):
 
     @property
     def label_names(self) -> list[str]:
-        return [each.removeprefix(LABEL) for each in self.by or () if each.startswith(LABEL)]
+        return [
+            each.removeprefix(LABEL_PREFIX)
+            for each in self.by or ()
+            if each.startswith(LABEL_PREFIX)
+        ]
 
 
 class Cost(Usage):

@@ -39,7 +39,7 @@ class Replay(Model):
     limit: Number | None = None
 
 
-class Page(Model):
+class ReplayPage(Model):
     """As many of the events asked for as fit one message, and the session's last seq."""
 
     events: list[JsonObject]

@@ -192,12 +192,12 @@ MethodName = Annotated[
 ]
 
 
-def is_products_own(name: str) -> bool:
+def is_product_method(name: str) -> bool:
     return len(name) <= _METHOD_CHARS and re.fullmatch(_PRODUCT_METHOD, name) is not None
 
 
 def is_method(name: str) -> bool:
-    return name in METHODS or is_products_own(name)
+    return name in METHODS or is_product_method(name)
 
 
 def default_deadline_ms(name: str) -> int:

@@ -144,7 +144,7 @@ async def test_all_that_travels_in_a_real_session_is_as_described(installation, 
     names |= {described(operation_on(each.subject), each) for each in published}
     assert names == {
         *("Bootstrap", "Command", "EventAck", "RuntimeState", "CommandAck", "FrameRejected"),
-        *("DurableEvent", "EphemeralEvent", "Page", "Failed", "Grant"),
+        *("DurableEvent", "EphemeralEvent", "ReplayPage", "Failed", "Grant"),
         *("SessionSummary", "SessionsPage", "WorkersPage"),
     }
     live = {json.loads(each.data)["body"]["type"] for each in on("live")}

@@ -42,7 +42,7 @@ _HEADERS_OF = {
     **dict.fromkeys(("RuntimeState", "CommandAck", "FrameRejected"), "Answer"),
     "DurableEvent": "Logged",
     **dict.fromkeys(("EphemeralEvent", "RpcRequest", "RpcCancel"), "Published"),
-    **dict.fromkeys(("RpcResponse", "Page"), "Traced"),
+    **dict.fromkeys(("RpcResponse", "ReplayPage"), "Traced"),
 }
 
 
@@ -72,7 +72,7 @@ _SUBJECTS = [
     _of_session("live", "send", "EphemeralEvent"),
     _Subject("rpc", _ANY_SESSION.rpc_subject("{method}"), "send", ("RpcRequest", "RpcCancel")),
     _of_session("reply", "receive", "RpcResponse"),
-    _of_session("replay", "receive", "Replay", reply="Page"),
+    _of_session("replay", "receive", "Replay", reply="ReplayPage"),
     _of_session("grant", "receive", "GrantRequest", reply="Grant"),
     *(
         _Subject(

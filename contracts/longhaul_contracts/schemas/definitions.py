@@ -17,7 +17,7 @@ _MESSAGES: list[type[Model]] = [
     *(frames.Bootstrap, frames.Command, frames.EventAck, frames.RpcResponse),
     *(frames.RuntimeState, frames.CommandAck, frames.FrameRejected),
     *(frames.RpcRequest, frames.RpcCancel),
-    *(requests.Replay, requests.Page, requests.GrantRequest, requests.Grant, requests.Failed),
+    *(requests.Replay, requests.ReplayPage, requests.GrantRequest, requests.Grant, requests.Failed),
     *(model for pair in requests.QUERIES.values() for model in pair),
     *dict.fromkeys(model for each in rpc.METHODS.values() for model in (each.body, each.result)),
     *events.DURABLE.values(),
@@ -82,7 +82,7 @@ def document() -> Schema:
     defs["CommandBody"] = defs["Command"]["properties"]["body"]
     for holder in ("Command", "InitialCommand", "CommandReceived"):
         defs[holder]["properties"]["body"] = ref("CommandBody")
-    defs["Page"]["properties"]["events"]["items"] = ref("DurableEvent")
+    defs["ReplayPage"]["properties"]["events"]["items"] = ref("DurableEvent")
     defs |= _events()
     kinds = [model.__name__ for model in _MESSAGES if model.__module__ == frames.__name__]
     return {

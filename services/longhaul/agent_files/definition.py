@@ -12,16 +12,10 @@ from longhaul.documents import Faults
 from longhaul.documents.spelling import near
 from longhaul.settings import Notify
 from longhaul.settings.values import Variable
-from longhaul_contracts.bootstrap import (
-    TOOL_SERVER,
-    Agent,
-    McpServer,
-    Policy,
-    Repository,
-    Variables,
-)
+from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer, Policy, Repository, Variables
 from longhaul_contracts.commands import Budget, ReasoningEffort, ResourceLimits
 from longhaul_contracts.guards import Guards
+from longhaul_contracts.management import ProviderName
 from longhaul_contracts.model import Amount, Model, Name, Word
 
 LABEL = "agent"
@@ -94,12 +88,9 @@ class Definition(Model):
 
     name: Word | None = Field(None, description="By default, the folder's.")
     description: str | None = None
-    provider: Annotated[
-        str,
-        *Agent.model_fields["provider"].metadata,
-        BeforeValidator(_lower),
-        AfterValidator(no_typo),
-    ] = Field(examples=["claude", "codex", "acp:opencode", "muse", "scripted"])
+    provider: Annotated[ProviderName, BeforeValidator(_lower), AfterValidator(no_typo)] = Field(
+        examples=["claude", "codex", "acp:opencode", "muse", "scripted"]
+    )
     model: Word | None = None
     reasoning_effort: Annotated[ReasoningEffort, BeforeValidator(_lower)] | None = None
     mcp_servers: dict[Word, McpServer] | None = None

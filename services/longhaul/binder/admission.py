@@ -113,7 +113,7 @@ def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
     served = {rpc.EXECUTE_TOOL.name, *(body.serves or ())}
     for profile in (each for each in versions if each.version == named.version):
         for method in profile.required_rpc_methods:
-            if method not in served and not rpc.is_products_own(method):
+            if method not in served and not rpc.is_product_method(method):
                 yield "serves", f"lacks {method}, which the profile {named.name} requires"
 
 

@@ -8,7 +8,7 @@ from longhaul.cli.sessions import print_table, read_labels
 from longhaul.cli.sheets import print_row
 from longhaul.cli.terminal import print_json, visible_line
 from longhaul.settings import Settings
-from longhaul_contracts.reports import LABEL, Cost, UsageRow
+from longhaul_contracts.reports import LABEL_PREFIX, Cost, UsageRow
 
 _FIELDS = {"session": "session_id", "model": "model", "day": "day"}
 _FIGURES = ("TOKENS IN", "TOKENS OUT", "STEPS", "SECONDS", "COST")
@@ -57,8 +57,8 @@ async def main(
 def _grouping(flag: str) -> str:
     flag.encode()  # Raises for an argument that is not UTF-8.
     kind, _, name = flag.partition(":")
-    if name and f"{kind.lower()}:" == LABEL:
-        return LABEL + name
+    if name and f"{kind.lower()}:" == LABEL_PREFIX:
+        return LABEL_PREFIX + name
     if flag.lower() in _FIELDS:
         return flag.lower()
     why = f"--by takes session, model, day or label:NAME, not {flag!r}. Repeat it for several."
@@ -76,7 +76,9 @@ def _day(flag: str, text: str | None) -> date | None:
 def _keys(row: UsageRow, by: list[str]) -> list[str | None]:
     labels = row.labels or {}
     return [
-        getattr(row, _FIELDS[each]) if each in _FIELDS else labels.get(each.removeprefix(LABEL))
+        getattr(row, _FIELDS[each])
+        if each in _FIELDS
+        else labels.get(each.removeprefix(LABEL_PREFIX))
         for each in by
     ]
 

@@ -53,7 +53,7 @@ async def answer(db: Database, tenant: str, name: str, data: bytes, max_bytes: i
             return await reports.decide(query)
         case edges.OneEdge():
             return _edges(await db.run("edges.forget", {"tenant": tenant, "edge": query.edge}))
-    return _edges(await db.run("edges.list", {"tenant": tenant, "limit": limits.TOKENS}))
+    return _edges(await db.run("edges.list", {"tenant": tenant, "limit": limits.GATEWAY_TOKENS}))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ _STATEMENTS = {"tokens": "list", "token-create": "create", "token-revoke": "revo
 async def answer(db: Database, tenant: str, name: str, query: Model) -> tokens.Tokens:
     creating = isinstance(query, tokens.CreateToken)
     held = await db.run("tokens.list", {"tenant": tenant, "sha256": None}) if creating else ()
-    if len(held) >= limits.TOKENS:
-        raise Refusal(Code.INVALID_FRAME, f"name: the tenant has {limits.TOKENS:,} tokens already")
+    if len(held) >= limits.GATEWAY_TOKENS:
+        raise Refusal(
+            Code.INVALID_FRAME, f"name: the tenant has {limits.GATEWAY_TOKENS:,} tokens already"
+        )
     rows = await db.run(f"tokens.{_STATEMENTS[name]}", {"tenant": tenant, **dict(query)})
     if creating and not rows:
         raise Refusal(Code.COMMAND_CONFLICT, "name: a token has it already; revoke that one first")

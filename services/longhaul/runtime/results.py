@@ -5,10 +5,10 @@ from longhaul_contracts import limits, rpc
 HEAD_SHARE = 0.8
 MARKER = "\n\n[{} bytes of this result are left out here.]\n\n"
 # An agent's own cap must let this much through.
-MOST_BYTES = limits.RESULT_BYTES + 1000
+MOST_BYTES = limits.TOOL_RESULT_BYTES + 1000
 
 
-def shortened(text: str, most: int = limits.RESULT_BYTES) -> str:
+def shortened(text: str, most: int = limits.TOOL_RESULT_BYTES) -> str:
     data = text.encode(errors="replace")
     if len(data) <= most:
         return text

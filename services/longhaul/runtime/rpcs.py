@@ -39,7 +39,7 @@ class Rpcs:
 
     def serves(self, method: str) -> bool:
         """Whether the product answers it."""
-        return rpc.is_products_own(method) or (method in self._served and method in rpc.METHODS)
+        return rpc.is_product_method(method) or (method in self._served and method in rpc.METHODS)
 
     def has_answer(self, method: str) -> bool:
         return self.serves(method) or method in self._own_answers

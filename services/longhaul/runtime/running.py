@@ -120,7 +120,7 @@ class TurnRunner:
     ) -> tuple[TurnResult, bool]:
         """Also gives whether the agent got as far as running the turn."""
         process = self._process
-        timeout_seconds = self._body.agent.turn_timeout_seconds or limits.TURN_SECONDS
+        timeout_seconds = self._body.agent.turn_timeout_seconds or limits.DEFAULT_TURN_SECONDS
         supervisor = Supervisor(
             self._settings, self._reporter, process, self._presence, turn, timeout_seconds
         )

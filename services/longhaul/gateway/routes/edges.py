@@ -55,7 +55,7 @@ class EdgeAnswer(Answer):
 class EdgeReceipt(Model):
     """The answer is stored. `detail` says why it did not take effect."""
 
-    status: edges.Status
+    status: edges.ApprovalStatus
     detail: str | None = None
 
 

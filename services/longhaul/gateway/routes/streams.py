@@ -60,7 +60,7 @@ class Trace(Model):
     url: str | None = None
 
 
-@routes.get("/sessions/{sessionId}/log", response_model=requests.Page)
+@routes.get("/sessions/{sessionId}/log", response_model=requests.ReplayPage)
 async def get_log(
     caller: Reader,
     session_id: SessionId,

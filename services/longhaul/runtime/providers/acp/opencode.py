@@ -83,8 +83,8 @@ class OpenCode(Dialect):
         given = {
             "notices": tools and tools.url + tool_server.NOTICES,
             "token": tools and tools.token,
-            "head": (head := round(limits.RESULT_BYTES * results.HEAD_SHARE)),
-            "tail": limits.RESULT_BYTES - head,
+            "head": (head := round(limits.TOOL_RESULT_BYTES * results.HEAD_SHARE)),
+            "tail": limits.TOOL_RESULT_BYTES - head,
             "most": results.MOST_BYTES,
             "marker": results.MARKER,
         }
