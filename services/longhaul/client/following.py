@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from functools import partial
-from typing import Any
 
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from pydantic_core import from_json
 
 from longhaul.client.asking import patiently, request
 from longhaul_contracts import limits
 from longhaul_contracts.envelope import Event, decode_event, read_event
+from longhaul_contracts.errors import Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.requests import Replay
 from longhaul_contracts.subjects import SessionKey
@@ -27,17 +28,38 @@ _LONGEST_QUIET_SECONDS = 8
 async def history(
     connection: Nats, key: SessionKey, after: int, timeout: float | None
 ) -> AsyncGenerator[Event[Payload]]:
-    """Ends at the head that the session had when reading began."""
-    head = None
-    while head is None or after < head:
-        asking = partial(request, connection, key.subject("replay"), Replay(after=after).encode())
-        page: dict[str, Any] = from_json((await patiently(asking, timeout)).data)
-        head = page["head"] if head is None else head
-        if not page["events"]:
-            return
-        for frame in page["events"]:
-            after = frame["seq"]
-            yield read_event(frame)
+    """Ends at the head that the session had when reading began.
+
+    The next page is on its way while the caller reads this one.
+    """
+
+    def ask(after: int) -> Awaitable[Msg]:
+        return request(connection, key.subject("replay"), Replay(after=after).encode())
+
+    async def ask_early(after: int) -> Msg | None:
+        with contextlib.suppress(Refusal, nats.errors.Error):  # Asked again, if it is needed.
+            return await ask(after)
+        return None
+
+    head: int | None = None
+    early: asyncio.Task[Msg | None] | None = None
+    try:
+        while head is None or after < head:
+            reply = (early and await early) or await patiently(partial(ask, after), timeout)
+            page = from_json(reply.data)
+            head = page["head"] if head is None else head
+            if not page["events"]:
+                return
+            if (after := page["events"][-1]["seq"]) < head:
+                early = asyncio.create_task(ask_early(after))
+                # The caller may never wait, and it takes a step to publish and one to write.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
+            for frame in page["events"]:
+                yield read_event(frame)
+    finally:
+        if early:
+            early.cancel()
 
 
 class Feed:
@@ -50,7 +72,7 @@ class Feed:
         self._buffer: asyncio.Queue[bytes] = asyncio.Queue()
         self._buffered_bytes = 0
         self._has_dropped = False
-        self._subscriptions: list[Any] = []
+        self._subscriptions: list[Subscription] = []
 
     def another(self) -> "Feed":
         return Feed(self._nats, self._key, self._live)
