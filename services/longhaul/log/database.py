@@ -39,6 +39,8 @@ CONNECTION: dict[str, Any] = {
     "autocommit": True,
     # Behind a pooler, the next transaction may be on a connection that lacks the statement.
     "prepare_threshold": None,
+    # In a database whose encoding is SQL_ASCII, psycopg would give text as bytes.
+    "client_encoding": "UTF8",
     "fallback_application_name": "longhaul",
     # Without these, a cut connection goes unnoticed for the kernel's default of many minutes.
     "connect_timeout": _WAIT_SECONDS,
@@ -62,10 +64,6 @@ def first_line(error: Exception) -> str:
 def refusal(error: Exception) -> str | None:
     """Why a connection failed, if no retry would mend it."""
     return next((each.strip() for each in str(error).splitlines() if _HOPELESS.search(each)), None)
-
-
-def check_url(url: str) -> None:
-    options(url)
 
 
 def options(url: str) -> dict[str, Any]:
@@ -132,7 +130,7 @@ class Database:
         except psycopg.errors.ReadOnlySqlTransaction as error:
             await self._pool.drain()  # New connections look for the new primary.
             raise Unavailable(error) from error
-        except psycopg.OperationalError as error:
+        except psycopg.OperationalError as error:  # Also a deadlock, a cancel or a full disk.
             if connection.broken:
                 await self._pool.check()  # A restart has killed the idle ones too.
             raise Unavailable(error) from error
