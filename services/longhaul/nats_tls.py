@@ -6,7 +6,6 @@ from os import PathLike
 from typing import Any
 
 import nats.errors
-from nats.aio.client import Client
 
 File = str | PathLike[str] | None
 
@@ -59,18 +58,6 @@ def _load(into: ssl.SSLContext, ca_file: File, cert_file: File, key_file: File) 
 
 def _why(error: OSError, otherwise: str) -> str:
     return otherwise if isinstance(error, ssl.SSLError) else f"cannot be read: {error.strerror}"
-
-
-def leave_without_goodbye(client: Client) -> None:
-    """Or a lost server has 30 s to answer TLS's farewell, before nats-py tries the next one."""
-    reconnect = client._attempt_reconnect
-
-    async def abort_and_reconnect() -> None:
-        if writer := getattr(client._transport, "_io_writer", None):
-            writer.transport.abort()
-        await reconnect()
-
-    client._attempt_reconnect = abort_and_reconnect  # type: ignore[method-assign]
 
 
 class Attempts:

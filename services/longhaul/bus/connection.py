@@ -5,7 +5,6 @@ import contextlib
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
 from urllib.parse import quote
 
 import nats.errors
@@ -14,6 +13,7 @@ from nats.aio.msg import Msg
 
 from longhaul import nats_tls
 from longhaul.bus.subscriber import Subscriber
+from longhaul.nats_client import NatsClient
 from longhaul.settings import BadSettings, Settings, tls
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Code, Refusal
@@ -28,6 +28,7 @@ Responder = Callable[[Msg], Awaitable[Model | Encoded]]
 
 _CLOSE_SECONDS = 2
 _PONG_SECONDS = 2
+_RECONNECT_SECONDS = 0.2
 # Where our consumers push, and from which streams. Their messages keep their own subjects.
 COMMAND_DELIVERY = "longhaul._binder.commands"
 REPLY_DELIVERY = "longhaul._rpc.replies"
@@ -120,8 +121,10 @@ class Bus:
     async def round_trip(self) -> None:
         """Waits for NATS for as long as it takes. A reconnect loses a ping, so another is sent."""
         while True:
-            with contextlib.suppress(nats.errors.FlushTimeoutError):
+            try:
                 return await self.nats.flush(_PONG_SECONDS)
+            except (nats.errors.FlushTimeoutError, nats.errors.ConnectionReconnectingError):
+                await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def watch(self) -> None:
         while not self.nats.is_closed:  # noqa: ASYNC110
@@ -167,7 +170,7 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
             raise BadSettings("NATS refused the credentials in nats_url.")
         await on_error(error)
 
-    client = Client()
+    client = NatsClient()
     try:
         await client.connect(
             urls,
@@ -176,9 +179,10 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
             inbox_prefix=work.INBOX_PREFIX,
             error_cb=on_first_error,
             max_reconnect_attempts=-1,
-            reconnect_time_wait=0.2,  # type: ignore[arg-type]
-            # The third that goes unanswered gives a server up, which must leave time to renew.
+            reconnect_time_wait=_RECONNECT_SECONDS,  # type: ignore[arg-type]
+            # A silent server is given up after three of these, which must leave time to renew.
             ping_interval=1 if name == "leases" else 5,
+            # Past this, publishing waits for the server, or raises if there is none.
             pending_size=16 * limits.MIB,
         )
     except nats_tls.BadTls as error:
@@ -186,24 +190,13 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
     except nats.errors.Error as error:
         raise BadSettings(f"nats_url cannot be used: {error}") from None
     # Past the first connection nothing may raise: it would end reconnecting.
-    client._error_cb = on_error
-    _survive_broken_subjects(client)
-    nats_tls.leave_without_goodbye(client)
+    client.send_errors_to(on_error)
     bus = Bus(client, settings)
     try:
+        if client.max_payload < limits.MIB:
+            why = f"NATS's max_payload is {client.max_payload:,} bytes. Raise it to 1 MiB."
+            raise BadSettings(why)
         yield bus
     finally:
         await bus.stop_listening()
-        with contextlib.suppress(*BUS_ERRORS):
-            await asyncio.wait_for(client.close(), _CLOSE_SECONDS)
-
-
-def _survive_broken_subjects(client: Client) -> None:
-    """NATS passes on subjects that are not UTF-8, and one would end nats-py's reader for good."""
-    build = client._build_message
-
-    def build_safely(sid: int, subject: bytes, reply: bytes, *rest: Any) -> Any:
-        subject, reply = (each.decode(errors="replace").encode() for each in (subject, reply))
-        return build(sid, subject, reply, *rest)
-
-    client._build_message = build_safely  # type: ignore[assignment,method-assign]
+        await client.close()

@@ -115,7 +115,8 @@ async def erase(bus: Bus, message: Msg) -> None:
 async def _delete(bus: Bus, message: Msg) -> None:
     where = message.metadata
     try:
-        await bus.nats.jetstream(timeout=2).delete_msg(where.stream, where.sequence.stream)
+        # This call waits 5 s, whatever timeout its context has.
+        await bus.nats.jetstream().delete_msg(where.stream, where.sequence.stream)
     except ServiceUnavailableError:  # The stream is electing a leader.
         raise
     except APIError:  # An earlier delivery has erased it.

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
+import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -25,6 +26,7 @@ class Subscriber:
         self._running: set[asyncio.Task[None]] = set()
 
     async def start(self, client: Client, subject: str, queue: str) -> Self:
+        # nats-py holds what waits for room, and drops what exceeds 128 MiB or 524,288 messages.
         self._subscription = await client.subscribe(subject, queue=queue, cb=self._take)
         return self
 
@@ -36,7 +38,8 @@ class Subscriber:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._grace_seconds):
-                    await self._subscription.drain()  # type: ignore[no-untyped-call]
+                    with contextlib.suppress(nats.errors.Error):  # Then none is on its way.
+                        await self._subscription.drain()  # type: ignore[no-untyped-call]
                     if self._running:
                         await asyncio.wait(self._running)
         finally:

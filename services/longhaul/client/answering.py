@@ -16,7 +16,7 @@ from nats.aio.msg import Msg
 from pydantic import Field, TypeAdapter, ValidationError
 
 from longhaul.client import sending
-from longhaul.client.asking import ask, patiently, staying_cancelled
+from longhaul.client.asking import ask, patiently
 from longhaul.client.consuming import Consumer
 from longhaul.client.handlers import Call, Handler
 from longhaul.client.offer import Offer
@@ -185,8 +185,7 @@ class Answerer:
 
     async def _store(self, subject: str, response: bytes, headers: dict[str, str]) -> None:
         try:
-            with staying_cancelled():
-                await self._jetstream.publish(subject, response, headers=headers or None)
+            await self._jetstream.publish(subject, response, headers=headers or None)
         except nats.errors.Error as error:
             raise Refusal(Code.UNAVAILABLE, f"JetStream stored nothing on {subject}.") from error
 

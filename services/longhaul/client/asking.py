@@ -1,8 +1,7 @@
 """Request and reply over NATS, with failures raised as `Refusal`."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import nats.errors
@@ -30,8 +29,7 @@ async def request(
     timeout: float = _REPLY_SECONDS,
 ) -> Msg:
     try:
-        with staying_cancelled():
-            reply = await connection.request(subject, data, timeout, headers=headers)
+        reply = await connection.request(subject, data, timeout, headers=headers)
     except nats.errors.ConnectionClosedError:
         raise
     except nats.errors.Error as error:
@@ -41,19 +39,6 @@ async def request(
         problem = Failed.model_validate_json(reply.data, extra="ignore").error
         raise Refusal(problem.code, problem.message)
     return reply
-
-
-@contextlib.contextmanager
-def staying_cancelled() -> Iterator[None]:
-    """nats-py uses `wait_for`, which on Python 3.11 drops a cancellation that meets a reply."""
-    task = asyncio.current_task()
-    assert task
-    before = task.cancelling()
-    try:
-        yield
-    finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
 
 
 async def ask(

@@ -13,7 +13,6 @@ from datetime import date
 from typing import Any, Self, TypeVar, overload
 
 import nats.errors
-from nats.aio.client import Client as Nats
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
@@ -26,6 +25,7 @@ from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.offer import GivenTool, Offer
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
+from longhaul.nats_client import NatsClient
 from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import GuardsConfigured, SessionState
@@ -75,7 +75,7 @@ class Client:
             files = (os.environ.get(f"LONGHAUL_NATS_{each}_FILE") for each in ("CA", "CERT", "KEY"))
             nats_options["tls"] = nats_tls.context(*(each or None for each in files))
         self._options = nats_options
-        self._nats = Nats()
+        self._nats = NatsClient()
         self._offer = Offer()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._answering: dict[str, asyncio.Task[None]] = {}
@@ -103,14 +103,11 @@ class Client:
         try:
             async with asyncio.timeout(min(self._timeout, _CONNECT_SECONDS)):
                 await self._nats.connect(urls, **options)
-        except nats_tls.BadTls as error:
-            attempts = None
+        except (nats_tls.BadTls, nats.errors.Error, OSError) as error:
+            cause = error if isinstance(error, nats_tls.BadTls) else last_error or error
+            why, attempts = str(cause) or "no answer", None
             await self._nats.close()
-            raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {error}") from error
-        except (nats.errors.Error, OSError) as error:
-            why = str(last_error or error) or "no answer"
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {why}") from error
-        nats_tls.leave_without_goodbye(self._nats)
         attempts, self._loop = None, asyncio.get_running_loop()
         self._start_answering()
         return self

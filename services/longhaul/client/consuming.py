@@ -16,7 +16,6 @@ from nats.js import api
 from nats.js.errors import NotFoundError
 from pydantic_core import to_json
 
-from longhaul.client.asking import staying_cancelled
 from longhaul_contracts import subjects
 from longhaul_contracts.subjects import SessionKey
 
@@ -63,7 +62,7 @@ class Consumer:
     async def _ensure(self) -> None:
         """A consumer that exists is left as the operator may have tuned it."""
         jetstream = self._nats.jetstream(timeout=_PULL_SECONDS)
-        with contextlib.suppress(NotFoundError), staying_cancelled():
+        with contextlib.suppress(NotFoundError):
             await jetstream.consumer_info(self._stream, self._name)
             return
         config = api.ConsumerConfig(
@@ -76,8 +75,7 @@ class Consumer:
             ack_wait=_ACK_WAIT_SECONDS,
             max_ack_pending=-1,  # Each replica bounds its own.
         )
-        with staying_cancelled():
-            await jetstream.add_consumer(self._stream, config)
+        await jetstream.add_consumer(self._stream, config)
 
     @contextlib.asynccontextmanager
     async def _inbox(self) -> AsyncIterator[tuple[str, asyncio.Queue[Msg]]]:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import importlib.util
 import inspect
-import re
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 
@@ -13,7 +12,8 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from pydantic_core import from_json
 
-from longhaul_contracts import parsing, subjects
+from longhaul.nats_client import HEADER_NAME
+from longhaul_contracts import limits, parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import Bootstrap, Command
 from longhaul_contracts.subjects import SessionKey
@@ -22,6 +22,8 @@ Headers = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping
 
 _RESEND_SECONDS = 1
 _LONGEST_RESEND_SECONDS = 4
+# JetStream refuses more than 64 KiB.
+_HEADERS_BYTES = 32 * limits.KIB
 _TRACED = all(map(importlib.util.find_spec, ("opentelemetry", "opentelemetry.trace")))
 
 
@@ -76,8 +78,10 @@ async def _given(headers: Headers) -> Mapping[str, str]:
     made = headers() if callable(headers) else headers
     given = await made if inspect.isawaitable(made) else made
     for name, value in given.items():
-        if not re.fullmatch(r"[!-9;-~]+", name) or "\r" in value or "\n" in value:
+        if not HEADER_NAME.fullmatch(name) or "\r" in value or "\n" in value:
             raise ValueError(f"The header {name!r} needs a plain name and a value of one line.")
+    if sum(len(f"{name}: {value}\r\n".encode()) for name, value in given.items()) > _HEADERS_BYTES:
+        raise ValueError(f"The headers are over the limit of {_HEADERS_BYTES:,} bytes.")
     return given
 
 

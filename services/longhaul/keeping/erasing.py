@@ -19,10 +19,11 @@ from nats.js.errors import APIError, NotFoundError
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.causes import first_cause
-from longhaul.client.asking import ask, staying_cancelled
+from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import errands, inheriting
 from longhaul.log.database import Database, Unavailable
+from longhaul.nats_client import staying_cancelled
 from longhaul_contracts import subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey

@@ -14,7 +14,7 @@ from nats.js import api
 from pydantic_core import from_json
 
 from longhaul.client import Refusal, Session
-from longhaul.client.asking import staying_cancelled
+from longhaul.nats_client import staying_cancelled
 from longhaul_contracts import subjects
 from longhaul_contracts.subjects import SessionKey
 
@@ -49,11 +49,9 @@ async def _read(
     config = api.ConsumerConfig(
         ack_policy=api.AckPolicy.NONE, inactive_threshold=_ABANDONED_SECONDS
     )
-    with staying_cancelled():
-        backlog = (await jetstream.stream_info(stream)).state.last_seq
+    backlog = (await jetstream.stream_info(stream)).state.last_seq
     still_open = (await session.summary()).open_rpcs or ()
-    with staying_cancelled():
-        pulls = await jetstream.pull_subscribe(key.rpc_subject(">"), stream=stream, config=config)
+    pulls = await jetstream.pull_subscribe(key.rpc_subject(">"), stream=stream, config=config)
     try:
         delivered = 0
         while True:
@@ -61,8 +59,7 @@ async def _read(
                 with staying_cancelled():
                     [message] = await pulls.fetch(1, _PULL_SECONDS)
             except TimeoutError:
-                with staying_cancelled():
-                    sent = (await pulls.consumer_info()).delivered
+                sent = (await pulls.consumer_info()).delivered
                 if sent and sent.consumer_seq != delivered:
                     return
                 continue

@@ -19,7 +19,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from longhaul.authority import Claims, denied
 from longhaul.client import Session
-from longhaul.client.asking import patiently, staying_cancelled
+from longhaul.client.asking import patiently
 from longhaul.relay import calls
 from longhaul_contracts import limits, parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
@@ -184,7 +184,7 @@ class Link:
         headers = {**headers, subjects.CORRELATION_HEADER: correlation}
         try:
             for seconds in itertools.chain(_RESEND_SECONDS, itertools.repeat(_RESEND_SECONDS[-1])):
-                with contextlib.suppress(nats.errors.OutboundBufferLimitError), staying_cancelled():
+                with contextlib.suppress(nats.errors.OutboundBufferLimitError):
                     await self._nats.publish(self._key.subject("cmd"), data, headers=headers)
                 while answer := await _within(seconds, sent.answers):
                     yield answer
@@ -208,7 +208,7 @@ class Link:
         jetstream = self._nats.jetstream(timeout=_STORE_SECONDS)
         headers = {subjects.CORRELATION_HEADER: self._id}
         while True:
-            with contextlib.suppress(nats.errors.Error), staying_cancelled():
+            with contextlib.suppress(nats.errors.Error):
                 await jetstream.publish(self._key.subject(channel), data, headers=headers)
                 return
             await asyncio.sleep(_RESEND_SECONDS[0])
