@@ -34,21 +34,17 @@ class Reads:
 
     async def replay(self, message: Msg) -> Encoded:
         request = parsing.parse(requests.Replay, message.data)
-        session = await reader.find(self._db, SessionKey.in_subject(message.subject))
-        return await self._page(session, request.after, request.limit)
+        key = SessionKey.in_subject(message.subject)
+        return _reply(await self._page(key, request))
 
     async def read_for_worker(self, message: Msg) -> Encoded:
         request = work.Read.model_validate_json(message.data, extra="ignore")
-        session = await reader.held(self._db, request.session, request.lease)
-        return await self._page(session, request.after, request.limit)
+        page = await self._page(request.session, request)
+        reader.check_held(page, request.lease)
+        return _reply(page)
 
-    async def _page(self, session: reader.Session, after: int, limit: int | None) -> Encoded:
-        until = min(session.head, after + (limit or limits.REPLAY_EVENTS))
-        records = await reader.page(self._db, session.id, after, until, self._max_bytes)
-        frames = b",".join(record.frame for record in records)
-        traceparent = records[0].traceparent if records else None
-        headers = {subjects.TRACE_HEADER: traceparent} if traceparent else None
-        return b'{"events":[%b],"head":%d}' % (frames, session.head), headers
+    async def _page(self, key: SessionKey, request: requests.Replay | work.Read) -> reader.Replayed:
+        return await reader.replay(self._db, key, request.after, request.limit, self._max_bytes)
 
     async def query(self, message: Msg) -> Model | Encoded:
         _, tenant, _, name = message.subject.split(".")
@@ -105,3 +101,8 @@ class Reads:
                 for name, pool, slots, sessions in rows
             ]
         )
+
+
+def _reply(page: reader.Replayed) -> Encoded:
+    headers = {subjects.TRACE_HEADER: page.traceparent} if page.traceparent else None
+    return b'{"events":[%b],"head":%d}' % (page.frames or b"", page.head), headers

@@ -13,7 +13,8 @@ async def sealed_credentials(
     db: Database, keyring: sealing.Keyring, message: Msg
 ) -> work.SealedCredentials:
     request = work.AskCredentials.model_validate_json(message.data, extra="ignore")
-    session = await reader.held(db, request.session, request.lease)
+    session = await reader.find(db, request.session)
+    reader.check_held(session, request.lease)
     found = await credentials.read(db, session.id, keyring)
     return work.SealedCredentials(sealed=sealing.seal(found.encode(), request.seal_to))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from longhaul.core.evolve import evolve
 from longhaul.core.state import State
@@ -33,25 +33,41 @@ class Session:
     snapshot: bytes | None
 
 
+class Replayed(NamedTuple):
+    head: int
+    lease: str | None
+    # That of the first event.
+    traceparent: str | None
+    # Joined by commas.
+    frames: bytes | None
+
+
 async def find(db: Database, key: SessionKey) -> Session:
-    rows = await db.run("read.session", key._asdict()) if key.well_formed else []
+    return Session(*await _row(db, "read.session", key))
+
+
+async def replay(
+    db: Database, key: SessionKey, after: int, limit: int | None, max_bytes: int
+) -> Replayed:
+    until = after + min(limit or limits.REPLAY_EVENTS, limits.REPLAY_EVENTS)
+    return Replayed(*await _row(db, "read.replay", key, after=after, until=until, bytes=max_bytes))
+
+
+async def _row(db: Database, query: str, key: SessionKey, **values: int) -> Sequence[Any]:
+    rows = await db.run(query, key._asdict() | values) if key.well_formed else []
     if not rows:
         raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
-    return Session(*rows[0])
+    return rows[0]
 
 
-async def held(db: Database, key: SessionKey, lease: str) -> Session:
-    session = await find(db, key)
+def check_held(session: Session | Replayed, lease: str) -> None:
     if session.lease != lease:
         raise Refusal(Code.FENCED, "The session is no longer this worker's.")
-    return session
 
 
-async def page(
-    db: Database, session_id: int, after: int, until: int, max_bytes: int = limits.MIB
-) -> list[Record]:
+async def page(db: Database, session_id: int, after: int, until: int) -> list[Record]:
     until = min(until, after + limits.REPLAY_EVENTS)
-    values = {"session": session_id, "after": after, "until": until, "bytes": max_bytes}
+    values = {"session": session_id, "after": after, "until": until, "bytes": limits.MIB}
     return list(map(Record._make, await db.run("read.events", values))) if after < until else []
 
 

@@ -42,6 +42,21 @@ SELECT seq, traceparent, frame FROM (
 WHERE bytes <= %(bytes)s OR seq = %(after)s + 1
 ORDER BY seq;
 
+-- name: replay
+-- A session and a page of its events, as `events` cuts it, in one round trip and one value.
+SELECT s.head, s.lease, page.traceparent, page.frames
+FROM longhaul.sessions s CROSS JOIN LATERAL (
+    SELECT min(traceparent) FILTER (WHERE seq = %(after)s + 1) AS traceparent,
+           string_agg(frame, ',' ORDER BY seq) AS frames
+    FROM (
+        SELECT *, sum(octet_length(frame) + 1) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS bytes
+        FROM longhaul.events
+        WHERE session = s.id AND seq > %(after)s AND seq <= least(%(until)s, s.head)
+    ) measured
+    WHERE bytes <= %(bytes)s OR seq = %(after)s + 1
+) page
+WHERE s.tenant = %(tenant)s AND s.token = %(token)s AND s.head > 0;
+
 -- name: next_of_type
 -- A frame's type stands at a fixed place in its first bytes, ahead of anything an agent wrote.
 SELECT seq, frame FROM longhaul.events
