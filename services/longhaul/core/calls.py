@@ -41,24 +41,18 @@ def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> 
         return []
     if call.running:
         return [] if _crowded(turn) else [_started(call, None)]
-    fingerprint = tool_hash(call.tool)
-    request = _request_for(turn, call.tool_call_id, fingerprint)
+    request = _request_for(turn, call) if turn.requests else None
     if request and request.outcome is None:
         return []
     try:
-        return _ruled(state, turn, call, fingerprint, request, now_ms)
+        return _ruled(state, turn, call, request, now_ms)
     except Exception as fault:
         why = f"A guard failed on this call with {type(fault).__name__}, so it may not run."
         return _denied(call, why, "system")
 
 
 def _ruled(
-    state: State,
-    turn: Turn,
-    call: work.CallProposed,
-    fingerprint: str,
-    request: Request | None,
-    now_ms: int,
+    state: State, turn: Turn, call: work.CallProposed, request: Request | None, now_ms: int
 ) -> list[Payload]:
     assert state.binding
     if turn.blocked:
@@ -90,7 +84,7 @@ def _ruled(
         return [*_denied(call, why, "guard", "repeat"), warning]
     if verdict.action == "allow":
         return [_started(call, verdict.by, verdict.rule)]
-    if fingerprint in state.standing_approvals:
+    if (fingerprint := tool_hash(call.tool)) in state.standing_approvals:
         return [_started(call, "standing", verdict.rule)]
     question = events.Question(
         id="decision", text=f"Allow {call.tool.name}?", options=_CHOICES, multi_select=False
@@ -154,13 +148,14 @@ def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Paylo
     ]
 
 
-def _request_for(turn: Turn, call_id: str, fingerprint: str) -> Request | None:
+def _request_for(turn: Turn, call: work.CallProposed) -> Request | None:
     """The call's own request; or else a decided one for the same input, which is used up by it.
 
     An agent that was restored from before it asked calls again under a new id.
     """
+    fingerprint = tool_hash(call.tool)
     same = [each for each in turn.requests if each.tool_hash == fingerprint]
-    own = (each for each in same if each.call_id == call_id)
+    own = (each for each in same if each.call_id == call.tool_call_id)
     spare = (each for each in same if each.outcome and not each.lent)
     return next(own, None) or next(spare, None)
 

@@ -14,11 +14,11 @@ _PAYLOAD_BYTES = limits.EVENT_BODY_BYTES - 512
 # An id is never this long, so an id is never cut.
 _SHORTEST_CUT = limits.ID_CHARS
 _BULKY = ("input", "options", "output")
+_NEVER_CUT = (SessionBound, CommandReceived)
 
 
 def overflows(payload: Payload, body: bytes) -> bool:
-    never_cut = SessionBound | CommandReceived
-    return len(body) > limits.EVENT_BODY_BYTES and not isinstance(payload, never_cut)
+    return len(body) > limits.EVENT_BODY_BYTES and not isinstance(payload, _NEVER_CUT)
 
 
 def cut(payload: P) -> P:

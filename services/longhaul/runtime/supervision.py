@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from longhaul.extensions.agents import Agent, AgentError, TurnResult
 from longhaul.runtime import prompts
@@ -77,11 +78,24 @@ class Supervisor:
             await self._process.stop_tasks()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    await self._reporter.newer_than(orders)
+                    await self._reporter.until(partial(self._needs_a_look, orders))
         message = f"The agent ignored the interrupt for {_OBEY_SECONDS} s, and was killed."
         ignored = Failure(code=Code.AGENT_FAILED, message=message, retryable=True)
         killed = TurnResult("interrupted", error=ignored if self.agent else None)
         await self._stop(lambda agent: agent.interrupt(), killed)
+
+    def _needs_a_look(self, seen: work.Orders, orders: work.Orders) -> bool:
+        """Most orders only let a call run. What depends on time alone waits for the next tick."""
+        turn, was = orders.turn, seen.turn
+        return orders is not seen and bool(
+            not (turn and was)
+            or turn.interrupting
+            or turn.steers
+            or turn.requests
+            or was.requests
+            or orders.stop_tasks
+            or self._presence.leaving
+        )
 
     def _running_seconds(self, turn: work.TurnOrders, waiting: bool) -> float:
         since_orders = 0 if waiting else time.monotonic() - self._reporter.orders_at

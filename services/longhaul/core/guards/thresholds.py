@@ -25,8 +25,9 @@ _WINDOW = Window(times=20, seconds=120)
 
 
 def streak(state: State, name: StreakName) -> StreakLimit | None:
-    if not (limits := _limits(state, name, _STREAKS[name])):
-        return None
+    limits = _limits(state, name, _STREAKS[name])
+    if len(limits) < 2:
+        return limits[0] if limits else None
     return StreakLimit(min(each.warn for each in limits), min(each.block for each in limits))
 
 
