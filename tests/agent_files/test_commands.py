@@ -8,7 +8,9 @@ import pytest
 
 from longhaul import agent_files
 from longhaul.agent_files.cases import Case
-from longhaul.cli import exits, init, run_flags, test, test_case
+from longhaul.cli import exits
+from longhaul.cli.agents import init, test, test_case
+from longhaul.cli.turns import run_flags
 from longhaul.settings import Settings
 from tests.e2e.machine import Machine, frames, script
 from tests.product import payloads

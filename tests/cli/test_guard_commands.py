@@ -6,8 +6,10 @@ import json
 
 import pytest
 
-from longhaul.cli import approvals, audit, deciding, exits, pages, reset_guards, sessions, usage
-from longhaul.cli import events as events_command
+from longhaul.cli import exits
+from longhaul.cli.guards import approvals, audit, deciding, reset_guards, usage
+from longhaul.cli.sessions import events as events_command
+from longhaul.cli.sessions import listing, pages
 from longhaul.cli.sheets import print_row
 from longhaul.settings import Settings
 from longhaul_contracts import events, limits
@@ -92,7 +94,7 @@ async def test_a_block_shows_everywhere_until_it_is_reset(write, printed, readin
     log = await printed(events_command, "s", 0, False, False)
     assert "budget: The session's budget is spent" in log
     assert log.count("cost unknown") == 4
-    listed = await printed(sessions, None, [], 50, False)
+    listed = await printed(listing, None, [], 50, False)
     assert "idle, blocked (budget)" in listed
     assert "unknown" in listed
 

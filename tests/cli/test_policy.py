@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from longhaul.cli import exits, policy_check
+from longhaul.cli import exits
+from longhaul.cli.guards import policy_check
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import Policy
 from tests.e2e.machine import frames, script

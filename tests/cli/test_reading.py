@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from longhaul.cli import exits, pages, queue, sessions, tasks
+from longhaul.cli import exits
+from longhaul.cli.sessions import listing, pages, queue, tasks
 from longhaul.settings import Settings
 from longhaul_contracts import commands, events
 from tests.core import story
@@ -150,11 +151,11 @@ async def test_queue_and_tasks_list_cancel_and_stop(write, printed):
 async def test_sessions_filters_by_labels(write, printed):
     await write(bound("s", {"team": "a", "query": "x=1"}))
     await write(bound("t", {"team": "a"}), session="t")
-    found = await printed(sessions, None, ["team=a", "query=x=1"], 50, as_json=True)
+    found = await printed(listing, None, ["team=a", "query=x=1"], 50, as_json=True)
     assert [each["sessionId"] for each in found] == ["s"]
     for flags in (["team"], ["=a"], ["team=a", "team=b"]):
         with pytest.raises(exits.Failure, match="--label"):
-            await printed(sessions, None, flags, 50)
+            await printed(listing, None, flags, 50)
 
 
 def test_verify_exits_1_on_a_damaged_payload(machine):

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from longhaul import File
-from longhaul.cli import backup, export
+from longhaul.cli.data import backup, export
 from longhaul.client import tokens
 from longhaul_contracts import events
 from tests.keeping.places import CONTROL, erased, frames

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from longhaul import Client
-from longhaul.cli import backup, importing
+from longhaul.cli.data import backup, importing
 from longhaul.client import tokens
 from longhaul_contracts import events
 from tests.compatibility import releases, stored

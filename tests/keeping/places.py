@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 from psycopg.sql import SQL, Identifier
 
-from longhaul.cli import verify
+from longhaul.cli.upkeep import verify
 from longhaul.settings import Settings
 from tests.installation import eventually
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from longhaul import Refusal
-from longhaul.cli import backup
+from longhaul.cli.data import backup
 from longhaul.client import tokens
 from longhaul.keeping.backup import back_up
 from longhaul.log import migrations

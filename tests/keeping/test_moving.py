@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from longhaul import Refusal
-from longhaul.cli import export, importing
+from longhaul.cli.data import export, importing
 from longhaul.cli.exits import Failure
 from longhaul.client.files import File
 from longhaul.keeping.importing import check

@@ -3,7 +3,7 @@
 import pytest
 
 from longhaul import Client
-from longhaul.cli import importing
+from longhaul.cli.data import importing
 from tests.chaos.conftest import authority, folder  # noqa: F401
 from tests.chaos.pgbouncer import run_pgbouncer
 from tests.chaos.postgres_pair import run_postgres

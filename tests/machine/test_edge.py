@@ -10,6 +10,8 @@ import pytest
 from pydantic import ValidationError
 
 from longhaul import Client, Refusal
+from longhaul.cli.exits import Failure
+from longhaul.cli.guards import deciding
 from longhaul.client import tokens
 from longhaul.core.audit import Audit
 from longhaul.gateway import certificate as certificates
@@ -121,6 +123,19 @@ async def test_a_decision_reaches_the_edge_and_its_audit_names_the_decider(pair)
 
     assert [(each["sessionId"], each["turns"]) for each in await eventually(is_idle)] == [("a", 1)]
     await pair.lists("approvals")
+
+
+async def test_the_command_line_decides_for_an_edge_and_names_an_unknown_one(pair, capsys):
+    await pair.connect()
+    turn = await pair.asks("a")
+    await pair.lists("approvals", "a")
+    settings = Settings(**pair._installation.settings)
+    for request_id in (None, "r1"):
+        with pytest.raises(Failure, match="No edge 'shpo' has reported"):
+            await deciding.main(settings, "a", request_id, "allow", None, "shpo")
+    assert await deciding.main(settings, "a", None, "allow", None, "shop") == 0
+    assert "Allowed" in capsys.readouterr().out
+    assert (await turn.result()).status == "completed"
 
 
 async def test_outages_lose_nothing_and_the_edges_log_settles_races(pair, postgres_url):

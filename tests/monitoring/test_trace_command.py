@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from longhaul.cli import trace
 from longhaul.cli.exits import Failure
+from longhaul.cli.sessions import trace
 from longhaul.settings import Settings
 from tests.product import command
 

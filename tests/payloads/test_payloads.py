@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from longhaul.cli.verify import _Checker
+from longhaul.cli.upkeep.verify import _Checker
 from longhaul.client.payloads import Payloads
 from longhaul.payloads.grants import Grants
 from longhaul_contracts.errors import Refusal

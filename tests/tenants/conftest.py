@@ -16,7 +16,7 @@ import pytest
 import pytest_asyncio
 
 from longhaul import Client
-from longhaul.cli import tenant
+from longhaul.cli.access import tenant
 from longhaul.settings import Settings
 from longhaul.stack.children import Child
 from longhaul.stack.programs import ensure_nats

@@ -17,6 +17,7 @@ from longhaul.settings import BadSettings, Settings, tls
 from longhaul.stack import FolderInUseError
 from longhaul.stack.address import Address, default_data_dir, running_stack
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import SessionBound
 
 _POLL_SECONDS = 0.1
 _STARTING_SECONDS = 60
@@ -136,6 +137,13 @@ async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session
         with known(session_id):
             session = await client.attach(session_id)
         yield session
+
+
+async def binding_of(session: Session) -> SessionBound:
+    async with contextlib.aclosing(session.history()) as log:
+        bound = (await anext(log)).payload
+    assert isinstance(bound, SessionBound)
+    return bound
 
 
 @contextlib.contextmanager

@@ -13,9 +13,18 @@ Data = Annotated[
 ]
 SessionId = Annotated[str, Argument(metavar="ID")]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+ScriptedModel = Annotated[
+    bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
+]
+
+
+def group(about: str) -> typer.Typer:
+    """For the commands under one word, such as `longhaul token`."""
+    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
 
 
 def execute(module: str, data: Path | None = None, **arguments: Any) -> NoReturn:
+    """Runs `main` of a module such as `turns.run`."""
     from longhaul.cli import exits
 
     raise typer.Exit(exits.execute(import_module(f"longhaul.cli.{module}").main, data, arguments))

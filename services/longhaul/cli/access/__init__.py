@@ -1,0 +1,1 @@
+"""The commands that admit tenants, tokens and edges."""

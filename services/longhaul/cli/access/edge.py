@@ -1,0 +1,65 @@
+"""`longhaul edge`: admits, lists and removes the installations that report to this one."""
+
+import json
+from typing import Literal
+
+from longhaul.cli import connecting, exits
+from longhaul.cli.tables import print_table
+from longhaul.cli.terminal import print_json
+from longhaul.client import Client, tokens
+from longhaul.gateway import certificate
+from longhaul.settings import Settings
+from longhaul_contracts import edges
+
+
+async def main(
+    settings: Settings,
+    action: Literal["add", "list", "remove"],
+    name: str = "",
+    as_json: bool = False,
+) -> int:
+    fingerprint = certificate.fingerprint(settings.gateway) if action == "add" else None
+    async with connecting.connect(settings) as client:
+        if action == "add":
+            token = await tokens.create(client, name, ["edge"])
+            _introduce(name, settings.gateway.url, fingerprint, token, as_json)
+        elif action == "list":
+            await _list(client, as_json)
+        else:
+            revoked = name in await _admitted(client) and await tokens.revoke(client, name)
+            forgot = await client.queries.ask("edge-forget", edges.OneEdge(edge=name), edges.Edges)
+            if not (revoked or forgot.edges):
+                raise exits.Failure(f"There is no edge {name!r}. `longhaul edge list` has them.")
+    return 0
+
+
+def _introduce(name: str, url: str | None, pin: str | None, token: str, as_json: bool) -> None:
+    if as_json:
+        known = {"name": name, "url": url, "fingerprint": pin, "token": token}
+        print_json({key: value for key, value in known.items() if value})
+        return
+    print(
+        f"In {name}'s longhaul.toml:\n\n"
+        "  [edge]\n"
+        f"  url = {json.dumps(url or 'https://THIS-GATEWAY')}\n"
+        f"  fingerprints = [{json.dumps(pin or 'THE SHA-256 OF ITS CERTIFICATE')}]\n\n"
+        "In its environment. It is shown only this once:\n\n"
+        f"  export LONGHAUL_EDGE__TOKEN={token}"
+    )
+
+
+async def _admitted(client: Client) -> set[str]:
+    return {each.name for each in await tokens.find(client) if "edge" in each.scopes}
+
+
+async def _list(client: Client, as_json: bool) -> None:
+    reported = (await client.queries.ask("edges", edges.EdgesQuery(), edges.Edges)).edges
+    silent = sorted(await _admitted(client) - {each.name for each in reported})
+    if as_json:
+        for listed in [*(each.model_dump() for each in reported), *({"name": n} for n in silent)]:
+            print_json(listed)
+        return
+    rows = [[e.name, e.seen_at, *map(str, (e.sessions, e.waiting, e.pending))] for e in reported]
+    rows += [[name, "never", "", "", ""] for name in silent]
+    headings = ("EDGE", "LAST REPORT", "SESSIONS", "WAITING", "PENDING")
+    print_table(headings, rows, "There are no edges. `longhaul edge add NAME` admits one.")

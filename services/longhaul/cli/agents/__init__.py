@@ -1,0 +1,1 @@
+"""The commands for an agent's folder, and for its program."""

@@ -1,0 +1,1 @@
+"""The commands that erase, move and back up sessions."""

@@ -1,0 +1,24 @@
+"""`longhaul export`: one session, to a file."""
+
+import sys
+
+from longhaul.cli import connecting
+from longhaul.cli.data import archives
+from longhaul.cli.operating import operating
+from longhaul.client.payloads import Payloads
+from longhaul.keeping.exporting import export
+from longhaul.settings import Settings
+from longhaul_contracts.subjects import SessionKey
+
+
+async def main(settings: Settings, session_id: str, name: str, overwrite: bool) -> int:
+    session = SessionKey.of(settings.tenant, session_id)
+    with archives.writing(name, overwrite) as file, connecting.known(session_id):
+        async with operating(settings) as (db, bus):
+            url = bus.settings.required("postgres_url")
+            done = await export(db, url, Payloads(bus.nats), session, file)
+    counts = f"{done.events:,} events and {done.payloads:,} payloads"
+    archives.tell(name, f"Exported {session_id!r}: {counts}.")
+    if not done.is_whole:
+        print("Some of its payloads were missing already. See `longhaul verify`.", file=sys.stderr)
+    return 0

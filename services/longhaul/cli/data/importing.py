@@ -1,0 +1,50 @@
+"""`longhaul import`: a session, from a file that `longhaul export` wrote."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from longhaul.cli import connecting
+from longhaul.cli.data import archives
+from longhaul.cli.exits import Failure
+from longhaul.cli.operating import is_local, operating
+from longhaul.cli.terminal import plain
+from longhaul.client.payloads import Payloads
+from longhaul.keeping import importing
+from longhaul.settings import Settings
+from longhaul_contracts.requests import GrantRequest
+from longhaul_contracts.subjects import SessionKey
+
+
+async def main(settings: Settings, name: str) -> int:
+    with archives.reading(name) as file:
+        checked = await importing.check(file)
+        session_id = checked.bound.body.session_id
+        async with contextlib.AsyncExitStack() as stack:
+            if is_local(settings):
+                local = connecting.local_stack(settings, create=True)
+                address = await stack.enter_async_context(local)
+                if advice := connecting.unserved(address, settings.tenant):
+                    raise Failure(advice)
+            _, bus = await stack.enter_async_context(operating(settings))
+            payloads = Payloads(bus.nats)
+            # Only a tenant that is served gets an answer.
+            probe = GrantRequest(get=f"sha256:{checked.heading.digest}")
+            await payloads.grant(SessionKey.of(settings.tenant, session_id), probe)
+            url = bus.settings.required("postgres_url")
+            await importing.add(url, payloads, settings.tenant, checked)
+    counts = f"{checked.heading.head:,} events and {checked.payloads:,} payloads"
+    where = f" into {connecting.data_dir(settings)}" if is_local(settings) else ""
+    print(f"Imported {session_id!r}{where}: {counts}.")
+    for need in _needs(checked, settings):
+        print(plain(need), file=sys.stderr)
+    return 0
+
+
+def _needs(checked: importing.Import, settings: Settings) -> Iterator[str]:
+    if checked.heading.had_credentials:
+        yield "Its credentials did not travel. A reconnect supplies them again."
+    if (pool := checked.bound.body.pool) and pool not in settings.known_pools:
+        yield f"It runs only on workers of the pool {pool!r}."
+    if (host := checked.state.tied_to) and host != settings.host:
+        yield f"It works in a folder on the host {host!r}. To go on elsewhere, fork it."

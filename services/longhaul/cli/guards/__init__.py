@@ -1,0 +1,1 @@
+"""The commands for approvals, policies, blocks and reports."""

@@ -1,0 +1,114 @@
+"""`longhaul policy check`: how a call would be decided, and why."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from longhaul import agent_files
+from longhaul.cli import connecting
+from longhaul.cli.exits import USAGE, Failure
+from longhaul.cli.terminal import one_line, print_json
+from longhaul.core.policy import explain, faults, judge, patterns
+from longhaul.runtime import places
+from longhaul.runtime.providers.kinds import tool_use
+from longhaul.settings import Settings
+from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.events import ToolUse
+
+_STATUS = {"allow": 0, "ask": 3, "deny": 4}
+_KEYS = {"shell": "command", "read": "path", "edit": "path", "search": "path", "fetch": "url"}
+_LINE_CHARS = 400
+
+
+async def main(
+    settings: Settings,
+    subject: str | None,
+    name: str | None,
+    given: str | None,
+    session_id: str | None,
+    agent: Path | None,
+    file: Path | None,
+    rules: dict[str, list[str]],
+    as_json: bool,
+) -> int:
+    written = _written(agent, file)
+    if session_id is None:
+        policy, tool = _with(written or Policy(), rules), _tool(subject, name, given)
+        return await _check(policy, await _operators(settings), tool, as_json)
+    if (subject, name, given) != (None, None, None):
+        raise Failure("Give either --session or a call to check.", USAGE)
+    from longhaul.cli.guards.policy_replay import replay
+
+    settings = settings.model_copy(update={"policy": await _operators(settings)})
+    return await replay(settings, session_id, lambda own: _with(written or own, rules), as_json)
+
+
+async def _operators(settings: Settings) -> Policy | None:
+    """One that is set here can be tried out before any service has it."""
+    if not connecting.is_running(settings):
+        return settings.policy
+    async with connecting.connect(settings) as client:
+        running = (await client.rules()).policy
+    if settings.policy not in (None, running):
+        print("This uses the operator's policy set here, not the running stack's.", file=sys.stderr)
+    return settings.policy or running
+
+
+def _written(agent: Path | None, file: Path | None) -> Policy | None:
+    if agent and file:
+        raise Failure("Give either --agent or --policy.", USAGE)
+    if agent:
+        return agent_files.load(agent).policy or Policy()
+    return agent_files.read(file, Policy) if file else None
+
+
+def _with(policy: Policy, rules: dict[str, list[str]]) -> Policy:
+    lists = {name: [*(getattr(policy, name) or ()), *more] for name, more in rules.items()}
+    policy = Policy.model_validate(dict(policy) | lists)
+    for field, why in faults(policy, typed=True):
+        raise Failure(f"{field}: {why}", USAGE)
+    return policy
+
+
+def _tool(subject: str | None, name: str | None, given: str | None) -> ToolUse:
+    if (subject, name, given) == (None, None, None) or None not in (subject, given):
+        raise Failure("Give one of a command, path or URL; --input; or --session.", USAGE)
+    name = name or "shell"
+    if name == "mcp" and subject:
+        name, subject = "mcp__" + subject.replace(".", "__", 1), None
+    try:
+        arguments = json.loads(given or "{}")
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"--input is not JSON: {error}", USAGE) from None
+    if not isinstance(arguments, dict):
+        raise Failure("--input must be a JSON object.", USAGE)
+    tool = tool_use(name, arguments)
+    kind = patterns.KINDS.get(name.casefold(), tool.kind)
+    if subject is not None:
+        if kind not in _KEYS:
+            raise Failure(f"Give the input of {name} with --input.", USAGE)
+        scheme = "https://" if kind == "fetch" and "://" not in subject else ""
+        arguments = {_KEYS[kind]: scheme + subject}
+    return ToolUse(name=tool.name, kind=kind, input=arguments)
+
+
+async def _check(policy: Policy, operator: Policy | None, tool: ToolUse, as_json: bool) -> int:
+    found = await places.resolve(tool, Path.cwd(), Path.home())
+    verdict = judge(policy, tool, operator, found)
+    whole = str(tool.input.get(_KEYS.get(tool.kind, ""), tool.name))
+    parts = [
+        {"kind": part.kind, "part": part.shown or whole, "doubt": part.doubt, **asdict(each)}
+        for part, each in explain(policy, tool, operator, found)
+    ]
+    if as_json:
+        print_json({**asdict(verdict), "parts": parts})
+        return _STATUS[verdict.action]
+    print(one_line(f"{verdict.action}: {verdict.reason}", _LINE_CHARS))
+    texts = [one_line(each["part"], _LINE_CHARS) for each in parts]
+    for part, text in zip(parts, texts, strict=True):
+        whose = "operator" if part["by"] == "operator" else "session"
+        doubt = f" ({part['doubt']})" if part["doubt"] else ""
+        rule = one_line(f"{whose}: {part['rule'] or 'no rule'}{doubt}", _LINE_CHARS)
+        print(f"  {part['action']:<6}{part['kind']:<7}{text:<{max(map(len, texts))}}  {rule}")
+    return _STATUS[verdict.action]

@@ -1,0 +1,1 @@
+"""The commands that start longhaul's processes, and keep them running."""

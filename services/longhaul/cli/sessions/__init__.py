@@ -1,0 +1,1 @@
+"""The commands that list, read, change and copy sessions."""

@@ -1,0 +1,181 @@
+"""Declares the commands that list, read, change and copy sessions."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from longhaul.cli.declaring import Data, Json, SessionId, execute
+
+commands = typer.Typer(rich_markup_mode=None)
+
+At = Annotated[
+    int | None,
+    Option(min=1, metavar="SEQ", help="As of the turn that holds this event. [default: the last]"),
+]
+Into = Annotated[str | None, Option("--session", metavar="ID", help="The new session's id.")]
+
+
+@commands.command()
+def sessions(
+    state: Annotated[
+        str | None,
+        Option("--state", help="Only starting, idle, running, waiting, stopped or error."),
+    ] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Only with this label. Repeatable.")
+    ] = None,
+    edge: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Those that this edge has reported, or with '*' every edge."),
+    ] = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="At most this many.")] = 50,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List sessions, newest first."""
+    execute(
+        "sessions.listing",
+        data,
+        state=state,
+        labels=label or [],
+        edge=edge,
+        limit=limit,
+        as_json=json,
+    )
+
+
+@commands.command()
+def events(
+    session: SessionId,
+    after: Annotated[int, Option(min=0, metavar="N", help="Start after this seq.")] = 0,
+    follow: Annotated[bool, Option("--follow", "-f", help="Wait for more.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Print a session's log."""
+    execute("sessions.events", data, session_id=session, after=after, follow=follow, as_json=json)
+
+
+@commands.command()
+def transcript(
+    session: SessionId,
+    limit: Annotated[int, Option(min=1, max=500, metavar="N", help="Messages in the page.")] = 50,
+    before: Annotated[
+        str | None, Option(metavar="WHEN", help="A time, or the cursor of a later page.")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Print the newest page of a session's conversation."""
+    execute("sessions.pages", data, session_id=session, limit=limit, before=before, as_json=json)
+
+
+@commands.command()
+def trace(
+    session_id: SessionId,
+    turn: Annotated[
+        str | None, Option("--turn", metavar="ID", help="Only this turn, such as t2.")
+    ] = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Find the trace of each of a session's turns."""
+    execute("sessions.trace", data, session_id=session_id, turn_id=turn, as_json=as_json)
+
+
+@commands.command()
+def queue(
+    session: SessionId,
+    cancel: Annotated[str | None, Option(metavar="COMMAND", help="Drop this prompt.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List a session's queued prompts."""
+    execute("sessions.queue", data, session_id=session, cancel=cancel, as_json=json)
+
+
+@commands.command()
+def tasks(
+    session: SessionId,
+    stop: Annotated[str | None, Option(metavar="TASK", help="Stop this task.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the background tasks of a session's agent."""
+    execute("sessions.tasks", data, session_id=session, stop=stop, as_json=json)
+
+
+@commands.command()
+def configure(
+    session: SessionId,
+    model: Annotated[str | None, Option(metavar="NAME", help="See `agent models`.")] = None,
+    effort: Annotated[str | None, Option(metavar="LEVEL", help="The reasoning effort.")] = None,
+    memory_mb: Annotated[int | None, Option(min=1, metavar="N", help="The memory limit.")] = None,
+    cpus: Annotated[float | None, Option(metavar="N", help="The CPU limit, in cores.")] = None,
+    data: Data = None,
+) -> None:
+    """Change a session's model or limits, for later turns."""
+    changes = {"model": model, "reasoning_effort": effort, "memory_mb": memory_mb, "cpus": cpus}
+    execute("sessions.configure", data, session_id=session, changes=changes)
+
+
+@commands.command()
+def adopt(
+    history: Annotated[
+        Path, Argument(exists=True, dir_okay=False, help="Claude Code's or Codex's JSONL file.")
+    ],
+    into: Into = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Who goes on with it. [default: who wrote it]")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Make a session of an agent's own history, in the current folder; print its id."""
+    execute("sessions.adopt", data, history=history, into=into, agent=agent, as_json=json)
+
+
+@commands.command()
+def fork(
+    session: SessionId,
+    at: At = None,
+    into: Into = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Hand it to another provider.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Start a session from another's conversation and files; print its id."""
+    execute("sessions.fork", data, session_id=session, at=at, into=into, agent=agent)
+
+
+@commands.command()
+def diff(session: SessionId, at: At = None, data: Data = None) -> None:
+    """Print a session's changes to its files, as a patch."""
+    execute("sessions.files", data, session_id=session, at=at, folder=None)
+
+
+@commands.command()
+def checkout(
+    session: SessionId,
+    folder: Annotated[Path, Argument(help="A new or empty folder.")],
+    at: At = None,
+    data: Data = None,
+) -> None:
+    """Write a session's files into a folder."""
+    execute("sessions.files", data, session_id=session, at=at, folder=folder)
+
+
+@commands.command()
+def artifacts(
+    session: SessionId,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Download them into this folder.")
+    ] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the files that a session's agent has published."""
+    execute("sessions.artifacts", data, session_id=session, folder=save, as_json=json)

@@ -1,0 +1,56 @@
+"""`longhaul diff` and `longhaul checkout`: a session's files, from its checkpoints."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from longhaul import checkpoints
+from longhaul.checkpoints.finding import manifests
+from longhaul.cli import connecting, exits
+from longhaul.cli.terminal import plain
+from longhaul.client import Session
+from longhaul.client.inherited import InheritedPayloads
+from longhaul.settings import Settings
+from longhaul_contracts.model import Stored
+
+
+async def main(settings: Settings, session_id: str, at: int | None, folder: Path | None) -> int:
+    async with connecting.connect(settings) as client:
+        session = await client.attach(session_id)
+        await check_at(session, at)
+        first, last = await manifests(session, at)
+        try:
+            if not folder:
+                await _print_diff(session, first, last)
+            elif last:
+                await checkpoints.checkout(session.payloads, last, folder)
+            elif (origin := (await connecting.binding_of(session)).origin) and origin.manifest:
+                # A fork falls back to this while it has no usable checkpoint of its own.
+                queries = client.queries
+                parent = Session(
+                    queries.connection, client.tenant, origin.session_id, queries.timeout
+                )
+                inherited = InheritedPayloads(parent.payloads, session.payloads)
+                await checkpoints.checkout(inherited, origin.manifest, folder)
+            else:
+                raise exits.Failure("The session has no saved files at that point.")
+        except checkpoints.CheckpointError as error:
+            raise exits.Failure(str(error)) from None
+    return 0
+
+
+async def check_at(session: Session, at: int | None) -> None:
+    if at is not None and at > (head := (await session.summary()).head):
+        raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
+
+
+async def _print_diff(session: Session, first: Stored | None, last: Stored | None) -> None:
+    with tempfile.TemporaryFile() as patch:
+        await checkpoints.diff(session.payloads, first, last, patch)
+        patch.seek(0)
+        if not sys.stdout.isatty():  # Byte for byte, so that `git apply` takes it.
+            shutil.copyfileobj(patch, sys.stdout.buffer)
+            return
+        for line in patch:
+            print(plain(line.decode(errors="replace")), end="")

@@ -1,0 +1,53 @@
+"""`longhaul queue`: the prompts that wait in a session, and dropping one."""
+
+from longhaul.cli import exits
+from longhaul.cli.connecting import attached
+from longhaul.cli.tables import print_table
+from longhaul.cli.terminal import one_line, print_json
+from longhaul.client.session import Session
+from longhaul.settings import Settings
+from longhaul_contracts import commands, limits
+from longhaul_contracts.errors import Code, Refusal
+
+_NAME_CHARS = 24
+_PREVIEW_CHARS = 60
+
+
+async def main(settings: Settings, session_id: str, cancel: str | None, as_json: bool) -> int:
+    async with attached(settings, session_id) as session:
+        if cancel is not None:
+            await _cancel(session, cancel)
+        page = await session.queue()
+    if as_json:
+        print_json(page.model_dump(exclude_none=True))
+        return 0
+    if cancel is not None:
+        print(f"Dropped {cancel!r}.")
+    rows = [
+        (
+            one_line(each.command_id, limits.ID_CHARS),
+            each.mode,
+            one_line(each.user.name, _NAME_CHARS) if each.user else "-",
+            one_line(each.preview, _PREVIEW_CHARS),
+        )
+        for each in page.prompts
+    ]
+    print_table(("COMMAND", "MODE", "FROM", "PROMPT"), rows, "No prompts are queued.")
+    if more := page.total - len(rows):
+        print(f"… and {more:,} more")
+    return 0
+
+
+async def _cancel(session: Session, command_id: str) -> None:
+    try:
+        await session.send(commands.CancelPrompt(command_id=command_id))
+    except Refusal as refusal:
+        if refusal.code != Code.UNKNOWN_REQUEST:
+            raise
+        if any(each.command_id == command_id for each in (await session.queue()).prompts):
+            why = f"{command_id!r} steers the running turn, and can no longer be dropped."
+        else:
+            why = (
+                f"No prompt {command_id!r} is queued. Without --cancel, this lists those that are."
+            )
+        raise exits.Failure(why) from None

@@ -1,0 +1,1 @@
+"""The commands that run turns at a terminal."""

@@ -1,0 +1,112 @@
+"""Declares the commands that run turns at a terminal."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from longhaul.cli.declaring import Data, Json, ScriptedModel, execute
+
+commands = typer.Typer(rich_markup_mode=None)
+
+Agent = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FOLDER",
+        help="claude, codex, acp:NAME, muse, scripted, or an agent's folder. [default: claude]",
+    ),
+]
+Continued = Annotated[str | None, Option(metavar="ID", help="Continue this session, or start it.")]
+Model = Annotated[str | None, Option(metavar="NAME", help="The agent's model.")]
+Allow = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="What runs unasked, as in edit or 'shell(git *)'."),
+]
+Approve = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="What asks, even if it is allowed.")
+]
+Deny = Annotated[list[str] | None, Option(metavar="PATTERN", help="What never runs.")]
+Unattended = Annotated[bool, Option("--unattended", help="Deny what would ask.")]
+Budget = Annotated[
+    list[str] | None,
+    Option(metavar="SCOPE.MEASURE=N", help="As in session.usd=2 or turn.steps=50. Repeatable."),
+]
+
+
+@commands.command()
+def demo() -> None:
+    """The tour, with no key and no Docker."""
+    execute("turns.demo")
+
+
+@commands.command()
+def run(
+    prompt: Annotated[str, Argument(help="What to do, or - to read that from standard input.")],
+    agent: Agent = None,
+    session: Continued = None,
+    model: Model = None,
+    attach: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE", exists=True, dir_okay=False, help="A file for the agent. Repeatable."
+        ),
+    ] = None,
+    allow: Allow = None,
+    approve: Approve = None,
+    deny: Deny = None,
+    unattended: Unattended = False,
+    budget: Budget = None,
+    data: Data = None,
+    scripted_model: ScriptedModel = False,
+    json: Json = False,
+) -> None:
+    """Run one turn in the current folder.
+
+    Uses a running stack, or starts one for the turn. Exits 0 if the turn completes, 1 if it
+    fails or is blocked, and 130 if it is interrupted.
+    """
+    execute(
+        "turns.run",
+        data,
+        prompt=prompt,
+        agent=agent,
+        session_id=session,
+        model=model,
+        attach=attach or [],
+        rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
+        unattended=unattended,
+        budget=budget or [],
+        scripted=scripted_model,
+        as_json=json,
+    )
+
+
+@commands.command()
+def chat(
+    agent: Agent = None,
+    session: Continued = None,
+    model: Model = None,
+    allow: Allow = None,
+    approve: Approve = None,
+    deny: Deny = None,
+    unattended: Unattended = False,
+    budget: Budget = None,
+    data: Data = None,
+    scripted_model: ScriptedModel = False,
+) -> None:
+    """Talk to an agent in the current folder, turn after turn.
+
+    /help lists its commands. Ctrl-C interrupts a turn, and Ctrl-D leaves the session as it is.
+    """
+    execute(
+        "turns.chat",
+        data,
+        agent=agent,
+        session_id=session,
+        model=model,
+        rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
+        unattended=unattended,
+        budget=budget or [],
+        scripted=scripted_model,
+    )

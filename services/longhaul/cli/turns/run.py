@@ -1,0 +1,94 @@
+"""`longhaul run`: one turn in the current folder, streamed."""
+
+import asyncio
+import shlex
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from longhaul.cli import exits
+from longhaul.cli.answering import Answerer
+from longhaul.cli.transcript import Transcript
+from longhaul.cli.turns import run_flags
+from longhaul.cli.turns.opening import opened
+from longhaul.cli.turns.watching import block_advice, call_off, own_limit, submit, watch
+from longhaul.client import Refusal, Session, Turn
+from longhaul.client.files import File
+from longhaul.settings import Settings
+from longhaul_contracts import limits
+
+
+async def main(
+    settings: Settings,
+    prompt: str,
+    agent: str | None,
+    session_id: str | None,
+    model: str | None,
+    attach: list[Path],
+    rules: dict[str, list[str]],
+    unattended: bool,
+    budget: list[str],
+    scripted: bool,
+    as_json: bool,
+) -> int:
+    prompt = _read(prompt, may_be_empty=bool(attach))
+    _check(attach)
+    arguments = run_flags.open_arguments(agent, model, rules, unattended, budget)
+    # With --json, standard output holds frames alone.
+    transcript = Transcript(Console(stderr=as_json, highlight=False))
+    insist = any((agent, model, *rules.values(), unattended, budget))
+    opening = opened(settings, session_id, arguments, insist, scripted, transcript)
+    async with opening as (_, session):
+        if not (turn := await submit(session, prompt, attach, live=not as_json)):
+            await _tell_of_block(session)
+            return exits.FAILED
+        try:
+            return await _see_through(turn, transcript, as_json)
+        except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
+            transcript.console.on_broken_pipe()
+    return exits.FAILED
+
+
+def _read(prompt: str, may_be_empty: bool) -> str:
+    most = limits.ATTACHMENT_BYTES
+    try:
+        data = sys.stdin.buffer.read(most + 1) if prompt == "-" else prompt.encode()
+        if len(data) > most:
+            raise exits.Failure(f"The prompt is over {most // limits.MIB} MiB.", exits.USAGE)
+        prompt = data.decode("utf-8-sig")
+    except UnicodeError:
+        raise exits.Failure("The prompt is not UTF-8 text.", exits.USAGE) from None
+    if not (prompt.strip() or may_be_empty):
+        raise exits.Failure("The prompt is empty.", exits.USAGE)
+    return prompt
+
+
+def _check(attach: list[Path]) -> None:
+    # One place is kept for a prompt that turns out too long for a frame.
+    if len(attach) >= limits.FILES_PER_PROMPT:
+        why = f"--attach takes fewer than {limits.FILES_PER_PROMPT} files. Attach an archive."
+        raise exits.Failure(why, exits.USAGE)
+    try:
+        for path in attach:
+            File.of(path).check()
+    except Refusal as refusal:
+        raise exits.Failure(str(refusal), exits.USAGE) from None
+
+
+async def _see_through(turn: Turn, transcript: Transcript, as_json: bool) -> int:
+    """The first Ctrl-C ends the turn properly; a second one only leaves."""
+    answerer = Answerer(turn.session, transcript)
+    async with asyncio.TaskGroup() as tasks:
+        with exits.on_stop_signal(lambda: tasks.create_task(call_off(turn))):
+            status, _ = await watch(turn.session, turn, transcript, answerer, as_json=as_json)
+    if status == exits.FAILED:
+        await _tell_of_block(turn.session, is_known=not as_json)
+    return status
+
+
+async def _tell_of_block(session: Session, *, is_known: bool = False) -> None:
+    if block := (await session.summary()).blocked:
+        more = f" --budget {limit}=N" if (limit := own_limit(block)) else ""
+        command = f"longhaul reset-guards {shlex.quote(session.id)}{more}"
+        Transcript(Console(stderr=True)).note(block_advice(block, command, is_known))

@@ -1,0 +1,55 @@
+"""Turns the flags of `longhaul run`, and any agent folder that they name, into a session."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from longhaul import agent_files
+from longhaul.agent_files.definition import PROVIDERS
+from longhaul.agent_files.folder import DEFINITION
+from longhaul.cli import exits
+from longhaul.cli.flags import overridden, read_budget
+from longhaul.core.policy import faults
+from longhaul.documents.finding import lookalikes
+from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
+
+_PROVIDER = re.compile(r"[a-z][a-z0-9-]*(:[\w.-]+)?")
+
+
+def open_arguments(
+    agent: str | None,
+    model: str | None,
+    rules: dict[str, list[str]],
+    unattended: bool,
+    budget: list[str],
+) -> dict[str, Any]:
+    for field, why in faults(Policy.model_validate(rules), typed=True):
+        raise exits.Failure(f"--{field.partition('.')[0]} {why}", exits.USAGE)
+    if agent and _is_folder(agent):
+        given = agent_files.load(agent).open_arguments()
+    else:
+        given = {"agent": Agent(provider=agent or "claude")}
+        rules = rules | {"allow": ["read", "search", *rules["allow"], ARTIFACT_TOOL]}
+    # With repositories, the session works in the first of them.
+    cwd = None if given.get("repositories") else str(Path.cwd())
+    policy = dict(given.get("policy") or Policy())
+    policy |= {name: [*(policy[name] or ()), *more] for name, more in rules.items() if more}
+    return given | {
+        "agent": dict(given["agent"]) | {"cwd": cwd, "model": model or given["agent"].model},
+        "policy": policy | ({"unattended": True} if unattended else {}),
+        "budget": overridden(given.get("budget"), read_budget(budget)),
+    }
+
+
+def _is_folder(agent: str) -> bool:
+    """A provider's own name never is, so that no repository can stand in for one."""
+    if not _PROVIDER.fullmatch(agent):
+        return "/" in agent or Path(agent).exists()
+    exists = bool(lookalikes(Path(agent), DEFINITION))
+    if not exists and Path(agent).is_dir() and agent.partition(":")[0] not in PROVIDERS:
+        print(f"The folder {agent} has no {DEFINITION}, so this names a provider.", file=sys.stderr)
+    if exists and agent.partition(":")[0] in PROVIDERS:
+        print(f"Using the provider {agent}. For the folder, write ./{agent}.", file=sys.stderr)
+        return False
+    return exists

@@ -1,0 +1,112 @@
+"""The slash commands of `longhaul chat`."""
+
+import tempfile
+from dataclasses import dataclass
+
+from longhaul import checkpoints
+from longhaul.checkpoints.finding import manifests
+from longhaul.cli import exits
+from longhaul.cli.guards import reset_guards
+from longhaul.cli.transcript import DIFF_STYLES, Transcript, figures
+from longhaul.cli.turns import watching
+from longhaul.cli.turns.chat_input import QUIT, Leave
+from longhaul.client import Client, Session
+from longhaul.documents import spelling
+from longhaul.settings import Settings
+
+COMMANDS = {
+    "/budget": ("[LIMIT=N ... | reset]", "Show spending and limits, or set some and lift a block."),
+    "/model": ("[NAME]", "Show the model, or change it for later turns."),
+    "/diff": ("", "Show what the session has changed in its files."),
+    "/fork": ("[ID]", "Go on in a copy of the conversation and files."),
+    "/help": ("", "Show this."),
+    QUIT: ("", "Leave the session as it is. So does Ctrl-D."),
+}
+_KEYS = "Ctrl-C interrupts a turn. Alt-Enter adds a line. Write //text to send /text to the agent."
+
+
+@dataclass
+class Seat:
+    """The session that the person is in, and the seq up to which they have been shown it."""
+
+    settings: Settings
+    client: Client
+    session: Session
+    view: Transcript
+    seen: int = 0
+
+
+async def obey(seat: Seat, line: str) -> None:
+    name, *words = line.split()
+    match [name, *words]:
+        case ["/budget"]:
+            await _show_budget(seat)
+        case ["/budget", *_]:
+            try:
+                flags = [] if words == ["reset"] else words
+                await reset_guards.main(seat.settings, seat.session.id, flags)
+            except exits.Failure as failure:
+                raise exits.Failure(str(failure).replace("--budget", "/budget")) from None
+        case ["/model"]:
+            summary = await seat.session.summary()
+            seat.view.note(f"The model is {summary.model or f'the default of {summary.provider}'}.")
+        case ["/model", model]:
+            await seat.session.configure(model=model)
+            seat.view.note(f"Later turns use {model}.")
+        case ["/diff"]:
+            await _diff(seat)
+        case ["/fork"] | ["/fork", _]:
+            await _fork(seat, words[0] if words else None)
+        case ["/help"]:
+            for each, (arguments, does) in COMMANDS.items():
+                seat.view.note(f"{f'{each} {arguments}':30} {does}")
+            seat.view.note(_KEYS, "dim")
+        case ["/quit"]:
+            raise Leave
+        case _ if name in COMMANDS:
+            raise exits.Failure(f"Usage: {name} {COMMANDS[name][0]}".rstrip())
+        case _:
+            near = spelling.near(name.lower(), COMMANDS, 0.6)
+            hint = f"Did you mean {near}?" if near else "/help lists them."
+            raise exits.Failure(f"There is no command {name}. {hint} To send it, start with //.")
+
+
+async def tell_of_block(seat: Seat, *, is_known: bool) -> None:
+    if block := (await seat.session.summary()).blocked:
+        command = f"/budget {limit}=N" if (limit := watching.own_limit(block)) else "/budget reset"
+        seat.view.note(watching.block_advice(block, command, is_known), "yellow")
+
+
+async def _show_budget(seat: Seat) -> None:
+    summary = await seat.session.summary()
+    turns = f"{summary.turns} turn{'' if summary.turns == 1 else 's'}"
+    seat.view.note(f"Spent in {turns} · {figures(summary.usage)}")
+    budget = summary.budget.model_dump(exclude_none=True) if summary.budget else {}
+    limits = [f"{scope}.{name}={most}" for scope in budget for name, most in budget[scope].items()]
+    none = "none of its own. Set one as in /budget session.usd=2."
+    seat.view.note(f"Limits: {' '.join(limits) or none}")
+    await tell_of_block(seat, is_known=False)
+
+
+async def _diff(seat: Seat) -> None:
+    first, last = await manifests(seat.session, None)
+    with tempfile.TemporaryFile() as patch:
+        try:
+            await checkpoints.diff(seat.session.payloads, first, last, patch)
+        except checkpoints.CheckpointError as error:
+            raise exits.Failure(str(error)) from None
+        patch.seek(0)
+        for data in patch:
+            line = data.decode(errors="replace").removesuffix("\n")
+            seat.view.note(line, DIFF_STYLES.get(line[:1], ""))
+        if not patch.tell():
+            seat.view.note("No saved changes.")
+
+
+async def _fork(seat: Seat, into: str | None) -> None:
+    parent = seat.session
+    with exits.if_taken(into):
+        seat.session = await seat.client.fork(parent.id, into=into)
+    seat.seen, seat.view.folder = (await seat.session.summary()).head, None
+    where = f"{seat.session.id}, a fork of {parent.id}, which works in its own workspace"
+    seat.view.note(f"Now in session {where}.", "green")

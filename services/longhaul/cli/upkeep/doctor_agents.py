@@ -1,0 +1,61 @@
+"""The part of `longhaul doctor` that opens the pool's sandbox, and tries each program in it."""
+
+import asyncio
+import contextlib
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Literal
+
+from longhaul.causes import first_cause
+from longhaul.cli import connecting
+from longhaul.cli.agents.agent_status import described
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.management import commands, installing, visits
+from longhaul.runtime.sandboxes.local import Deadline
+from longhaul.settings import Settings
+from longhaul_contracts.errors import Code
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str]
+
+_SECONDS = 120
+
+
+async def findings(settings: Settings) -> AsyncIterator[Finding]:
+    if not (pool := settings.known_pools.get(settings.pool)):
+        yield "FAIL", f"pool is {settings.pool}, which is not among the configured pools."
+        return
+    if not connecting.is_remote(settings):
+        settings = settings.model_copy(update={"work_dir": connecting.data_dir(settings) / "work"})
+    title = f"The {pool.sandbox} sandbox of the pool {settings.pool}"
+    try:
+        async with _place(settings) as place, visits.opened(place, []) as sandbox:
+            await commands.run(sandbox, ["true"], place.cwd, "true", Code.SANDBOX_FAILED)
+    except AgentError as error:
+        yield "FAIL", f"{title} does not open. {error}"
+        return
+    yield "ok", f"{title} opens" + ", and confines nothing" * (pool.sandbox == "local")
+    configured = [*pool.programs, *(f"acp:{name}" for name in pool.acp)]
+    for name in dict.fromkeys([*installing.PACKAGES, "muse", *configured]):
+        try:
+            async with _place(settings) as place, visits.visit(place, name) as visit:
+                finding: Finding = "ok", f"{name}: {described(await visit.describe())}"
+        except AgentError as error:
+            finding = "FAIL" if name in configured else "note", f"{name}: {error}"
+            if error.code == Code.AGENT_MISSING and (own := pool.programs.get(name)):
+                finding = "FAIL", f"{name}: {own} is not a program that can run. {error}"
+        yield finding
+
+
+@contextlib.asynccontextmanager
+async def _place(settings: Settings) -> AsyncIterator[visits.Place]:
+    key, deadline = visits.new_key(settings.tenant), Deadline(time.monotonic() + _SECONDS)
+    try:
+        with tempfile.TemporaryDirectory(prefix="longhaul-", ignore_cleanup_errors=True) as parent:
+            async with asyncio.timeout(_SECONDS):
+                yield visits.Place(settings, key, Path(parent, "doctor"), deadline)
+    except TimeoutError:
+        raise AgentError(Code.AGENT_FAILED, f"Nothing came of it in {_SECONDS} s.") from None
+    except (ExceptionGroup, OSError) as error:
+        raise AgentError(Code.AGENT_FAILED, str(first_cause(error))) from None
