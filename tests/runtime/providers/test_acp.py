@@ -23,6 +23,7 @@ OPTIONS = [
     {"optionId": kind, "name": kind, "kind": kind}
     for kind in ("allow_always", "allow_once", "reject_always", "reject_once")
 ]
+UNREAD = {"id": None, "error": {"code": -32700, "message": "Too long"}}
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 )
@@ -80,6 +81,7 @@ def test_an_unknown_agent_is_refused_with_the_known_ones():
         (["print", "Segmentation fault"], "printed 'Segmentation fault' in place of JSON-RPC"),
         (["print", '{"a": 1}'], "in place of JSON-RPC"),
         (["say", "x", jsonrpc.LINE_BYTES], "a line of more than 32 MiB"),
+        (["print", json.dumps(UNREAD)], "could not read what it was sent (Too long)"),
         (["exit", 3], "exited with 3"),
         (["respond", {"result": {}}], "faulty PromptResponse"),
     ],

@@ -106,14 +106,16 @@ async def test_the_model_gets_the_sessions_settings_and_its_prompt_verbatim(
 ):
     (work / "CLAUDE.md").write_text("House rule 7")
     (work / "private").write_text("Never read")
-    config = {"model": "claude-sonnet-5", "reasoning_effort": "low", "instructions": "--Be brief"}
+    # More than fits in one argument of a command.
+    instructions = "--Be brief" + "é" * 2**16
+    config = {"model": "claude-sonnet-5", "reasoning_effort": "low", "instructions": instructions}
     async with start(**config) as agent:
         for text in (f"Look at @{work}/private", "/clear"):
             assert (await agent.run(new_turn(text))).text == text
         assert (await agent.run(new_turn("hello", speaker="Ada speaks."))).text == "hello"
     request = model.requests[-1]
     assert (request["model"], request["output_config"]["effort"]) == ("claude-sonnet-5", "low")
-    assert "--Be brief" in json.dumps(request["system"])
+    assert instructions in json.dumps(request["system"], ensure_ascii=False)
     assert "Ada speaks." in shown(model)
     assert "House rule 7" in shown(model)
     assert "Never read" not in shown(model)

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Any
 
 from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime.management.visits import Visit
-from longhaul.runtime.providers.jsonrpc import Json
+from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Json
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModel
@@ -19,9 +18,8 @@ _PROTOCOL_VERSION = 1
 async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
     title, argv, env = await asyncio.to_thread(_command, visit)
     async with visit.peer(argv, env, title) as peer:
-        client = {"name": "longhaul", "version": version("longhaul-agents")}
         await peer.request(
-            "initialize", {"protocolVersion": _PROTOCOL_VERSION, "clientInfo": client}
+            "initialize", {"protocolVersion": _PROTOCOL_VERSION, "clientInfo": CLIENT_INFO}
         )
         opened = await peer.request("session/new", {"cwd": str(visit.cwd), "mcpServers": []})
     if (offered := _offered(opened)) is None:

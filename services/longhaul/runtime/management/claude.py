@@ -11,12 +11,15 @@ from longhaul.runtime.management import commands
 from longhaul.runtime.management.invitations import Invitation
 from longhaul.runtime.management.visits import Visit
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.providers.streams import read_line
+from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
 from longhaul_contracts.work import Tokens
 
 _TITLE = "Claude Code"
 _FOLDER = ".claude"
+_LINE_BYTES = 8 * limits.MIB
 _STREAMING = ("--input-format=stream-json", "--output-format=stream-json", "--verbose")
 _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 _URL = re.compile(rb"https?://[!-~]{1,4096}")
@@ -28,7 +31,7 @@ async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
         assert process.stdin
         assert process.stdout
         process.stdin.write(json.dumps(_INITIALIZE).encode() + b"\n")
-        while line := await process.stdout.readline():
+        while line := await read_line(process.stdout, _LINE_BYTES):
             if line.startswith(b"{") and (frame := json.loads(line))["type"] == "control_response":
                 return [
                     AgentModel(

@@ -6,13 +6,12 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator
-from importlib.metadata import version
 from typing import Any
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.management.invitations import Invitation
 from longhaul.runtime.management.visits import Visit
-from longhaul.runtime.providers.jsonrpc import Handler, Json, Peer
+from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Handler, Json, Peer
 from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
 from longhaul_contracts.work import Tokens
@@ -100,8 +99,7 @@ async def _app_server(visit: Visit, hear: Handler | None = None) -> AsyncIterato
         line = f"chatgpt_base_url = {json.dumps(url, ensure_ascii=False)}"
         await asyncio.to_thread((visit.home / "config.toml").write_text, line, "utf-8")
     async with visit.peer(argv, env, "Codex", hear) as peer:
-        client = {"name": "longhaul", "version": version("longhaul-agents")}
-        hello = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+        hello = {"clientInfo": CLIENT_INFO, "capabilities": {"experimentalApi": True}}
         await peer.request("initialize", hello)
         await peer.notify("initialized")
         yield peer

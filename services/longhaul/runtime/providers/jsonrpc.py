@@ -4,32 +4,29 @@ import asyncio
 import contextlib
 import itertools
 import json
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from importlib.metadata import version
 from typing import Any
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime import scrub
-from longhaul.runtime.masking import SECRET_CHARS, SECRET_NAME
+from longhaul.runtime.providers.streams import Broken, Streams, parse
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Code
 
 Json = dict[str, Any]
 # Takes a method and its params. Calls start in the order of the frames.
 Handler = Callable[[str, Json], Awaitable[Any]]
 
+# How ACP and Codex alike have a client name itself.
+CLIENT_INFO = {"name": "longhaul", "version": version("longhaul-agents")}
 LINE_BYTES = 32 * limits.MIB
 METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32601, -32602, -32603
 
+# JSON-RPC's parse error and invalid request.
+_UNREADABLE = (-32700, -32600)
 _GREETING_LINES = 10
 _OPEN_REQUESTS = 256
-_READ_BYTES = 256 * limits.KIB
-_STDERR_BYTES = 64 * limits.KIB
-_QUOTED_CHARS = 1000
 _GARBAGE_CHARS = 200
-_EXIT_SECONDS = 2
-_ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class RpcError(Exception):
@@ -54,7 +51,7 @@ async def connect(
     `on_request` has a task of its own. An exception from either ends the peer, except for an
     `RpcError` from `on_request`.
     """
-    peer = Peer(process, title, env, on_request, on_notification)
+    peer = Peer(Streams(process, title, env), on_request, on_notification)
     try:
         yield peer
     finally:
@@ -62,27 +59,14 @@ async def connect(
 
 
 class Peer:
-    def __init__(
-        self,
-        process: Process,
-        title: str,
-        env: Mapping[str, str],
-        on_request: Handler,
-        on_notification: Handler,
-    ) -> None:
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._process, self._title, self._env = process, title, env
+    def __init__(self, streams: Streams, on_request: Handler, on_notification: Handler) -> None:
+        self._streams, self._stdin = streams, streams.stdin
         self._on_request, self._on_notification = on_request, on_notification
         # Its result is what every waiter then raises: an `AgentError`, or a handler's exception.
         self.ended: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
         self._serving: set[asyncio.Task[None]] = set()
-        self._stderr_tail = b""
-        self._stderr_reader = asyncio.create_task(self._read_stderr())
         self._reader = asyncio.create_task(self._read())
 
     async def request(self, method: str, params: Any = None, seconds: float | None = None) -> Any:
@@ -111,19 +95,10 @@ class Peer:
         await self._send(_call(method, params))
 
     def failure(self, what: str) -> AgentError:
-        """An error that says what the agent did, with the tail of its standard error."""
-        message = f"{self._title} {what}. Send the prompt again; if this repeats, "
-        message += "run `longhaul doctor`."
-        if tail := self.redacted(self._stderr_tail.decode(errors="replace")).strip():
-            message += f" It last wrote: {tail[-_QUOTED_CHARS:]}"
-        return AgentError(Code.AGENT_FAILED, message, retryable=True)
+        return self._streams.failure(what)
 
     def redacted(self, text: str) -> str:
-        """For a text that is about to be cut, since half a secret would not be masked later."""
-        for name, value in self._env.items():
-            if SECRET_NAME.search(name) and len(value) >= SECRET_CHARS:
-                text = text.replace(value, f"${{{name}}}")
-        return text
+        return self._streams.redacted(text)
 
     def end(self, error: Exception) -> None:
         """Wakes every waiter with the error. Only the first cause counts."""
@@ -133,10 +108,11 @@ class Peer:
     async def close(self) -> None:
         """Cancels the handlers, so an open request of the agent's gets no response."""
         self.end(self.failure("was stopped"))
-        tasks = [self._reader, self._stderr_reader, *self._serving]
+        tasks = [self._reader, *self._serving]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        await self._streams.close()
 
     async def _unless_ended(self, future: asyncio.Future[Any]) -> None:
         await asyncio.wait([future, self.ended], return_when=asyncio.FIRST_COMPLETED)
@@ -147,46 +123,32 @@ class Peer:
             return
         self._stdin.write(json.dumps({"jsonrpc": "2.0", **frame}).encode() + b"\n")
         if self._stdin.transport.get_write_buffer_size():
-            draining = asyncio.create_task(self._drain())
+            draining = asyncio.create_task(self._streams.drain())
             try:
                 await self._unless_ended(draining)
             finally:
                 draining.cancel()
 
-    async def _drain(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            await self._stdin.drain()
-
     async def _read(self) -> None:
         try:
-            what = await self._follow()
-            # Standard error has a pipe of its own, and may lag.
-            await asyncio.wait([self._stderr_reader], timeout=0.1)
-            self.end(self.failure(what))
+            await self._follow()
+        except Broken as broken:
+            await self._streams.hear_out()
+            self.end(self.failure(str(broken)))
         except Exception as error:
             self.end(error)
 
-    async def _follow(self) -> str:
-        """Handles frames for as long as it can, and then says what the agent did."""
-        buffer, greetings_left = bytearray(), _GREETING_LINES
-        while data := await self._stdout.read(_READ_BYTES):
-            for number, piece in enumerate(data.split(b"\n")):
-                if number:
-                    line, buffer = buffer, bytearray()
-                    if frame := _parse(line):
-                        greetings_left = 0
-                        await self._take(frame)
-                    elif line.strip() and (greetings_left := greetings_left - 1) < 0:
-                        quoted = self.redacted(line.decode(errors="replace"))[:_GARBAGE_CHARS]
-                        return f"printed {quoted!r} in place of JSON-RPC"
-                buffer += piece
-                if len(buffer) > LINE_BYTES:
-                    return f"sent a line of more than {LINE_BYTES // limits.MIB} MiB"
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_EXIT_SECONDS):
-                await self._process.wait()
-        code = self._process.returncode
-        return "closed its output" if code is None else f"exited with {code}"
+    async def _follow(self) -> None:
+        greetings_left = _GREETING_LINES
+        while True:
+            line = await self._streams.line(LINE_BYTES)
+            match frame := parse(line):
+                case {"method": str()} | {"id": _, "result": _} | {"id": _, "error": _}:
+                    greetings_left = 0
+                    await self._take(frame)
+                case _ if line.strip() and (greetings_left := greetings_left - 1) < 0:
+                    quoted = self.redacted(line[:-1].decode(errors="replace"))[:_GARBAGE_CHARS]
+                    raise Broken(f"printed {quoted!r} in place of JSON-RPC")
 
     async def _take(self, frame: Json) -> None:
         if self.ended.done():
@@ -203,6 +165,10 @@ class Peer:
                 await asyncio.sleep(0)
             case {"method": str(method)}:
                 await self._on_notification(method, params)
+            case {"id": None, "error": {"code": code} as error} if code in _UNREADABLE:
+                # No response will come, and nothing says to which request.
+                words = self.redacted(str(error.get("message")))[:_GARBAGE_CHARS]
+                raise Broken(f"could not read what it was sent ({words})")
             case {"id": int(request_id)} if request_id in self._waiting:
                 if not self._waiting[request_id].done():
                     self._waiting[request_id].set_result(frame)
@@ -216,23 +182,6 @@ class Peer:
         except Exception as error:
             self.end(error)
 
-    async def _read_stderr(self) -> None:
-        while data := await self._stderr.read(_STDERR_BYTES):
-            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]
-
 
 def _call(method: str, params: Any) -> Json:
     return {"method": method} if params is None else {"method": method, "params": params}
-
-
-def _parse(line: bytearray) -> Json | None:
-    try:
-        value = json.loads(line.decode(errors="replace"))
-    except (RecursionError, ValueError):
-        return None
-    if _ESCAPED_SURROGATE.search(line):
-        value = scrub.data(value)
-    match value:
-        case {"method": str()} | {"id": _, "result": _} | {"id": _, "error": _}:
-            return dict(value)
-    return None

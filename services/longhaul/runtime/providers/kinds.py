@@ -14,7 +14,6 @@ _NAMES: dict[ToolKind, tuple[str, ...]] = {
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names}
 
-
 PRODUCT_PREFIX = f"mcp__{TOOL_SERVER}__"
 
 

@@ -14,6 +14,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from longhaul.causes import first_cause
 from longhaul.extensions.agents import Launch, Product
 from longhaul.httpd import serve_http
 from longhaul.runtime import results
@@ -37,6 +38,7 @@ class Endpoint:
 async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
     """For an agent that takes MCP servers by URL. It must be entered and left in one task."""
     token = secrets.token_hex(24)
+    # It refuses a request over 4 MiB, which is more than a model writes in one call.
     manager = StreamableHTTPSessionManager(tool_server(launch.product), stateless=True)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,12 +51,15 @@ async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
         else:
             await manager.handle_request(scope, receive, send)
 
-    async with (
-        manager.run(),
-        serve_http(app, "127.0.0.1", 0) as url,
-        launch.sandbox.reach(int(url.rpartition(":")[2])) as port,
-    ):
-        yield Endpoint(f"http://127.0.0.1:{port}/mcp", token)
+    try:
+        async with (
+            manager.run(),
+            serve_http(app, "127.0.0.1", 0) as url,
+            launch.sandbox.reach(int(url.rpartition(":")[2])) as port,
+        ):
+            yield Endpoint(f"http://127.0.0.1:{port}/mcp", token)
+    except ExceptionGroup as group:  # The manager's task group wraps what passes through it.
+        raise first_cause(group) from None
 
 
 def tool_server(product: Product) -> Server[Any]:

@@ -9,16 +9,14 @@ from typing import Any
 
 from acp import schema
 
-from longhaul.causes import first_cause
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Spent, Turn, TurnResult
-from longhaul.runtime.providers import tool_server
+from longhaul.runtime.providers import failures, tool_server
 from longhaul.runtime.providers.acp import home, opening
 from longhaul.runtime.providers.acp.connection import Connection, connect
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.progress import Progress
 from longhaul.runtime.providers.jsonrpc import RpcError
 from longhaul_contracts.errors import Code
-from longhaul_contracts.model import Failure
 
 # Less than the worker waits, since it would kill the agent and say nothing of the cause.
 _CANCEL_SECONDS = 3.5
@@ -33,16 +31,13 @@ _CUT_SHORT = {
 @contextlib.asynccontextmanager
 async def start(dialect: Dialect, launch: Launch) -> AsyncIterator[Agent]:
     bookmark = await asyncio.to_thread(home.read_bookmark, launch.home)
-    try:
-        async with tool_server.over_http(launch) as tools:
-            agent = _Acp(dialect, launch, tools, bookmark)
-            try:
-                await agent.connected()
-                yield agent
-            finally:
-                await agent.disconnect()
-    except ExceptionGroup as group:  # The tool server's task group wraps whatever passes through.
-        raise first_cause(group) from None
+    async with tool_server.over_http(launch) as tools:
+        agent = _Acp(dialect, launch, tools, bookmark)
+        try:
+            await agent.connected()
+            yield agent
+        finally:
+            await agent.disconnect()
 
 
 class _Acp:
@@ -132,18 +127,18 @@ class _Acp:
             if progress.interrupted:
                 return TurnResult("interrupted")
             refusal = connection.refusal(error, Code.MODEL_ERROR, "could not answer")
-            return TurnResult("failed", error=_failure(refusal))
+            return TurnResult("failed", error=failures.logged(refusal))
         except AgentError as error:
             connection.peer.end(error)
             return TurnResult(
-                "interrupted" if progress.interrupted else "failed", error=_failure(error)
+                "interrupted" if progress.interrupted else "failed", error=failures.logged(error)
             )
         progress.began, result = True, TurnResult("completed")
         if progress.interrupted or ended.stop_reason == "cancelled":
             result = TurnResult("interrupted")
         elif why := _CUT_SHORT.get(ended.stop_reason):
             cut_short = AgentError(Code.MODEL_ERROR, f"{self._dialect.title} {why}")
-            result = TurnResult("failed", error=_failure(cut_short))
+            result = TurnResult("failed", error=failures.logged(cut_short))
         if not (usage := ended.usage):
             return result
         cached = (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
@@ -211,7 +206,3 @@ async def _cancel(connection: Connection, progress: Progress, response: asyncio.
                 await asyncio.wait([response], timeout=_CANCEL_AGAIN_SECONDS)
     except TimeoutError:
         peer.end(peer.failure(f"ignored an interrupt for {_CANCEL_SECONDS:g} s, and was killed"))
-
-
-def _failure(error: AgentError) -> Failure:
-    return Failure(code=error.code, message=str(error), retryable=error.retryable)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from importlib.metadata import version
 from typing import Any, TypeVar
 
 from acp import PROTOCOL_VERSION, schema
@@ -16,6 +15,7 @@ from longhaul.runtime.providers import jsonrpc
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.home import Bookmark
 from longhaul.runtime.providers.acp.progress import REFUSALS, Progress
+from longhaul.runtime.providers.failures import QUOTED_CHARS
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts import bootstrap
@@ -26,7 +26,6 @@ M = TypeVar("M", bound=BaseModel)
 _START_SECONDS = 120
 _QUIET_SECONDS = 0.2
 _QUIET_TRIES = 50
-_QUOTED_CHARS = 1000
 _NAMED_MODELS = 20
 _AUTH_REQUIRED = -32000
 # Agents pass a model's refusal of a key on as an internal error, with its words alone.
@@ -86,7 +85,7 @@ class Connection:
         hello = {
             "protocolVersion": PROTOCOL_VERSION,
             "clientCapabilities": {"elicitation": {"form": {}}},
-            "clientInfo": {"name": "longhaul", "version": version("longhaul-agents")},
+            "clientInfo": jsonrpc.CLIENT_INFO,
         }
         about = self.parsed(schema.InitializeResponse, await self._request("initialize", hello))
         if about.protocol_version != PROTOCOL_VERSION:
@@ -113,8 +112,8 @@ class Connection:
 
     def refusal(self, error: RpcError, code: str, what: str) -> AgentError:
         said = f"{error.message} {error.data or ''}".strip()
-        words = self.peer.redacted(said)[:_QUOTED_CHARS]
-        if error.code == _AUTH_REQUIRED or _ABOUT_CREDENTIALS.search(said[:_QUOTED_CHARS]):
+        words = self.peer.redacted(said)[:QUOTED_CHARS]
+        if error.code == _AUTH_REQUIRED or _ABOUT_CREDENTIALS.search(said[:QUOTED_CHARS]):
             return self._unauthenticated(words)
         return AgentError(code, str(self.peer.failure(f"{what}: {words}")), retryable=True)
 

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 
 from longhaul.extensions.agents import Agent, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers import failures
 from longhaul.runtime.providers.claude import media, opening
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
@@ -61,18 +62,12 @@ class _Claude:
         await connection.report_spending(turn)
         spent = connection.spending.end_run()
         return TurnResult(
-            "failed"
-            if progress.failure
-            else "interrupted"
-            if progress.interrupted
-            else "suspended"
-            if progress.suspended
-            else "completed",
+            progress.status,
             progress.transcript.text,
             spent.input_tokens,
             spent.output_tokens,
             spent.usd,
-            progress.failure,
+            failures.logged(progress.failure) if progress.failure else None,
         )
 
     async def steer(self, prompt: Prompt) -> None:
@@ -135,10 +130,10 @@ async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
     if turn.unprompted and not turn.resumption:
         progress.began = progress.busy = connection.follow_own_turn()
         return
-    match opening.choose(turn, connection.conversation, connection.deferred):
+    match opening.choose(turn, connection.conversation, connection.hooks.deferred):
         case opening.TakeUp() as call:
             progress.take_up(call)
-            connection.release_deferred()
+            connection.hooks.release_deferred()
         case opening.Send() as send:
             message_id = str(uuid.uuid4())
             files = []
@@ -146,7 +141,7 @@ async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
                 files = await asyncio.to_thread(media.blocks, turn.prompt.files)
             if send.has_prompt:
                 await asyncio.to_thread(connection.conversation.record, turn.id, message_id)
-            if connection.deferred and not progress.stopping:
+            if connection.hooks.deferred and not progress.stopping:
                 await connection.refuse_deferred(send.refusal)
             if not progress.stopping:
                 connection.send(progress.message(send.texts, message_id, files=files))

@@ -4,7 +4,7 @@ from typing import Any
 
 from longhaul.extensions.agents import Denied, Turn
 from longhaul.runtime.providers.kinds import tool_use
-from longhaul_contracts.events import Option, Question
+from longhaul.runtime.providers.questions import numbered
 
 QUESTION_TOOL = "AskUserQuestion"
 
@@ -19,18 +19,7 @@ async def decide(turn: Turn, call_id: str, name: str, given: Input) -> Input | D
 
 
 async def _ask(turn: Turn, call_id: str, asked: list[Input]) -> Input | Denied:
-    questions = [
-        Question(
-            id=f"q{number}",
-            text=each["question"],
-            options=[
-                Option(label=option["label"], description=option.get("description") or None)
-                for option in each.get("options", [])
-            ],
-            multi_select=bool(each.get("multiSelect")),
-        )
-        for number, each in enumerate(asked, 1)
-    ]
+    questions = numbered(asked)
     reply = await turn.ask(call_id, questions)
     if isinstance(reply, Denied):
         return reply

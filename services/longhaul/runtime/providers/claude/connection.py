@@ -1,35 +1,25 @@
-"""One Claude Code process: its hooks, its background tasks and what it has spent."""
+"""One Claude Code process: what it is sent, its background tasks and what it has spent."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
-from claude_agent_sdk import (
-    ClaudeAgentOptions,
-    ClaudeSDKClient,
-    HookMatcher,
-    PermissionResultAllow,
-    PermissionResultDeny,
-    ToolPermissionContext,
-)
-from claude_agent_sdk.types import HookJSONOutput
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
 from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime.providers.claude import conversation, failures, outputs, program
-from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
+from longhaul.runtime.providers.claude import conversation, program
+from longhaul.runtime.providers.claude.hooks import Hooks
+from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.spending import Spending
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
+from longhaul.runtime.providers.streams import Streams
 from longhaul.runtime.providers.tool_server import tool_server
-from longhaul.scripted import notes
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
-from longhaul_contracts.model import Failure
 
-# 23 days. Claude Code's timers overflow at 2^31 ms.
-HOLD_SECONDS = 2_000_000
 _ASK_AGAIN_SECONDS = 30
 _REFUSE_SECONDS = 10
 _INTERRUPT_AGAIN_SECONDS = 0.1
@@ -65,37 +55,23 @@ async def connect(launch: Launch) -> AsyncIterator["Connection"]:
 class Connection:
     def __init__(self, launch: Launch, process: Process, opened: conversation.Conversation) -> None:
         self.conversation = opened
-        # The hook with which Claude Code, as it starts, asks again about a call that was deferred.
-        # It waits for a turn, which takes the call up or refuses it.
-        self.deferred: Frame | None = None
-        loop = asyncio.get_running_loop()
-        self._asked_again: asyncio.Future[None] = loop.create_future()
-        self._refusal: asyncio.Future[Denied | None] = loop.create_future()
         self._returned, self._finished = asyncio.Event(), asyncio.Event()
         self.progress: Progress | None = None
         # While a turn that Claude Code started by itself waits for the worker to follow it.
         self._followed: asyncio.Event | None = None
-        self.pipes = Pipes(process, self._receive)
+        self._streams = Streams(process, program.TITLE, launch.sandbox.env)
+        self.pipes = Pipes(self._streams, self._receive)
         self._launch = launch
         # Whether a sub-agent is at work, or Claude Code has yet to take up what one found.
         self.has_sub_agents = False
         self._tasks: set[str] = set()
         self.spending = Spending()
         self._requests: set[asyncio.Task[None]] = set()
-        hooks: dict[Any, list[HookMatcher]] = {
-            "PreToolUse": [
-                HookMatcher(hooks=[self._before_call], timeout=HOLD_SECONDS, on_failure="block")
-            ],
-            "PostToolUse": [HookMatcher(outputs.TOOLS, [self._after_call])],
-            "PostToolBatch": [HookMatcher(hooks=[self._after_calls], timeout=HOLD_SECONDS)],
-            "ConfigChange": [
-                HookMatcher("project_settings", [_keep_settings], HOLD_SECONDS, "block")
-            ],
-        }
+        self.hooks = Hooks(launch, opened.found.deferred, lambda: self.progress)
         server = tool_server(launch.product)
         options = ClaudeAgentOptions(
-            hooks=hooks,
-            can_use_tool=self._confirm,
+            hooks=self.hooks.matchers(),
+            can_use_tool=self.hooks.confirm,
             verbatim_prompts=True,
             mcp_servers={TOOL_SERVER: {"type": "sdk", "name": TOOL_SERVER, "instance": server}},
         )
@@ -110,26 +86,24 @@ class Connection:
                 await asyncio.wait([opening])
         error = None if opening.cancelled() else opening.exception()
         if self.conversation.found.deferred and not error:
-            either: list[asyncio.Future[Any]] = [self._asked_again, self.pipes.ended]
+            either: list[asyncio.Future[Any]] = [self.hooks.asked_again, self.pipes.ended]
             await asyncio.wait(either, timeout=_ASK_AGAIN_SECONDS, return_when="FIRST_COMPLETED")
-        self._asked_again.cancel()
+        self.hooks.asked_again.cancel()
         if self.pipes.ended.done():
-            failure = self.failure(self.pipes.ended.result())
-        elif error:
-            failure = self.failure(f"did not start ({error})")
-        else:
-            return
-        raise AgentError(failure.code, failure.message, retryable=failure.retryable)
+            raise self.failure(self.pipes.ended.result())
+        if error:
+            raise self.failure(f"did not start ({error})")
 
     async def close(self) -> None:
         for request in self._requests:
             request.cancel()
         await self._client.disconnect()
+        await self._streams.close()
         for task_id in list(self._tasks):
             self._task_ended(task_id, "failed" if self.pipes.ended.done() else "stopped")
 
-    def failure(self, what: str) -> Failure:
-        return failures.of_program(what, self.pipes.stderr_tail, self._launch.sandbox.env)
+    def failure(self, what: str) -> AgentError:
+        return self._streams.failure(what)
 
     def send(self, message: Frame) -> None:
         async def once() -> AsyncIterator[Frame]:
@@ -158,13 +132,9 @@ class Connection:
             await followed.wait()
         self._followed = None
 
-    def release_deferred(self, refusal: Denied | None = None) -> None:
-        self.deferred = None
-        self._refusal.set_result(refusal)
-
     async def refuse_deferred(self, refusal: Denied) -> None:
         """Claude Code would go on with the call's turn, so that is cut short."""
-        self.release_deferred(refusal)
+        self.hooks.release_deferred(refusal)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REFUSE_SECONDS):
                 # An earlier interrupt would put its own words in place of the refusal.
@@ -186,11 +156,9 @@ class Connection:
 
     async def count_spending(self) -> None:
         """Asks for the totals that otherwise come only with a result."""
-        # The SDK has no method for this request, and raises a bare Exception when one fails.
-        with contextlib.suppress(Exception):
-            query: Any = self._client._query
-            usage = await query._send_control_request(_GET_USAGE, _USAGE_SECONDS)
-            self.spending.totals = usage["session"]["model_usage"]
+        match await self.pipes.ask(_GET_USAGE, _USAGE_SECONDS):
+            case {"response": {"session": {"model_usage": dict(totals)}}}:
+                self.spending.totals = totals
 
     async def report_spending(self, turn: Turn) -> None:
         for each in self.spending.news():
@@ -214,7 +182,7 @@ class Connection:
         if frame.get("type") == "result":
             self._finished.set()
             # The deferred call's tool is gone, if no hook came before this.
-            self._asked_again.cancel()
+            self.hooks.asked_again.cancel()
         match frame:
             case {"type": "result", "modelUsage": dict(models)} if models:
                 self.spending.totals = models
@@ -248,60 +216,3 @@ class Connection:
         if task_id in self._tasks and status in _TASK_ENDINGS:
             self._tasks.remove(task_id)
             self._launch.notify(TaskEnded(task_id=task_id, status=_TASK_ENDINGS[status]))
-
-    async def _before_call(self, hook: Any, *_: object) -> HookJSONOutput:
-        refusal = None
-        if hook["tool_use_id"] == self.conversation.found.deferred and not self._asked_again.done():
-            self.deferred = hook
-            self._asked_again.set_result(None)
-            refusal = await asyncio.shield(self._refusal)
-        progress = self.progress
-        verdict = refusal or (await progress.decide(hook) if progress else NO_TURN)
-        decision: dict[str, Any]
-        match verdict:
-            case Deferral():
-                decision = {"permissionDecision": "defer"}
-            case Denied():
-                decision = {
-                    "permissionDecision": "deny",
-                    "permissionDecisionReason": verdict.reason,
-                }
-            case _:
-                decision = {"permissionDecision": "allow", "updatedInput": verdict}
-        if progress and not progress.stopping and (text := progress.context(hook["tool_use_id"])):
-            decision["additionalContext"] = text
-        output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
-        return cast(HookJSONOutput, output)
-
-    async def _after_call(self, hook: Any, *_: object) -> HookJSONOutput:
-        found = await outputs.replacement(self._launch, hook["tool_name"], hook["tool_response"])
-        if not (found and self.progress):
-            return {}
-        self.progress.turn.keep_whole(hook["tool_use_id"], found[1])
-        output = {"hookEventName": "PostToolUse", "updatedToolOutput": found[0]}
-        return cast(HookJSONOutput, {"hookSpecificOutput": output})
-
-    async def _after_calls(self, hook: Any, *_: object) -> HookJSONOutput:
-        if not (progress := self.progress):
-            return {}
-        is_main = not hook.get("agent_id")
-        notices = await progress.turn.notices(settled=is_main)
-        texts = [notices and notes.show(notices), progress.show_steers() if is_main else None]
-        if not (text := "\n\n".join(filter(None, texts))):
-            return {}
-        context = {"hookEventName": "PostToolBatch", "additionalContext": text}
-        return cast(HookJSONOutput, {"hookSpecificOutput": context})
-
-    async def _confirm(
-        self, name: str, given: dict[str, Any], context: ToolPermissionContext
-    ) -> PermissionResultAllow | PermissionResultDeny:
-        """Claude Code asks again about some calls, such as a write to its own settings."""
-        running = self.progress.transcript.running if self.progress else {}
-        if (held := running.get(context.tool_use_id or "")) is None:
-            return PermissionResultDeny(message=f"This call of {name} was not allowed.")
-        return PermissionResultAllow(updated_input=held)
-
-
-async def _keep_settings(*_: object) -> HookJSONOutput:
-    """Claude Code reloads a repository's settings when they change, but we vet them at start."""
-    return {"decision": "block", "reason": "Settings are read when the agent starts."}

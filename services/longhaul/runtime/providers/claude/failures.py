@@ -1,38 +1,36 @@
-"""Turns what went wrong with Claude Code into a failure that says what to do."""
+"""Reads the ways in which Claude Code tells of a turn that failed."""
 
 from collections.abc import Mapping
 
-from longhaul.runtime.masking import SECRET_CHARS, SECRET_NAME
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.providers import failures
+from longhaul.runtime.providers.claude.program import TITLE
+from longhaul.runtime.providers.claude.transport import Frame
 from longhaul_contracts.errors import Code
-from longhaul_contracts.model import Failure
-
-_QUOTED_CHARS = 1000
 
 
-def of_model(kind: object, status: object, text: str, env: Mapping[str, str]) -> Failure:
+def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError:
+    """`kind` is the `error` of the turn's last message that had one."""
+    text = failures.redacted(result.get("result") or "\n".join(result.get("errors") or []), env)
+    # A failure of the model's comes as a "success" that is an error.
+    if result.get("subtype") != "success":
+        return failures.of_program(TITLE, "could not finish the turn", text)
+    status = result.get("api_error_status")
     if kind == "authentication_failed" or status == 401:
-        cause = (
-            "The model refused Claude Code's credentials."
-            if env.get("ANTHROPIC_API_KEY") or status
-            else "Claude Code has no key for the model."
-        )
-        remedy = "Set a valid ANTHROPIC_API_KEY where the worker runs, or use the scripted model."
-        return Failure(code=Code.MODEL_AUTHENTICATION, message=f"{cause} {remedy}", retryable=False)
-    passing = kind in ("rate_limit", "server_error") or (isinstance(status, int) and status >= 500)
-    remedy = "Send the prompt again later." if passing else "Remove the cause, then prompt again."
-    message = f"The model failed. {remedy} {_redact(text, env)[:_QUOTED_CHARS]}"
-    return Failure(code=Code.MODEL_ERROR, message=message, retryable=passing)
+        return of_credentials(refused=bool(status or env.get("ANTHROPIC_API_KEY")))
+    passing = kind in ("rate_limit", "server_error") or failures.is_passing(status)
+    return failures.of_model(text, passing=passing)
 
 
-def of_program(what: str, words: str, env: Mapping[str, str]) -> Failure:
-    message = f"Claude Code {what}. Send the prompt again; if this repeats, run `longhaul doctor`."
-    if tail := _redact(words, env).strip()[-_QUOTED_CHARS:]:
-        message += f" It last wrote: {tail}"
-    return Failure(code=Code.AGENT_FAILED, message=message, retryable=True)
+def of_credentials(*, refused: bool) -> AgentError:
+    cause = (
+        "The model refused Claude Code's credentials."
+        if refused
+        else "Claude Code has no key for the model."
+    )
+    remedy = "Set a valid ANTHROPIC_API_KEY where the worker runs, or use the scripted model."
+    return AgentError(Code.MODEL_AUTHENTICATION, f"{cause} {remedy}")
 
 
-def _redact(text: str, env: Mapping[str, str]) -> str:
-    for name, value in env.items():
-        if SECRET_NAME.search(name) and len(value) >= SECRET_CHARS:
-            text = text.replace(value, f"${{{name}}}")
-    return text
+def of_prompt(state: str) -> AgentError:
+    return failures.of_program(TITLE, f"left the prompt {state}")

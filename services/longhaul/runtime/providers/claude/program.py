@@ -16,7 +16,9 @@ from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
 
 PROGRAMS = (Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude", Path("claude"))
+TITLE = "Claude Code"
 _MCP_FILE = "mcp-servers.json"
+_INSTRUCTIONS_FILE = "claude-instructions.md"
 
 # These only start turns later, when no turn of ours is there to hold their calls.
 _SCHEDULING_TOOLS = ["CronCreate", "CronDelete", "CronList", "ScheduleWakeup"]
@@ -74,16 +76,18 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
     servers[TOOL_SERVER] = {"type": "sdk", "name": TOOL_SERVER, "alwaysLoad": True}
     # These hold credentials, which anyone on the machine could read in a command line.
     linkless.replace(launch.home, launch.home / _MCP_FILE, to_json({"mcpServers": servers}))
-    extra_args: dict[str, str | None] = {"thinking-display": "summarized"}
+    # Linux takes only 128 KiB in one argument.
+    instructions = launch.home / _INSTRUCTIONS_FILE
+    linkless.replace(launch.home, instructions, (config.instructions or "").encode())
+    extra_args: dict[str, str | None] = {
+        "append-system-prompt-file": str(instructions),
+        "thinking-display": "summarized",
+    }
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
     options = ClaudeAgentOptions(
         cli_path=launch.program,
-        system_prompt={
-            "type": "preset",
-            "preset": "claude_code",
-            "append": config.instructions or "",
-        },
+        system_prompt={"type": "preset", "preset": "claude_code"},
         model=config.model,
         resume=conversation.id if conversation.resumed else None,
         session_id=None if conversation.resumed else conversation.id,

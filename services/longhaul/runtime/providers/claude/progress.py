@@ -11,13 +11,13 @@ import enum
 import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal
 
-from longhaul.extensions.agents import Denied, Prompt, Turn
+from longhaul.extensions.agents import AgentError, Denied, Prompt, Turn
 from longhaul.runtime.providers.claude import calls, failures, opening
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.scripted import steering
-from longhaul_contracts.model import Failure
 
 NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
 
@@ -38,7 +38,7 @@ class Progress:
         self.steers: deque[Prompt] = deque()
         self.interrupted = False
         self.suspended = False
-        self.failure: Failure | None = None
+        self.failure: AgentError | None = None
         # What the worker raised inside a hook, where the SDK would swallow it.
         self.fault: BaseException | None = None
         # Whether Claude Code has taken up the turn's own prompt.
@@ -59,6 +59,14 @@ class Progress:
     @property
     def stopping(self) -> bool:
         return self.interrupted or self.suspended or self.failure is not None
+
+    @property
+    def status(self) -> Literal["completed", "interrupted", "failed", "suspended"]:
+        if self.failure:
+            return "failed"
+        if self.interrupted:
+            return "interrupted"
+        return "suspended" if self.suspended else "completed"
 
     @property
     def holding(self) -> bool:
@@ -122,13 +130,13 @@ class Progress:
                 self.busy = True
             case {"type": "system", "subtype": "api_retry", "error_status": 401}:
                 # Claude Code would try the same key for minutes.
-                self.failure = failures.of_model(None, 401, "", self._env)
+                self.failure = failures.of_credentials(refused=True)
                 self.changed.set()
             case {"type": "assistant", "error": str(kind)}:
                 self._error_kind = kind
             case {"type": "result"}:
                 if frame.get("is_error") and not self.stopping:
-                    self.failure = self._failure(frame)
+                    self.failure = failures.of_result(frame, self._error_kind, self._env)
                 self.busy = self._queued is not None
                 self.changed.set()
             case _:
@@ -188,11 +196,5 @@ class Progress:
         else:
             self.busy = False
             if not self.stopping:
-                self.failure = failures.of_program(f"left the prompt {state}", "", self._env)
+                self.failure = failures.of_prompt(state)
         self.changed.set()
-
-    def _failure(self, result: Frame) -> Failure:
-        text = result.get("result") or "\n".join(result.get("errors") or [])
-        if result.get("subtype") != "success":
-            return failures.of_program("could not finish the turn", text, self._env)
-        return failures.of_model(self._error_kind, result.get("api_error_status"), text, self._env)

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 
 from longhaul.extensions.agents import AgentError, Launch
+from longhaul.runtime.providers import failures
 from longhaul.runtime.providers.codex.program import KEY
 from longhaul.runtime.providers.jsonrpc import INTERNAL_ERROR, Json, RpcError
 from longhaul_contracts import rpc
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import Failure
 
-_QUOTED_CHARS = 1000
 _PASSING = ("rateLimitExceeded", "serverOverloaded", "internalServerError", "flexUnavailable")
+# Once its retries are spent, Codex gives this failure no kind of its own.
+_CUT_OFF = "stream disconnected before completion"
 _REMEDY = (
     f"Set a valid {KEY} where the worker runs, run `longhaul agent sign-in codex`, "
     f"have the product serve {rpc.CODEX_AUTH_START.name}, or use the scripted model."
@@ -51,18 +52,16 @@ def is_refusal(error: Json) -> bool:
     return error.get("codexErrorInfo") == "unauthorized" or _status(error) == 401
 
 
-def failure(error: Json, text: str, env: Mapping[str, str]) -> Failure:
+def failure(error: Json, text: str, env: Mapping[str, str]) -> AgentError:
     """`text` is the error's message, with no secret in it."""
     if is_refusal(error):
         what = "key" if env.get(KEY) else "sign-in"
         message = f"The model refused Codex's {what}. {_REMEDY}"
-        return Failure(code=Code.MODEL_AUTHENTICATION, message=message, retryable=False)
+        return AgentError(Code.MODEL_AUTHENTICATION, message)
     kind, status = error.get("codexErrorInfo"), _status(error)
-    unreachable = isinstance(kind, dict) and not status
-    passing = kind in _PASSING or unreachable or status == 429 or status >= 500
-    remedy = "Send the prompt again later." if passing else "Remove the cause, then prompt again."
-    message = f"The model failed. {remedy} {text[:_QUOTED_CHARS]}"
-    return Failure(code=Code.MODEL_ERROR, message=message, retryable=passing)
+    unreachable = not status and (isinstance(kind, dict) or text.startswith(_CUT_OFF))
+    passing = kind in _PASSING or unreachable or failures.is_passing(status)
+    return failures.of_model(text, passing=passing)
 
 
 def _status(error: Json) -> int:

@@ -5,14 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from longhaul.causes import first_cause
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
-from longhaul.runtime.providers import tool_server
+from longhaul.runtime.providers import failures, tool_server
 from longhaul.runtime.providers.codex import account, calls, messages, program
 from longhaul.runtime.providers.codex.connection import Connection, connect
 from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
-from longhaul_contracts.model import Failure
 
 # The worker gives up after five, and then knows no cause.
 _INTERRUPT_SECONDS = 3.5
@@ -21,13 +19,10 @@ _IN_BACKGROUND = "The command is still running, as a background task."
 
 @contextlib.asynccontextmanager
 async def start(launch: Launch) -> AsyncIterator[Agent]:
-    try:
-        async with tool_server.over_http(launch) as tools, contextlib.AsyncExitStack() as stack:
-            agent = _Codex(launch, tools, stack)
-            await agent.connected()
-            yield agent
-    except ExceptionGroup as group:  # The tool server's task group wraps what passes through it.
-        raise first_cause(group) from None
+    async with tool_server.over_http(launch) as tools, contextlib.AsyncExitStack() as stack:
+        agent = _Codex(launch, tools, stack)
+        await agent.connected()
+        yield agent
 
 
 class _Codex:
@@ -71,9 +66,10 @@ class _Codex:
         elif progress.suspended and not progress.ending:
             status = "suspended"
         await connection.report_spending(turn)
-        return TurnResult(status, progress.text, *connection.usage.end_run(), error=failure)
+        error = failures.logged(failure) if failure else None
+        return TurnResult(status, progress.text, *connection.usage.end_run(), error=error)
 
-    async def _follow(self, connection: Connection, progress: Progress) -> Failure | None:
+    async def _follow(self, connection: Connection, progress: Progress) -> AgentError | None:
         turn, peer = progress.turn, connection.peer
         connection.progress = progress
         peer.ended.add_done_callback(progress.wake)
@@ -91,7 +87,7 @@ class _Codex:
                 return account.failure(error, text, self._launch.sandbox.env)
         except AgentError as error:
             peer.end(error)
-            return Failure(code=error.code, message=str(error), retryable=error.retryable)
+            return error
         finally:
             progress.abandon()
             peer.ended.remove_done_callback(progress.wake)

@@ -9,8 +9,7 @@ from pathlib import Path
 from longhaul.extensions.agents import Answered
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.runtime.providers.kinds import tool_use
-from longhaul_contracts import limits
-from longhaul_contracts.events import Option, Question, ToolStatus, ToolUse
+from longhaul_contracts.events import ToolStatus, ToolUse
 
 # The model can name any program as its shell. Only the system's is left out of what is logged.
 _SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh")
@@ -64,21 +63,6 @@ def outcome(item: Json) -> tuple[ToolStatus, str]:
         case {"result": {"content": blocks}}:
             return status, "\n".join(each.get("text", f"[{each.get('type')}]") for each in blocks)
     return status, ""
-
-
-def questions(asked: list[Json]) -> list[Question]:
-    return [
-        Question(
-            id=f"q{number}",
-            text=each["question"],
-            options=[
-                Option(label=option["label"], description=option.get("description") or None)
-                for option in each.get("options") or []
-            ],
-            multi_select=False,
-        )
-        for number, each in enumerate(asked[: limits.QUESTIONS_PER_REQUEST], 1)
-    ]
 
 
 def answers(asked: list[Json], reply: Answered) -> Json:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
-from importlib.metadata import version
 from typing import Any
 
 from longhaul.extensions.agents import Launch, Turn
@@ -62,7 +61,7 @@ class Connection:
     async def open(self, peer: Peer, login: Json | None, settings: Json) -> None:
         self.peer = peer
         hello = {
-            "clientInfo": {"name": "longhaul", "version": version("longhaul-agents")},
+            "clientInfo": jsonrpc.CLIENT_INFO,
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED},
         }
         with self.understanding("start"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
 from longhaul.runtime.providers.codex import account, calls, messages
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul.runtime.providers.questions import numbered
 from longhaul_contracts.events import ContextCompacted
 
 if TYPE_CHECKING:
@@ -191,7 +192,7 @@ class Progress:
         if not (asked := params["questions"]):
             return {}
         await self.catch_up()
-        reply = await self._wait(lambda: self.turn.ask(params["itemId"], calls.questions(asked)))
+        reply = await self._wait(lambda: self.turn.ask(params["itemId"], numbered(asked)))
         if isinstance(reply, Denied):
             await self._explain("Your question has no answer", reply)
             return {}

@@ -1,0 +1,39 @@
+"""Words what went wrong with an agent's program or its model, alike for every provider."""
+
+from collections.abc import Mapping
+
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.masking import SECRET_CHARS, SECRET_NAME
+from longhaul_contracts.errors import Code
+from longhaul_contracts.model import Failure
+
+QUOTED_CHARS = 1000
+
+
+def of_program(title: str, what: str, last_words: str = "") -> AgentError:
+    message = f"{title} {what}. Send the prompt again; if this repeats, run `longhaul doctor`."
+    if tail := last_words.strip()[-QUOTED_CHARS:]:
+        message += f" It last wrote: {tail}"
+    return AgentError(Code.AGENT_FAILED, message, retryable=True)
+
+
+def of_model(words: str, *, passing: bool) -> AgentError:
+    remedy = "Send the prompt again later." if passing else "Remove the cause, then prompt again."
+    message = f"The model failed. {remedy} {words[:QUOTED_CHARS]}"
+    return AgentError(Code.MODEL_ERROR, message, retryable=passing)
+
+
+def is_passing(http_status: object) -> bool:
+    return isinstance(http_status, int) and (http_status in (408, 429) or http_status >= 500)
+
+
+def logged(error: AgentError) -> Failure:
+    return Failure(code=error.code, message=str(error), retryable=error.retryable)
+
+
+def redacted(text: str, env: Mapping[str, str]) -> str:
+    """For a text that is about to be cut, since half a secret would not be masked later."""
+    for name, value in env.items():
+        if SECRET_NAME.search(name) and len(value) >= SECRET_CHARS:
+            text = text.replace(value, f"${{{name}}}")
+    return text
