@@ -1,0 +1,95 @@
+"""Any history is refused, or gives entries that the binder accepts and the log can hold."""
+
+import asyncio
+import io
+
+import pytest
+from hypothesis import given
+
+from longhaul.binder import adoptions
+from longhaul.client import histories
+from longhaul_contracts import envelope
+from longhaul_contracts.errors import Refusal
+from tests.fuzz.damage import damaged, dumped, swept, tries
+from tests.histories import assistant, call, claude, result, user
+
+
+def item(kind, **fields):
+    return {"type": "response_item", "payload": {"type": kind, **fields}}
+
+
+def event(kind, **fields):
+    return {"type": "event_msg", "payload": {"type": kind, **fields}}
+
+
+TEXT = [{"type": "text", "text": "a"}]
+HISTORIES = [
+    claude(user("hello"), call("c", reply="m"), result("c", TEXT), assistant("hi", reply="n")),
+    claude(
+        user([{"type": "image", "text": "a"}]),
+        assistant({"type": "thinking", "thinking": "a"}),
+        {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "b"}},
+        assistant("overloaded", isApiErrorMessage=True),
+    ),
+    [
+        {"type": "compacted", "payload": {"message": "a"}, "ordinal": 0},
+        item("function_call", call_id="c", name="shell", arguments='{"cmd": "ls"}'),
+        event("item_completed", item={"id": "c", "status": "failed"}),
+        item("function_call_output", call_id="c", output="Exit code: 1"),
+        item("web_search_call", action={}),
+        event("task_complete", error={"message": "a"}),
+    ],
+    [
+        event("task_started"),
+        item("message", role="user", content=TEXT, id="i"),
+        item("reasoning", summary=TEXT),
+        item("message", role="user", content=TEXT),
+        event("thread_rolled_back", num_turns=0),
+    ],
+]
+
+
+class Store(dict):
+    async def put(self, file):
+        data = file.read()
+        self[len(data)] = data
+
+
+def lines(records):
+    return "".join(f"{dumped(each)}\n" for each in records)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("history") / "history.jsonl"
+
+
+def check_history(path, data):
+    """The history, unless it is refused."""
+    path.write_bytes(data)
+    try:
+        history = histories.read(path)
+    except Refusal:
+        return None
+    with history:
+        asyncio.run(history.upload(store := Store()))
+    dumped(history.skipped).encode()
+    for payload in adoptions._events(io.BytesIO(store[history.stored.byte_size])):
+        stored = envelope.encode_durable(1, "", envelope.encode_body(payload))
+        assert envelope.decode_event(stored).payload == payload
+    return history
+
+
+def test_the_samples_are_valid(path):
+    assert [check_history(path, lines(each).encode()).skipped for each in HISTORIES] == [[]] * 4
+
+
+def test_a_history_with_an_odd_value(path):
+    for data in swept(HISTORIES, 200, dump=lines):
+        check_history(path, data)
+
+
+@tries(60)
+@given(damaged(HISTORIES, dump=lines))
+def test_a_damaged_history(path, data):
+    check_history(path, data)
