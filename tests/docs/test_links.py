@@ -3,8 +3,8 @@
 import re
 import subprocess
 from collections import Counter
-from itertools import pairwise
 from functools import cache
+from itertools import pairwise
 from urllib.parse import unquote, urlsplit
 
 from tests.docs.pages import ROOT, tokens
