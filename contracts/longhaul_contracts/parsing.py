@@ -44,7 +44,7 @@ def check_size(data: bytes) -> None:
 
 
 def validate(model: type[M], value: Any, code: str = Code.INVALID_FRAME, within: _Path = ()) -> M:
-    fault = _json_fault(value, ()) if isinstance(value, dict) else ((), "must be an object")
+    fault = json_fault(value) if isinstance(value, dict) else ((), "must be an object")
     # A model fills in its own `kind`, for Python's convenience. A union demands the tags inside.
     if "kind" in model.model_fields and "kind" not in value:
         fault = ("kind",), "is required"
@@ -67,11 +67,11 @@ def parse(model: type[M], data: bytes) -> M:
 
 
 def check_values(value: dict[str, Any], code: str) -> None:
-    if fault := _json_fault(value, ()):
+    if fault := json_fault(value):
         raise Refusal(code, f"{'.'.join(map(str, fault[0])) or 'body'}: {fault[1]}")
 
 
-def _json_fault(value: Any, path: _Path) -> tuple[_Path, str] | None:
+def json_fault(value: Any, path: _Path = ()) -> tuple[_Path, str] | None:
     """What JSON can spell but not every reader of the log could take."""
     match value:
         case str() if not value.isascii() and _SURROGATE.search(value):
@@ -84,7 +84,7 @@ def _json_fault(value: Any, path: _Path) -> tuple[_Path, str] | None:
             if len(path) >= limits.JSON_DEPTH:
                 return path[:4], _TOO_DEEP
             for key, item in _items(value):
-                if fault := _json_fault(key, path) or _json_fault(item, (*path, key)):
+                if fault := json_fault(key, path) or json_fault(item, (*path, key)):
                     return fault
     return None
 

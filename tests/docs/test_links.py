@@ -100,17 +100,14 @@ def test_every_path_that_a_page_quotes_exists():
         (page.name, path)
         for page in pages()
         for path in re.findall(
-            r"`((?:contracts|examples|infra|services|tests|web|…)/[a-z0-9_./-]+)`", page.read_text()
+            r"`((?:contracts|examples|infra|services|tests|web)/[a-z0-9_./-]+)`", page.read_text()
         )
     ]
     assert quoted
-    gone = [
-        each for each in quoted if not (ROOT / each[1].replace("…", "services/longhaul")).exists()
-    ]
-    assert gone == []
+    assert [each for each in quoted if not (ROOT / each[1]).exists()] == []
 
 
 def test_the_layout_names_every_package():
     layout = (ROOT / "CONTRIBUTING.md").read_text()
     packages = [each.parent.name for each in ROOT.glob("services/longhaul/*/__init__.py")]
-    assert [each for each in packages if f"/{each}`" not in layout] == []
+    assert set(re.findall(r"`(?:…|services/longhaul)/(\w+)`", layout)) == set(packages)

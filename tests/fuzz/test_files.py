@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from pydantic_core import to_jsonable_python
 
 from longhaul import agent_files
@@ -15,7 +15,7 @@ from longhaul_contracts import parsing
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.frames import Bootstrap, Command
 from tests.fuzz import damage
-from tests.fuzz.damage import damaged, dumped, strung, swept, tries
+from tests.fuzz.damage import damaged, dumped, replaced, strung, swept, tries
 from tests.product import bootstrap, command, prompt
 
 ODD = [
@@ -89,6 +89,17 @@ def test_the_samples_are_valid(folder):
     assert all(check_suite(folder, dumped(each).encode()) for each in SUITES)
 
 
+@pytest.mark.parametrize(
+    ("output", "why"),
+    [(".nan", "not a finite number"), ("[1e999]", "not a finite"), (2**53, "beyond")],
+)
+def test_an_expected_output_that_json_cannot_hold(folder, output, why):
+    path = folder / "tests.yaml"
+    path.write_text(replaced(SUITES[1], ("cases", 0, "expect", "output"), str(output)))
+    with pytest.raises(BadFile, match=f":1: cases.0.expect.output.*: is {why}"):
+        agent_files.read(path, Suite)
+
+
 def test_an_agent_with_an_odd_value(folder):
     for data in swept(AGENTS, 60, ODD):
         check_agent(folder, data)
@@ -113,6 +124,7 @@ def test_a_damaged_suite(folder, data):
 
 @tries(60)
 @given(strung("", "deny = [", "expireSeconds = ", "otherwise = ", most=1), TOML)
+@example("otherwise = ", "0x" + "f" * 5000)
 def test_any_toml(folder, start, rest):
     data = (start + rest).encode()
     if found := loaded(folder / "a.toml", data, lambda path: toml.read(path).parse(Policy)):

@@ -10,7 +10,7 @@ from longhaul.binder import adoptions
 from longhaul.client import histories
 from longhaul_contracts import envelope
 from longhaul_contracts.errors import Refusal
-from tests.fuzz.damage import damaged, dumped, swept, tries
+from tests.fuzz.damage import damaged, dumped, replaced, swept, tries
 from tests.histories import assistant, call, claude, result, user
 
 
@@ -82,6 +82,12 @@ def check_history(path, data):
 
 def test_the_samples_are_valid(path):
     assert [check_history(path, lines(each).encode()).skipped for each in HISTORIES] == [[]] * 4
+
+
+def test_an_empty_list_for_an_id(path):
+    data = replaced(HISTORIES[0], (1, "message", "id"), "[]", lines)
+    data += lines([{"type": "system", "uuid": "last", "parentUuid": None, "logicalParentUuid": []}])
+    assert check_history(path, data.encode()).prompts == 1
 
 
 def test_a_history_with_an_odd_value(path):

@@ -3,7 +3,7 @@
 import json
 from itertools import islice
 
-from hypothesis import given
+from hypothesis import example, given
 
 from longhaul.scripted import dialogue, notes, script, steering
 from tests.fuzz.damage import damaged, dumped, strung, swept, tries
@@ -55,12 +55,16 @@ def test_a_script_with_an_odd_value():
 
 @tries(100)
 @given(damaged([STEPS]))
+@example(rb'[{"say": "a"}, {"\udc00": 1}]')
+@example(rb'[{"rpc": "x-a.bc", "body": NaN}]')
 def test_a_damaged_script(data):
     check_script(data)
 
 
 @tries(100)
 @given(TEXTS, TEXTS)
+@example(f'{LEAD}"', "")
+@example(f'{LEAD}"\\u12"', "")
 def test_a_steer_is_found_again_after_any_text(before, steer):
     shown = f"{before}\n{steering.show(steer, None)}"
     assert steering.is_steer(shown)

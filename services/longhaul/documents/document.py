@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from longhaul.documents.spelling import Fault, Keys, Speller, fault_of, fold
-from longhaul_contracts import limits
+from longhaul_contracts import limits, parsing
 
 M = TypeVar("M", bound=BaseModel)
 # Each field at fault, as in `policy.allow.3`, and why.
@@ -72,6 +72,8 @@ class Document:
         except ValidationError as error:
             fault = fault_of(error)
             raise self.mistake(fault.keys, fault.why) from None
+        if unfit := parsing.json_fault(parsed.model_dump()):
+            raise self.mistake(*unfit)
         for name, why in faults(parsed):
             raise self.mistake(name.split(".") if name else (), why)
         return parsed

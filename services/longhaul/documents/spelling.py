@@ -77,7 +77,7 @@ class Speller:
 
     def _scalar(self, value: Any, options: list[Any], keys: Keys) -> Any:
         if choices := _generic(options, Literal):
-            return _choice(str(value), choices, keys)
+            return _choice(value, choices, keys)
         if str in options and not (isinstance(value, bool) and bool in options):
             return self.texts.get(keys, value)
         if any(map(_is_model, options)):
@@ -130,7 +130,8 @@ def _is_model(option: Any) -> bool:
     return not get_origin(option) and isinstance(option, type) and issubclass(option, BaseModel)
 
 
-def _choice(given: str, choices: Iterable[str], keys: Keys) -> str:
+def _choice(value: Any, choices: Iterable[str], keys: Keys) -> str:
+    given = value if isinstance(value, str) else ""
     if (found := near(given, choices)) and fold(found) == fold(given):
         return found
     advice = f"; did you mean {found}?" if found else ""
@@ -142,7 +143,7 @@ def _member(value: dict[str, Any], models: list[type[BaseModel]], keys: Keys) ->
     given = {fold(key): item for key, item in value.items()}
     if all("type" in each.model_fields for each in models):
         tagged = {get_args(each.model_fields["type"].annotation)[0]: each for each in models}
-        return tagged[_choice(str(given.get("type", "")), tagged, (*keys, "type"))]
+        return tagged[_choice(given.get("type"), tagged, (*keys, "type"))]
     led = {next(k for k, v in m.model_fields.items() if v.is_required()): m for m in models}
     if lead := next((each for each in led if fold(each) in given), None):
         return led[lead]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from longhaul_contracts import limits
+from longhaul_contracts import limits, parsing
 from longhaul_contracts.model import Argument, Count, JsonObject, Model, Name
 
 MAX_TIMES = 1_000_000
@@ -118,7 +118,9 @@ def _verbs(item: Any) -> list[str]:
 
 def _step(number: int, item: Any) -> Step:
     verbs = _verbs(item)
-    if len(verbs) == 1:
+    if unfit := parsing.json_fault(item):
+        why = f"{'.'.join(map(str, unfit[0])) or 'it'} {unfit[1]}"
+    elif len(verbs) == 1:
         try:
             return _VERBS[verbs[0]].model_validate(item, strict=True, by_name=False)
         except ValidationError as error:

@@ -4,7 +4,7 @@ import json
 import re
 
 _LEAD = "The user sent this while you were working. Take it into account, then go on: "
-_SHOWN = re.compile(re.escape(_LEAD) + r'("(?:[^"\\]|\\.)*")')
+_SHOWN = re.compile(re.escape(_LEAD) + r'("(?:[^"\\\0-\x1f]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*")')
 
 
 def show(text: str, speaker: str | None) -> str:

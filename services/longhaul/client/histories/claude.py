@@ -77,11 +77,13 @@ def _index(source: Source) -> tuple[dict[str, _Node], str | None]:
             continue
         # A compaction starts a new root, which names what went before it.
         parent = record.get("parentUuid") or record.get("logicalParentUuid")
-        nodes[entry_id] = _Node(
-            number, offset, parent and str(parent), previous, reply and str(reply), tuple(results)
-        )
+        nodes[entry_id] = _Node(number, offset, _id(parent), previous, _id(reply), tuple(results))
         previous, last = entry_id, entry_id if speaks else last
     return nodes, last
+
+
+def _id(value: Any) -> str | None:
+    return str(value) if value else None
 
 
 def _chain(source: Source, nodes: dict[str, _Node], at: str | None) -> dict[str, _Node]:
