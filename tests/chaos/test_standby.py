@@ -85,18 +85,18 @@ async def test_a_commit_that_the_standby_lacks_is_not_told_to_anyone(pair, url, 
 @pytest.mark.slow
 async def test_nothing_is_read_from_a_standby_that_the_pooler_leads_to(pair):
     async with run_pgbouncer(pair) as pooler, database.connect(pooler.url) as db:
-        await db.run("leases.now")
+        await db.run("server.backend")
         pooler.point_at(pair.ports[pair.standby])
 
         async def refused():
             try:
-                await db.run("leases.now")
+                await db.run("server.backend")
             except Unavailable as error:
                 return "read-only" in error.detail
 
         await eventually(refused)
         pooler.point_at(pair.ports[pair.primary])
-        await patiently(db, "leases.now")
+        await patiently(db, "server.backend")
 
 
 @pytest.mark.slow

@@ -54,7 +54,9 @@ async def replay(
 
 
 async def _row(db: Database, query: str, key: SessionKey, **values: int) -> Sequence[Any]:
-    rows = await db.run(query, key._asdict() | values) if key.well_formed else []
+    rows: list[Sequence[Any]] = (
+        await db.run(query, key._asdict() | values) if key.well_formed else []
+    )
     if not rows:
         raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
     return rows[0]
