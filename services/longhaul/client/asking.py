@@ -52,7 +52,11 @@ async def ask(
     return answer.model_validate_json(reply.data, extra="ignore")
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float | None) -> T:
+async def patiently(
+    attempt: Callable[[], Awaitable[T]],
+    seconds: float | None,
+    longest_pause_seconds: float = _LONGEST_PAUSE_SECONDS,
+) -> T:
     """Tries again while longhaul is unavailable: for `seconds`, or for as long as it takes."""
     loop = asyncio.get_running_loop()
     started, pause = loop.time(), _FIRST_PAUSE_SECONDS
@@ -64,4 +68,4 @@ async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float | None) 
             if refusal.code != Code.UNAVAILABLE or out_of_time:
                 raise
         await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        pause = min(2 * pause, longest_pause_seconds)

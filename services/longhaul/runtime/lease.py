@@ -17,6 +17,8 @@ from longhaul_contracts.errors import Code, Refusal
 _RENEWALS_PER_LEASE = 5
 _ATTEMPTS_PER_LEASE = 40
 _REPLY_SECONDS = 1
+# A worker that starts with its journal is ready no sooner than its next try.
+_STARTING_PAUSE_SECONDS = 0.1
 # The agents must be dead by the time the journal gives their sessions to someone else.
 _SAFETY = 0.95
 
@@ -40,7 +42,7 @@ class Lease:
         return time.monotonic() >= self.deadline.monotonic
 
     async def take(self) -> None:
-        await patiently(partial(self._renew, first=True), None)
+        await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
 
     async def keep(self, on_held: Callable[[list[work.Held]], None]) -> None:
         """Raises `LeaseEnded` when the deadline passes or the journal has expired the lease."""
