@@ -21,6 +21,9 @@ class Recent:
     def guess(self, key: SessionKey) -> Draft | None:
         return None if key in self._shared else self._drafts.get(key)
 
+    def queued_prompts(self, key: SessionKey) -> int:
+        return len(draft.state.queue) if (draft := self._drafts.get(key)) else 0
+
     def doubt(self, key: SessionKey) -> None:
         """Until a load shows that nobody else has written."""
         if key in self._drafts:

@@ -37,6 +37,8 @@ Upload = Callable[[SessionKey, bytes], Awaitable[object]]
 
 _BATCH_CHANGES = 256
 _BATCH_BYTES = 2 * limits.MIB
+# A session's queue is written whole, in its snapshot, which is copied several times on the way.
+_QUEUED_PROMPT_BYTES = 400
 _RETRY_SECONDS = 0.2
 
 _logger = logging.getLogger(__name__)
@@ -125,10 +127,13 @@ class Writer:
 
     def _take(self) -> list[_Change[Any]]:
         batch: list[_Change[Any]] = []
-        size = 0
+        size, keys = 0, set[SessionKey]()
         while self._queue and len(batch) < _BATCH_CHANGES and size < _BATCH_BYTES:
-            batch.append(self._queue.popleft())
-            size += batch[-1].size
+            batch.append(change := self._queue.popleft())
+            size += change.size
+            if change.key not in keys:
+                keys.add(change.key)
+                size += _QUEUED_PROMPT_BYTES * self._recent.queued_prompts(change.key)
         return batch
 
     async def _commit(self, batch: Sequence[_Change[Any]]) -> None:
