@@ -16,7 +16,8 @@ from starlette.responses import RedirectResponse, Response, StreamingResponse
 from longhaul import Client
 from longhaul.extensions.agents import AgentError
 from longhaul.httpd import serve_http
-from longhaul.runtime.model_gateway import ModelGateway, proxy
+from longhaul.runtime.model_gateway import proxy
+from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.model_gateway.vendors import VENDORS
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from longhaul.scripted import anthropic

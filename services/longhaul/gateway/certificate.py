@@ -3,9 +3,6 @@
 import hashlib
 import ssl
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from longhaul.settings import BadSettings, Gateway
 
 
@@ -31,6 +28,9 @@ def fingerprint(gateway: Gateway) -> str | None:
     """What edges pin."""
     if not gateway.cert_file:
         return None
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
     try:
         certificate = x509.load_pem_x509_certificate(gateway.cert_file.read_bytes())
     except OSError as error:

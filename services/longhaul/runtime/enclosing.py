@@ -10,9 +10,8 @@ from pathlib import Path
 
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
-from longhaul.runtime import management, sandboxes
+from longhaul.runtime import management, model_gateway, sandboxes
 from longhaul.runtime.management.installing import PACKAGES
-from longhaul.runtime.model_gateway import ModelGateway
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace import Workspace
 from longhaul.settings import FILE, Settings
@@ -39,7 +38,7 @@ class Enclosing:
         self._workspace = workspace
         self._env: dict[str, str] = {}
         self._limits = ResourceLimits()
-        self._gateway = ModelGateway() if self.pool.gateway else None
+        self._gateway = model_gateway.new() if self.pool.gateway else None
         self._stack = contextlib.AsyncExitStack()
 
     @property

@@ -6,7 +6,6 @@ import json
 import logging
 from pathlib import Path
 
-from longhaul import httpd
 from longhaul.cli import connecting
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
@@ -68,6 +67,8 @@ def _check_gateway(settings: Settings) -> None:
     """Here a mistake is told at once. The control process would be started five times over it."""
     check_files(settings)
     if listen := settings.gateway.listen:
+        from longhaul import httpd
+
         host, _, port = listen.rpartition(":")
         try:
             httpd.listening(host, int(port)).close()

@@ -11,11 +11,10 @@ from typing import Any
 
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
-from longhaul.runtime import enclosing, providers, sandboxes, scrub
+from longhaul.runtime import enclosing, model_gateway, providers, sandboxes, scrub
 from longhaul.runtime.management import commands
 from longhaul.runtime.management.installing import installed
 from longhaul.runtime.masking import SECRET_NAME
-from longhaul.runtime.model_gateway import ModelGateway
 from longhaul.runtime.providers import jsonrpc
 from longhaul.settings import MODEL_VARIABLES, Pool, Settings
 from longhaul_contracts import limits
@@ -158,7 +157,7 @@ async def opened(
     async with opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
         wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
         if pool.gateway:
-            gateway = ModelGateway()
+            gateway = model_gateway.new()
             stack.push_async_callback(gateway.close)
             wanted = await gateway.guard(wanted, sandbox)
         env.update(wanted)

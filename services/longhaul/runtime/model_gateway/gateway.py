@@ -1,0 +1,86 @@
+"""One session's placeholders, and the proxy that serves them."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+from collections.abc import Mapping
+
+import httpx
+
+from longhaul.extensions.agents import AgentError
+from longhaul.extensions.sandboxes import Sandbox
+from longhaul.httpd import serve_http
+from longhaul.runtime.model_gateway.proxy import DISTINCT_CHARS, Key, Proxy, new_client
+from longhaul.runtime.model_gateway.vendors import VENDORS
+from longhaul_contracts.errors import Code
+
+_HOST = "127.0.0.1"
+
+
+class ModelGateway:
+    """One session's, on one worker. `guard` and `close` must be called from one task."""
+
+    def __init__(self) -> None:
+        # By whose the key is, and its variable. A key that changes keeps its placeholder.
+        self._keys: dict[tuple[str, str], Key] = {}
+        # Those that the agent has been given.
+        self._valid: list[Key] = []
+        self._url: str | None = None
+        self._stack = contextlib.AsyncExitStack()
+
+    def conceal(self, env: Mapping[str, str], owner: str) -> dict[str, str]:
+        """The variables with a placeholder for each key, under whatever name it is."""
+        concealed = dict(env)
+        placeholders = {each.placeholder for each in self._keys.values()}
+        for vendor in VENDORS:
+            for name in vendor.keys:
+                # A placeholder stays its own vendor's, whichever variable it is moved to.
+                if (real := env.get(name, "").strip()) and real not in placeholders:
+                    known = self._keys.get((owner, name))
+                    placeholder = known.placeholder if known else f"sk-{secrets.token_hex(24)}"
+                    self._keys[owner, name] = Key(vendor, placeholder, real)
+                    concealed[name] = placeholder
+        for key in self._keys.values():
+            if len(key.real) >= DISTINCT_CHARS:
+                concealed = {n: v.replace(key.real, key.placeholder) for n, v in concealed.items()}
+        return concealed
+
+    async def guard(self, env: Mapping[str, str], sandbox: Sandbox) -> dict[str, str]:
+        """The agent's variables. It is called before each turn."""
+        guarded = self.conceal(env, "session")
+        text = "\n".join(guarded.values())
+        self._valid[:] = [each for each in self._keys.values() if each.placeholder in text]
+        for vendor in {each.vendor for each in self._valid}:
+            if (env.get(vendor.url_variable) or vendor.url).rstrip("/") != vendor.url:
+                message = (
+                    f"This pool's gateway sends keys only to the operator's model host, so a "
+                    f"session cannot set {vendor.url_variable}. Remove it, or use another pool."
+                )
+                raise AgentError(Code.SANDBOX_FAILED, message)
+            self._url = self._url or await self._serve(sandbox)
+            guarded[vendor.url_variable] = f"{self._url}/{vendor.name}"
+        if self._valid and any(name.lower().endswith("_proxy") for name in env):
+            direct = env.get("no_proxy") or env.get("NO_PROXY")
+            direct = direct if direct == "*" else ",".join(filter(None, (direct, _HOST)))
+            guarded |= {"no_proxy": direct, "NO_PROXY": direct}
+        return guarded
+
+    async def close(self) -> None:
+        """The next `guard` serves again, for another sandbox."""
+        self._url = None
+        await self._stack.aclose()
+
+    async def _serve(self, sandbox: Sandbox) -> str:
+        enter = self._stack.enter_async_context
+        try:
+            client = await enter(await asyncio.to_thread(new_client))
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            names = [n for n in os.environ if n.lower().endswith("_proxy") or "SSL_CERT" in n]
+            message = (
+                f"The model gateway cannot start ({type(error).__name__}). "
+                f"Check the worker's {', '.join(names) or 'CA certificates'}."
+            )
+            raise AgentError(Code.SANDBOX_FAILED, message) from None
+        url = await enter(serve_http(Proxy(client, self._valid), _HOST, 0))
+        return f"http://{_HOST}:{await enter(sandbox.reach(int(url.rpartition(':')[2])))}"
