@@ -16,6 +16,8 @@ from longhaul.settings import BadSettings, Settings
 
 if TYPE_CHECKING:
     from longhaul.binder.rules import Rules
+    from longhaul.log.database import Database
+    from longhaul.log.writer import Writer
 
 SERVICES = ("binder", "journal", "rpc", "payloads", "runtime")
 # `all` takes it in only where gateway.listen is set, so that no port opens unasked.
@@ -141,7 +143,7 @@ async def _start_log(
     stack: contextlib.AsyncExitStack,
 ) -> None:
     from longhaul.client.payloads import Payloads
-    from longhaul.log import database, migrations, rebuild
+    from longhaul.log import database, migrations
     from longhaul.log.publisher import Publisher
     from longhaul.log.writer import Writer
 
@@ -189,20 +191,27 @@ async def _start_log(
         spawn(sender.send_forever())
         spawn(sender.sweep_forever())
     if "journal" in names:
-        from longhaul.journal import expiry
-        from longhaul.journal import service as journal
-        from longhaul.journal.leases import Leases
-        from longhaul.keeping import erasing, retaining
+        await _start_journal(bus, db, lease_bus, lease_db, writer, spawn)
 
-        leases = Leases(lease_bus, lease_db, writer)
-        eraser = erasing.Eraser(bus, db)
-        await journal.start(bus, db, writer, lease_bus, leases, eraser.wake)
-        spawn(leases.expire_forever())
-        spawn(leases.release_forever())
-        spawn(expiry.expire_forever(db, writer, settings.served_tenants))
-        spawn(rebuild.count_earlier(db))
-        spawn(eraser.erase_forever())
-        spawn(retaining.expire_forever(db, settings))
+
+async def _start_journal(
+    bus: Bus, db: "Database", lease_bus: Bus, lease_db: "Database", writer: "Writer", spawn: Spawn
+) -> None:
+    from longhaul.journal import expiry
+    from longhaul.journal import service as journal
+    from longhaul.journal.leases import Leases
+    from longhaul.keeping import erasing, retaining
+    from longhaul.log import rebuild
+
+    leases = Leases(lease_bus, lease_db, writer)
+    eraser = erasing.Eraser(bus, db)
+    await journal.start(bus, db, writer, lease_bus, leases, eraser.wake)
+    spawn(leases.expire_forever())
+    spawn(leases.release_forever())
+    spawn(expiry.expire_forever(db, writer, bus.settings.served_tenants))
+    spawn(rebuild.count_earlier(db))
+    spawn(eraser.erase_forever())
+    spawn(retaining.expire_forever(db, bus.settings))
 
 
 async def _ensure_streams(bus: Bus) -> None:

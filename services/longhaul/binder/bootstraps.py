@@ -7,7 +7,7 @@ from functools import partial
 from longhaul.binder import admission, changes, forks
 from longhaul.binder.adoptions import Adoption
 from longhaul.binder.changes import Result
-from longhaul.binder.order import Turn
+from longhaul.binder.order import Wait
 from longhaul.binder.reading import Binding, Bootstrapping
 from longhaul.binder.reservations import Reservations
 from longhaul.bus.connection import Bus
@@ -32,10 +32,10 @@ class Bootstraps:
         self._extensions = extensions
         self._payloads = Payloads(bus.nats)
 
-    async def commit(self, key: SessionKey, frame: Bootstrapping, size: int, turn: Turn) -> Result:
-        # Ahead of its turn, so that copies of a frame do not wait out a slow hook one by one.
+    async def commit(self, key: SessionKey, frame: Bootstrapping, size: int, wait: Wait) -> Result:
+        # Before the wait, so that copies of a frame do not wait out a slow hook one by one.
         frame = await self._examined(key, frame)
-        await turn()
+        await wait()
         binding = frame.binding
         if not (isinstance(binding, Binding) and frame.has_past):
             return await self._admit(key, frame, size)
@@ -46,7 +46,7 @@ class Bootstraps:
             files = stack.enter_context(contextlib.ExitStack())
             stored = binding.bound.body.adopt
             adoption = Adoption(stored, payloads, files) if stored else None
-            # Within its turn, so that copies of the frame find the session bound, and skip this.
+            # After the wait, so that copies of the frame find the session bound, and skip this.
             if not (binding.objection or await self._is_bound(key)):
                 binding = await self._with_past(key, binding, adoption)
             result = await self._admit(key, replace(frame, binding=binding), size)

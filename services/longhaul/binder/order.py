@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from longhaul_contracts.subjects import SessionKey
 
-Turn = Callable[[], Awaitable[None]]
+Wait = Callable[[], Awaitable[None]]
 
 
 class Order:
@@ -14,17 +14,17 @@ class Order:
         self._last: dict[SessionKey, asyncio.Event] = {}
 
     @contextlib.contextmanager
-    def place(self, key: SessionKey) -> Iterator[Turn]:
+    def place(self, key: SessionKey) -> Iterator[Wait]:
         """Gives a function that waits until the session's previous frame has left its block."""
         ahead, done = self._last.get(key), asyncio.Event()
         self._last[key] = done
 
-        async def turn() -> None:
+        async def wait() -> None:
             if ahead:
                 await ahead.wait()
 
         try:
-            yield turn
+            yield wait
         finally:
             done.set()
             if self._last.get(key) is done:

@@ -95,11 +95,11 @@ class Binder:
     async def _commit(self, key: SessionKey, message: Msg, frame: dict[str, Any]) -> Result:
         at, size = message.metadata.timestamp, len(message.data)
         read = reading.read(key, message.data, frame, at, message.headers or {}, self._rules)
-        with self._order.place(key) as turn:
+        with self._order.place(key) as wait:
             if isinstance(read, reading.Bootstrapping):
                 async with _held(message) if read.has_past else contextlib.nullcontext():
-                    return await self._bootstraps.commit(key, read, size, turn)
-            await turn()  # From here on, the writer keeps the order.
+                    return await self._bootstraps.commit(key, read, size, wait)
+            await wait()  # From here on, the writer keeps the order.
         change = partial(self._writer.change, key, size=size)
         if isinstance(read, reading.Incoming):
             return await change(partial(changes.command, incoming=read), command=read.key)
