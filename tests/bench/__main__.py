@@ -76,7 +76,9 @@ async def main(names, rounds):
         with tempfile.TemporaryDirectory(prefix="longhaul-bench-") as data:
             async with run_stack(Path(data), **SETUPS.get(name, USUAL_SETUP)) as stack:
                 if name == names[0]:
-                    print(describe(stack), f"Median and range of {rounds} rounds.\n")
+                    print(
+                        describe(stack), f"Rounds: {rounds}. Each figure is a median and range.\n"
+                    )
                 for row in await BENCHMARKS[name](stack, rounds):
                     print(row, flush=True)
                     met &= row.met
@@ -95,11 +97,19 @@ def describe(stack):
 everything = [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
 if __name__ == "__main__":  # DBOS's processes import this module.
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--chart", metavar="PNG", help="where `peers` draws its figures")
+    names = f"{', '.join(BENCHMARKS)}; docs/performance.md says what each measures"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=names)
+    parser.add_argument("--rounds", type=int, default=3, help="how often to measure (default: 3)")
+    parser.add_argument("--chart", type=Path, metavar="PNG", help="where `peers` draws its figures")
     arguments = parser.parse_args()
     BENCHMARKS["peers"] = partial(comparison.compare, chart=arguments.chart)
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {unknown.pop()}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if chart := arguments.chart:
+        if "peers" not in (arguments.names or everything):
+            parser.error("only `peers` draws a --chart")
+        if chart.suffix != ".png" or not chart.parent.is_dir():
+            parser.error(f"--chart must name a .png in a folder that exists, not {chart}")
     sys.exit(not uvloop.run(main(arguments.names or everything, arguments.rounds)))

@@ -26,9 +26,9 @@ class Figure:
 
         spread = f"({shown(min(self.samples))} to {shown(max(self.samples))})"
         line = f"{self.name:<50}{shown(self.median):>8} {self.unit:<4}{spread:<22}"
-        if target := self.at_least or self.at_most:
-            bound = "at least" if self.at_least else "at most"
-            line += f"target {bound} {target:g}: {'met' if self.met else 'MISSED'}"
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        if target := " and ".join(f"{name} {each:g}" for name, each in bounds.items() if each):
+            line += f"target {target}: {'met' if self.met else 'MISSED'}"
         return line.rstrip()
 
 

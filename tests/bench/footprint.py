@@ -26,14 +26,20 @@ def _mib(process):
     return process.memory_info().rss / 2**20
 
 
+def _own_mib(process):
+    """Without the pages of files, which the kernel may drop at any time, and so hide a leak."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 2**20
+
+
 def _services(stack):
     return {name: psutil.Process(stack.children[name].pid) for name in ("control", "worker-1")}
 
 
-async def _sample(services, samples, seconds):
+async def _sample(services, samples, seconds, mib=_mib):
     while True:
         for name, process in services.items():
-            samples.setdefault(name, []).append(_mib(process))
+            samples.setdefault(name, []).append(mib(process))
         await asyncio.sleep(seconds)
 
 
@@ -76,7 +82,7 @@ async def soak(stack, _rounds):
             next(ended)
 
     async with client, asyncio.TaskGroup() as tasks:
-        sampling = tasks.create_task(_sample(_services(stack), samples, 1))
+        sampling = tasks.create_task(_sample(_services(stack), samples, 1, _own_mib))
         until = time.monotonic() + SOAK_SECONDS
         await asyncio.gather(*(one_after_another(until) for _ in range(_SOAKING_SESSIONS)))
         sampling.cancel()
@@ -85,7 +91,7 @@ async def soak(stack, _rounds):
         early = statistics.median(mib[_WINDOW_SECONDS : 2 * _WINDOW_SECONDS])
         late = statistics.median(mib[-_WINDOW_SECONDS:])
         figures.append(Figure(f"  {name}, minutes 3 and 4", [early], "MiB"))
-        figures.append(Figure("    the last two over those", [late / early], "x", at_most=1.05))
+        figures.append(Figure("    the last two over those", [late / early], "x", 0.95, 1.05))
     return figures
 
 
