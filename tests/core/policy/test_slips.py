@@ -15,12 +15,16 @@ def test_a_glob_needs_a_kind(rule):
     assert "shell(rm *)" in fault(rule)
 
 
+@pytest.mark.parametrize("rule", ["Bash(rm:*)", "shell(rm:*)"])
+def test_claude_codes_prefix_form_is_refused_from_a_product_too(rule):
+    assert "did you mean shell(rm *)" in fault(rule)
+
+
 @pytest.mark.parametrize(
     ("rule", "meant"),
     [
         ("Shel", "shell"),
         ("rm", "shell(rm *)"),
-        ("Bash(rm:*)", "shell(rm *)"),
         ("git push", "shell(git push *)"),
     ],
 )

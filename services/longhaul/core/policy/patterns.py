@@ -100,12 +100,7 @@ def parse(rule: str) -> Glob | None:
 def check_spelling(rule: str) -> None:
     """Raises ValueError for a rule that is very likely a slip, and would match nothing."""
     name = rule.strip().casefold()
-    if glob := parse(rule):
-        if glob.kind == "shell" and glob.text.endswith(":*"):
-            meant = f"shell({glob.text[:-2]} *)"
-            raise ValueError(f"needs a colon to match; did you mean {meant}? If not, end it in :**")
-        return
-    if name in KINDS:
+    if parse(rule) or name in KINDS:
         return
     if " " in name or name in _PROGRAMS:
         raise ValueError(f"is no tool's name; did you mean shell({rule.strip()} *)?")
@@ -123,6 +118,9 @@ def _command(text: str) -> str:
             "can never match: each command, assignment and redirect is judged by itself, "
             "so give each a rule of its own"
         )
+    if text.endswith(":*"):  # Claude Code's own way to say "with any arguments".
+        meant = f"shell({text[:-2]} *)"
+        raise ValueError(f"needs a colon to match; did you mean {meant}? If not, end it in :**")
     return _starred(text[:-2]) + "(?: .*)?" if text.endswith(" *") else _starred(text)
 
 
