@@ -40,6 +40,10 @@ async def main(settings: Settings, names: list[str]) -> int:
         bytes(_BIG_BLOCK_BYTES)
         if serving.GATEWAY in chosen:
             gc.set_threshold(_YOUNG_OBJECTS_OF_A_GATEWAY)
+        elif "runtime" in chosen:
+            # A session lives long enough to grow old, and leaves cycles behind. With the young
+            # collected so rarely, those would pile up for an hour.
+            gc.set_threshold(gc.get_threshold()[0], 0, 0)
         _logger.info("Ready: %s", ", ".join(chosen))
         if settings.ready_file:
             settings.ready_file.touch()
