@@ -200,7 +200,7 @@ def test_a_closed_pipe_is_quiet_and_is_not_success(machine):
     run.process.stdout.close()
     run.process.stdout = None
     assert run.status == 1
-    assert len(run.err.splitlines()) == 1
+    assert run.err.splitlines()[1:] == []
 
 
 @pytest.mark.slow

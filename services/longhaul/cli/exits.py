@@ -57,6 +57,11 @@ def if_taken(session_id: str | None) -> Iterator[None]:
         raise
 
 
+def discard_output() -> None:
+    """Once its reader has gone, or Python would complain of the broken pipe again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def execute(
     command: Callable[..., Coroutine[Any, Any, int]],
     data: Path | None,
@@ -78,8 +83,8 @@ def execute(
         return INTERRUPTED
     except Exception as raised:
         match error := first_cause(raised):
-            case BrokenPipeError():  # As under `| head`. Python would complain again at exit.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            case BrokenPipeError():  # As under `| head`.
+                discard_output()
                 return 0
             case Failure():
                 status, message = error.status, str(error)

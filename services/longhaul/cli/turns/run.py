@@ -46,7 +46,7 @@ async def main(
         try:
             return await _see_through(turn, transcript, as_json)
         except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
-            transcript.console.on_broken_pipe()
+            exits.discard_output()
     return exits.FAILED
 
 
