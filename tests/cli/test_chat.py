@@ -16,7 +16,8 @@ EDITING = "\x1b[?2004h"
 AT_A_TERMINAL = (
     sys.executable,
     "-c",
-    "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])",
+    "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); "  # Even under nohup.
+    "os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])",
     *LONGHAUL,
 )
 
@@ -90,7 +91,8 @@ def test_a_conversation_at_a_terminal_goes_on_after_leaving(machine):
     ada.sees("Allow it?").presses("n\r").sees("denied by ada", "Turn completed", "half a")
     assert other.status == 0
 
-    ada.presses(CTRL_C).sees(EDITING).presses(UP).sees("Which?").presses("\r")
+    ada.presses(CTRL_C).sees(EDITING).presses("#").sees("#")  # By now it has loaded its history.
+    ada.presses(UP).sees("Which?").presses("\r")
     ada.sees("your own words: ").command.process.send_signal(signal.SIGHUP)
     assert ada.command.status == 130
     ends = [each["status"] for each in logged(machine, "agent.turn.completed")]
