@@ -210,9 +210,7 @@ async def test_the_copy_is_mended_and_an_edges_token_reaches_nothing_else(pair):
 async def test_a_request_that_is_not_whole_at_the_manager_can_only_be_denied_there(pair):
     await pair.connect()
     long = await pair.asks("long", {"shell": "echo " + "x" * 100_000})
-    await pair.asks(
-        "odd", {"tool": "count", "input": {"to": 2**60, "deep": json.loads("[" * 100 + "]" * 100)}}
-    )
+    await pair.asks("odd", {"tool": "count", "input": {"deep": json.loads("[" * 62 + "]" * 62)}})
     await pair.lists("approvals", "long", "odd")
     assert await pair.decide("odd", {**ALLOW, "wait": 60}) == {"status": "applied"}
     assert "at the edge" in (await pair.decide("long", ALLOW, 422))["detail"]

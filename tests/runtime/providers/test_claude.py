@@ -15,7 +15,7 @@ from longhaul.scripted.model import FAKE_KEY, INVALID_KEY, serve_model
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted, ToolUse
 
-AWKWARD = "nul \0 half \ud800 separator \u2028 end"
+AWKWARD = "nul \0 separator \u2028 end"
 MCP_SERVER = """
 import json, sys
 for line in sys.stdin:
@@ -342,16 +342,16 @@ async def test_awkward_and_huge_text_breaks_nothing(start, new_turn):
 
     servers = {"shop": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}
     ask = {"ask": AWKWARD, "options": [AWKWARD, "b"]}
-    turn = new_turn([{"say": AWKWARD}, repeat(AWKWARD, 1), repeat("x", 5 * 2**20), ask])
+    half = repeat(AWKWARD + "\ud800", 1)  # A script cannot hold one, but a tool can give one.
+    turn = new_turn([{"say": AWKWARD}, half, repeat("x", 5 * 2**20), ask])
     async with start(mcp_servers=servers) as agent:
         assert (await agent.run(turn)).status == "completed"
         failed = await agent.run(new_turn([{"fail": AWKWARD}]))
         assert (await agent.run(new_turn("next"))).text == "next"
-    scrubbed = AWKWARD.replace("\ud800", "\ufffd")
-    assert turn.all("said")[0] == turn.all("ask")[0][0].text == scrubbed
+    assert turn.all("said")[0] == turn.all("ask")[0][0].text == AWKWARD
     assert {(tool.name, tool.kind) for tool in turn.all("hold")} == {("mcp__shop__repeat", "mcp")}
     assert [status for status, _ in turn.all("ended")] == ["ok", "ok"]
-    assert turn.all("ended")[0][1] == scrubbed
+    assert turn.all("ended")[0][1] == AWKWARD + "\ufffd"
     assert failed.error.code == Code.MODEL_ERROR
 
 

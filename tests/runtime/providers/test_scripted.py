@@ -74,15 +74,16 @@ async def test_the_answer_to_a_question_is_said(agent, new_turn):
     async def answer(questions):
         return Answered({questions[0].id: [questions[0].options[1].label]})
 
-    turn = new_turn([{"ask": "Which\ud800?", "options": ["a", "b"]}], answer=answer)
+    turn = new_turn([{"ask": "Which?", "options": ["a", "b"]}], answer=answer)
     assert (await agent.run(turn)).text == "b"
-    assert turn.all("ask")[0][0].text == "Which\ufffd?"
+    assert turn.all("ask")[0][0].text == "Which?"
 
 
 @pytest.mark.parametrize(
     ("step", "code", "words"),
     [
-        ({"fail": "why \ud800"}, Code.MODEL_ERROR, "why \ufffd"),
+        ({"fail": "why"}, Code.MODEL_ERROR, "why"),
+        ({"say": "why \ud800"}, Code.MODEL_ERROR, "half of a surrogate pair"),
         ({"sleep": "long"}, Code.MODEL_ERROR, "Step 1"),
     ],
 )
