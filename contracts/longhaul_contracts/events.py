@@ -387,6 +387,36 @@ class ContextCompacted(Payload):
     tokens_after: Count | None = None
 
 
+class ModelRetrying(Payload):
+    """A request to the model was refused or broke off, and will be made again."""
+
+    type = "agent.model.retrying"
+    turn_id: Id
+    attempt: Number = Field(description="How many requests in a row have failed.")
+    message: str
+    http_status: Count | None = None
+    delay_ms: Count | None = Field(None, description="The wait before the next request.")
+
+
+class McpServerFailed(Payload):
+    """An MCP server did not start, so the agent works without its tools."""
+
+    type = "agent.mcp-server.failed"
+    turn_id: Id | None = None
+    server: str
+    message: str
+
+
+class SettingsSkipped(Payload):
+    """Part of a repository's settings for the agent was left out."""
+
+    type = "agent.settings.skipped"
+    turn_id: Id | None = None
+    path: str = Field(description="The file or folder, from the working folder.")
+    keys: list[str] = Field(description="What was left out of it. Empty if all of it was.")
+    message: str
+
+
 class UsageReported(Payload):
     """The agent has spent this much more. Input tokens include cached ones."""
 

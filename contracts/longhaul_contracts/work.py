@@ -307,6 +307,9 @@ REPORTS: dict[str, type[Payload]] = {
         events.TaskStarted,
         events.TaskEnded,
         events.ContextCompacted,
+        events.ModelRetrying,
+        events.McpServerFailed,
+        events.SettingsSkipped,
         events.UsageReported,
         events.TurnSteered,
         events.CheckpointSaved,
@@ -387,6 +390,8 @@ class TurnOrders(Model):
     budgeted: bool = False
     # The `running_ms` at which a `Tick` is due. If set, one is also due before the agent runs.
     tick_at_ms: Count | None = None
+    # How long the turn may run, unless the session's `agent` says.
+    timeout_seconds: float = limits.DEFAULT_TURN_SECONDS
 
 
 class Orders(Model):

@@ -88,6 +88,8 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
     match input:
         case events.MessageCompleted() | events.ReasoningCompleted() | events.UsageReported():
             return [input] if turn and turn.id == input.turn_id else []
+        case events.ModelRetrying():
+            return [input] if turn and turn.id == input.turn_id else []
         case work.CallProposed() if turn and turn.id == input.turn_id:
             return calls.proposed(state, turn, input, now_ms)
         case events.ToolCompleted() if turn and turn.id == input.turn_id:
@@ -146,6 +148,8 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             return _rpcs_ended(same, "error" if code else "ok", code)
         case (
             events.ContextCompacted()
+            | events.McpServerFailed()
+            | events.SettingsSkipped()
             | events.RepositoryPushed()
             | events.RepositoryFailed()
             | events.ArtifactPublished()

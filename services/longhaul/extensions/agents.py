@@ -10,7 +10,9 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.events import (
     ContextCompacted,
+    McpServerFailed,
     Question,
+    SettingsSkipped,
     TaskEnded,
     TaskStarted,
     ToolStatus,
@@ -18,7 +20,7 @@ from longhaul_contracts.events import (
 )
 from longhaul_contracts.model import Failure
 
-Notice = TaskStarted | TaskEnded | ContextCompacted
+Notice = TaskStarted | TaskEnded | ContextCompacted | McpServerFailed | SettingsSkipped
 Stream = Literal["message", "reasoning", "tool"]
 
 
@@ -80,6 +82,8 @@ class Launch:
     # For an agent that has begun to work by itself. If it gives True, `run` is called with an
     # `unprompted` turn. If False, a prompt's turn has come first.
     wake: Callable[[], Awaitable[bool]]
+    # Whether the operator lets a repository's settings run commands, as its hooks do.
+    trusted: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,8 @@ class Spent:
     usd: float | None = None
     # Puts it among the `steps` of the turn's `Resumption`.
     message_id: str | None = None
+    # Those of the input tokens that were written to the model's cache.
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -204,6 +210,17 @@ class Turn(Protocol):
 
     def keep_whole(self, call_id: str, output: str) -> None:
         """What to log as the call's output, since the agent is given only part of it."""
+
+    def alive(self) -> None:
+        """The agent has put something out, whatever it was, so it is not taken for silent."""
+
+    async def retrying(
+        self, message: str, http_status: int | None = None, delay_seconds: float | None = None
+    ) -> None:
+        """A request to the model has failed, and the agent or its provider will make it again.
+
+        Neither needs a limit: the worker interrupts a turn whose model has failed for too long.
+        """
 
     def steered(self, command_id: str) -> None:
         """The model has been shown this steer. One that it never sees is queued again."""

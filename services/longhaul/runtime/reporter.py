@@ -78,13 +78,14 @@ class Reporter:
     def behind(self) -> bool:
         return self._committed < self._added
 
-    def add(self, report: Payload) -> None:
-        line = work.encode_report(report)
-        if self.mask.finds(line):
-            line = work.encode_report(self.mask.message(report))
-        self._buffer.append(line)
-        self._buffered_bytes += len(line)
-        self._added += 1
+    def add(self, *reports: Payload) -> None:
+        for report in reports:
+            line = work.encode_report(report)
+            if self.mask.finds(line):
+                line = work.encode_report(self.mask.message(report))
+            self._buffer.append(line)
+            self._buffered_bytes += len(line)
+            self._added += 1
         self._has_work.set()
 
     async def send(self, report: Payload) -> None:

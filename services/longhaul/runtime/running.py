@@ -18,7 +18,7 @@ from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.supervision import Presence, Stopped, Supervisor
 from longhaul.runtime.turn import LoggedTurn
 from longhaul.tracing import TurnSpans, TurnTrace
-from longhaul_contracts import events, limits, work
+from longhaul_contracts import events, work
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
@@ -120,7 +120,7 @@ class TurnRunner:
     ) -> tuple[TurnResult, bool]:
         """Also gives whether the agent got as far as running the turn."""
         process = self._process
-        timeout_seconds = self._body.agent.turn_timeout_seconds or limits.DEFAULT_TURN_SECONDS
+        timeout_seconds = self._body.agent.turn_timeout_seconds or orders.timeout_seconds
         supervisor = Supervisor(
             self._settings, self._reporter, process, self._presence, turn, timeout_seconds
         )

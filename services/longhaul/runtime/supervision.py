@@ -68,7 +68,7 @@ class Supervisor:
         """Ends only by cancellation, or with `Stopped` or `AgentError`."""
         while (turn := (orders := self._reporter.orders).turn) and not turn.interrupting:
             waiting = any(each.outcome is None for each in turn.requests)
-            if self._out_of_time(turn, waiting):
+            if self._out_of_time(turn, waiting) or self._model_is_down():
                 break
             if self._should_leave(waiting):
                 await self._stop(lambda agent: agent.suspend(), TurnResult("suspended"))
@@ -120,6 +120,16 @@ class Supervisor:
             self.verdict = AgentError(Code.TURN_TIMEOUT, message)
         return self.verdict is not None
 
+    def _model_is_down(self) -> bool:
+        outage, seconds = self._turn.outage, self._settings.model_retry_seconds
+        if outage and time.monotonic() - outage.since > seconds:
+            message = (
+                f"The model failed for {seconds:g} s, {outage.attempts} times in a row. "
+                f"Send the prompt again later. {outage.message}"
+            )
+            self.verdict = AgentError(Code.MODEL_ERROR, message, retryable=True)
+        return self.verdict is not None
+
     def _should_leave(self, waiting: bool) -> bool:
         now, presence = time.monotonic(), self._presence
         idle = waiting and not self._turn.busy
@@ -137,7 +147,8 @@ class Supervisor:
 
     def _check_silence(self, waiting: bool) -> None:
         now, seconds = time.monotonic(), self._settings.silence_seconds
-        if waiting or self._turn.busy or self._reporter.behind or not self.agent:
+        backing_off = self._turn.outage and now < self._turn.outage.next_try_at
+        if waiting or backing_off or self._turn.busy or self._reporter.behind or not self.agent:
             self._turn.heard_at = now
         elif now - self._turn.heard_at > seconds:
             message = (

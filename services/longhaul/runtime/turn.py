@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pydantic_core import to_json
 
@@ -15,12 +16,22 @@ from longhaul.runtime.meter import Meter
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.tracing import TurnSpans
-from longhaul_contracts import commands, events, work
+from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.events import Question, ToolStatus, ToolUse
 
 _OVER = Denied("The turn is over.")
 _CHANGE_NOTHING = ("read", "search", "fetch")
 _HEAR_OUT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Outage:
+    """Requests to the model that have failed in a row. Times are monotonic."""
+
+    since: float
+    next_try_at: float
+    attempts: int
+    message: str
 
 
 class LoggedTurn:
@@ -41,6 +52,8 @@ class LoggedTurn:
         self.resumption: Resumption | None = None
         self.last_text = ""
         self.heard_at = time.monotonic()
+        # Set from a failed request to the model until the next reply.
+        self.outage: Outage | None = None
         # Once set, no call starts and no answer is handed over: they are left for the next worker.
         self.frozen = False
         self._reporter = reporter
@@ -99,6 +112,27 @@ class LoggedTurn:
         self._proposed.update(account.steps)
         self._answered_earlier = list(account.pending.values())
 
+    def alive(self) -> None:
+        self.heard_at = time.monotonic()
+
+    async def retrying(
+        self, message: str, http_status: int | None = None, delay_seconds: float | None = None
+    ) -> None:
+        now, before = time.monotonic(), self.outage
+        message = self._reporter.mask.text(scrub.text(message))[: limits.ERROR_MESSAGE_CHARS]
+        since, attempts = (before.since, before.attempts + 1) if before else (now, 1)
+        self.heard_at = now
+        self.outage = Outage(since, now + (delay_seconds or 0), attempts, message)
+        await self._reporter.send(
+            events.ModelRetrying(
+                turn_id=self.id,
+                attempt=attempts,
+                message=message,
+                http_status=http_status,
+                delay_ms=None if delay_seconds is None else round(1000 * delay_seconds),
+            )
+        )
+
     def steered(self, command_id: str) -> None:
         self._reporter.add(events.TurnSteered(turn_id=self.id, command_id=command_id))
 
@@ -121,13 +155,14 @@ class LoggedTurn:
         text: str,
     ) -> None:
         self.heard_at, message_id = time.monotonic(), scrub.name(message_id)
+        self.outage = None
         await self._live.finish((stream, message_id))
         await self._reporter.send(
             kind(turn_id=self.id, message_id=message_id, text=scrub.text(text))
         )
 
     async def hold(self, call_id: str, tool: ToolUse) -> Denied | None:
-        call_id = scrub.name(call_id)
+        call_id, self.outage = scrub.name(call_id), None
         if call_id in self._proposed:
             return Denied("This very call was made already, and is never repeated.")
         self._proposed.add(call_id)
@@ -207,9 +242,7 @@ class LoggedTurn:
                             ended = ended.model_copy(update={"changed": True})
             finally:
                 # Logged only now, so that a call which the log shows as ended has its files saved.
-                self._reporter.add(ended)
-            if checkpoint:
-                self._reporter.add(checkpoint)
+                self._reporter.add(ended, *filter(None, [checkpoint]))
         await self._reporter.room()
 
     def _has_changed(self, files_id: bytes | None, tool: ToolUse, status: ToolStatus) -> bool:
@@ -219,6 +252,7 @@ class LoggedTurn:
         return edited or files_id not in (None, self._process.workspace.files_id)
 
     async def ask(self, call_id: str, questions: list[Question]) -> Answered | Denied:
+        self.outage = None
         await self._unless_frozen()
         same = (each for each in self._answered_earlier if each.request.questions == questions)
         if earlier := next(same, None):

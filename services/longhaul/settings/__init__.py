@@ -137,6 +137,7 @@ class Settings(BaseSettings):
     allowed_folders: Annotated[list[str], NoDecode, COMMAS] = []
     idle_seconds: Seconds = 60
     silence_seconds: Seconds = 300
+    model_retry_seconds: Seconds = 3600
     drain_seconds: Seconds = 120
     kept_workspaces: Annotated[int, Field(ge=0)] = 16
     checkpoint_bytes: Annotated[int, Field(ge=1, le=limits.PAYLOAD_BYTES // 2)] = 1024 * limits.MIB

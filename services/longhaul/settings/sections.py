@@ -56,6 +56,8 @@ class Pool(BaseModel):
     cpus: Annotated[float, Field(gt=0)] | None = None
     # Whether agents get placeholders for the model keys.
     gateway: bool = False
+    # Whether a repository's hooks, MCP servers, slash commands and `env` take effect.
+    trust: bool = False
 
 
 class Authority(BaseModel):

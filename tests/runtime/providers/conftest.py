@@ -26,6 +26,7 @@ class RecordingTurn:
         self.steps = []
         self.log = []
         self.deltas = {}
+        self.retries = []
         self._decide = decide
         self._answer = answer
         self._allowed = set()
@@ -50,6 +51,12 @@ class RecordingTurn:
 
     def keep_whole(self, call_id, output):
         pass
+
+    def alive(self):
+        pass
+
+    async def retrying(self, message, http_status=None, delay_seconds=None):
+        self.retries.append((message, http_status, delay_seconds))
 
     def steered(self, command_id):
         self.served.append(command_id)
