@@ -237,3 +237,25 @@ def test_neither_a_session_nor_one_more_deny_rule_loosens_anything(session, oper
     assert both >= strictness(Policy(allow=["*"]), operator)
     assert strictness(tightened(session), operator) >= both
     assert strictness(session, tightened(operator)) >= both
+
+
+@pytest.mark.parametrize(
+    ("rules", "action"),
+    [
+        ({}, "allow"),
+        ({"deny": ["*", "other"]}, "allow"),
+        ({"approve": ["*", "other"], "unattended": True}, "allow"),
+        ({"otherwise": "deny"}, "allow"),
+        ({"allow": ["*"], "approve": ["toolsearch"]}, "ask"),
+        ({"approve": ["ToolSearch"], "unattended": True}, "deny"),
+        ({"allow": ["ToolSearch"], "deny": ["ToolSearch"]}, "deny"),
+    ],
+)
+def test_loading_a_schema_is_held_only_by_a_rule_that_names_it(rules, action):
+    loading, policy = use("other", "ToolSearch", query="select:WebFetch"), Policy(**rules)
+    assert judge(policy, loading).action == action
+    assert judge(Policy(), loading, operator=policy).action == action
+
+
+def test_a_products_tool_gains_nothing_by_the_name_of_the_schema_loader():
+    assert judge(Policy(), use("mcp", "ToolSearch")).action == "ask"

@@ -24,6 +24,8 @@ _REACH: dict[ToolKind, tuple[ToolKind, ...]] = {
     "shell": ("shell", "edit", "read"),
     "search": ("search", "read"),
 }
+# Claude Code's way to load another tool's schema. It does nothing else, and that tool is judged.
+_SCHEMA_LOADER = ("other", "ToolSearch")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ def explain(
     """Each part of the call that has a say, with its verdict while somebody is there to ask."""
     session = _Judge(policy, "policy", tool)
     above = _Judge(operator, "operator", tool) if operator else None
+    if (tool.kind, tool.name) == _SCHEMA_LOADER:
+        named = [each for each in (above and above.by_name(), session.by_name()) if each]
+        free = Verdict("allow", "Loading a tool's schema needs no rule.")
+        return [(Part(tool.kind), max(named, key=_weight, default=free))]
     looks_inside = session.looks_inside or (above and above.looks_inside)
     judged = []
     for part in parts_of(tool, places) if looks_inside else [Part(tool.kind)]:
@@ -120,10 +126,15 @@ class _Judge:
         """None if no rule matches and the policy gives no `otherwise`."""
         for action in self._lists:
             if rule := self._blanket[action] or self._rule(action, part):
-                about = f": {_about(part)}" if part.shown else ""
-                reason = f"The {self._whose} policy {_VERBS[action]} {shown(rule)}{about}."
-                return Verdict(action, reason, self._by, rule)
+                return self._verdict(action, rule, f": {_about(part)}" if part.shown else "")
         return self.otherwise(part) if self._otherwise and not part.transparent else None
+
+    def by_name(self) -> Verdict | None:
+        """None if no rule gives the tool's own name."""
+        for action, rules in self._lists.items():
+            if rule := rules.naming(self._name):
+                return self._verdict(action, rule)
+        return None
 
     def otherwise(self, part: Part) -> Verdict:
         about = f"this call, as {part.doubt}" if part.doubt else _about(part)
@@ -146,6 +157,10 @@ class _Judge:
                 reason = f"The {self._whose} rule {shown(glob.rule)} could apply, as {why}."
                 return Verdict("ask", reason, self._by, glob.rule)
         return None
+
+    def _verdict(self, action: Action, rule: str, about: str = "") -> Verdict:
+        reason = f"The {self._whose} policy {_VERBS[action]} {shown(rule)}{about}."
+        return Verdict(action, reason, self._by, rule)
 
     def _rule(self, action: Action, part: Part) -> str | None:
         rules = self._lists[action]
