@@ -53,7 +53,8 @@ class Reporter:
         self._in_flight = in_flight
         self._lease = lease
         self._orders: work.Orders | None = None
-        self._buffer: deque[bytes] = deque()
+        # The encoded reports of each `add`.
+        self._buffer: deque[list[bytes]] = deque()
         self._buffered_bytes = 0
         self._added = self._committed = 0
         self._outcomes: dict[str, work.RpcOutcome | None] = {}
@@ -79,14 +80,16 @@ class Reporter:
         return self._committed < self._added
 
     def add(self, *reports: Payload) -> None:
-        for report in reports:
-            line = work.encode_report(report)
-            if self.mask.finds(line):
-                line = work.encode_report(self.mask.message(report))
-            self._buffer.append(line)
-            self._buffered_bytes += len(line)
-            self._added += 1
+        """They go in one batch whatever their size, so the log gets all of them or none."""
+        lines = list(map(self._encoded, reports))
+        self._buffer.append(lines)
+        self._buffered_bytes += sum(map(len, lines))
+        self._added += len(lines)
         self._has_work.set()
+
+    def _encoded(self, report: Payload) -> bytes:
+        line = work.encode_report(report)
+        return work.encode_report(self.mask.message(report)) if self.mask.finds(line) else line
 
     async def send(self, report: Payload) -> None:
         """Returns when the buffer has room for more."""
@@ -221,8 +224,8 @@ class Reporter:
         lines: list[bytes] = []
         size = 0
         while self._buffer and size < _FULL_BYTES:
-            lines.append(self._buffer.popleft())
-            size += len(lines[-1])
+            lines += (together := self._buffer.popleft())
+            size += sum(map(len, together))
         self._buffered_bytes -= size
         return lines
 
@@ -236,10 +239,9 @@ class Reporter:
             generation=self._orders.generation if self._orders else None,
             number=self.orders.batch + 1 if lines else 0,
         )
-        # Only the line that filled the batch can be big.
-        uploaded = bool(lines) and len(lines[-1]) > work.REPORT_INLINE_BYTES
+        uploaded = sum(map(len, lines)) > work.REPORT_INLINE_BYTES
         if uploaded:
-            lines = [*lines[:-1], await self._upload(lines[-1])]
+            lines = await self._fitted(lines)
         send = partial(
             request,
             self._nats,
@@ -253,6 +255,16 @@ class Reporter:
             partial(send, timeout=_UPLOAD_WAIT_SECONDS) if uploaded else send, None
         )
         return work.Orders.model_validate_json(reply.data, extra="ignore")
+
+    async def _fitted(self, lines: list[bytes]) -> list[bytes]:
+        """Moves the longest reports to the payload store, until the batch fits in a message."""
+        fitted, size = list(lines), sum(map(len, lines))
+        for index in sorted(range(len(lines)), key=lambda each: -len(lines[each])):
+            if size <= work.REPORT_INLINE_BYTES:
+                break
+            fitted[index] = await self._upload(lines[index])
+            size += len(fitted[index]) - len(lines[index])
+        return fitted
 
     async def _upload(self, line: bytes) -> bytes:
         report_type, _, data = line.partition(b" ")
