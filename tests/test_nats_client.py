@@ -13,6 +13,7 @@ from nats.js import api
 from longhaul import nats_client
 from longhaul.bus.connection import connect
 from longhaul.nats_client import NatsClient
+from longhaul.runtime import pipes
 from longhaul.settings import BadSettings, Settings
 from tests.installation import eventually
 
@@ -49,7 +50,7 @@ class Cable:
     async def _carry(self, reader, writer):
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while await self.flowing.wait() and (data := await reader.read(2**16)):
-                writer.write(self.rewrite(data))
+                await pipes.send(writer, self.rewrite(data))
 
 
 @pytest.fixture
@@ -87,6 +88,22 @@ async def test_a_flush_fails_while_the_server_is_away(connection, cable):
     await eventually(lambda: connection.is_reconnecting)
     with pytest.raises(nats.errors.ConnectionReconnectingError):
         await connection.flush()
+
+
+async def test_a_connection_that_is_lost_in_its_handshake_is_made_again(connection, monkeypatch):
+    greeted, lost = connection._process_info, []
+
+    async def lose(*args, **options):
+        await greeted(*args, **options)
+        if not lost:
+            lost.append(connection._transport._io_writer)
+            lost[0].transport.abort()
+            await lost[0].wait_closed()
+
+    monkeypatch.setattr(connection, "_process_info", lose)
+    await connection.force_reconnect()
+    await eventually(lambda: lost and connection.is_connected)
+    await connection.flush()
 
 
 async def test_closing_while_the_server_is_away_drops_what_was_buffered(connection, cable):

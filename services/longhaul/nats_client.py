@@ -15,6 +15,7 @@ from typing import Any
 import nats.errors
 from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client, ErrorCallback, Srv
 from nats.aio.msg import Msg
+from nats.aio.transport import TcpTransport
 
 HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 
@@ -32,6 +33,19 @@ def staying_cancelled() -> Iterator[None]:
     finally:
         if task.cancelling() > before:
             raise asyncio.CancelledError
+
+
+class _Tcp(TcpTransport):
+    """uvloop raises `RuntimeError` at a write to a lost connection, which ends reconnecting."""
+
+    def write(self, payload: bytes) -> None:
+        self.writelines([payload])
+
+    def writelines(self, payload: list[bytes]) -> None:
+        assert self._io_writer
+        if self._io_writer.is_closing():
+            raise ConnectionResetError("the connection to NATS is lost")
+        self._io_writer.writelines(payload)
 
 
 class NatsClient(Client):
@@ -125,6 +139,8 @@ class NatsClient(Client):
     async def _connect_to_server(self, s: Srv) -> None:
         with staying_cancelled():
             await super()._connect_to_server(s)
+        if isinstance(self._transport, TcpTransport):
+            self._transport.__class__ = _Tcp
 
     async def _process_connect_init(self) -> None:
         with staying_cancelled():

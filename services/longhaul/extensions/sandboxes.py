@@ -22,7 +22,8 @@ class Process(Protocol):
     """As much of `asyncio.subprocess.Process` as a sandbox must give."""
 
     @property
-    def stdin(self) -> StreamWriter | None: ...
+    def stdin(self) -> StreamWriter | None:
+        """The command may exit at any moment, so `write` must drop what comes too late."""
 
     @property
     def stdout(self) -> StreamReader | None: ...

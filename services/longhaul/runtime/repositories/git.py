@@ -83,7 +83,7 @@ class Git:
         argv = ["git", *_OPTIONS, *self.options, *args]
         async with self.sandbox.start(argv, self.folder, {**_ENV, **self.env}) as process:
             assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-            with contextlib.suppress(ConnectionError):
+            if not process.stdin.is_closing():  # As a sandbox from another package may leave it.
                 process.stdin.write(input.encode())
                 process.stdin.close()
             output, complaint = await asyncio.gather(

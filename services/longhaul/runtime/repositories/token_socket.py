@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import quote
 
+from longhaul.runtime import pipes
 from longhaul.runtime.repositories.tokens import Tokens
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Refusal
@@ -62,8 +63,7 @@ async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, toke
                 if len(request := request + chunk) > _REQUEST_BYTES:
                     return
         async with asyncio.timeout(limits.GIT_SECONDS):
-            writer.write(await _answer(request, tokens))
-            await writer.drain()
+            await pipes.send(writer, await _answer(request, tokens))
 
 
 async def _answer(request: bytes, tokens: Tokens) -> bytes:

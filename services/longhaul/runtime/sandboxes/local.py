@@ -5,13 +5,13 @@ import contextlib
 import os
 import shutil
 import sys
-from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from longhaul.extensions import sandboxes
 from longhaul.extensions.agents import AgentError
+from longhaul.runtime.pipes import Process, spawn
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.cgroups import Cgroups
 from longhaul_contracts import work
@@ -98,31 +98,28 @@ class LocalSandbox:
     ) -> AsyncIterator[Process]:
         theirs, ours = os.pipe()
         os.set_blocking(ours, False)
-        process = None
+        process, streams = None, contextlib.ExitStack()
         try:
             with self._deadline.telling(ours):
                 try:
                     async with self._changing:
-                        process = await asyncio.create_subprocess_exec(
-                            *(sys.executable, "-I", "-S", keeper.__file__),
-                            *(*map(str, self._cgroups.folders), str(theirs), *argv),
+                        keeping = [sys.executable, "-I", "-S", keeper.__file__]
+                        process = await spawn(
+                            streams,
+                            [*keeping, *map(str, self._cgroups.folders), str(theirs), *argv],
+                            work.REPORT_BYTES,
                             cwd=cwd,
                             env=env,
-                            stdin=PIPE,
-                            stdout=PIPE,
-                            stderr=PIPE,
                             pass_fds=[theirs, *fds],
-                            start_new_session=True,
-                            limit=work.REPORT_BYTES,
                         )
                         self._keepers.add(process)
                 finally:
                     os.close(theirs)
                 yield process
         finally:
-            if process:
-                self._keepers.discard(process)
-                with contextlib.suppress(TimeoutError):
+            with streams, contextlib.suppress(TimeoutError):
+                if process:
+                    self._keepers.discard(process)
                     async with asyncio.timeout(_KEEPER_EXIT_SECONDS):
                         await process.wait()
 

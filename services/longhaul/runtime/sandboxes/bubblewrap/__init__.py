@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import shutil
-from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure, Sandbox
+from longhaul.runtime.pipes import Process
 from longhaul.runtime.sandboxes.bubblewrap import doors, installations
 from longhaul.runtime.sandboxes.bubblewrap.view import View
 from longhaul.runtime.sandboxes.local import LocalSandbox

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from longhaul.runtime import pipes
 from longhaul_contracts.limits import KIB
 
 PYTHON = Path(sys.executable).resolve()
@@ -79,8 +80,8 @@ async def _relay(port: int, reader: asyncio.StreamReader, writer: asyncio.Stream
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while data := await reader.read(64 * KIB):
-            writer.write(data)
-            await writer.drain()
-        writer.write_eof()
+            await pipes.send(writer, data)
+        if not writer.is_closing():
+            writer.write_eof()
     except OSError:
         writer.close()

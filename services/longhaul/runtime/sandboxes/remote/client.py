@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import os
 import signal
-from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Sequence
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.output import head
+from longhaul.runtime.pipes import Process, spawn
 from longhaul.runtime.sandboxes.remote.options import failure
 from longhaul_contracts import limits
 
@@ -19,7 +19,6 @@ _RUN_SECONDS = 60
 
 class Client:
     def __init__(self, name: str, process: Process) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
         self.name, self.process = name, process
         self.stdin, self.stdout = process.stdin, process.stdout
         self._tail = b""
@@ -42,26 +41,27 @@ async def start(argv: Sequence[str]) -> AsyncIterator[Client]:
     """It has no keeper: its input ends with the worker, and podman's helpers must outlive it."""
     # These programs find their own credentials by variables that only the operator knows.
     env = {name: value for name, value in os.environ.items() if not name.startswith("LONGHAUL_")}
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *argv, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        message = f"The sandbox needs {argv[0]} on this worker's PATH, and cannot run it: {error}"
-        raise failure(message, retryable=False) from None
-    client = Client(argv[0], process)
-    try:
-        yield client
-    finally:
-        client.stdin.close()
-        client.listening.cancel()
-        if process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WORDS_SECONDS):
-                await head(client.stdout, 0)
-                await process.wait()
+    with contextlib.ExitStack() as streams:
+        try:
+            process = await spawn(streams, argv, env=env)
+        except (OSError, ValueError) as error:
+            message = (
+                f"The sandbox needs {argv[0]} on this worker's PATH, and cannot run it: {error}"
+            )
+            raise failure(message, retryable=False) from None
+        client = Client(argv[0], process)
+        try:
+            yield client
+        finally:
+            client.stdin.close()
+            client.listening.cancel()
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                    await head(client.stdout, 0)
+                    await process.wait()
 
 
 async def run(

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure
+from longhaul.runtime import pipes
 from longhaul.runtime.sandboxes.remote import changes, wire
 from longhaul.runtime.sandboxes.remote.link import Link, connect
 from longhaul.runtime.sandboxes.remote.mirror import Mirror, mirrored
@@ -99,14 +99,14 @@ class RemoteSandbox:
         """Leaving never raises a fault of the sandbox's: the next call does."""
         await self.sync()
         link = self._link
-        ours, theirs = socket.socketpair()
-        typed, typing = await asyncio.open_unix_connection(sock=ours)
-        process = RemoteProcess((await asyncio.open_unix_connection(sock=theirs))[1])
+        reading, writing = contextlib.ExitStack(), contextlib.ExitStack()
+        typed, typing = await pipes.pair(reading, writing)
+        process = RemoteProcess(typing)
         streams = stdin, stdout, stderr = [link.wire.open() for _ in range(3)]
         request = {"argv": list(argv), "cwd": str(cwd), "env": {**self.env, **(env or {})}}
         control = link.wire.open({"do": "start", "streams": [e.number for e in streams], **request})
         tasks = [
-            link.spawn(_pass_input(typed, typing, stdin)),
+            link.spawn(_pass_input(typed, reading, stdin)),
             link.spawn(process.outputs[0].fill(stdout, link)),
             link.spawn(process.outputs[1].fill(stderr, None)),
         ]
@@ -119,8 +119,8 @@ class RemoteSandbox:
             control.end()
             for channel in streams:
                 channel.close()
-            process.stdin.close()
-            typing.close()
+            writing.close()
+            reading.close()
             try:
                 if watching and (await asyncio.wait([watching], timeout=_KILL_SECONDS))[1]:
                     link.fail(f"The sandbox did not stop a command within {_KILL_SECONDS} s.")
@@ -175,9 +175,9 @@ class RemoteSandbox:
 
 
 async def _pass_input(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, channel: Channel
+    reader: asyncio.StreamReader, reading: contextlib.ExitStack, channel: Channel
 ) -> None:
-    with contextlib.closing(writer):
+    with reading:
         await wire.feed(reader, channel)
 
 

@@ -1,0 +1,117 @@
+"""Starts processes with piped streams, and writes to a pipe or socket whose reader may have gone.
+
+uvloop differs from asyncio in two ways that this hides. A write to a stream that has closed raises
+`RuntimeError`, and a process may exit at any moment. And its own `PIPE` is a socket, on which a
+command cannot open /dev/stdin, /dev/stdout or /dev/stderr.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from io import FileIO
+from typing import Any
+
+import uvloop
+
+from longhaul_contracts import limits
+
+_LINE_BYTES = 64 * limits.KIB
+
+_Bytes = bytes | bytearray | memoryview
+
+
+class _Input(asyncio.StreamWriter):
+    """Drops what comes after its reader has gone. `drain` then raises `ConnectionError`."""
+
+    def write(self, data: _Bytes) -> None:
+        if not self.is_closing():
+            super().write(data)
+
+    def writelines(self, data: Iterable[_Bytes]) -> None:
+        self.write(b"".join(data))
+
+    def write_eof(self) -> None:
+        self.close()
+
+
+class Process:
+    def __init__(
+        self,
+        running: asyncio.subprocess.Process,
+        stdin: asyncio.StreamWriter,
+        stdout: asyncio.StreamReader,
+        stderr: asyncio.StreamReader,
+    ) -> None:
+        self._running = running
+        self.pid, self.stdin, self.stdout, self.stderr = running.pid, stdin, stdout, stderr
+
+    @property
+    def returncode(self) -> int | None:
+        return self._running.returncode
+
+    async def wait(self) -> int:
+        return await self._running.wait()
+
+
+async def spawn(
+    stack: contextlib.ExitStack, argv: Sequence[str], limit: int = _LINE_BYTES, **options: Any
+) -> Process:
+    """Starts a process in a session of its own. `stack` closes its streams, and does not end it."""
+    with contextlib.ExitStack() as theirs:
+        their_input, our_input = os.pipe()
+        theirs.callback(os.close, their_input)
+        stdin = await _writer(stack, our_input)
+        stdout, their_output = await _output(stack, theirs, limit)
+        stderr, their_errors = await _output(stack, theirs, limit)
+        running = await asyncio.create_subprocess_exec(
+            *argv,
+            stdin=their_input,
+            stdout=their_output,
+            stderr=their_errors,
+            start_new_session=True,
+            **options,
+        )
+    return Process(running, stdin, stdout, stderr)
+
+
+async def pair(
+    reader: contextlib.ExitStack, writer: contextlib.ExitStack
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Both ends of one pipe, each closed by its stack."""
+    with contextlib.ExitStack() as draft:
+        reading, end = await _output(reader, draft, _LINE_BYTES)
+        return reading, await _writer(writer, os.dup(end))
+
+
+async def send(writer: asyncio.StreamWriter, data: bytes) -> None:
+    """Raises `ConnectionError` if the peer has gone."""
+    if writer.is_closing():
+        raise ConnectionResetError("the peer has gone")
+    writer.write(data)
+    await writer.drain()
+
+
+async def _output(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack, limit: int
+) -> tuple[asyncio.StreamReader, int]:
+    reading, writing = os.pipe()
+    theirs.callback(os.close, writing)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit)
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport, _ = await loop.connect_read_pipe(lambda: protocol, _handed_over(reading, "r"))
+    ours.callback(transport.close)
+    return reader, writing
+
+
+async def _writer(stack: contextlib.ExitStack, fd: int) -> asyncio.StreamWriter:
+    loop = asyncio.get_running_loop()
+    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, _handed_over(fd, "w"))
+    stack.callback(transport.close)
+    return _Input(transport, protocol, None, loop)
+
+
+def _handed_over(fd: int, mode: str) -> FileIO:
+    """uvloop closes the descriptor and then the file, when the number may be another thread's."""
+    return FileIO(fd, mode, closefd=not isinstance(asyncio.get_running_loop(), uvloop.Loop))
