@@ -13,10 +13,19 @@ def is_known(model: str, own: Mapping[str, Price]) -> bool:
 
 
 def cost(
-    model: str, own: Mapping[str, Price], input_tokens: int, cached_tokens: int, output_tokens: int
+    model: str,
+    own: Mapping[str, Price],
+    input_tokens: int,
+    cached_tokens: int,
+    output_tokens: int,
+    cache_write_tokens: int = 0,
 ) -> float | None:
-    """In dollars, or None if the price is unknown. The first call takes a third of a second."""
+    """In dollars, or None if the price is unknown. The first call takes a third of a second.
+
+    Input tokens include those that were read from the cache, and those written to it.
+    """
     cached_tokens = min(cached_tokens, input_tokens)
+    cache_write_tokens = min(cache_write_tokens, input_tokens - cached_tokens)
     if price := own.get(model):
         cached = price.input if price.cached_input is None else price.cached_input
         fresh = (input_tokens - cached_tokens) * price.input
@@ -24,7 +33,10 @@ def cost(
     import genai_prices
 
     usage = genai_prices.Usage(
-        input_tokens=input_tokens, cache_read_tokens=cached_tokens, output_tokens=output_tokens
+        input_tokens=input_tokens,
+        cache_read_tokens=cached_tokens,
+        cache_write_tokens=cache_write_tokens,
+        output_tokens=output_tokens,
     )
     vendor, _, name = _plain(model).partition("/")
     try:

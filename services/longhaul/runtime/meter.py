@@ -47,7 +47,12 @@ class Meter:
             self._model = scrub.name(more.model.replace("\0", "?"))
         model, usd = self._model, more.usd
         if model and (usd is None or model in self._prices):
-            counts = more.input_tokens, more.cached_tokens, more.output_tokens
+            counts = (
+                more.input_tokens,
+                more.cached_tokens,
+                more.output_tokens,
+                more.cache_write_tokens,
+            )
             usd = await asyncio.to_thread(prices.cost, model, self._prices, *counts)
         return events.UsageReported(
             turn_id=self._turn_id,

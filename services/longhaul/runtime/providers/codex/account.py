@@ -10,8 +10,8 @@ from longhaul_contracts import rpc
 from longhaul_contracts.errors import Code, Refusal
 
 _PASSING = ("rateLimitExceeded", "serverOverloaded", "internalServerError", "flexUnavailable")
-# Once its retries are spent, Codex gives this failure no kind of its own.
-_CUT_OFF = "stream disconnected before completion"
+# Once its retries are spent, Codex gives these failures no kind of their own.
+_CUT_OFF = ("stream disconnected before completion", "request timed out")
 _REMEDY = (
     f"Set a valid {KEY} where the worker runs, run `longhaul agent sign-in codex`, "
     f"have the product serve {rpc.CODEX_AUTH_START.name}, or use the scripted model."
@@ -48,23 +48,38 @@ def unusable(why: str) -> AgentError:
     return AgentError(Code.MODEL_AUTHENTICATION, message)
 
 
-def is_refusal(error: Json) -> bool:
-    return error.get("codexErrorInfo") == "unauthorized" or _status(error) == 401
+def _is_refusal(error: Json) -> bool:
+    return error.get("codexErrorInfo") == "unauthorized" or http_status(error) == 401
 
 
 def failure(error: Json, text: str, env: Mapping[str, str]) -> AgentError:
     """`text` is the error's message, with no secret in it."""
-    if is_refusal(error):
+    if _is_refusal(error):
         what = "key" if env.get(KEY) else "sign-in"
         message = f"The model refused Codex's {what}. {_REMEDY}"
         return AgentError(Code.MODEL_AUTHENTICATION, message)
-    kind, status = error.get("codexErrorInfo"), _status(error)
-    unreachable = not status and (isinstance(kind, dict) or text.startswith(_CUT_OFF))
-    passing = kind in _PASSING or unreachable or failures.is_passing(status)
-    return failures.of_model(text, passing=passing)
+    return failures.of_model(text, passing=is_passing(error))
 
 
-def _status(error: Json) -> int:
+def is_passing(error: Json) -> bool:
+    """A spent quota is not: Codex gives it a kind of its own, and no status."""
+    kind, status = error.get("codexErrorInfo"), http_status(error)
+    unreachable = not status and (isinstance(kind, dict) or words(error).startswith(_CUT_OFF))
+    return kind in _PASSING or unreachable or failures.is_passing(status)
+
+
+def is_overflow(error: Json) -> bool:
+    return error.get("codexErrorInfo") == "contextWindowExceeded"
+
+
+def words(error: Json) -> str:
+    """While Codex retries, the message only counts its attempts."""
+    message = str(error.get("message", ""))
+    details = error.get("additionalDetails")
+    return str(details) if details and message.startswith("Reconnecting") else message
+
+
+def http_status(error: Json) -> int:
     kind = error.get("codexErrorInfo")
     details = kind.values() if isinstance(kind, dict) else ()
     return next((each.get("httpStatusCode") or 0 for each in details), 0)

@@ -75,15 +75,15 @@ class _Codex:
         peer.ended.add_done_callback(progress.wake)
         try:
             with connection.understanding("run the turn"):
-                await _play(connection, progress, messages.opening(turn, connection.rollout))
+                await _persist(connection, progress, messages.opening(turn, connection.rollout))
                 if progress.unanswered_steer and _status(progress) == "completed":
-                    await _play(connection, progress, messages.reminder(turn.prompt))
-                if progress.ending:
+                    await _persist(connection, progress, messages.reminder(turn.prompt))
+                if progress.ending or (progress.interrupted and not progress.leg):
                     await _leave_commands(connection, progress)
                 if _status(progress) != "failed" and not progress.refused:
                     return None
                 error = (progress.ending or {}).get("error") or progress.refused or {}
-                text = peer.redacted(error.get("message", ""))
+                text = peer.redacted(account.words(error))
                 return account.failure(error, text, self._launch.sandbox.env)
         except AgentError as error:
             peer.end(error)
@@ -132,6 +132,16 @@ class _Codex:
 
 def _status(progress: Progress) -> str | None:
     return progress.ending["status"] if progress.ending else None
+
+
+async def _persist(connection: Connection, progress: Progress, opening: Json) -> None:
+    """Runs legs until the model has answered, or has failed for good."""
+    progress.has_input = False
+    await _play(connection, progress, opening)
+    while await progress.recover():
+        # With no input, Codex repeats its last request, and the conversation gains nothing.
+        again = {"input": [], "clientUserMessageId": None} if progress.has_input else {}
+        await _play(connection, progress, opening | again)
 
 
 async def _play(connection: Connection, progress: Progress, opening: Json) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 
 from longhaul.extensions.agents import Launch, Turn
 from longhaul.runtime import scrub
-from longhaul.runtime.providers import jsonrpc
+from longhaul.runtime.providers import failures, jsonrpc
 from longhaul.runtime.providers.codex import account, program, rollout
+from longhaul.runtime.providers.codex.diagnostics import Diagnostics
 from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.codex.usage import Usage
 from longhaul.runtime.providers.jsonrpc import Json, Peer, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
-from longhaul_contracts.events import TaskEnded, TaskStarted
+from longhaul_contracts.events import McpServerFailed, TaskEnded, TaskStarted
 
 _START_SECONDS = 90
 _ANSWER_SECONDS = 30
@@ -30,21 +31,23 @@ async def connect(launch: Launch, tools: Endpoint) -> AsyncIterator["Connection"
     sandbox, settings = launch.sandbox, program.thread_settings(launch, tools)
     login = await account.sign_in(launch)
     connection = Connection(launch, await asyncio.to_thread(rollout.find, launch.home))
-    async with (
-        sandbox.start(program.command(launch), launch.cwd, program.environment(launch)) as process,
-        jsonrpc.connect(process, "Codex", sandbox.env, connection.serve, connection.take) as peer,
-    ):
+    argv, env = program.command(launch), program.environment(launch)
+    async with sandbox.start(argv, launch.cwd, env) as process:
+        diagnostics = Diagnostics(process, sandbox.env, connection.alive)
+        peer = Peer(diagnostics, connection.serve, connection.take)
         try:
-            await connection.open(peer, login, settings)
+            await connection.open(peer, diagnostics, login, settings)
             yield connection
         finally:
             for task_id in connection.tasks:
                 status = "failed" if peer.ended.done() else "stopped"
                 launch.notify(TaskEnded(task_id=task_id, status=status))
+            await peer.close()
 
 
 class Connection:
     peer: Peer
+    diagnostics: Diagnostics
 
     def __init__(self, launch: Launch, found: rollout.Rollout | None) -> None:
         self.launch = launch
@@ -57,9 +60,12 @@ class Connection:
         self.tasks: dict[str, str] = {}
         self._thread_id = found.thread_id if found else None
         self._reading = asyncio.Lock()
+        self._failed_servers: set[str] = set()
 
-    async def open(self, peer: Peer, login: Json | None, settings: Json) -> None:
-        self.peer = peer
+    async def open(
+        self, peer: Peer, diagnostics: Diagnostics, login: Json | None, settings: Json
+    ) -> None:
+        self.peer, self.diagnostics = peer, diagnostics
         hello = {
             "clientInfo": jsonrpc.CLIENT_INFO,
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED},
@@ -131,8 +137,15 @@ class Connection:
                     return
                 await asyncio.sleep(_POLL_SECONDS)
 
+    def alive(self) -> None:
+        if self.progress:
+            self.progress.turn.alive()
+
     async def take(self, method: str, params: Json) -> None:
+        self.alive()
         with self.understanding("report"):
+            if method == "mcpServer/startupStatus/updated" and params["status"] == "failed":
+                self._server_failed(params["name"], params.get("error") or "")
             if method == "thread/tokenUsage/updated":
                 self.usage.add(params["tokenUsage"])
             if method == "item/completed" and params["item"]["id"] in self.tasks:
@@ -142,12 +155,19 @@ class Connection:
             elif self.progress:
                 await self.progress.take(method, params)
 
+    def _server_failed(self, name: str, why: str) -> None:
+        """Codex says so again each time that it tries the server."""
+        if name not in self._failed_servers:
+            self._failed_servers.add(name)
+            message = scrub.text(self.peer.redacted(why)[: failures.QUOTED_CHARS])
+            self.launch.notify(McpServerFailed(server=name, message=message))
+
     async def serve(self, method: str, params: Json) -> Json:
         if method == "account/chatgptAuthTokens/refresh":
             return await account.refresh(self.launch, params)
         # A script that the model has left running can ask after its turn.
         turn = self.progress
-        turn = turn if turn and turn.leg and params.get("turnId") == turn.leg else None
+        turn = turn if turn and turn.leg and params.get("turnId") in turn.legs else None
         with self.understanding("go on"):
             match method:
                 case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":

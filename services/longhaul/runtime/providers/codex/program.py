@@ -10,6 +10,7 @@ import codex_cli_bin  # type: ignore[import-untyped]
 from longhaul.core.policy import judge
 from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime import results
+from longhaul.runtime.providers.codex import diagnostics
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts import limits
@@ -23,6 +24,15 @@ KEY = "OPENAI_API_KEY"
 _PROVIDER = "longhaul"
 _TOOL_SECONDS = limits.RPC_DEADLINE_MS // 1000 + 60
 _SERVER_START_SECONDS = 30
+_RETRIES = {
+    # These would be made in silence.
+    "request_max_retries": 0,
+    # Codex announces these, and honours retry-after. Its own wait doubles without a limit, so
+    # after the one of 26 s the provider takes over.
+    "stream_max_retries": 8,
+    # A stalled stream is asked for again before the worker, by default, takes Codex for silent.
+    "stream_idle_timeout_ms": 270_000,
+}
 
 # What an earlier process left in Codex's home could trust a repository, or allow a command. The
 # sandbox clears it, since the worker must not write through a link that the agent has made.
@@ -50,7 +60,7 @@ _FEATURES_OFF = (
     "shell_snapshot",
     # A steer would cut the model's reply short.
     "instant_interrupt",
-    # A turn would never fail while the model is out of reach.
+    # It would not say how long it waits. The provider retries instead.
     "unbounded_connection_retries",
     "api_key_model_discovery",
 )
@@ -92,12 +102,13 @@ def environment(launch: Launch) -> dict[str, str]:
     config = {"model_provider": _PROVIDER}
     if url := env.get("OPENAI_BASE_URL"):
         provider["base_url"] = config["chatgpt_base_url"] = url
-    for name, value in {"name": _PROVIDER, **provider}.items():
+    for name, value in {"name": _PROVIDER, **provider, **_RETRIES}.items():
         config[f"model_providers.{_PROVIDER}.{name}"] = value
     return {
         "CODEX_HOME": str(launch.home / ".codex"),
         "LONGHAUL_CODEX_CONFIG": "\n".join(_toml(config)),
         "NO_COLOR": "1",
+        **diagnostics.VARIABLES,
     }
 
 
@@ -116,6 +127,7 @@ def thread_settings(launch: Launch, tools: Endpoint) -> Json:
         "tool_timeout_sec": _TOOL_SECONDS,
         "startup_timeout_sec": _SERVER_START_SECONDS,
     }
+    env = launch.sandbox.env
     return {
         "cwd": str(launch.cwd),
         "model": config.model,
@@ -129,6 +141,11 @@ def thread_settings(launch: Launch, tools: Endpoint) -> Json:
         "config": {
             "mcp_servers": {name: each | every for name, each in servers.items()},
             "mcp_optional_startup_grace_ms": _SERVER_START_SECONDS * 1000,
+            # Commands get the session's own values of these, if it has any.
+            "shell_environment_policy.exclude": [*diagnostics.VARIABLES],
+            "shell_environment_policy.set": {
+                name: env[name] for name in diagnostics.VARIABLES if name in env
+            },
         },
     }
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
+from longhaul.runtime.providers import backoff
 from longhaul.runtime.providers.codex import account, calls, messages
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul.runtime.providers.questions import numbered
@@ -26,7 +27,7 @@ _DELTAS: dict[str, Stream] = {
 
 
 class Progress:
-    """Codex's own turn is a `leg`. There is a second only if the first missed a steer."""
+    """Codex's own turn is a `leg`. Another follows one that the model failed, or that missed a steer."""
 
     connection: "Connection"
 
@@ -36,6 +37,9 @@ class Progress:
         self.interrupted = self.suspended = False
         self.steers: list[Prompt] = []
         self.leg: str | None = None
+        self.legs: set[str] = set()
+        # Whether Codex has put the leg's input into its conversation.
+        self.has_input = False
         # How the leg ended, as Codex has it.
         self.ending: Json | None = None
         # An error that Codex is still retrying, in vain.
@@ -43,6 +47,11 @@ class Progress:
         self.unanswered_steer = False
         # The calls that have been logged as started and have not ended, by id.
         self.running: dict[str, Json] = {}
+        # Since the model last replied: its failures, the wait after the last that Codex retried
+        # itself, and whether it has found the conversation too long.
+        self._failures = 0
+        self._retry_seconds = 0.0
+        self._overflowed = False
         self._unasked: dict[str, Json] = {}
         self._uncompacted_tokens: int | None = None
         self._waits: set[asyncio.Task[object]] = set()
@@ -72,6 +81,30 @@ class Progress:
         for wait in self._waits:
             wait.cancel()
 
+    async def recover(self) -> bool:
+        """Waits out what has failed the leg. False if it has not failed, or another would too."""
+        if not (self.ending and self.ending["status"] == "failed"):
+            return False
+        error = self.ending.get("error") or {}
+        if account.is_overflow(error) and not self._overflowed:
+            # Codex opens the next leg by compacting, and drops old items until that fits.
+            self._overflowed, seconds = True, 0.0
+        elif account.is_passing(error):
+            # Codex does not pass the last retry-after on, so the one before it stands in.
+            seconds = max(backoff.seconds(self._failures + 1), self._retry_seconds)
+        else:
+            return False
+        self.leg = self.ending = None
+        if not self.stopping:
+            await self._retrying(error, seconds)
+            await self.until(lambda: self.stopping, seconds)
+        return True
+
+    async def _retrying(self, error: Json, seconds: float | None) -> None:
+        self._failures += 1
+        words = self.connection.peer.redacted(account.words(error))
+        await self.turn.retrying(words, account.http_status(error) or None, seconds)
+
     async def send_steer(self, parts: list[Json], command_id: str | None = None) -> None:
         params = {"expectedTurnId": self.leg, "input": parts}
         client_id = command_id and _STEER + command_id
@@ -83,11 +116,12 @@ class Progress:
         match method:
             case "turn/started":
                 self.leg = self.leg or params["turn"]["id"]
+                self.legs.add(self.leg)
             case "turn/completed" if params["turn"]["id"] == self.leg:
                 self.ending = params["turn"]
             case "item/completed" if params["item"]["id"] in self.running:
                 await self._completed(params["item"])
-            case _ if not self.leg or params.get("turnId") != self.leg:
+            case _ if params.get("turnId") not in self.legs:
                 return
             case _ if stream := _DELTAS.get(method):
                 self.turn.delta(stream, params["itemId"], params["delta"])
@@ -103,7 +137,11 @@ class Progress:
             case "thread/tokenUsage/updated":
                 self.unanswered_steer = False
                 await self.connection.report_spending(self.turn)
-            case "error" if account.is_refusal(params["error"]):
+            case "error" if params["willRetry"] and account.is_passing(params["error"]):
+                seconds = await self.connection.diagnostics.retry_delay()
+                self._retry_seconds = seconds or 0
+                await self._retrying(params["error"], seconds)
+            case "error" if params["willRetry"]:
                 self.refused = params["error"]
         self.wake()
 
@@ -123,9 +161,11 @@ class Progress:
         connection, item_id = self.connection, item["id"]
         if item_id in self._unasked and item.get("status") != "declined":
             await self._observe(item)
+        if item["type"] not in ("userMessage", "contextCompaction"):
+            self._failures, self._retry_seconds, self._overflowed = 0, 0, False
         match item["type"]:
             case "userMessage":
-                connection.reported = item_id
+                connection.reported, self.has_input = item_id, True
                 if (client_id := item.get("clientId") or "").startswith(_STEER):
                     self.unanswered_steer = True
                     self.turn.steered(client_id.removeprefix(_STEER))

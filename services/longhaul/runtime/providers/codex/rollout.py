@@ -14,7 +14,7 @@ FOLDER = ".codex/sessions"
 PROMPT = "prompt:"
 
 _CALLS = ("CommandExecution", "FileChange", "McpToolCall")
-_COUNTS = ("input", "cached_input", "output")
+_COUNTS = ("input", "cached_input", "cache_write_input", "output")
 _KEPT_ITEMS = 100
 _CALL_CHARS = 2000
 

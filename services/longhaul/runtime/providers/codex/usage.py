@@ -25,6 +25,7 @@ class Usage:
         total = Counter(
             input=given["inputTokens"],
             cached_input=given.get("cachedInputTokens", 0),
+            cache_write_input=given.get("cacheWriteInputTokens", 0),
             output=given["outputTokens"],
         )
         self._told += total - self._total
@@ -36,7 +37,13 @@ class Usage:
         new = (self._told | recorded) - self._taken
         self._taken += new
         self._run += new
-        return Spent(self.model, new["input"], new["cached_input"], new["output"])
+        return Spent(
+            self.model,
+            new["input"],
+            new["cached_input"],
+            new["output"],
+            cache_write_tokens=new["cache_write_input"],
+        )
 
     def end_run(self) -> tuple[int, int]:
         """The input and output tokens that were taken since the last call."""
