@@ -77,8 +77,9 @@ class Price(BaseModel):
 
     input: Annotated[float, Field(ge=0)]
     output: Annotated[float, Field(ge=0)]
-    # By default, the price of other input.
+    # For input read from the cache, and written to it. By default, the price of other input.
     cached_input: Annotated[float, Field(ge=0)] | None = None
+    cache_write: Annotated[float, Field(ge=0)] | None = None
 
 
 class Notify(Model):
