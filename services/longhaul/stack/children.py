@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import sys
+import tempfile
 import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
@@ -186,18 +187,21 @@ async def run_once(
 ) -> None:
     """Run a command to its end, or raise StackError with the last of its output."""
     name = Path(argv[0]).name
-    process = await asyncio.create_subprocess_exec(
-        *_launcher(SIGKILL, user),
-        *argv,
-        env=env,
-        cwd=cwd,
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=STDOUT,
-        start_new_session=True,
-    )
+    # From a file, since uvloop raises at a write to a command that has already exited.
+    with tempfile.TemporaryFile() as given:
+        os.pwrite(given.fileno(), stdin.encode(), 0)
+        process = await asyncio.create_subprocess_exec(
+            *_launcher(SIGKILL, user),
+            *argv,
+            env=env,
+            cwd=cwd,
+            stdin=given,
+            stdout=PIPE,
+            stderr=STDOUT,
+            start_new_session=True,
+        )
     try:
-        output, _ = await asyncio.wait_for(process.communicate(stdin.encode()), COMMAND_SECONDS)
+        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
     except TimeoutError:
         raise StackError(f"{name} did not finish within {COMMAND_SECONDS:g} s.") from None
     finally:
