@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from longhaul.core.copying import replace
 from longhaul.core.guards import folding, loops, repeats
-from longhaul.core.state import Binding, Prompt, Request, Rpc, State, Turn
+from longhaul.core.state import Binding, Memory, Prompt, Request, Rpc, RunningCall, State, Turn
 from longhaul.core.tally import NOTHING, Tally
 from longhaul_contracts import commands, events, limits
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
@@ -53,6 +53,7 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
                 turn=turn,
                 queue=state.queue[bool(prompt) :],
                 turns=state.turns + 1,
+                memory=Memory() if prompt else state.memory,
                 clocked_ms=at_ms,
             )
         case events.TurnCompleted() if state.turn:
@@ -82,8 +83,10 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             return folding.warned(state, state.turn, event)
         case events.GuardBlocked() if state.turn:
             return folding.blocked(state, state.turn, event)
-        case _ if state.turn:
-            return replace(state, turn=_in_turn(state.turn, event))
+        case events.TurnSteered() if state.turn:
+            return replace(state, turn=_steered(state.turn, event), memory=Memory())
+        case events.InputResolved() if state.turn:
+            return replace(state, turn=_resolved(state.turn, event))
     return state
 
 
@@ -166,7 +169,7 @@ def _configured(state: State, body: commands.Configure) -> State:
 
 
 def _takes_steers(turn: Turn) -> bool:
-    return not turn.interrupting and len(turn.steers) < limits.STEERS_PER_TURN
+    return not (turn.interrupting or turn.blocked) and len(turn.steers) < limits.STEERS_PER_TURN
 
 
 def _answered(state: State, turn: Turn, answer: commands.RespondUserInput) -> State:
@@ -230,9 +233,10 @@ def _requested(turn: Turn, event: events.InputRequested, seq: int) -> Turn:
 
 
 def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
+    running = RunningCall(call.approach, state.updated_ms, loops.asks_to_wait(call))
     turn = replace(
         folding.after_refusal(turn) if turn.blocked else turn,
-        running_calls={**turn.running_calls, call.tool_call_id: call.approach},
+        running_calls={**turn.running_calls, call.tool_call_id: running},
         requests=_after_use(turn.requests, call),
     )
     if not call.approach or call.decided_by == "guard":
@@ -243,8 +247,8 @@ def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
 
 def _call_ended(state: State, turn: Turn, end: events.ToolCompleted) -> State:
     running, denied, memory = dict(turn.running_calls), turn.denied_calls, state.memory
-    if (approach := running.pop(end.tool_call_id, None)) and end.outcome:
-        memory = loops.after_step(memory, approach, end.outcome, bool(end.changed))
+    if (call := running.pop(end.tool_call_id, None)) and not turn.blocked:
+        memory = loops.after_step(memory, call, end, state.updated_ms)
     if end.status == "denied":
         reason = end.output[: limits.DETAIL_CHARS]
         denied = (*denied, (end.tool_call_id, reason))[-limits.OPEN_CALLS :]
@@ -252,21 +256,20 @@ def _call_ended(state: State, turn: Turn, end: events.ToolCompleted) -> State:
     return replace(state, turn=turn, memory=memory)
 
 
-def _in_turn(turn: Turn, event: events.Payload) -> Turn:
-    match event:
-        case events.TurnSteered():
-            steers = (
-                replace(each, served=True) if each.command_id == event.command_id else each
-                for each in turn.steers
-            )
-            return replace(turn, steers=tuple(steers))
-        case events.InputResolved():
-            requests = (
-                replace(each, outcome=event.outcome) if each.id == event.request_id else each
-                for each in turn.requests
-            )
-            return replace(turn, requests=tuple(requests))
-    return turn
+def _steered(turn: Turn, event: events.TurnSteered) -> Turn:
+    steers = (
+        replace(each, served=True) if each.command_id == event.command_id else each
+        for each in turn.steers
+    )
+    return replace(turn, steers=tuple(steers))
+
+
+def _resolved(turn: Turn, event: events.InputResolved) -> Turn:
+    requests = (
+        replace(each, outcome=event.outcome) if each.id == event.request_id else each
+        for each in turn.requests
+    )
+    return replace(turn, requests=tuple(requests))
 
 
 def _after_use(requests: tuple[Request, ...], call: events.ToolStarted) -> tuple[Request, ...]:

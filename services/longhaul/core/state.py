@@ -7,7 +7,7 @@ from longhaul.core.copying import replace
 from longhaul.core.tally import NOTHING, Tally
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.commands import Budget, ResourceLimits
-from longhaul_contracts.events import GuardBlocked, GuardsConfigured, Outcome, SessionState
+from longhaul_contracts.events import Guard, GuardBlocked, GuardsConfigured, Outcome, SessionState
 from longhaul_contracts.guards import Guards
 from longhaul_contracts.model import epoch_ms
 
@@ -57,7 +57,7 @@ class Rpc:
 
 @dataclass(frozen=True)
 class Memory:
-    """What the loop guard and the repeat breaker know. Digests stand for inputs and outputs."""
+    """What the loop guard and the repeat breaker have seen since the last prompt, as digests."""
 
     # Each holds the most recently seen, oldest first.
     approaches: tuple[str, ...] = ()
@@ -67,6 +67,14 @@ class Memory:
     streak: StreakName = "stuck"
     length: int = 0
     warned: bool = False
+
+
+@dataclass(frozen=True)
+class RunningCall:
+    approach: str | None
+    started_ms: int
+    # Its tool or its input speaks of waiting, as `sleep 5` does.
+    asks_to_wait: bool
 
 
 @dataclass(frozen=True)
@@ -80,16 +88,16 @@ class Turn:
     interrupting: bool = False
     # `session.stop` ended it, so the steers it did not serve are dropped, not queued again.
     stopped: bool = False
-    # Each one's id, and its approach.
-    running_calls: dict[str, str | None] = field(default_factory=dict)
+    running_calls: dict[str, RunningCall] = field(default_factory=dict)
     # The latest denials, as (call id, reason), for a worker that missed its answer.
     denied_calls: tuple[tuple[str, str], ...] = ()
     requests: tuple[Request, ...] = ()
     # Its time is as of the state's `clocked_ms`.
     spent: Tally = NOTHING
     workers_lost: int = 0
-    # Why a guard has stopped it, and how many calls the agent has tried since.
+    # Why a guard has stopped it, which guard, and how many calls the agent has tried since.
     blocked: str | None = None
+    blocked_by: Guard | None = None
     calls_since_block: int = 0
     # What guards have lately had to say to the agent, each with its seq.
     notices: tuple[tuple[int, str], ...] = ()
@@ -146,6 +154,7 @@ class State:
     budget: Budget | None = None
     budget_warnings: tuple[str, ...] = ()
     memory: Memory = Memory()
+    # A spent budget that outlasts the turn, so that the session takes no prompts.
     block: GuardBlocked | None = None
 
     generation: int = 0

@@ -51,6 +51,7 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
         wary=loops.is_wary(state),
         budgeted=any(each.measure != "seconds" for each in budgets.limits_of(state)),
         tick_at_ms=budgets.tick_at_ms(state, now_ms),
+        timeout_seconds=budgets.timeout_seconds(state),
     )
 
 

@@ -10,10 +10,11 @@ def unattended(**settings):
     return given(*running(allow=["*"], **settings))
 
 
-def step(session, command="ls", output="same", status="ok", changed=None):
+def step(session, command="ls", output="same", status="ok", changed=None, seconds=0):
     """What the guards made of one call, and `denied` if it did not run."""
     turn, call_id = session.state.turn.id, f"c{len(session.log)}"
     caused = session.when(call(call_id, command, turn))
+    session.now_ms += round(1000 * seconds)
     end = events.ToolCompleted(
         turn_id=turn, tool_call_id=call_id, status=status, output=output, changed=changed
     )

@@ -113,3 +113,21 @@ def test_a_tenants_block_lifts_when_its_period_ends(scope, days):
     session.now_ms += 1
     assert views.summary(session.state, 0, session.now_ms).blocked is None
     assert session.when(prompt("p3")) == ["turn.started p3"]
+
+
+@pytest.mark.parametrize(
+    ("own", "operators", "hours"),
+    [
+        ({}, {}, 4),
+        ({"turn": {"seconds": 600, "tokens": 10**6}}, {}, 4),
+        ({"turn": {"seconds": 8 * 3600}}, {}, 8),
+        ({"session": {"seconds": 9 * 3600}}, {}, 9),
+        ({}, {"turn": {"seconds": 6 * 3600}}, 6),
+        ({}, {"day": {"seconds": 7 * 3600}}, 7),
+    ],
+)
+def test_the_default_timeout_never_undercuts_a_budget_in_seconds(own, operators, hours):
+    session = unattended(budget=own)
+    session.when(operator(budget=operators))
+    margin = views.orders(session.state, 0, 0).turn.timeout_seconds - hours * 3600
+    assert margin == (0 if hours == 4 else 60)

@@ -1,10 +1,14 @@
+from functools import reduce
+
 import pytest
 
 from longhaul.core import policy, views
 from longhaul.core.decide import LeaseLost
+from longhaul.core.evolve import evolve
+from longhaul.core.state import State
 from longhaul_contracts import events, limits, work
 from tests.core.guards.steps import operator, over, reset, step, unattended
-from tests.core.story import answer, attach, call, given, prompt, running
+from tests.core.story import answer, attach, call, call_ended, given, prompt, running, steered
 
 OFF = {"enabled": False}
 
@@ -24,14 +28,17 @@ def blocked():
 def test_the_same_call_with_the_same_outcome_is_warned_at_3_and_blocked_at_5():
     assert noticed(unattended(), [()] * 7) == {
         4: ["guard.warned stagnation"],
-        6: ["guard.blocked stagnation"],
+        6: ["guard.blocked stagnation turn"],
         7: ["denied"],
     }
 
 
 def test_new_calls_with_a_known_outcome_are_warned_at_5_and_blocked_at_8():
     steps = [(f"try {number}", "not found", "error") for number in range(9)]
-    assert noticed(unattended(), steps) == {6: ["guard.warned stuck"], 9: ["guard.blocked stuck"]}
+    assert noticed(unattended(), steps) == {
+        6: ["guard.warned stuck"],
+        9: ["guard.blocked stuck turn"],
+    }
 
 
 def test_a_cycle_of_calls_is_a_loop_too():
@@ -65,7 +72,7 @@ def test_progress_clears_both_streaks(progress):
 def test_what_only_looks_like_progress_is_blocked(none):
     session = unattended()
     noticed(session, map(none, range(9)))
-    assert session.state.block
+    assert session.state.turn.blocked
 
 
 def test_each_streak_clears_the_other():
@@ -86,7 +93,7 @@ def test_the_agent_is_told_and_may_write_a_summary():
     session.when(over().model_copy(update={"text": "I am stuck"}))
     end = session.last(events.TurnCompleted)
     assert (end.status, end.text) == ("blocked", "I am stuck")
-    assert "session.reset-guards" in end.error.message
+    assert "repeated earlier ones" in end.error.message
 
 
 def test_an_agent_that_goes_on_calling_is_interrupted():
@@ -97,18 +104,119 @@ def test_an_agent_that_goes_on_calling_is_interrupted():
     assert session.state.turn.interrupting
 
 
-def test_a_block_drops_what_waits_and_holds_across_a_takeover_until_it_is_reset():
-    session = given(*running(allow=["*"]), prompt("queued"), prompt("steer", "steer"))
-    assert noticed(session, [()] * 6)[6][1:] == ["prompt.dropped queued blocked"]
+def test_a_block_holds_across_a_takeover_and_ends_with_its_turn():
+    session = given(*running(allow=["*"]), prompt("queued"))
+    assert noticed(session, [()] * 6)[6] == ["guard.blocked stagnation turn"]
     session.when(LeaseLost(excused=False))
     session.when(attach("w2"))
     assert step(session, "other") == ["denied"]
-    assert session.when(over()) == ["turn.completed blocked", "prompt.dropped steer blocked"]
-    assert session.when(prompt("p2")) == ["command.rejected longhaul.session-blocked"]
-    assert session.when(work.Woke()) == []
-    session.when(reset())
-    assert session.when(prompt("p3")) == ["turn.started p3"]
+    assert views.summary(session.state, 0).blocked is None
+    assert session.when(over()) == ["turn.completed blocked", "turn.started queued"]
     assert list(noticed(session, [()] * 6)) == [4, 6]
+
+
+def test_a_steer_that_comes_after_a_block_gets_a_turn_of_its_own():
+    session = blocked()
+    session.when(prompt("try this", "steer"))
+    assert views.orders(session.state, 0, 0).turn.steers == []
+    assert session.when(over()) == ["turn.completed blocked", "turn.started try this"]
+
+
+def test_a_reset_lets_a_blocked_turn_go_on():
+    session = blocked()
+    session.when(reset())
+    assert list(noticed(session, [()] * 6)) == [4, 6]
+
+
+def test_an_agent_cannot_take_its_loop_up_again_by_waking_itself():
+    session = blocked()
+    step(session, "other")
+    session.when(over())
+    assert session.when(work.Woke()) == ["turn.started", "guard.blocked stagnation turn"]
+    assert step(session) == ["denied"]
+
+
+def test_a_session_that_an_earlier_release_blocked_for_a_loop_takes_prompts():
+    session = blocked()
+    session.when(over())
+    unscoped = (
+        each.model_copy(update={"scope": None}) if isinstance(each, events.GuardBlocked) else each
+        for each in session.log
+    )
+    session.state = reduce(lambda state, event: evolve(state, event, 0), unscoped, State())
+    assert session.when(prompt("p2")) == ["turn.started p2"]
+    assert step(session) == []
+
+
+def test_what_a_person_asks_for_again_is_no_loop():
+    session, checks = unattended(), [(f"check {n}", f"result {n}") for n in range(6)]
+    for number in range(25):
+        assert noticed(session, checks) == {}
+        session.when(over(session.state.turn.id))
+        session.when(prompt(f"again {number}"))
+
+
+def test_a_steer_clears_the_streak_once_the_model_has_it():
+    session = given(*running(allow=["*"]), prompt("again", "steer"))
+    assert list(noticed(session, [()] * 5)) == [4]
+    session.when(steered("again"))
+    assert list(noticed(session, [()] * 6)) == [4, 6]
+
+
+@pytest.mark.parametrize(
+    "round_",
+    [
+        [("sleep 1; cat status", "building", "ok", None, 1)],
+        [("sleep 2 && curl -f localhost", "refused", "error", None, 2)],
+        [("./Wait-for-it.sh db", "not yet", "error", None, 1)],
+        [("./status --block", "building", "ok", None, 3)],
+        [("sleep 1", "", "ok", None, 1), ("gh pr checks", "pending", "error")],
+    ],
+)
+def test_looking_again_after_a_wait_is_no_loop_and_no_repeat(round_):
+    assert noticed(unattended(), round_ * 45) == {}
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        ("sleep 0.1; cat status", "building", "ok", None, 0.1),
+        ("cat status", "building", "ok", None, 2),
+        ("pytest", "1 failed", "error", None, 40),
+        ("pytest -k await", "1 failed", "error", None, 40),
+    ],
+)
+def test_a_token_pause_and_a_slow_failure_are_loops_all_the_same(each):
+    assert list(noticed(unattended(), [each] * 6)) == [4, 6]
+
+
+def test_the_time_that_a_person_takes_to_approve_is_no_wait():
+    session = given(*running())
+    for number in range(1, 7):
+        session.when(call(f"c{number}"))
+        session.now_ms += 60_000
+        session.when(answer(f"r{number}", "allow"))
+        session.when(call(f"c{number}"))
+        caused = session.when(call_ended(f"c{number}"))
+    assert caused[-1] == "guard.blocked stagnation turn"
+
+
+@pytest.mark.parametrize(
+    "round_",
+    [
+        lambda n: [("./next-page", f"page {n}")],
+        lambda n: [("./migrate-one", "done", "ok", True)],
+        lambda n: [(f"edit {n}", "edited", "ok", True), ("make", "1 error", "error")],
+    ],
+)
+def test_the_breaker_spares_repeats_that_make_progress(round_):
+    assert noticed(unattended(), [each for n in range(45) for each in round_(n)]) == {}
+
+
+def test_the_breaker_catches_a_vain_repeat_among_calls_that_bring_news():
+    steps = [each for n in range(22) for each in [("ls", "same"), ("date", str(n))]]
+    refused = ["denied", "guard.warned repeat"]
+    assert noticed(unattended(), steps) == {41: refused, 43: refused}
 
 
 @pytest.mark.parametrize(
@@ -130,16 +238,18 @@ def test_thresholds_can_be_set_and_the_operators_only_tightened(own, operators, 
     session = unattended(guards={"stagnation": own})
     session.when(operator(guards={"stagnation": operators}))
     found = noticed(session, [()] * 15)
-    at = next((number for number in found if "guard.blocked stagnation" in found[number]), None)
+    at = next(
+        (number for number in found if "guard.blocked stagnation turn" in found[number]), None
+    )
     assert at == blocked_at
 
 
 def test_the_breaker_refuses_a_repeat_until_its_window_has_slid():
-    session = unattended(guards={"repeat": {"times": 3, "seconds": 10}})
+    session = unattended(guards={"repeat": {"times": 3, "seconds": 10}, "stagnation": OFF})
     refused = []
     for second in (0, 4, 8, 9, 10, 11, 14):
         session.now_ms = second * 1000
-        if step(session, "date", str(second)) == ["denied", "guard.warned repeat"]:
+        if step(session) == ["denied", "guard.warned repeat"]:
             refused.append(second)
             started = session.last(events.ToolStarted)
             assert (started.decided_by, started.rule) == ("guard", "repeat")

@@ -37,7 +37,7 @@ def by_the_book(steps):
         approaches.add(command)
         outcomes.add((status, output))
         if stuck == 3 or stagnant == 5:
-            yield [f"guard.blocked {'stuck' if stuck else 'stagnation'}"]
+            yield [f"guard.blocked {'stuck' if stuck else 'stagnation'} turn"]
             return
         yield ["guard.warned stuck"] * (stuck == 2) + ["guard.warned stagnation"] * (stagnant == 3)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar, get_args
 
 from longhaul.core.state import State, Turn
 from longhaul.core.tally import Tally
-from longhaul_contracts import events
+from longhaul_contracts import events, limits
 from longhaul_contracts.events import Measure, Scope
 from longhaul_contracts.model import Model
 
@@ -22,6 +22,8 @@ _MEASURES: tuple[Measure, ...] = get_args(Measure)
 _WARN_AT = 0.8
 _SHARED_TICK_MS = 2000
 _SOONEST_TICK_MS = 50
+# So that it is the budget, with its warning and its own message, that ends the turn.
+_TIMEOUT_MARGIN_SECONDS = 60
 _OWNERS = {
     "turn": "The turn's budget",
     "session": "The session's budget",
@@ -59,6 +61,12 @@ def is_shared(state: State) -> bool:
     return any(each.scope in SHARED for each in limits_of(state))
 
 
+def timeout_seconds(state: State) -> float:
+    """How long a turn may run by default: never less than a budget gives it."""
+    given = (each.most for each in limits_of(state) if each.measure == "seconds")
+    return max(limits.DEFAULT_TURN_SECONDS, max(given, default=0) + _TIMEOUT_MARGIN_SECONDS)
+
+
 def day_of(at_ms: int) -> date:
     return datetime.fromtimestamp(at_ms // 1000, UTC).date()
 
@@ -72,12 +80,12 @@ def check(
     stepping: bool = False,
 ) -> list[events.Payload]:
     """`stepping` says that a call is about to start. `shared` is as of `state.clocked_ms`."""
-    if turn.interrupting or not (limits := list(limits_of(state))):
+    if turn.interrupting or not (held := list(limits_of(state))):
         return []
     unclocked = state.turn_spent(now_ms) - turn.spent
     tallies = {"turn": turn.spent, "session": state.charged, **(shared or {})}
     warnings: list[events.Payload] = []
-    for limit in (each for each in limits if each.scope in tallies):
+    for limit in (each for each in held if each.scope in tallies):
         spent = (tallies[limit.scope] + unclocked).measured_in(limit.measure)
         owner, until = _OWNERS[limit.scope], _end_of(limit.scope, now_ms)
         amounts = _amounts(spent, limit)

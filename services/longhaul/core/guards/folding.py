@@ -9,7 +9,10 @@ SUMMARISE = (
     "No more tools will run. Write one last message: what you did, where you are stuck, and what "
     "you would try next."
 )
-_CHANGE_COURSE = "Take a different approach, or stop and say what is in your way."
+_CHANGE_COURSE = (
+    "Take a different approach, or stop and say what is in your way. If you are waiting for "
+    "something, sleep before you look again."
+)
 _FINISH = "Finish up, or stop and say where things stand."
 _NOTICES = 8
 _BUDGET_WARNINGS = 32
@@ -30,16 +33,18 @@ def warned(state: State, turn: Turn, event: events.GuardWarned) -> State:
 
 
 def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
-    """A loop leaves the agent one last message. A spent budget has nothing left to pay for one."""
+    """A loop leaves the agent one last message. A spent budget has nothing left to pay for one.
+
+    Only a budget can outlast the turn, whatever scope an older log gives to a loop.
+    """
     if event.guard == "budget":
         turn = replace(turn, interrupting=True)
     else:
         turn = _told(state, turn, f"{event.detail} {SUMMARISE}")
-    return replace(
-        state,
-        turn=replace(turn, blocked=turn.blocked or event.detail),
-        block=state.block or (None if event.scope == "turn" else event),
-    )
+    if not turn.blocked:
+        turn = replace(turn, blocked=event.detail, blocked_by=event.guard)
+    lasts = event.guard == "budget" and event.scope != "turn"
+    return replace(state, turn=turn, block=state.block or (event if lasts else None))
 
 
 def after_refusal(turn: Turn) -> Turn:
@@ -52,7 +57,7 @@ def after_refusal(turn: Turn) -> Turn:
 def reset(state: State, command: commands.ResetGuards) -> State:
     turn, budget = state.turn, state.budget
     if turn and not turn.interrupting:
-        turn = replace(turn, blocked=None, calls_since_block=0, notices=())
+        turn = replace(turn, blocked=None, blocked_by=None, calls_since_block=0, notices=())
     if command.budget:
         budget = budgets.overlaid(budget, command.budget)
     return replace(state, turn=turn, budget=budget, budget_warnings=(), memory=Memory(), block=None)

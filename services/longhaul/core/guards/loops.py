@@ -5,7 +5,9 @@
 | new approach   | progress    | stuck         |
 | known approach | progress    | stagnation    |
 
-A call that changed the workspace is progress, and so is a new one that succeeded silently.
+A call that changed the workspace is progress, and so is a new one that succeeded silently. One
+that waited is no step of a loop: the world has had time to change. The log shows a wait as time
+taken. A slow failure is more often a test that is run again, so it must also ask to wait.
 """
 
 import base64
@@ -14,8 +16,8 @@ import json
 import re
 
 from longhaul.core.copying import replace
-from longhaul.core.guards import thresholds
-from longhaul.core.state import Memory, State, StreakName, Turn
+from longhaul.core.guards import repeats, thresholds
+from longhaul.core.state import Memory, RunningCall, State, StreakName, Turn
 from longhaul_contracts import events, limits
 
 _SYMPTOMS = {
@@ -29,6 +31,10 @@ _SILENCE = {"", "(Bash completed with no output)", "(no output)"}
 # A test run that fails in 0.31s has not got further than one that failed in 0.29s.
 # It starts with a digit and not with \b, which lets `re` skip to the next one.
 _DURATION = re.compile(r"\d(?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
+_WAITING = re.compile("(?<![a-z])(?:sleep|wait|watch|poll)")
+_ASKED_WAIT_MS = 500
+_UNASKED_WAIT_MS = 3000
+_SCANNED_CHARS = 2048
 _SUMMARY_CHARS = 4096
 _DIGEST_BYTES = 6
 
@@ -42,6 +48,13 @@ def approach(tool: events.ToolUse) -> str:
             if key not in _INCIDENTAL
         }
     return _digest(json.dumps([tool.name, given], sort_keys=True))
+
+
+def asks_to_wait(call: events.ToolStarted) -> bool:
+    if call.kind in ("read", "search", "edit"):
+        return False
+    given = (str(value) for key, value in call.input.items() if key not in _INCIDENTAL)
+    return any(_WAITING.search(each[:_SCANNED_CHARS].lower()) for each in (call.name, *given))
 
 
 def with_outcome(ended: events.ToolCompleted) -> events.ToolCompleted:
@@ -62,21 +75,37 @@ def _digest(text: str) -> str:
 _SILENT_SUCCESS = _digest("ok ")
 
 
-def after_step(memory: Memory, approach: str, outcome: str, changed: bool) -> Memory:
+def after_step(memory: Memory, call: RunningCall, end: events.ToolCompleted, at_ms: int) -> Memory:
+    approach, outcome = call.approach, end.outcome
+    if not (approach and outcome):
+        return memory
     tried = approach in memory.approaches
+    # After either, any earlier call is worth making again.
+    moved_on = end.changed or _waited(call, end, at_ms)
     progress = (
-        changed or outcome not in memory.outcomes or (outcome == _SILENT_SUCCESS and not tried)
+        moved_on or outcome not in memory.outcomes or (outcome == _SILENT_SUCCESS and not tried)
     )
+    attempts = () if moved_on else memory.attempts
+    if progress and tried and end.status != "denied":
+        attempts = repeats.after_progress(attempts, approach)
     streak: StreakName = "stagnation" if tried else "stuck"
     goes_on = not progress and streak == memory.streak
     return replace(
         memory,
         approaches=_refreshed(memory.approaches, approach),
         outcomes=_refreshed(memory.outcomes, outcome),
+        attempts=attempts,
         streak=streak,
         length=0 if progress else memory.length + 1 if goes_on else 1,
         warned=memory.warned and goes_on,
     )
+
+
+def _waited(call: RunningCall, end: events.ToolCompleted, at_ms: int) -> bool:
+    took_ms = at_ms - call.started_ms
+    if call.asks_to_wait:
+        return took_ms >= _ASKED_WAIT_MS
+    return end.status == "ok" and took_ms >= _UNASKED_WAIT_MS
 
 
 def _refreshed(seen: tuple[str, ...], digest: str) -> tuple[str, ...]:
@@ -90,9 +119,11 @@ def check(state: State, turn: Turn) -> list[events.Payload]:
         return []
     symptom = _SYMPTOMS[memory.streak].format(memory.length)
     if memory.length >= limit.block:
-        return [events.GuardBlocked(turn_id=turn.id, guard=memory.streak, detail=symptom)]
+        return [
+            events.GuardBlocked(turn_id=turn.id, guard=memory.streak, detail=symptom, scope="turn")
+        ]
     if memory.length >= limit.warn and not memory.warned:
-        detail = f"{symptom} At {limit.block} the session is blocked."
+        detail = f"{symptom} At {limit.block} the turn is ended."
         return [events.GuardWarned(turn_id=turn.id, guard=memory.streak, detail=detail)]
     return []
 
