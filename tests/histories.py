@@ -31,6 +31,18 @@ def result(call_id, output, **more):
     return user([{"type": "tool_result", "tool_use_id": call_id, "content": output}], **more)
 
 
+def item(kind, **fields):
+    return {"type": "response_item", "payload": {"type": kind, **fields}}
+
+
+def message(role, text, **more):
+    return item("message", role=role, content=[{"type": "input_text", "text": text}], **more)
+
+
+def event(kind, **fields):
+    return {"type": "event_msg", "payload": {"type": kind, **fields}}
+
+
 def written(path, records):
     path.write_text("".join(json.dumps(each) + "\n" for each in records))
     return path

@@ -11,11 +11,13 @@ from tests.product import payloads
 
 @pytest.mark.slow
 def test_an_adopted_history_goes_on_in_the_current_folder(machine, tmp_path):
-    path = written(tmp_path / "history", claude(user("hello"), assistant("hi")))
+    records = claude(user("hello"), assistant("hi"), user("A task", isSidechain=True))
+    path = written(tmp_path / "history", records)
     path.write_text(path.read_text() + '{"type": "us')
     adopting = "adopt", path, "--session", machine.session, "--agent", "scripted"
     adopted = machine.run(*adopting)
-    assert (adopted.out, adopted.err) == (f"{machine.session}\n", "history:3: is cut short\n")
+    assert adopted.out == f"{machine.session}\n"
+    assert adopted.err == "history:4: is cut short\nLeft out entries of sub-agents: 1\n"
     assert machine.turn(script({"shell": "touch made"}), typed=b"y\n").status == 0
     assert (machine.folder / "made").exists()
     assert json.loads(machine.run(*adopting, "--json").out) == {
@@ -23,8 +25,9 @@ def test_an_adopted_history_goes_on_in_the_current_folder(machine, tmp_path):
         "from": "claude",
         "provider": "scripted",
         "prompts": 1,
-        "skipped": [{"file": "history", "line": 3, "reason": "is cut short"}],
+        "skipped": [{"file": "history", "line": 4, "reason": "is cut short"}],
         "skippedCount": 1,
+        "leftOut": {"entries of sub-agents": 1},
     }
     turns = payloads(machine.log(), "agent.turn.completed")
     assert [each["text"] for each in turns] == ["hi", ""]

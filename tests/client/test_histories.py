@@ -1,6 +1,7 @@
 """What is taken from the histories that Claude Code and Codex write, and what is left out."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import os
@@ -11,10 +12,22 @@ import pytest
 from longhaul import Refusal
 from longhaul.client import histories
 from longhaul.client.histories import source
+from longhaul.client.histories.sheet import TEXT_CHARS, LeftOut
 from longhaul.core.adoption import as_events
 from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul_contracts.histories import BY_TYPE
-from tests.histories import assistant, call, claude, outline, result, user, written
+from tests.histories import (
+    assistant,
+    call,
+    claude,
+    event,
+    item,
+    message,
+    outline,
+    result,
+    user,
+    written,
+)
 
 HELLO = [("queue", "hello"), ("said", "hi"), "completed"]
 
@@ -34,6 +47,15 @@ async def taken(path):
     return outline(as_events(entries)), [(each.line, each.reason) for each in history.skipped]
 
 
+def left_out(path):
+    with histories.read(path) as history:
+        return history.left_out
+
+
+def statuses(found):
+    return [each[0] for each in found if each[0] in ("ok", "error", "denied", "interrupted")]
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "history"
@@ -46,12 +68,17 @@ def env(model, tmp_path):
     return {"PATH": os.defpath, "HOME": str(tmp_path / "home"), **model.env, **quiet}
 
 
-async def test_claude_codes_own_history_is_read_across_a_compaction_and_a_rewind(env, tmp_path):
+@pytest.fixture
+def run(env, tmp_path):
     async def run(prompt, *flags):
         argv = PROGRAMS[0], "-p", prompt, "--allowedTools", "Bash", *flags
         options = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.DEVNULL}
         await (await asyncio.create_subprocess_exec(*argv, env=env, cwd=tmp_path, **options)).wait()
 
+    return run
+
+
+async def test_claude_codes_own_history_is_read_across_a_compaction_and_a_rewind(run, tmp_path):
     script = json.dumps([{"shell": "echo walrus"}, {"shell": "exit 3"}, {"say": "done"}])
     await run(script)
     [path] = tmp_path.glob("home/.claude/projects/*/*.jsonl")
@@ -72,9 +99,32 @@ async def test_claude_codes_own_history_is_read_across_a_compaction_and_a_rewind
         ],
         [],
     )
+    assert left_out(path).items() >= {LeftOut.REWOUND: 2, LeftOut.SUMMARY: 1}.items()
 
 
-async def test_codexs_own_history_is_read_across_a_revert_and_a_compaction(env, model, tmp_path):
+async def test_claude_codes_own_slash_commands_and_refusals_are_read(run, tmp_path):
+    (tmp_path / ".claude/commands").mkdir(parents=True)
+    (tmp_path / ".claude/commands/fix.md").write_text("Mend $ARGUMENTS.")
+    await run("/fix the gate")
+    await run("/cost", "-c")
+    steps = [
+        {"shell": "rm gate"},
+        {"tool": "Read", "input": {"file_path": str(tmp_path / "secret")}},
+        {"tool": "Write", "input": {"file_path": str(tmp_path / "new"), "content": ""}},
+        {"say": "done"},
+    ]
+    rules = "--permission-mode", "default", "--disallowedTools", "Bash(rm *)", "Read(secret)"
+    await run(json.dumps(steps), "-c", *rules)
+    [path] = tmp_path.glob("home/.claude/projects/*/*.jsonl")
+    found, skipped = await taken(path)
+    prompts = [each[1] for each in found if each[0] == "queue"]
+    assert prompts == ["/fix the gate\n\nMend the gate.", json.dumps(steps)]
+    assert (statuses(found), skipped, left_out(path)[LeftOut.COMMAND]) == (["denied"] * 3, [], 1)
+
+
+@contextlib.asynccontextmanager
+async def codex(env, model, tmp_path):
+    """Gives a function that asks the real program. Whatever that asks in turn is declined."""
     (tmp_path / "AGENTS.md").write_text("A preamble.")
     (tmp_path / "home/.codex/config.toml").write_text(
         'model = "m"\nmodel_provider = "m"\nanalytics.enabled = false\n'
@@ -92,18 +142,49 @@ async def test_codexs_own_history_is_read_across_a_revert_and_a_compaction(env, 
         answer = None
         while runs or answer is None:
             line = json.loads(await asyncio.wait_for(process.stdout.readline(), 60))
-            answer = line["result"] if line.get("id") == request["id"] else answer
+            if "method" not in line:
+                answer = line["result"]
+            elif "id" in line:
+                refusal = {"id": line["id"], "result": {"decision": "decline"}}
+                process.stdin.write(json.dumps(refusal).encode() + b"\n")
             runs = runs and line.get("method") != "turn/completed"
         return answer
 
+    try:
+        product = {"name": "test", "version": "1"}
+        await ask("initialize", {"clientInfo": product, "capabilities": {"experimentalApi": True}})
+        yield ask
+    finally:
+        process.stdin.close()
+        await process.wait()
+
+
+@pytest.mark.parametrize("mode", ["legacy", "paginated"])
+async def test_codexs_own_review_and_refusal_are_read(env, model, tmp_path, mode):
+    script = json.dumps([{"shell": "touch gate"}, {"say": "done"}])
+    async with codex(env, model, tmp_path) as ask:
+        asking = {"approvalPolicy": "untrusted", "sandbox": "danger-full-access"}
+        started = await ask("thread/start", {**asking, "historyMode": mode})
+        thread = {"threadId": started["thread"]["id"]}
+        await ask("turn/start", {**thread, "input": [{"type": "text", "text": script}]}, runs=True)
+        target = {"type": "custom", "instructions": "Is the gate shut?"}
+        await ask("review/start", {**thread, "target": target}, runs=True)
+        await ask("thread/shellCommand", {**thread, "command": "true"}, runs=True)
+    found, skipped = await taken(path := started["thread"]["path"])
+    assert (statuses(found), skipped, left_out(path)[LeftOut.COMMAND]) == (["denied"], [], 1)
+    assert [found[0], *found[3:]] == [
+        *[("queue", script), ("said", "done"), "completed"],
+        *[("queue", "Is the gate shut?"), ("said", "Is the gate shut?"), "completed"],
+    ]
+
+
+async def test_codexs_own_history_is_read_across_a_revert_and_a_compaction(env, model, tmp_path):
     async def turn(text):
         params = {**thread, "input": [{"type": "text", "text": text}]}
         return (await ask("turn/start", params, runs=True))["turn"]["id"]
 
     script = json.dumps([{"shell": "echo walrus; exit 3"}, {"say": "done"}])
-    try:
-        product = {"name": "test", "version": "1"}
-        await ask("initialize", {"clientInfo": product, "capabilities": {"experimentalApi": True}})
+    async with codex(env, model, tmp_path) as ask:
         unasked = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
         thread = {"threadId": (await ask("thread/start", unasked))["thread"]["id"]}
         await turn(script)
@@ -111,9 +192,6 @@ async def test_codexs_own_history_is_read_across_a_revert_and_a_compaction(env, 
         await ask("thread/compact/start", thread, runs=True)
         await turn("second")
         await turn('[{"fail": "overloaded"}]')
-    finally:
-        process.stdin.close()
-        await process.wait()
     older, newer = sorted(tmp_path.glob("home/.codex/sessions/*/*/*/*"), key=lambda p: len(p.name))
     found, skipped = await taken(newer)
     assert await taken(older) == (found, skipped)
@@ -125,6 +203,7 @@ async def test_codexs_own_history_is_read_across_a_revert_and_a_compaction(env, 
         *[("queue", "second"), ("said", "second"), "completed"],
         *[("queue", '[{"fail": "overloaded"}]'), "failed"],
     ]
+    assert left_out(newer).items() >= {LeftOut.REWOUND: 2, LeftOut.SUMMARY: 1}.items()
     older.unlink()
     assert "which is not there" in (await taken(newer))[1][0][1]
 
@@ -150,6 +229,48 @@ async def test_side_chains_and_meta_records_are_left_out(path):
         ],
         [],
     )
+    assert left_out(path) == {LeftOut.SUB_AGENT: 2, LeftOut.COMMAND: 1, LeftOut.CONTEXT: 4}
+
+
+def typed(name, args=""):
+    return user(f"<command-name>{name}</command-name>\n<command-args>{args}</command-args>")
+
+
+async def test_a_command_is_a_request_unless_claude_code_alone_answered_it(path):
+    printed = user("<local-command-stdout>Done.</local-command-stdout>")
+    records = claude(
+        *[typed("/model", "opus"), printed],
+        *[typed("/plan", "a <b> gate"), printed, assistant("Planned.")],
+        *[user("<bash-input>ls</bash-input>"), user("<bash-stdout>gate</bash-stdout>")],
+        *[typed("init"), user("[Request interrupted by user]")],
+        *[typed("/fix", "the latch"), user("Mend the latch.", isMeta=True)],
+    )
+    assert (await taken(written(path, records)))[0] == [
+        *[("queue", "/plan a <b> gate"), ("said", "Planned."), "completed"],
+        *[("queue", "/init"), "interrupted"],
+        *[("queue", "/fix the latch\n\nMend the latch."), "interrupted"],
+    ]
+    assert left_out(path) == {LeftOut.COMMAND: 2}
+
+
+async def test_a_command_in_the_middle_of_a_turn_does_not_end_it(path):
+    aside = {"type": "system", "subtype": "local_command"}
+    aside["content"] = typed("/cost")["message"]["content"]
+    records = claude(user("hello"), call("c"), aside, result("c", "a"), assistant("hi"))
+    found, _ = await taken(written(path, records))
+    assert found == [HELLO[0], ("shell", {"command": "ls"}), ("ok", "a"), *HELLO[1:]]
+    assert left_out(path) == {LeftOut.COMMAND: 1}
+
+
+async def test_what_the_log_cannot_hold_is_counted(path):
+    records = claude(
+        user([{"type": "image"}, {"type": "text", "text": "hello"}]),
+        assistant({"type": "redacted_thinking"}),
+        result("never made", "lost"),
+        assistant("x" * (TEXT_CHARS + 1)),
+    )
+    kinds = LeftOut.MEDIA, LeftOut.REASONING, LeftOut.LONG_TEXT, LeftOut.RESULT
+    assert left_out(written(path, records)) == dict.fromkeys(kinds, 1)
 
 
 async def test_parallel_calls_keep_their_results_and_one_without_ends_unknown(path):
@@ -216,33 +337,121 @@ async def test_an_input_that_the_log_cannot_hold_is_kept_as_its_text(path, odd):
 
 
 async def test_codexs_rolled_back_turns_preambles_and_repeats_are_left_out(path):
-    def item(role, text, **more):
-        content = [{"type": "input_text", "text": text}]
-        payload = {"type": "message", "role": role, "content": content, **more}
-        return {"type": "response_item", "payload": payload}
-
-    def event(kind, **more):
-        return {"type": "event_msg", "payload": {"type": kind, **more}}
-
     def turn(*items):
         return [event("task_started"), *items, event("task_complete")]
 
-    hi = item("assistant", "hi", id="m1")
+    hi = message("assistant", "hi", id="m1")
     records = [
-        item("developer", "Rules"),
-        item("user", "<environment_context>\n</environment_context>"),
-        item("user", "# AGENTS.md instructions for /app"),
-        *turn(item("user", "hello"), event("agent_message", message="hi"), hi, hi),
-        *turn(item("user", "wrong"), item("user", "steered")),
-        *turn(item("user", "wrong again")),
+        message("developer", "Rules"),
+        message("user", "<environment_context>\n</environment_context>"),
+        message("user", "# AGENTS.md instructions for /app"),
+        *turn(message("user", "hello"), event("agent_message", message="hi"), hi, hi),
+        *turn(message("user", "wrong"), message("user", "steered")),
+        *turn(message("user", "wrong again")),
         event("thread_rolled_back", num_turns=2),
         {"type": "response_item", "payload": {"type": "new"}},
-        *[event("task_started"), item("user", "go"), item("user", "stop"), event("turn_aborted")],
+        *[
+            event("task_started"),
+            message("user", "go"),
+            message("user", "stop"),
+            event("turn_aborted"),
+        ],
     ]
     assert await taken(written(path, records)) == (
         [*HELLO, ("queue", "go"), ("steer", "stop"), "interrupted"],
         [(18, "has an unknown or malformed record, of the type 'new'")],
     )
+    assert left_out(path) == {LeftOut.REWOUND: 3, LeftOut.CONTEXT: 3}
+
+
+ASKED = message("user", "hello"), event("user_message", message="hello")
+ANSWERED = message("assistant", "hi"), event("agent_message", message="hi")
+
+
+@pytest.mark.parametrize("asked", [ASKED, ASKED[::-1], ASKED[:1], ASKED[1:]])
+@pytest.mark.parametrize("answered", [ANSWERED, ANSWERED[::-1], ANSWERED[:1], ANSWERED[1:]])
+async def test_codexs_words_are_taken_once_from_an_item_or_an_event(path, asked, answered):
+    preamble = event("user_message", message="<environment_context>\n</environment_context>")
+    assert await taken(written(path, [preamble, *[*asked, *answered] * 2])) == (HELLO * 2, [])
+
+
+async def test_an_item_of_several_parts_is_one_with_its_events(path):
+    def parts(*texts):
+        return [{"type": "input_text", "text": each} for each in texts]
+
+    records = [
+        item("message", role="user", content=[{"type": "input_image"}, *parts("hello")]),
+        ASKED[1],
+        *(event("agent_message", message=each) for each in ("One.", "Two.")),
+        item("message", role="assistant", content=parts("One.", "Two.")),
+        event("entered_review_mode", prompt="the gate"),
+        *ANSWERED,
+    ]
+    assert (await taken(written(path, records)))[0] == [
+        *[("queue", "[image]\nhello"), ("said", "One."), ("said", "Two."), "completed"],
+        *[("queue", "/review the gate"), ("said", "hi"), "completed"],
+    ]
+
+
+@pytest.mark.parametrize("form", ["lines", "one object"])
+async def test_codexs_older_rollouts_are_read(path, form):
+    header = {"id": "5973b6c0", "timestamp": "2025-05-07T17:24:21.000Z", "instructions": None}
+    ran = json.dumps({"output": "no", "metadata": {"exit_code": 2}})
+    items = [
+        message("user", "hello", id=None)["payload"],
+        {"type": "function_call", "name": "container.exec", "call_id": "a", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": ran},
+        {"type": "local_shell_call", "id": "b", "call_id": None, "action": {"command": ["ls"]}},
+        {"type": "function_call_output", "call_id": "b", "output": {"content": "gate"}},
+        message("assistant", "hi", id=None)["payload"],
+    ]
+    if form == "lines":
+        written(path, [header, {"record_type": "state"}, *items])
+    else:
+        path.write_text(json.dumps({"session": header, "items": items}, indent=2))
+    calls = [("shell", {}), ("error", ran), ("shell", {"command": ["ls"]}), ("ok", "gate")]
+    assert await taken(path) == ([HELLO[0], *calls, *HELLO[1:]], [])
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        ("The user doesn't want to proceed with this tool use. It was rejected.", "denied"),
+        ("Permission to use Bash with command rm a\nrm b has been denied.", "denied"),
+        ("Claude requested permissions to use Bash, but you haven't granted it yet.", "denied"),
+        ("[Request interrupted by user for tool use]", "interrupted"),
+        ("Exit code 1\nPermission to use the printer has been denied.", "error"),
+    ],
+)
+async def test_an_unmarked_refusal_by_claude_code_is_known_by_its_words(path, output, status):
+    block = {"type": "tool_result", "tool_use_id": "a", "content": output, "is_error": True}
+    records = claude(user("go"), call("a"), user([block]))
+    assert statuses((await taken(written(path, records)))[0]) == [status]
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        ("exec command rejected by user", "denied"),
+        ({"content": "patch rejected by user", "success": False}, "denied"),
+        ("patch rejected: writing outside of the project", "denied"),
+        ("`rm -rf /` rejected: blocked by policy", "denied"),
+        (
+            'Wall time: 0\nOutput:\n[{"type":"text","text":"user cancelled MCP tool call"}]',
+            "denied",
+        ),
+        ('{"output":"aborted","metadata":{}}', "denied"),
+        ('exec_command failed: CreateProcess { message: "No such file" }', "error"),
+        ("Exit code: 0\nOutput:\npatch rejected by user", "ok"),
+        ("The order was rejected by user", "ok"),
+    ],
+)
+async def test_a_refusal_by_codex_is_known_by_its_words(path, output, status):
+    records = [
+        item("function_call", call_id="a", name="shell", arguments="{}"),
+        item("function_call_output", call_id="a", output=output),
+    ]
+    assert statuses((await taken(written(path, records)))[0]) == [status]
 
 
 @pytest.mark.parametrize(
@@ -262,7 +471,7 @@ def test_a_file_that_is_no_history_is_refused(path, content, why):
 async def test_a_stopped_call_is_told_from_a_denied_one_and_bookkeeping_from_damage(path):
     async def read(records):
         found, skipped = await taken(written(path, records))
-        return [each[0] for each in found if each[0] in ("ok", "denied", "interrupted")], skipped
+        return statuses(found), skipped
 
     rejected = {"toolDenialKind": "user-rejected"}
     stopped = result("b", "", toolCallEnded="stopped_during_run", **rejected)

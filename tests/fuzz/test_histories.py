@@ -11,16 +11,7 @@ from longhaul.client import histories
 from longhaul_contracts import envelope
 from longhaul_contracts.errors import Refusal
 from tests.fuzz.damage import damaged, dumped, replaced, swept, tries
-from tests.histories import assistant, call, claude, result, user
-
-
-def item(kind, **fields):
-    return {"type": "response_item", "payload": {"type": kind, **fields}}
-
-
-def event(kind, **fields):
-    return {"type": "event_msg", "payload": {"type": kind, **fields}}
-
+from tests.histories import assistant, call, claude, event, item, result, user
 
 TEXT = [{"type": "text", "text": "a"}]
 HISTORIES = [
@@ -45,6 +36,20 @@ HISTORIES = [
         item("reasoning", summary=TEXT),
         item("message", role="user", content=TEXT),
         event("thread_rolled_back", num_turns=0),
+    ],
+    claude(
+        user("<command-name>/fix</command-name><command-args>a</command-args>"),
+        user(TEXT, isMeta=True),
+        {"type": "system", "subtype": "local_command", "content": "<bash-stdout></bash-stdout>"},
+        assistant("hi"),
+    ),
+    [
+        {"id": "i", "timestamp": "t", "instructions": "a"},
+        event("entered_review_mode", prompt="a"),
+        event("agent_message", message="a"),
+        event("item_completed", item={"type": "UserMessage", "content": TEXT}),
+        {"session": {}, "items": [{"type": "local_shell_call", "id": "c", "action": {}}]},
+        {"type": "function_call_output", "call_id": "c", "output": {"content": "a"}},
     ],
 ]
 
@@ -81,7 +86,7 @@ def check_history(path, data):
 
 
 def test_the_samples_are_valid(path):
-    assert [check_history(path, lines(each).encode()).skipped for each in HISTORIES] == [[]] * 4
+    assert [check_history(path, lines(each).encode()).skipped for each in HISTORIES] == [[]] * 6
 
 
 def test_an_empty_list_for_an_id(path):

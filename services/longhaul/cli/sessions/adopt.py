@@ -29,14 +29,14 @@ async def main(
             session = await client.adopt(found, into=into, agent=config, policy=policy)
     if as_json:
         facts = {"sessionId": session.id, "from": found.provider, "provider": config.provider}
-        skipped = {"skipped": [each._asdict() for each in found.skipped]}
-        print_json(
-            {**facts, "prompts": found.prompts, **skipped, "skippedCount": found.skipped_count}
-        )
+        losses = {
+            "skipped": [each._asdict() for each in found.skipped],
+            "skippedCount": found.skipped_count,
+            "leftOut": found.left_out,
+        }
+        print_json({**facts, "prompts": found.prompts, **losses})
         return 0
-    for each in found.skipped[:_SHOWN_LINES]:
-        print(plain(f"{each.file}:{each.line}: {each.reason}"), file=sys.stderr)
-    if (more := found.skipped_count - _SHOWN_LINES) > 0:
-        print(f"And {more:,} more; --json lists the first thousand.", file=sys.stderr)
+    for each in found.losses(_SHOWN_LINES):
+        print(plain(each), file=sys.stderr)
     print(plain(session.id))
     return 0

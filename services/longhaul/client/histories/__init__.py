@@ -1,13 +1,13 @@
 """Reads Claude Code's or Codex's own history into the entries that a bootstrap can adopt."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from longhaul.client.files import FilePath
 from longhaul.client.histories import claude, codex
-from longhaul.client.histories.sheet import Sheet
+from longhaul.client.histories.sheet import LeftOut, Sheet
 from longhaul.client.histories.source import Skipped, Skips, Source
 from longhaul.client.payloads import SessionPayloads
 from longhaul_contracts.errors import Code, Refusal
@@ -30,12 +30,21 @@ class History:
     skipped_count: int
     stored: Stored
     _folder: tempfile.TemporaryDirectory[str]
+    # What was understood and is not taken, such as a rewound stretch, and how much of each.
+    left_out: dict[str, int] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._folder.cleanup()
+
+    def losses(self, lines: int) -> list[str]:
+        """All that was not taken, in sentences for a person, naming at most `lines` lines."""
+        told = [f"{each.file}:{each.line}: {each.reason}" for each in self.skipped[:lines]]
+        if more := self.skipped_count - len(told):
+            told.append(f"And {more:,} more lines that could not be used.")
+        return told + [f"Left out {what}: {count:,}" for what, count in self.left_out.items()]
 
     async def upload(self, payloads: SessionPayloads) -> None:
         for path in Path(self._folder.name).iterdir():  # noqa: ASYNC240
@@ -57,7 +66,9 @@ def read(path: FilePath) -> History:
     except BaseException:
         folder.cleanup()
         raise
-    return History(provider, sheet.prompts, sorted(skips.first), skips.count, stored, folder)
+    left_out = {each.value: sheet.left_out[each] for each in LeftOut if sheet.left_out[each]}
+    skipped = sorted(skips.first)
+    return History(provider, sheet.prompts, skipped, skips.count, stored, folder, left_out)
 
 
 def _writer(source: Source) -> str:
@@ -66,7 +77,7 @@ def _writer(source: Source) -> str:
             if owns(line.record):
                 return provider
     detail = (
-        f"{source.name} is not a history of Claude Code or Codex. Those are the .jsonl files "
-        "under ~/.claude/projects and ~/.codex/sessions."
+        f"{source.name} is not a history of Claude Code or Codex. Those are the files of JSON, "
+        "in UTF-8, under ~/.claude/projects and ~/.codex/sessions. Unpack a .zst with `zstd -d`."
     )
     raise Refusal(Code.INVALID_FILE, detail)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from longhaul.client.histories.sheet import Sheet
+from longhaul.client.histories.sheet import LeftOut, Sheet
 from longhaul.client.histories.source import Record, Source
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
@@ -24,12 +24,21 @@ _KINDS: dict[str, ToolKind] = {
     **dict.fromkeys(("WebFetch", "WebSearch"), "fetch"),
     "Read": "read",
 }
-# What Claude Code says in the user's name. A command or a notice may start a turn of its own.
+# What Claude Code says in the user's name.
 _WRAPPER = re.compile(
     r"\s*<(system-reminder|(?:local-)?command-\w+|bash-(?:input|stdout|stderr)|ide_\w+"
     r"|task-notification|user-prompt-submit-hook|session-start-hook)>"
 )
-_STARTS_A_TURN = ("<command-", "<task-notification>")
+_TYPED = {"command-name", "command-message", "command-args", "bash-input"}
+_OUTPUT = {"local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"}
+# Earlier releases mark a refused call only by what they tell the model.
+_DENIED = re.compile(
+    r"(<tool_use_error>)?(The user doesn't want to (proceed with this tool use|take this action)"
+    r"|Permission (to use |for this (tool use|action) ).*(was|has been) denied"
+    r"|Claude requested permissions to |File is in a directory that is denied by"
+    r"|This command requires approval|PreToolUse:\S+ hook (blocking )?error)",
+    re.DOTALL,
+)
 _REMINDER, _REMINDER_END = "\n<system-reminder>", "</system-reminder>"
 _INTERRUPTED = "[Request interrupted by user"
 
@@ -44,6 +53,17 @@ class _Node:
     # The reply that it is a block of, and the calls that it has the results of.
     reply: str | None
     results: tuple[str, ...]
+    speaks: bool
+
+
+@dataclass
+class _Command:
+    """A slash command or a `!` command. What follows it tells whether it was a request."""
+
+    # As it was typed, and then what it stood for.
+    texts: list[str]
+    # Claude Code has answered it itself, as it does `/model`.
+    has_output: bool = False
 
 
 def owns(record: Record) -> bool:
@@ -51,13 +71,18 @@ def owns(record: Record) -> bool:
 
 
 def copy(source: Source, sheet: Sheet) -> None:
-    nodes, last = _index(source)
+    nodes, last = _index(source, sheet)
     chain = _chain(source, nodes, last)
-    for node in sorted(_with_parallel_calls(nodes, chain), key=lambda each: each.number):
-        _take(source, node.number, source.at(node.offset), sheet)
+    taken = sorted(_with_parallel_calls(nodes, chain), key=lambda each: each.number)
+    rewound = sum(each.speaks for each in nodes.values()) - sum(each.speaks for each in taken)
+    sheet.leave_out(LeftOut.REWOUND, rewound)
+    conversation = _Conversation(source, sheet)
+    for node in taken:
+        conversation.take(node.number, source.at(node.offset))
+    conversation.settle_command()
 
 
-def _index(source: Source) -> tuple[dict[str, _Node], str | None]:
+def _index(source: Source, sheet: Sheet) -> tuple[dict[str, _Node], str | None]:
     """The main line's entries by id, and the last in which the user or the model speaks."""
     nodes: dict[str, _Node] = {}
     previous = last = None
@@ -73,12 +98,19 @@ def _index(source: Source) -> tuple[dict[str, _Node], str | None]:
             case _:
                 source.unknown(number, "record", record)
         entry_id = record.get("uuid")
-        if not isinstance(entry_id, str) or entry_id in nodes or record.get("isSidechain"):
+        if record.get("isSidechain"):
+            sheet.leave_out(LeftOut.SUB_AGENT, speaks)
+            continue
+        if not isinstance(entry_id, str) or entry_id in nodes:
             continue
         # A compaction starts a new root, which names what went before it.
         parent = record.get("parentUuid") or record.get("logicalParentUuid")
-        nodes[entry_id] = _Node(number, offset, _id(parent), previous, _id(reply), tuple(results))
-        previous, last = entry_id, entry_id if speaks else last
+        nodes[entry_id] = _Node(
+            number, offset, _id(parent), previous, _id(reply), tuple(results), speaks
+        )
+        # What a slash command stands for follows it, as an entry in which nobody speaks.
+        goes_on = speaks or (record.get("isMeta") and parent == last)
+        previous, last = entry_id, entry_id if goes_on else last
     return nodes, last
 
 
@@ -108,74 +140,148 @@ def _with_parallel_calls(nodes: dict[str, _Node], chain: dict[str, _Node]) -> It
             yield node
 
 
-def _take(source: Source, number: int, record: Record, sheet: Sheet) -> None:
-    match record:
-        case {"isMeta": True} | {"attachment": {"isMeta": True}}:
-            pass
-        case {"isCompactSummary": True} if sheet.has_words:  # What it sums up has been taken.
-            pass
-        case {"isApiErrorMessage": True, "message": {"content": content}}:
-            sheet.failed(_text(content))
-        case {"type": "assistant", "message": {"model": "<synthetic>"}}:
-            pass
-        case {"type": "assistant", "message": dict(message)}:
-            for block in _blocks(message.get("content")):
-                if not _from_the_model(block, sheet):
-                    source.unknown(number, "block", block)
-        case {"type": "user", "message": dict(message)}:
-            _from_the_user(source, number, record, _blocks(message.get("content")), sheet)
-        case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": content}}:
-            if text := _unwrapped(_text(content)):
-                sheet.prompted(text, steer=True)
+class _Conversation:
+    def __init__(self, source: Source, sheet: Sheet) -> None:
+        self._source, self._sheet = source, sheet
+        self._command: _Command | None = None
 
+    def take(self, number: int, record: Record) -> None:
+        sheet, command = self._sheet, self._command
+        match record:
+            case {"isMeta": True, "message": {"content": content}} if (
+                command and not command.has_output and not _WRAPPER.match(_words(content))
+            ):
+                command.texts.append(self._text(content))
+            case {"isMeta": True} | {"attachment": {"isMeta": True}}:
+                sheet.leave_out(LeftOut.CONTEXT)
+            case {"isCompactSummary": True} if sheet.has_words:  # What it sums up has been taken.
+                sheet.leave_out(LeftOut.SUMMARY)
+            case {"isApiErrorMessage": True, "message": {"content": content}}:
+                self.settle_command(answered=True)
+                sheet.failed(self._text(content))
+            case {"type": "assistant", "message": {"model": "<synthetic>"}}:
+                sheet.leave_out(LeftOut.CONTEXT)
+            case {"type": "assistant", "message": dict(message)}:
+                self.settle_command(answered=True)
+                for block in _blocks(message.get("content")):
+                    if not self._from_the_model(block):
+                        self._source.unknown(number, "block", block)
+            case {"type": "user", "message": dict(message)}:
+                self._from_the_user(number, record, _blocks(message.get("content")))
+            case {"type": "system", "subtype": "local_command", "content": str(text)}:
+                tags = _split(text)[0]  # No request, and it may come in the middle of a turn.
+                sheet.leave_out(LeftOut.COMMAND, "command-name" in tags)
+                if command and tags.keys() & _OUTPUT:
+                    command.has_output = True
+            case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": given}}:
+                self._prompted(self._unwrapped(self._text(given), in_turn=True), steer=True)
+            case {"type": "attachment"}:
+                sheet.leave_out(LeftOut.CONTEXT)
 
-def _from_the_model(block: Record, sheet: Sheet) -> bool:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            sheet.said(text)
-        case {"type": "thinking", "thinking": str(text)}:
-            sheet.reasoned(text)
-        case {"type": "tool_use", "id": str(call_id), "name": str(name), "input": given}:
-            kind = "mcp" if name.startswith("mcp__") else _KINDS.get(name, "other")
-            sheet.called(call_id, name, kind, given)
-        case _:
-            return block.get("type") == "redacted_thinking"
-    return True
+    def settle_command(self, answered: bool = False) -> None:
+        """The last command becomes a prompt, unless it was only for Claude Code itself."""
+        command, self._command = self._command, None
+        if command and command.has_output and not answered:
+            self._sheet.leave_out(LeftOut.COMMAND)
+        elif command:
+            self._sheet.prompted("\n\n".join(command.texts))
 
+    def _prompted(self, text: str, steer: bool) -> None:
+        if text:
+            self.settle_command()
+            self._sheet.prompted(text, steer)
 
-def _from_the_user(
-    source: Source, number: int, record: Record, blocks: list[Record], sheet: Sheet
-) -> None:
-    texts, after_call = [], False
-    for block in blocks:
+    def _from_the_model(self, block: Record) -> bool:
         match block:
-            case {"type": "tool_result", "tool_use_id": str(call_id)}:
-                output = _without_reminders(_text(block.get("content")))
-                sheet.returned(call_id, _status(record, block), output)
-                after_call = True
-            case {"type": "text", "text": str(text)} if text.startswith(_INTERRUPTED):
-                sheet.add(Ended(status="interrupted"))
             case {"type": "text", "text": str(text)}:
-                if text.startswith(_STARTS_A_TURN) and not after_call:
-                    sheet.add(Ended())
-                texts.append(_unwrapped(text))
-            case {"type": "image" | "document"}:
-                texts.append(_text([block]))
+                self._sheet.said(text)
+            case {"type": "thinking", "thinking": str(text)} if text.strip():
+                self._sheet.reasoned(text)
+            case {"type": "thinking", "thinking": str()} | {"type": "redacted_thinking"}:
+                self._sheet.leave_out(LeftOut.REASONING)
+            case {"type": "tool_use", "id": str(call_id), "name": str(name), "input": given}:
+                kind = "mcp" if name.startswith("mcp__") else _KINDS.get(name, "other")
+                self._sheet.called(call_id, name, kind, given)
             case _:
-                source.unknown(number, "block", block)
-    if text := "\n".join(filter(None, texts)):
-        sheet.prompted(text, steer=after_call)
+                return False
+        return True
+
+    def _from_the_user(self, number: int, record: Record, blocks: list[Record]) -> None:
+        texts, after_call = [], False
+        for block in blocks:
+            match block:
+                case {"type": "tool_result", "tool_use_id": str(call_id)}:
+                    output = self._without_reminders(self._text(block.get("content")))
+                    self._sheet.returned(call_id, _status(record, block, output), output)
+                    after_call = True
+                case {"type": "text", "text": str(text)} if text.startswith(_INTERRUPTED):
+                    self.settle_command()
+                    self._sheet.add(Ended(status="interrupted"))
+                case {"type": "text", "text": str(text)}:
+                    texts.append(self._unwrapped(text, in_turn=after_call))
+                case {"type": "image" | "document"}:
+                    texts.append(self._text([block]))
+                case _:
+                    self._source.unknown(number, "block", block)
+        self._prompted("\n".join(filter(None, texts)), steer=after_call)
+
+    def _unwrapped(self, text: str, in_turn: bool) -> str:
+        """What the user wrote to the model. Outside a turn, a command is held back."""
+        tags, text = _split(text)
+        text = self._without_reminders(text)
+        text = text if text.strip() else ""
+        self._sheet.leave_out(LeftOut.CONTEXT, len(tags.keys() - _TYPED - _OUTPUT))
+        if typed := _typed(tags):
+            text = f"{typed}\n{text}" if text else typed
+        if in_turn:
+            return text
+        if typed or "task-notification" in tags:  # Either may start a turn of its own.
+            self.settle_command()
+            self._sheet.add(Ended())
+        if typed:
+            self._command, text = _Command([text]), ""
+        if tags.keys() & _OUTPUT:
+            if self._command:
+                self._command.has_output = True
+            else:
+                self._sheet.leave_out(LeftOut.COMMAND)
+        return text
+
+    def _text(self, content: Any) -> str:
+        return "\n".join(
+            str(each["text"]) if "text" in each else self._placeholder(each)
+            for each in _blocks(content or [])
+        )
+
+    def _placeholder(self, block: Record) -> str:
+        if block.get("type") == "tool_reference":  # A tool whose schema was loaded.
+            return str(block.get("tool_name"))
+        return self._sheet.placeholder(block.get("type"))
+
+    def _without_reminders(self, text: str) -> str:
+        if text.rstrip().endswith(_REMINDER_END) and (at := text.rfind(_REMINDER)) >= 0:
+            while (before := text.rfind(_REMINDER, 0, at)) >= 0:
+                if not text[before:at].rstrip().endswith(_REMINDER_END):
+                    break
+                at = before
+            self._sheet.leave_out(LeftOut.CONTEXT)
+            return text[:at].removesuffix("\n")
+        return text
 
 
-def _status(record: Record, result: Record) -> ToolStatus:
+def _status(record: Record, result: Record, output: str) -> ToolStatus:
     match record:
         case {"toolUseResult": {"interrupted": True}} | {"toolDenialKind": "interrupted"}:
             return "interrupted"
         case {"toolCallEnded": "stopped_during_run"}:  # It is marked as rejected too.
             return "interrupted"
-        case {"toolDenialKind": str()}:
+        case {"toolDenialKind": str()} | {"permissionDecision": {"decision": "reject"}}:
             return "denied"
-    return "error" if result.get("is_error") else "ok"
+    if not result.get("is_error"):
+        return "ok"
+    if output.startswith(_INTERRUPTED):
+        return "interrupted"
+    return "denied" if _DENIED.match(output) else "error"
 
 
 def _blocks(content: Any) -> list[Record]:
@@ -185,25 +291,22 @@ def _blocks(content: Any) -> list[Record]:
     return [each if isinstance(each, dict) else {} for each in given]
 
 
-def _text(content: Any) -> str:
-    blocks = _blocks(content or [])
-    return "\n".join(str(each.get("text", f"[{each.get('type')}]")) for each in blocks)
+def _words(content: Any) -> str:
+    return "".join(str(each.get("text", "")) for each in _blocks(content))
 
 
-def _unwrapped(text: str) -> str:
-    """What the user wrote. A tag in the middle of it is the user's own."""
-    at = 0
+def _split(text: str) -> tuple[dict[str, str], str]:
+    """The tags that a text starts with, and the rest. A tag in the middle is the user's own."""
+    tags, at = {}, 0
     while (tag := _WRAPPER.match(text, at)) and (end := text.find(f"</{tag[1]}>", at)) >= 0:
+        tags[tag[1]] = text[tag.end() : end].strip()
         at = end + len(tag[1]) + len("</>")
-    text = _without_reminders(text[at:].lstrip() if at else text)
-    return text if text.strip() else ""
+    return tags, text[at:].lstrip() if at else text
 
 
-def _without_reminders(text: str) -> str:
-    if text.rstrip().endswith(_REMINDER_END) and (at := text.rfind(_REMINDER)) >= 0:
-        while (before := text.rfind(_REMINDER, 0, at)) >= 0:
-            if not text[before:at].rstrip().endswith(_REMINDER_END):
-                break
-            at = before
-        return text[:at].removesuffix("\n")
-    return text
+def _typed(tags: dict[str, str]) -> str:
+    if "bash-input" in tags:
+        return f"!{tags['bash-input']}"
+    if name := tags.get("command-name") or tags.get("command-message"):
+        return f"/{name.removeprefix('/')} {tags.get('command-args', '')}".rstrip()
+    return ""

@@ -1,7 +1,8 @@
 """Finds the conversation in Codex's history, a rollout.
 
-Its `response_item` records are what the model saw. The `event_msg` records repeat them for a
-screen, and only those tell where a turn ends or was rolled back.
+Its `response_item` records are what the model saw; early releases wrote them bare. The `event_msg`
+records are for a screen. They repeat most words, but alone hold some, such as a review's request,
+and alone tell where a turn ends or was rolled back.
 """
 
 import contextlib
@@ -10,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from longhaul.client.histories.sheet import Sheet
+from longhaul.client.histories.repeats import Repeats, Role
+from longhaul.client.histories.sheet import LeftOut, Sheet
 from longhaul.client.histories.source import Line, Record, Source, loads
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
@@ -22,14 +24,24 @@ _BOOKKEEPING = (
     "token_usage_record",
     "retained_context",
 )
-_SILENT_ITEMS = ("compaction", "compaction_summary", "context_compaction", "ghost_snapshot")
-_REJECTED = re.compile(r"rejected by user\W*$")
+_SUMMARIES = ("compaction", "compaction_summary", "context_compaction")
+_REJECTED = re.compile(
+    r"(\w+ failed.*?Rejected\(|(exec command |patch )?rejected by (user|configuration)"
+    r"|(patch|write_stdin|`.*`) rejected: |user (rejected|cancelled) MCP tool call"
+    r"|MCP tool call blocked by |This action was rejected due to )",
+    re.DOTALL,
+)
+# A refusal may quote the command before it says why.
+_REFUSAL_CHARS = 20_000
+_FAILED = re.compile(r"(exec_command|write_stdin|apply_patch verification) failed\b")
+_MCP_WRAPPING = re.compile(r'(Wall time: .*\nOutput:\n)?(\[\{"type":"text","text":")?')
 _FOR_THE_SCREEN = re.compile(
     r"(agent_|collab_|item_|thread_)\w+|\w+_(begin|end|review_mode)|context_compacted|token_count"
-    r"|undo_completed|user_message"
+    r"|undo_completed"
 )
 _KINDS: dict[str, ToolKind] = {
-    **dict.fromkeys(("exec_command", "shell", "shell_command", "write_stdin"), "shell"),
+    **dict.fromkeys(("container.exec", "exec_command", "shell", "shell_command"), "shell"),
+    "write_stdin": "shell",
     "apply_patch": "edit",
     "view_image": "read",
 }
@@ -40,26 +52,42 @@ _PREAMBLE = re.compile(
     r"\s*(# AGENTS\.md instructions|</?(environment_context|user_instructions|turn_aborted|skill"
     r"|user_shell_command|user_action|subagent_notification|image)[ >])"
 )
+_PREAMBLE_EVENTS = ("<environment_context>", "<user_instructions>")
 _ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _THREAD = re.compile(rf"-({_ID})(?:_{_ID})?\.jsonl$")
 _FILES_IN_A_CHAIN = 256
 
 
 def owns(record: Record) -> bool:
-    kinds = ("session_meta", "response_item", "event_msg")
-    return record.get("type") in kinds and isinstance(record.get("payload"), dict)
+    match record:
+        case {"type": "session_meta" | "response_item" | "event_msg", "payload": dict()}:
+            return True
+        case {"type": "message", "role": str(), "content": list()} | {"record_type": "state"}:
+            return True
+        case {"session": dict(), "items": list()}:
+            return True
+    return False
 
 
 def copy(source: Source, sheet: Sheet) -> None:
     rollout = _Rollout(sheet)
     with contextlib.ExitStack() as stack:
         for each, end in reversed(list(_files(source, stack))):
-            for line in each.lines():
-                if isinstance(ordinal := line.record.get("ordinal"), int) and 0 <= end <= ordinal:
-                    break
-                if not rollout.take(line.record):
-                    inner = line.record["payload"] if owns(line.record) else line.record
-                    each.unknown(line.number, "record", inner)
+            for number, record in _records(each):
+                if isinstance(ordinal := record.get("ordinal"), int) and 0 <= end <= ordinal:
+                    sheet.leave_out(LeftOut.REWOUND, record.get("type") == "response_item")
+                elif not rollout.take(record):
+                    inner = record.get("payload") if owns(record) else None
+                    each.unknown(number, "record", inner or record)
+
+
+def _records(source: Source) -> Iterator[tuple[int, Record]]:
+    for number, _, record in source.lines():
+        match record:
+            case {"session": dict(), "items": list(items)}:
+                yield from ((number, each if isinstance(each, dict) else {}) for each in items)
+            case _:
+                yield number, record
 
 
 def _files(source: Source, stack: contextlib.ExitStack) -> Iterator[tuple[Source, int]]:
@@ -104,38 +132,81 @@ class _Rollout:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self._seen: set[tuple[str, str]] = set()
+        self._repeats = Repeats()
         self._statuses: dict[str, ToolStatus] = {}
         # An early release marks no turns, and there every prompt starts one.
         self._in_turn = self._has_prompt = False
+        # What a review was asked for, until a prompt has said it.
+        self._review: str | None = None
 
     def take(self, record: Record) -> bool:
         """Whether the record is of a known kind."""
         match record:
             case {"metadata": {"compaction_output": True}}:
-                return True
-            case {"type": "response_item", "payload": {"type": str(kind)} as item}:
-                if isinstance(item_id := item.get("id"), str) and item_id:
-                    if (kind, item_id) in self._seen:
-                        return True
-                    self._seen.add((kind, item_id))
-                return self._message(item) or self._call(item) or kind in _SILENT_ITEMS
+                pass
+            case {"type": "response_item", "payload": dict(item)}:
+                return self._item(item)
             case {"type": "event_msg", "payload": dict(event)}:
-                return self._event(event)
+                return self._shown(event) or self._event(event)
             case {"type": "compacted", "payload": dict(compaction)}:
                 # A summary is all there is of what went before the file's first line.
-                if not self._sheet.has_words and (
-                    text := str(compaction.get("message", "")).strip()
-                ):
+                text = str(compaction.get("message", "")).strip()
+                if text and not self._sheet.has_words:
                     self._sheet.prompted(text)
+                else:
+                    self._sheet.leave_out(LeftOut.SUMMARY)
+            case {"record_type": "state"}:
+                pass
+            case {"id": str(), "timestamp": str()} if "type" not in record:  # An early header.
+                self._sheet.leave_out(LeftOut.CONTEXT, bool(record.get("instructions")))
+            case _:
+                return record.get("type") in _BOOKKEEPING or self._item(record)
+        return True
+
+    def _item(self, item: Record) -> bool:
+        if not isinstance(kind := item.get("type"), str):
+            return False
+        if isinstance(item_id := item.get("id"), str) and item_id:
+            if (kind, item_id) in self._seen:
                 return True
-        return record.get("type") in _BOOKKEEPING
+            self._seen.add((kind, item_id))
+        self._sheet.leave_out(LeftOut.SUMMARY, kind in _SUMMARIES)
+        return self._message(item) or self._call(item) or kind in (*_SUMMARIES, "ghost_snapshot")
+
+    def _shown(self, event: Record) -> bool:
+        match event:
+            case {"type": "user_message", "message": str(text)}:
+                if not text.lstrip().startswith(_PREAMBLE_EVENTS):
+                    self._spoke("user", text, is_event=True)
+            case {"type": "agent_message", "message": str(text)}:
+                self._spoke("assistant", text, is_event=True)
+            case {"type": "agent_reasoning", "text": str(text)}:
+                self._spoke("reasoning", text, is_event=True)
+            case {
+                "type": "item_completed",
+                "item": {"type": "UserMessage", "content": list(parts)},
+            }:
+                self._spoke("user", _words(parts), is_event=True)
+            case {
+                "type": "item_completed",
+                "item": {"type": "AgentMessage", "content": list(parts)},
+            }:
+                self._spoke("assistant", _words(parts), is_event=True)
+            case {"type": "entered_review_mode"}:
+                self._review = str(event.get("prompt") or event.get("user_facing_hint") or "")
+            case _:
+                return False
+        return True
 
     def _event(self, event: Record) -> bool:
         sheet = self._sheet
         match event:
-            case {"type": "item_completed", "item": {"id": str(call_id), "status": str(status)}}:
+            case {"type": "item_completed", "item": {"id": str(call), "status": str(status)}} | {
+                "call_id": str(call),
+                "status": str(status),
+            }:
                 if status in _STATUSES:
-                    self._statuses[call_id] = _STATUSES[status]
+                    self._statuses[call] = _STATUSES[status]
                 return True
             case {"type": "task_started" | "turn_started"}:
                 sheet.add(Ended())
@@ -148,27 +219,47 @@ class _Rollout:
             case {"type": "task_complete" | "turn_complete"}:
                 sheet.add(Ended(status="completed"))
             case {"type": "turn_aborted"}:
+                self._ask_for_review()
                 sheet.add(Ended(status="interrupted"))
             case {"type": "thread_rolled_back", "num_turns": int(turns)}:
                 sheet.take_back(turns)
             case _:
                 return bool(_FOR_THE_SCREEN.fullmatch(str(event.get("type"))))
-        self._in_turn = False
+        self._in_turn, self._repeats = False, Repeats()
         return True
 
     def _message(self, item: Record) -> bool:
         match item:
             case {"type": "message", "role": "assistant", "content": list(content)}:
-                self._sheet.said(_text(content))
+                self._spoke("assistant", self._text(content))
             case {"type": "message", "role": "user", "content": list(content)}:
-                if (text := _text(_by_the_user(item, content))).strip():
-                    self._sheet.prompted(text, steer=self._in_turn and self._has_prompt)
-                    self._has_prompt = True
+                self._spoke("user", self._text(self._by_the_user(item, content)))
             case {"type": "reasoning"}:
-                self._sheet.reasoned(_text(item.get("summary")))
+                text = self._text(item.get("summary") or item.get("content"))
+                self._sheet.leave_out(LeftOut.REASONING, not text)
+                self._spoke("reasoning", text)
+            case {"role": "developer" | "system"}:
+                self._sheet.leave_out(LeftOut.CONTEXT)
             case _:
-                return item.get("role") in ("developer", "system")
+                return False
         return True
+
+    def _spoke(self, role: Role, text: str, is_event: bool = False) -> None:
+        if role != "user":
+            self._ask_for_review()
+        if not text.strip() or self._repeats.is_repeat(role, text, is_event):
+            return
+        if role == "user":
+            self._repeats.clear("assistant", "reasoning")
+            self._sheet.prompted(text, steer=self._in_turn and self._has_prompt)
+            self._has_prompt, self._review = True, None
+        else:
+            self._repeats.clear("user")
+            (self._sheet.said if role == "assistant" else self._sheet.reasoned)(text)
+
+    def _ask_for_review(self) -> None:
+        if self._review is not None:
+            self._spoke("user", f"/review {self._review}".rstrip(), is_event=True)
 
     def _call(self, item: Record) -> bool:
         sheet = self._sheet
@@ -179,7 +270,10 @@ class _Rollout:
                 sheet.called(
                     call_id, name, kind, _json(item.get("arguments")) or item.get("input", {})
                 )
-            case {"type": "local_shell_call", "call_id": str(call_id)}:
+            case {"type": "local_shell_call", "call_id": str(call_id)} | {
+                "type": "local_shell_call",
+                "id": str(call_id),
+            }:
                 sheet.called(call_id, "shell", "shell", item.get("action"))
             case {"type": "tool_search_call", "call_id": str(call_id)}:
                 sheet.called(call_id, "tool_search", "other", item.get("arguments"))
@@ -190,24 +284,43 @@ class _Rollout:
                 sheet.returned(
                     "web_search", "error" if item.get("status") == "failed" else "ok", ""
                 )
-            case {"type": "function_call_output" | "custom_tool_call_output", "call_id": str(call)}:
-                output = _text(item.get("output"))
-                sheet.returned(call, self._statuses.pop(call, _status(output)), output)
+            case {"type": str(kind), "call_id": str(call)} if kind.endswith("_call_output"):
+                output, known = item.get("output"), self._statuses.pop(call, None)
+                if isinstance(output, dict) and "content" in output:  # As an early release has it.
+                    known = "error" if output.get("success") is False else known
+                    output = output["content"]
+                self._repeats.clear("user", "assistant", "reasoning")
+                text = self._text(output)
+                status = _status(text)
+                sheet.returned(call, status if status == "denied" else known or status, text)
             case _:
                 return False
         return True
 
+    def _by_the_user(self, item: Record, content: list[Any]) -> list[Any]:
+        kinds: list[Any] = ["unknown"] * len(content)
+        match item.get("internal_chat_message_metadata_passthrough"):
+            case {"content_item_kinds": list(labels)} if len(labels) == len(content):
+                kinds = labels
+        parts = []
+        for part, kind in zip(content, map(str, kinds), strict=True):
+            text = _words([part])
+            if kind.startswith("user.") or (kind == "unknown" and not _PREAMBLE.match(text)):
+                parts.append(part)
+            else:
+                is_command = text.startswith("<user_shell_command>")
+                self._sheet.leave_out(LeftOut.COMMAND if is_command else LeftOut.CONTEXT)
+        return parts
 
-def _by_the_user(item: Record, content: list[Any]) -> list[Any]:
-    kinds: list[Any] = ["unknown"] * len(content)
-    match item.get("internal_chat_message_metadata_passthrough"):
-        case {"content_item_kinds": list(labels)} if len(labels) == len(content):
-            kinds = labels
-    return [
-        part
-        for part, kind in zip(content, map(str, kinds), strict=True)
-        if kind.startswith("user.") or (kind == "unknown" and not _PREAMBLE.match(_text([part])))
-    ]
+    def _text(self, content: Any) -> str:
+        if not isinstance(content, list):
+            return str(content or "")
+        return "\n".join(
+            str(each["text"])
+            if "text" in each
+            else self._sheet.placeholder(str(each.get("type")).removeprefix("input_"))
+            for each in _parts(content)
+        )
 
 
 def _status(output: str) -> ToolStatus:
@@ -215,11 +328,15 @@ def _status(output: str) -> ToolStatus:
     match _json(output) if output.startswith('{"output"') else None:
         case {"metadata": {"exit_code": int(code)}}:
             return "error" if code else "ok"
+        case {"output": "aborted"}:  # The first releases' word for a call that was not approved.
+            return "denied"
     if exited := _EXIT_CODE.search(head):
         return "error" if int(exited[1]) else "ok"
     if head.startswith(("aborted", "Wall time")) and "aborted" in head:
         return "interrupted"
-    return "denied" if _REJECTED.search(head) else "ok"
+    if _REJECTED.match(_MCP_WRAPPING.sub("", output[:_REFUSAL_CHARS], count=1)):
+        return "denied"
+    return "error" if _FAILED.match(head) else "ok"
 
 
 def _json(text: Any) -> Any:
@@ -229,10 +346,9 @@ def _json(text: Any) -> Any:
         return text
 
 
-def _text(content: Any) -> str:
-    if not isinstance(content, list):
-        return str(content or "")
-    parts = (each if isinstance(each, dict) else {} for each in content)
-    return "\n".join(
-        str(each.get("text", f"[{str(each.get('type')).removeprefix('input_')}]")) for each in parts
-    )
+def _parts(content: list[Any]) -> list[Record]:
+    return [each if isinstance(each, dict) else {} for each in content]
+
+
+def _words(content: list[Any]) -> str:
+    return "\n".join(str(each["text"]) for each in _parts(content) if "text" in each)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import Counter
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,11 +18,27 @@ from longhaul_contracts.model import Stored
 TEXT_CHARS = 2_000_000
 
 
+class LeftOut(StrEnum):
+    """What a history holds and a session does not, in the words that the user is told."""
+
+    REWOUND = "entries that were rewound or rolled back"
+    SUB_AGENT = "entries of sub-agents"
+    COMMAND = "commands that the model did not answer, and their output"
+    CONTEXT = "instructions and notices that the agent's program added"
+    SUMMARY = "summaries made by compaction"
+    MEDIA = "images and documents"
+    REASONING = "encrypted reasoning"
+    LONG_TEXT = "ends of very long texts"
+    RESULT = "results that have no call"
+
+
 class Sheet:
     """Everything that it leaves in `folder` is a payload for the session."""
 
     def __init__(self, folder: Path) -> None:
         self.prompts = 0
+        self.left_out: Counter[LeftOut] = Counter()
+        self._open_calls: set[str] = set()
         self._folder = folder
         self._file = (folder / "entries").open("w+b")
         self._entries = self._words = 0
@@ -38,10 +56,19 @@ class Sheet:
     def has_words(self) -> bool:
         return self._words > 0
 
+    def leave_out(self, what: LeftOut, count: int = 1) -> None:
+        self.left_out[what] += count
+
+    def placeholder(self, kind: object) -> str:
+        """Stands in a text for a part that is none, as `[image]` does."""
+        self.leave_out(LeftOut.MEDIA)
+        return f"[{kind}]"
+
     def prompted(self, text: str, steer: bool = False) -> None:
         if not steer:
+            self._open_calls.clear()
             self._turns.append((self._file.tell(), self._entries, self._words, self.prompts))
-        entry = histories.Prompted(text=_cut(text), steer=steer or None)
+        entry = histories.Prompted(text=self._cut(text), steer=steer or None)
         if len(entry.encode()) > histories.PROMPT_BYTES:
             attached = {"text": files.LONG_PROMPT, "attachments": [self._attached(entry.text)]}
             entry = entry.model_copy(update=attached)
@@ -50,11 +77,11 @@ class Sheet:
 
     def said(self, text: str) -> None:
         if text.strip():
-            self.add(histories.Said(text=_cut(text)))
+            self.add(histories.Said(text=self._cut(text)))
 
     def reasoned(self, text: str) -> None:
         if text.strip():
-            self.add(histories.Reasoned(text=_cut(text)))
+            self.add(histories.Reasoned(text=self._cut(text)))
 
     def called(self, call_id: str, name: str, kind: ToolKind, given: Any) -> None:
         call = {"type": "call", "id": _name(call_id), "name": _name(name), "kind": kind}
@@ -66,17 +93,24 @@ class Sheet:
         except Refusal:
             is_fit = False
         if not is_fit:
-            given = {"json": _cut(json.dumps(given, ensure_ascii=False))}
+            given = {"json": self._cut(json.dumps(given, ensure_ascii=False))}
+        self._open_calls.add(_name(call_id))
         self.add(histories.Called.model_validate({**call, "input": given}))
 
     def returned(self, call_id: str, status: ToolStatus, output: str) -> None:
-        self.add(histories.Returned(id=_name(call_id), status=status, output=_cut(output)))
+        if _name(call_id) not in self._open_calls:
+            self.leave_out(LeftOut.RESULT)
+            return
+        self._open_calls.remove(_name(call_id))
+        self.add(histories.Returned(id=_name(call_id), status=status, output=self._cut(output)))
 
     def failed(self, why: str) -> None:
-        self.add(histories.Ended(status="failed", error=_cut(why)))
+        self.add(histories.Ended(status="failed", error=self._cut(why)))
 
     def add(self, entry: histories.Entry) -> None:
         was_in_turn, self._in_turn = self._in_turn, not isinstance(entry, histories.Ended)
+        if not self._in_turn:
+            self._open_calls.clear()
         if not (was_in_turn or self._in_turn):
             return
         self._file.write(entry.encode() + b"\n")
@@ -91,7 +125,10 @@ class Sheet:
 
     def take_back(self, turns: int) -> None:
         if turns > 0 and self._turns:
+            words = self._words
             offset, self._entries, self._words, self.prompts = self._turns[-turns:][0]
+            self.leave_out(LeftOut.REWOUND, words - self._words)
+            self._open_calls.clear()
             del self._turns[-turns:]
             self._file.truncate(self._file.seek(offset))
 
@@ -111,11 +148,11 @@ class Sheet:
             sha256=sha256,
         )
 
-
-def _cut(text: str) -> str:
-    if len(text) <= TEXT_CHARS:
-        return text
-    return f"{text[:TEXT_CHARS]}\n[{len(text) - TEXT_CHARS:,} more characters not kept]"
+    def _cut(self, text: str) -> str:
+        if len(text) <= TEXT_CHARS:
+            return text
+        self.leave_out(LeftOut.LONG_TEXT)
+        return f"{text[:TEXT_CHARS]}\n[{len(text) - TEXT_CHARS:,} more characters not kept]"
 
 
 def _name(text: str) -> str:

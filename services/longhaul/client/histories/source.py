@@ -50,6 +50,7 @@ class Source:
             detail = f"{self.name} is over the limit of {FILE_BYTES // limits.MIB:,} MiB."
             raise Refusal(Code.FRAME_TOO_LARGE, detail)
         self._file = path.open("rb")
+        self._document = self._as_one_object() if status.st_size <= LINE_BYTES else None
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +68,9 @@ class Source:
         self.skip(number, f"has an unknown or malformed {what}, of the type {kind!a:.60}")
 
     def lines(self, quietly: bool = False) -> Iterator[Line]:
+        if self._document:
+            yield Line(1, 0, self._document)
+            return
         file = self._file
         file.seek(0)
         for number in count(1):
@@ -87,10 +91,19 @@ class Source:
 
     def at(self, offset: int) -> Record:
         """A record that `lines` has given."""
+        if self._document:
+            return self._document
         self._file.seek(offset)
         if not isinstance(record := _parsed(self._file.readline(LINE_BYTES + 1)), dict):
             raise Refusal(Code.INVALID_FILE, f"{self.name} changed while it was read. Try again.")
         return record
+
+    def _as_one_object(self) -> Record | None:
+        """Codex's first releases wrote one indented object, which counts as the only line."""
+        if self._file.readline(limits.KIB).decode(errors="replace").strip(_BLANK) != "{":
+            return None
+        self._file.seek(0)
+        return record if isinstance(record := _parsed(self._file.read()), dict) else None
 
 
 def _parsed(data: bytes) -> Record | str | None:
