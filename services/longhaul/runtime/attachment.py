@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension
+from longhaul.nats_client import staying_cancelled
+from longhaul.runtime import faults
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.disk import Disk
 from longhaul.runtime.enclosing import Enclosing, private_paths
@@ -23,7 +27,6 @@ from longhaul.runtime.running import TurnRunner
 from longhaul.runtime.supervision import Presence
 from longhaul.runtime.workspace import Workspace
 from longhaul_contracts import events, work
-from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import DetachReason
 
 
@@ -48,6 +51,9 @@ class Attachment:
         self._extensions = extensions
         self._between_turns = between_turns
         self._releasing = False
+        self._workspace: Workspace | None = None
+        self._process: AgentProcess | None = None
+        self._runner: TurnRunner | None = None
 
     def leave(self, reason: DetachReason) -> None:
         """Gives the session up as soon as no tool call is running."""
@@ -57,12 +63,43 @@ class Attachment:
     async def run(self) -> None:
         """Returns when the session is no longer this worker's, with its agent gone."""
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.reporter.run())
-                await self._serve()
-        except* Refusal as refusals:
-            if refusals.split(lambda each: getattr(each, "code", None) == Code.FENCED)[1]:
+            try:
+                await self._beside_reporter(self._serve)
+            except Exception as fault:
+                if not self.reporter.has_left:
+                    await self._give_up(fault)
+                elif others := faults.beside_the_fence(fault):
+                    faults.log(others, self.reporter, "Stopping the agent failed")
+        except Exception as error:
+            if not faults.is_fenced(error):
                 raise
+        finally:
+            if self._workspace:
+                await self._workspace.close(self._releasing)
+
+    async def _beside_reporter(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """The job has a task of its own, so that a cancellation from within it is a fault too."""
+        with staying_cancelled():
+            async with asyncio.TaskGroup() as tasks:
+                reporting = tasks.create_task(self.reporter.run())
+                await asyncio.wait([working := tasks.create_task(job())])
+                reporting.cancel()
+        if working.cancelled():
+            raise RuntimeError("The session's task was cancelled.")
+
+    async def _give_up(self, fault: Exception) -> None:
+        """For a fault that leaves the session unusable here. The next claim starts afresh."""
+        reporter, process = self.reporter, self._process
+        self.presence.idle = False
+        failure = faults.failure(fault, reporter)
+        await reporter.salvage()
+        # A turn that had not yet been run here is not to blame, unless none can be.
+        turn_id = self._runner.cut_short(failure) if self._runner else reporter.turn_id
+        if process:
+            with faults.logged(reporter, "Reporting the checkpoint failed"):
+                await self._beside_reporter(partial(faults.save_files, process, reporter, turn_id))
+        self._releasing = True
+        await reporter.abandon(turn_id, failure)
 
     async def _serve(self) -> None:
         settings, reporter = self._settings, self.reporter
@@ -71,6 +108,7 @@ class Attachment:
         await reporter.until(bool)
         body = bound.body
         workspace = Workspace(settings, self._disk, self._payloads, reporter, bound)
+        self._workspace = workspace
         rpcs = Rpcs(reporter, body)
         context = SessionContext(reporter, rpcs, workspace, body)
         hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
@@ -79,14 +117,18 @@ class Attachment:
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)
         enclosing = Enclosing(settings, self._lease.deadline, reporter, workspace)
         process = AgentProcess(reporter, workspace, enclosing, rpcs, credentials, hooks, product)
+        self._process = process
         try:
             async with Repositories(body, workspace, reporter, rpcs, credentials) as repositories:
                 errands = Errands(reporter, process, files, repositories, hooks)
                 runner = TurnRunner(self._bus, reporter, process, errands, self.presence, body)
+                self._runner = runner
                 await self._obey(runner, process)
         finally:
-            await process.give_up_sandbox()
-            await workspace.close(self._releasing)
+            try:
+                await process.close()
+            finally:
+                await enclosing.close()
 
     async def _obey(self, runner: TurnRunner, process: AgentProcess) -> None:
         reporter, presence = self.reporter, self.presence

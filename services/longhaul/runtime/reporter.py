@@ -1,11 +1,11 @@
 """A worker's line to the journal for one session: reports go up in batches, orders come back."""
 
 import asyncio
-import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from nats.aio.client import Client as Nats
@@ -20,7 +20,7 @@ from longhaul.runtime.sign_ins import SignIns
 from longhaul_contracts import frames, limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Payload
+from longhaul_contracts.events import DURABLE, Payload, ProductEvent
 from longhaul_contracts.model import Failure
 from longhaul_contracts.subjects import SessionKey
 
@@ -30,6 +30,7 @@ T = TypeVar("T")
 BATCHES_AT_ONCE = 48
 _FULL_BYTES = 64 * limits.KIB
 _UPLOAD_WAIT_SECONDS = 30
+_EVENT_TYPES = tuple(f"{each} ".encode() for each in (*DURABLE, ProductEvent.type))
 
 
 class Reporter:
@@ -46,6 +47,8 @@ class Reporter:
         self.sign_ins = sign_ins
         self.traceparent: str | None = None
         self.orders_at = 0.0
+        # Set once `run` has met the fence. Elsewhere, a product's error may have the same code.
+        self.has_left = False
         # Every report passes through it.
         self.mask = Mask()
         self._nats = connection
@@ -56,6 +59,8 @@ class Reporter:
         # The encoded reports of each `add`.
         self._buffer: deque[list[bytes]] = deque()
         self._buffered_bytes = 0
+        # Those that have been taken from the buffer, until the journal has answered.
+        self._batch: list[list[bytes]] = []
         self._added = self._committed = 0
         self._outcomes: dict[str, work.RpcOutcome | None] = {}
         self._has_work = asyncio.Event()
@@ -188,15 +193,23 @@ class Reporter:
         return list(map(read_event, page["events"])), tracing.header(reply.headers)
 
     async def run(self) -> None:
-        """Ends only with a `Refusal`: `longhaul.fenced` once the session is not this worker's."""
+        """Ends only by raising: `longhaul.fenced` once the session is not this worker's."""
+        try:
+            await self._send_forever()
+        except Refusal as refusal:
+            self.has_left = refusal.code == Code.FENCED
+            raise Refusal(refusal.code, f"A report could not be logged. {refusal.detail}") from None
+
+    async def _send_forever(self) -> None:
         while True:
             await self._has_work.wait()
             # A report that follows at once then shares the commit, instead of waiting it out.
             await asyncio.sleep(0)
             async with self._in_flight:
                 self._has_work.clear()
-                lines = self._take()
-                self._orders = await self._exchange(lines)
+                self._batch = self._take()
+                lines = list(chain(*self._batch))
+                self._orders, self._batch = await self._exchange(lines), []
                 self.orders_at = time.monotonic()
             self._committed += len(lines)
             if self._buffer:
@@ -207,27 +220,47 @@ class Reporter:
         self._progress.set()
         self._progress = asyncio.Event()
 
-    async def abandon(self, cause: Exception) -> None:
-        """For when `run` has failed: drops what is unsent, and gives the session up as lost."""
-        with contextlib.suppress(Refusal):
-            self._orders = await self._exchange([])
-            reports: list[Payload] = [work.Released(reason="lost")]
-            turn = self._orders.turn
-            if turn and isinstance(cause, Refusal) and cause.code == Code.STORAGE_FAILED:
-                # Another worker would meet the same full store.
-                message = f"A large result could not be kept. {cause.detail}"
-                error = Failure(code=cause.code, message=message, retryable=True)
-                reports.insert(0, work.TurnEnded.without_agent(turn.turn_id, error))
-            await self._exchange(list(map(work.encode_report, reports)))
+    async def salvage(self) -> None:
+        """For when `run` has ended in a fault: commits what it can of the unsent events.
 
-    def _take(self) -> list[bytes]:
-        lines: list[bytes] = []
+        One `add` that the journal refuses is dropped alone. So are unsent requests, such as a
+        proposed call, since nothing waits for their answers any more.
+        """
+        # The journal may have the batch already, so its number can go to no other.
+        if not await self._is_taken(self._batch):
+            self._buffer.extendleft(reversed(self._batch))
+        self._batch = []
+        while self._buffer:
+            together = self._buffer.popleft()
+            if all(line.startswith(_EVENT_TYPES) for line in together):
+                await self._is_taken([together])
+        self._buffered_bytes, self._committed = 0, self._added
+        self._orders = await self._exchange([])
+
+    async def _is_taken(self, batch: list[list[bytes]]) -> bool:
+        try:
+            self._orders = await self._exchange(list(chain(*batch)))
+        except Refusal as refusal:
+            if refusal.code == Code.FENCED:
+                raise
+            return False
+        return True
+
+    async def abandon(self, turn_id: str | None, failure: Failure) -> None:
+        """In place of `run`: fails that turn if it is still open, and gives the session up."""
+        await self.salvage()
+        ended = [work.TurnEnded.without_agent(turn_id, failure)] if turn_id else []
+        released = work.Released(reason="stopped" if self.orders.stopping else "drain")
+        await self._exchange(list(map(self._encoded, [*ended, released])))
+
+    def _take(self) -> list[list[bytes]]:
+        batch: list[list[bytes]] = []
         size = 0
         while self._buffer and size < _FULL_BYTES:
-            lines += (together := self._buffer.popleft())
-            size += sum(map(len, together))
+            batch.append(self._buffer.popleft())
+            size += sum(map(len, batch[-1]))
         self._buffered_bytes -= size
-        return lines
+        return batch
 
     async def _exchange(self, lines: list[bytes]) -> work.Orders:
         """The same batch is sent until it is answered; its number makes a repeat harmless."""

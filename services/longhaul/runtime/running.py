@@ -1,14 +1,12 @@
 """Runs one turn on this worker, from where the log says it stands to its end or handover."""
 
 import asyncio
-import logging
-import traceback
 from dataclasses import replace
 
 from longhaul.bus.connection import Bus
 from longhaul.causes import first_cause
-from longhaul.extensions.agents import AgentError, Resumption, TurnResult
-from longhaul.runtime import handoff, prompts, scrub, structured
+from longhaul.extensions.agents import Resumption, TurnResult
+from longhaul.runtime import faults, handoff, prompts, scrub, structured
 from longhaul.runtime.account import Account
 from longhaul.runtime.errands import Errands, failed
 from longhaul.runtime.live import Live
@@ -21,11 +19,10 @@ from longhaul.tracing import TurnSpans, TurnTrace
 from longhaul_contracts import events, work
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
-from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.errors import Code
+from longhaul_contracts.model import Failure
 
-_SANDBOX_SUSPECT = (Code.SANDBOX_FAILED, Code.AGENT_FAILED)
-
-_logger = logging.getLogger(__name__)
+_SANDBOX_SUSPECT = (Code.SANDBOX_FAILED, Code.AGENT_FAILED, Code.INTERNAL)
 
 
 class TurnRunner:
@@ -45,10 +42,19 @@ class TurnRunner:
         self._errands = errands
         self._presence = presence
         self._body = body
+        # The last turn that it was given, and its spans while they are open.
+        self._turn_id: str | None = None
+        self._spans: TurnSpans | None = None
+
+    def cut_short(self, failure: Failure) -> str | None:
+        """For when the session is given up after a fault. Gives the last turn that ran here."""
+        self._end_spans(TurnResult("failed", error=failure))
+        return self._turn_id
 
     async def run(self, orders: work.TurnOrders) -> events.Spending | None:
         """Gives None if the turn has ended; or what it spent, if it is left for another worker."""
         reporter, body, turn_id = self._reporter, self._body, orders.turn_id
+        self._turn_id = turn_id
         command, traceparent = await prompts.command(reporter, orders.prompt)
         prompt = prompts.for_agent(orders.prompt, command)
         worker = self._settings.worker_name
@@ -60,7 +66,7 @@ class TurnRunner:
             started_seq=orders.started_seq,
             agent=body.agent.provider,
         )
-        spans = TurnSpans(
+        spans = self._spans = TurnSpans(
             trace.attempt(worker, reporter.orders.generation),
             model=reporter.orders.model,
             prompt=prompt.text,
@@ -75,7 +81,7 @@ class TurnRunner:
         turn = LoggedTurn(turn_id, prompt, reporter, self._process, live, spans, meter)
         try:
             with spans.named_in_the_log():
-                return await self._see_through(turn, command, orders, live, meter, spans)
+                return await self._see_through(turn, command, orders, live, meter)
         finally:
             reporter.traceparent, self._presence.idle = None, False
 
@@ -86,18 +92,22 @@ class TurnRunner:
         orders: work.TurnOrders,
         live: Live,
         meter: Meter,
-        spans: TurnSpans,
     ) -> events.Spending | None:
         reporter, turn_id = self._reporter, orders.turn_id
         result, ran = await self._play(turn, command, orders, live)
         spent = await meter.close(result)
-        text = reporter.mask.text(scrub.text(result.text or turn.last_text))
-        result = replace(result, text=text)
-        if (schema := command.output_schema) is not None:
-            result = await asyncio.to_thread(structured.checked, result, schema)
-        result = await self._errands.after(turn_id, command, result, ran)
+        result = replace(result, text=reporter.mask.text(scrub.text(result.text or turn.last_text)))
+        try:
+            if (schema := command.output_schema) is not None:
+                result = await asyncio.to_thread(structured.checked, result, schema)
+            result = await self._errands.after(turn_id, command, result, ran)
+        except Exception as raised:
+            # The session stays here, since this disk may have the only copy of the turn's work.
+            failure = await self._stop_agent_for(raised, Code.INTERNAL)
+            result = replace(result, status="failed", error=result.error or failure)
+            await faults.save_files(self._process, reporter, turn_id)
         if result.status == "suspended":
-            _end(spans, result)
+            self._end_spans(result)
             return spent
         await turn.pass_notices_on()
         ended = work.TurnEnded(
@@ -109,11 +119,20 @@ class TurnRunner:
             error=result.error and self._process.enclosing.explained(result.error),
         )
         await reporter.commit(ended)
-        _end(spans, result)
+        self._end_spans(result)
         if result.error and result.error.code in _SANDBOX_SUSPECT:
-            await self._process.give_up_sandbox()
+            with faults.logged(reporter, "Closing the sandbox failed"):
+                await self._process.give_up_sandbox()
         await self._errands.ended(orders)
         return None
+
+    async def _stop_agent_for(self, raised: Exception, code: Code) -> Failure:
+        if faults.is_fenced(raised):
+            raise raised
+        failure = faults.failure(raised, self._reporter, code)
+        with faults.logged(self._reporter, "Stopping the agent failed"):
+            await self._process.close()
+        return failure
 
     async def _play(
         self, turn: LoggedTurn, command: SendPrompt, orders: work.TurnOrders, live: Live
@@ -128,12 +147,14 @@ class TurnRunner:
             checked = (await self._reporter.commit(work.Tick())).turn
             if not checked or checked.interrupting:
                 return TurnResult("interrupted"), False
+        code = Code.INTERNAL
         try:
             async with asyncio.TaskGroup() as tasks:
                 others = tasks.create_task(live.run()), tasks.create_task(supervisor.run())
                 turn.prompt = replace(
                     turn.prompt, files=await self._errands.before(orders, command)
                 )
+                code = Code.AGENT_FAILED
                 agent = (turn.unprompted and process.agent) or await process.ready()
                 process.product.turn = turn
                 if not process.has_run:
@@ -148,8 +169,11 @@ class TurnRunner:
                 for task in others:
                     task.cancel()
         except Exception as raised:
-            result = _outcome(first_cause(raised), self._reporter)
-            await process.close()
+            if isinstance(stopped := first_cause(raised), Stopped):
+                result = stopped.result
+                await process.close()
+            else:
+                result = TurnResult("failed", error=await self._stop_agent_for(raised, code))
         finally:
             process.product.turn = None
         result = failed(result, supervisor.verdict) if supervisor.verdict else result
@@ -175,27 +199,12 @@ class TurnRunner:
             )
             turn.resume(account, resumption)
 
-
-def _end(spans: TurnSpans, result: TurnResult) -> None:
-    error_code = result.error.code if result.error else None
-    spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
+    def _end_spans(self, result: TurnResult) -> None:
+        spans, self._spans = self._spans, None
+        if spans:
+            error_code = result.error.code if result.error else None
+            spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
 
 
 def _joined(*notes: str | None) -> str | None:
     return "\n\n".join(filter(None, notes)) or None
-
-
-def _outcome(error: Exception, reporter: Reporter) -> TurnResult:
-    match error:
-        case Stopped():
-            return error.result
-        case Refusal(code=Code.FENCED):
-            raise error from None
-        case Refusal():
-            return failed(TurnResult("failed"), AgentError(error.code, error.detail))
-        case AgentError():
-            return failed(TurnResult("failed"), error)
-    trace = reporter.mask.text("".join(traceback.format_exception(error)))
-    _logger.error("The provider failed in %s:\n%s", reporter.session.token, trace)
-    why = f"The provider failed with {type(error).__name__}; see the worker's log."
-    return failed(TurnResult("failed"), AgentError(Code.AGENT_FAILED, why, retryable=True))

@@ -13,7 +13,7 @@ from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension, loading
-from longhaul.runtime import disk
+from longhaul.runtime import disk, faults
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.dedicated import Dedication, Stopped
 from longhaul.runtime.lease import Lease, LeaseEnded
@@ -219,9 +219,8 @@ class _Shift:
             await self._dedication.bind(session)
         try:
             await attachment.run()
-        except Exception as error:
-            _logger.exception("Giving up session %s", session.token)
-            await attachment.reporter.abandon(first_cause(error))
+        except Exception as error:  # If the session is still ours, a renewal takes it up again.
+            faults.log(error, attachment.reporter, "Letting go failed")
         finally:
             del self._attachments[session]
         self._look_for_work.set()

@@ -1,0 +1,90 @@
+"""Turns an exception in one session's work into its turn's failure, with the cause masked."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from longhaul.causes import first_cause
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime import scrub
+from longhaul.runtime.process import AgentProcess
+from longhaul.runtime.reporter import Reporter
+from longhaul_contracts import events, limits
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Failure
+
+_logger = logging.getLogger(__name__)
+
+
+def is_fenced(error: Exception) -> bool:
+    """Whether it says that the session is no longer this worker's, which is no fault."""
+    if isinstance(error, ExceptionGroup):
+        return any(map(is_fenced, error.exceptions))
+    return isinstance(error, Refusal) and error.code == Code.FENCED
+
+
+def beside_the_fence(error: Exception) -> Exception | None:
+    group = ExceptionGroup("", [error])
+    return group.subgroup(lambda each: not (isinstance(each, ExceptionGroup) or is_fenced(each)))
+
+
+def failure(raised: Exception, reporter: Reporter, code: Code = Code.INTERNAL) -> Failure:
+    """An exception that has no code of its own gets `code`, and its traceback is logged."""
+    match error := first_cause(raised):
+        case Refusal():
+            # The payload store may have room again later.
+            retryable = error.code == Code.STORAGE_FAILED
+            return Failure(code=error.code, message=error.detail, retryable=retryable)
+        case AgentError():
+            message = scrub.text(str(error))
+            return Failure(code=error.code, message=message, retryable=error.retryable)
+    log(raised, reporter, "The work failed")
+    culprit = "The provider" if code == Code.AGENT_FAILED else "The worker"
+    message = (
+        f"{culprit} failed with {_cause(error, reporter)}\n"
+        "Send a prompt to go on. The worker's log has the traceback."
+    )
+    return Failure(code=code, message=message, retryable=True)
+
+
+def log(error: Exception, reporter: Reporter, what: str) -> None:
+    trace = reporter.mask.text(scrub.text("".join(traceback.format_exception(error))))
+    _logger.error("%s in %s/%s:\n%s", what, *reporter.session, trace)
+
+
+@contextlib.contextmanager
+def logged(reporter: Reporter, what: str) -> Iterator[None]:
+    """For cleaning up, where a second fault must not hide the first or skip the next step."""
+    try:
+        yield
+    except Exception as error:
+        if is_fenced(error):
+            raise
+        log(error, reporter, what)
+
+
+async def save_files(process: AgentProcess, reporter: Reporter, turn_id: str | None) -> None:
+    """After a fault, once the agent has stopped. The log gets a checkpoint, or why it has none."""
+    if not process.has_run:  # The checkpoint that it was restored from still stands.
+        return
+    try:
+        reporter.add(await process.workspace.checkpoint(turn_id))
+    except Exception as error:
+        if is_fenced(error):
+            raise
+        log(error, reporter, "The checkpoint failed")
+        reason = f"The checkpoint failed with {_cause(first_cause(error), reporter)}"
+        reporter.add(events.CheckpointSkipped(turn_id=turn_id, reason=reason))
+
+
+def _cause(error: Exception, reporter: Reporter) -> str:
+    """Its type and message."""
+    if isinstance(error, ValidationError):  # It quotes its input abridged, which no mask matches.
+        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        text = f"ValidationError: {error.title}: {'; '.join(problems)}"
+    else:
+        text = "".join(traceback.format_exception_only(error)).strip()
+    return reporter.mask.text(scrub.text(text))[: limits.ERROR_MESSAGE_CHARS]
