@@ -1,7 +1,7 @@
 """Refuses what this installation could not honour, rather than quietly leaving it out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -49,6 +49,12 @@ async def consult(extensions: Sequence[Extension], admission: Admission, seconds
             raise Refusal(Code.ADMISSION_REJECTED, f"body: {failure.detail}") from None
         if reason is not None:
             raise Refusal(Code.ADMISSION_REJECTED, f"body: {name} refused it: {reason}")
+
+
+def admit_fork(body: BootstrapBody, parent: BootstrapBody) -> None:
+    """A fork may keep its parent's rules, whatever would be said of them today."""
+    if fault := next(_policy(body, policy.rules_of(parent.policy)), None):
+        raise Refusal(Code.ADMISSION_REJECTED, "body.{}: {}".format(*fault))
 
 
 def admit_command(body: commands.CommandBody, path: str) -> None:
@@ -117,9 +123,14 @@ def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
                 yield "serves", f"lacks {method}, which the profile {named.name} requires"
 
 
-def _guards(body: BootstrapBody, rules: Rules) -> _Faults:
-    for field, why in policy.faults(body.policy) if body.policy else ():
+def _policy(body: BootstrapBody, stored: Collection[str] = ()) -> _Faults:
+    for field, why in policy.faults(body.policy, stored=stored) if body.policy else ():
         yield f"policy.{field}", why
+
+
+def _guards(body: BootstrapBody, rules: Rules) -> _Faults:
+    if not body.fork_from:  # `admit_fork` does it, once the parent has been read.
+        yield from _policy(body)
     model = body.agent.model
     for scope, allowance in body.budget or ():
         if allowance and allowance.usd and model and not prices.is_known(model, rules.prices):

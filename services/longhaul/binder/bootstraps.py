@@ -66,7 +66,7 @@ class Bootstraps:
             else:
                 bound = await forks.with_origin(self._db, key, bound, self._payloads)
         except Refusal as refusal:
-            if refusal.code == Code.UNAVAILABLE:
+            if refusal.code in (Code.UNAVAILABLE, Code.ADMISSION_REJECTED):
                 return replace(binding, objection=refusal)
             detail = f"body.{'adopt' if adoption else 'forkFrom'}: {refusal.detail}"
             return replace(binding, objection=Refusal(Code.ADMISSION_REJECTED, detail))

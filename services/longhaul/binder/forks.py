@@ -7,6 +7,7 @@ as they are into its own payloads. A worker may read no log but its own session'
 import contextlib
 from functools import partial
 
+from longhaul.binder import admission
 from longhaul.client.asking import patiently
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import inheriting
@@ -58,6 +59,7 @@ async def _placed(
     """Also whether it needs an account, and its origin if that is its parent's origin too."""
     parent = await reader.find(db, SessionKey.of(tenant, fork.session_id))
     first = await inheriting.binding_of(db, parent.id)
+    admission.admit_fork(bound.body, first.body)
     if fork.seq > parent.head:
         raise Refusal(Code.INVALID_COMMAND, f"That session's last event is {parent.head}.")
     if parent.head < (first.adopted_until or 0):

@@ -9,7 +9,7 @@ from longhaul import agent_files
 from longhaul.cli import connecting
 from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.terminal import one_line, print_json
-from longhaul.core.policy import explain, faults, judge, patterns
+from longhaul.core.policy import explain, faults, judge, patterns, rules_of
 from longhaul.runtime import places
 from longhaul.runtime.providers.kinds import tool_use
 from longhaul.settings import Settings
@@ -65,8 +65,8 @@ def _written(agent: Path | None, file: Path | None) -> Policy | None:
 
 def _with(policy: Policy, rules: dict[str, list[str]]) -> Policy:
     lists = {name: [*(getattr(policy, name) or ()), *more] for name, more in rules.items()}
-    policy = Policy.model_validate(dict(policy) | lists)
-    for field, why in faults(policy, typed=True):
+    stored, policy = rules_of(policy), Policy.model_validate(dict(policy) | lists)
+    for field, why in faults(policy, typed=True, stored=stored):
         raise Failure(f"{field}: {why}", USAGE)
     return policy
 

@@ -3,7 +3,7 @@
 A call is broken into parts, each part is judged by both policies, and the strictest finding stands.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -36,16 +36,25 @@ class Verdict:
     rule: str | None = None
 
 
-def faults(policy: Policy, *, typed: bool = False) -> Iterator[tuple[str, str]]:
+def rules_of(policy: Policy | None) -> set[str]:
+    lists = (policy.allow, policy.approve, policy.deny) if policy else ()
+    return {rule for each in lists for rule in each or ()}
+
+
+def faults(
+    policy: Policy, *, typed: bool = False, stored: Collection[str] = ()
+) -> Iterator[tuple[str, str]]:
     """Each field that cannot be used, as in `allow.3`, and why.
 
-    Where a person has `typed` it, a near miss of a name is a fault too.
+    Where a person has `typed` it, a near miss of a name is a fault too. Rules that a session has
+    `stored` were accepted once, and stay so.
     """
     lists = {"allow": policy.allow, "approve": policy.approve, "deny": policy.deny}
     rules = [(f"{name}.{at}", rule) for name in lists for at, rule in enumerate(lists[name] or ())]
     for field, rule in rules[: limits.POLICY_RULES]:
         try:
-            patterns.check_spelling(rule) if typed else patterns.parse(rule)
+            if rule not in stored:
+                patterns.check_spelling(rule) if typed else patterns.check(rule)
         except ValueError as fault:
             yield field, f"{shown(rule)!r} {fault}"
     if len(rules) > limits.POLICY_RULES:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from longhaul.core.policy import hosts
+from longhaul.core.policy import hosts, slips
 from longhaul.core.policy.words import ANY, SOME
 from longhaul_contracts import limits
 from longhaul_contracts.events import ToolKind
@@ -24,23 +24,9 @@ _NAMES: dict[ToolKind, str] = {
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in (kind, *names.split())}
 
-# People write these as if each were a tool.
-_PROGRAMS = (
-    "chmod",
-    "curl",
-    "dd",
-    "docker",
-    "git",
-    "kill",
-    "mv",
-    "npm",
-    "rm",
-    "ssh",
-    "sudo",
-    "wget",
-)
-
 _PATTERN = re.compile(r"([^()]*)\((.*)\)", re.DOTALL)
+_ITEM = r"[\w-]+(?:\([^()]*\))?"
+_LIST = re.compile(rf"{_ITEM}(?:[ ,|;]+{_ITEM})+,?")
 _CHAINED = re.compile(r" (&&|\|\|?) |; | [0-9]?>>? ")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 _IN_PATH = {"*": "[^/]*", "?": r"[^/\x80-\xbf][\x80-\xbf]*"}
@@ -97,12 +83,36 @@ def parse(rule: str) -> Glob | None:
     return Glob(rule, name, kind, text, expression)
 
 
+def check(rule: str) -> Glob | None:
+    """As `parse`, for a rule that is newly written: it must also be able to mean what it says."""
+    rule = rule.strip()
+    if slips.is_quoted(rule):
+        raise ValueError(f"is in quotes; did you mean {slips.unquoted(rule)}?")
+    if several := _listed(rule):
+        raise ValueError(f"is a list; give each a rule of its own: {' and '.join(several)}")
+    if server := re.fullmatch(r"mcp__((?:(?!__)[\w-])+)", rule):
+        raise ValueError(f"names a server and no tool; did you mean mcp({server[1]}.*)?")
+    if (found := _PATTERN.fullmatch(rule)) and (kind := KINDS.get(found[1].strip().casefold())):
+        slips.check(found[1].strip(), kind, " ".join(found[2].split()))
+    return parse(rule)
+
+
+def _listed(rule: str) -> list[str]:
+    """The rules of a text such as `read, shell(ls *)`, if it holds several."""
+    if not _LIST.fullmatch(rule):
+        return []
+    rules = re.findall(_ITEM, rule)
+    known = [each.partition("(")[0].casefold() in KINDS for each in rules]
+    # A tool's own name may have blanks in it.
+    return rules if all(known) or re.search("[,|]", re.sub(r"\(.*?\)", "", rule)) else []
+
+
 def check_spelling(rule: str) -> None:
-    """Raises ValueError for a rule that is very likely a slip, and would match nothing."""
+    """As `check`, where a person has typed it: a near miss of a name is refused too."""
     name = rule.strip().casefold()
-    if parse(rule) or name in KINDS:
+    if check(rule) or name in KINDS:
         return
-    if " " in name or name in _PROGRAMS:
+    if " " in name or name in slips.PROGRAMS:
         raise ValueError(f"is no tool's name; did you mean shell({rule.strip()} *)?")
     if near := difflib.get_close_matches(name, [*_NAMES, "bash", "write"], 1, 0.85):
         raise ValueError(f"is no kind of tool; did you mean {near[0]}, or mcp(longhaul.{name})?")
