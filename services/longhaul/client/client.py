@@ -261,14 +261,14 @@ class Client:
     ) -> Session:
         """A session whose finished turns are those of Claude Code's or Codex's own history.
 
-        `histories.read` tells which lines are left out; given a path, they are logged as warnings.
+        `histories.read` tells what is left out; given a path, that is logged as warnings.
         The provider defaults to the history's, and `options` are those of `open`. The default id
         follows from the history and the agent, so a repeat finds the same session.
         """
         if not isinstance(history, histories.History):
             with await asyncio.to_thread(histories.read, history) as found:
-                for each in found.skipped:
-                    _logger.warning("Line %d of %r %s", each.line, each.file, each.reason)
+                for each in found.losses(len(found.skipped)):
+                    _logger.warning("Adopting a history: %r", each)
                 return await self.adopt(found, into=into, agent=agent, **options)
         config = bootstrap.Agent.model_validate(
             {"provider": history.provider} | _agent_fields(agent)
