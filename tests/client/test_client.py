@@ -7,6 +7,7 @@ import pytest
 
 from longhaul import Client, Refusal
 from longhaul_contracts import commands, events
+from tests.installation import eventually
 
 
 async def test_opening_twice_is_one_session_and_other_arguments_are_refused(client):
@@ -94,3 +95,31 @@ def test_the_client_loads_none_of_the_servers_libraries():
     code = "import sys; from longhaul import Client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"psycopg", "pydantic_settings", "rich", "typer"} & set(loaded)
+
+
+async def subscriptions_return_to(client, count):
+    await eventually(lambda: len(client.queries.connection._subs) == count, seconds=20)
+
+
+async def test_a_live_turn_that_nobody_reads_stops_listening_at_its_end(client):
+    session = await client.open(agent="scripted")
+    await session.summary()
+    before = len(client.queries.connection._subs)
+    turns = [await session.prompt(text, live=True) for text in "abc"]
+    await subscriptions_return_to(client, before)
+    assert [(await each.result()).text for each in turns] == ["a", "b", "c"]
+    await subscriptions_return_to(client, before)
+
+
+async def test_a_live_turn_stops_listening_once_it_is_dropped_or_refused(installation, nats_url):
+    await installation.start("binder", "journal")  # With no worker, no turn ends.
+    async with Client(nats_url) as client:
+        session = await client.open(agent="scripted")
+        await session.summary()
+        before = len(client.queries.connection._subs)
+        turn = await session.prompt("a", live=True, command_id="same")
+        assert len(client.queries.connection._subs) > before
+        with pytest.raises(Refusal, match="command-conflict"):
+            await session.prompt("b", live=True, command_id="same")
+        del turn
+        await subscriptions_return_to(client, before)

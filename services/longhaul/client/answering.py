@@ -64,12 +64,14 @@ class Answerer:
 
     async def run(self) -> None:
         """Cancelling this hands the running calls back."""
+        # The consumer gives a cancel to one replica, which need not be the one with the call.
+        subscription = await self._nats.subscribe(self._consumer.subject, cb=self._overhear)
         try:
-            # The consumer gives a cancel to one replica, which need not be the one with the call.
-            await self._nats.subscribe(self._consumer.subject, cb=self._overhear)
             await self._consumer.run(self._take, self._at_once)
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
 
     async def _overhear(self, message: Msg) -> None:
         if b'"rpc.cancel"' in message.data:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 
 import nats.errors
@@ -23,6 +23,7 @@ from longhaul_contracts.subjects import SessionKey
 _BUFFERED_BYTES = limits.MIB
 _QUIET_SECONDS = 2
 _LONGEST_QUIET_SECONDS = 8
+_UNREAD_SECONDS = 30
 
 
 async def history(
@@ -74,7 +75,8 @@ class Feed:
         self._has_dropped = False
         self._subscriptions: list[Subscription] = []
 
-    def another(self) -> "Feed":
+    def for_reader(self) -> "Feed":
+        """Each reader needs one of its own."""
         return Feed(self._nats, self._key, self._live)
 
     async def start(self) -> None:
@@ -92,11 +94,13 @@ class Feed:
     async def _receive(self, message: Msg) -> None:
         # Another tenant can have NATS send its own events, or NATS's answers, to any subscriber.
         ours = message.subject in (self._key.subject("event"), self._key.subject("live"))
-        if not (ours and message.data.startswith(b'{"kind":"event"')):
-            return
+        if ours and message.data.startswith(b'{"kind":"event"'):
+            self._take(message.data)
+
+    def _take(self, data: bytes) -> None:
         if self._buffered_bytes < _BUFFERED_BYTES:
-            self._buffered_bytes += len(message.data)
-            self._buffer.put_nowait(message.data)
+            self._buffered_bytes += len(data)
+            self._buffer.put_nowait(data)
         else:
             self._has_dropped = True
 
@@ -133,3 +137,48 @@ class Feed:
                 return await self._buffer.get()
         except TimeoutError:
             return None
+
+
+class EarlyFeed(Feed):
+    """A live feed that listens before it has a reader, and stops by itself if none comes.
+
+    It waits until it has seen the event that `is_last`, is told to give up, or runs out of time.
+    """
+
+    def __init__(
+        self, connection: Nats, key: SessionKey, is_last: Callable[[Payload], bool]
+    ) -> None:
+        super().__init__(connection, key, live=True)
+        self._is_last = is_last
+        self._loop = asyncio.get_running_loop()
+        self._is_unwanted = asyncio.Event()
+        self._waiting: asyncio.Task[None] | None = None
+
+    def await_reader(self) -> None:
+        self._waiting = asyncio.create_task(self._stop_unread())
+
+    def give_up(self) -> None:
+        """May be called from any thread, as a finalizer is."""
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._is_unwanted.set)
+
+    def for_reader(self) -> Feed:
+        """This one for the first reader, if it is still listening; or else a new one."""
+        if self._waiting and not self._is_unwanted.is_set():
+            self._waiting.cancel()
+            self._waiting = None
+            return self
+        return super().for_reader()
+
+    async def _stop_unread(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_UNREAD_SECONDS):
+                await self._is_unwanted.wait()
+        self._is_unwanted.set()
+        await self.stop()
+        self._buffer = asyncio.Queue()
+
+    def _take(self, data: bytes) -> None:
+        super()._take(data)
+        if self._waiting and self._is_last(decode_event(data).payload):
+            self._is_unwanted.set()

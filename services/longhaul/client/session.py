@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+import weakref
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -84,15 +85,22 @@ class Session:
         if enclosed.attachments or enclosed.references:
             await enclosed.upload(self.payloads)
         after = 0 if is_repeatable else (await self.summary()).head
-        feed = following.Feed(self._nats, self._key, live)
-        if live:  # Deltas are not stored, so listening must begin before they can.
-            await feed.start()
+        if not live:
+            await self.send(body, command_id=command_id)
+            return Turn(self, command_id, after, following.Feed(self._nats, self._key, live))
+        # Deltas are not stored, so listening must begin before they can.
+        early = following.EarlyFeed(self._nats, self._key, partial(_ends, command_id))
         try:
+            await early.start()
+            early.await_reader()
             await self.send(body, command_id=command_id)
         except BaseException:
-            await feed.stop()
+            early.give_up()
+            await early.stop()
             raise
-        return Turn(self, command_id, after, feed)
+        turn = Turn(self, command_id, after, early)
+        weakref.finalize(turn, early.give_up)
+        return turn
 
     async def answer(
         self,
@@ -217,6 +225,13 @@ async def _follow(feed: following.Feed, after: int) -> AsyncGenerator[Event[Payl
         await feed.stop()
 
 
+def _ends(command_id: str, event: Payload) -> bool:
+    """Whether this is the prompt's outcome."""
+    if isinstance(event, events.TurnCompleted):
+        return command_id in event.command_ids
+    return isinstance(event, events.PromptDropped) and event.command_id == command_id
+
+
 class Turn:
     """A stored prompt. Iterating gives the events of the turn that serves it, to its end."""
 
@@ -229,9 +244,7 @@ class Turn:
     async def __aiter__(self) -> AsyncGenerator[Event[Payload]]:
         steering = serving = False
         turn_id = None
-        # The first reader gets the feed that has been listening since the prompt was sent.
-        feed, self._feed = self._feed, self._feed.another()
-        async with contextlib.aclosing(_follow(feed, self._after)) as followed:
+        async with contextlib.aclosing(_follow(self._feed.for_reader(), self._after)) as followed:
             async for event in followed:
                 payload = event.payload
                 match payload:
@@ -240,10 +253,7 @@ class Turn:
                         continue
                     case events.TurnStarted():
                         turn_id, serving = payload.turn_id, payload.command_id == self.command_id
-                    case events.PromptDropped(command_id=self.command_id):
-                        yield event
-                        return
-                    case events.TurnCompleted() if self.command_id in payload.command_ids:
+                    case _ if _ends(self.command_id, payload):
                         yield event
                         return
                     case events.TurnCompleted():
