@@ -74,6 +74,8 @@ class Repository(Model):
     root: Folder
     url: Argument | None = None
     ref: Word | None = None
+    # They are cloned unless this is false.
+    submodules: bool | None = None
     setup: Argument | None = None
     push: Push | None = None
 
