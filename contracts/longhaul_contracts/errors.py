@@ -28,6 +28,7 @@ class Code(StrEnum):
     SESSION_BLOCKED = "longhaul.session-blocked"
     SESSION_BUSY = "longhaul.session-busy"
     SESSION_DELETED = "longhaul.session-deleted"
+    SESSION_DAMAGED = "longhaul.session-damaged"
     UNKNOWN_QUERY = "longhaul.unknown-query"
     UNKNOWN_PAYLOAD = "longhaul.unknown-payload"
     PAYLOAD_MISMATCH = "longhaul.payload-mismatch"

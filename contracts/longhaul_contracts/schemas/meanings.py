@@ -84,6 +84,7 @@ CODES = {
     Code.SESSION_BLOCKED: "A guard has stopped the turn, or the session takes no prompts.",
     Code.SESSION_BUSY: "The session is at work, and is deleted only by force.",
     Code.SESSION_DELETED: "The session was deleted, and its id is not free yet.",
+    Code.SESSION_DAMAGED: "The session's log is damaged, so it is set aside until it is repaired.",
     Code.UNKNOWN_QUERY: "There is no query of that name.",
     Code.UNKNOWN_PAYLOAD: "The session has no such payload (HTTP 404).",
     Code.PAYLOAD_MISMATCH: "The bytes do not have the promised size and hash (HTTP 422).",
