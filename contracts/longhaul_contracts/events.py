@@ -210,7 +210,7 @@ class GuardsConfigured(Payload):
 
 
 class GuardWarned(Payload):
-    """A guard is close to blocking the session, or has refused a repeated call."""
+    """A guard is close to a block, or has refused a repeated call."""
 
     type = "supervisor.guard.warned"
     turn_id: Id | None = None
@@ -222,13 +222,13 @@ class GuardWarned(Payload):
 
 
 class GuardBlocked(Payload):
-    """A guard blocked the session; or, for a turn's budget, that turn alone."""
+    """A loop or a turn's budget has ended the turn; any other budget blocks the session too."""
 
     type = "supervisor.guard.blocked"
     turn_id: Id | None = None
     guard: Guard
     detail: str
-    scope: Scope | None = Field(None, description="Whose budget it is.")
+    scope: Scope | None = Field(None, description="Whose budget it is; `turn` for a loop.")
     measure: Measure | None = None
     until: Time | None = Field(None, description="When it lifts by itself.")
 

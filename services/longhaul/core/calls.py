@@ -57,8 +57,7 @@ def _ruled(
     assert state.binding
     if turn.blocked:
         rest = "" if turn.interrupting else f" {folding.SUMMARISE}"
-        guard = state.block.guard if state.block else "budget"
-        return _denied(call, turn.blocked + rest, "guard", guard, request)
+        return _denied(call, turn.blocked + rest, "guard", turn.blocked_by, request)
     if request and request.outcome == "expired":
         return _denied(call, "Nobody answered in time.", "expiry", request.rule, request)
     if request and request.outcome != "allowed":

@@ -47,7 +47,7 @@ class Supervisor:
         process: AgentProcess,
         presence: Presence,
         turn: LoggedTurn,
-        timeout_seconds: float,
+        timeout_seconds: float | None,
     ) -> None:
         # Set while the agent is running the turn.
         self.agent: Agent | None = None
@@ -112,9 +112,10 @@ class Supervisor:
             self._reporter.add(work.Tick())
 
     def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
-        if self._running_seconds(turn, waiting) > self._timeout_seconds:
+        seconds = self._timeout_seconds or turn.timeout_seconds
+        if self._running_seconds(turn, waiting) > seconds:
             message = (
-                f"The turn ran for more than {self._timeout_seconds:g} s. Send a prompt to go on, "
+                f"The turn ran for more than {seconds:g} s. Send a prompt to go on, "
                 "or give new sessions a longer agent.turnTimeoutSeconds."
             )
             self.verdict = AgentError(Code.TURN_TIMEOUT, message)
