@@ -28,8 +28,10 @@ def cost(
     cache_write_tokens = min(cache_write_tokens, input_tokens - cached_tokens)
     if price := own.get(model):
         cached = price.input if price.cached_input is None else price.cached_input
-        fresh = (input_tokens - cached_tokens) * price.input
-        return (fresh + cached_tokens * cached + output_tokens * price.output) / 1e6
+        written = price.input if price.cache_write is None else price.cache_write
+        fresh = (input_tokens - cached_tokens - cache_write_tokens) * price.input
+        cache = cached_tokens * cached + cache_write_tokens * written
+        return (fresh + cache + output_tokens * price.output) / 1e6
     import genai_prices
 
     usage = genai_prices.Usage(

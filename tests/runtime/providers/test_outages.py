@@ -20,7 +20,8 @@ from longhaul_contracts import bootstrap, events
 from tests import programs
 
 OPENCODE = "acp:opencode"
-BOTH = ["codex"]
+BOTH = ["codex", pytest.param(OPENCODE, marks=pytest.mark.slow)]
+OWN_RETRIES = {"codex": 8, OPENCODE: 5}
 COUNT = {"shell": "echo ran >> runs"}
 
 
@@ -108,12 +109,35 @@ async def test_codex_waits_out_every_passing_fault_and_repeats_nothing(start, wa
     assert (asked[:4], asked[4:]) == ([asked[0]] * 4, [asked[4]] * 6)
 
 
+async def test_opencode_waits_out_every_passing_fault_and_repeats_nothing(
+    start, way, new_turn, work
+):
+    way.faults = [
+        cut_after(b"content_block_stop"),
+        # More in a row than OpenCode retries by itself.
+        *[refuse(529, retry_after=0)] * 4,
+        refuse(429, retry_after=1),
+        None,
+        cut_after(b"text_delta"),
+    ]
+    async with start(OPENCODE) as agent:
+        result = await agent.run(turn := new_turn([COUNT, {"say": "once"}]))
+        assert (await agent.run(new_turn("next"))).text == "next"
+    assert (result.status, turn.all("said"), way.faults) == ("completed", ["once"], [])
+    assert (work / "runs").read_text() == "ran\n"
+    assert [status for _, status, _ in turn.retries] == [None, *[529] * 4, 429, None]
+    assert way.times[6] - way.times[5] >= 1
+    asked = way.conversations
+    assert (asked[:7], asked[8]) == ([asked[0]] * 7, asked[7])
+    assert [each["text"] for each in asked[-1][-2]["content"]] == ["once"]
+
+
 @pytest.mark.parametrize("name", BOTH)
 async def test_an_outage_outlasts_the_agents_own_retries(name, start, way, new_turn, until):
     way.faults = [refuse(429, retry_after=0)] * 1000
     async with start(name) as agent:
         running = asyncio.create_task(agent.run(turn := new_turn("hello")))
-        await until(lambda: len(turn.retries) >= 9 or running.done())
+        await until(lambda: len(turn.retries) > OWN_RETRIES[name] or running.done())
         assert not running.done()
         assert all("429" in words or "Not now" in words for words, _, _ in turn.retries)
         await agent.interrupt()

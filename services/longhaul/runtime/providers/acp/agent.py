@@ -15,7 +15,7 @@ from longhaul.runtime.providers.acp import home, opening
 from longhaul.runtime.providers.acp.connection import Connection, connect
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.progress import Progress
-from longhaul.runtime.providers.jsonrpc import RpcError
+from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul_contracts.errors import Code
 
 # Less than the worker waits, since it would kill the agent and say nothing of the cause.
@@ -79,13 +79,19 @@ class _Acp:
         if stop.done():
             return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
         before, usd_before = self._total, self._bookmark.usd
-        progress = Progress(turn, self._dialect, self._launch, connection.session_id, self._save)
+        progress = Progress(
+            turn,
+            self._dialect,
+            self._launch,
+            connection.session_id,
+            self._save,
+            connection.peer.redacted,
+        )
         connection.progress, self._running, self._unsaved = progress, (turn, progress), True
-        prompt = {"sessionId": connection.session_id, "prompt": blocks}
-        response = asyncio.create_task(connection.peer.request("session/prompt", prompt))
+        response = asyncio.create_task(_prompt(connection, progress, blocks, stop))
         try:
             await asyncio.wait([response, stop], return_when=asyncio.FIRST_COMPLETED)
-            if not response.done() and stop.result() == "suspend":
+            if stop.done() and stop.result() == "suspend" and not _answered(response):
                 result = TurnResult("suspended")
             else:
                 result = await self._finish(connection, progress, response)
@@ -118,11 +124,13 @@ class _Acp:
     async def _finish(
         self, connection: Connection, progress: Progress, response: asyncio.Task[Any]
     ) -> TurnResult:
-        if not response.done():
+        if not _answered(response):
             progress.interrupted = True
             await _cancel(connection, progress, response)
         try:
             ended = connection.parsed(schema.PromptResponse, await response)
+        except _Stopped:
+            return TurnResult("interrupted")
         except RpcError as error:
             if progress.interrupted:
                 return TurnResult("interrupted")
@@ -182,6 +190,32 @@ class _Acp:
             if self._running:
                 await self._running[0].spent(_since(before, total or before) if before else more)
             await asyncio.to_thread(home.write, launch.home, home.BOOKMARK, marked)
+
+
+class _Stopped(Exception):
+    """The turn was stopped while it waited for its model to recover."""
+
+
+async def _prompt(
+    connection: Connection, progress: Progress, blocks: list[Json], stop: asyncio.Future[str]
+) -> Any:
+    """An empty prompt has OpenCode repeat its last request, and adds nothing to what it sends."""
+    while True:
+        try:
+            prompt = {"sessionId": connection.session_id, "prompt": blocks}
+            return await connection.peer.request("session/prompt", prompt)
+        except RpcError:
+            if (seconds := await progress.reports.retry_delay()) is None:
+                raise
+        blocks = []
+        ends: list[asyncio.Future[Any]] = [stop, connection.peer.ended]
+        await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if stop.done():
+            raise _Stopped
+
+
+def _answered(response: asyncio.Task[Any]) -> bool:
+    return response.done() and not isinstance(response.exception(), _Stopped)
 
 
 def _since(before: Spent, now: Spent) -> Spent:

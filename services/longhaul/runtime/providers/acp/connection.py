@@ -11,11 +11,11 @@ from pydantic import BaseModel, ValidationError
 
 from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime.files import ARTIFACT_TOOL
-from longhaul.runtime.providers import jsonrpc
+from longhaul.runtime.providers import failures, jsonrpc
+from longhaul.runtime.providers.acp import reports
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.home import Bookmark
 from longhaul.runtime.providers.acp.progress import REFUSALS, Progress
-from longhaul.runtime.providers.failures import QUOTED_CHARS
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts import bootstrap
@@ -73,8 +73,14 @@ class Connection:
 
     async def take(self, method: str, params: Json) -> None:
         self._heard += 1
-        if self.progress and method == "session/update":
+        if not self.progress:
+            return
+        self.progress.alive()
+        if method == "session/update":
             await self.progress.take(params)
+        elif method == reports.METHOD:
+            self.progress.began = True
+            await self.progress.reports.take(params)
 
     async def serve(self, method: str, params: Json) -> Any:
         if method not in REFUSALS:
@@ -112,9 +118,14 @@ class Connection:
 
     def refusal(self, error: RpcError, code: str, what: str) -> AgentError:
         said = f"{error.message} {error.data or ''}".strip()
-        words = self.peer.redacted(said)[:QUOTED_CHARS]
-        if error.code == _AUTH_REQUIRED or _ABOUT_CREDENTIALS.search(said[:QUOTED_CHARS]):
+        words = self.peer.redacted(said)[: failures.QUOTED_CHARS]
+        unauthorized = error.code == _AUTH_REQUIRED or (
+            self.progress and self.progress.reports.unauthorized
+        )
+        if unauthorized or _ABOUT_CREDENTIALS.search(said[: failures.QUOTED_CHARS]):
             return self._unauthenticated(words)
+        if code == Code.MODEL_ERROR and self._dialect.waits_out_outages:
+            return failures.of_model(words, passing=False)
         return AgentError(code, str(self.peer.failure(f"{what}: {words}")), retryable=True)
 
     def _unauthenticated(self, words: str) -> AgentError:

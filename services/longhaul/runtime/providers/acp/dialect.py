@@ -63,6 +63,8 @@ class Dialect:
     asks_late = False
     # Whether `prepare` gives it the session's instructions.
     takes_instructions = False
+    # Whether a passing failure of its model is retried, so that any other is known to last.
+    waits_out_outages = False
 
     def __init__(self, title: str, settings: AcpAgent) -> None:
         self.title = title

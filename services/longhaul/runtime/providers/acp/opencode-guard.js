@@ -1,10 +1,24 @@
 // longhaul's plugin for OpenCode. The worker defines `given` ahead of it.
 
-const shortened = (text) => {
+// The results of one reply share the room for one. This is the most bytes that each may have.
+const shareOf = (texts) => {
+  const sizes = texts.map((text) => Buffer.byteLength(text)).sort((a, b) => a - b)
+  let room = given.most
+  for (const [at, size] of sizes.entries()) {
+    const share = Math.floor(room / (sizes.length - at))
+    if (size > share) return Math.max(share, 2 * given.markerRoom)
+    room -= size
+  }
+  return Infinity
+}
+
+const shortened = (text, most) => {
   const data = Buffer.from(text)
-  if (data.length <= given.most) return text
+  if (data.length <= most) return text
+  const kept = most - given.markerRoom
+  const head = Math.round(kept * given.headShare)
   const isInside = (at) => (data[at] & 0xc0) === 0x80
-  let [end, start] = [given.head, data.length - given.tail]
+  let [end, start] = [head, data.length - (kept - head)]
   while (isInside(end)) end--
   while (isInside(start)) start++
   return data.subarray(0, end) + given.marker.replace("{}", start - end) + data.subarray(start)
@@ -35,10 +49,18 @@ export const Guard = async () => {
       const last = messages.at(-1)?.parts.findLast(isResult)
       const news = last && (await notices())
       if (news) told.set(last.id, `${told.get(last.id) ?? ""}\n\n${news}`)
-      for (const part of messages.flatMap((each) => each.parts).filter(isResult)) {
-        const field = part.state.status === "error" ? "error" : "output"
-        const text = shortened(part.state[field] ?? "") + (told.get(part.id) ?? "")
-        part.state = { ...part.state, [field]: text }
+      const fieldOf = (part) => (part.state.status === "error" ? "error" : "output")
+      const textOf = (part) => part.state[fieldOf(part)] ?? ""
+      // OpenCode keeps the text of a reply that broke off beside that of the next try.
+      const brokeOff = (part) => ["text", "reasoning"].includes(part.type) && part.time && !part.time.end
+      for (const message of messages) {
+        if (message.info.role === "assistant") message.parts = message.parts.filter((part) => !brokeOff(part))
+        const results = message.parts.filter(isResult)
+        const share = shareOf(results.map(textOf))
+        for (const part of results) {
+          const text = shortened(textOf(part), share) + (told.get(part.id) ?? "")
+          part.state = { ...part.state, [fieldOf(part)]: text }
+        }
       }
     },
   }

@@ -19,7 +19,7 @@ from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolUse
 
 _INSTRUCTIONS = "opencode-instructions.md"
-_GUARD = "opencode-guard.js"
+_PLUGINS = ("opencode-guard.js", "opencode-watch.js")
 _ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
 _SETTINGS = ("opencode.json", "opencode.jsonc")
 _WHOLE_BYTES = 2 * limits.MIB
@@ -63,6 +63,7 @@ exec "$@"
 class OpenCode(Dialect):
     asks_late = True
     takes_instructions = True
+    waits_out_outages = True
 
     def __init__(self) -> None:
         settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS])
@@ -83,13 +84,14 @@ class OpenCode(Dialect):
         given = {
             "notices": tools and tools.url + tool_server.NOTICES,
             "token": tools and tools.token,
-            "head": (head := round(limits.TOOL_RESULT_BYTES * results.HEAD_SHARE)),
-            "tail": limits.TOOL_RESULT_BYTES - head,
+            "headShare": results.HEAD_SHARE,
+            "markerRoom": results.MOST_BYTES - limits.TOOL_RESULT_BYTES,
             "most": results.MOST_BYTES,
             "marker": results.MARKER,
         }
-        source = (files(__package__) / _GUARD).read_text("utf-8")
-        home.write(launch.home, _GUARD, f"const given = {json.dumps(given)}\n{source}")
+        for name in _PLUGINS:
+            source = (files(__package__) / name).read_text("utf-8")
+            home.write(launch.home, name, f"const given = {json.dumps(given)}\n{source}")
         return ["sh", "-c", _START, "sh", *command], {
             **{f"OPENCODE_{each}": "1" for each in _SWITCHES},
             "HOME": str(launch.home),
@@ -147,7 +149,7 @@ def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
     }
     return {
         "permission": _PERMISSIONS,
-        "plugin": [(launch.home / _GUARD).as_uri()],
+        "plugin": [(launch.home / name).as_uri() for name in _PLUGINS],
         # With a project's settings off, it does not look for AGENTS.md.
         "instructions": [str(launch.cwd / "AGENTS.md"), str(launch.home / _INSTRUCTIONS)],
         "provider": urls,

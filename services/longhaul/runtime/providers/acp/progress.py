@@ -17,6 +17,7 @@ from longhaul.runtime import scrub
 from longhaul.runtime.providers import kinds
 from longhaul.runtime.providers.acp import questions
 from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, mcp_name
+from longhaul.runtime.providers.acp.reports import Reports
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
@@ -62,6 +63,7 @@ class Progress:
         launch: Launch,
         session_id: str,
         account: Callable[[], Awaitable[None]],
+        redacted: Callable[[str], str],
     ) -> None:
         """`account` reports what has been spent."""
         self._account = account
@@ -79,6 +81,14 @@ class Progress:
         self._over: set[str] = set()
         self._ids = set(turn.resumption.steps if turn.resumption else ())
         self._requests: set[asyncio.Task[Json]] = set()
+        self.reports = Reports(turn, launch, redacted, self._drop_text)
+
+    def alive(self) -> None:
+        self._turn.alive()
+
+    def _drop_text(self) -> None:
+        """It is the start of a reply that broke off."""
+        self._text = None
 
     @property
     def has_running_calls(self) -> bool:

@@ -140,7 +140,7 @@ async def _persist(connection: Connection, progress: Progress, opening: Json) ->
     await _play(connection, progress, opening)
     while await progress.recover():
         # With no input, Codex repeats its last request, and the conversation gains nothing.
-        again = {"input": [], "clientUserMessageId": None} if progress.has_input else {}
+        again: Json = {"input": [], "clientUserMessageId": None} if progress.has_input else {}
         await _play(connection, progress, opening | again)
 
 

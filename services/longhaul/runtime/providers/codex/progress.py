@@ -27,7 +27,7 @@ _DELTAS: dict[str, Stream] = {
 
 
 class Progress:
-    """Codex's own turn is a `leg`. Another follows one that the model failed, or that missed a steer."""
+    """Codex's own turn is a `leg`. Another follows one that failed, or missed a steer."""
 
     connection: "Connection"
 
