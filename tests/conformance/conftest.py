@@ -71,6 +71,7 @@ async def bench(request, installation, nats_url, model, tmp_path):
     await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=4)
     async with Client(nats_url) as client:
         yield Bench(SUBJECTS[request.param], installation, client, model, tmp_path)
+    assert model.refusals == []
 
 
 @pytest.fixture

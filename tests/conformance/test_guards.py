@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from longhaul import Refusal
 from longhaul_contracts import commands, events
 from tests.runtime.sessions import first, logged, play
 
@@ -64,7 +63,7 @@ async def check_long_results(bench):
 
 
 async def check_loop_guard(bench):
-    """A loop is warned, then blocked, and may write a summary. Changing files is no loop."""
+    """A loop is warned, then ends its turn with a summary. Changing files is no loop."""
     session, runs = await bench.guarded(), bench.folder / "runs"
     looping = {"shell": f"echo >> {runs}; echo same", "times": 7}
     result = await outcome(session, {"shell": "echo x >> f", "times": 4}, looping, {"say": "stuck"})
@@ -77,9 +76,8 @@ async def check_loop_guard(bench):
     if bench.subject.has_model:
         assert bench.model_saw("Take a different approach")
         assert bench.model_saw("Write one last message")
-    with pytest.raises(Refusal, match="session-blocked"):
-        await session.prompt("go on")
-    await session.reset_guards()
+    again = await outcome(session, {**looping, "times": 2}, {"say": "went on"})
+    assert (again.status, runs.read_text()) == ("completed", "\n" * 8)
 
 
 async def check_budgets(bench):

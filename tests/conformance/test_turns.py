@@ -152,8 +152,11 @@ async def check_mcp_servers(bench):
         "mcp_servers" not in bench.lacks
     )
     if "mcp_servers" not in bench.lacks:
-        [call] = await logged(session, events.ToolStarted)
+        *loads, call = await logged(session, events.ToolStarted)
         assert (call.name, call.kind) == ("mcp__desk__greet", "mcp")
+        assert [each.name for each in loads] == ["ToolSearch"] * (
+            bench.subject.provider == "claude"
+        )
 
 
 async def check_structured_output(bench):

@@ -17,6 +17,10 @@ STEPS = [
     {"tool": "t", "input": {"a": [1]}, "output": "b"},
     {"ask": "?", "options": ["a"]},
     {"rpc": "x-a.bc", "body": {"a": 1}, "deadlineMs": 1},
+    {"parallel": [{"shell": "ls"}, {"tool": "t", "force": True}]},
+    {"refuse": 429, "retryAfter": 2},
+    {"cut": True},
+    {"context": 9},
     {"fail": "a"},
 ]
 LEAD = steering.show("", None).removesuffix('""')
@@ -26,7 +30,7 @@ TEXTS = strung(LEAD, f'{LEAD}"', BOOKMARK, *'"\\\n\t\0\ud800</ux0', "\\u12", "; 
 
 def check_script(data):
     prompt = data.decode(errors="replace")
-    moves = list(islice(dialogue.reply([dialogue.Prompted(prompt)]), 10))
+    moves = list(islice(dialogue.Play([dialogue.Prompted(prompt)]).moves(), 10))
     try:
         steps = script.parse(prompt).steps
     except script.ScriptError as error:

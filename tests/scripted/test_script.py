@@ -33,6 +33,10 @@ def test_a_byte_order_mark_and_blank_lines_make_no_difference():
         ({"ask": "?", "options": ["a", 2]}, "options.1"),
         ({"usage": {"token": 1}}, "usage.token"),
         ({"rpc": "x-a.bc", "deadlineMs": 0}, "deadlineMs"),
+        ({"parallel": []}, "between 1 and 100"),
+        ({"parallel": [{"shell": "ls", "times": 101}]}, "between 1 and 100"),
+        ({"refuse": 200}, "refuse"),
+        ({"cut": False}, "cut"),
         ("ls", "must be an object"),
     ],
 )
@@ -46,3 +50,8 @@ def test_each_repetition_has_a_position_and_is_made_only_when_reached():
     last = 1000 * MAX_TIMES
     played = [(position, step.say) for position, step in islice(script.played(last - 1), 5)]
     assert played == [(last - 1, "a"), (last, "b")]
+
+
+def test_a_bad_parallel_call_is_named_by_its_number():
+    with pytest.raises(ScriptError, match=r"Step 1\.2 .*one of shell, tool, and has say"):
+        parse(json.dumps([{"parallel": [{"shell": "ls"}, {"say": "a"}]}]))

@@ -16,6 +16,8 @@ from longhaul_contracts.bootstrap import Policy
 
 _QUOTED_CHARS = 200
 _FILE_BYTES = 16 * limits.MIB
+# Which tools Claude Code must load first is its own affair, so a case's steps do not count that.
+_SCHEMA_LOADER = "ToolSearch"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ def failures(
     wanted = expect.output
     if wanted is not None and not schemas.validator({"const": wanted}).is_valid(turn.output):
         yield f"The output is {_cut(json.dumps(turn.output))}, not {_cut(json.dumps(wanted))}"
-    yield from _spending(expect.most, turn.usage)
+    loads = sum(each.started.name == _SCHEMA_LOADER and not each.denied for each in calls)
+    yield from _spending(expect.most, turn.usage, loads)
 
 
 def file_failures(expected: Mapping[str, File], folder: Path) -> Iterator[str]:
@@ -91,9 +94,9 @@ def _action(rule: str, call: events.ToolStarted) -> policy.Action:
     return policy.judge(Policy(allow=["*"], deny=[rule]), tool, places=call.places).action
 
 
-def _spending(most: Most, usage: events.Usage) -> Iterator[str]:
+def _spending(most: Most, usage: events.Usage, loads: int) -> Iterator[str]:
     tokens = usage.input_tokens + usage.output_tokens
-    spent = {"steps": usage.steps, "tokens": tokens, "usd": usage.usd}
+    spent = {"steps": usage.steps - loads, "tokens": tokens, "usd": usage.usd}
     for measure, limit in most.model_dump(exclude_none=True).items():
         if (amount := spent[measure]) is None:
             yield f"The cost is unknown, so it may be over {limit:,} usd"

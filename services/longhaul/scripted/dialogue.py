@@ -2,16 +2,27 @@
 
 It keeps nothing between requests, because a conversation may go on with another worker's model.
 Each id names its script and its position, so the calls made so far say where the play is. After a
-move, a bookmark says where the log has it.
+move, a bookmark says where the log has it. After a compaction, the summary does.
 """
 
+import base64
+import contextlib
 import itertools
+import json
+import re
 import secrets
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from longhaul.scripted import places, script
-from longhaul.scripted.script import Ask, Fail, Rpc, Say, Shell, Sleep, Spend, Think, Tool
+from longhaul.scripted import notes, places, script
+from longhaul.scripted.places import Cursor, Place
+from longhaul.scripted.script import Ask, Context, Fail, Parallel, Rpc, Say, Shell, Step, Tool
+from longhaul_contracts import limits
+
+_SUMMARY = re.compile(r"The scripts stand here: ([\w=-]+)\.")
+_SUMMARY_BYTES = 32 * limits.MIB
+_NESTED_CALL = re.compile(r"\btools\.(?!write_stdin)\w+\(")
 
 
 @dataclass(frozen=True)
@@ -33,82 +44,207 @@ class Returned:
 
 
 @dataclass(frozen=True)
+class Said:
+    """The agent has kept a message, of a reply that may have been cut off after it."""
+
+    message_id: str
+
+
+@dataclass(frozen=True)
 class Ended:
     """The model replied without a call, so it had played all there was."""
 
 
 @dataclass(frozen=True)
 class Resumed:
-    started: list[str]
-    waiting: list[str]
+    bookmark: notes.Bookmark
+    # What the model was told of the move.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Summarized:
+    state: str
+
+
+Entry = Prompted | Steered | Returned | Said | Ended | Resumed | Summarized
 
 
 @dataclass(frozen=True)
 class Move:
-    # An API puts its own prefix before this. No two are alike, even for one step.
-    id: str
-    step: Say | Think | Shell | Tool | Ask | Sleep | Spend | Fail
+    step: Step
+    # None for what no script holds.
+    place: Place | None = None
+    # The calls of a parallel step that an earlier process made.
+    made: frozenset[int] = frozenset()
+    # Whether the last reply looked up this step's tools.
+    looked_up: bool = False
+    _unique: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    def id(self, part: int | None = None) -> str:
+        """An API puts its own prefix before this. No two are alike, even for one step."""
+        at = places.name(self.place.key, self.place.position, part) if self.place else "aside"
+        return f"{at}_{self._unique}"
+
+    @property
+    def calls(self) -> dict[int | None, Shell | Tool | Ask]:
+        """By part."""
+        if isinstance(self.step, Parallel):
+            return {n: call for n, call in self.step.calls.items() if n not in self.made}
+        return {None: self.step} if isinstance(self.step, Shell | Tool | Ask) else {}
 
 
-Entry = Prompted | Steered | Returned | Ended | Resumed
+def read_summary(text: str) -> Summarized | None:
+    return Summarized(found[1]) if (found := _SUMMARY.search(text)) else None
 
 
-def reply(conversation: Sequence[Entry]) -> Iterator[Move]:
-    """The moves of one reply. It ends at a call, a failure or the end of the script."""
-    try:
-        play = _Play()
-        for entry in conversation:
-            play.take(entry)
-        yield from play.moves()
-    except script.ScriptError as error:
-        yield Move("", Fail(fail=str(error)))
+class Play:
+    """Where a conversation's last turn stands."""
 
-
-class _Play:
-    def __init__(self) -> None:
+    def __init__(self, conversation: Iterable[Entry]) -> None:
+        # How many prompts there have been.
+        self.turn = 0
         # The prompt and then its steers, by key.
         self._texts: dict[str, str] = {}
-        # The next position of each unfinished script: steers as they came, then the prompt.
-        self._positions: dict[str, int] = {}
-        self._returned: tuple[str, int, str] | None = None
-
-    def take(self, entry: Entry) -> None:
-        match entry:
-            case Prompted():
-                self._texts = {}
-                self._positions, self._returned = {self._add(entry.text): 0}, None
-            case Ended():
-                self._positions, self._returned = {}, None
-            case Steered():
-                self._positions[self._add(entry.text)] = 0
-                if (prompt := next(iter(self._texts))) in self._positions:
-                    self._positions[prompt] = self._positions.pop(prompt)
-            case Resumed() if self._texts:
-                self._returned = None
-                # A wrong script fails only its own turn, not those that follow it.
-                try:
-                    self._positions = places.remaining(self._texts, entry.started, entry.waiting)
-                except script.ScriptError:
-                    self._positions = dict.fromkeys(reversed(self._texts), 0)
-            case Returned() if (place := places.of(entry.call_id)) and place[0] in self._positions:
-                key, position = place
-                while (first := next(iter(self._positions))) != key:
-                    del self._positions[first]
-                self._positions[key] = position + 1
-                self._returned = key, position, entry.output
+        # Where each unfinished script goes on: steers as they came, then the prompt.
+        self._cursors: dict[str, Cursor] = {}
+        # The ids of the calls that have ended, and how many calls a log would have for them.
+        self._ended: list[str] = []
+        self._calls = 0
+        self._returned: tuple[Place, str] | None = None
+        self._scripts: dict[str, script.Script] = {}
+        for entry in conversation:
+            # A wrong script fails only its own turn, not those that follow it.
+            with contextlib.suppress(script.ScriptError):
+                self._take(entry)
 
     def moves(self) -> Iterator[Move]:
-        if self._returned:
-            key, position, output = self._returned
-            if isinstance(script.parse(self._texts[key]).at(position), Ask):
-                yield Move(_id(key, position), Say(say=output))
-        for key, start in self._positions.items():
-            for position, step in script.parse(self._texts[key]).played(start):
-                if isinstance(step, Rpc):
-                    step = Fail(fail="Only the scripted provider plays rpc steps.")
-                yield Move(_id(key, position), step)
-                if isinstance(step, Shell | Tool | Ask | Fail):
-                    return
+        """Those of one reply. It ends at a call, a failure or the end of the script."""
+        try:
+            returned, output = self._returned or (None, "")
+            asked = returned and self._script(returned.key).at(returned.position)
+            if returned and returned.part is None and isinstance(asked, Ask):
+                yield Move(Say(say=output), returned)
+            for key, start in self._cursors.items():
+                for position, step in self._script(key).played(start.position):
+                    if isinstance(step, Rpc):
+                        step = Fail(fail="Only the scripted provider plays rpc steps.")
+                    made = start.made if position == start.position else frozenset()
+                    looked_up = returned == (key, position, places.LOOKUP)
+                    yield (move := Move(step, Place(key, position), made, looked_up))
+                    if move.calls or isinstance(step, Fail):
+                        return
+        except script.ScriptError as error:
+            yield Move(Fail(fail=str(error)))
+
+    @property
+    def context_tokens(self) -> int | None:
+        with contextlib.suppress(script.ScriptError):
+            steps = [step for key in self._texts for step in self._script(key).steps]
+            return min((each.context for each in steps if isinstance(each, Context)), default=None)
+        return None
+
+    def summary(self) -> str:
+        """What a model needs in order to go on, if it has nothing else of the conversation."""
+        cursors = {key: [at.position, sorted(at.made)] for key, at in self._cursors.items()}
+        ended = [places.name(*each) for at in places.last(self._ended).values() for each in at]
+        state = [self.turn, self._texts, cursors, ended, self._calls, self._returned]
+        packed = base64.urlsafe_b64encode(zlib.compress(json.dumps(state).encode()))
+        return f"The scripts stand here: {packed.decode()}."
+
+    def _take(self, entry: Entry) -> None:
+        match entry:
+            case Prompted():
+                self.turn += 1
+                self._texts, self._ended, self._calls = {}, [], 0
+                self._cursors, self._returned = {self._add(entry.text): Cursor()}, None
+            case Ended():
+                self._cursors, self._returned = {}, None
+            case Steered():
+                self._cursors[self._add(entry.text)] = Cursor()
+                if (prompt := next(iter(self._texts))) in self._cursors:
+                    self._cursors[prompt] = self._cursors.pop(prompt)
+            case Resumed() if self._texts:
+                self._cursors = dict.fromkeys(reversed(self._texts), Cursor())
+                self._returned = None
+                self._cursors = places.remaining(self._texts, *self._logged(entry))
+            case Summarized():
+                self._restore(entry.state)
+            case Said() if (place := places.of(entry.message_id)) and place.key in self._cursors:
+                self._returned = None
+                self._reach(place)
+            case Returned() if (place := places.of(entry.call_id)) and place.key in self._cursors:
+                is_answer = isinstance(self._script(place.key).at(place.position), Ask)
+                self._returned = place, entry.output if is_answer else ""
+                if place.part != places.LOOKUP:
+                    self._ended.append(entry.call_id)
+                    self._calls += self._count(place)
+                self._reach(place)
+
+    def _reach(self, place: Place) -> None:
+        cursor = self._cursors[place.key]
+        if place.position >= cursor.position:
+            while (first := next(iter(self._cursors))) != place.key:
+                del self._cursors[first]
+            made = cursor.made if place.position == cursor.position else ()
+            reached = [place, *(place._replace(part=each) for each in made)]
+            self._cursors[place.key] = places.after(self._script(place.key), reached)
+
+    def _count(self, place: Place) -> int:
+        step, cursor = self._script(place.key).at(place.position), self._cursors[place.key]
+        made = cursor.made if place.position == cursor.position else frozenset()
+        return (
+            1 if place.part or not step else sum(map(_logs, Move(step, None, made).calls.values()))
+        )
+
+    def _logged(self, resumed: Resumed) -> tuple[list[str], list[str]]:
+        """The ids of what the log has started, and of what waits.
+
+        Of calls made within Codex's `exec`, the bookmark has only the number. Those that the
+        conversation lacks are the ones that come next in the scripts.
+        """
+        mark = resumed.bookmark
+        if not (mark.nested_started or mark.nested_waiting):
+            return mark.started, mark.waiting
+        unseen, self._calls = mark.nested_started - self._calls, mark.nested_started
+        waiting = list(mark.waiting)
+        for place, call in self._next_calls(resumed.note):
+            if unseen < _logs(call) or unseen <= 0:
+                waiting += [places.name(*place)] * bool(mark.nested_waiting and _logs(call))
+                if _logs(call) or not mark.nested_waiting:
+                    break
+            else:
+                unseen -= _logs(call)
+                self._ended.append(places.name(*place))
+        order = list(self._texts)
+        known = [each for each in map(places.of, [*self._ended, *mark.started]) if each]
+        known = sorted((x for x in known if x.key in order), key=lambda x: order.index(x.key))
+        return [places.name(*each) for each in known], waiting
+
+    def _next_calls(self, note: str) -> Iterator[tuple[Place, Shell | Tool | Ask]]:
+        """Among parallel calls, those that the note lists as having waited come last."""
+        waited = "\n".join(line for line in note.split("\n") if '"outcome"' in line)
+        for key, start in places.remaining(self._texts, self._ended, ()).items():
+            for position, step in self._script(key).played(start.position):
+                calls = Move(step, None, start.made if position == start.position else frozenset())
+                for part, call in sorted(calls.calls.items(), key=lambda x: _quotes(waited, x[1])):
+                    yield Place(key, position, part), call
+
+    def _restore(self, packed: str) -> None:
+        try:
+            data = zlib.decompressobj().decompress(base64.urlsafe_b64decode(packed), _SUMMARY_BYTES)
+        except zlib.error as error:
+            raise ValueError("The summary is damaged") from error
+        self.turn, self._texts, cursors, self._ended, self._calls, returned = json.loads(data)
+        self._cursors = {key: Cursor(at, frozenset(made)) for key, (at, made) in cursors.items()}
+        # A summary loses the tools that were looked up.
+        is_call = returned and returned[0][2] != places.LOOKUP
+        self._returned = (Place(*returned[0]), returned[1]) if is_call else None
+
+    def _script(self, key: str) -> script.Script:
+        if key not in self._scripts:
+            self._scripts[key] = script.parse(self._texts[key])
+        return self._scripts[key]
 
     def _add(self, text: str) -> str:
         """The key does not depend on how the text was shown, and tells repeats apart."""
@@ -118,5 +254,13 @@ class _Play:
         return key
 
 
-def _id(key: str, position: int) -> str:
-    return f"{places.name(key, position)}_{secrets.token_hex(6)}"
+def _logs(call: Shell | Tool | Ask) -> int:
+    """How many calls a log has for it."""
+    if isinstance(call, Tool) and call.tool == "exec":
+        return len(_NESTED_CALL.findall(str(call.input.get("input"))))
+    return int(not isinstance(call, Ask))
+
+
+def _quotes(text: str, call: Shell | Tool | Ask) -> bool:
+    given = call.shell if isinstance(call, Shell) else call.input if isinstance(call, Tool) else ""
+    return any(json.dumps(given, ensure_ascii=each) in text for each in (False, True))

@@ -14,7 +14,10 @@ from starlette.routing import Route
 
 from longhaul.httpd import serve_http
 from longhaul.scripted import anthropic, responses
+from longhaul.scripted.trouble import Faults, Trouble
 from longhaul_contracts import limits
+
+__all__ = ["FAKE_KEY", "INVALID_KEY", "KEPT_REQUESTS", "Faults", "ScriptedModel", "serve_model"]
 
 FAKE_KEY = "scripted-model-key"
 INVALID_KEY = "invalid"
@@ -27,6 +30,12 @@ class ScriptedModel:
     url: str
     # The bodies of the latest requests, oldest first.
     requests: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_REQUESTS))
+    _trouble: Trouble = field(default_factory=Trouble, repr=False)
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why it refused requests that the real API would refuse too. It keeps the last 1,000."""
+        return self._trouble.refusals
 
     @property
     def env(self) -> dict[str, str]:
@@ -52,7 +61,7 @@ class ScriptedModel:
         self,
         request: Request,
         api: str,
-        respond: Callable[[dict[str, Any]], Awaitable[Response]],
+        respond: Callable[[dict[str, Any], Trouble], Awaitable[Response]],
         refusal: Callable[[int, str, str], Response],
     ) -> Response:
         data = bytearray()
@@ -60,18 +69,29 @@ class ScriptedModel:
             async for chunk in request.stream():
                 data += chunk
                 if len(data) > _REQUEST_BYTES:
+                    self._trouble.refused("The request is too large.")
                     return refusal(413, "request_too_large", "The request is too large.")
             body = json.loads(data)
             self.requests.append(body)
-            return await respond(body)
-        except (AttributeError, ClientDisconnect, KeyError, TypeError, ValueError) as error:
+            return await respond(body, self._trouble)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             message = f"This is not a request of the {api} API: {error!r}"
+            self._trouble.refused(message)
             return refusal(400, "invalid_request_error", message)
 
 
 @contextlib.asynccontextmanager
-async def serve_model(host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[ScriptedModel]:
-    model = ScriptedModel("")
+async def serve_model(
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    faults: Faults | None = None,
+    context_tokens: int | None = None,
+) -> AsyncIterator[ScriptedModel]:
+    """`context_tokens` limits every request whose script has no `context` step."""
+    model = ScriptedModel("", _trouble=Trouble(faults, context_tokens))
     apis = {"/v1/messages": model._messages, "/v1/responses": model._responses}
     app = Starlette(routes=[Route(path, api, methods=["POST"]) for path, api in apis.items()])
     async with serve_http(app, host, port) as url:

@@ -1,13 +1,28 @@
 """How a model is told of a move, and how the scripted model finds its place after one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from longhaul.scripted import places
 
 _LEAD = "A note from the service that runs this session, not from the user:\n"
 _GO_ON = "Go on with the user's request from where it stands."
-_BOOKMARK = re.compile(re.escape(_GO_ON) + r"(?: \(Logged: (.*); waiting: (.*)\))?\s*")
+_BOOKMARK = re.compile(
+    re.escape(_GO_ON)
+    + r"(?: \(Logged: (.*); waiting: (.*?)\))?"
+    + r"(?: \(Calls from `exec` in this turn: (\d{1,9}) decided, (\d{1,9}) to make again\))?\s*"
+)
+# Starts the id that Codex gives a call made from within its `exec` tool. Such an id names no place.
+_NESTED = "exec-"
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    started: list[str]
+    waiting: list[str]
+    nested_started: int = 0
+    nested_waiting: int = 0
 
 
 def show(note: str) -> str:
@@ -19,15 +34,21 @@ def is_note(text: str) -> bool:
     return text.startswith(_LEAD)
 
 
-def bookmark(started: Iterable[str], waiting: Iterable[str]) -> str:
-    """Only a script's ids name places, so a real model gets the first sentence alone."""
+def bookmark(started: Sequence[str], waiting: Sequence[str]) -> str:
+    """Only a script's ids name places, so a real model is shown none."""
     logged, waits = (
-        " ".join(places.name(*place) for place in places.last(ids).items())
+        " ".join(places.name(*each) for at in places.last(ids).values() for each in at)
         for ids in (started, waiting)
     )
-    return f"{_GO_ON} (Logged: {logged}; waiting: {waits})" if logged or waits else _GO_ON
+    decided, again = (sum(each.startswith(_NESTED) for each in ids) for ids in (started, waiting))
+    text = f"{_GO_ON} (Logged: {logged}; waiting: {waits})" if logged or waits else _GO_ON
+    if decided or again:
+        text += f" (Calls from `exec` in this turn: {decided} decided, {again} to make again)"
+    return text
 
 
-def read_bookmark(text: str) -> tuple[list[str], list[str]] | None:
-    found = _BOOKMARK.fullmatch(text)
-    return ((found[1] or "").split(), (found[2] or "").split()) if found else None
+def read_bookmark(text: str) -> Bookmark | None:
+    if not (found := _BOOKMARK.fullmatch(text)):
+        return None
+    started, waiting, decided, again = found.groups("")
+    return Bookmark(started.split(), waiting.split(), int(decided or 0), int(again or 0))

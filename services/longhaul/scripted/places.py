@@ -1,56 +1,89 @@
 """Reads, from the ids in a turn's log, where each of its scripts goes on.
 
-The id of a message or call holds its script's key and its step's position.
+The id of a message or call holds its script's key and its step's position. A call that is only a
+part of its step has a number too.
 """
 
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from longhaul.scripted import script
 
-_PLACE = re.compile(r"([0-9a-f]{16})-(\d{1,18})")
+# The part that looks up a step's deferred tools. The calls of a parallel step count from 1.
+LOOKUP = 0
+
+_PLACE = re.compile(r"([0-9a-f]{16})-(\d{1,18})(?:-(\d{1,3}))?")
+
+
+class Place(NamedTuple):
+    key: str
+    position: int
+    part: int | None = None
+
+
+class Cursor(NamedTuple):
+    """The next step to play, and those of its parallel calls that have been made."""
+
+    position: int = 0
+    made: frozenset[int] = frozenset()
 
 
 def key(*identity: object) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
 
 
-def name(script_key: str, position: int) -> str:
-    return f"{script_key}-{position}"
+def name(script_key: str, position: int, part: int | None = None) -> str:
+    return f"{script_key}-{position}" + ("" if part is None else f"-{part}")
 
 
-def of(item_id: str) -> tuple[str, int] | None:
-    return (found[1], int(found[2])) if (found := _PLACE.search(item_id)) else None
+def of(item_id: str) -> Place | None:
+    found = _PLACE.search(item_id)
+    return Place(found[1], int(found[2]), int(found[3]) if found[3] else None) if found else None
 
 
-def last(ids: Iterable[str]) -> dict[str, int]:
-    """Each script's last position among these ids. The script that was last comes last."""
-    positions: dict[str, int] = {}
-    for script_key, position in filter(None, map(of, ids)):
-        positions[script_key] = max(position, positions.pop(script_key, 0))
-    return positions
+def last(ids: Iterable[str]) -> dict[str, list[Place]]:
+    """Each script's places at its last position among these ids. The latest script comes last."""
+    found: dict[str, list[Place]] = {}
+    for place in filter(None, map(of, ids)):
+        known = [*found.pop(place.key, []), place]
+        furthest = max(each.position for each in known)
+        found[place.key] = [each for each in dict.fromkeys(known) if each.position == furthest]
+    return found
+
+
+def after(played: script.Script, reached: list[Place]) -> Cursor:
+    """Where a script goes on, given the places that it has reached in one step."""
+    position, parts = reached[0].position, {each.part for each in reached}
+    if None in parts:
+        return Cursor(position + 1)
+    step, made = played.at(position), frozenset(filter(None, parts))
+    is_over = isinstance(step, script.Parallel) and made >= step.calls.keys()
+    return Cursor(position + 1) if is_over else Cursor(position, made)
 
 
 def remaining(
     texts: Mapping[str, str], started: Iterable[str], waiting: Iterable[str]
-) -> dict[str, int]:
-    """The scripts left to play, in order, with their next positions.
+) -> dict[str, Cursor]:
+    """The scripts left to play, in order, with where each goes on.
 
     `texts` holds the prompt and then the steers that the turn has served, by key.
     """
     prompt, *steers = texts
-    positions = {each: at + 1 for each, at in last(started).items() if each in texts}
-    current = next(reversed(positions), prompt)
-    waited = [each for each in last(waiting).items() if each[0] in texts]
-    if waited and waited[-1][1] >= positions.get(waited[-1][0], 0):
-        current, position = waited[-1]
+    reached = {each: at for each, at in last(started).items() if each in texts}
+    cursors = {each: after(script.parse(texts[each]), at) for each, at in reached.items()}
+    current = next(reversed(cursors), prompt)
+    waited = [at[0] for each, at in last(waiting).items() if each in texts]
+    if waited and waited[-1].position >= cursors.get(waited[-1].key, Cursor()).position:
+        current, position, _ = waited[-1]
     else:
-        position = positions.get(current, 0)
+        position = cursors.get(current, Cursor()).position
         # A pause leaves nothing in the log, so one that comes next counts as started.
         position += isinstance(script.parse(texts[current]).at(position), script.Sleep)
-    positions[current] = position
+    if current not in cursors or cursors[current].position != position:
+        cursors[current] = Cursor(position)
     # A steer is over once a step of another script has followed it.
-    while any(steer in positions for steer in steers) and steers[0] != current:
+    while any(steer in cursors for steer in steers) and steers[0] != current:
         del steers[0]
-    return {each: positions.get(each, 0) for each in (*steers, prompt)}
+    return {each: cursors.get(each, Cursor()) for each in (*steers, prompt)}

@@ -1,17 +1,23 @@
 """Reads a prompt as a script: a JSON list of steps, or else a text to echo."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, field_validator
 
 from longhaul_contracts import limits, parsing
 from longhaul_contracts.model import Argument, Count, JsonObject, Model, Name
 
 MAX_TIMES = 1_000_000
 MAX_SLEEP_SECONDS = 86_400
+MAX_PARALLEL = 100
+_DELTA_CHARS = 256
+_SLOW_DELTAS_PER_SECOND = 4
+
+Seconds = Annotated[float, Field(ge=0, le=MAX_SLEEP_SECONDS)]
 
 
 class ScriptError(ValueError):
@@ -25,10 +31,13 @@ class _Step(Model):
 
 class Say(_Step):
     say: str
+    # How long it takes to stream.
+    seconds: Seconds = 0
 
 
 class Think(_Step):
     think: str
+    seconds: Seconds = 0
 
 
 class Shell(_Step):
@@ -40,6 +49,24 @@ class Tool(_Step):
     input: JsonObject = Field(default_factory=dict)
     # What the scripted provider gives as the result of a tool that it cannot run.
     output: str | None = None
+    # The scripted model calls it as it is named, even if the request does not offer it.
+    force: bool = False
+
+
+class Parallel(_Step):
+    parallel: list[Shell | Tool]
+
+    @field_validator("parallel")
+    @classmethod
+    def _bounded(cls, calls: list[Shell | Tool]) -> list[Shell | Tool]:
+        if not 1 <= sum(each.times for each in calls) <= MAX_PARALLEL:
+            raise ValueError(f"it must make between 1 and {MAX_PARALLEL} calls")
+        return calls
+
+    @property
+    def calls(self) -> dict[int, Shell | Tool]:
+        """By their numbers, which start at 1."""
+        return dict(enumerate((each for each in self.parallel for _ in range(each.times)), 1))
 
 
 class Ask(_Step):
@@ -54,11 +81,26 @@ class Rpc(_Step):
 
 
 class Sleep(_Step):
-    sleep: Annotated[float, Field(ge=0, le=MAX_SLEEP_SECONDS)]
+    sleep: Seconds
 
 
 class Fail(_Step):
     fail: str
+
+
+class Refuse(_Step):
+    refuse: Annotated[int, Field(ge=400, le=599)]
+    retry_after: Seconds | None = None
+
+
+class Cut(_Step):
+    cut: Literal[True]
+
+
+class Context(_Step):
+    """The most tokens that a request of this turn may have."""
+
+    context: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)]
 
 
 class Spending(Model):
@@ -70,17 +112,35 @@ class Spend(_Step):
     usage: Spending
 
 
-Step = Say | Think | Shell | Tool | Ask | Rpc | Sleep | Fail | Spend
+Step = (
+    Say
+    | Think
+    | Shell
+    | Tool
+    | Parallel
+    | Ask
+    | Rpc
+    | Sleep
+    | Fail
+    | Refuse
+    | Cut
+    | Context
+    | Spend
+)
 
 _VERBS: dict[str, type[Step]] = {
     "say": Say,
     "think": Think,
     "shell": Shell,
     "tool": Tool,
+    "parallel": Parallel,
     "ask": Ask,
     "rpc": Rpc,
     "sleep": Sleep,
     "fail": Fail,
+    "refuse": Refuse,
+    "cut": Cut,
+    "context": Context,
     "usage": Spend,
 }
 
@@ -109,18 +169,28 @@ def parse(prompt: str) -> Script:
         items = None
     if not isinstance(items, list) or not any(map(_verbs, items)):
         return Script((Say(say=prompt),))
-    return Script(tuple(_step(number, item) for number, item in enumerate(items, 1)))
+    return Script(tuple(_step(str(number), item) for number, item in enumerate(items, 1)))
+
+
+def pieces(text: str, seconds: float) -> list[str]:
+    """The deltas of a text that takes this long to stream."""
+    size = len(text) // max(1, math.ceil(seconds * _SLOW_DELTAS_PER_SECOND))
+    size = max(1, min(size, _DELTA_CHARS))
+    return [text[at : at + size] for at in range(0, len(text), size)]
 
 
 def _verbs(item: Any) -> list[str]:
     return [key for key in item if key in _VERBS] if isinstance(item, dict) else []
 
 
-def _step(number: int, item: Any) -> Step:
+def _step(number: str, item: Any, allowed: Collection[str] = _VERBS) -> Step:
     verbs = _verbs(item)
     if unfit := parsing.json_fault(item):
         why = f"{'.'.join(map(str, unfit[0])) or 'it'} {unfit[1]}"
-    elif len(verbs) == 1:
+    elif len(verbs) == 1 and verbs[0] in allowed:
+        if isinstance(calls := item.get("parallel"), list):
+            for call_number, call in enumerate(calls, 1):
+                _step(f"{number}.{call_number}", call, ("shell", "tool"))
         try:
             return _VERBS[verbs[0]].model_validate(item, strict=True, by_name=False)
         except ValidationError as error:
@@ -128,5 +198,5 @@ def _step(number: int, item: Any) -> Step:
             why = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
     else:
         found = f", and has {', '.join(item)}" if isinstance(item, dict) and item else ""
-        why = f"it must be an object with exactly one of {', '.join(_VERBS)}{found}"
+        why = f"it must be an object with exactly one of {', '.join(allowed)}{found}"
     raise ScriptError(f"Step {number} of the script is wrong: {why}. Correct it and send it again.")

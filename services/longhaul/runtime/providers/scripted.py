@@ -14,6 +14,7 @@ from longhaul.extensions.agents import (
     Prompt,
     Provider,
     Spent,
+    Stream,
     Turn,
     TurnResult,
 )
@@ -55,8 +56,9 @@ class _Player:
                 await asyncio.wait([task])
         if task.cancelled() and play.suspended:
             return TurnResult("suspended", play.text, play.tokens, usd=play.usd)
-        if task.cancelled() and play.open_call:
-            await turn.call_ended(play.open_call, "interrupted", "".join(play.output))
+        if task.cancelled():
+            for call_id, output in play.open_calls.items():
+                await turn.call_ended(call_id, "interrupted", output.text)
         error = None if task.cancelled() else task.result()
         return TurnResult(
             "interrupted" if task.cancelled() else "failed" if error else "completed",
@@ -87,6 +89,29 @@ class _Player:
         """A script starts no background tasks, so there is none to stop."""
 
 
+class _Output:
+    """What a call has put out, up to `OUTPUT_CHARS`."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self.chars = 0
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def add(self, text: str) -> str:
+        """Gives the part that is kept."""
+        if kept := text[: max(0, OUTPUT_CHARS - self.chars)]:
+            self._pieces.append(kept)
+        self.chars += len(text)
+        return kept
+
+    def note(self, line: str) -> None:
+        mid_line = self._pieces and not self._pieces[-1].endswith("\n")
+        self._pieces.append(f"\n{line}" if mid_line else line)
+
+
 class _Play:
     """One turn, and what it has done so far."""
 
@@ -98,36 +123,40 @@ class _Play:
         self.text = ""
         self.tokens = 0
         self.usd: float | None = None
-        self.open_call: str | None = None
-        self.output: list[str] = []
-        self._output_chars = 0
+        self.open_calls: dict[str, _Output] = {}
 
     async def perform(self) -> Failure | None:
         try:
-            for prompt, position in self._remaining():
-                if failure := await self._play(prompt, position):
+            for prompt, start in self._remaining():
+                if failure := await self._play(prompt, start):
                     return failure
         except script.ScriptError as error:
             return _failure(Code.MODEL_ERROR, str(error))
         return None
 
-    def _remaining(self) -> list[tuple[Prompt, int]]:
-        """The scripts to play, each with its next position: served steers, then the prompt."""
+    def _remaining(self) -> list[tuple[Prompt, places.Cursor]]:
+        """The scripts to play, each with where it goes on: served steers, then the prompt."""
         prompt, resumption = self._turn.prompt, self._turn.resumption
         if resumption is None:
-            return [(prompt, 0)]
+            return [(prompt, places.Cursor())]
         prompts = {self._key(each): each for each in (prompt, *resumption.steers)}
         texts = {key: each.text for key, each in prompts.items()}
         remaining = places.remaining(texts, resumption.steps, resumption.pending)
-        return [(prompts[key], position) for key, position in remaining.items()]
+        return [(prompts[key], start) for key, start in remaining.items()]
 
     def _key(self, prompt: Prompt) -> str:
         return places.key(self._turn.id, prompt.command_id)
 
-    async def _play(self, prompt: Prompt, start: int) -> Failure | None:
+    async def _play(self, prompt: Prompt, start: places.Cursor) -> Failure | None:
         key = self._key(prompt)
-        for position, step in script.parse(prompt.text).played(start):
-            if failure := await self._step(places.name(key, position), step):
+        for position, step in script.parse(prompt.text).played(start.position):
+            if isinstance(step, script.Parallel):
+                made = start.made if position == start.position else ()
+                async with asyncio.TaskGroup() as calls:
+                    for part, call in step.calls.items():
+                        if part not in made:
+                            calls.create_task(self._step(places.name(key, position, part), call))
+            elif failure := await self._step(places.name(key, position), step):
                 return failure
             # Most steps never wait, and a million of them must not keep the loop to themselves.
             await asyncio.sleep(0)
@@ -135,16 +164,16 @@ class _Play:
             while prompt == self._turn.prompt and self.steers:
                 steer = self.steers.popleft()
                 self._turn.steered(steer.command_id)
-                if failure := await self._play(steer, 0):
+                if failure := await self._play(steer, places.Cursor()):
                     return failure
         return None
 
     async def _step(self, item_id: str, step: script.Step) -> Failure | None:
         match step:
             case script.Say():
-                await self._say(item_id, step.say)
+                await self._say(item_id, step.say, step.seconds)
             case script.Think():
-                self._turn.delta("reasoning", item_id, step.think)
+                await self._stream("reasoning", item_id, step.think, step.seconds)
                 await self._turn.reasoned(item_id, step.think)
             case script.Shell():
                 command = scrub.text(step.shell)
@@ -160,6 +189,12 @@ class _Play:
                 await asyncio.sleep(step.sleep)
             case script.Fail():
                 return _failure(Code.MODEL_ERROR, step.fail)
+            case script.Refuse():
+                why = f"The model answered with status {step.refuse}."
+                await self._turn.retrying(why, step.refuse, step.retry_after)
+                await asyncio.sleep(step.retry_after or 0)
+            case script.Cut():
+                await self._turn.retrying("The model's reply was cut off.")
             case script.Spend():
                 self.tokens = min(self.tokens + step.usage.tokens, limits.SAFE_INTEGER)
                 if step.usage.usd is not None:
@@ -170,25 +205,35 @@ class _Play:
                 await self._turn.spent(spent)
         return None
 
-    async def _say(self, message_id: str, text: str) -> None:
-        self._turn.delta("message", message_id, text)
+    async def _say(self, message_id: str, text: str, seconds: float = 0) -> None:
+        await self._stream("message", message_id, text, seconds)
         await self._turn.said(message_id, text)
         self.text = text
+
+    async def _stream(self, stream: Stream, item_id: str, text: str, seconds: float) -> None:
+        if not seconds:
+            self._turn.delta(stream, item_id, text)
+            return
+        pieces = script.pieces(text, seconds)
+        for piece in pieces:
+            await asyncio.sleep(seconds / len(pieces))
+            self._turn.delta(stream, item_id, piece)
 
     async def _tool(self, call_id: str, step: script.Tool) -> None:
         product, name, given = self._launch.product, step.tool, scrub.data(step.input)
         offered = any(each.name == name for each in product.tools)
         if not await self._hold(call_id, PRODUCT_PREFIX * offered + name, given):
             return
+        output = self.open_calls[call_id]
         if offered:
             result = await product.run_tool(name, given)
-            self._note(result.text)
+            output.note(result.text)
             await self._end(call_id, "error" if result.is_error else "ok")
         elif step.output is not None:
-            self._note(step.output)
+            output.note(step.output)
             await self._end(call_id, "ok")
         else:
-            self._note(f"The scripted provider cannot run {name}. Use a shell step.")
+            output.note(f"The scripted provider cannot run {name}. Use a shell step.")
             await self._end(call_id, "error")
 
     async def _rpc(self, item_id: str, step: script.Rpc) -> dict[str, object]:
@@ -208,22 +253,22 @@ class _Play:
         await self._say(f"{call_id}-answer", text)
 
     async def _hold(self, call_id: str, name: str, arguments: dict[str, object]) -> bool:
-        self.open_call, self.output, self._output_chars = call_id, [], 0
+        self.open_calls[call_id] = _Output()
         if await self._turn.hold(call_id, tool_use(name, arguments)):
-            self.open_call = None
-        return self.open_call is not None
+            del self.open_calls[call_id]
+        return call_id in self.open_calls
 
     async def _end(self, call_id: str, status: ToolStatus) -> None:
-        self.open_call = None
-        await self._turn.call_ended(call_id, status, "".join(self.output))
+        await self._turn.call_ended(call_id, status, self.open_calls.pop(call_id).text)
 
     async def _shell(self, call_id: str, command: str) -> ToolStatus:
+        output = self.open_calls[call_id]
         async with contextlib.AsyncExitStack() as stack:
             starting = self._launch.sandbox.start(["sh", "-c", command], self._launch.cwd)
             try:
                 process = await stack.enter_async_context(starting)
             except OSError as error:
-                self._note(f"The shell did not start: {error}")
+                output.note(f"The shell did not start: {error}")
                 return "error"
             assert process.stdin
             assert process.stdout
@@ -233,10 +278,10 @@ class _Play:
                 readers.create_task(self._read(call_id, process.stdout))
                 readers.create_task(self._read(call_id, process.stderr))
             code = await process.wait()
-        if self._output_chars > OUTPUT_CHARS:
-            self._note(f"[{self._output_chars - OUTPUT_CHARS:,} more characters were dropped]")
+        if output.chars > OUTPUT_CHARS:
+            output.note(f"[{output.chars - OUTPUT_CHARS:,} more characters were dropped]")
         if code:
-            self._note(f"Exit code {code}")
+            output.note(f"Exit code {code}")
         return "error" if code else "ok"
 
     async def _read(self, call_id: str, stream: asyncio.StreamReader) -> None:
@@ -244,16 +289,10 @@ class _Play:
         while True:
             data = await stream.read(_READ_BYTES)
             text = decoder.decode(data, final=not data)
-            if kept := text[: max(0, OUTPUT_CHARS - self._output_chars)]:
-                self.output.append(kept)
+            if kept := self.open_calls[call_id].add(text):
                 self._turn.delta("tool", call_id, kept)
-            self._output_chars += len(text)
             if not data:
                 return
-
-    def _note(self, line: str) -> None:
-        mid_line = self.output and not self.output[-1].endswith("\n")
-        self.output.append(f"\n{line}" if mid_line else line)
 
 
 def _failure(code: str, message: str) -> Failure:

@@ -1,0 +1,158 @@
+"""Speaks the Anthropic Messages API for the scripted model."""
+
+import itertools
+import json
+import secrets
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+
+from starlette.responses import Response
+
+from longhaul.scripted import replies
+from longhaul.scripted.anthropic import checks, conversation
+from longhaul.scripted.anthropic.tools import Tools
+from longhaul.scripted.dialogue import Move, Play
+from longhaul.scripted.replies import Invalid, Json
+from longhaul.scripted.script import Fail, Refuse, Say
+from longhaul.scripted.trouble import Trouble
+from longhaul_contracts import limits
+
+_UNSTREAMED_BYTES = 16 * limits.MIB
+_TITLE = "A scripted session"
+# After a 400 or 422, Claude Code tries again a dozen times, each with one feature fewer.
+_FAILED = 424
+_BUSY = {
+    429: ("rate_limit_error", "This request would exceed your rate limit. Try again later."),
+    529: ("overloaded_error", "Overloaded"),
+}
+
+
+def refusal(status: int, kind: str, message: str) -> Response:
+    return Response(json.dumps(_error(kind, message)), status, media_type="application/json")
+
+
+async def respond(request: Json, trouble: Trouble | None = None) -> Response:
+    return await replies.answer(request, _Exchange(request), trouble or Trouble())
+
+
+class _Exchange:
+    def __init__(self, request: Json) -> None:
+        self._request = request
+        # Claude Code's has its session's id, and OpenCode's system prompt its working folder.
+        identity = request.get("metadata") or conversation.text(request.get("system"))
+        self.conversation: Hashable = hash(str(identity))
+        self.play = Play(conversation.entries(request["messages"]))
+        self._indexes = itertools.count()
+        self._stop_reason = "end_turn"
+
+    def invalid(self) -> Invalid | None:
+        return next(map(Invalid, checks.mistakes(self._request)), None)
+
+    def moves(self) -> Iterator[Move]:
+        if conversation.is_aside(self._request):
+            return iter([Move(Say(say=_TITLE))])
+        if conversation.asks_for_summary(self._request["messages"]):
+            return iter([Move(Say(say=f"<summary>\n{self.play.summary()}\n</summary>"))])
+        return self.play.moves()
+
+    def begin(self) -> Json:
+        message = {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": self._request["model"],
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+        return {"type": "message_start", "message": message}
+
+    def text(self, move: Move, pieces: Sequence[str]) -> tuple[list[Json], list[Json], list[Json]]:
+        kind = "text" if isinstance(move.step, Say) else "thinking"
+        start, deltas = (
+            {"type": kind, kind: ""},
+            [{"type": f"{kind}_delta", kind: x} for x in pieces],
+        )
+        if kind == "thinking":
+            start["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": checks.sign("".join(pieces))})
+        events = self._block(move.id(), start, deltas)
+        return events[:1], events[1 : len(pieces) + 1], events[len(pieces) + 1 :]
+
+    def calls(self, move: Move) -> list[list[Json]]:
+        self._stop_reason = "tool_use"
+        blocks = []
+        for call_id, name, given in Tools(self._request).uses(move):
+            start = {"type": "tool_use", "id": f"toolu_{call_id}", "name": name, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
+            blocks.append(self._block(call_id, start, [delta]))
+        return blocks
+
+    def _block(self, block_id: str, start: Json, deltas: Sequence[Json]) -> list[Json]:
+        index = next(self._indexes)
+        return [
+            # The API gives a text no id. Claude Code passes this one on, and the provider logs it.
+            {"type": "content_block_start", "index": index, "content_block": start, "id": block_id},
+            *({"type": "content_block_delta", "index": index, "delta": each} for each in deltas),
+            {"type": "content_block_stop", "index": index},
+        ]
+
+    def ping(self) -> Json:
+        return {"type": "ping"}
+
+    def end(self, tokens: int) -> list[Json]:
+        delta = {"stop_reason": self._stop_reason, "stop_sequence": None}
+        usage = {"input_tokens": tokens, "output_tokens": 0}
+        return [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
+
+    def error(self, step: Fail | Refuse) -> Json:
+        return _error(*_worded(step)[1:])
+
+    def refusal(self, why: Invalid | Fail | Refuse) -> Response:
+        return refusal(*_worded(why))
+
+    def too_long(self, tokens: int, limit: int) -> tuple[str, Response]:
+        why = f"prompt is too long: {tokens} tokens > {limit} maximum"
+        return why, self.refusal(Invalid(why))
+
+    async def deliver(self, events: AsyncIterator[Json]) -> Response:
+        return replies.stream(events) if self._request.get("stream") else await _whole(events)
+
+
+def _worded(why: Invalid | Fail | Refuse) -> tuple[int, str, str]:
+    match why:
+        case Invalid():
+            return why.status, why.code, why.message
+        case Fail():
+            return _FAILED, "invalid_request_error", why.fail
+        case Refuse():
+            return why.refuse, *_BUSY.get(why.refuse, ("api_error", "The script refuses this."))
+
+
+async def _whole(events: AsyncIterator[Json]) -> Response:
+    message = (await anext(events))["message"]
+    content, size = message["content"], 0
+    async for event in events:
+        match event:
+            case {"content_block": block}:
+                content.append(block)
+            case {"delta": {"text": text} | {"thinking": text}}:
+                content[-1][content[-1]["type"]] += text
+            case {"delta": {"signature": signature}}:
+                content[-1]["signature"] = signature
+            case {"delta": {"partial_json": arguments}}:
+                content[-1]["input"] = json.loads(arguments)
+            case {"delta": ending, "usage": usage}:
+                message.update(ending, usage=usage)
+            case {"error": error}:
+                return refusal(_FAILED, error["type"], error["message"])
+            case {"type": "message_stop"}:
+                return Response(json.dumps(message), media_type="application/json")
+        if (size := size + len(json.dumps(event))) > _UNSTREAMED_BYTES:
+            return refusal(400, "invalid_request_error", "This reply is too long. Stream it.")
+    # What a proxy makes of a reply that is cut before its first byte.
+    return refusal(502, "api_error", "The connection to the model was lost.")
+
+
+def _error(kind: str, message: str) -> Json:
+    return {"type": "error", "error": {"type": kind, "message": message}}
