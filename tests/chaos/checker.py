@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 # Refusals that are not remembered, so the command is sent again.
 NOT_FINAL = ("longhaul.command-gap", "longhaul.unknown-session")
+# The files of the repository that sessions clone, and the one line of each.
+CLONED = {"changes": "start", "README": "chaos"}
 
 _DESERVED = (None, "longhaul.already-answered", "longhaul.unknown-request")
 _MARK = re.compile(r"\+(\S+) began")
+_CHANGE = re.compile(r"; echo (\S+) >> (\S+);")
 # For the scheduler: a keeper on a busy machine may get its turn this late.
 _KILL_SECONDS = 1
 _FROM_WORKERS = (
@@ -33,6 +36,12 @@ class History:
     streamed: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
     # Postgres's rows: the seq and the frame.
     logs: dict[str, list[tuple[int, bytes]]] = field(default_factory=lambda: defaultdict(list))
+    # By seq: the transaction that wrote the row.
+    transactions: dict[str, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    # A set of files is a list of `file:line`. These are by a manifest's digest...
+    checkpoints: dict[str, list[str]] = field(default_factory=dict)
+    # ...and by the remote's branch and its commits, the newest first.
+    branches: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     # What commands noted outside the workspace: a mark, `began` or `ended`, and the time.
     effects: list[tuple[str, str, float]] = field(default_factory=list)
     # What was left at the end.
@@ -70,6 +79,12 @@ class Call(NamedTuple):
     def status(self):
         return self.completed and self.completed.payload["status"]
 
+    @property
+    def change(self):
+        """The `file:line` that it adds, if any."""
+        found = _CHANGE.search(self.started.payload["input"]["command"])
+        return found and f"{found[2]}:{found[1]}"
+
 
 def check(history):
     found, marks = [], set()
@@ -80,6 +95,10 @@ def check(history):
             found += [Violation(name, session, each) for each in rule(history, session, events)]
     for mark in sorted({mark for mark, _, _ in history.effects} - marks):
         found.append(Violation("effects", "", f"{mark} ran without an agent.tool.started"))
+    for branch in sorted(history.branches.keys() - {"main", *history.logs}):
+        found.append(Violation("pushes", "", f"the branch {branch} is no session's"))
+    if len(history.branches.get("main", ())) > 1:
+        found.append(Violation("pushes", "", "main has moved"))
     left = [
         *(f"the process {each}" for each in history.processes),
         *(f"a lease on {each}" for each in history.leased),
@@ -216,22 +235,89 @@ def _requests(events):
     return [each.payload for each in of(events, "agent.user-input.requested")]
 
 
+class _Changes:
+    """What the log says that a session's files hold, at any seq."""
+
+    def __init__(self, history, events):
+        bound = of(events, "supervisor.session.bound")
+        self.has_repository = any(each.payload["body"].get("repositories") for each in bound)
+        self._cloned = [f"{file}:{line}" for file, line in CLONED.items() if self.has_repository]
+        self._calls = [call for call in calls_in(events) if call.change]
+        self._finished = {mark for mark, phase, _ in history.effects if phase == "ended"}
+
+    def due(self, seq):
+        """The changes of calls that ran to their end. One that was cut short may have made its."""
+        return [
+            call.change
+            for call in self._calls
+            if call.status == "ok" or (call.status == "error" and call.mark in self._finished)
+            if call.completed.seq <= seq
+        ]
+
+    def faults(self, lines, seq, due_at=None):
+        """What is wrong with `lines` as the files at `seq`."""
+        begun = [
+            call.change
+            for call in self._calls
+            if call.started.seq <= seq and call.status != "denied"
+        ]
+        if lost := {*self._cloned, *self.due(seq if due_at is None else due_at)} - set(lines):
+            yield f"lacks {sorted(lost)}"
+        if repeated := [line for line, count in Counter(lines).items() if count > 1]:
+            yield f"has {repeated} more than once"
+        if stray := set(lines) - {*self._cloned, *begun}:
+            yield f"has {sorted(stray)}, which no call had begun to write"
+
+
 def _files(history, session, events):
-    """What an `ok` call wrote is there for later ones: at once, and elsewhere once it is saved."""
-    ended = {call.completed.seq: call for call in calls_in(events) if call.status == "ok"}
-    saved, unsaved = set(), set()
-    for event in events:
-        if call := ended.get(event.seq):
-            if lost := (saved | unsaved) - set(event.payload["output"].split()):
-                yield f"{call.mark} did not find {sorted(lost)}"
-            if f"> {call.mark};" in call.started.payload["input"]["command"]:
-                unsaved.add(call.mark)
-        elif event.type == "supervisor.checkpoint.saved":
-            saved, unsaved = saved | unsaved, set()
-        elif event.type == "supervisor.checkpoint.skipped":
-            yield f"event {event.seq} skips a checkpoint: {event.payload['reason']}"
-        elif event.type == "supervisor.runtime.detached":
-            unsaved = set()
+    """Each call finds the changes of those that ended before it, on whichever worker."""
+    changes = _Changes(history, events)
+    for call in calls_in(events):
+        if call.status == "ok":
+            lines = call.completed.payload["output"].split("\n")[1].split()
+            for fault in changes.faults(lines, call.started.seq - 1):
+                yield f"what {call.mark} found {fault}"
+
+
+def _checkpoints(history, session, events):
+    """Whichever transaction the log stops at, its last checkpoint has every ended call's change."""
+    changes, transactions = _Changes(history, events), history.transactions[session]
+    saved = []
+    for seq, _, type_, payload in events:
+        if type_ == "supervisor.checkpoint.saved":
+            saved = history.checkpoints.get(payload.get("manifest", {}).get("sha256"), [])
+            yield from (f"checkpoint {seq} {fault}" for fault in changes.faults(saved, seq))
+        elif type_ == "supervisor.checkpoint.skipped":
+            yield f"event {seq} skips a checkpoint: {payload['reason']}"
+        is_last = transactions.get(seq) != transactions.get(seq + 1)
+        if is_last and (unsaved := set(changes.due(seq)) - set(saved)):
+            yield f"event {seq} was committed with no checkpoint of {sorted(unsaved)}"
+            saved = [*saved, *unsaved]
+
+
+def _pushes(history, session, events):
+    """What is logged as pushed is on the remote, and a completed turn leaves nothing unpushed."""
+    changes, commits = _Changes(history, events), history.branches.get(session, {})
+    turns = {each.payload["turnId"]: each.payload for each in of(events, "agent.turn.completed")}
+    pushed = []
+    for seq, _, type_, payload in events:
+        if type_ == "supervisor.repository.pushed":
+            if payload["branch"] != session or payload["sha"] not in commits:
+                yield f"event {seq} tells of a commit that the session's branch lacks"
+                continue
+            pushed = commits[payload["sha"]]
+            yield from (f"the push at {seq} {fault}" for fault in changes.faults(pushed, seq))
+        elif type_ == "supervisor.repository.failed":
+            # An interrupt leaves git only a few seconds.
+            if turns.get(payload["turnId"], {}).get("status") != "interrupted":
+                yield f"event {seq} tells of a failed push: {payload['error']['message']}"
+        elif type_ == "agent.turn.completed" and changes.has_repository:
+            left = set(changes.due(seq)) - set(pushed)
+            if left and payload["status"] == "completed":
+                yield f"turn {payload['turnId']} completed without pushing {sorted(left)}"
+    # A worker may have pushed and died before it could say so.
+    for sha, lines in commits.items():
+        yield from (f"commit {sha} {fault}" for fault in changes.faults(lines, len(events), 0))
 
 
 def _reverse_calls(history, session, events):
@@ -296,6 +382,8 @@ _RULES = {
     "workers": _one_worker,
     "effects": _effects,
     "files": _files,
+    "checkpoints": _checkpoints,
+    "pushes": _pushes,
     "reverse calls": _reverse_calls,
     "outcomes": _outcomes,
 }

@@ -1,5 +1,6 @@
 """The processes under test: NATS, Postgres, controls and workers, with a proxy on every link."""
 
+import asyncio
 import contextlib
 import os
 import sys
@@ -12,8 +13,10 @@ from longhaul.stack import StackError
 from longhaul.stack.children import Child, all_of, run_once
 from longhaul.stack.servers import run_servers
 from tests.chaos import faults
+from tests.chaos.checker import CLONED
 from tests.chaos.faults import LEASE_SECONDS, STOP_SECONDS
 from tests.chaos.proxy import HOST, Proxy
+from tests.git_server import git_server
 
 SETTINGS = {
     "lease_seconds": LEASE_SECONDS,
@@ -22,6 +25,8 @@ SETTINGS = {
     "kept_workspaces": 4,
 }
 
+# For each request to the git server, so that faults find clones and pushes under way.
+_GIT_SECONDS = 0.1
 _LONGHAUL = (sys.executable, "-P", "-m", "longhaul")
 _MUTANT = (sys.executable, "-P", str(Path(__file__).with_name("mutant.py")))
 
@@ -36,6 +41,8 @@ class Cluster:
         self.postgres_url = postgres_url
         self.effects = self.folder / "effects"
         self.effects.touch()
+        # The repository that sessions clone and push to, once it is served.
+        self.remote_url = self.remote_path = None
         # By name: NATS and Postgres, and then ours.
         self.servers, self.processes = {}, {}
         # By `<who>>nats` or `<who>>postgres`.
@@ -128,13 +135,15 @@ class Cluster:
 
     @contextlib.asynccontextmanager
     async def serving(self, controls, workers, mutation):
+        program = (*_MUTANT, mutation) if mutation else _LONGHAUL
         async with self._stack:
+            await self._serve_remote()
             await self._link("clients>nats", self.nats_url)
             for name in controls:
                 self.add(
                     name,
                     ["binder", "journal", "rpc", "payloads"],
-                    (*_MUTANT, mutation) if mutation else _LONGHAUL,
+                    program,
                     nats_url=await self._link(f"{name}>nats", self.nats_url),
                     postgres_url=await self._link(f"{name}>postgres", self.postgres_url_of(name)),
                     payload_store=self.folder / "payloads",
@@ -144,11 +153,20 @@ class Cluster:
                 self.add(
                     name,
                     ["runtime"],
+                    program,
                     nats_url=await self._link(f"{name}>nats", self.worker_nats_url),
                     worker_name=name,
                     work_dir=self.folder / "work" / name,
                 )
             yield
+
+    async def _serve_remote(self):
+        server = await self._stack.enter_async_context(git_server(self.folder / "remote"))
+        server.tokens.add("")  # It asks for none.
+        server.before = lambda _: asyncio.sleep(_GIT_SECONDS)
+        self.remote_url = server.create("app", {file: f"{line}\n" for file, line in CLONED.items()})
+        server.git("app", "config", "http.receivepack", "true")
+        self.remote_path = server.path("app")
 
     async def _link(self, name, url):
         self.links[name] = await self._stack.enter_async_context(Proxy(url))

@@ -1,19 +1,25 @@
-"""Gathers what the checker judges: Postgres by SQL, JetStream message by message, and the disk."""
+"""Gathers what the checker judges: Postgres by SQL, JetStream by message, and files with git."""
 
 import asyncio
 import contextlib
 import json
+import os
+import subprocess
+import tempfile
 import time
+from functools import partial
 
 import psycopg
 from nats.js import api
 
+from tests.chaos.checker import of
 from tests.chaos.clients import connect, session_in
 
 _WAIT_SECONDS = 60
 _POLL_SECONDS = 0.2
 _LOGS = """
-    SELECT token, seq, frame FROM longhaul.events JOIN longhaul.sessions ON id = session
+    SELECT token, seq, frame, events.xmin::text
+    FROM longhaul.events JOIN longhaul.sessions ON id = session
     ORDER BY session, seq
 """
 _BUSY = """
@@ -39,8 +45,9 @@ async def wait_for_rest(postgres_url, seconds):
 
 
 async def read_postgres(postgres_url, history):
-    for session, seq, frame in await query(postgres_url, _LOGS):
+    for session, seq, frame, transaction in await query(postgres_url, _LOGS):
         history.logs[session].append((seq, frame))
+        history.transactions[session][seq] = transaction
     leased = await query(postgres_url, "SELECT token FROM longhaul.sessions WHERE lease > ''")
     history.leased = [session for (session,) in leased]
 
@@ -71,6 +78,51 @@ async def _messages(jetstream, stream):
     info = await subscription.consumer_info()
     for _ in range(info.delivered.consumer_seq + info.num_pending):
         yield await subscription.next_msg(_WAIT_SECONDS)
+
+
+def read_checkpoints(store, history):
+    """Unpacks every checkpoint that the log names, by the documented format alone."""
+    payloads = {path.name: path for path in store.rglob("*") if path.is_file()}
+    for session in list(history.logs):
+        saved = of(history.events(session), "supervisor.checkpoint.saved")
+        digests = [
+            each.payload["manifest"]["sha256"] for each in saved if "manifest" in each.payload
+        ]
+        chains = {each: json.loads(payloads[each].read_bytes())["packs"] for each in digests}
+        with tempfile.TemporaryDirectory() as folder:
+            git = partial(_git, folder)
+            git("init", "--bare", "--template=")
+            packs = (pack["payload"]["sha256"] for chain in chains.values() for pack in chain)
+            for pack in dict.fromkeys(packs):
+                git("unpack-objects", "-q", input=payloads[pack].read_bytes())
+            trees = _lines(git, {chain[-1]["tree"] for chain in chains.values()}, "workspace/")
+        history.checkpoints |= {
+            digest: trees[chain[-1]["tree"]] for digest, chain in chains.items()
+        }
+
+
+def read_remote(path, history):
+    git = partial(_git, path)
+    for branch in git("branch", "--format=%(refname:short)").split():
+        history.branches[branch] = _lines(git, git("rev-list", f"refs/heads/{branch}").split())
+
+
+def _lines(git, trees, folder=""):
+    """For each tree or commit, `file:line` for each line of each file under `folder`."""
+    lines = {tree: [] for tree in trees}
+    if trees:
+        paths = f"{folder}*", f":!{folder}.git"
+        for found in git("grep", "", *trees, "--", *paths).splitlines():
+            tree, _, line = found.partition(f":{folder}")
+            lines[tree].append(line)
+    return lines
+
+
+def _git(folder, *arguments, input=b""):
+    env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+    done = subprocess.run(["git", *arguments], env=env, input=input, capture_output=True)
+    assert not done.stderr or not done.returncode, done.stderr  # A grep may find nothing.
+    return done.stdout.decode()
 
 
 def read_effects(path, history):

@@ -6,6 +6,8 @@ from unittest import mock
 
 from longhaul.cli import main
 from longhaul.core.intake import Seen
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.repositories.git import Git
 
 
 def _always_holds(draft, batch):
@@ -15,7 +17,18 @@ def _always_holds(draft, batch):
     return True
 
 
+def _add_one_by_one(reporter, *reports, add=Reporter.add):
+    for report in reports:
+        add(reporter, report)
+
+
+def _run_without_pushing(git, command, *arguments, run=Git.run, **options):
+    return run(git, command, *["--dry-run"] * (command == "push"), *arguments, **options)
+
+
 MUTATIONS = {
+    "one commit": ("longhaul.runtime.reporter.Reporter.add", _add_one_by_one),
+    "push": ("longhaul.runtime.repositories.git.Git.run", _run_without_pushing),
     "fence": ("longhaul.journal.reports._holds", _always_holds),
     "deduplication": ("longhaul.log.draft.Draft.seen", lambda draft, key: Seen()),
     "sweep": ("longhaul.log.publisher.Publisher.sweep_forever", lambda _: asyncio.Event().wait()),

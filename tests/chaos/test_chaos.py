@@ -26,6 +26,7 @@ def test_a_seed_names_its_schedule():
 
 def busy(takeovers):
     totals = Counter({"turns ended amid faults": 400, "woken mid-turn": 50}, takeovers=takeovers)
+    totals.update({"pushes": 200, "outputs of 70 KB": 100, "outputs of 600 KB": 40})
     calls = Counter(ok=900, unknown=50, denied=50)
     tallies = {"totals": totals, "calls": calls, "turns": Counter(completed=400)}
     return {**tallies, "reverse calls": Counter(ok=200), "faults": Counter(cut=500)}
@@ -35,6 +36,13 @@ def test_a_run_in_which_no_turn_changed_workers_is_vacuous():
     assert [each.detail for each in trial.vacuous(busy(takeovers=0), 200)] == [
         "only 0 takeovers, of 20 needed"
     ]
+
+
+def test_a_run_with_no_push_or_large_output_is_vacuous():
+    tallies = busy(takeovers=20)
+    for name in "pushes", "outputs of 70 KB", "outputs of 600 KB":
+        del tallies["totals"][name]
+    assert len(trial.vacuous(tallies, 200)) == 3
 
 
 def test_a_clustered_run_with_too_few_failovers_is_vacuous():

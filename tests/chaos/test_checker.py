@@ -1,5 +1,6 @@
 """A sound history passes, and each way of doctoring it is named by the right check."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 from tests.chaos import checker
-from tests.chaos.workload import shell
+from tests.chaos.workload import repository, shell
 from tests.product import command, prompt
 
 AT, NOW = "2030-01-01T00:00:00.000Z", 1_893_456_000
@@ -28,17 +29,31 @@ def ack(command_id, **fields):
     return {"kind": "command.ack", "commandId": command_id, "status": "received", **fields}
 
 
+def saved(worker, digest):
+    return "supervisor.checkpoint.saved", {"folder": f"/{worker}/s", "manifest": {"sha256": digest}}
+
+
+CLONE = ["README:chaos", "changes:start"]
+FILES = {name: [*CLONE, *(f"changes:{mark}" for mark in name)] for name in ("", "a", "ab")}
+
+
+def output(worker, lines):
+    return f"/{worker}/s\n{' '.join(lines)}\n"
+
+
 STORY = {
+    "bound": ("supervisor.session.bound", {"body": {"repositories": [repository("url", "s")]}}),
     "go": ("supervisor.command.received", GO),
     "w1": ("supervisor.runtime.attached", {"worker": "w1", "generation": 1}),
     "turn": ("agent.turn.started", {"turnId": "t1"}),
     "a": started("a"),
-    "a ends": completed("a", "ok", "/w1/s\n*"),
-    "saved": ("supervisor.checkpoint.saved", {"folder": "/w1/s"}),
+    "a ends": completed("a", "ok", output("w1", CLONE)),
+    "saved": saved("w1", "a"),
     "w1 lost": ("supervisor.runtime.detached", {"worker": "w1", "generation": 1}),
     "w2": ("supervisor.runtime.attached", {"worker": "w2", "generation": 2}),
     "b": started("b"),
-    "b ends": completed("b", "ok", "/w2/s\na"),
+    "b ends": completed("b", "ok", output("w2", FILES["a"])),
+    "b saved": saved("w2", "ab"),
     "asked": ("agent.user-input.requested", {"requestId": "r1", "toolCallId": "c"}),
     "no": ("supervisor.command.received", NO),
     "resolved": ("agent.user-input.resolved", {"requestId": "r1", "outcome": "denied"}),
@@ -51,6 +66,7 @@ STORY = {
         {"messageId": "m0", "text": '{"status":"ok","value":"q"}'},
     ),
     "said": ("agent.message.completed", {"messageId": "m1"}),
+    "pushed": ("supervisor.repository.pushed", {"branch": "s", "sha": "ab"}),
     "end": ("agent.turn.completed", {"turnId": "t1", "status": "completed", "commandIds": ["go"]}),
     "w2 idle": ("supervisor.runtime.detached", {"worker": "w2", "generation": 2}),
 }
@@ -68,6 +84,10 @@ def history(story=None):
     made.sent["s"] = {"go": command("go", GO["body"], 1), "no": command("no", NO["body"])}
     made.answers["s"] = [ack("go", commandSeq=1), ack("no"), ack("no")]
     made.logs["s"] = [(each["seq"], json.dumps(each).encode()) for each in frames]
+    for seq, (type_, _) in enumerate(events, 1):  # A checkpoint commits with the event before it.
+        made.transactions["s"][seq] = seq - (type_ == "supervisor.checkpoint.saved")
+    made.checkpoints = copy.deepcopy(FILES)
+    made.branches = {"main": {"": CLONE}, "s": copy.deepcopy(FILES)}
     made.streamed["s"] = {data for _, data in made.logs["s"]}
     made.replayed["s"] = frames
     made.effects = [(mark, phase, NOW) for mark in "ab" for phase in ("began", "ended")]
@@ -92,10 +112,13 @@ def test_a_sound_history_passes():
     assert checker.check(history()) == []
 
 
-def test_files_that_were_never_saved_may_be_lost_with_their_worker():
-    assert checker.check(history({"saved": [], **changed("b ends", output="/w2/s\n*")})) == []
+@pytest.mark.parametrize("files", ["a", "ab"])
+def test_a_call_that_was_cut_short_may_or_may_not_have_made_its_change(files):
+    story = {**changed("b ends", status="unknown"), **changed("pushed", sha=files)}
+    assert checker.check(history({**story, "b saved": [saved("w2", files)]})) == []
 
 
+FAILED = "supervisor.repository.failed", {"turnId": "t1", "error": {"message": "refused"}}
 SKIPPED = "supervisor.checkpoint.skipped", {"reason": "damaged"}
 
 
@@ -113,14 +136,26 @@ SKIPPED = "supervisor.checkpoint.skipped", {"reason": "damaged"}
         (twice("w1 lost"), "workers", "detaches a worker that is not attached"),
         ({"w1 lost": [STORY["w1 lost"], STORY["saved"]]}, "workers", "was not attached"),
         ({"w2": [STORY["w2"], STORY["saved"]]}, "workers", "was not attached"),
-        (changed("b ends", output="/w1/s\na"), "workers", "was not attached"),
+        (changed("b ends", output=output("w1", FILES["a"])), "workers", "was not attached"),
         ({"w2 idle": []}, "workers", "still attached"),
         ({"b": [], "b ends": []}, "effects", "without an agent.tool.started"),
         (twice("a"), "effects", "started 2 times"),
         (changed("b ends", status="denied"), "effects", "without permission"),
         (changed("asked", toolCallId="b"), "effects", "without permission"),
-        (changed("b ends", output="/w2/s\n*"), "files", "did not find ['a']"),
-        ({"w2": [STORY["w2"], SKIPPED]}, "files", "skips a checkpoint"),
+        (changed("b ends", output=output("w2", CLONE)), "files", "lacks ['changes:a']"),
+        (changed("a ends", output=output("w1", [])), "files", "lacks ['README:chaos'"),
+        (changed("b ends", output=output("w2", FILES["a"] * 2)), "files", "more than once"),
+        (changed("a ends", output=output("w1", FILES["a"])), "files", "no call had begun"),
+        ({"w2": [STORY["w2"], SKIPPED]}, "checkpoints", "skips a checkpoint"),
+        ({"saved": []}, "checkpoints", "with no checkpoint of ['changes:a']"),
+        ({**changed("a ends", status="error"), "saved": []}, "checkpoints", "with no checkpoint"),
+        ({"b saved": [saved("w2", "a")]}, "checkpoints", "lacks ['changes:b']"),
+        ({"saved": [saved("w1", "ab")]}, "checkpoints", "['changes:b'], which no call had begun"),
+        (changed("pushed", sha="other"), "pushes", "branch lacks"),
+        (changed("pushed", branch="main"), "pushes", "branch lacks"),
+        (changed("pushed", sha="a"), "pushes", "lacks ['changes:b']"),
+        ({"pushed": []}, "pushes", "completed without pushing"),
+        ({"pushed": [FAILED]}, "pushes", "a failed push: refused"),
         ({"end": []}, "outcomes", "turn t1 has 1 beginnings and 0"),
         (changed("end", commandIds=[]), "outcomes", "prompt go has 1 beginnings and 0"),
         (twice("c ends"), "outcomes", "call c has 1 beginnings and 2"),
@@ -154,7 +189,7 @@ def effect(index, at):
         (lambda h: h.answers["s"].append(REJECTED), "commands", "contradicts"),
         (lambda h: h.answers["s"].append({"kind": "frame.rejected"}), "commands", "well-formed"),
         (lambda h: h.answers["s"].append(AHEAD), "commands", "the log lacks"),
-        (lambda h: h.logs["s"].pop(5), "history", "seqs"),
+        (lambda h: h.logs["s"].pop(7), "history", "seqs"),
         (lambda h: h.streamed["s"].add(json.dumps(OTHER).encode()), "history", "was streamed"),
         (lambda h: h.replayed["s"].append(OTHER), "history", "was replayed"),
         (lambda h: h.streamed["s"].remove(h.logs["s"][2][1]), "published", "[3]"),
@@ -162,6 +197,13 @@ def effect(index, at):
         (lambda h: h.effects.pop(), "effects", "logged as ok"),
         (effect(0, NOW - 0.1), "effects", "before it was logged"),
         (effect(1, NOW + 2), "effects", "still running"),
+        (lambda h: h.transactions["s"].update({7: 7}), "checkpoints", "6 was committed with no"),
+        (lambda h: h.checkpoints["ab"].append("changes:a"), "checkpoints", "more than once"),
+        (lambda h: h.checkpoints["ab"].append("changes:c"), "checkpoints", "no call had begun"),
+        (lambda h: h.branches["s"]["ab"].remove(CLONE[0]), "pushes", "lacks ['README:chaos']"),
+        (lambda h: h.branches["s"].update(new=[*CLONE, "x:y"]), "pushes", "commit new has"),
+        (lambda h: h.branches["main"].update(a=CLONE), "pushes", "main has moved"),
+        (lambda h: h.branches.update(other={}), "pushes", "is no session's"),
         (lambda h: h.processes.append("sleep 9"), "rest", "process"),
         (lambda h: h.leased.append("s"), "rest", "lease"),
         (lambda h: h.consumers.add("LONGHAUL_default_EVENT/s"), "rest", "consumer"),

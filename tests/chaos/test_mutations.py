@@ -2,12 +2,13 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 
 from tests.chaos import trial
 from tests.chaos.cluster import run_cluster
-from tests.chaos.workload import shell
+from tests.chaos.workload import FILLS_A_BATCH, OVER_A_MESSAGE, printing, repository, shell
 from tests.installation import WAIT_SECONDS
 from tests.product import prompt
 
@@ -20,6 +21,10 @@ async def until(events, event_type):
     async for event in events:
         if event["type"] == event_type:
             return
+
+
+def waiting_for(gate):
+    return f"for _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done"
 
 
 async def control_dies_between_commit_and_publish(folder, mutation):
@@ -47,8 +52,7 @@ async def report_arrives_after_a_takeover(folder, mutation):
     running = run_cluster(folder, ["control"], ["old", "new"], mutation, lease_seconds=4)
     async with running as cluster, trial.clients_of(cluster) as clients:
         gate = folder / "gate"
-        wait = f"for _ in $(seq 600); do [ -e {gate} ] && break; sleep 0.1; done"
-        script = [shell(cluster.effects, "one"), shell(cluster.effects, "two", wait)]
+        script = [shell(cluster.effects, "one"), shell(cluster.effects, "two", waiting_for(gate))]
         events = clients.follow("s")
         async with asyncio.timeout(WAIT_SECONDS):
             await cluster.start("control", "old")
@@ -69,8 +73,38 @@ async def report_arrives_after_a_takeover(folder, mutation):
         return await trial.judge(cluster, clients.history)
 
 
+async def worker_dies_as_it_reports_a_large_output(folder, mutation, size_bytes=FILLS_A_BATCH):
+    running = run_cluster(folder, ["control"], ["old", "new"], mutation, lease_seconds=4)
+    async with running as cluster, trial.clients_of(cluster) as clients:
+        gate = folder / "gate"
+        large = shell(cluster.effects, "one", f"{waiting_for(gate)}; {printing(size_bytes)}")
+        script = prompt([large, shell(cluster.effects, "two")])
+        repositories = [repository(cluster.remote_url, "s")]
+        events = clients.follow("s")
+        async with asyncio.timeout(WAIT_SECONDS):
+            await cluster.start("control", "old")
+            await clients.bind(
+                "s", "c0", script, policy={"allow": ["*"]}, repositories=repositories
+            )
+            await until(events, "agent.tool.started")
+            hold = cluster.links["old>nats"].hold(b"supervisor.checkpoint.saved")
+            gate.touch()
+            await hold.caught
+            await cluster.processes["old"].kill()
+            await cluster.links["old>nats"].cut()
+            await cluster.start("new")
+            await until(events, "agent.turn.completed")
+        return await trial.judge(cluster, clients.history)
+
+
 @pytest.mark.parametrize(
-    "schedule", [control_dies_between_commit_and_publish, report_arrives_after_a_takeover]
+    "schedule",
+    [
+        control_dies_between_commit_and_publish,
+        report_arrives_after_a_takeover,
+        worker_dies_as_it_reports_a_large_output,
+        partial(worker_dies_as_it_reports_a_large_output, size_bytes=OVER_A_MESSAGE),
+    ],
 )
 @pytest.mark.slow
 async def test_the_schedule_passes_with_every_safeguard(folder, schedule):
@@ -94,3 +128,17 @@ async def test_without_deduplication_a_resent_command_takes_effect_again(folder)
 async def test_without_the_sweep_a_committed_event_is_never_published(folder):
     found = await control_dies_between_commit_and_publish(folder, "sweep")
     assert [each.check for each in found] == ["published"]
+
+
+@pytest.mark.slow
+async def test_with_a_result_and_its_checkpoint_apart_an_ended_call_loses_its_change(folder):
+    found = await worker_dies_as_it_reports_a_large_output(folder, "one commit")
+    assert {each.check for each in found} == {"checkpoints", "files", "pushes"}, found
+    assert all("['changes:one']" in each.detail for each in found), found
+
+
+@pytest.mark.slow
+async def test_without_the_push_the_log_tells_of_a_commit_that_the_remote_lacks(folder):
+    found = await worker_dies_as_it_reports_a_large_output(folder, "push")
+    assert {each.check for each in found} == {"pushes"}, found
+    assert "a commit that the session's branch lacks" in found[0].detail

@@ -11,7 +11,7 @@ from tests.chaos.checker import Violation
 from tests.chaos.clients import Clients, connect
 from tests.chaos.cluster import run_cluster
 from tests.chaos.replicated import LEADERS_KILLED, PROMOTIONS, run_replicated
-from tests.chaos.workload import Conversation
+from tests.chaos.workload import FILLS_A_BATCH, OVER_A_MESSAGE, Conversation, printing
 
 SERVERS = {"single": run_cluster, "clustered": run_replicated}
 REST_SECONDS = 60
@@ -66,6 +66,8 @@ async def judge(cluster, history, rest_seconds=REST_SECONDS):
         await cluster.servers["nats"].start()
         await evidence.read_streams(cluster, history)
     evidence.read_effects(cluster.effects, history)
+    await asyncio.to_thread(evidence.read_checkpoints, cluster.folder / "payloads", history)
+    await asyncio.to_thread(evidence.read_remote, cluster.remote_path, history)
     return [
         *checker.check(history),
         *([Violation("verify", "", damage)] if damage else []),
@@ -84,7 +86,9 @@ async def run(
 
             def open_sessions(count):
                 for number in range(len(sessions), min(count, session_count)):
-                    conversation = Conversation(clients, cluster.effects, seed, f"s{number}")
+                    conversation = Conversation(
+                        clients, cluster.effects, cluster.remote_url, seed, f"s{number}"
+                    )
                     sessions.append(asyncio.create_task(conversation.run()))
 
             async def before_fault(number):
@@ -125,6 +129,14 @@ def _tally(history, calm_at):
     for session in list(history.logs):
         events = history.events(session)
         totals.update(sessions=1, events=len(events), commands=len(history.sent[session]))
+        totals["pushes"] += len(checker.of(events, "supervisor.repository.pushed"))
+        for call in checker.calls_in(events):
+            for size in FILLS_A_BATCH, OVER_A_MESSAGE:
+                if (
+                    call.status == "ok"
+                    and printing(size) in call.started.payload["input"]["command"]
+                ):
+                    totals[f"outputs of {size // 1000} KB"] += 1
         in_turn, left_for = False, None
         for _, at, type_, payload in events:
             if type_ in _COUNTED:
@@ -159,6 +171,9 @@ def vacuous(tallies, sessions):
         "completed turns": (tallies["turns"]["completed"], max(1, sessions // 2)),
         "ok calls": (calls["ok"], max(1, sessions)),
         "answered reverse calls": (tallies["reverse calls"]["ok"], sessions // 5),
+        "pushes": (totals["pushes"], sessions // 8),
+        "outputs of 70 KB": (totals["outputs of 70 KB"], sessions // 10),
+        "outputs of 600 KB": (totals["outputs of 600 KB"], sessions // 50),
         "takeovers": (totals["takeovers"], max(1, sessions // 10)),
         "unknown calls": (calls["unknown"], sessions // 25),
         "denied calls": (calls["denied"], sessions // 50),

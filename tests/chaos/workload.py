@@ -6,26 +6,43 @@ import itertools
 import random
 import shlex
 
+from tests.chaos.checker import CLONED
 from tests.product import prompt
 
 # Longer than a lease in places, so that an agent which outlives its worker shows.
 _STEP_SECONDS = (0, 0, 0, 0, 0.1, 0.2, 0.3, 0.5, 0.8, 1.2, 1.5, 4.5)
 # Longer than idle_seconds in places, so that the session sleeps on its question.
 _THINKING_SECONDS = (0, 0, 0.2, 1.5)
+# One that fills a worker's batch of reports, and one that is too big for a message or an event.
+FILLS_A_BATCH, OVER_A_MESSAGE = 70_000, 600_000
+# Sessions with a repository find this file in their clone. The others make it.
+SHARED_FILE = next(iter(CLONED))
 
 
-def shell(effects, mark, meanwhile="true", writes=True):
-    """Notes its start and end outside the workspace, and prints its folder and the files there."""
+def shell(effects, mark, meanwhile="true", file=SHARED_FILE, exit_code=0):
+    """Notes its start and end outside the workspace, and prints its folder and every line there.
+
+    Its change is to add its mark to `file`, if it has one.
+    """
     note = f"date '+{mark} {{}} %s.%N' >> {shlex.quote(str(effects))}"
-    write = f"echo > {mark}" if writes else "true"
-    parts = [note.format("began"), "pwd", "echo *", write, meanwhile, note.format("ended")]
-    return {"shell": "; ".join(parts)}
+    write = f"echo {mark} >> {file}" if file else "true"
+    parts = [note.format("began"), "pwd", "echo $(grep -sH '' *)", write, meanwhile]
+    return {"shell": "; ".join([*parts, note.format("ended"), f"exit {exit_code}"])}
+
+
+def printing(size_bytes):
+    return f"seq 200000 | head -c {size_bytes}"
+
+
+def repository(url, session):
+    return {"root": ".", "url": url, "push": {"branch": session}}
 
 
 class Conversation:
-    def __init__(self, clients, effects, seed, session):
+    def __init__(self, clients, effects, remote_url, seed, session):
         self._clients = clients
         self._effects = effects
+        self._remote_url = remote_url
         self._session = session
         self._seed = f"{seed} {session}"
         self._rng = random.Random(self._seed)
@@ -36,11 +53,12 @@ class Conversation:
         """Returns once every command has its ack, and every prompt its outcome."""
         async with asyncio.TaskGroup() as tasks:
             numbers, at_seconds = itertools.count(2), 0
-            asks = self._rng.random() < 0.4
+            fields = {"policy": {} if self._rng.random() < 0.4 else {"allow": ["*"]}}
+            if self._rng.random() < 0.4:
+                fields["repositories"] = [repository(self._remote_url, self._session)]
             for index, (command_id, body) in enumerate(self._plan.items()):
                 if index == 0:
-                    policy = {} if asks else {"allow": ["*"]}
-                    sending = (self._clients.bind, command_id, body), {"policy": policy}
+                    sending = (self._clients.bind, command_id, body), fields
                 else:
                     number = next(numbers) if self._rng.random() < 0.7 else None
                     sending = (self._clients.send, command_id, body, number), {}
@@ -69,10 +87,11 @@ class Conversation:
         rng, steps = self._rng, []
         for index in range(rng.randint(1, 3)):
             meanwhile = f"sleep {rng.choice(_STEP_SECONDS)}"
-            if rng.random() < 0.02:  # Too big for an event, so it goes to the payload store.
-                meanwhile = "seq 30000"
+            if size := rng.choices([0, FILLS_A_BATCH, OVER_A_MESSAGE], [16, 3, 1])[0]:
+                meanwhile += f"; {printing(size)}"
             mark = f"{self._session}-{command_id}-{index}"
-            steps.append(shell(self._effects, mark, meanwhile, writes=rng.random() < 0.6))
+            file = rng.choice([None, SHARED_FILE, SHARED_FILE, mark])
+            steps.append(shell(self._effects, mark, meanwhile, file, int(rng.random() < 0.1)))
             if rng.random() < 0.4:
                 steps.append({"say": f"Did {mark}.", "times": rng.randint(1, 5)})
             if rng.random() < 0.3:
