@@ -28,6 +28,14 @@ async def uploaded(product, data):
     return (await Payloads(product.nats).put(SessionKey("default", "s"), data)).model_dump()
 
 
+async def test_the_client_warns_of_all_that_it_drops(client, installation, tmp_path, caplog):
+    await installation.start("binder")
+    records = claude(user("hello"), {"type": "new"}, user("A task", isSidechain=True))
+    await client.adopt(written(tmp_path / "history", records))
+    assert "history:2: has an unknown or malformed record" in caplog.text
+    assert "Left out entries of sub-agents: 1" in caplog.text
+
+
 async def test_a_history_larger_than_a_frame_is_logged_once(
     client, installation, postgres_url, tmp_path
 ):
