@@ -222,6 +222,14 @@ class RpcMade(Payload):
     seal_to: PublicKey
 
 
+class Restriction(Model):
+    """What a repository's own rules say of a call. They can only add to the policy's."""
+
+    action: Literal["ask", "deny"]
+    reason: str
+    rule: str | None = None
+
+
 class CallProposed(Payload):
     """The agent wants to call a tool, and waits to be told."""
 
@@ -234,6 +242,9 @@ class CallProposed(Payload):
     # The agent did not ask, so there is nothing left to decide.
     running: bool = False
     places: events.Places | None = None
+    restriction: Restriction | None = None
+    # The input holds a secret, where the log has a mask.
+    masked: bool = False
 
 
 class Tick(Payload):

@@ -1,6 +1,6 @@
 import pytest
 
-from longhaul_contracts import commands, events, limits
+from longhaul_contracts import commands, events, limits, work
 from tests.core.story import (
     INTERRUPT,
     answer,
@@ -52,7 +52,40 @@ def test_a_denied_call_is_logged_and_ended():
 
 def test_an_approval_covers_only_the_input_that_was_shown():
     session = given(*running(), call("a", "ls"), answer("r1", "allow"))
-    assert session.when(call("a", "rm -rf .")) == ["user-input.requested r2"]
+    assert session.when(call("a", "rm -rf .")) == DENIED
+    assert session.when(call("b", "rm -rf .")) == ["user-input.requested r2"]
+
+
+def test_a_denial_stands_for_its_call_whatever_has_changed_since():
+    session = given(*running(allow=["shell(pwd)"]), call("a", "ls"), answer("r1", "deny"))
+    assert session.when(call("a", "pwd")) == DENIED
+
+
+@pytest.mark.parametrize("decision", ["allow", "allow-always"])
+def test_approving_a_secret_does_not_approve_its_mask(decision):
+    def secret(call_id):
+        return call(call_id, "login ***").model_copy(update={"masked": True})
+
+    session = given(*running(), secret("x"), answer("r1", decision))
+    assert session.when(call("a", "login ***")) == DENIED
+    assert "it held a secret" in dict(session.state.turn.denied_calls)["a"]
+    assert session.when(secret("b")) == ["tool.started b"]
+
+
+@pytest.mark.parametrize(
+    ("action", "policy", "outcome"),
+    [
+        ("ask", {"allow": ["*"]}, ASKS),
+        ("ask", {"allow": ["*"], "unattended": True}, DENIED),
+        ("ask", {"deny": ["*"]}, DENIED),
+        ("deny", {"allow": ["*"]}, DENIED),
+        ("deny", {}, DENIED),
+    ],
+)
+def test_a_repositorys_rule_only_adds_to_the_policy(action, policy, outcome):
+    restriction = work.Restriction(action=action, reason="The repository says so.")
+    restricted = call("a").model_copy(update={"restriction": restriction})
+    assert given(*running(**policy)).when(restricted) == outcome
 
 
 def test_allow_is_for_once_and_allow_always_is_for_that_input():

@@ -4,7 +4,8 @@ A call that needs a person is proposed twice: the first time asks, and the secon
 answer, starts it. So `agent.tool.started` is only ever caused by a live worker about to run the
 call, and an approval outlasts the worker that asked for it.
 
-A call meets, in this order: a block, the policy, the budgets, the repeat breaker, and a person.
+A call meets, in this order: a block, the policy, the repository's rules, the budgets, the repeat
+breaker, and a person.
 """
 
 import hashlib
@@ -32,8 +33,20 @@ _CUT_OFF = {
 }
 
 
-def tool_hash(tool: events.ToolUse) -> str:
-    return hashlib.sha256(json.dumps([tool.name, tool.input], sort_keys=True).encode()).hexdigest()
+_NOT_AS_APPROVED = (
+    "This call did not run: after a pause, its folder or its input is not the one that was "
+    "approved. Check where you are, then make the call again."
+)
+SECRET_LOST = (
+    "This call did not run: it held a secret, which is not kept over a pause, and now has *** in "
+    "its place. Make the call again with the real value, or with a variable that holds it."
+)
+
+
+def tool_hash(tool: events.ToolUse, masked: bool = False) -> str:
+    """A secret and its mask are logged alike, but approving the one does not approve the other."""
+    identity = [tool.name, tool.input, *["masked"] * masked]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[Payload]:
@@ -63,14 +76,16 @@ def _ruled(
     if request and request.outcome != "allowed":
         decider: Decider = "person" if request.answer_seq else "system"
         return _denied(call, "Permission was denied.", decider, request.rule, request)
-    if call.objection:
-        return _denied(call, call.objection, "system")
+    if objection := call.objection or (None if request else _changed_since_approval(turn, call)):
+        return _denied(call, objection, "system")
     if turn.interrupting:
         return _denied(call, "The turn was interrupted.", "system", None, request)
     if not request and _crowded(turn):
         return _denied(call, f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
     # Even after an approval: the operator's policy, or where a path leads, may have changed since.
     verdict = policy.judge(state.binding.policy, call.tool, _operators(state), call.places)
+    if call.restriction and verdict.action not in ("deny", call.restriction.action):
+        verdict = _restricted(state, call.restriction)
     if verdict.action == "deny":
         return _denied(call, verdict.reason, verdict.by, verdict.rule, request)
     match budgets.check(state, turn, now_ms, stepping=True):
@@ -83,7 +98,7 @@ def _ruled(
         return [*_denied(call, why, "guard", "repeat"), warning]
     if verdict.action == "allow":
         return [_started(call, verdict.by, verdict.rule)]
-    if (fingerprint := tool_hash(call.tool)) in state.standing_approvals:
+    if (fingerprint := tool_hash(call.tool, call.masked)) in state.standing_approvals:
         return [_started(call, "standing", verdict.rule)]
     question = events.Question(
         id="decision", text=f"Allow {call.tool.name}?", options=_CHOICES, multi_select=False
@@ -124,6 +139,22 @@ def asked(state: State, turn: Turn, question: work.QuestionAsked, now_ms: int) -
     return [request]
 
 
+def _restricted(state: State, by: work.Restriction) -> policy.Verdict:
+    if by.action == "ask" and any(each.unattended for each in _policies(state)):
+        return policy.Verdict("deny", f"{by.reason} Nobody is there to ask.", "unattended", by.rule)
+    return policy.Verdict(by.action, by.reason, "policy", by.rule)
+
+
+def _changed_since_approval(turn: Turn, call: work.CallProposed) -> str | None:
+    """For a call that no request matches, but that an agent which was paused takes for approved."""
+    for request in turn.requests:
+        if request.outcome == "allowed" and request.tool_hash == tool_hash(call.tool, masked=True):
+            return SECRET_LOST
+        if request.outcome == "allowed" and request.call_id == call.tool_call_id:
+            return _NOT_AS_APPROVED
+    return None
+
+
 def _operators(state: State) -> Policy | None:
     return state.rules.policy if state.rules else None
 
@@ -152,9 +183,10 @@ def _request_for(turn: Turn, call: work.CallProposed) -> Request | None:
 
     An agent that was restored from before it asked calls again under a new id.
     """
-    fingerprint = tool_hash(call.tool)
+    fingerprint = tool_hash(call.tool, call.masked)
     same = [each for each in turn.requests if each.tool_hash == fingerprint]
-    own = (each for each in same if each.call_id == call.tool_call_id)
+    refused = [each for each in turn.requests if each.outcome in ("denied", "expired")]
+    own = (each for each in (*same, *refused) if each.call_id == call.tool_call_id)
     spare = (each for each in same if each.outcome and not each.lent)
     return next(own, None) or next(spare, None)
 

@@ -115,6 +115,16 @@ class Denied:
 
 
 @dataclass(frozen=True)
+class RepositoryRule:
+    """A rule from a repository's settings for the agent, as one of a policy's patterns."""
+
+    action: Literal["ask", "deny"]
+    pattern: str
+    # For people and the model: its file, and how it is written there.
+    source: str
+
+
+@dataclass(frozen=True)
 class Answered:
     answers: dict[str, list[str]]
     note: str | None = None
@@ -188,6 +198,9 @@ class Turn(Protocol):
     def note(self) -> str | None:
         """What the model must be told first: what happened beyond its restored conversation."""
 
+    def note_without(self, call_id: str) -> str | None:
+        """The `note`, for a model that gets it with the result of this pending call."""
+
     @property
     def resumption(self) -> Resumption | None:
         """Set if an earlier process began this turn. Then there is a `note` too."""
@@ -232,8 +245,19 @@ class Turn(Protocol):
 
     async def reasoned(self, message_id: str, text: str) -> None: ...
 
-    async def hold(self, call_id: str, tool: ToolUse) -> Denied | None:
-        """Returns None once the call is committed and may run. A person may take days."""
+    async def hold(
+        self, call_id: str, tool: ToolUse, rules: Sequence[RepositoryRule] = ()
+    ) -> Denied | None:
+        """Returns None once the call is committed and may run. A person may take days.
+
+        `rules` can refuse a call that the policy allows, or have a person decide it.
+        """
+
+    async def refused(self, call_id: str, tool: ToolUse, reason: str) -> None:
+        """Logs, as denied, a call that the agent or its provider has refused without a `hold`."""
+
+    def delegated(self, call_id: str) -> None:
+        """This running call only waits for a sub-agent, so the turn may be suspended during it."""
 
     async def observed(self, call_id: str, tool: ToolUse) -> None:
         """Logs a call that the agent has begun without asking. `call_ended` ends it."""

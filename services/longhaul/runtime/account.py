@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from longhaul.core import calls
 from longhaul.core.retelling import quoted
 from longhaul_contracts import commands, events
 from longhaul_contracts.envelope import Event
@@ -121,9 +122,13 @@ class Account:
                 _LATER + (f" The first {left_out:,} are left out." * bool(left_out)), self._later
             ),
             _listed(_UNKNOWN, self._unknown),
-            _listed(_PENDING, [_outcome(each) for each in self.pending.values()]),
+            self.pending_note(),
         ]
         return "\n\n".join(filter(None, parts)) or None
+
+    def pending_note(self, but: str | None = None) -> str | None:
+        waited = (each for each in self.pending.values() if each.request.tool_call_id != but)
+        return _listed(_PENDING, list(map(_outcome, waited)))
 
 
 def _listed(heading: str, lines: deque[dict[str, Any]] | list[dict[str, Any]]) -> str | None:
@@ -134,6 +139,8 @@ def _outcome(asked: Asked) -> dict[str, Any]:
     request, answer = asked.request, asked.answer
     if request.tool:
         line: dict[str, Any] = {"tool": request.tool.name, "input": request.tool.input}
+        if request.tool_hash == calls.tool_hash(request.tool, masked=True):
+            line["masked"] = "Put the real secret in place of each ***, or it does not run."
     else:
         line = {"asked": {each.id: _short(each.text) for each in request.questions}}
         line |= {"answers": answer.answers} if answer else {}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from longhaul.extensions import Tool
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import files, results, scrub
+from longhaul.runtime import files, scrub
 from longhaul.runtime.hooks import Hooks
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
 from longhaul_contracts import bootstrap, rpc
@@ -63,7 +63,7 @@ class ProductLine:
         tool = ToolUse(name=scrub.name(name), kind="mcp", input=scrub.data(given))
         if call_id := turn.take_held(tool):
             result = await self._run(call_id, tool)
-            if (short := results.shortened_result(result)) is not result:
+            if (short := turn.results.shortened_result(result)) is not result:
                 turn.keep_whole(call_id, result.text)
             return short
         if denied := await turn.hold(call_id := uuid.uuid4().hex, tool):
@@ -71,7 +71,7 @@ class ProductLine:
         turn.take_held(tool, call_id)
         result = await self._run(call_id, tool)
         await turn.call_ended(call_id, "error" if result.is_error else "ok", result.text)
-        return results.shortened_result(result)
+        return turn.results.shortened_result(result)
 
     async def notices(self) -> str | None:
         return await self.turn.notices(settled=True) if self.turn else None

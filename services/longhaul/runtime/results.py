@@ -1,4 +1,4 @@
-"""Shortens a long result for the agent. The log keeps the whole."""
+"""Shortens long results for the agent. The log keeps the whole."""
 
 from longhaul_contracts import limits, rpc
 
@@ -6,6 +6,31 @@ HEAD_SHARE = 0.8
 MARKER = "\n\n[{} bytes of this result are left out here.]\n\n"
 # An agent's own cap must let this much through.
 MOST_BYTES = limits.TOOL_RESULT_BYTES + 1000
+_LEAST_BYTES = 4000
+
+
+class Batch:
+    """The results of one reply's calls, which share the room that one long result has.
+
+    A conversation is compacted between replies, and never within one, so the results of a single
+    reply must not outgrow the model's context however many there are.
+    """
+
+    def __init__(self) -> None:
+        self._room = limits.TOOL_RESULT_BYTES
+
+    def shortened(self, text: str, most: int = limits.TOOL_RESULT_BYTES) -> str:
+        """The same object, if it fits."""
+        short = shortened(text, min(most, max(self._room, _LEAST_BYTES)))
+        self._room -= len(short.encode(errors="replace"))
+        return short
+
+    def shortened_result(self, result: rpc.ToolResult) -> rpc.ToolResult:
+        """The same object, if its text fits. Images stay."""
+        if (short := self.shortened(whole := result.text)) is whole:
+            return result
+        images = [each for each in result.content if isinstance(each, rpc.ImageContent)]
+        return result.model_copy(update={"content": [rpc.TextContent(text=short), *images]})
 
 
 def shortened(text: str, most: int = limits.TOOL_RESULT_BYTES) -> str:
@@ -15,11 +40,3 @@ def shortened(text: str, most: int = limits.TOOL_RESULT_BYTES) -> str:
     first = round(most * HEAD_SHARE)
     head, tail = (part.decode(errors="ignore") for part in (data[:first], data[first - most :]))
     return head + MARKER.format(len(data) - len(head.encode()) - len(tail.encode())) + tail
-
-
-def shortened_result(result: rpc.ToolResult) -> rpc.ToolResult:
-    """The same object, if its text is short enough. Images stay."""
-    if (short := shortened(whole := result.text)) is whole:
-        return result
-    images = [each for each in result.content if isinstance(each, rpc.ImageContent)]
-    return result.model_copy(update={"content": [rpc.TextContent(text=short), *images]})

@@ -3,13 +3,21 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from longhaul.extensions.agents import Answered, Denied, Prompt, Resumption, Spent, Stream
-from longhaul.runtime import folders, places, scrub
+from longhaul.extensions.agents import (
+    Answered,
+    Denied,
+    Prompt,
+    RepositoryRule,
+    Resumption,
+    Spent,
+    Stream,
+)
+from longhaul.runtime import folders, places, repository_rules, results, scrub
 from longhaul.runtime.account import Account, Asked
 from longhaul.runtime.live import Live
 from longhaul.runtime.meter import Meter
@@ -56,6 +64,8 @@ class LoggedTurn:
         self.outage: Outage | None = None
         # Once set, no call starts and no answer is handed over: they are left for the next worker.
         self.frozen = False
+        # What the product's tools have given the model since its last reply.
+        self.results = results.Batch()
         self._reporter = reporter
         self._process = process
         self._live = live
@@ -63,18 +73,21 @@ class LoggedTurn:
         self._meter = meter
         self._proposed: set[str] = set()
         self._running: dict[str, ToolUse] = {}
+        # Those of them that only wait for a sub-agent.
+        self._delegated: set[str] = set()
         self._wholes: dict[str, str] = {}
         self._last_edit: ToolUse | None = None
         # Running calls of the product's tools that have yet to reach it.
         self._held: dict[str, ToolUse] = {}
         self._under_way = 0
+        self._account: Account | None = None
         self._answered_earlier: list[Asked] = []
         self._checkpointing = asyncio.Lock()
 
     @property
     def busy(self) -> bool:
         """Whether a call is running, may be about to, or is being checkpointed."""
-        return bool(self._running or self._under_way)
+        return bool(self._running.keys() - self._delegated or self._under_way)
 
     @property
     def budgeted(self) -> bool:
@@ -82,10 +95,14 @@ class LoggedTurn:
         return bool(turn and turn.budgeted)
 
     async def spent(self, more: Spent) -> None:
+        if more.input_tokens or more.output_tokens:  # The model has replied.
+            self.outage, self.results = None, results.Batch()
         await self._meter.add(more)
 
     async def notices(self, *, settled: bool = False) -> str | None:
         reporter = self._reporter
+        if settled:
+            self.results = results.Batch()
         if settled and (turn := self._ours(reporter.orders)) and turn.wary:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_HEAR_OUT_SECONDS):
@@ -110,7 +127,12 @@ class LoggedTurn:
     def resume(self, account: Account, resumption: Resumption) -> None:
         self.resumption, self.last_text = resumption, account.last_text
         self._proposed.update(account.steps)
-        self._answered_earlier = list(account.pending.values())
+        self._account, self._answered_earlier = account, list(account.pending.values())
+
+    def note_without(self, call_id: str) -> str | None:
+        if not (self.note and self._account and (pending := self._account.pending_note())):
+            return self.note
+        return self.note.replace(pending, self._account.pending_note(but=call_id) or "").strip()
 
     def alive(self) -> None:
         self.heard_at = time.monotonic()
@@ -161,19 +183,36 @@ class LoggedTurn:
             kind(turn_id=self.id, message_id=message_id, text=scrub.text(text))
         )
 
-    async def hold(self, call_id: str, tool: ToolUse) -> Denied | None:
+    async def hold(
+        self, call_id: str, tool: ToolUse, rules: Sequence[RepositoryRule] = ()
+    ) -> Denied | None:
+        workspace = self._process.workspace
+        objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
+        return await self._decided(call_id, tool, rules, objection)
+
+    async def refused(self, call_id: str, tool: ToolUse, reason: str) -> None:
+        await self._decided(call_id, tool, (), scrub.text(reason))
+
+    def delegated(self, call_id: str) -> None:
+        self._delegated.add(scrub.name(call_id))
+
+    async def _decided(
+        self, call_id: str, tool: ToolUse, rules: Sequence[RepositoryRule], objection: str | None
+    ) -> Denied | None:
         call_id, self.outage = scrub.name(call_id), None
         if call_id in self._proposed:
             return Denied("This very call was made already, and is never repeated.")
         self._proposed.add(call_id)
-        tool = scrub.tool(tool)
-        workspace = self._process.workspace
-        objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
+        tool, mask = scrub.tool(tool), self._reporter.mask
         proposal = work.CallProposed(
-            turn_id=self.id, tool_call_id=call_id, tool=tool, objection=objection
+            turn_id=self.id,
+            tool_call_id=call_id,
+            tool=tool,
+            objection=objection,
+            masked=mask.data(tool.input) != tool.input,
         )
         answer = None
-        while turn := await self._propose(proposal):
+        while turn := await self._propose(proposal, rules):
             if call_id in turn.running_calls or call_id in turn.denied_calls:
                 break
             if not _request(turn, call_id):
@@ -197,7 +236,7 @@ class LoggedTurn:
         if (call_id := scrub.name(call_id)) in self._proposed:
             return
         self._proposed.add(call_id)
-        tool, self.heard_at = scrub.tool(tool), time.monotonic()
+        tool, self.heard_at, self.outage = scrub.tool(tool), time.monotonic(), None
         self._running[call_id] = tool
         self._spans.call_started(call_id, tool.name, lambda: to_json(tool.input).decode())
         await self._reporter.send(
@@ -209,7 +248,9 @@ class LoggedTurn:
         call_id = call_id or next((key for key, held in self._held.items() if held == tool), None)
         return call_id if self._held.pop(call_id or "", None) else None
 
-    async def _propose(self, proposal: work.CallProposed) -> work.TurnOrders | None:
+    async def _propose(
+        self, proposal: work.CallProposed, rules: Sequence[RepositoryRule]
+    ) -> work.TurnOrders | None:
         async with self._checkpointing:  # The files must stand still while they are saved.
             pass
         await self._unless_frozen()
@@ -218,11 +259,15 @@ class LoggedTurn:
             # Afresh each time: a link may have changed while a person thought.
             if found := await places.resolve(proposal.tool, workspace.cwd, workspace.home):
                 proposal = proposal.model_copy(update={"places": found})
+            if rules:
+                restriction = repository_rules.restriction(rules, proposal.tool, found)
+                proposal = proposal.model_copy(update={"restriction": restriction})
             return self._ours(await self._reporter.commit(proposal))
 
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
         call_id = scrub.name(call_id)
         self._held.pop(call_id, None)
+        self._delegated.discard(call_id)
         if not (tool := self._running.pop(call_id, None)):
             return
         output = scrub.text(self._wholes.pop(call_id, output))
@@ -232,17 +277,16 @@ class LoggedTurn:
         )
         checkpoint = None
         with self.working():
-            try:
-                await self._live.finish(("tool", call_id))
-                if tool.kind not in _CHANGE_NOTHING and status in ("ok", "error"):
-                    async with self._checkpointing:
-                        before = self._process.workspace.files_id
-                        checkpoint = await self._process.checkpoint_changes(self.id)
-                        if self._has_changed(before, tool, status):
-                            ended = ended.model_copy(update={"changed": True})
-            finally:
-                # Logged only now, so that a call which the log shows as ended has its files saved.
-                self._reporter.add(ended, *filter(None, [checkpoint]))
+            await self._live.finish(("tool", call_id))
+            # If this is cut short the call stays open in the log, and ends as `unknown`.
+            if tool.kind not in _CHANGE_NOTHING and status in ("ok", "error"):
+                async with self._checkpointing:
+                    before = self._process.workspace.files_id
+                    checkpoint = await self._process.checkpoint_changes(self.id)
+                    if self._has_changed(before, tool, status):
+                        ended = ended.model_copy(update={"changed": True})
+            # Logged only now, so that a call which the log shows as ended has its files saved.
+            self._reporter.add(ended, *filter(None, [checkpoint]))
         await self._reporter.room()
 
     def _has_changed(self, files_id: bytes | None, tool: ToolUse, status: ToolStatus) -> bool:

@@ -71,7 +71,17 @@ class RecordingTurn:
     async def reasoned(self, message_id, text):
         self.log.append(("reasoned", message_id, text))
 
-    async def hold(self, call_id, tool):
+    def note_without(self, call_id):
+        return self.note
+
+    def delegated(self, call_id):
+        pass
+
+    async def refused(self, call_id, tool, reason):
+        self.log.append(("refused", call_id, reason))
+        self.steps.append(call_id)
+
+    async def hold(self, call_id, tool, rules=()):
         self.log.append(("hold", call_id, tool))
         if call_id in self.steps:
             return Denied("This call has started before.")
