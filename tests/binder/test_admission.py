@@ -1,17 +1,23 @@
 import asyncio
+import hashlib
 import subprocess
 
 import pytest
+import rfc8785
 
 from longhaul.binder import repositories
 from longhaul.extensions import Extension, Profile
-from longhaul_contracts.bootstrap import Repository
+from longhaul.settings import Settings
+from longhaul_contracts.bootstrap import BootstrapBody, Repository
+from longhaul_contracts.events import SessionBound
+from tests.log.writing import writer
 from tests.product import bootstrap, command, prompt
 
 REJECTED = "agent-core.bootstrap-admission-rejected"
 TOOL = {"name": "lookup", "description": "", "inputSchema": {"type": "object"}}
 SERVERS = {"provider": "scripted", "mcpServers": {"longhaul": {"command": "true"}}}
 REFUSED = [
+    ("policy.deny.1", {"policy": {"deny": ["edit", "shell(a*, b*)"]}}),
     ("tools.1.name", {"tools": [TOOL, TOOL]}),
     ("tools.0.name", {"tools": [{**TOOL, "name": "publish_artifact"}]}),
     ("tools.0.inputSchema.type", {"tools": [{**TOOL, "inputSchema": {"type": "array"}}]}),
@@ -87,6 +93,23 @@ async def test_a_refusal_names_its_field_and_binds_nothing(installation, product
         repositories=[{"root": "a", "url": "/srv/a", "ref": "v1.0", "push": {"branch": "bot/a"}}],
         profile=profile("opaque"),
     )
+
+
+async def test_a_stored_session_keeps_a_pattern_that_would_be_refused_today(installation, product):
+    await installation.start("binder", "journal", "payloads")
+    policy = {"deny": ['shell("git push *")']}
+    body = bootstrap(policy=policy)["body"]
+    digest = hashlib.sha256(rfc8785.dumps(body)).hexdigest()
+    async with writer(Settings(**installation.settings)) as write:
+        await write(SessionBound(body=BootstrapBody.model_validate(body), body_hash=digest))
+    await product.bind(generation=2, policy=policy)
+    assert (await product.send(command("c1")))["status"] == "received"
+    fork = {"forkFrom": {"sessionId": "s", "seq": 1}}
+    await product.bind("fork", policy=policy, **fork)
+    for more in ({}, fork):
+        newer = bootstrap("new", policy={**policy, "allow": ["read,edit"] * bool(more)}, **more)
+        detail = (await product.send(newer, "new"))["detail"]
+        assert detail.startswith("body.policy.allow.0: " if more else "body.policy.deny.0: ")
 
 
 @pytest.mark.parametrize("why", URLS)

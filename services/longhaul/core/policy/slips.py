@@ -46,7 +46,7 @@ def check(name: str, kind: ToolKind, text: str) -> None:
         further = ((each, next(find(each), Slip(""))) for each in meant[:_SPELLINGS])
         meant = [glob for each, found in further for glob in found.meant or (each,)]
     advice = f"; did you mean {' and '.join(f'{name}({each})' for each in meant)}?"
-    literal = _LITERALLY.get(kind, "For that very character, write ? in its place.")
+    literal = _LITERALLY.get(kind, "To match that character itself, write ? in its place.")
     raise ValueError(f"{slip.why}{advice if meant else '.'} {literal}".rstrip())
 
 
@@ -159,7 +159,7 @@ _FINDERS: dict[ToolKind, Callable[[str], Iterator[Slip]]] = {
     "mcp": _in_tool,
 }
 _LITERALLY: dict[ToolKind, str] = {
-    "shell": "For that very character, write ** after it.",
+    "shell": "To match that character itself, write ** after it.",
     "fetch": "",
     "mcp": "",
 }
