@@ -81,7 +81,7 @@ async def follow(connection):
     )
     seen = 0
     while True:
-        event = json.loads((await stream.next_msg(timeout=120)).data)
+        event = json.loads((await stream.next_msg(timeout=None)).data)
         if event["seq"] > seen:
             for each in [*await replay(connection, seen, event["seq"] - 1), event]:
                 yield each
