@@ -67,6 +67,14 @@ groups:
           summary: Committed events are not reaching their stream.
           runbook: docs/reference/runbook.md#longhaulpublishlag
 
+      - alert: LonghaulSessionsSetAside
+        expr: max(longhaul_sessions_set_aside{job="longhaul"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Sessions that are set aside as damaged: {{ $value }}."
+          runbook: docs/reference/runbook.md#longhaulsessionssetaside
+
       - alert: LonghaulNoWorkers
         expr: |
           max by (pool) (longhaul_sessions_queued{job="longhaul"}

@@ -3,11 +3,16 @@
 import asyncio
 import json
 
+import httpx
 import pytest
 
 from longhaul import Client
 from longhaul.log import migrations
+from tests.installation import eventually
+from tests.log.test_damage import replace_event
 from tests.log.test_log import sql
+from tests.ports import free_ports
+from tests.product import command
 
 
 @pytest.fixture
@@ -63,3 +68,28 @@ def test_status_starts_nothing_and_migrates_nothing(alone, servers):
     assert (empty.status, "Run `longhaul migrate`" in empty.err) == (78, True)
     migrated = alone.run("migrate", env=servers)
     assert f"Applied {migrations.newest()} migration(s)" in migrated.out
+
+
+async def test_a_session_that_is_set_aside_is_shown_and_counted_until_it_is_brought_back(
+    installation, alone, servers, product, postgres_url
+):
+    async def run(*arguments):
+        return await asyncio.to_thread(alone.run, *arguments, env=servers)
+
+    async def counted(number):
+        async with httpx.AsyncClient(trust_env=False) as http:
+            metrics = (await http.get(f"http://{address}/metrics")).text
+        return f"longhaul_sessions_set_aside {number}" in metrics
+
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    await installation.start("binder", "journal", health_listen=address)
+    await product.bind("bad")
+    await product.send(command("a"), "bad")
+    sound = replace_event(postgres_url, 2, None)
+    refusal = await product.request("longhaul.default.replay.bad", {"after": 1})
+    assert refusal["error"]["code"] == "longhaul.session-damaged"
+    assert "default/bad: event 2 is missing" in (await run("status")).out
+    await eventually(lambda: counted(1))
+    replace_event(postgres_url, 2, sound)
+    assert (await run("rebuild", "--set-aside")).out == "Brought back 1 session(s).\n"
+    await eventually(lambda: counted(0))

@@ -1,12 +1,19 @@
 """The test plays the worker, so that it can do what a sound one would not."""
 
+import asyncio
+import io
+
 import nats
+import psycopg
 import pytest
 
 from longhaul import Refusal
 from longhaul.client.asking import ask, request
-from longhaul_contracts import events, work
+from longhaul.client.payloads import Payloads
+from longhaul_contracts import events, limits, work
+from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
+from tests.log.test_log import sql
 from tests.product import command, payloads
 
 SESSION = SessionKey("default", "s")
@@ -111,3 +118,39 @@ async def test_a_command_for_a_session_that_is_not_loaded_again_is_still_taken_o
     assert (await product.send(other_body))["errorCode"] == "longhaul.command-conflict"
     received = payloads(await product.log(), "supervisor.command.received")
     assert [each["commandId"] for each in received] == ["p1", "p2"]
+
+
+async def test_a_commit_is_bounded_by_the_size_of_the_reports_that_were_uploaded(
+    installation, product, postgres_url, longhaul_servers
+):
+    await installation.start("binder", "journal", "payloads", lease_seconds=60)
+    url = longhaul_servers.worker_nats_url
+    async with await nats.connect(url, inbox_prefix=work.INBOX_PREFIX) as connection:
+        worker, store = Worker(connection, "w1"), Payloads(connection)
+        await worker.renew(first=True)
+        batches = []
+        for name in "abcd":
+            await product.bind(name)
+            await product.send(command("p1"), name)
+            [held] = await worker.claim()
+            # Padded, so that it is big to download and yet its event needs no upload of its own.
+            stored = await store.put(held.session, said(name).encode() + b" " * 3 * limits.MIB)
+            report = work.Uploaded(report_type=events.MessageCompleted.type, stored=stored)
+            header = work.Batch(session=held.session, lease="w1", generation=1, number=1)
+            batches.append(b"\n".join([header.encode(), work.encode_report(report)]))
+        with psycopg.connect(postgres_url) as db:  # The reports queue up behind this lock.
+            db.execute("LOCK longhaul.events IN SHARE MODE")
+            sent = [request(connection, work.REPORT, each, timeout=60) for each in batches]
+            answers = asyncio.gather(*sent)
+            await asyncio.wait([answers], timeout=1)
+        await answers
+    messages = "longhaul.events WHERE longhaul.type_of(frame) = 'agent.message.completed'"
+    assert sql(postgres_url, f"SELECT count(DISTINCT xmin::text) FROM {messages}") == [(4,)]
+
+
+async def test_a_batch_whose_uploads_are_too_big_together_is_refused_unread(workers):
+    worker, _ = workers
+    stored = Stored.of(io.BytesIO()).model_copy(update={"byte_size": work.REPORT_BYTES})
+    report = work.Uploaded(report_type=events.MessageCompleted.type, stored=stored)
+    with pytest.raises(Refusal, match="frame-too-large"):
+        await worker.report(1, 1, report, report)

@@ -60,6 +60,7 @@ def spending(usual, now):
 
 POSTGRES = 'longhaul_dependency_up{dependency="postgres"}'
 UNPUBLISHED = "longhaul_unpublished_age_seconds{}"
+SET_ASIDE = "longhaul_sessions_set_aside{}"
 TAKEOVERS = 'longhaul_takeovers_total{pool="p"}'
 ACKS, COMMITS = "longhaul_ack_latency_seconds", "longhaul_commit_duration_seconds"
 # For each alert: the series that must fire it, and those that must not.
@@ -77,6 +78,7 @@ CASES = {
         [slow(COMMITS, "0.5", in_a_thousand=5)],
     ),
     "PublishLag": ([{UNPUBLISHED: rising(60)}], [{UNPUBLISHED: steady(0.3)}]),
+    "SessionsSetAside": ([{SET_ASIDE: steady(1)}], [{SET_ASIDE: steady(0)}]),
     "NoWorkers": (
         [pool(queued=1, leases=0)],
         [pool(queued=0, leases=0), pool(queued=3, held_back=3, leases=0), pool(queued=1, leases=1)],

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 
 from longhaul.log.database import Database
@@ -15,8 +14,6 @@ from longhaul_contracts.subjects import SessionKey
 _TICK_SECONDS = 1
 _SESSIONS_AT_ONCE = 256
 
-_logger = logging.getLogger(__name__)
-
 
 async def expire_forever(db: Database, writer: Writer, tenants: list[str]) -> None:
     while True:
@@ -25,11 +22,8 @@ async def expire_forever(db: Database, writer: Writer, tenants: list[str]) -> No
             now_ms = time.time_ns() // 1_000_000
             values = {"now_ms": now_ms, "tenants": tenants, "limit": _SESSIONS_AT_ONCE}
             rows = await db.run("expiry.due", values)
-            changes = [writer.change(SessionKey(*row), _expire) for row in rows]
-            for result in await asyncio.gather(*changes, return_exceptions=True):
-                expired += result is True
-                if isinstance(result, Exception):
-                    _logger.error("A request could not be expired: %r", result)
+            changes = [writer.tend(SessionKey(*row), _expire, "expiring a request") for row in rows]
+            expired = sum(map(bool, await asyncio.gather(*changes)))
         if expired < _SESSIONS_AT_ONCE:
             await asyncio.sleep(_TICK_SECONDS)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from datetime import datetime
 from functools import partial
@@ -22,8 +21,6 @@ from longhaul_contracts.subjects import SessionKey
 
 _TICKS_PER_LEASE = 6
 _SESSIONS_AT_ONCE = 256
-
-_logger = logging.getLogger(__name__)
 
 
 class Leases:
@@ -75,16 +72,17 @@ class Leases:
         )
 
     async def _attach(self, request: work.Claim) -> list[work.Held]:
-        chosen = await self._shares.choose(request.lease, min(request.slots, _SESSIONS_AT_ONCE))
+        slots = min(request.slots, _SESSIONS_AT_ONCE)
+        chosen = await self._shares.choose(request.lease, slots, self._writer.folding)
         attempts = [
-            self._writer.change(
-                each.key, partial(_attach, request.lease, each, self._rules[each.tenant])
+            self._writer.tend(
+                each.key,
+                partial(_attach, request.lease, each, self._rules[each.tenant]),
+                "giving it to a worker",
             )
             for each in chosen
         ]
-        # One damaged session must not keep the others from a worker.
-        results = await asyncio.gather(*attempts, return_exceptions=True)
-        return [each for each in results if isinstance(each, work.Held)]
+        return list(filter(None, await asyncio.gather(*attempts)))
 
     async def expire_forever(self) -> None:
         """Expires leases only after a whole period in which renewals could have come through."""
@@ -116,11 +114,14 @@ class Leases:
             with contextlib.suppress(Refusal):
                 rows = await self._db.run("leases.orphans", {"limit": _SESSIONS_AT_ONCE})
                 releases = [
-                    self._writer.change(SessionKey(tenant, token), partial(_lose, lease, excused))
+                    self._writer.tend(
+                        SessionKey(tenant, token),
+                        partial(_lose, lease, excused),
+                        "taking it from a lost worker",
+                    )
                     for tenant, token, lease, excused in rows
                 ]
-                for fault in filter(None, await asyncio.gather(*releases, return_exceptions=True)):
-                    _logger.error("A session could not be taken from its lost worker: %r", fault)
+                await asyncio.gather(*releases)
 
 
 def _attach(

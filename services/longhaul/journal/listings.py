@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from longhaul.core import views
 from longhaul.core.state import Prompt, State
-from longhaul.log import reader
+from longhaul.log import damage, reader
 from longhaul.log.database import Database
 from longhaul_contracts import commands, events, limits, requests
 
@@ -34,13 +34,15 @@ async def sessions(
     statement = "read.labelled_sessions" if query.labels else "read.sessions"
     rows = [reader.Session(*row) for row in await db.run(statement, values)]
     summaries: list[requests.SessionSummary] = []
-    size = 0
+    size = passed = 0
     for session in rows[:limit]:
-        summarised = await summary(db, session)
-        if (size := size + len(summarised.encode()) + 1) > max_bytes:
-            break
-        summaries.append(summarised)
-    cursor = rows[len(summaries) - 1].id if len(summaries) < len(rows) else None
+        with damage.passing_over(session.id):
+            summarised = await summary(db, session)
+            if (size := size + len(summarised.encode()) + 1) > max_bytes:
+                break
+            summaries.append(summarised)
+        passed += 1
+    cursor = rows[passed - 1].id if passed < len(rows) else None
     return requests.SessionsPage(sessions=summaries, cursor=cursor)
 
 
@@ -82,6 +84,8 @@ async def tasks(db: Database, session: reader.Session) -> requests.TasksPage:
 
 
 async def _state(db: Database, session: reader.Session) -> State:
+    if session.damage:
+        raise damage.refusal(session.damage)
     return await reader.state_of(db, session.id, session.head, session.snapshot)
 
 

@@ -1,6 +1,7 @@
 """Answers the queries that span sessions: what waits for a person, and what was spent."""
 
 import time
+from collections.abc import AsyncIterator
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -8,10 +9,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from longhaul.core.tally import Tally
-from longhaul.log import reader
+from longhaul.log import damage, reader
 from longhaul.log.database import Database
 from longhaul_contracts import events, limits, reports
-from longhaul_contracts.envelope import decode_event
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
@@ -50,29 +50,33 @@ async def approvals(
     found: list[reports.Approval] = []
     room = _Room(limit, max_bytes)
     for session in sessions:
+        async for approval in _waiting(db, session, after if session.id == first else 0, now_ms):
+            if not room.takes(approval):
+                return reports.ApprovalsPage(approvals=found, cursor=cursor)
+            found.append(approval)
+            cursor = f"{session.id}:{approval.seq}"
+    more = len(sessions) == values["limit"]
+    return reports.ApprovalsPage(
+        approvals=found, cursor=f"{sessions[-1].id + 1}:0" if more else None
+    )
+
+
+async def _waiting(
+    db: Database, session: reader.Session, after: int, now_ms: int
+) -> AsyncIterator[reports.Approval]:
+    with damage.passing_over(session.id):
         state = await reader.state_of(db, session.id, session.head, session.snapshot)
         assert state.binding
-        seqs = [
-            each.seq
-            for each in (state.turn.open_requests if state.turn else ())
-            if (session.id, each.seq) > (first, after) and not each.is_overdue(now_ms)
-        ]
+        requests = state.turn.open_requests if state.turn else ()
+        seqs = [each.seq for each in requests if each.seq > after and not each.is_overdue(now_ms)]
         async for event in reader.chosen(db, session.id, seqs):
-            approval = reports.Approval(
+            yield reports.Approval(
                 **dict(event.payload),
                 session_id=state.binding.session_id,
                 seq=event.seq,
                 asked_at=event.occurred_at,
                 overflow=event.overflow,
             )
-            if not room.takes(approval):
-                return reports.ApprovalsPage(approvals=found, cursor=cursor)
-            found.append(approval)
-            cursor = f"{session.id}:{event.seq}"
-    more = len(sessions) == values["limit"]
-    return reports.ApprovalsPage(
-        approvals=found, cursor=f"{sessions[-1].id + 1}:0" if more else None
-    )
 
 
 async def usage(
@@ -100,8 +104,10 @@ async def usage(
     rows: list[reports.UsageRow] = []
     # The cursor holds a model's name, at two digits a byte.
     room = _Room(limit, max_bytes - 8 * limits.ID_CHARS)
-    for _, day, model, frame, _, sums in groups:
-        session_id, labels = _binding(frame) if values["with_binding"] else (None, {})
+    for _, day, model, row_id, frame, _, sums in groups:
+        session_id, labels = (
+            await _binding(db, row_id, frame) if values["with_binding"] else (None, {})
+        )
         row = reports.UsageRow(
             session_id=session_id if "session" in by else None,
             day=str(day) if "day" in by else None,
@@ -133,11 +139,16 @@ async def _selection(
     return {"tenant": tenant, "first": first, "last": last, "labels": labels}
 
 
-def _binding(frame: bytes | None) -> tuple[str, dict[str, str]]:
-    bound = decode_event(frame).payload if frame else None
-    if not isinstance(bound, events.SessionBound):
-        raise Refusal(Code.INTERNAL, reader.DAMAGED)
-    return bound.body.session_id, bound.body.labels or {}
+async def _binding(
+    db: Database, row_id: int, frame: bytes | None
+) -> tuple[str | None, dict[str, str]]:
+    """A damaged session's spending is still shown, with no id and no labels."""
+    with damage.passing_over(row_id):
+        bound = event.payload if frame and (event := reader.decoded(frame)) else None
+        if not isinstance(bound, events.SessionBound):
+            bound = await reader.binding(db, row_id)
+        return bound.body.session_id, bound.body.labels or {}
+    return None, {}
 
 
 def _cost(sums: list[Decimal | None]) -> reports.Cost:

@@ -7,7 +7,7 @@ from nats.aio.msg import Msg
 from longhaul.bus.connection import Bus, Encoded
 from longhaul.journal import edges, listings, overviews, rules, tokens, transcripts
 from longhaul.keeping import deleting
-from longhaul.log import reader
+from longhaul.log import damage, reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
 from longhaul_contracts.edges import QUERIES as EDGE_QUERIES
@@ -39,7 +39,8 @@ class Reads:
 
     async def read_for_worker(self, message: Msg) -> Encoded:
         request = work.Read.model_validate_json(message.data, extra="ignore")
-        page = await self._page(request.session, request)
+        with damage.fencing():
+            page = await self._page(request.session, request)
         reader.check_held(page, request.lease)
         return _reply(page)
 

@@ -1,6 +1,8 @@
 """Commits a worker's batch, once, if the worker still holds the session."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +15,7 @@ from longhaul.core.decide import SharedSpending
 from longhaul.core.guards import budgets
 from longhaul.core.tally import Tally
 from longhaul.journal.rules import Rules
-from longhaul.log import ledger
+from longhaul.log import damage, ledger
 from longhaul.log.database import Database
 from longhaul.log.draft import Draft
 from longhaul.log.writer import Writer
@@ -23,6 +25,8 @@ from longhaul_contracts.events import GuardsConfigured, Payload, Scope, UsageRep
 from longhaul_contracts.subjects import SessionKey
 
 _CHECKED = work.Tick | work.CallProposed | UsageReported
+# The uploaded reports that one journal holds at a time. Further batches wait their turn.
+_DOWNLOADED_BYTES = 2 * work.REPORT_BYTES
 
 
 @dataclass(frozen=True)
@@ -33,34 +37,79 @@ class _Unsettled:
     now_ms: int
 
 
-async def record(
-    db: Database, writer: Writer, payloads: Payloads, rules: Rules, message: Msg
-) -> work.Orders:
-    try:
-        batch, reports = work.decode_batch(message.data)
-    except (ValueError, KeyError) as error:
-        raise Refusal(Code.INVALID_FRAME, f"batch: cannot be read: {error}") from None
-    with tracing.continuing(work.REPORT, tracing.header(message.headers)):
-        size = len(message.data)
-        for index, report in enumerate(reports):
-            if isinstance(report, work.Uploaded):
-                reports[index] = await _download(payloads, batch.session, report)
+class Reports:
+    def __init__(self, db: Database, writer: Writer, payloads: Payloads, rules: Rules) -> None:
+        self._db = db
+        self._writer = writer
+        self._payloads = payloads
+        self._rules = rules
+        self._downloaded_bytes = 0
+        self._has_room = asyncio.Event()
+
+    async def record(self, message: Msg) -> work.Orders:
+        try:
+            batch, reports = work.decode_batch(message.data)
+        except (ValueError, KeyError) as error:
+            raise _unreadable(error) from None
+        uploaded = sum(each.stored.byte_size for each in reports if isinstance(each, work.Uploaded))
+        if uploaded > work.REPORT_BYTES:
+            raise Refusal(Code.FRAME_TOO_LARGE, f"batch: is over {work.REPORT_BYTES:,} bytes")
+        with tracing.continuing(work.REPORT, tracing.header(message.headers)), damage.fencing():
+            async with contextlib.AsyncExitStack() as stack:
+                if uploaded:
+                    await stack.enter_async_context(self._room_for(uploaded))
+                    reports = [await self._whole(batch.session, each) for each in reports]
+                if _is_last_resort(reports):
+                    essential = damage.essential(self._db, batch.session, "serving its worker")
+                    await stack.enter_async_context(essential)
+                orders = await self._commit(batch, reports, len(message.data) + uploaded)
+        if not isinstance(orders, work.Orders):
+            raise Refusal(Code.FENCED, "The session is no longer this worker's.")
+        return orders
+
+    async def _commit(
+        self, batch: work.Batch, reports: list[Payload], size: int
+    ) -> work.Orders | _Unsettled | None:
         key = batch.session
-        change = partial(_record, batch, reports, rules.get(key.tenant))
-        orders = await writer.change(key, partial(change, None), size=size)
+        change = partial(_record, batch, reports, self._rules.get(key.tenant))
+        orders = await self._writer.change(key, partial(change, None), size=size)
         if isinstance(orders, _Unsettled):
-            shared = await ledger.shared(db, key.tenant, orders.group_hash, orders.now_ms)
-            orders = await writer.change(key, partial(change, shared), size=size)
-    if not isinstance(orders, work.Orders):
-        raise Refusal(Code.FENCED, "The session is no longer this worker's.")
-    return orders
+            shared = await ledger.shared(self._db, key.tenant, orders.group_hash, orders.now_ms)
+            orders = await self._writer.change(key, partial(change, shared), size=size)
+        return orders
+
+    @contextlib.asynccontextmanager
+    async def _room_for(self, size: int) -> AsyncIterator[None]:
+        while self._downloaded_bytes + size > _DOWNLOADED_BYTES:
+            self._has_room.clear()
+            await self._has_room.wait()
+        self._downloaded_bytes += size
+        try:
+            yield
+        finally:
+            self._downloaded_bytes -= size
+            self._has_room.set()
+
+    async def _whole(self, session: SessionKey, report: Payload) -> Payload:
+        if not isinstance(report, work.Uploaded):
+            return report
+        data = await self._payloads.get(session, report.stored)
+        try:
+            return await asyncio.to_thread(work.decode_report, report.report_type, data)
+        except (ValueError, KeyError) as error:
+            raise _unreadable(error) from None
 
 
-async def _download(payloads: Payloads, session: SessionKey, report: work.Uploaded) -> Payload:
-    if report.stored.byte_size > work.REPORT_BYTES:
-        raise Refusal(Code.FRAME_TOO_LARGE, f"batch: a report is over {work.REPORT_BYTES:,} bytes")
-    data = await payloads.get(session, report.stored)
-    return await asyncio.to_thread(work.decode_report, report.report_type, data)
+def _unreadable(error: Exception) -> Refusal:
+    return Refusal(Code.INVALID_FRAME, f"batch: cannot be read: {error}")
+
+
+def _is_last_resort(reports: list[Payload]) -> bool:
+    """It only asks for orders, or gives the session up. Refused, a worker could only try again."""
+    match reports:
+        case [] | [work.Released()] | [work.TurnEnded(), work.Released()]:
+            return True
+    return False
 
 
 def _holds(draft: Draft, batch: work.Batch) -> bool:

@@ -39,7 +39,7 @@ async def start(
         for tenant in tenants - set(settings.served_tenants):
             _logger.warning("%s names %s, which is not a tenant that is served", name, tenant)
     reads = Reads(bus, db, on_deletion)
-    record = partial(reports.record, db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings))
+    record = reports.Reports(db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings)).record
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await serve(work.CLAIM, leases.claim)

@@ -57,8 +57,8 @@ class Shares:
     def _values(self, lease: str) -> dict[str, Any]:
         return {"lease": lease, "tenants": list(self._limits), "most": list(self._limits.values())}
 
-    async def choose(self, lease: str, slots: int) -> list[Claimable]:
-        values = {**self._values(lease), "limit": slots}
+    async def choose(self, lease: str, slots: int, folding: Sequence[int] = ()) -> list[Claimable]:
+        values = {**self._values(lease), "limit": slots, "folding": list(folding)}
         chosen = list(map(Claimable._make, await self._db.run("leases.claimable", values)))
         for tenant in dict.fromkeys(each.tenant for each in chosen):
             most = self._limits[tenant] = self._limits.pop(tenant)

@@ -46,8 +46,10 @@ async def page(
     for own, part, answer, _ in rows:
         try:
             message = _message(own, part, answer)
-        except (ValueError, LookupError, TypeError) as error:
-            raise Refusal(Code.INTERNAL, reader.DAMAGED) from error
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            await reader.fold(db, session.id, session.head)  # It raises if the log is at fault.
+            detail = "The transcript does not match the log. Run `longhaul verify`."
+            raise Refusal(Code.INTERNAL, detail) from error
         data = message.encode()
         if (size := size + len(data) + 1) > max_bytes:
             break

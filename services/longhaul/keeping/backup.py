@@ -15,9 +15,8 @@ from psycopg.sql import SQL, Composed, Identifier
 from longhaul.extensions.ports import RemovingStore
 from longhaul.keeping import archive, connecting
 from longhaul.keeping import backup_format as entries
-from longhaul.log import migrations
+from longhaul.log import migrations, reader
 from longhaul.settings import BadSettings
-from longhaul_contracts.envelope import decode_event
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.model import timestamp
@@ -64,7 +63,8 @@ async def _check_store(db: connecting.Connection, store: RemovingStore) -> None:
     """A wrong or unmounted store lacks most of what the log names. Less must not stop backups."""
     rows, missing = await connecting.rows(db, "backup.checkpoints"), 0
     for tenant, token, frame in rows:
-        if isinstance(saved := decode_event(frame).payload, CheckpointSaved) and saved.manifest:
+        event = reader.decoded(frame)
+        if event and isinstance(saved := event.payload, CheckpointSaved) and saved.manifest:
             try:
                 await store.get(SessionKey(tenant, token), saved.manifest.sha256)
             except Refusal as refusal:

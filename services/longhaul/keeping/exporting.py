@@ -86,7 +86,7 @@ async def _events(db: Database, row_id: int, heading: entries.Session) -> AsyncI
             digest = chain(digest, frame)
             yield b"%b %b\n" % ((traceparent or "-").encode(), frame)
     if digest.hex() != heading.digest:
-        raise Refusal(Code.INTERNAL, reader.DAMAGED)
+        raise Refusal(Code.SESSION_DAMAGED, "The session's log is damaged. Run `longhaul verify`.")
 
 
 async def _commands(snapshot: connecting.Connection, row_id: int) -> AsyncIterator[bytes]:

@@ -22,7 +22,6 @@ from longhaul.log.database import Database
 from longhaul_contracts import events
 from longhaul_contracts.bootstrap import ForkFrom
 from longhaul_contracts.commands import SendPrompt
-from longhaul_contracts.envelope import decode_event
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionBound
 from longhaul_contracts.model import Stored
@@ -42,10 +41,7 @@ class Ancestor:
 
 
 async def binding_of(db: Database, row_id: int) -> SessionBound:
-    first = await reader.nearest(db, row_id, 1, SessionBound)
-    if not (first and isinstance(first.payload, SessionBound)):
-        raise Refusal(Code.INTERNAL, reader.DAMAGED)
-    return first.payload
+    return await reader.binding(db, row_id)
 
 
 async def ancestors_of(db: Database, tenant: str, bound: SessionBound) -> list[Ancestor]:
@@ -149,7 +145,8 @@ def _read_by_worker(frame: bytes) -> list[str]:
     """The payloads that retelling this event takes: what did not fit its frame."""
     if not any(naming.hashes_in(frame)):
         return []
-    event = decode_event(frame)
+    if not (event := reader.decoded(frame)):
+        return []
     match event.payload:
         case events.CommandReceived(body=SendPrompt(attachments=[*_, last]) as prompt):
             return [last.sha256] if prompt.prompt == LONG_PROMPT else []

@@ -19,16 +19,15 @@ from longhaul.client.payloads import Payloads
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits
-from longhaul_contracts.envelope import decode_event
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import CheckpointSaved, SessionBound
+from longhaul_contracts.events import CheckpointSaved, SessionBound, Unknown
 from longhaul_contracts.requests import GrantRequest
 from longhaul_contracts.subjects import SessionKey
 
 PATIENCE_SECONDS = 30
 
 _HASH = re.compile(rb"[0-9a-f]{64}")
-_TYPE = b'Z","body":{"type":"'
+_TYPE = re.compile(rb'Z","body":\{"type":"([^"]*)"')
 _COMMANDS_AT_ONCE = 8
 
 
@@ -38,8 +37,13 @@ def hashes_in(data: bytes) -> Iterator[str]:
 
 def is_of_type(frame: bytes, *types: str) -> bool:
     """Decoding every event of a long log would keep the process's other work waiting."""
-    start = frame.index(_TYPE) + len(_TYPE)
-    return frame[start : frame.index(b'"', start)].decode() in types
+    return _type_of(frame) in types
+
+
+def _type_of(frame: bytes) -> str | None:
+    """None for a frame that is too damaged to say."""
+    found = _TYPE.search(frame)
+    return found[1].decode(errors="replace") if found else None
 
 
 async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -104,9 +108,11 @@ class References:
             for _, _, frame in records:
                 for each in hashes_in(frame):
                     yield each, None
-                if not is_of_type(frame, SessionBound.type, CheckpointSaved.type):
+                if _type_of(frame) not in (SessionBound.type, CheckpointSaved.type, None):
                     continue
-                match decode_event(frame).payload:
+                match event.payload if (event := reader.decoded(frame)) else None:
+                    case None | Unknown():
+                        self.are_complete = False
                     case CheckpointSaved(manifest=manifest) if manifest:
                         yield manifest.sha256, True
                     case SessionBound(origin=origin, account=account):

@@ -31,6 +31,7 @@ _OF_POOLS: dict[Gauge, str] = {
 }
 _OF_THE_LOG: dict[Gauge, str] = {
     "unpublished.events": "unpublished_events",
+    "sessions.set_aside": "sessions_set_aside",
     "unpublished.age": "oldest_unpublished_seconds",
 }
 

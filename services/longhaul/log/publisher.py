@@ -16,13 +16,12 @@ from typing import TYPE_CHECKING
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
 from longhaul.bus.pipeline import Outgoing, Pipeline
-from longhaul.log import reader
+from longhaul.log import damage, reader
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import Draft
 from longhaul.log.reader import Record
 from longhaul.log.rpcs import RpcNews
 from longhaul_contracts import limits, subjects, work
-from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
 
 if TYPE_CHECKING:
@@ -128,6 +127,7 @@ class Publisher:
         """
         messages: list[Outgoing] = []
         reached: dict[int, int] = {}
+        put_off: set[int] = set()
         read_bytes = 0
         for row_id, each in pending.items():
             mark = max(each.published, self._marks.get(row_id, 0))
@@ -135,8 +135,10 @@ class Publisher:
             if mark < each.head - len(records):
                 records = []
                 if read_bytes < _BACKLOG_BYTES:
-                    records = await reader.page(self._db, row_id, mark, each.head)
+                    records = await self._read(row_id, mark, each)
                     read_bytes += sum(len(record.frame) for record in records)
+                else:
+                    put_off.add(row_id)
             if records:
                 reached[row_id] = records[-1].seq
                 messages += outgoing(each.key, each.session_id, records)
@@ -148,12 +150,18 @@ class Publisher:
             mark = reached.get(row_id) or max(each.published, self._marks.get(row_id, 0))
             self._marks[row_id] = self._unsaved[row_id] = mark
             self._marks.move_to_end(row_id)
-            if reached and mark < each.head:
+            if mark < each.head and (row_id in reached or row_id in put_off):
                 self._line_up(row_id, _Pending(each.key, each.session_id, mark, each.head, []))
         while len(self._marks) > _REMEMBERED_MARKS:
             self._marks.popitem(last=False)
         self._has_marks.set()
         return True
+
+    async def _read(self, row_id: int, mark: int, pending: _Pending) -> list[Record]:
+        """Nothing is published past damage, so that no stream has a gap."""
+        with damage.passing_over(pending.key):
+            return await reader.readable_page(self._db, row_id, mark, pending.head)
+        return []
 
     def _line_up(self, row_id: int, pending: _Pending) -> None:
         self._pending.setdefault(row_id, pending)
@@ -178,10 +186,9 @@ class Publisher:
         values = {"seconds": _SWEEP_AGE_SECONDS, "tenants": self._tenants, "limit": _SWEEP_SESSIONS}
         for row in await self._db.run("publish.left_behind", values):
             row_id, tenant, token, published, head, snapshot = row
-            with contextlib.suppress(Refusal):  # A damaged log is `longhaul verify`'s to report.
-                if binding := (await reader.state_of(self._db, row_id, head, snapshot)).binding:
-                    key = SessionKey(tenant, token)
-                    self._line_up(row_id, _Pending(key, binding.session_id, published, head, []))
+            with damage.passing_over(key := SessionKey(tenant, token)):
+                session_id = await reader.name_of(self._db, row_id, head, snapshot)
+                self._line_up(row_id, _Pending(key, session_id, published, head, []))
 
 
 def outgoing(key: SessionKey, session_id: str, records: list[Record]) -> list[Outgoing]:

@@ -28,19 +28,28 @@ class Rebuilt:
     damaged: list[SessionKey] = field(default_factory=list)
 
 
-async def rebuild(db: Database, bus: Bus) -> Rebuilt:
-    """Safe beside running services, and safe to run again if it is cut short."""
+async def rebuild(db: Database, bus: Bus, *, only_set_aside: bool = False) -> Rebuilt:
+    """Safe beside running services, and safe to run again if it is cut short.
+
+    A session that was set aside comes back, if its log can be folded. With `only_set_aside`, the
+    streams and all other sessions are left as they are.
+    """
     rebuilt, after = Rebuilt(), 0
-    stored = [tenant for (tenant,) in await db.run("rebuild.tenants")]
-    for tenant in sorted({*stored, *bus.settings.served_tenants}):
-        await streams.renew_events(bus, tenant)
+    if not only_set_aside:
+        stored = [tenant for (tenant,) in await db.run("rebuild.tenants")]
+        for tenant in sorted({*stored, *bus.settings.served_tenants}):
+            await streams.renew_events(bus, tenant)
+    values = {"limit": _SESSIONS_AT_ONCE, "only_set_aside": only_set_aside}
     pipeline = Pipeline(bus.nats)
     await pipeline.start()
-    while rows := await db.run("rebuild.sessions", {"after": after, "limit": _SESSIONS_AT_ONCE}):
+    while rows := await db.run("rebuild.sessions", values | {"after": after}):
         for row_id, tenant, token in rows:
             key = SessionKey(tenant, token)
             try:
-                rebuilt.events += await _session(db, pipeline, row_id, key)
+                state = await _project(db, row_id, tenant)
+                await db.run("rebuild.transcript_and_labels", {"id": row_id})
+                if not only_set_aside:  # Or else the sweep publishes what the stream lacks.
+                    rebuilt.events += await _publish(db, pipeline, row_id, key, state)
                 rebuilt.sessions += 1
             except _DAMAGE as error:
                 if isinstance(error, Refusal) and error.code == Code.UNAVAILABLE:
@@ -73,6 +82,7 @@ async def _project(db: Database, row_id: int, tenant: str) -> State:
         values = {
             "id": row_id,
             "version": version,
+            "attached": state.worker is not None,
             "snapshot": snapshots.encode(state),
             "usage": to_json(ledger.rows(row_id, tenant, spending)).decode(),
         }
@@ -80,10 +90,10 @@ async def _project(db: Database, row_id: int, tenant: str) -> State:
             return state
 
 
-async def _session(db: Database, pipeline: Pipeline, row_id: int, key: SessionKey) -> int:
-    state = await _project(db, row_id, key.tenant)
+async def _publish(
+    db: Database, pipeline: Pipeline, row_id: int, key: SessionKey, state: State
+) -> int:
     assert state.binding
-    await db.run("rebuild.transcript_and_labels", {"id": row_id})
     async for records in reader.pages(db, row_id, 0, state.head):
         if not await pipeline.send(outgoing(key, state.binding.session_id, records)):
             raise Refusal(Code.UNAVAILABLE, "JetStream did not store the events. Run it again.")

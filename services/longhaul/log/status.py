@@ -7,6 +7,8 @@ from typing import NamedTuple
 from longhaul.log.database import Database
 from longhaul.settings import Settings
 
+_SET_ASIDE_SHOWN = 100
+
 
 @dataclass(frozen=True)
 class WorkerStatus:
@@ -43,12 +45,23 @@ class TenantStatus:
 
 
 @dataclass(frozen=True)
+class SetAside:
+    tenant: str
+    # As subjects spell it.
+    session: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Status:
     workers: list[WorkerStatus]
     pools: list[PoolStatus]
     tenants: list[TenantStatus]
     unpublished_events: int
     oldest_unpublished_seconds: float
+    sessions_set_aside: int
+    # The first of them.
+    set_aside: list[SetAside]
 
 
 class _Share(NamedTuple):
@@ -74,7 +87,16 @@ async def read(db: Database, settings: Settings) -> Status:
         *(each.pool for each in shares),
     }
     pools = [_pool(name, workers, shares, tenants) for name in sorted(names)]
-    return Status(workers, pools, list(tenants.values()), unpublished, max(age, 0))
+    damaged = await db.run("status.set_aside", served | {"limit": _SET_ASIDE_SHOWN})
+    return Status(
+        workers,
+        pools,
+        list(tenants.values()),
+        unpublished,
+        max(age, 0),
+        sessions_set_aside=damaged[0][-1] if damaged else 0,
+        set_aside=[SetAside(*row[:-1]) for row in damaged],
+    )
 
 
 def _tenant(name: str, settings: Settings, shares: Sequence[_Share]) -> TenantStatus:

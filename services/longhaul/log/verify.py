@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from longhaul.client.files import stored_as
-from longhaul.core.evolve import evolve
 from longhaul.core.state import State
 from longhaul.log import ledger, reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
-from longhaul_contracts.envelope import Event, decode_event
+from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import ArtifactPublished, CheckpointSaved, Payload, SessionBound
-from longhaul_contracts.model import Stored, epoch_ms
+from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
 # Says what is wrong with a stored payload, if anything is; or, given True, with a checkpoint.
@@ -42,8 +41,10 @@ async def verify(db: Database, check_payload: CheckPayload) -> AsyncIterator[Fin
 
 
 async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload) -> Finding:
-    row_id, tenant, token, head, digest, snapshot, *projected, last_seq = row
+    row_id, tenant, token, head, digest, snapshot, why_set_aside, *projected, last_seq = row
     finding = Finding(SessionKey(tenant, token))
+    if why_set_aside:
+        finding.damage.append(f"it is set aside, since {why_set_aside}")
     state, chained = State(), b""
     spending: ledger.Entries = {}
     is_settled = any(each for (each,) in await db.run("forks.inheritance", {"session": row_id}))
@@ -51,12 +52,11 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
         for seq, _, frame in records:
             if seq != state.head + 1:
                 break
-            try:
-                event = decode_event(frame)
-                before, state = state, evolve(state, event.payload, epoch_ms(event.occurred_at))
-            except (ValueError, LookupError, TypeError):
+            event = reader.decoded(frame)
+            if not (event and (after := reader.evolved(state, event))):
                 finding.damage.append(f"event {seq} cannot be read")
                 return finding
+            before, state = state, after
             ledger.note(spending, before, state)
             chained = chain(chained, frame)
             finding.events += 1
@@ -72,7 +72,7 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
         finding.damage.append("an event has changed since it was committed")
     elif snapshots.decode(snapshot, head) not in (state, None):
         finding.damage.append("its snapshot is not what its events add up to")
-    elif projected != list(snapshots.columns(state).values()):
+    elif not why_set_aside and projected != list(snapshots.columns(state).values()):
         finding.damage.append("its listed state is not what its events add up to")
     elif await ledger.differs(db, row_id, head, spending):
         finding.damage.append("its usage is not what its events add up to")

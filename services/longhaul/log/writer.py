@@ -2,7 +2,8 @@
 
 A batch is loaded or recalled, decided in memory and written with a check of each session's version.
 A session that another process wrote in between is loaded and decided again, so a change must be a
-function of its draft alone.
+function of its draft alone. A session with no usable snapshot waits, apart from the others, until
+its log has been folded. Whatever one session's change raises goes to its caller, and no further.
 """
 
 import asyncio
@@ -14,18 +15,18 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import psycopg
-
 from longhaul import tracing
 from longhaul.core.intake import Seen
-from longhaul.log import reader
+from longhaul.core.state import State
+from longhaul.log import damage
 from longhaul.log.appending import append
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey, Draft, Overflow
+from longhaul.log.folds import Folds
 from longhaul.log.publisher import Publisher
 from longhaul.log.recent import Recent
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Refusal
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
 
@@ -53,6 +54,7 @@ class _Change(Generic[T]):
     now_ms: int
     traceparent: str | None
     stored: Collection[str]
+    waits_for_fold: bool
     done: asyncio.Future[T]
 
 
@@ -78,6 +80,14 @@ class Writer:
         self._queue: deque[_Change[Any]] = deque()
         self._arrived = asyncio.Event()
         self._recent = Recent()
+        self._folds = Folds(db, self._unpark)
+        # The changes of the sessions that are being folded, in their order.
+        self._parked: dict[SessionKey, list[_Change[Any]]] = {}
+
+    @property
+    def folding(self) -> list[int]:
+        """The row ids of the sessions whose logs are being folded."""
+        return list(self._folds.running.values())
 
     async def change(
         self,
@@ -86,6 +96,7 @@ class Writer:
         *,
         command: CommandKey | None = None,
         size: int = 0,
+        waits_for_fold: bool = True,
     ) -> T:
         """Returns what `make` returned, once what it did is committed. If it raises, nothing is.
 
@@ -97,7 +108,9 @@ class Writer:
             while True:
                 done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
                 self._queue.append(
-                    _Change(key, make, command, size, now_ms, traceparent, stored, done)
+                    _Change(
+                        key, make, command, size, now_ms, traceparent, stored, waits_for_fold, done
+                    )
                 )
                 self._arrived.set()
                 try:
@@ -107,7 +120,26 @@ class Writer:
                     await self._upload(key, whole.data)
                     stored.add(hashlib.sha256(whole.data).hexdigest())
 
+    async def tend(self, key: SessionKey, make: Callable[[Draft], T], what: str) -> T | None:
+        """For a loop over many sessions, which none of them may stop or keep waiting.
+
+        Gives None if the change was not made. The loop comes back to it, unless it could never be
+        made: then the session is set aside.
+        """
+        try:
+            async with damage.essential(self._db, key, what):
+                return await self.change(key, make, waits_for_fold=False)
+        except Exception as error:
+            is_passing = isinstance(error, Refusal) and error.code == Code.UNAVAILABLE
+            if not (is_passing or isinstance(error, damage.Unreadable)):
+                _logger.error("In the session %s/%s, %s failed: %r", *key, what, error)
+        return None
+
     async def run(self) -> None:
+        async with self._folds.tasks:
+            await self._commit_forever()
+
+    async def _commit_forever(self) -> None:
         failing = False
         while True:
             await self._arrived.wait()
@@ -129,12 +161,25 @@ class Writer:
         batch: list[_Change[Any]] = []
         size, keys = 0, set[SessionKey]()
         while self._queue and len(batch) < _BATCH_CHANGES and size < _BATCH_BYTES:
-            batch.append(change := self._queue.popleft())
+            if (change := self._queue.popleft()).key in self._folds.running:
+                self._park(change)
+                continue
+            batch.append(change)
             size += change.size
             if change.key not in keys:
                 keys.add(change.key)
                 size += _QUEUED_PROMPT_BYTES * self._recent.queued_prompts(change.key)
         return batch
+
+    def _park(self, change: _Change[Any]) -> None:
+        if change.waits_for_fold:
+            self._parked.setdefault(change.key, []).append(change)
+        else:
+            _settle(change, Refusal(Code.UNAVAILABLE, "The session's log is being folded."))
+
+    def _unpark(self, key: SessionKey) -> None:
+        self._queue.extendleft(reversed(self._parked.pop(key, [])))
+        self._arrived.set()
 
     async def _commit(self, batch: Sequence[_Change[Any]]) -> None:
         """Finishes the changes that it can. Those it leaves unfinished are tried again."""
@@ -142,7 +187,7 @@ class Writer:
             await self._write(await self._decide(batch))
         except Unavailable:
             raise
-        except (psycopg.Error, Refusal) as error:
+        except Exception as error:
             pending = [each for each in batch if not each.done.done()]
             keys = dict.fromkeys(each.key for each in pending)
             if len(keys) > 1:  # One session's fault must not fail the others.
@@ -150,7 +195,7 @@ class Writer:
                     await self._commit([each for each in pending if each.key == key])
             else:
                 for change in pending:
-                    change.done.set_exception(error)
+                    _settle(change, error)
 
     async def _decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
         guessed: dict[SessionKey, _Work] = {}
@@ -175,15 +220,23 @@ class Writer:
             "body_hash": [each.command.body_hash if each.command else b"" for each in batch],
         }
         works: dict[SessionKey, _Work] = {}
+        states: dict[SessionKey, State | Exception | None] = {}
         for change, row in zip(batch, await self._db.run("append.load", values), strict=True):
-            row_id, version, head, *facts, snapshot, ack, waiting, other_body = row
-            if change.key not in works:
-                state = await reader.state_of(self._db, row_id, head or 0, snapshot)
-                loaded = Draft(change.key, state, *((row_id, version, *facts) if row_id else ()))
-                works[change.key] = _Work(loaded, loaded, [], [])
-                self._recent.loaded(loaded)
-            first_ack = CommandAck.model_validate_json(ack) if ack else None
-            _make(works[change.key], change, Seen(first_ack, waiting, other_body))
+            row_id, version, head, *facts, snapshot, why_set_aside, ack, waiting, other_body = row
+            key = change.key
+            if why_set_aside:
+                states[key] = damage.refusal(why_set_aside)
+            elif key not in states:
+                states[key] = await self._folds.state(key, row_id, head or 0, snapshot)
+            if isinstance(state := states[key], Exception):
+                _settle(change, state)
+            elif state:
+                if key not in works:
+                    loaded = Draft(key, state, *((row_id, version, *facts) if row_id else ()))
+                    works[key] = _Work(loaded, loaded, [], [])
+                    self._recent.loaded(loaded)
+                first_ack = CommandAck.model_validate_json(ack) if ack else None
+                _make(works[key], change, Seen(first_ack, waiting, other_body))
         return list(works.values())
 
     async def _write(self, works: list[_Work]) -> None:
@@ -199,19 +252,27 @@ class Writer:
         if known:
             started = time.monotonic()
             written = await append(self._db, [each.draft for each in known])
+            committed = [each for each in known if each.draft.id in written]
+            for work in committed:  # First of all, so that no later fault has one made twice.
+                _finish(work)
             for work in known:
                 if work.draft.id in written:
-                    _finish(work)
-                    self._publisher.committed(work.draft, work.loaded.state.wants_worker)
                     self._recent.written(work.draft)
                 else:
                     self._recent.doubt(work.draft.key)
-            if self._witness:
-                pairs = [(each.loaded, each.draft) for each in known if each.draft.id in written]
-                self._witness.committed(pairs, time.monotonic() - started)
+            self._announce(committed, time.monotonic() - started)
         if new:
             tenants, tokens = map(list, zip(*new, strict=True))
             await self._db.run("append.create", {"tenant": tenants, "token": tokens})
+
+    def _announce(self, committed: list[_Work], seconds: float) -> None:
+        try:
+            for work in committed:
+                self._publisher.committed(work.draft, work.loaded.state.wants_worker)
+            if self._witness:
+                self._witness.committed([(each.loaded, each.draft) for each in committed], seconds)
+        except Exception:
+            _logger.exception("A commit could not be announced; the sweep will publish it")
 
 
 def _make(work: _Work, change: _Change[Any], loaded: Seen) -> None:
@@ -228,9 +289,13 @@ def _make(work: _Work, change: _Change[Any], loaded: Seen) -> None:
 
 def _finish(work: _Work) -> None:
     for change, outcome in zip(work.changes, work.outcomes, strict=True):
-        if change.done.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            change.done.set_exception(outcome)
-        else:
-            change.done.set_result(outcome)
+        _settle(change, outcome)
+
+
+def _settle(change: _Change[Any], outcome: object) -> None:
+    if change.done.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        change.done.set_exception(outcome)
+    else:
+        change.done.set_result(outcome)

@@ -14,7 +14,7 @@ from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
 from longhaul.bus.pipeline import Outgoing, Pipeline
 from longhaul.core.decide import RpcEnded
-from longhaul.log import reader
+from longhaul.log import damage, reader
 from longhaul.log.database import Database
 from longhaul.log.draft import Draft
 from longhaul.log.rpcs import RpcNews, RpcRow
@@ -122,18 +122,21 @@ class Sender:
             "rpcs.overdue", {**values, "before_ms": int(handled.timestamp() * 1000)}
         )
         expiries = (self._expire(SessionKey(tenant, token), *rest) for token, *rest in overdue)
-        await asyncio.gather(*expiries, return_exceptions=True)
+        await asyncio.gather(*expiries)
 
         for row in await self._db.run("rpcs.unsent", {**values, "seconds": _SWEEP_AGE_SECONDS}):
             token, *session = row[:4]
-            if binding := (await reader.state_of(self._db, *session)).binding:
-                rpc = RpcRow(**dict(zip(RpcRow.model_fields, row[4:], strict=False)))
-                key = SessionKey(tenant, token)
-                self.take(RpcNews(session=key, session_id=binding.session_id, row=rpc))
+            with damage.passing_over(key := SessionKey(tenant, token)):
+                async with damage.essential(self._db, key, "sending a reverse call"):
+                    rpc = RpcRow(**dict(zip(RpcRow.model_fields, row[4:], strict=False)))
+                    if rpc.request:
+                        RpcRequest.model_validate_json(rpc.request)
+                session_id = await reader.name_of(self._db, *session)
+                self.take(RpcNews(session=key, session_id=session_id, row=rpc))
 
     async def _expire(self, key: SessionKey, request_id: str, traceparent: str | None) -> None:
         with tracing.continuing(subjects.RPC_TEMPLATE, traceparent):
-            await self._writer.change(key, partial(expire, request_id))
+            await self._writer.tend(key, partial(expire, request_id), "ending a reverse call")
 
 
 def expire(request_id: str, draft: Draft) -> None:

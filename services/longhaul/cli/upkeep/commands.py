@@ -1,5 +1,7 @@
 """Declares the commands that look after an installation."""
 
+from typing import Annotated
+
 import typer
 
 from longhaul.cli.declaring import Data, Json, execute
@@ -29,9 +31,17 @@ def rekey(data: Data = None) -> None:
 
 
 @commands.command()
-def rebuild(data: Data = None) -> None:
+def rebuild(
+    data: Data = None,
+    set_aside: Annotated[
+        bool,
+        typer.Option(
+            "--set-aside", help="Only bring back sessions that were set aside as damaged."
+        ),
+    ] = False,
+) -> None:
     """Make every projection and event stream again from the log."""
-    execute("upkeep.rebuild", data)
+    execute("upkeep.rebuild", data, only_set_aside=set_aside)
 
 
 @commands.command()

@@ -6,12 +6,13 @@ from longhaul.log.rebuild import rebuild
 from longhaul.settings import Settings
 
 
-async def main(settings: Settings) -> int:
+async def main(settings: Settings, only_set_aside: bool) -> int:
     async with operating(settings) as (db, bus):
-        rebuilt = await rebuild(db, bus)
+        rebuilt = await rebuild(db, bus, only_set_aside=only_set_aside)
     for key in rebuilt.damaged:
-        print(
-            f"{key.tenant}/{key.token}: left alone, as its log is damaged. See `longhaul verify`."
-        )
-    print(f"Rebuilt {rebuilt.sessions:,} sessions and published {rebuilt.events:,} events.")
+        print(f"{key.tenant}/{key.token}: set aside, as its log is damaged. See `longhaul verify`.")
+    if only_set_aside:
+        print(f"Brought back {rebuilt.sessions:,} session(s).")
+    else:
+        print(f"Rebuilt {rebuilt.sessions:,} sessions and published {rebuilt.events:,} events.")
     return exits.FAILED if rebuilt.damaged else 0

@@ -71,6 +71,12 @@ def _print(found: status.Status, commands: list[int | None]) -> None:
         print(f"{found.unpublished_events:,} event(s) wait to be published, {age}.")
     else:
         print("Every event is published.")
+    if found.set_aside:
+        print(
+            f"\n{found.sessions_set_aside:,} damaged session(s) set aside. Run `longhaul verify`."
+        )
+        for each in found.set_aside:
+            print(f"{each.tenant}/{each.session}: {each.reason}")
 
 
 def _wait(pool: status.PoolStatus) -> str | None:

@@ -3,7 +3,7 @@
 -- A session's snapshot is sent only with the first of its changes.
 SELECT s.id, s.version, s.head, s.digest, s.published, s.connection_generation,
        s.acked_event_seq, s.early_commands, s.lease, s.batch, s.credentials_version,
-       CASE WHEN change.first THEN s.snapshot END,
+       CASE WHEN change.first THEN s.snapshot END, s.damage,
        same.ack, same.waiting IS NOT NULL, other.found IS NOT NULL
 FROM unnest(%(tenant)b::text[], %(token)b::text[], %(first)b::boolean[],
             %(id_hash)b::bytea[], %(body_hash)b::bytea[])

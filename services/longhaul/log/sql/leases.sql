@@ -16,6 +16,7 @@ SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s
 -- A dedicated worker gets its sandbox's session, if that is where the session's latest bootstrap
 -- put it. Any other gets sessions that are in no sandbox, nor about to be.
 -- Each tenant's sessions are numbered on from those that it has in the pool, and the lowest go first.
+-- One whose log the writer is still folding lets the others pass.
 WITH attached AS MATERIALIZED (
     SELECT tenant, pool, count(*) FROM longhaul.sessions WHERE lease IS NOT NULL GROUP BY 1, 2
 )
@@ -27,7 +28,7 @@ LATERAL (
         SELECT token, wants_worker_since, NULL::bigint AS generation FROM longhaul.sessions s
         WHERE lease.sandbox IS NULL
           AND tenant = served.tenant AND pool = lease.pool AND wants_worker_since IS NOT NULL
-          AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+          AND (tied_to_host IS NULL OR tied_to_host = lease.host) AND id <> ALL (%(folding)s::bigint[])
           AND NOT EXISTS (
               SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
                  AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))

@@ -11,5 +11,5 @@ WHERE s.id = mark.id AND s.id = ANY (%(id)b::bigint[]) AND s.published < mark.se
 -- name: left_behind
 SELECT id, tenant, token, published, head, snapshot FROM longhaul.sessions
 WHERE published < head AND updated_at < now() - make_interval(secs => %(seconds)s)
-  AND tenant = ANY (%(tenants)s)
+  AND tenant = ANY (%(tenants)s) AND damage IS NULL
 LIMIT %(limit)s;

@@ -1,10 +1,10 @@
 -- name: session
-SELECT id, head, acked_event_seq, lease, snapshot FROM longhaul.sessions
+SELECT id, head, acked_event_seq, lease, snapshot, damage FROM longhaul.sessions
 WHERE tenant = %(tenant)s AND token = %(token)s AND head > 0;
 
 -- name: sessions
 SELECT id, head, acked_event_seq, lease, snapshot FROM longhaul.sessions
-WHERE tenant = %(tenant)s AND head > 0 AND id < %(cursor)s
+WHERE tenant = %(tenant)s AND head > 0 AND id < %(cursor)s AND damage IS NULL
   AND (%(state)s::text IS NULL OR state = %(state)s)
 ORDER BY id DESC LIMIT %(limit)s;
 
@@ -18,7 +18,7 @@ WITH matching AS MATERIALIZED (
 SELECT id, head, acked_event_seq, lease, snapshot
 FROM (SELECT * FROM matching WHERE session < %(cursor)s ORDER BY session DESC OFFSET 0) newest
 CROSS JOIN LATERAL (SELECT * FROM longhaul.sessions WHERE id = session OFFSET 0) s
-WHERE tenant = %(tenant)s AND (%(state)s::text IS NULL OR state = %(state)s)
+WHERE tenant = %(tenant)s AND damage IS NULL AND (%(state)s::text IS NULL OR state = %(state)s)
 ORDER BY session DESC LIMIT %(limit)s;
 
 -- name: chosen_events
@@ -44,7 +44,7 @@ ORDER BY seq;
 
 -- name: replay
 -- A session and a page of its events, as `events` cuts it, in one round trip and one value.
-SELECT s.head, s.lease, page.traceparent, page.frames
+SELECT s.id, s.damage, s.head, s.lease, page.traceparent, page.frames
 FROM longhaul.sessions s CROSS JOIN LATERAL (
     SELECT min(traceparent) FILTER (WHERE seq = %(after)s + 1) AS traceparent,
            string_agg(frame, ',' ORDER BY seq) AS frames
@@ -84,10 +84,11 @@ ORDER BY number, arrived_at LIMIT %(limit)s;
 SELECT s.token, c.id_hash, c.body_hash, c.waiting, c.traceparent, c.arrived_at
 FROM longhaul.commands c JOIN longhaul.sessions s ON s.id = c.session
 WHERE c.waiting IS NOT NULL AND c.arrived_at <= %(before)s AND s.tenant = %(tenant)s
+  AND s.damage IS NULL
 ORDER BY c.session, c.number LIMIT %(limit)s;
 
 -- name: everything
-SELECT id, tenant, token, head, digest, snapshot, state, pool, tied_to_host,
+SELECT id, tenant, token, head, digest, snapshot, damage, state, pool, tied_to_host,
        wants_worker_since IS NOT NULL, expires_at_ms,
        (SELECT max(seq) FROM longhaul.events WHERE session = s.id)
 FROM longhaul.sessions s WHERE id > %(after)s ORDER BY id LIMIT %(limit)s;

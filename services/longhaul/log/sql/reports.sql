@@ -53,9 +53,9 @@ WITH matching AS NOT MATERIALIZED (
         WHERE %(with_binding)s AND session = g.session AND seq = 1 LIMIT 1
     ) binding ON true
 )
-SELECT key, day, model, frame, found, sums FROM page WHERE coalesce(bytes_so_far, 0) < %(bytes)s
+SELECT key, day, model, session, frame, found, sums FROM page WHERE coalesce(bytes_so_far, 0) < %(bytes)s
 UNION ALL
-SELECT NULL, NULL, NULL, NULL, 0,
+SELECT NULL, NULL, NULL, NULL, NULL, 0,
        ARRAY[sum(input_tokens), sum(output_tokens), sum(unpriced_tokens), sum(usd), sum(steps),
              sum(milliseconds)]
 FROM matching HAVING %(with_total)s

@@ -5,13 +5,14 @@ WHERE s.tenant = %(tenant)s AND s.token = %(token)s AND r.request_id = %(request
 
 -- name: busy_tenants
 SELECT DISTINCT s.tenant FROM longhaul.rpcs r JOIN longhaul.sessions s ON s.id = r.session
-WHERE r.result IS NULL AND (r.status IS NULL OR r.sent_to IS NULL) AND s.tenant = ANY (%(tenants)s);
+WHERE r.result IS NULL AND (r.status IS NULL OR r.sent_to IS NULL) AND s.tenant = ANY (%(tenants)s)
+  AND s.damage IS NULL;
 
 -- name: overdue
 SELECT s.token, r.request_id, r.traceparent
 FROM longhaul.rpcs r JOIN longhaul.sessions s ON s.id = r.session
 WHERE r.result IS NULL AND r.status IS NULL AND r.deadline_at_ms < %(before_ms)s
-  AND s.tenant = %(tenant)s
+  AND s.tenant = %(tenant)s AND s.damage IS NULL
 LIMIT %(limit)s;
 
 -- name: unsent
@@ -20,7 +21,7 @@ SELECT s.token, s.id, s.head, s.snapshot,
        r.request_id, r.method, r.deadline_at_ms, r.seal_to, r.traceparent, r.request, r.status
 FROM longhaul.rpcs r JOIN longhaul.sessions s ON s.id = r.session
 WHERE r.result IS NULL AND (r.status IS NULL OR r.sent_to IS NULL)
-  AND r.sent_to IS DISTINCT FROM %(stream)s AND s.tenant = %(tenant)s
+  AND r.sent_to IS DISTINCT FROM %(stream)s AND s.tenant = %(tenant)s AND s.damage IS NULL
   AND r.changed_at < now() - make_interval(secs => %(seconds)s)
 ORDER BY r.changed_at LIMIT %(limit)s;
 

@@ -20,4 +20,9 @@ SELECT coalesce(sum(head - published), 0)::bigint,
        coalesce(extract(epoch FROM now() - min((
            SELECT longhaul.time_of(frame)::timestamptz FROM longhaul.events
            WHERE session = s.id AND seq = s.published + 1))), 0)::float8
-FROM longhaul.sessions s WHERE published < head AND tenant = ANY (%(tenants)s);
+FROM longhaul.sessions s WHERE published < head AND tenant = ANY (%(tenants)s) AND damage IS NULL;
+
+-- name: set_aside
+-- The first of them, each with the number of all.
+SELECT tenant, token, damage, count(*) OVER () FROM longhaul.sessions
+WHERE damage IS NOT NULL AND tenant = ANY (%(tenants)s) ORDER BY id LIMIT %(limit)s;
