@@ -22,6 +22,7 @@ from longhaul.binder.rules import Rules
 from longhaul.bus import answers, connection, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.intake import Proposal
+from longhaul.log import damage
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.draft import CommandKey
 from longhaul.log.writer import Writer
@@ -86,7 +87,8 @@ class Binder:
         if self._metrics and result.answers:
             # Its start is by NATS's clock, so that the wait in the stream counts.
             self._metrics.ack_latency(max(0, time.time() - message.metadata.timestamp.timestamp()))
-        with contextlib.suppress(Unavailable):  # `watch_gaps` will come back to them.
+        # `watch_gaps` will come back to them, unless the session has been set aside.
+        with contextlib.suppress(Unavailable, damage.Unreadable):
             await self._apply_due(key, result.next_number)
         if not harmless:  # A broken bootstrap may have its secrets anywhere.
             await streams.erase(self._bus, message)
@@ -115,10 +117,11 @@ class Binder:
     async def _revisit(self, key: SessionKey, row: tuple[Any, ...], overdue: bool) -> Result:
         id_hash, body_hash, waiting, traceparent, arrived_at = row
         command = CommandKey(id_hash, body_hash)
-        incoming = reading.Incoming(command, _PROPOSAL.validate_json(waiting), arrived_at)
-        make = partial(changes.early_command, incoming=incoming, overdue=overdue)
         with tracing.processing(subjects.COMMAND_TEMPLATE, key.subject("cmd"), traceparent):
-            result = await self._writer.change(key, make, command=command, size=len(waiting))
+            async with damage.essential(self._db, key, "applying an early command"):
+                incoming = reading.Incoming(command, _PROPOSAL.validate_json(waiting), arrived_at)
+                make = partial(changes.early_command, incoming=incoming, overdue=overdue)
+                result = await self._writer.change(key, make, command=command, size=len(waiting))
             await answers.publish(self._bus, key, result.answers, result.session_id)
         return result
 
