@@ -139,7 +139,7 @@ class TurnRunner:
     ) -> tuple[TurnResult, bool]:
         """Also gives whether the agent got as far as running the turn."""
         process = self._process
-        timeout_seconds = self._body.agent.turn_timeout_seconds or orders.timeout_seconds
+        timeout_seconds = self._body.agent.turn_timeout_seconds
         supervisor = Supervisor(
             self._settings, self._reporter, process, self._presence, turn, timeout_seconds
         )
