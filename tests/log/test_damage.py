@@ -144,10 +144,8 @@ async def test_a_session_can_be_forked_from_before_its_damage_and_then_deleted(
     replace_event(postgres_url, seq + 1, b"{")
     with pytest.raises(Refusal, match=DAMAGED):
         await logged(bad, events.TurnCompleted)
-    fork = await client.open(
-        agent="scripted", policy=ALLOW, fork_from={"sessionId": "bad", "seq": seq}
-    )
-    await bad.delete()
+    fork = await client.fork("bad", at=seq)
+    await (await client.attach("bad")).delete()
 
     async def is_erased():
         return (await bad.deletion()).erased

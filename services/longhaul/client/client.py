@@ -284,7 +284,11 @@ class Client:
     async def attach(self, session_id: str) -> Session:
         """A session that exists, whoever opened it."""
         session = Session(self._nats, self.tenant, session_id, self._timeout)
-        await session.summary()
+        try:
+            await session.summary()
+        except Refusal as refusal:  # A damaged one can still be read in part, forked and deleted.
+            if refusal.code != Code.SESSION_DAMAGED:
+                raise
         return session
 
     async def sessions(
