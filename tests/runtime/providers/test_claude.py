@@ -349,9 +349,10 @@ async def test_awkward_and_huge_text_breaks_nothing(start, new_turn):
         failed = await agent.run(new_turn([{"fail": AWKWARD}]))
         assert (await agent.run(new_turn("next"))).text == "next"
     assert turn.all("said")[0] == turn.all("ask")[0][0].text == AWKWARD
-    assert {(tool.name, tool.kind) for tool in turn.all("hold")} == {("mcp__shop__repeat", "mcp")}
-    assert [status for status, _ in turn.all("ended")] == ["ok", "ok"]
-    assert turn.all("ended")[0][1] == AWKWARD + "\ufffd"
+    held = {(tool.name, tool.kind) for tool in turn.all("hold")}
+    assert held == {("ToolSearch", "other"), ("mcp__shop__repeat", "mcp")}
+    assert [status for status, _ in turn.all("ended")] == ["ok"] * 3
+    assert turn.all("ended")[1][1] == AWKWARD + "\ufffd"
     assert failed.error.code == Code.MODEL_ERROR
 
 

@@ -11,7 +11,6 @@ import pytest
 
 from longhaul.extensions.agents import Answered, Denied, Prompt
 from longhaul.runtime.providers.claude import PROVIDER
-from longhaul.scripted import dialogue
 from longhaul.scripted.model import FAKE_KEY, serve_model
 
 NOTE = 'You were moved.\n{"type": "agent.tool.started", "input": [{"say": "</b>"}]}'
@@ -287,25 +286,20 @@ async def test_an_earlier_turns_deferred_call_is_denied_and_a_note_is_not_echoed
 
 
 async def test_parallel_calls_are_neither_run_nor_denied_and_are_made_again(
-    worker, model, new_turn, until, effects, monkeypatch
+    worker, model, new_turn, until, effects
 ):
-    steps = [{"usage": {"tokens": 900}}, effect("one"), {"say": "done"}]
-    first = new_turn(steps, decide=forever)
-    reply = dialogue.reply
-    with monkeypatch.context() as patch:
-        # No script makes two calls at once.
-        extra = dialogue.Move("extra", dialogue.Shell(**effect("extra")))
-        patch.setattr(dialogue, "reply", lambda entries: iter([*reply(entries), extra]))
-        async with worker() as here:
-            result, saved = await here.suspend(first, until(lambda: waiting(first)))
+    both = {"parallel": [effect("one"), effect("two")]}
+    first = new_turn([{"usage": {"tokens": 900}}, both, {"say": "done"}], decide=forever)
+    async with worker() as here:
+        result, saved = await here.suspend(first, until(lambda: waiting(first)))
     assert (result.input_tokens, effects()) == (900, [])
     assert not any(b'"tool_result"' in data for data in saved.values())
     turn = first.resumed(pending=waiting(first))
     async with worker(saved) as here:
         result = await here.agent.run(turn)
-    assert (result.text, result.input_tokens, effects()) == ("done", 0, ["one"])
+    assert (result.text, result.input_tokens, effects()) == ("done", 0, ["one", "two"])
     assert turn.log[0][1] != first.log[0][1]
-    assert f"never started: {first.log[0][1]}, toolu_extra" in shown(model)
+    assert f"never started: {first.log[0][1]}, toolu_" in shown(model)
 
 
 @pytest.mark.parametrize("in_background", [False, True])
