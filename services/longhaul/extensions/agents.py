@@ -84,6 +84,8 @@ class Launch:
     wake: Callable[[], Awaitable[bool]]
     # Whether the operator lets a repository's settings run commands, as its hooks do.
     trusted: bool = False
+    # The session's own folder, which a move restores. `cwd` may be one of the user's instead.
+    workspace: Path | None = None
 
 
 @dataclass(frozen=True)

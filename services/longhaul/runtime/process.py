@@ -93,6 +93,7 @@ class AgentProcess:
             notify=self._notify,
             product=self.product,
             wake=self._wake,
+            workspace=self.workspace.own,
             trusted=self.enclosing.pool.trust,
         )
         self.agent = await self._stack.enter_async_context(self._provider.start(launch))

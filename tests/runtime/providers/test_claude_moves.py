@@ -130,7 +130,7 @@ async def test_a_lagging_or_torn_conversation_goes_on_where_the_log_is(
     saved = await crash(None, first, "b")
     assert not any(FAKE_KEY.encode() in data for data in saved.values())
     [history] = [path for path in saved if path.suffix == ".jsonl"]
-    assert len(saved) == 2
+    assert len(saved) == 3
     saved[history] += b'{"type":"user","message":{"cont'
     second = first.resumed(NOTE)
     saved = await crash(saved, second, "c")
@@ -285,21 +285,20 @@ async def test_an_earlier_turns_deferred_call_is_denied_and_a_note_is_not_echoed
     assert shown(model).index(quoted(NOTE)) < shown(model).index("hello")
 
 
-async def test_parallel_calls_are_neither_run_nor_denied_and_are_made_again(
+async def test_of_parallel_calls_the_one_that_waited_runs_and_the_rest_are_made_again(
     worker, model, new_turn, until, effects
 ):
-    both = {"parallel": [effect("one"), effect("two")]}
-    first = new_turn([{"usage": {"tokens": 900}}, both, {"say": "done"}], decide=forever)
+    three = {"parallel": [effect("one"), effect("two"), effect("three")]}
+    first = new_turn([{"usage": {"tokens": 900}}, three, {"say": "done"}], decide=waits_at("two"))
     async with worker() as here:
-        result, saved = await here.suspend(first, until(lambda: waiting(first)))
-    assert (result.input_tokens, effects()) == (900, [])
-    assert not any(b'"tool_result"' in data for data in saved.values())
+        result, saved = await here.suspend(first, until(lambda: len(first.all("hold")) == 2))
+    assert (result.input_tokens, effects()) == (900, ["one"])
     turn = first.resumed(pending=waiting(first))
     async with worker(saved) as here:
         result = await here.agent.run(turn)
-    assert (result.text, result.input_tokens, effects()) == ("done", 0, ["one", "two"])
-    assert turn.log[0][1] != first.log[0][1]
-    assert f"never started: {first.log[0][1]}, toolu_" in shown(model)
+    assert (result.text, effects()) == ("done", ["one", "two", "three"])
+    assert turn.log[0] == first.log[-1]
+    assert "outcome is unknown" not in shown(model)
 
 
 @pytest.mark.parametrize("in_background", [False, True])

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 import uuid
 from collections.abc import AsyncIterator, Callable
 
-from longhaul.extensions.agents import Agent, Launch, Prompt, Turn, TurnResult
-from longhaul.runtime.providers import failures
-from longhaul.runtime.providers.claude import media, opening
+from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime.providers import backoff, failures
+from longhaul.runtime.providers.claude import calls, media, opening, prompts, repository, state
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.transcript import Transcript
+from longhaul.runtime.providers.claude.transport import Frame
+from longhaul.scripted import notes
 
 _INTERRUPT_AGAIN_SECONDS = 0.5
 # Less than the worker allows, which knows nothing of what the program last wrote.
@@ -18,19 +21,22 @@ _INTERRUPT_SECONDS = 6
 _SETTLE_SECONDS = 3
 _REPLY_END_SECONDS = 0.5
 _DEFER_SECONDS = 5
+_PROBE_SECONDS = 1
+_GO_ON = "The last request to the model failed. Go on from where you were."
 
 
 @contextlib.asynccontextmanager
 async def start(launch: Launch) -> AsyncIterator[Agent]:
     async with contextlib.AsyncExitStack() as stack:
-        agent = _Claude(launch, stack)
+        agent = _Claude(launch, await asyncio.to_thread(state.load, launch), stack)
         await agent.connected()
         yield agent
 
 
 class _Claude:
-    def __init__(self, launch: Launch, stack: contextlib.AsyncExitStack) -> None:
+    def __init__(self, launch: Launch, kept: state.State, stack: contextlib.AsyncExitStack) -> None:
         self._launch = launch
+        self._state = kept
         self._stack = stack
         self._connection: Connection | None = None
         self._progress: Progress | None = None
@@ -40,25 +46,31 @@ class _Claude:
     async def connected(self) -> Connection:
         if self._connection is None or self._connection.pipes.ended.done():
             await self._disconnect()
-            self._connection = await self._stack.enter_async_context(connect(self._launch))
+            connecting = connect(self._launch, self._state)
+            self._connection = await self._stack.enter_async_context(connecting)
         return self._connection
 
     async def run(self, turn: Turn) -> TurnResult:
-        async def account() -> None:
+        async def hold(hook: Frame) -> calls.Input | Denied:
             await connection.count_spending()
             await connection.report_spending(turn)
+            return await calls.decide(turn, hook, self._launch.cwd, connection.rules)
 
-        progress = self._progress = Progress(turn, self._launch.sandbox.env, account)
+        progress = self._progress = Progress(turn, self._launch, self._state, hold)
         try:
             connection = await self.connected()
             self._transcript = progress.transcript
-            await _follow(connection, progress, turn)
+            await _follow(self._launch, connection, progress)
         finally:
             self._progress = None
         # It died, or would not stop. Either way nothing of this turn may reach the next.
         if progress.busy or progress.suspended or connection.pipes.ended.done():
             await self._disconnect()
-        await progress.transcript.end_calls("interrupted" if progress.interrupted else "unknown")
+        if not progress.suspended:
+            self._state.marks.clear()
+        await progress.transcript.end_calls(
+            "interrupted" if progress.interrupted else "unknown", suspended=progress.suspended
+        )
         await connection.report_spending(turn)
         spent = connection.spending.end_run()
         return TurnResult(
@@ -88,6 +100,8 @@ class _Claude:
     async def settle(self) -> None:
         if self._connection and self._transcript:
             await self._connection.written(self._transcript.entry_id, _SETTLE_SECONDS)
+        with contextlib.suppress(OSError):  # The checkpoint reports a home that is unusable.
+            await asyncio.to_thread(state.save, self._launch, self._state)
 
     async def stop_task(self, task_id: str) -> None:
         if self._connection:
@@ -98,7 +112,7 @@ class _Claude:
         await self._stack.aclose()
 
 
-async def _follow(connection: Connection, progress: Progress, turn: Turn) -> None:
+async def _follow(launch: Launch, connection: Connection, progress: Progress) -> None:
     def wake(_: object) -> None:
         progress.changed.set()
 
@@ -106,19 +120,14 @@ async def _follow(connection: Connection, progress: Progress, turn: Turn) -> Non
     ended.add_done_callback(wake)
     connection.progress = progress
     try:
-        await _open(connection, progress, turn)
-        while not progress.stopping:
-            if progress.fault:
-                raise progress.fault
-            if not progress.busy and progress.steers:
-                connection.send(progress.next_steer())
-            elif not progress.busy and not connection.has_sub_agents:
-                return
-            if ended.done():
-                progress.failure = connection.failure(ended.result())
-                return
-            await progress.changed.wait()
-            progress.changed.clear()
+        await _open(launch, connection, progress)
+        for attempt in itertools.count(1):
+            await _to_its_end(connection, progress)
+            if not await _waited_out(progress, attempt):
+                break
+            connection.send(progress.message([notes.show(_GO_ON)], str(uuid.uuid4())))
+        if not progress.stopping:
+            return
         await (_suspend if progress.suspended else _stop)(connection, progress)
     finally:
         ended.remove_done_callback(wake)
@@ -126,11 +135,44 @@ async def _follow(connection: Connection, progress: Progress, turn: Turn) -> Non
         progress.close()
 
 
-async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
+async def _to_its_end(connection: Connection, progress: Progress) -> None:
+    while not progress.stopping:
+        if progress.fault:
+            raise progress.fault
+        if not progress.busy and progress.outage:
+            return
+        if not progress.busy and progress.steers:
+            connection.send(progress.next_steer())
+        elif not progress.busy and not connection.has_sub_agents:
+            return
+        if connection.pipes.ended.done():
+            progress.failure = connection.failure(connection.pipes.ended.result())
+            return
+        await _until(progress, progress.changed.is_set, _PROBE_SECONDS)
+        # It gives up a stream that stalls by itself, so it is alive for as long as it answers.
+        if not progress.changed.is_set() and connection.works_unseen and await connection.answers():
+            progress.turn.alive()
+        else:
+            progress.changed.clear()
+
+
+async def _waited_out(progress: Progress, attempt: int) -> bool:
+    """For the failures that pass but that Claude Code gives up on, such as many cut streams."""
+    if progress.stopping or not progress.outage:
+        return False
+    delay = backoff.seconds(attempt)
+    await progress.turn.retrying(progress.outage, None, delay)
+    await _until(progress, lambda: progress.stopping, delay)
+    return not progress.stopping
+
+
+async def _open(launch: Launch, connection: Connection, progress: Progress) -> None:
+    turn = progress.turn
     if turn.unprompted and not turn.resumption:
         progress.began = progress.busy = connection.follow_own_turn()
         return
-    match opening.choose(turn, connection.conversation, connection.hooks.deferred):
+    losses = connection.take_losses()
+    match opening.choose(turn, connection.conversation, connection.hooks.deferred, losses):
         case opening.TakeUp() as call:
             progress.take_up(call)
             connection.hooks.release_deferred()
@@ -143,21 +185,26 @@ async def _open(connection: Connection, progress: Progress, turn: Turn) -> None:
                 await asyncio.to_thread(connection.conversation.record, turn.id, message_id)
             if connection.hooks.deferred and not progress.stopping:
                 await connection.refuse_deferred(send.refusal)
+            commands = connection.commands if launch.trusted else ()
+            if not launch.trusted and (
+                name := prompts.command_in(send.texts[-1], connection.commands)
+            ):
+                launch.notify(repository.command_skipped(name))
             if not progress.stopping:
-                connection.send(progress.message(send.texts, message_id, files=files))
+                connection.send(progress.message(send.texts, message_id, None, files, commands))
 
 
 async def _suspend(connection: Connection, progress: Progress) -> None:
     """Leaves the history fit to resume. The caller then ends the process."""
     transcript = progress.transcript
-    if progress.began and not progress.busy and not connection.has_sub_agents:
+    if progress.began and not (progress.busy or progress.outage or connection.has_sub_agents):
         progress.suspended = False
         return
     # A call's hook can come just before the end of its reply.
     await _until(
         progress, lambda: not (progress.holding and transcript.streaming), _REPLY_END_SECONDS
     )
-    if not connection.has_sub_agents and progress.defer():
+    if not (connection.has_sub_agents or connection.works_unseen) and progress.defer():
         await _until(progress, lambda: not progress.busy, _DEFER_SECONDS)
     elif progress.began:
         await connection.written(transcript.entry_id, _REPLY_END_SECONDS)

@@ -1,21 +1,58 @@
 """Puts one of Claude Code's tool calls to the turn: a question to `ask`, any other to `hold`."""
 
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from longhaul.extensions.agents import Denied, Turn
+from longhaul.extensions.agents import Denied, RepositoryRule, Turn
+from longhaul.runtime.masking import MARK
+from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.runtime.providers.kinds import tool_use
 from longhaul.runtime.providers.questions import numbered
+from longhaul_contracts.events import ToolUse
 
 QUESTION_TOOL = "AskUserQuestion"
-
+SUB_AGENT_TOOL = "Agent"
 Input = dict[str, Any]
 
 
-async def decide(turn: Turn, call_id: str, name: str, given: Input) -> Input | Denied:
+async def decide(
+    turn: Turn, hook: Frame, cwd: Path, rules: Sequence[RepositoryRule]
+) -> Input | Denied:
     """The input with which the call may run."""
+    call_id, name, given = hook["tool_use_id"], hook["tool_name"], hook["tool_input"]
     if name == QUESTION_TOOL:
         return await _ask(turn, call_id, given["questions"])
-    return await turn.hold(call_id, tool_use(name, given)) or given
+    if denied := await turn.hold(call_id, logged(hook, cwd), rules):
+        return denied
+    if name == SUB_AGENT_TOOL:
+        turn.delegated(call_id)
+    return dict(given)
+
+
+def logged(hook: Frame, cwd: Path) -> ToolUse:
+    """The call as it is judged and approved: with the shell's folder, wherever that bears on it."""
+    given, folder = dict(hook["tool_input"]), Path(hook["cwd"])
+    tool = tool_use(hook["tool_name"], given)
+    here = str(folder.relative_to(cwd) if folder.is_relative_to(cwd) else folder)
+    if tool.kind == "shell" and here != ".":
+        given["workdir"] = here
+    elif (
+        tool.kind == "search"
+        and here != "."
+        and not (path := given.get("path") or "").startswith("~")
+    ):
+        given["path"] = os.path.join(here, path) if path else here  # noqa: PTH118
+    elif tool.name == "ExitPlanMode":
+        given.pop("planFilePath", None)  # What is approved is the plan, wherever its file is.
+    return tool_use(hook["tool_name"], given)
+
+
+def marks(given: Input) -> int:
+    """More of them in a restored call than it was made with stand for secrets."""
+    return json.dumps(given).count(MARK)
 
 
 async def _ask(turn: Turn, call_id: str, asked: list[Input]) -> Input | Denied:

@@ -2,29 +2,46 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 from collections.abc import AsyncIterator, Coroutine
+from pathlib import Path
 from typing import Any, Literal
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
-from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
+from longhaul.extensions.agents import AgentError, Denied, Launch, RepositoryRule, Turn
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime.providers.claude import conversation, program
+from longhaul.runtime.providers.claude import conversation, program, repository, shell
 from longhaul.runtime.providers.claude.hooks import Hooks
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.spending import Spending
+from longhaul.runtime.providers.claude.state import State
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
+from longhaul.runtime.providers.failures import QUOTED_CHARS
 from longhaul.runtime.providers.streams import Streams
 from longhaul.runtime.providers.tool_server import tool_server
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import ContextCompacted, TaskEnded, TaskStarted
+from longhaul_contracts.events import (
+    ContextCompacted,
+    McpServerFailed,
+    SettingsSkipped,
+    TaskEnded,
+    TaskStarted,
+)
 
 _ASK_AGAIN_SECONDS = 30
 _REFUSE_SECONDS = 10
 _INTERRUPT_AGAIN_SECONDS = 0.1
 _USAGE_SECONDS = 3
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
+_SUB_AGENTS_STOPPED = (
+    "These sub-agents were stopped before they had finished: {}. Each keeps its conversation, "
+    "and goes on when you write to it with SendMessage. Tell it the outcome of any call that it "
+    "waited on."
+)
+_SERVERS_SECONDS = 1
 _POLL_SECONDS = 0.005
 _SUB_AGENTS = ("local_agent", "local_workflow")
 _TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
@@ -36,25 +53,62 @@ _TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
 
 
 @contextlib.asynccontextmanager
-async def connect(launch: Launch) -> AsyncIterator["Connection"]:
+async def connect(launch: Launch, state: State) -> AsyncIterator["Connection"]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             opened = await asyncio.to_thread(conversation.open_in, launch.home)
-            argv = await asyncio.to_thread(program.command, launch, opened)
-            starting = launch.sandbox.start(argv, launch.cwd, program.environment(launch))
+            settings = await asyncio.to_thread(repository.prepare, launch)
+            start = await asyncio.to_thread(
+                shell.start, launch.cwd, Path(state.cwd or launch.cwd), opened.found
+            )
+            argv = await asyncio.to_thread(
+                program.command, launch, opened, settings, start.folder, state.planning
+            )
+            starting = launch.sandbox.start(argv, start.folder, program.environment(launch))
             process = await stack.enter_async_context(starting)
         except OSError as error:
             message = f"Claude Code did not start: {error}. Check the session's folders."
             raise AgentError(Code.AGENT_FAILED, message) from error
-        connection = Connection(launch, process, opened)
+        _tell_once(launch, state, settings.skipped)
+        losses = [start.note, _sub_agents_note(state.sub_agents)]
+        state.cwd, state.sub_agents = str(launch.cwd), []
+        connection = Connection(
+            launch, process, opened, state, settings.rules, list(filter(None, losses))
+        )
         stack.push_async_callback(connection.close)
         await connection.open()
         yield connection
 
 
+def _tell_once(launch: Launch, state: State, skipped: list[SettingsSkipped]) -> None:
+    digest = hashlib.sha256(b"".join(each.encode() for each in skipped)).hexdigest()
+    for each in skipped if digest != state.told else ():
+        launch.notify(each)
+    state.told = digest
+
+
+def _sub_agents_note(ids: list[str]) -> str | None:
+    return _SUB_AGENTS_STOPPED.format(json.dumps(ids)) if ids else None
+
+
 class Connection:
-    def __init__(self, launch: Launch, process: Process, opened: conversation.Conversation) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        process: Process,
+        opened: conversation.Conversation,
+        state: State,
+        rules: list[RepositoryRule],
+        losses: list[str],
+    ) -> None:
         self.conversation = opened
+        self.rules = rules
+        # The repository's slash commands and skills.
+        self.commands: set[str] = set()
+        self._state = state
+        self._losses = losses
+        self._compacting = False
+        self._failed_servers: set[str] = set()
         self._returned, self._finished = asyncio.Event(), asyncio.Event()
         self.progress: Progress | None = None
         # While a turn that Claude Code started by itself waits for the worker to follow it.
@@ -72,7 +126,6 @@ class Connection:
         options = ClaudeAgentOptions(
             hooks=self.hooks.matchers(),
             can_use_tool=self.hooks.confirm,
-            verbatim_prompts=True,
             mcp_servers={TOOL_SERVER: {"type": "sdk", "name": TOOL_SERVER, "instance": server}},
         )
         self._client = ClaudeSDKClient(options, self.pipes)
@@ -93,6 +146,21 @@ class Connection:
             raise self.failure(self.pipes.ended.result())
         if error:
             raise self.failure(f"did not start ({error})")
+        listed = (await self._client.get_server_info() or {}).get("commands", ())
+        self.commands = {each["name"] for each in listed if each.get("source") == "project"}
+
+    @property
+    def works_unseen(self) -> bool:
+        """Claude Code passes on nothing of a sub-agent's reply, or of a summary, as it streams."""
+        return bool(self._state.sub_agents) or self._compacting
+
+    async def answers(self) -> bool:
+        return await self.pipes.ask(_GET_USAGE, _USAGE_SECONDS) is not None
+
+    def take_losses(self) -> list[str]:
+        """What the model has yet to be told that this process lacks of the one before."""
+        losses, self._losses = self._losses, []
+        return losses
 
     async def close(self) -> None:
         for request in self._requests:
@@ -177,6 +245,12 @@ class Connection:
         task.add_done_callback(done)
 
     async def _receive(self, frame: Frame) -> None:
+        if self.progress:
+            self.progress.turn.alive()
+        if isinstance(mode := frame.get("permissionMode"), str) and frame.get("type") == "system":
+            self._state.planning = mode == "plan"
+        if frame.get("subtype") == "init":
+            self._check_servers(frame)
         if frame.get("type") in ("user", "result"):
             self._returned.set()
         if frame.get("type") == "result":
@@ -195,6 +269,8 @@ class Connection:
                     self.progress.changed.set()
             case {"subtype": "task_started", "task_id": task_id}:
                 self._tasks.add(task_id)
+                if frame.get("task_type") in _SUB_AGENTS:
+                    self._state.sub_agents.append(task_id)
                 if frame.get("task_type") in _SUB_AGENTS and frame.get("is_backgrounded", True):
                     self.has_sub_agents = True
                 self._launch.notify(
@@ -205,12 +281,38 @@ class Connection:
                 "task_id": task_id,
                 "patch": {"status": status},
             }:
+                if status in _TASK_ENDINGS and task_id in self._state.sub_agents:
+                    self._state.sub_agents.remove(task_id)
                 self._task_ended(task_id, status)
+            case {"subtype": "status", "status": status}:
+                self._compacting = status == "compacting"
             case {"subtype": "compact_boundary", "compact_metadata": counts}:
                 before, after = counts.get("pre_tokens"), counts.get("post_tokens")
                 self._launch.notify(ContextCompacted(tokens_before=before, tokens_after=after))
         if self.progress:
             await self.progress.take(frame)
+
+    def _check_servers(self, init: Frame) -> None:
+        """A server that is still starting when a turn begins is looked at until it has done so."""
+        states = {each["name"]: each["status"] for each in init.get("mcp_servers", ())}
+        if any(
+            state != "connected" and name not in self._failed_servers
+            for name, state in states.items()
+        ):
+            self._request(self._report_servers())
+
+    async def _report_servers(self) -> None:
+        while answer := await self.pipes.ask({"subtype": "mcp_status"}, _ASK_AGAIN_SECONDS):
+            servers = answer["response"]["mcpServers"]
+            for each in servers:
+                name, status = each["name"], each["status"]
+                if status in ("failed", "needs-auth") and name not in self._failed_servers:
+                    self._failed_servers.add(name)
+                    why = self._streams.redacted(each.get("error") or f"Its status is {status}.")
+                    self._launch.notify(McpServerFailed(server=name, message=why[:QUOTED_CHARS]))
+            if all(each["status"] != "pending" for each in servers):
+                return
+            await asyncio.sleep(_SERVERS_SECONDS)
 
     def _task_ended(self, task_id: str, status: str) -> None:
         if task_id in self._tasks and status in _TASK_ENDINGS:

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import linkless
-from longhaul.runtime.providers.claude import history
+from longhaul.runtime.providers.claude import history, state
 from longhaul_contracts.errors import Code
 
 RECORD = "claude-conversation.json"
 # Claude Code would name this folder after the working folder, which changes with every move.
 PROJECT = "session"
 _PROJECT_FOLDER = f".claude/projects/{PROJECT}"
-KEPT = (RECORD, _PROJECT_FOLDER)
+RESULTS = f"{_PROJECT_FOLDER}/results"
+KEPT = (RECORD, state.FILE, _PROJECT_FOLDER, ".claude/plans", ".claude/tasks")
 _VERSION = 1
 _RECORD_BYTES = 4096
 

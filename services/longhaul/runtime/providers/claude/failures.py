@@ -11,7 +11,7 @@ from longhaul_contracts.errors import Code
 
 def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError:
     """`kind` is the `error` of the turn's last message that had one."""
-    text = failures.redacted(result.get("result") or "\n".join(result.get("errors") or []), env)
+    text = words(result, env)
     # A failure of the model's comes as a "success" that is an error.
     if result.get("subtype") != "success":
         return failures.of_program(TITLE, "could not finish the turn", text)
@@ -20,6 +20,10 @@ def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError
         return of_credentials(refused=bool(status or env.get("ANTHROPIC_API_KEY")))
     passing = kind in ("rate_limit", "server_error") or failures.is_passing(status)
     return failures.of_model(text, passing=passing)
+
+
+def words(result: Frame, env: Mapping[str, str]) -> str:
+    return failures.redacted(result.get("result") or "\n".join(result.get("errors") or []), env)
 
 
 def of_credentials(*, refused: bool) -> AgentError:

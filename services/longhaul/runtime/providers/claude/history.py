@@ -26,6 +26,9 @@ class Found:
     # The calls at its end that have no result, and the one that a hook deferred.
     open_calls: list[str] = field(default_factory=list)
     deferred: str | None = None
+    # Where its shell was, and the git worktree that it had entered.
+    folder: str | None = None
+    worktree: str | None = None
 
 
 def recover(home: Path, path: Path, prompt_id: str | None) -> Found:
@@ -49,6 +52,13 @@ def recover(home: Path, path: Path, prompt_id: str | None) -> Found:
 
 
 def _take(found: Found, entry: Any, prompt_id: str | None) -> None:
+    match entry:
+        case {"cwd": str(folder), "isSidechain": False}:
+            found.folder = folder
+        case {"type": "worktree-state", "worktreeSession": {"worktreePath": str(worktree)}}:
+            found.worktree = worktree
+        case {"type": "worktree-state"}:
+            found.worktree = None
     match entry:
         case {"type": "user", "uuid": str(entry_id), "message": {"content": content}}:
             found.has_messages, found.deferred = True, None

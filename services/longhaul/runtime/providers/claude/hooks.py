@@ -1,6 +1,7 @@
 """Answers what Claude Code asks before and after each call, on behalf of the running turn."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from claude_agent_sdk import (
 from claude_agent_sdk.types import HookJSONOutput
 
 from longhaul.extensions.agents import Denied, Launch
+from longhaul.runtime import results
 from longhaul.runtime.providers.claude import outputs
 from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
 from longhaul.runtime.providers.claude.transport import Frame
@@ -20,6 +22,7 @@ from longhaul.scripted import notes
 
 # 23 days, where a hook has 60 s by default. Claude Code's timers overflow at 2^31 ms.
 _HOLD_SECONDS = 2_000_000
+_SETTINGS_FILES = "user_settings|project_settings|local_settings"
 
 
 class Hooks:
@@ -27,6 +30,8 @@ class Hooks:
         self, launch: Launch, deferred_id: str | None, progress: Callable[[], Progress | None]
     ) -> None:
         self._launch, self._deferred_id, self._progress = launch, deferred_id, progress
+        # By sub-agent, since each has a context of its own.
+        self._batches: defaultdict[str | None, results.Batch] = defaultdict(results.Batch)
         # The hook with which Claude Code, as it starts, asks again about a call that was deferred.
         # It waits for a turn, which takes the call up or refuses it.
         self.deferred: Frame | None = None
@@ -42,7 +47,7 @@ class Hooks:
             "PostToolUse": [HookMatcher(outputs.TOOLS, [self._after_call])],
             "PostToolBatch": [HookMatcher(None, [self._after_calls], _HOLD_SECONDS)],
             "ConfigChange": [
-                HookMatcher("project_settings", [_keep_settings], _HOLD_SECONDS, "block")
+                HookMatcher(_SETTINGS_FILES, [_keep_settings], _HOLD_SECONDS, "block")
             ],
         }
 
@@ -68,21 +73,28 @@ class Hooks:
                     "permissionDecisionReason": verdict.reason,
                 }
             case _:
-                decision = {"permissionDecision": "allow", "updatedInput": verdict}
+                # A trusted repository's hook could change the input after this one has allowed it.
+                # `confirm` is asked once all hooks have run, and has the last word.
+                allow = "ask" if self._launch.trusted else "allow"
+                decision = {"permissionDecision": allow, "updatedInput": verdict}
         if progress and not progress.stopping and (text := progress.context(hook["tool_use_id"])):
             decision["additionalContext"] = text
         output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
         return cast(HookJSONOutput, output)
 
     async def _after_call(self, hook: Any, *_: object) -> HookJSONOutput:
-        found = await outputs.replacement(self._launch, hook["tool_name"], hook["tool_response"])
+        batch, name = self._batches[hook.get("agent_id")], hook["tool_name"]
+        found = await outputs.replacement(self._launch, batch, name, hook["tool_response"])
         if not (found and (progress := self._progress())):
             return {}
-        progress.turn.keep_whole(hook["tool_use_id"], found[1])
-        output = {"hookEventName": "PostToolUse", "updatedToolOutput": found[0]}
+        if found.whole is not None:
+            progress.turn.keep_whole(hook["tool_use_id"], found.whole)
+        output = {"hookEventName": "PostToolUse", "updatedToolOutput": found.response}
+        output |= {"additionalContext": found.context} if found.context else {}
         return cast(HookJSONOutput, {"hookSpecificOutput": output})
 
     async def _after_calls(self, hook: Any, *_: object) -> HookJSONOutput:
+        self._batches.pop(hook.get("agent_id"), None)
         if not (progress := self._progress()):
             return {}
         is_main = not hook.get("agent_id")

@@ -12,6 +12,7 @@ from longhaul.scripted import notes, steering
 CONTEXT_CHARS = 9000
 
 _ABANDONED = Denied("This call did not run: it was still waiting when its process ended.")
+_UNSTARTED = "Of the calls whose outcome is given as unknown, these never started:"
 _STARTED = Denied("This call started in an earlier process, so it does not run again.")
 
 
@@ -32,10 +33,15 @@ class TakeUp:
     context: str
 
 
-def choose(turn: Turn, conversation: Conversation, deferred: Frame | None) -> Send | TakeUp:
-    """`deferred` is the hook with which Claude Code asks again about a deferred call."""
+def choose(
+    turn: Turn, conversation: Conversation, deferred: Frame | None, losses: list[str]
+) -> Send | TakeUp:
+    """`deferred` is the hook with which Claude Code asks again about a deferred call.
+
+    `losses` tell the model what this process lacks of the one before.
+    """
     resumption, found = turn.resumption, conversation.found
-    note = [notes.show(turn.note)] if turn.note else []
+    note = _shown(turn.note, *losses)
     text = turn.prompt.text if turn.prompt.text.strip() else "(empty)"
     prompt = list(filter(None, (turn.prompt.speaker, text)))
     if resumption is None:
@@ -56,7 +62,8 @@ def choose(turn: Turn, conversation: Conversation, deferred: Frame | None) -> Se
 
     refusal = _ABANDONED
     if deferred:
-        call_id, context = deferred["tool_use_id"], "\n\n".join([*note, *steers])
+        call_id = deferred["tool_use_id"]
+        context = "\n\n".join([*_shown(turn.note_without(call_id), *losses), *steers])
         # A question leaves no step, so one that is not pending may have had its answer.
         answered = deferred["tool_name"] == QUESTION_TOOL and call_id not in resumption.pending
         if call_id in resumption.steps:
@@ -65,5 +72,9 @@ def choose(turn: Turn, conversation: Conversation, deferred: Frame | None) -> Se
             return TakeUp(call_id, context)
     elif unstarted := [each for each in found.open_calls if each not in resumption.steps]:
         # Claude Code closes them as if they might have run.
-        note.append(notes.show(f"These calls never started: {', '.join(unstarted)}."))
+        note += _shown(f"{_UNSTARTED} {', '.join(unstarted)}.")
     return Send([*note, *steers, bookmark], has_prompt=False, refusal=refusal)
+
+
+def _shown(*parts: str | None) -> list[str]:
+    return [notes.show(text)] if (text := "\n\n".join(filter(None, parts))) else []

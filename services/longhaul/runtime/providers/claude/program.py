@@ -7,11 +7,11 @@ from typing import Any
 import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
-from pydantic_core import to_json
 
 from longhaul.extensions.agents import Launch
 from longhaul.runtime import linkless, results
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
+from longhaul.runtime.providers.claude.repository import Repository
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
 
@@ -25,29 +25,16 @@ _SCHEDULING_TOOLS = ["CronCreate", "CronDelete", "CronList", "ScheduleWakeup"]
 
 # Settings on the command line outrank a repository's.
 _SETTINGS: dict[str, Any] = {
-    # A repository's hooks run commands that nobody held, and can rewrite a call that was.
-    # Ours are callbacks, which this leaves alone.
-    "disableAllHooks": True,
-    "disableSkillShellExecution": True,
+    # In plan mode it would have a model judge calls that the policy has already allowed.
+    "disableAutoMode": "disable",
+    "useAutoModeDuringPlan": False,
+    # It deletes histories that are older, and a session may wait for longer than its 30 days.
+    "cleanupPeriodDays": 36_500,
     # Past this it shows the model only a preview.
     "bashOutputMaxChars": results.MOST_BYTES,
 }
-
-# What a repository's settings may hold. Much of the rest, `env` above all, can run a command of
-# its own or change what a held one does, and no other setting can take a variable away again.
-_HARMLESS_SETTINGS = {
-    "$schema",
-    "attribution",
-    "disableAllHooks",
-    "disabledMcpjsonServers",
-    "enableAllProjectMcpServers",
-    "enabledMcpjsonServers",
-    "hooks",
-    "includeCoAuthoredBy",
-    "model",
-    "permissions",
-}
-_SETTINGS_BYTES = limits.MIB
+# A repository's hooks run commands that nobody held. Ours are callbacks, which this leaves alone.
+_UNTRUSTED_SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
 
 
 def environment(launch: Launch) -> dict[str, str]:
@@ -64,18 +51,27 @@ def environment(launch: Launch) -> dict[str, str]:
         "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
-        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+        # It then waits out rate limits and overload, and the worker says when that is enough.
+        "CLAUDE_CODE_RETRY_WATCHDOG": "1",
+        # After a cut stream it would ask for the reply in one piece, and show no sign of life.
+        "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
     }
 
 
-def command(launch: Launch, conversation: Conversation) -> list[str]:
-    """It reads and writes files, so it blocks."""
+def command(
+    launch: Launch, conversation: Conversation, repository: Repository, folder: Path, planning: bool
+) -> list[str]:
+    """For a process that starts in `folder`. It writes files, so it blocks."""
     config = launch.config
-    harmless = _is_harmless(launch.cwd)
     servers = {name: _server(server) for name, server in (config.mcp_servers or {}).items()}
+    servers = repository.mcp_servers | servers
+    if folder != launch.cwd:
+        servers = {name: _started_in(launch.cwd, server) for name, server in servers.items()}
     servers[TOOL_SERVER] = {"type": "sdk", "name": TOOL_SERVER, "alwaysLoad": True}
     # These hold credentials, which anyone on the machine could read in a command line.
-    linkless.replace(launch.home, launch.home / _MCP_FILE, to_json({"mcpServers": servers}))
+    linkless.replace(
+        launch.home, launch.home / _MCP_FILE, json.dumps({"mcpServers": servers}).encode()
+    )
     # Linux takes only 128 KiB in one argument.
     instructions = launch.home / _INSTRUCTIONS_FILE
     linkless.replace(launch.home, instructions, (config.instructions or "").encode())
@@ -85,19 +81,24 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
     }
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
+    if repository.config_root != folder:
+        extra_args["project-config-root"] = str(repository.config_root)
+
     options = ClaudeAgentOptions(
         cli_path=launch.program,
         system_prompt={"type": "preset", "preset": "claude_code"},
         model=config.model,
         resume=conversation.id if conversation.resumed else None,
         session_id=None if conversation.resumed else conversation.id,
-        setting_sources=["project"] if harmless else [],
-        # Keeps CLAUDE.md, which would otherwise be left out with the settings.
-        add_dirs=[] if harmless else [launch.cwd],
-        settings=json.dumps(_SETTINGS),
+        setting_sources=["user", "project", "local"] if launch.trusted else ["user", "project"],
+        # Without it, the shell could not leave the folder that it starts in.
+        add_dirs=[] if folder == launch.cwd else [launch.cwd],
+        settings=json.dumps(_SETTINGS if launch.trusted else _SETTINGS | _UNTRUSTED_SETTINGS),
         mcp_servers=launch.home / _MCP_FILE,
         strict_mcp_config=True,
-        permission_mode="default",
+        permission_mode="plan" if planning else "default",
+        # It offers these two only if they are named. Their calls are held like any other.
+        allowed_tools=["Glob", "Grep"],
         permission_prompt_tool_name="stdio",
         disallowed_tools=_SCHEDULING_TOOLS,
         include_partial_messages=True,
@@ -107,15 +108,13 @@ def command(launch: Launch, conversation: Conversation) -> list[str]:
     return SubprocessCLITransport("", options)._build_command()
 
 
-def _is_harmless(cwd: Path) -> bool:
-    settings = linkless.read(cwd, cwd / ".claude" / "settings.json", _SETTINGS_BYTES + 1)
-    if settings is None or len(settings) > _SETTINGS_BYTES:
-        return settings is None
-    try:
-        value = json.loads(settings)
-    except (RecursionError, ValueError):
-        return False
-    return isinstance(value, dict) and value.keys() <= _HARMLESS_SETTINGS
+def _started_in(cwd: Path, server: Any) -> Any:
+    """A server's command is relative to the working folder, wherever the shell has gone."""
+    match server:
+        case {"command": str(command)} if isinstance(args := server.get("args", []), list):
+            script = 'cd -- "$0" && exec "$@"'
+            return server | {"command": "sh", "args": ["-c", script, str(cwd), command, *args]}
+    return server
 
 
 def _server(server: McpServer) -> dict[str, Any]:

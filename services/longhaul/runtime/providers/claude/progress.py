@@ -10,14 +10,19 @@ import asyncio
 import enum
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import Literal
 
-from longhaul.extensions.agents import AgentError, Denied, Prompt, Turn
-from longhaul.runtime.providers.claude import calls, failures, opening
+from longhaul.core.calls import SECRET_LOST
+from longhaul.extensions.agents import AgentError, Denied, Launch, Prompt, Turn
+from longhaul.runtime.providers.claude import calls, failures, opening, prompts
+from longhaul.runtime.providers.claude.retries import Retries
+from longhaul.runtime.providers.claude.state import State
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.scripted import steering
+from longhaul_contracts.errors import Code
 
 NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
 
@@ -31,14 +36,20 @@ Verdict = calls.Input | Denied | Deferral
 
 class Progress:
     def __init__(
-        self, turn: Turn, env: Mapping[str, str], account: Callable[[], Awaitable[None]]
+        self,
+        turn: Turn,
+        launch: Launch,
+        state: State,
+        hold: Callable[[Frame], Awaitable[calls.Input | Denied]],
     ) -> None:
-        """`account` reports what has been spent."""
-        self.transcript = Transcript(turn)
+        """`hold` puts the call of a hook to the turn."""
+        self.transcript = Transcript(turn, partial(state.see, launch))
         self.steers: deque[Prompt] = deque()
         self.interrupted = False
         self.suspended = False
         self.failure: AgentError | None = None
+        # What Claude Code said as it gave up on a model that may yet come back.
+        self.outage: str | None = None
         # What the worker raised inside a hook, where the SDK would swallow it.
         self.fault: BaseException | None = None
         # Whether Claude Code has taken up the turn's own prompt.
@@ -47,13 +58,16 @@ class Progress:
         self.busy = False
         self.changed = asyncio.Event()
         self.turn = turn
-        self._env = env
-        self._account = account
+        self._env = launch.sandbox.env
+        self._cwd = launch.cwd
+        self._state = state
+        self._put = hold
+        self._retries = Retries(turn)
         self._queued: tuple[str, Prompt | None] | None = None
         self._taking_up: opening.TakeUp | None = None
         self._error_kind: object = None
         self._deciding: dict[str, asyncio.Task[calls.Input | Denied]] = {}
-        self._deferred: str | None = None
+        self._deferring = False
         self._closed = False
 
     @property
@@ -78,11 +92,19 @@ class Progress:
         message_id: str,
         steer: Prompt | None = None,
         files: Sequence[Frame] = (),
+        commands: Collection[str] = (),
     ) -> Frame:
-        """The frame that sends a message, which from now on awaits its result."""
+        """The frame that sends a message, which from now on awaits its result.
+
+        It may run one of these slash `commands`.
+        """
         self._queued, self.busy = (message_id, steer), True
+        self.outage = self._error_kind = None
         content = [*files, *({"type": "text", "text": text} for text in texts)]
-        return {"type": "user", "uuid": message_id, "message": {"role": "user", "content": content}}
+        texts = [each["text"] for each in content if "text" in each]
+        message = {"role": "user", "content": content}
+        verbatim = {"client_composed": True} if prompts.is_verbatim(texts, commands) else {}
+        return {"type": "user", "uuid": message_id, "message": message, **verbatim}
 
     def next_steer(self) -> Frame:
         steer = self.steers.popleft()
@@ -103,13 +125,12 @@ class Progress:
         return "\n\n".join(filter(None, texts))
 
     def defer(self) -> bool:
-        """Claude Code defers only a reply's single call. It tells the model of any other."""
-        held = list(self._deciding)
-        if self.transcript.streaming or len(held) != 1 or held != self.transcript.reply_calls:
-            return False
-        self._deferred = held[0]
-        self._deciding[held[0]].cancel()
-        return True
+        """Claude Code keeps the first call that waits, and has the model make the rest again."""
+        self._deferring = self.holding and not self.transcript.streaming
+        if self._deferring:
+            for task in self._deciding.values():
+                task.cancel()
+        return self._deferring
 
     def show_steers(self) -> str:
         """The waiting steers, as text for the model's next request. They count as served."""
@@ -132,11 +153,17 @@ class Progress:
                 # Claude Code would try the same key for minutes.
                 self.failure = failures.of_credentials(refused=True)
                 self.changed.set()
+            case {"subtype": "api_retry"} | {"subagent_retry": dict()}:
+                await self._retries.take(frame.get("subagent_retry") or frame)
             case {"type": "assistant", "error": str(kind)}:
                 self._error_kind = kind
             case {"type": "result"}:
                 if frame.get("is_error") and not self.stopping:
-                    self.failure = failures.of_result(frame, self._error_kind, self._env)
+                    failure = failures.of_result(frame, self._error_kind, self._env)
+                    if failure.code == Code.MODEL_ERROR and failure.retryable:
+                        self.outage = failures.words(frame, self._env)
+                    else:
+                        self.failure = failure
                 self.busy = self._queued is not None
                 self.changed.set()
             case _:
@@ -146,7 +173,8 @@ class Progress:
 
     async def decide(self, hook: Frame) -> Verdict:
         verdict = await self._hold(hook) if self.began and not self._over else NO_TURN
-        if hook["tool_use_id"] == self._deferred:
+        if self._deferring:
+            self._state.marks[hook["tool_use_id"]] = calls.marks(hook["tool_input"])
             return Deferral.DEFER
         if self.suspended:
             # Any answer would reach the history. The process is about to end.
@@ -179,8 +207,11 @@ class Progress:
         call_id = hook["tool_use_id"]
         if not hook.get("agent_id"):
             await self.transcript.reached(call_id, whole_reply=self.turn.budgeted)
-        await self._account()
-        verdict = await calls.decide(self.turn, call_id, hook["tool_name"], hook["tool_input"])
+        is_restored = self._taking_up and self._taking_up.call_id == call_id
+        if is_restored and calls.marks(hook["tool_input"]) > self._state.marks.get(call_id, 0):
+            await self.turn.refused(call_id, calls.logged(hook, self._cwd), SECRET_LOST)
+            return Denied(SECRET_LOST)
+        verdict = await self._put(hook)
         if not isinstance(verdict, Denied):
             self.transcript.running[call_id] = verdict
         return verdict

@@ -1,0 +1,154 @@
+"""Reads a repository's settings for Claude Code, and decides how much of them it gets. It blocks.
+
+Much of a settings file, `env` above all, can run a command that nobody held or change what a held
+one does. Claude Code takes such a file whole or not at all, and its skills and sub-agents only with
+it. So it is pointed at a stand-in folder, which has the harmless keys and links to the rest.
+"""
+
+import contextlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from longhaul.extensions.agents import Launch, RepositoryRule
+from longhaul.runtime import linkless, scrub
+from longhaul.runtime.providers.claude import rules
+from longhaul.runtime.providers.claude.conversation import config_folder
+from longhaul_contracts import limits
+from longhaul_contracts.events import SettingsSkipped
+
+Json = dict[str, Any]
+
+SHARED, LOCAL, MCP = ".claude/settings.json", ".claude/settings.local.json", ".mcp.json"
+
+_UNTRUSTED = "It is left out unless the pool is set to `trust` repositories, as by `--trust`."
+
+_HARMLESS = {
+    *("$schema", "alwaysThinkingEnabled", "attribution", "claudeMdExcludes", "effortLevel"),
+    *("includeCoAuthoredBy", "includeGitInstructions", "language", "model", "outputStyle"),
+    *("plansDirectory", "respectGitignore", "skillOverrides"),
+}
+# These have no effect on a program that is started as ours is, so they need no stand-in.
+_OVERRULED = {
+    *("disableAllHooks", "disabledMcpjsonServers", "enableAllProjectMcpServers"),
+    *("enabledMcpjsonServers", "hooks", "permissions.allow", "permissions.defaultMode"),
+}
+# The policy alone lets a call run, even in a repository that is trusted.
+_GRANTS = {"permissions.allow", "permissions.defaultMode"}
+_RULES = {"permissions.ask", "permissions.deny"}
+_LINKED = ("agents", "commands", "output-styles", "skills", "workflows")
+_STAND_IN = "repository"
+_FILE_BYTES = limits.MIB
+_NAMED_KEYS = 100
+
+
+@dataclass(frozen=True)
+class Repository:
+    # The folder whose `.claude` Claude Code reads.
+    config_root: Path
+    rules: list[RepositoryRule]
+    mcp_servers: Json
+    skipped: list[SettingsSkipped]
+
+
+def prepare(launch: Launch) -> Repository:
+    """Also writes what Claude Code is to read in the home."""
+    cwd, skipped = launch.cwd, list[SettingsSkipped]()
+    files: dict[str, Json | None] = {}
+    for name in (SHARED, LOCAL, MCP):
+        try:
+            files[name] = _read(cwd, name)
+        except ValueError as fault:
+            files[name] = None
+            skipped.append(_skipped(name, [], f"It is left out, with any rules, since {fault}."))
+    settings = {name: files[name] or {} for name in (SHARED, LOCAL)}
+
+    found = list[RepositoryRule]()
+    denials = list[str]()
+    for name, each in settings.items():
+        deny, ask = (_strings(_table(each, "permissions").get(key)) for key in ("deny", "ask"))
+        found += [*rules.translated("deny", deny, name), *rules.translated("ask", ask, name)]
+        denials += (rules.anchored(rule, cwd) for rule in deny)
+        if grants := [key for key in _keys(each) if key in _GRANTS]:
+            skipped.append(_skipped(name, grants, "Only the session's policy lets a call run."))
+        rest = [key for key in _keys(each) if key not in _HARMLESS | _RULES | _GRANTS]
+        if rest and not launch.trusted:
+            skipped.append(_skipped(name, rest, _UNTRUSTED))
+    # Claude Code also keeps denied files out of searches and of the commands that it understands.
+    own = config_folder(launch.home) / "settings.json"
+    linkless.replace(launch.home, own, to_json({"permissions": {"deny": scrub.data(denials)}}))
+
+    servers = _table(files[MCP] or {}, "mcpServers")
+    if launch.trusted:
+        off = [
+            n for each in settings.values() for n in _strings(each.get("disabledMcpjsonServers"))
+        ]
+        return Repository(cwd, found, {n: s for n, s in servers.items() if n not in off}, skipped)
+    if servers:
+        skipped.append(_skipped(MCP, list(servers), _UNTRUSTED))
+    as_it_is = files[SHARED] is not None and not settings[LOCAL].keys() & _HARMLESS
+    if as_it_is and set(_keys(settings[SHARED])) <= _HARMLESS | _OVERRULED | _RULES:
+        return Repository(cwd, found, {}, skipped)
+    return Repository(_stand_in(launch, settings[SHARED] | settings[LOCAL]), found, {}, skipped)
+
+
+def command_skipped(name: str) -> SettingsSkipped:
+    message = f"The prompt goes to the model as it was typed. {_UNTRUSTED}"
+    return _skipped(".claude/commands", [f"/{name}"], message)
+
+
+def _stand_in(launch: Launch, settings: Json) -> Path:
+    home, root = launch.home, config_folder(launch.home) / _STAND_IN
+    kept = {key: value for key, value in settings.items() if key in _HARMLESS}
+    linkless.replace(home, root / SHARED, json.dumps(kept).encode())
+    with linkless.entered(home, (root / ".claude").relative_to(home).parts) as folder:
+        for name in _LINKED:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            os.symlink(launch.cwd / ".claude" / name, name, dir_fd=folder)
+    return root
+
+
+def _read(cwd: Path, name: str) -> Json:
+    """Empty if there is no such file. Raises ValueError with why it cannot be used."""
+    path = Path(os.path.realpath(cwd / name))
+    if not path.is_relative_to(cwd):
+        raise ValueError("it is a link out of the working folder")
+    if (data := linkless.read(cwd, path, _FILE_BYTES + 1)) is None:
+        return {}
+    if len(data) > _FILE_BYTES:
+        raise ValueError(f"it is over {_FILE_BYTES // limits.MIB} MiB")
+    try:
+        value = json.loads(data)
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    return value
+
+
+def _keys(settings: Json) -> list[str]:
+    inner = [
+        f"permissions.{key}" for key, value in _table(settings, "permissions").items() if value
+    ]
+    return [*(key for key in settings if key != "permissions"), *inner]
+
+
+def _table(settings: Json, key: str) -> Json:
+    value = settings.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _strings(value: object) -> list[str]:
+    return [
+        each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+    ]
+
+
+def _skipped(path: str, keys: list[str], message: str) -> SettingsSkipped:
+    named = [scrub.name(each) for each in keys[:_NAMED_KEYS]]
+    return SettingsSkipped(path=path, keys=named, message=scrub.text(message))

@@ -1,0 +1,95 @@
+"""What Claude Code keeps only in memory, saved with its history for the next process. It blocks."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel, ValidationError
+
+from longhaul.extensions.agents import Launch
+from longhaul.runtime import linkless
+from longhaul_contracts import limits
+
+FILE = "claude-state.json"
+
+_FILE_BYTES = limits.MIB
+_SEEN_FILES = 256
+_SEEN_FILE_BYTES = 16 * limits.MIB
+
+
+class Seen(BaseModel):
+    """A file that the agent has read or written, as it last was."""
+
+    modified_ns: int = 0
+    sha256: str = ""
+
+
+class State(BaseModel):
+    # The session's working folder, which the paths in the history are from.
+    cwd: str = ""
+    planning: bool = False
+    # The ids of the sub-agents that are at work.
+    sub_agents: list[str] = []
+    # How often the input of each deferred call holds what a secret is masked with.
+    marks: dict[str, int] = {}
+    # By path within the workspace, the latest last.
+    seen: dict[str, Seen] = {}
+    # A digest of what the log has been told of the repository's settings.
+    told: str = ""
+
+    def see(self, launch: Launch, path: str) -> None:
+        if launch.workspace and (file := Path(os.path.normpath(path))).is_relative_to(
+            launch.workspace
+        ):
+            name = str(file.relative_to(launch.workspace))
+            seen = self.seen.pop(name, Seen())
+            self.seen = dict([*self.seen.items(), (name, seen)][-_SEEN_FILES:])
+
+
+def load(launch: Launch) -> State:
+    """A restored file has a new time, which Claude Code takes for a change since it read it.
+
+    So those whose content is as it was get their time back.
+    """
+    try:
+        state = State.model_validate_json(
+            linkless.read(launch.home, launch.home / FILE, _FILE_BYTES) or b"{}"
+        )
+    except ValidationError:
+        return State()
+    for seen, file, modified_ns in _touched(launch, state):
+        if seen.sha256 and seen.modified_ns < modified_ns and _digest(file) == seen.sha256:
+            with contextlib.suppress(OSError, OverflowError):
+                os.utime(file.fileno(), ns=(seen.modified_ns, seen.modified_ns))
+    return state
+
+
+def save(launch: Launch, state: State) -> None:
+    for seen, file, modified_ns in _touched(launch, state):
+        seen.modified_ns, seen.sha256 = modified_ns, _digest(file)
+    path, data = launch.home / FILE, state.model_dump_json(exclude_defaults=True).encode()
+    if linkless.read(launch.home, path, _FILE_BYTES) != data:
+        linkless.replace(launch.home, path, data)
+
+
+def _touched(launch: Launch, state: State) -> Iterator[tuple[Seen, IO[bytes], int]]:
+    """The seen files whose time is not the one that was saved. The agent can write the names."""
+    for name, seen in list(state.seen.items()):
+        if not launch.workspace or ".." in Path(name).parts:
+            continue
+        try:
+            file = linkless.open_regular(launch.workspace, launch.workspace / name)
+        except (OSError, ValueError):
+            continue
+        with file or contextlib.nullcontext():
+            if file and (modified_ns := os.fstat(file.fileno()).st_mtime_ns) != seen.modified_ns:
+                yield seen, file, modified_ns
+
+
+def _digest(file: IO[bytes]) -> str:
+    """Empty for a file that is too big for Claude Code to have read whole."""
+    data = file.read(_SEEN_FILE_BYTES + 1)
+    return hashlib.sha256(data).hexdigest() if len(data) <= _SEEN_FILE_BYTES else ""
