@@ -24,6 +24,8 @@ class Address:
     tenants: list[str] = field(default_factory=list)
     """Those that it serves. A stack of an earlier release does not say."""
     http_url: str | None = None
+    trusts: bool = False
+    """Whether its workers let a repository's settings run commands."""
 
 
 class AddressFile:

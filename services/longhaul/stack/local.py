@@ -44,6 +44,7 @@ class Stack:
     """By name: `nats`, `postgres`, `control` and each `worker-N`."""
     _following_tenants: asyncio.Task[None]
     _scheme: str
+    _trusts: bool
 
     @property
     def address(self) -> Address:
@@ -51,7 +52,8 @@ class Stack:
         tenants = self.children["control"].env[_TENANTS].split(",")
         listen = self.children["control"].env.get(_GATEWAY)
         http_url = listen and f"{self._scheme}://{listen.replace('0.0.0.0', HOST)}"
-        return Address(self.servers.nats_url, self.servers.postgres_url, pids, tenants, http_url)
+        urls = self.servers.nats_url, self.servers.postgres_url
+        return Address(*urls, pids, tenants, http_url, self._trusts)
 
     async def wait(self) -> None:
         """Block until a child fails for good, then raise StackError."""
@@ -69,15 +71,23 @@ async def run_stack(
     workers: int,
     env: Mapping[str, str],
     gateway: bool = False,
+    trust: bool = False,
     on_change: Callable[[Address], None] | None = None,
 ) -> AsyncIterator[Stack]:
-    """Everything, ready, until the block ends. `on_change` hears of each restarted child."""
+    """Everything, ready, until the block ends. `on_change` hears of each restarted child.
+
+    `trust` sets that of the workers' pool.
+    """
     async with prepare_servers(data) as servers, AsyncExitStack() as stopping:
         shared = _without_proxy({**os.environ, **env})
+        given = settings.load()
+        pool = given.known_pools.get(given.pool)
+        if trust := pool is not None and (trust or pool.trust):
+            shared[f"LONGHAUL_POOLS__{given.pool.upper()}__TRUST"] = "true"
         configured = _configured_tenants(env)
         control = _control(servers, shared | _serving(configured, servers.tenants), gateway)
         runtimes = [_worker(servers, shared, f"worker-{n + 1}") for n in range(workers)]
-        if "drain_seconds" in (given := settings.load()).model_fields_set:
+        if "drain_seconds" in given.model_fields_set:
             for worker in runtimes:
                 worker.stop_seconds = given.drain_seconds + HANDOVER_SECONDS
         children = [servers.nats, servers.postgres, control, *runtimes]
@@ -101,7 +111,7 @@ async def run_stack(
         stopping.push_async_callback(asyncio.wait, [following])
         stopping.callback(following.cancel)
         scheme = "https" if given.gateway.cert_file else "http"
-        stack = Stack(servers, {child.name: child for child in children}, following, scheme)
+        stack = Stack(servers, {child.name: child for child in children}, following, scheme, trust)
         file.write(stack.address)
         for child in children:
             child.on_spawn = changed
