@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from glob import escape
 from pathlib import Path
 
-from longhaul.cli.exits import Failure
+from longhaul.cli.exits import USAGE, Failure
 from longhaul.client import Client, Session
 from longhaul.nats_tls import BadTls
-from longhaul.settings import BadSettings, Settings, tls
+from longhaul.settings import BadSettings, Pool, Settings, tls
 from longhaul.stack import FolderInUseError
 from longhaul.stack.address import Address, default_data_dir, running_stack
 from longhaul_contracts.errors import Code, Refusal
@@ -21,6 +21,16 @@ from longhaul_contracts.events import SessionBound
 
 _POLL_SECONDS = 0.1
 _STARTING_SECONDS = 60
+_STARTED_WITHOUT_TRUST = (
+    "The running stack was started without --trust, so the flag would do nothing here. Stop that "
+    "stack and start it with `longhaul up --trust`, or give this command a --data of its own."
+)
+_NOT_OURS_TO_TRUST = (
+    "--trust cannot change the workers at nats_url. Leave it out here, and start them with "
+    "`longhaul serve runtime --trust` or the setting pools.NAME.trust."
+)
+_TRUSTS = "The running stack has --trust: this folder's hooks, MCP servers and env take effect."
+_TRUSTS_NOT = "The running stack was started without the trust that is set here, and has none."
 
 
 def data_dir(settings: Settings) -> Path:
@@ -63,6 +73,7 @@ async def local_stack(
     workers: int = 0,
     env: Mapping[str, str] | None = None,
     create: bool = False,
+    trust: bool = False,
 ) -> AsyncIterator[Address]:
     """The running stack, or one for this block. Only workers or `create` make a data folder."""
     data = data_dir(settings)
@@ -70,7 +81,9 @@ async def local_stack(
         raise Failure(f"{data} holds no sessions. Use --data, or set LONGHAUL_NATS_URL.")
     async with contextlib.AsyncExitStack() as stack:
         env = {**stack_env(settings, data), **(env or {})}
-        address, ours = await _find_or_start(data, workers, env, stack)
+        address, ours = await _find_or_start(data, workers, env, trust, stack)
+        if workers and not ours:
+            _compare_trust(settings, address, trust)
         # Every command that uses the stack shares this lock, and its owner waits for them all.
         with (data / "users.lock").open("w") as users:
             fcntl.flock(users, fcntl.LOCK_SH)
@@ -79,16 +92,24 @@ async def local_stack(
                 await _wait_for_others(users.fileno())
 
 
+def _compare_trust(settings: Settings, running: Address, asked: bool) -> None:
+    configured = settings.known_pools.get(settings.pool, Pool()).trust
+    if asked and not running.trusts:
+        raise Failure(_STARTED_WITHOUT_TRUST, USAGE)
+    if running.trusts != (asked or configured):
+        print(_TRUSTS if running.trusts else _TRUSTS_NOT, file=sys.stderr)
+
+
 async def _find_or_start(
-    data: Path, workers: int, env: Mapping[str, str], stack: contextlib.AsyncExitStack
+    data: Path, workers: int, env: Mapping[str, str], trust: bool, stack: contextlib.AsyncExitStack
 ) -> tuple[Address, bool]:
     deadline = asyncio.get_running_loop().time() + _STARTING_SECONDS
     while not (address := running_stack(data)):
         from longhaul.stack.local import run_stack
 
         try:
-            started = await stack.enter_async_context(run_stack(data, workers=workers, env=env))
-            return started.address, True
+            starting = run_stack(data, workers=workers, env=env, trust=trust)
+            return (await stack.enter_async_context(starting)).address, True
         except FolderInUseError:  # Someone else's is starting or stopping.
             if asyncio.get_running_loop().time() > deadline:
                 raise
@@ -110,12 +131,18 @@ async def _wait_for_others(lock: int) -> None:
 
 @contextlib.asynccontextmanager
 async def connect(
-    settings: Settings, *, workers: int = 0, env: Mapping[str, str] | None = None
+    settings: Settings,
+    *,
+    workers: int = 0,
+    env: Mapping[str, str] | None = None,
+    trust: bool = False,
 ) -> AsyncIterator[Client]:
+    if trust and is_remote(settings):
+        raise Failure(_NOT_OURS_TO_TRUST, USAGE)
     async with contextlib.AsyncExitStack() as stack:
         url = settings.nats_url
         if not is_remote(settings):
-            local = local_stack(settings, workers=workers, env=env)
+            local = local_stack(settings, workers=workers, env=env, trust=trust)
             address = await stack.enter_async_context(local)
             if advice := unserved(address, settings.tenant):
                 raise Failure(advice)

@@ -16,6 +16,12 @@ Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 ScriptedModel = Annotated[
     bool, Option("--scripted-model", help="Point agents at the scripted model, which needs no key.")
 ]
+Trust = Annotated[
+    bool,
+    Option(
+        "--trust", help="Let a repository's hooks, .mcp.json, slash commands and env take effect."
+    ),
+]
 
 
 def group(about: str) -> typer.Typer:

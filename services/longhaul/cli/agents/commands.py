@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, ScriptedModel, execute, group
+from longhaul.cli.declaring import Data, Json, ScriptedModel, Trust, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
 agent = group("Manage an agent's program.")
@@ -34,6 +34,7 @@ def run_tests(
     ] = None,
     data: Data = None,
     scripted_model: ScriptedModel = False,
+    trust: Trust = False,
     json: Json = False,
 ) -> None:
     """Run the cases of an agent's tests.yaml, each in a new session and workspace.
@@ -41,7 +42,7 @@ def run_tests(
     Exits 0 if all pass, 1 if one fails, and 78 for a mistake in a file.
     """
     flags = {"only": only or [], "junit": junit, "scripted": scripted_model, "as_json": json}
-    execute("agents.test", data, path=folder, **flags)
+    execute("agents.test", data, path=folder, trust=trust, **flags)
 
 
 @commands.command()

@@ -27,6 +27,7 @@ async def main(
     junit: Path | None,
     scripted: bool,
     as_json: bool,
+    trust: bool = False,
 ) -> int:
     folder = agent_files.load(path)
     if not (file := find(path, TESTS)):
@@ -37,7 +38,7 @@ async def main(
         if junit:
             _report(junit, folder.name, cases, results)  # A bad path is better found now.
             stack.callback(_report, junit, folder.name, cases, results)
-        client = await stack.enter_async_context(with_workers(settings, scripted))
+        client = await stack.enter_async_context(with_workers(settings, scripted, trust))
         if not await client.workers():
             print("No worker is running; the cases will wait for one.", file=sys.stderr)
         for case in cases:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, ScriptedModel, execute, group
+from longhaul.cli.declaring import Data, Json, ScriptedModel, Trust, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
 service = group("Keep `longhaul up` running, under systemd or launchd.")
@@ -50,11 +50,13 @@ def up(
         ),
     ] = None,
     scripted_model: ScriptedModel = False,
+    trust: Trust = False,
     json: Json = False,
 ) -> None:
     """Run everything on this machine until stopped."""
     folders = {"allow": allow or [], "agents": agents or []}
-    execute("serving.up", data, workers=workers, scripted=scripted_model, as_json=json, **folders)
+    flags = {"scripted": scripted_model, "trust": trust, "as_json": json}
+    execute("serving.up", data, workers=workers, **flags, **folders)
 
 
 @commands.command()
@@ -65,12 +67,13 @@ def serve(
             metavar="SERVICE...", help="binder, journal, rpc, payloads, runtime, gateway, or all."
         ),
     ],
+    trust: Trust = False,
 ) -> None:
     """Run services against your own NATS and Postgres.
 
     Exits 0 when stopped, 75 when a restart may help, and 78 for bad configuration.
     """
-    execute("serving.serve", names=services)
+    execute("serving.serve", names=services, trust=trust)
 
 
 @commands.command("supervisor")
@@ -136,6 +139,7 @@ def install(
         list[Path] | None, Option("--agent", metavar="FOLDER", help="As for `up`.")
     ] = None,
     scripted_model: Annotated[bool, Option("--scripted-model", help="As for `up`.")] = False,
+    trust: Annotated[bool, Option("--trust", help="As for `up`.")] = False,
     env: Annotated[
         list[str] | None,
         Option(metavar="VARIABLE", help="One more variable to hand on. Repeatable."),
@@ -155,6 +159,7 @@ def install(
         f"--workers={workers}",
         *(f"--allow={each.resolve()}" for each in allow or ()),
         *["--scripted-model"] * scripted_model,
+        *["--trust"] * trust,
     ]
     which = {"name": name, "system": system, "init": init, "packed": context.obj}
     how = {"flags": flags, "agents": agents or [], "variables": env or [], "user": user}

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+from collections.abc import Sequence
 
 from longhaul import logs, serving, telemetry
 from longhaul.bus.connection import Closed
@@ -18,13 +19,15 @@ _BIG_BLOCK_BYTES = 4 * limits.MIB
 _logger = logging.getLogger("longhaul")
 
 
-async def main(settings: Settings, names: list[str]) -> int:
+async def main(settings: Settings, names: list[str], trust: bool) -> int:
     services = (*serving.SERVICES, serving.GATEWAY)
     everything = services if settings.gateway.listen or settings.edge else serving.SERVICES
     chosen = everything if names == ["all"] else tuple(dict.fromkeys(names))
     if unknown := [name for name in chosen if name not in services]:
         known = ", ".join(services)
         raise BadSettings(f"There is no service named {unknown[0]}. Choose from {known}, or all.")
+    if trust:
+        settings = _trusting(settings, chosen)
     service = telemetry.service_name(chosen)
     logs.configure(settings, service)
 
@@ -60,3 +63,12 @@ async def main(settings: Settings, names: list[str]) -> int:
             _logger.exception("A service failed")
         raise exits.Failure(str(error), exits.TEMPORARY) from None
     return 0
+
+
+def _trusting(settings: Settings, services: Sequence[str]) -> Settings:
+    if "runtime" not in services:
+        raise BadSettings("--trust is a worker's flag. Give it where `runtime` is served.")
+    if not (pool := settings.known_pools.get(settings.pool)):
+        return settings  # The worker refuses a pool that is not configured.
+    pool = pool.model_copy(update={"trust": True})
+    return settings.model_copy(update={"pools": {**settings.pools, settings.pool: pool}})

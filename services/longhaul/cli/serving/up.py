@@ -23,6 +23,7 @@ async def main(
     allow: list[Path],
     agents: list[Path],
     scripted: bool,
+    trust: bool,
     as_json: bool,
 ) -> int:
     logging.basicConfig(format="longhaul: %(message)s")
@@ -38,7 +39,7 @@ async def main(
                 from longhaul.scripted.model import serve_model
 
                 env |= (await exits.enter_async_context(serve_model())).env
-            starting = run_stack(data, workers=workers, env=env, gateway=True)
+            starting = run_stack(data, workers=workers, env=env, gateway=True, trust=trust)
             stack = await exits.enter_async_context(starting)
             address = stack.address
             token = await _new_token(address, settings.tenant)
@@ -86,8 +87,9 @@ async def _new_token(address: Address, tenant: str) -> str:
 
 def _announce(address: Address, token: str, data: Path, workers: int, scripted: bool) -> None:
     model = " Agents talk to the scripted model." if scripted else ""
+    trust = " Repositories' settings may run commands." if address.trusts else ""
     print(
-        f"longhaul is up, with {workers} worker{'' if workers == 1 else 's'}.{model}\n\n"
+        f"longhaul is up, with {workers} worker{'' if workers == 1 else 's'}.{model}{trust}\n\n"
         f"  Open {address.http_url}/#token={token}\n\n"
         f"  export LONGHAUL_HTTP_URL={address.http_url}\n"
         f"  export LONGHAUL_TOKEN={token}\n"

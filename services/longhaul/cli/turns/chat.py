@@ -36,19 +36,26 @@ async def main(
     rules: dict[str, list[str]],
     unattended: bool,
     budget: list[str],
+    guards: list[str],
+    turn_timeout: float | None,
     scripted: bool,
+    trust: bool,
 ) -> int:
-    arguments = run_flags.open_arguments(agent, model, rules, unattended, budget)
-    insist = any((agent, model, *rules.values(), unattended, budget))
+    arguments = run_flags.open_arguments(
+        agent, model, rules, unattended, budget, guards, turn_timeout
+    )
+    insist = any((agent, model, *rules.values(), unattended, budget, guards, turn_timeout))
     view, outlasts = Transcript(Console(highlight=False)), connecting.is_running(settings)
-    async with opening.opened(settings, session_id, arguments, insist, scripted, view) as both:
+    opened = opening.opened(settings, session_id, arguments, insist, scripted, trust, view)
+    async with opened as both:
         seat = Seat(settings, *both, view)
         chat = Chat(seat)
         try:
             await chat.converse()
         except* Leave:
             data = ["--data", str(settings.data)] if settings.data else []
-            again = shlex.join(["longhaul", "chat", *data, f"--session={seat.session.id}"])
+            flags = [*data, *["--trust"] * trust]
+            again = shlex.join(["longhaul", "chat", *flags, f"--session={seat.session.id}"])
             fate = "goes on" if outlasts else "is saved, and its stack stops with this command"
             view.note(f"The session {fate}. To come back: {again}", "dim")
     return exits.FAILED if chat.has_failed and not chat.is_interactive else 0

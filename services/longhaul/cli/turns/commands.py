@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, ScriptedModel, execute
+from longhaul.cli.declaring import Data, Json, ScriptedModel, Trust, execute
 
 commands = typer.Typer(rich_markup_mode=None)
 
@@ -30,7 +30,24 @@ Deny = Annotated[list[str] | None, Option(metavar="PATTERN", help="What never ru
 Unattended = Annotated[bool, Option("--unattended", help="Deny what would ask.")]
 Budget = Annotated[
     list[str] | None,
-    Option(metavar="SCOPE.MEASURE=N", help="As in session.usd=2 or turn.steps=50. Repeatable."),
+    Option(
+        metavar="SCOPE.MEASURE=N",
+        help="As in session.usd=2, turn.steps=50 or turn.seconds=600. Repeatable.",
+    ),
+]
+Guard = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME.FIELD=N",
+        help="A loop guard's limit, as in stagnation.block=10, or repeat=off. Repeatable.",
+    ),
+]
+TurnTimeout = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="How long a turn may run. [default: 4 hours, or what a budget in seconds gives]",
+    ),
 ]
 
 
@@ -57,8 +74,11 @@ def run(
     deny: Deny = None,
     unattended: Unattended = False,
     budget: Budget = None,
+    guard: Guard = None,
+    turn_timeout: TurnTimeout = None,
     data: Data = None,
     scripted_model: ScriptedModel = False,
+    trust: Trust = False,
     json: Json = False,
 ) -> None:
     """Run one turn in the current folder.
@@ -77,7 +97,10 @@ def run(
         rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
         unattended=unattended,
         budget=budget or [],
+        guards=guard or [],
+        turn_timeout=turn_timeout,
         scripted=scripted_model,
+        trust=trust,
         as_json=json,
     )
 
@@ -92,8 +115,11 @@ def chat(
     deny: Deny = None,
     unattended: Unattended = False,
     budget: Budget = None,
+    guard: Guard = None,
+    turn_timeout: TurnTimeout = None,
     data: Data = None,
     scripted_model: ScriptedModel = False,
+    trust: Trust = False,
 ) -> None:
     """Talk to an agent in the current folder, turn after turn.
 
@@ -108,5 +134,8 @@ def chat(
         rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
         unattended=unattended,
         budget=budget or [],
+        guards=guard or [],
+        turn_timeout=turn_timeout,
         scripted=scripted_model,
+        trust=trust,
     )

@@ -33,13 +33,14 @@ async def opened(
     arguments: dict[str, Any],
     insist: bool,
     scripted: bool,
+    trust: bool,
     transcript: Transcript,
 ) -> AsyncIterator[tuple[Client, Session]]:
     """Starts or continues a session, and says which. With `insist`, it must have the arguments."""
     data, remote = connecting.data_dir(settings), connecting.is_remote(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(telemetry.tracing("longhaul-cli"))
-        client = await stack.enter_async_context(with_workers(settings, scripted))
+        client = await stack.enter_async_context(with_workers(settings, scripted, trust))
         session = await _session(client, session_id, arguments, insist)
         transcript.folder = await _folder(session)
         if not remote and transcript.folder == Path.cwd():
@@ -51,7 +52,7 @@ async def opened(
 
 
 @contextlib.asynccontextmanager
-async def with_workers(settings: Settings, scripted: bool) -> AsyncIterator[Client]:
+async def with_workers(settings: Settings, scripted: bool, trust: bool) -> AsyncIterator[Client]:
     """Connects to the running stack, or to one with a worker that lasts for the block."""
     async with contextlib.AsyncExitStack() as stack:
         env = {}
@@ -61,7 +62,8 @@ async def with_workers(settings: Settings, scripted: bool) -> AsyncIterator[Clie
             from longhaul.scripted.model import serve_model
 
             env = (await stack.enter_async_context(serve_model())).env
-        client = await stack.enter_async_context(connecting.connect(settings, workers=1, env=env))
+        connection = connecting.connect(settings, workers=1, env=env, trust=trust)
+        client = await stack.enter_async_context(connection)
         rules = operators_rules.of(settings, settings.tenant)
         if ours := {name: each for name, each in rules if each}:
             theirs = dict(await client.rules())
@@ -82,8 +84,8 @@ async def _session(
     if insist:
         raise exits.Failure(
             f"Session {session_id!r} was started with other flags or files, or in another folder, "
-            "and keeps those. Leave out --agent, --model and the flags of policy and budget to "
-            "continue it."
+            "and keeps those. Leave out --agent, --model, --turn-timeout and the flags of policy, "
+            "budget and guards to continue it."
         )
     return await client.attach(session_id)
 

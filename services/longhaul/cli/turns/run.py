@@ -29,16 +29,21 @@ async def main(
     rules: dict[str, list[str]],
     unattended: bool,
     budget: list[str],
+    guards: list[str],
+    turn_timeout: float | None,
     scripted: bool,
+    trust: bool,
     as_json: bool,
 ) -> int:
     prompt = _read(prompt, may_be_empty=bool(attach))
     _check(attach)
-    arguments = run_flags.open_arguments(agent, model, rules, unattended, budget)
+    arguments = run_flags.open_arguments(
+        agent, model, rules, unattended, budget, guards, turn_timeout
+    )
     # With --json, standard output holds frames alone.
     transcript = Transcript(Console(stderr=as_json, highlight=False))
-    insist = any((agent, model, *rules.values(), unattended, budget))
-    opening = opened(settings, session_id, arguments, insist, scripted, transcript)
+    insist = any((agent, model, *rules.values(), unattended, budget, guards, turn_timeout))
+    opening = opened(settings, session_id, arguments, insist, scripted, trust, transcript)
     async with opening as (_, session):
         if not (turn := await submit(session, prompt, attach, live=not as_json)):
             await _tell_of_block(session)

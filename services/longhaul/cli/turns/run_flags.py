@@ -1,7 +1,9 @@
 """Turns the flags of `longhaul run`, and any agent folder that they name, into a session."""
 
+import math
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from longhaul import agent_files
 from longhaul.agent_files.definition import PROVIDERS
 from longhaul.agent_files.folder import DEFINITION
 from longhaul.cli import exits
-from longhaul.cli.flags import overridden, read_budget
+from longhaul.cli.flags import overridden, read_budget, with_guards
 from longhaul.core.policy import faults
 from longhaul.documents.finding import lookalikes
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
@@ -23,7 +25,11 @@ def open_arguments(
     rules: dict[str, list[str]],
     unattended: bool,
     budget: list[str],
+    guards: Sequence[str] = (),
+    turn_timeout: float | None = None,
 ) -> dict[str, Any]:
+    if turn_timeout is not None and not 0 < turn_timeout < math.inf:
+        raise exits.Failure("--turn-timeout takes a number of seconds above 0.", exits.USAGE)
     for field, why in faults(Policy.model_validate(rules), typed=True):
         raise exits.Failure(f"--{field.partition('.')[0]} {why}", exits.USAGE)
     if agent and _is_folder(agent):
@@ -35,10 +41,12 @@ def open_arguments(
     cwd = None if given.get("repositories") else str(Path.cwd())
     policy = dict(given.get("policy") or Policy())
     policy |= {name: [*(policy[name] or ()), *more] for name, more in rules.items() if more}
+    named = {"model": model, "turn_timeout_seconds": turn_timeout}
     return given | {
-        "agent": dict(given["agent"]) | {"cwd": cwd, "model": model or given["agent"].model},
+        "agent": dict(given["agent"]) | {"cwd": cwd} | {k: v for k, v in named.items() if v},
         "policy": policy | ({"unattended": True} if unattended else {}),
         "budget": overridden(given.get("budget"), read_budget(budget)),
+        "guards": with_guards(given.get("guards"), guards),
     }
 
 
