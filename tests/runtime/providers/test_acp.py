@@ -140,7 +140,8 @@ async def test_its_cost_counts_before_each_call_and_it_hears_of_guards_with_the_
         result = await (await play(session, asking("a"), spent(1.5), asking("b"))).result()
         assert (result.status, result.usage.usd) == ("blocked", 0.625)
         calls = await logged(session, events.ToolStarted)
-        assert [each.decided_by for each in calls] == ["policy", "guard"]
+        # The guard's interrupt may reach the agent before the second call is proposed.
+        assert [each.decided_by for each in calls] in (["policy", "guard"], ["policy"])
 
 
 async def test_only_a_held_call_is_allowed_and_only_once(stand_in, new_turn):

@@ -11,11 +11,12 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from longhaul import prices
 from longhaul.extensions.agents import Denied, Prompt
 from longhaul.httpd import serve_http
 from longhaul.runtime import providers
 from longhaul.scripted.model import ScriptedModel, serve_model
-from longhaul.settings import Pool
+from longhaul.settings import Pool, Price
 from longhaul_contracts import bootstrap, events
 from tests import programs
 
@@ -50,6 +51,8 @@ class Way:
     faults: list = field(default_factory=list)
     times: list = field(default_factory=list)
     bodies: list = field(default_factory=list)
+    # As a host does that answers with a status, and not within a stream.
+    refuses_overflow_plainly: bool = False
 
     async def serve(self, request):
         body, fault = await request.body(), self.faults.pop(0) if self.faults else None
@@ -59,6 +62,8 @@ class Way:
         reply = await self.http.post(
             self.model.url + request.url.path, content=body, headers=headers
         )
+        if self.refuses_overflow_plainly and b"context_length_exceeded" in reply.content:
+            fault = refuse(400, code="context_length_exceeded")
         if fault:
             return fault(reply.content)
         return Response(reply.content, reply.status_code, media_type=reply.headers["content-type"])
@@ -162,6 +167,7 @@ async def test_a_spent_quota_or_a_wrong_address_is_not_retried(name, start, way,
             assert (error.code, error.retryable, turn.retries) == (code, False, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOTH)
 async def test_a_long_wait_gives_way_to_an_interrupt_and_a_drain(
     name, start, way, new_turn, work, until
@@ -187,6 +193,7 @@ async def test_a_long_wait_gives_way_to_an_interrupt_and_a_drain(
     assert (work / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 async def test_a_steer_and_a_denials_reason_reach_codex_through_an_outage(
     start, way, new_turn, until
 ):
@@ -202,6 +209,7 @@ async def test_a_steer_and_a_denials_reason_reach_codex_through_an_outage(
     assert json.dumps(way.bodies[-1]).count("Not on a Friday.") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOTH)
 async def test_an_unreachable_model_is_waited_for(name, start, new_turn, until, unused_tcp_port):
     nowhere = f"http://127.0.0.1:{unused_tcp_port}"
@@ -240,6 +248,46 @@ async def test_a_reply_with_nothing_to_show_is_a_sign_of_life(name, start, way, 
     assert turn.all("ended") == [("ok", "own/\n")]
 
 
+@pytest.mark.parametrize(
+    ("name", "config", "plainly"),
+    [
+        pytest.param("codex", {}, False, marks=pytest.mark.slow),
+        pytest.param("codex", {"model": "gpt-5.5"}, False, marks=pytest.mark.slow),
+        ("codex", {"model": "gpt-5.5"}, True),
+        pytest.param(OPENCODE, {}, False, marks=pytest.mark.slow),
+    ],
+)
+async def test_nine_long_results_of_one_reply_leave_room_to_go_on(
+    name, config, plainly, start, way, new_turn, work
+):
+    way.refuses_overflow_plainly = plainly
+    long = [
+        {"shell": f"echo {n} >> runs; seq {n}0000 999999 | head -c 88000"} for n in range(1, 10)
+    ]
+    async with start(name, **config) as agent:
+        turn = new_turn([{"context": 60_000}, {"parallel": long}, {"say": "after"}])
+        result = await agent.run(turn)
+        assert (result.error, result.text) == (None, "after")
+        assert (await agent.run(new_turn("next"))).text == "next"
+    assert sorted((work / "runs").read_text().split()) == list("123456789")
+    assert [len(output) >= 88_000 for _, output in turn.all("ended")] == [True] * 9
+    # Only direct calls overflow. Codex caps what a script prints, and our plugin a reply's results.
+    assert len(turn.retries) == len(config)
+
+
+@pytest.mark.slow
+async def test_codex_is_not_silent_while_it_sleeps(start, way, new_turn, until):
+    signs, named = [], b'"name": "sleep"'
+    way.faults = [lambda data: Response(data.replace(named, named + b', "namespace": "clock"'))]
+    turn = new_turn([{"tool": "sleep", "input": {"duration_ms": 600_000}, "force": True}])
+    turn.alive = lambda: signs.append(time.monotonic())
+    async with start("codex") as agent:
+        running = asyncio.create_task(agent.run(turn))
+        await until(lambda: signs and signs[-1] - signs[0] > 3)
+        await agent.interrupt()
+        assert (await running).status == "interrupted"
+
+
 @pytest.mark.parametrize("name", BOTH)
 async def test_an_mcp_server_that_does_not_start_is_told_of(name, start, new_turn, notices):
     async with start(name, mcp_servers={"broken": {"command": "false"}}) as agent:
@@ -247,3 +295,30 @@ async def test_an_mcp_server_that_does_not_start_is_told_of(name, start, new_tur
     [failed] = notices
     assert (type(failed), failed.server) == (events.McpServerFailed, "broken")
     assert failed.message
+
+
+async def test_tokens_that_codex_writes_to_the_cache_are_counted_once_and_priced(
+    start, way, new_turn
+):
+    def billed(content):
+        details = {"cached_tokens": 200_000, "cache_write_tokens": 30_000}
+        usage = {"input_tokens": 231_000, "input_tokens_details": details}
+        usage |= {"output_tokens": 0, "total_tokens": 231_000}
+        ended = {"type": "response.completed", "response": {"id": "resp_1", "usage": usage}}
+        start = content[: content.index(b"event: response.completed")]
+        return Response(start + f"data: {json.dumps(ended)}\n\n".encode())
+
+    async def keep(more):
+        spent.append(more)
+
+    way.faults, spent, turn = [billed], [], new_turn("hello")
+    turn.spent = keep
+    async with start("codex") as agent:
+        await agent.run(turn)
+        await agent.settle()
+    [only] = [each for each in spent if each.input_tokens]
+    counts = only.input_tokens, only.cached_tokens, only.output_tokens, only.cache_write_tokens
+    assert counts == (231_000, 200_000, 0, 30_000)
+    own = {"own": Price(input=1000, cached_input=10, cache_write=100, output=0)}
+    assert prices.cost("own", own, *counts) == 1 + 2 + 3
+    assert prices.cost(only.model, {}, *counts) > prices.cost(only.model, {}, *counts[:3])

@@ -79,14 +79,7 @@ class _Acp:
         if stop.done():
             return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
         before, usd_before = self._total, self._bookmark.usd
-        progress = Progress(
-            turn,
-            self._dialect,
-            self._launch,
-            connection.session_id,
-            self._save,
-            connection.peer.redacted,
-        )
+        progress = Progress(turn, self._dialect, self._launch, connection, self._save)
         connection.progress, self._running, self._unsaved = progress, (turn, progress), True
         response = asyncio.create_task(_prompt(connection, progress, blocks, stop))
         try:

@@ -13,7 +13,7 @@ from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime.files import ARTIFACT_TOOL
 from longhaul.runtime.providers import failures, jsonrpc
 from longhaul.runtime.providers.acp import reports
-from longhaul.runtime.providers.acp.dialect import Dialect
+from longhaul.runtime.providers.acp.dialect import Dialect, Repository
 from longhaul.runtime.providers.acp.home import Bookmark
 from longhaul.runtime.providers.acp.progress import REFUSALS, Progress
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
@@ -41,8 +41,11 @@ async def connect(
     dialect: Dialect, launch: Launch, tools: Endpoint, bookmark: Bookmark
 ) -> AsyncIterator["Connection"]:
     """`bookmark` is changed if a new session has to be started."""
-    argv, env = await asyncio.to_thread(dialect.prepare, launch, tools)
-    connection = Connection(dialect, launch)
+    repository = await asyncio.to_thread(dialect.repository, launch)
+    argv, env = await asyncio.to_thread(dialect.prepare, launch, tools, repository)
+    for notice in repository.skipped:
+        launch.notify(notice)
+    connection = Connection(dialect, launch, repository)
     async with (
         launch.sandbox.start(argv, launch.cwd, env) as process,
         jsonrpc.connect(
@@ -61,8 +64,9 @@ async def connect(
 
 
 class Connection:
-    def __init__(self, dialect: Dialect, launch: Launch) -> None:
+    def __init__(self, dialect: Dialect, launch: Launch, repository: Repository) -> None:
         self.peer: jsonrpc.Peer
+        self.repository = repository
         self.session_id = ""
         self.takes_images = False
         # The running turn's. What comes without one, such as a replayed history, is dropped.

@@ -7,11 +7,11 @@ from typing import Any
 
 from acp import schema
 
-from longhaul.extensions.agents import Launch, Spent
+from longhaul.extensions.agents import Launch, RepositoryRule, Spent
 from longhaul.runtime.providers import kinds
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul.settings import AcpAgent
-from longhaul_contracts.events import ToolKind, ToolUse
+from longhaul_contracts.events import SettingsSkipped, ToolKind, ToolUse
 
 Report = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
@@ -56,6 +56,21 @@ class Call:
         return "\n".join(each.text for each in blocks if each.type == "text")
 
 
+@dataclass
+class Repository:
+    """What is taken from a repository's settings on behalf of an agent that may not read them."""
+
+    # Paths of files, and of folders.
+    instructions: list[str] = field(default_factory=list)
+    skills: list[str] = field(default_factory=list)
+    # MCP servers, as the agent's own settings have them.
+    servers: dict[str, Any] = field(default_factory=dict)
+    skipped: list[SettingsSkipped] = field(default_factory=list)
+
+    def rules(self, tool: ToolUse) -> list[RepositoryRule]:
+        return []
+
+
 class Dialect:
     """As it stands, that of any agent which keeps to the protocol."""
 
@@ -70,8 +85,12 @@ class Dialect:
         self.title = title
         self.settings = settings
 
+    def repository(self, launch: Launch) -> Repository:
+        """It blocks."""
+        return Repository()
+
     def prepare(
-        self, launch: Launch, tools: Endpoint | None = None
+        self, launch: Launch, tools: Endpoint | None = None, repository: Repository | None = None
     ) -> tuple[list[str], dict[str, str]]:
         """Makes the home ready, and gives the command and its variables. It blocks."""
         program, *arguments = self.settings.command

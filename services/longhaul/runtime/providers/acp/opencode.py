@@ -1,31 +1,24 @@
 """The preset for OpenCode: it asks before every call, and talks to its model alone."""
 
 import json
-import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from longhaul.extensions.agents import AgentError, Launch, Spent
+from longhaul.extensions.agents import Launch, Spent
 from longhaul.runtime import results
 from longhaul.runtime.providers import kinds, tool_server
-from longhaul.runtime.providers.acp import home, opencode_store
-from longhaul.runtime.providers.acp.dialect import Call, Dialect, mcp_name
+from longhaul.runtime.providers.acp import home, opencode_repository, opencode_store
+from longhaul.runtime.providers.acp.dialect import Call, Dialect, Repository, mcp_name
 from longhaul.settings import AcpAgent
 from longhaul_contracts import limits
-from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolUse
 
 _INSTRUCTIONS = "opencode-instructions.md"
 _PLUGINS = ("opencode-guard.js", "opencode-watch.js")
 _ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
-_SETTINGS = ("opencode.json", "opencode.jsonc")
 _WHOLE_BYTES = 2 * limits.MIB
-_SETTINGS_BYTES = limits.MIB
-# An escaped letter could spell one of these keys.
-_LOADS_CODE = re.compile(rb'"(plugin|reference)s?"|\\u00[67]')
 _SWITCHES = (
     "DISABLE_PROJECT_CONFIG",
     "DISABLE_AUTOUPDATE",
@@ -69,15 +62,16 @@ class OpenCode(Dialect):
         settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS])
         super().__init__("OpenCode", settings)
 
+    def repository(self, launch: Launch) -> Repository:
+        return opencode_repository.read(launch)
+
     def prepare(
-        self, launch: Launch, tools: tool_server.Endpoint | None = None
+        self,
+        launch: Launch,
+        tools: tool_server.Endpoint | None = None,
+        repository: Repository | None = None,
     ) -> tuple[list[str], dict[str, str]]:
-        if found := next(_unasked_code(launch.cwd), None):
-            message = (
-                f"OpenCode was not started: it would run or fetch what {found} holds or names, "
-                "without asking. Remove its plugins and references, or use another provider."
-            )
-            raise AgentError(Code.AGENT_FAILED, message)
+        repository = repository or self.repository(launch)
         command, _ = super().prepare(launch, tools)
         opencode_store.restore(launch.home, launch.cwd)
         home.write(launch.home, _INSTRUCTIONS, launch.config.instructions or "")
@@ -98,7 +92,7 @@ class OpenCode(Dialect):
             "XDG_CONFIG_HOME": str(launch.home / ".config"),
             "XDG_CACHE_HOME": str(launch.home / ".cache"),
             "OPENCODE_DB": str(launch.home / opencode_store.DATABASE),
-            "OPENCODE_CONFIG_CONTENT": json.dumps(_config(launch, launch.sandbox.env)),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(_config(launch, repository)),
             # It serves its whole API on a loopback port, which other sessions may reach.
             "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24),
         }
@@ -121,23 +115,8 @@ class OpenCode(Dialect):
         return call.status == "completed" and call.first_title != "invalid"
 
 
-def _unasked_code(cwd: Path) -> Iterator[Path]:
-    """OpenCode loads a project's plugins and references even when told to ignore its settings."""
-    for folder in (cwd, *cwd.parents):
-        own = folder / ".opencode"
-        for plugins in (own / "plugin", own / "plugins"):
-            yield from (each for each in plugins.glob("*") if each.suffix in (".js", ".ts"))
-        for path in (each / name for each in (folder, own) for name in _SETTINGS):
-            if path.is_file():
-                with path.open("rb") as file:
-                    text = file.read(_SETTINGS_BYTES)
-                if len(text) == _SETTINGS_BYTES or _LOADS_CODE.search(text):
-                    yield path
-        if (folder / ".git").exists():
-            return
-
-
-def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
+def _config(launch: Launch, repository: Repository) -> dict[str, Any]:
+    env = launch.sandbox.env
     # The variables name a host, as their makers' own programs read them.
     urls = {
         name: {"options": {"baseURL": env[variable].rstrip("/") + path}}
@@ -150,8 +129,10 @@ def _config(launch: Launch, env: Mapping[str, str]) -> dict[str, Any]:
     return {
         "permission": _PERMISSIONS,
         "plugin": [(launch.home / name).as_uri() for name in _PLUGINS],
-        # With a project's settings off, it does not look for AGENTS.md.
-        "instructions": [str(launch.cwd / "AGENTS.md"), str(launch.home / _INSTRUCTIONS)],
+        # With a project's settings off, it looks for none of these.
+        "instructions": [*repository.instructions, str(launch.home / _INSTRUCTIONS)],
+        "skills": {"paths": repository.skills},
+        "mcp": repository.servers,
         "provider": urls,
         **({"model": _ANTHROPIC_MODEL} if env.get("ANTHROPIC_API_KEY") else {}),
         # Its makers' hosted models need no key, and would be the default.

@@ -7,7 +7,7 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from acp import schema
 from pydantic import ValidationError
@@ -22,6 +22,9 @@ from longhaul.runtime.providers.jsonrpc import Json
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolStatus
+
+if TYPE_CHECKING:
+    from longhaul.runtime.providers.acp.connection import Connection
 
 _PERMISSION = "session/request_permission"
 # The requests that an agent may make, and the response to one that nobody can take.
@@ -61,9 +64,8 @@ class Progress:
         turn: Turn,
         dialect: Dialect,
         launch: Launch,
-        session_id: str,
+        connection: "Connection",
         account: Callable[[], Awaitable[None]],
-        redacted: Callable[[str], str],
     ) -> None:
         """`account` reports what has been spent."""
         self._account = account
@@ -73,15 +75,16 @@ class Progress:
         # The whole session's cost.
         self.usd: float | None = None
         self.interrupted = False
-        self._turn, self._dialect, self._session_id = turn, dialect, session_id
-        self._servers = [TOOL_SERVER, *(launch.config.mcp_servers or ())]
+        self._turn, self._dialect, self._session_id = turn, dialect, connection.session_id
+        self._repository = connection.repository
+        self._servers = [TOOL_SERVER, *(launch.config.mcp_servers or ()), *self._repository.servers]
         self._products = {kinds.PRODUCT_PREFIX + each.name for each in launch.product.tools}
         self._text: _Text | None = None
         self._open: dict[str, _Open] = {}
         self._over: set[str] = set()
         self._ids = set(turn.resumption.steps if turn.resumption else ())
         self._requests: set[asyncio.Task[Json]] = set()
-        self.reports = Reports(turn, launch, redacted, self._drop_text)
+        self.reports = Reports(turn, launch, connection.peer.redacted, self._drop_text)
 
     def alive(self) -> None:
         self._turn.alive()
@@ -232,7 +235,7 @@ class Progress:
         if self._turn.budgeted:
             await self._account()
         tool = self._dialect.tool(call, self._servers)
-        if denied := await self._turn.hold(call_id, tool):
+        if denied := await self._turn.hold(call_id, tool, self._repository.rules(tool)):
             # The protocol's refusal has no room for its reason.
             self._turn.add_notice(f"Your call of {tool.name} was denied: {denied.reason}")
             return False

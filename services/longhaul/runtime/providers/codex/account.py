@@ -69,7 +69,9 @@ def is_passing(error: Json) -> bool:
 
 
 def is_overflow(error: Json) -> bool:
-    return error.get("codexErrorInfo") == "contextWindowExceeded"
+    """Codex knows one only if the host tells of it within a stream."""
+    known = error.get("codexErrorInfo") == "contextWindowExceeded"
+    return known or "context_length_exceeded" in words(error)
 
 
 def words(error: Json) -> str:

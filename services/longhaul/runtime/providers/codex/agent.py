@@ -10,10 +10,11 @@ from longhaul.runtime.providers import failures, tool_server
 from longhaul.runtime.providers.codex import account, calls, messages, program
 from longhaul.runtime.providers.codex.connection import Connection, connect
 from longhaul.runtime.providers.codex.progress import Progress
-from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul.runtime.providers.jsonrpc import RpcError
 
 # The worker gives up after five, and then knows no cause.
 _INTERRUPT_SECONDS = 3.5
+_PULSE_SECONDS = 0.5
 _IN_BACKGROUND = "The command is still running, as a background task."
 
 
@@ -47,7 +48,9 @@ class _Codex:
         progress = self._progress = Progress(turn)
         try:
             connection = progress.connection = await self.connected()
-            failure = await self._follow(connection, progress)
+            progress.opening = messages.opening(turn, connection.rollout)
+            while not (failure := await self._follow(connection, progress)) and progress.needs_room:
+                connection = progress.connection = await self._with_room(connection, progress)
         finally:
             if self._patience:
                 self._patience.cancel()
@@ -69,15 +72,36 @@ class _Codex:
         error = failures.logged(failure) if failure else None
         return TurnResult(status, progress.text, *connection.usage.end_run(), error=error)
 
+    async def _with_room(self, connection: Connection, progress: Progress) -> Connection:
+        """Starts Codex again with the long results in its conversation cut.
+
+        Otherwise the request to compact would overflow too. Codex would then stay stuck, or drop
+        the oldest items until it fits, and so summarise nothing but those results.
+        """
+        progress.needs_room = False
+        await connection.settle()
+        await connection.report_spending(progress.turn)
+        await self._disconnect()
+        while progress.running:
+            await progress.turn.call_ended(progress.running.popitem()[0], "unknown", "")
+        await self._launch.sandbox.sync(self._launch.home)
+        if connection.rollout:
+            await asyncio.to_thread(connection.rollout.shorten_results)
+            await self._launch.sandbox.sync(self._launch.home)
+        fresh = await self.connected()
+        fresh.usage.continue_run(connection.usage)
+        return fresh
+
     async def _follow(self, connection: Connection, progress: Progress) -> AgentError | None:
         turn, peer = progress.turn, connection.peer
         connection.progress = progress
         peer.ended.add_done_callback(progress.wake)
         try:
             with connection.understanding("run the turn"):
-                await _persist(connection, progress, messages.opening(turn, connection.rollout))
+                await _persist(connection, progress)
                 if progress.unanswered_steer and _status(progress) == "completed":
-                    await _persist(connection, progress, messages.reminder(turn.prompt))
+                    progress.opening = messages.reminder(turn.prompt)
+                    await _persist(connection, progress)
                 if progress.ending or (progress.interrupted and not progress.leg):
                     await _leave_commands(connection, progress)
                 if _status(progress) != "failed" and not progress.refused:
@@ -134,30 +158,33 @@ def _status(progress: Progress) -> str | None:
     return progress.ending["status"] if progress.ending else None
 
 
-async def _persist(connection: Connection, progress: Progress, opening: Json) -> None:
-    """Runs legs until the model has answered, or has failed for good."""
-    progress.has_input = False
-    await _play(connection, progress, opening)
-    while await progress.recover():
-        # With no input, Codex repeats its last request, and the conversation gains nothing.
-        again: Json = {"input": [], "clientUserMessageId": None} if progress.has_input else {}
-        await _play(connection, progress, opening | again)
+async def _persist(connection: Connection, progress: Progress) -> None:
+    """Runs legs until the model has answered, has failed for good, or needs room."""
+    await _play(connection, progress)
+    while await progress.recover() and not progress.needs_room:
+        await _play(connection, progress)
 
 
-async def _play(connection: Connection, progress: Progress, opening: Json) -> None:
+async def _play(connection: Connection, progress: Progress) -> None:
     """Runs one leg. It returns before the leg's end only if the process is to be ended."""
     if progress.stopping:
         return
     progress.leg = progress.ending = None
-    await connection.ask("turn/start", {**opening, **program.turn_settings(connection.launch)})
+    progress.quiet_work.clear()
+    await connection.ask(
+        "turn/start", {**progress.opening, **program.turn_settings(connection.launch)}
+    )
     await progress.until(lambda: progress.leg)
     while not (progress.ending or progress.stopping or progress.refused):
         if progress.steers:
             steer = progress.steers.pop(0)
             await progress.send_steer(messages.steer(steer), steer.command_id)
         await progress.until(
-            lambda: progress.ending or progress.stopping or progress.refused or progress.steers
+            lambda: progress.ending or progress.stopping or progress.refused or progress.steers,
+            _PULSE_SECONDS,
         )
+        if progress.quiet_work:
+            progress.turn.alive()
     if progress.interrupted and not progress.ending:
         with contextlib.suppress(RpcError):  # The leg has just ended.
             await connection.ask("turn/interrupt", {"turnId": progress.leg})

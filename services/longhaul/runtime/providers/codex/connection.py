@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
-from longhaul.extensions.agents import Launch, Turn
+from longhaul.extensions.agents import Launch, RepositoryRule, Turn
 from longhaul.runtime import scrub
-from longhaul.runtime.providers import failures, jsonrpc
-from longhaul.runtime.providers.codex import account, program, rollout
+from longhaul.runtime.providers import failures, jsonrpc, skipped
+from longhaul.runtime.providers.codex import account, program, repository, rollout
 from longhaul.runtime.providers.codex.diagnostics import Diagnostics
 from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.codex.usage import Usage
@@ -28,15 +29,14 @@ _UNWANTED = ["turn/diff/updated"]
 
 @contextlib.asynccontextmanager
 async def connect(launch: Launch, tools: Endpoint) -> AsyncIterator["Connection"]:
-    sandbox, settings = launch.sandbox, program.thread_settings(launch, tools)
-    login = await account.sign_in(launch)
+    sandbox, login = launch.sandbox, await account.sign_in(launch)
     connection = Connection(launch, await asyncio.to_thread(rollout.find, launch.home))
     argv, env = program.command(launch), program.environment(launch)
     async with sandbox.start(argv, launch.cwd, env) as process:
         diagnostics = Diagnostics(process, sandbox.env, connection.alive)
         peer = Peer(diagnostics, connection.serve, connection.take)
         try:
-            await connection.open(peer, diagnostics, login, settings)
+            await connection.open(peer, diagnostics, login, tools)
             yield connection
         finally:
             for task_id in connection.tasks:
@@ -58,12 +58,13 @@ class Connection:
         self.reported: str | None = None
         # The commands that have outlived their turns: item ids to Codex's process ids.
         self.tasks: dict[str, str] = {}
+        self.rules: list[RepositoryRule] = []
         self._thread_id = found.thread_id if found else None
         self._reading = asyncio.Lock()
         self._failed_servers: set[str] = set()
 
     async def open(
-        self, peer: Peer, diagnostics: Diagnostics, login: Json | None, settings: Json
+        self, peer: Peer, diagnostics: Diagnostics, login: Json | None, tools: Endpoint
     ) -> None:
         self.peer, self.diagnostics = peer, diagnostics
         hello = {
@@ -78,13 +79,28 @@ class Connection:
                     await peer.request("account/login/start", login, _START_SECONDS)
                 except RpcError as error:
                     raise account.unusable(error.message) from None
-            if self._thread_id:
-                resume = {"threadId": self._thread_id, "excludeTurns": True, **settings}
-                opened = await peer.request("thread/resume", resume, _START_SECONDS)
-            else:
-                opened = await peer.request("thread/start", settings, _START_SECONDS)
-                self._thread_id = opened["thread"]["id"]
-            self.usage.model = opened.get("model")
+            found = await repository.read(
+                self.launch, partial(peer.request, seconds=_START_SECONDS)
+            )
+            self.rules = found.rules
+            try:
+                await self._open_thread(program.thread_settings(self.launch, tools, found))
+            except RpcError as error:
+                if not found.paths:
+                    raise
+                without = program.thread_settings(self.launch, tools, repository.Repository())
+                await self._open_thread(without)
+                for path in found.paths:
+                    self.launch.notify(skipped.unreadable(path, peer.redacted(error.message)))
+
+    async def _open_thread(self, settings: Json) -> None:
+        if self._thread_id:
+            resume = {"threadId": self._thread_id, "excludeTurns": True, **settings}
+            opened = await self.peer.request("thread/resume", resume, _START_SECONDS)
+        else:
+            opened = await self.peer.request("thread/start", settings, _START_SECONDS)
+            self._thread_id = opened["thread"]["id"]
+        self.usage.model = opened.get("model")
 
     @contextlib.contextmanager
     def understanding(self, what: str) -> Iterator[None]:

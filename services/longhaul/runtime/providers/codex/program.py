@@ -11,6 +11,7 @@ from longhaul.core.policy import judge
 from longhaul.extensions.agents import AgentError, Launch
 from longhaul.runtime import results
 from longhaul.runtime.providers.codex import diagnostics
+from longhaul.runtime.providers.codex.repository import Repository
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul_contracts import limits
@@ -24,6 +25,8 @@ KEY = "OPENAI_API_KEY"
 _PROVIDER = "longhaul"
 _TOOL_SECONDS = limits.RPC_DEADLINE_MS // 1000 + 60
 _SERVER_START_SECONDS = 30
+# Of a server's settings: one could approve its tools, and one would stop Codex if it failed.
+_NOT_A_REPOSITORYS = ("tools", "required")
 _RETRIES = {
     # These would be made in silence.
     "request_max_retries": 0,
@@ -36,7 +39,8 @@ _RETRIES = {
 
 # What an earlier process left in Codex's home could trust a repository, or allow a command. The
 # sandbox clears it, since the worker must not write through a link that the agent has made.
-_PREPARE = """mkdir -p "$CODEX_HOME" && cd "$CODEX_HOME" && rm -rf config.toml rules .env &&
+_PREPARE = """mkdir -p "$CODEX_HOME" && cd "$CODEX_HOME" &&
+rm -rf config.toml rules hooks.json .env &&
 printf %s "$LONGHAUL_CODEX_CONFIG" > config.toml && unset LONGHAUL_CODEX_CONFIG && exec "$@"
 """
 
@@ -48,13 +52,11 @@ _FEATURES_OFF = (
     "browser_use",
     "computer_use",
     "goals",
-    "hooks",
     "image_generation",
     "memories",
     "multi_agent",
     "plugins",
     "skill_mcp_dependency_install",
-    "sleep_tool",
     "tool_suggest",
     # It would write the environment, with its keys, to a file.
     "shell_snapshot",
@@ -71,7 +73,6 @@ _SETTINGS: dict[str, Any] = {
     # It counts four bytes as a token, and would cut a shortened result again.
     "tool_output_token_limit": results.MOST_BYTES // 4,
     "web_search": "disabled",
-    "skills.bundled.enabled": False,
     "analytics.enabled": False,
     "feedback.enabled": False,
     "otel.metrics_exporter": "none",
@@ -112,9 +113,14 @@ def environment(launch: Launch) -> dict[str, str]:
     }
 
 
-def thread_settings(launch: Launch, tools: Endpoint) -> Json:
+def thread_settings(launch: Launch, tools: Endpoint, repository: Repository) -> Json:
+    """The session's own settings win over the repository's."""
     config = launch.config
-    servers = {name: _server(name, each) for name, each in (config.mcp_servers or {}).items()}
+    servers = {
+        name: {key: value for key, value in each.items() if key not in _NOT_A_REPOSITORYS}
+        for name, each in repository.servers.items()
+    }
+    servers |= {name: _server(name, each) for name, each in (config.mcp_servers or {}).items()}
     servers[TOOL_SERVER] = {
         "url": tools.url,
         "http_headers": {"Authorization": f"Bearer {tools.token}"},
@@ -122,30 +128,31 @@ def thread_settings(launch: Launch, tools: Endpoint) -> Json:
         # Otherwise the model sees them only once it has searched for them.
         "omit_tools_from": ["deferred"],
     }
-    every = {
-        "default_tools_approval_mode": "prompt",
-        "tool_timeout_sec": _TOOL_SECONDS,
-        "startup_timeout_sec": _SERVER_START_SECONDS,
-    }
+    timeouts = {"tool_timeout_sec": _TOOL_SECONDS, "startup_timeout_sec": _SERVER_START_SECONDS}
+    held = {"default_tools_approval_mode": "prompt"}
     env = launch.sandbox.env
+    # Commands get the session's own values of these, if it has any.
+    restored = {name: env[name] for name in diagnostics.VARIABLES if name in env}
+    own = {name: value for name, value in repository.env.items() if name not in (config.env or {})}
+    instructions = (repository.settings.get("developer_instructions"), config.instructions)
     return {
         "cwd": str(launch.cwd),
         "model": config.model,
         "modelProvider": _PROVIDER,
-        "developerInstructions": config.instructions or None,
+        "developerInstructions": "\n\n".join(str(each) for each in instructions if each) or None,
         "approvalPolicy": "untrusted",
         "approvalsReviewer": "user",
         # A thread that opens with the right to write makes Codex trust the repository, and obey
         # its .codex folder. Marking it untrusted would drop AGENTS.md. So only turns get the right.
         "sandbox": "read-only",
         "config": {
-            "mcp_servers": {name: each | every for name, each in servers.items()},
+            **repository.settings,
+            "features.hooks": bool(repository.hooks),
+            **({"hooks": repository.hooks, "bypass_hook_trust": True} if repository.hooks else {}),
+            "mcp_servers": {name: timeouts | each | held for name, each in servers.items()},
             "mcp_optional_startup_grace_ms": _SERVER_START_SECONDS * 1000,
-            # Commands get the session's own values of these, if it has any.
             "shell_environment_policy.exclude": [*diagnostics.VARIABLES],
-            "shell_environment_policy.set": {
-                name: env[name] for name in diagnostics.VARIABLES if name in env
-            },
+            "shell_environment_policy.set": restored | own,
         },
     }
 

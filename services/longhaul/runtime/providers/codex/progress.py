@@ -38,8 +38,11 @@ class Progress:
         self.steers: list[Prompt] = []
         self.leg: str | None = None
         self.legs: set[str] = set()
-        # Whether Codex has put the leg's input into its conversation.
-        self.has_input = False
+        # What starts the next leg. Its input goes once Codex has put that into the conversation:
+        # with none, Codex repeats its last request, and the conversation gains nothing.
+        self.opening: Json = {}
+        # Whether long results must be cut before the next leg.
+        self.needs_room = False
         # How the leg ended, as Codex has it.
         self.ending: Json | None = None
         # An error that Codex is still retrying, in vain.
@@ -54,6 +57,8 @@ class Progress:
         self._overflowed = False
         self._unasked: dict[str, Json] = {}
         self._uncompacted_tokens: int | None = None
+        # The sleeps and hooks that are under way. Codex says nothing until they end.
+        self.quiet_work: set[str] = set()
         self._waits: set[asyncio.Task[object]] = set()
         self._changed = asyncio.Event()
 
@@ -87,8 +92,8 @@ class Progress:
             return False
         error = self.ending.get("error") or {}
         if account.is_overflow(error) and not self._overflowed:
-            # Codex opens the next leg by compacting, and drops old items until that fits.
-            self._overflowed, seconds = True, 0.0
+            self._overflowed = self.needs_room = True
+            seconds = 0.0
         elif account.is_passing(error):
             # Codex does not pass the last retry-after on, so the one before it stands in.
             seconds = max(backoff.seconds(self._failures + 1), self._retry_seconds)
@@ -130,6 +135,12 @@ class Progress:
                 self.turn.delta("reasoning", params["itemId"], "\n\n")
             case "item/started" if params["item"]["type"] == "contextCompaction":
                 self._uncompacted_tokens = self.connection.usage.context_tokens
+            case "item/started" if params["item"]["type"] == "sleep":
+                self.quiet_work.add(params["item"]["id"])
+            case "hook/started":
+                self.quiet_work.add(params["run"]["id"])
+            case "hook/completed":
+                self.quiet_work.discard(params["run"]["id"])
             case "item/started":
                 await self._started(params["item"])
             case "item/completed":
@@ -159,16 +170,19 @@ class Progress:
 
     async def _completed(self, item: Json) -> None:
         connection, item_id = self.connection, item["id"]
+        self.quiet_work.discard(item_id)
         if item_id in self._unasked and item.get("status") != "declined":
             await self._observe(item)
         if item["type"] not in ("userMessage", "contextCompaction"):
             self._failures, self._retry_seconds, self._overflowed = 0, 0, False
         match item["type"]:
             case "userMessage":
-                connection.reported, self.has_input = item_id, True
+                connection.reported = item_id
                 if (client_id := item.get("clientId") or "").startswith(_STEER):
                     self.unanswered_steer = True
                     self.turn.steered(client_id.removeprefix(_STEER))
+                else:
+                    self.opening |= {"input": [], "clientUserMessageId": None}
             case "agentMessage" if item["text"]:
                 connection.reported, self.text, self.unanswered_steer = item_id, item["text"], False
                 await self.turn.said(item_id, item["text"])
@@ -200,7 +214,9 @@ class Progress:
         if self.turn.budgeted:
             await self.connection.settle(billed=True)
             await self.connection.report_spending(self.turn)
-        if denied := await self._wait(lambda: self.turn.hold(item["id"], tool)):
+        if denied := await self._wait(
+            lambda: self.turn.hold(item["id"], tool, self.connection.rules)
+        ):
             await self._explain(f"Your call of {tool.name} was denied", denied)
         else:
             self.running[item["id"]] = item

@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from longhaul.runtime import linkless
+from longhaul.runtime import linkless, results
 from longhaul.runtime.providers.jsonrpc import LINE_BYTES, Json
 
 FOLDER = ".codex/sessions"
@@ -17,6 +18,7 @@ _CALLS = ("CommandExecution", "FileChange", "McpToolCall")
 _COUNTS = ("input", "cached_input", "cache_write_input", "output")
 _KEPT_ITEMS = 100
 _CALL_CHARS = 2000
+_RESULT_BYTES = 2000
 
 
 class Rollout:
@@ -48,6 +50,17 @@ class Rollout:
                     self._offset += len(line)
                     with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
                         self._take(json.loads(line))
+
+    def shorten_results(self) -> None:
+        """In place, with each line padded to its old length: Codex indexes lines. It blocks."""
+        with contextlib.suppress(OSError):
+            if not (file := linkless.open_regular(self._home, self._path, writable=True)):
+                return
+            with file:
+                while line := file.readline(LINE_BYTES):
+                    if line.endswith(b"\n") and len(short := _shortened(line)) < len(line):
+                        file.seek(-len(line), os.SEEK_CUR)
+                        file.write(short.ljust(len(line) - 1) + b"\n")
 
     def _take(self, record: Any) -> None:
         match record["payload"]:
@@ -87,6 +100,22 @@ def find(home: Path) -> Rollout | None:
         if rollout.thread_id:
             return rollout
     return None
+
+
+def _shortened(line: bytes) -> bytes:
+    if len(line) < 2 * _RESULT_BYTES:
+        return line
+    with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
+        match (record := json.loads(line))["payload"]:
+            case {"call_id": _, "output": str(text)} as result:
+                result["output"] = results.shortened(text, _RESULT_BYTES)
+            case {"call_id": _, "output": list(parts)}:
+                for part in (each for each in parts if "text" in each):
+                    part["text"] = results.shortened(part["text"], _RESULT_BYTES)
+            case _:
+                return line
+        return json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode()
+    return line
 
 
 def _tokens(usage: Json) -> Counter[str]:

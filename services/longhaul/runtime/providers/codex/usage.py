@@ -45,6 +45,10 @@ class Usage:
             cache_write_tokens=new["cache_write_input"],
         )
 
+    def continue_run(self, earlier: "Usage") -> None:
+        """For a process that takes over within a turn."""
+        self._run += earlier._run
+
     def end_run(self) -> tuple[int, int]:
         """The input and output tokens that were taken since the last call."""
         run, self._run = self._run, Counter()
