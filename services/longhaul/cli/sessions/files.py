@@ -12,6 +12,7 @@ from longhaul.cli.terminal import plain
 from longhaul.client import Session
 from longhaul.client.inherited import InheritedPayloads
 from longhaul.settings import Settings
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 
 
@@ -41,7 +42,15 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
 
 
 async def check_at(session: Session, at: int | None) -> None:
-    if at is not None and at > (head := (await session.summary()).head):
+    if at is None:
+        return
+    try:
+        head = (await session.summary()).head
+    except Refusal as refusal:
+        if refusal.code == Code.SESSION_DAMAGED:  # What comes before the damage can still be used.
+            return
+        raise
+    if at > head:
         raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
 
 
