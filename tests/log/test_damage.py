@@ -133,6 +133,7 @@ async def test_a_running_session_is_stopped_when_it_is_set_aside_and_resumes_onc
     assert ends[-1].output == "kept\n"
 
 
+@pytest.mark.slow
 async def test_a_session_can_be_forked_from_before_its_damage_and_then_deleted(
     installation, client, postgres_url
 ):
@@ -157,7 +158,9 @@ async def test_a_session_can_be_forked_from_before_its_damage_and_then_deleted(
     assert await set_aside(installation) == {}
 
 
-@pytest.mark.parametrize("listing", ["sessions", "labelled", "approvals", "usage"])
+@pytest.mark.parametrize(
+    "listing", ["sessions", pytest.param("labelled", marks=pytest.mark.slow), "approvals", "usage"]
+)
 async def test_a_listing_passes_over_a_damaged_session(installation, client, postgres_url, listing):
     await installation.start("runtime")
     for name in "good", "bad", "fine":
@@ -240,3 +243,22 @@ async def test_a_session_whose_worker_can_neither_report_nor_leave_is_set_aside(
     (tmp_path / "go").touch()
     reasons = await eventually(lambda: set_aside(installation))
     assert reasons == {"bad": "serving its worker failed with UniqueViolation"}
+
+
+async def test_an_early_command_that_cannot_be_read_stops_no_other_from_being_given_up(
+    installation, product, postgres_url
+):
+    await installation.start("binder", "journal", command_gap_seconds=600)
+    for name in "bad", "good":
+        await product.bind(name)
+        await product.publish(command("early", seq=5), name)
+    early = "SELECT 1 FROM longhaul.commands WHERE waiting IS NOT NULL OFFSET 1"
+    await eventually(lambda: sql(postgres_url, early))
+    sql(
+        postgres_url,
+        f"UPDATE longhaul.commands SET waiting = '{{' WHERE session = {BAD} AND ack IS NULL;"
+        "UPDATE longhaul.commands SET arrived_at = '2020-01-01'",
+    )
+    assert (await product.answer("good"))["errorCode"] == "longhaul.command-gap"
+    assert "early command" in (await eventually(lambda: set_aside(installation)))["bad"]
+    assert (await product.send(command("next"), "good"))["status"] == "received"
