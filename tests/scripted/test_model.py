@@ -219,6 +219,14 @@ async def test_after_a_move_only_the_parallel_calls_that_never_started_are_made(
     assert reply["content"] == [{"type": "text", "text": "done"}]
 
 
+async def test_a_parallel_call_that_was_put_off_is_made_again(model):
+    messages = [script({"parallel": [{"shell": "a"}, {"shell": "b"}]})]
+    messages += answered((await post(model, messages, tools=BASH))[1])
+    messages[2]["content"][1]["content"] = "This call did not run. Make it again after that one."
+    _, reply = await post(model, messages, tools=BASH)
+    assert [each["input"] for each in reply["content"]] == [{"command": "b"}]
+
+
 async def test_each_conversation_meets_a_scripts_faults_once_in_each_turn(model):
     faults = {"refuse": 429, "retryAfter": 2, "times": 2}, {"refuse": 529}, {"cut": True}
     prompt = script({"say": "a"}, *faults, {"say": "b"})

@@ -19,6 +19,8 @@ _ABOUT_MEDIA = re.compile(
     r"\[(Image:? (source:|original)|(Image|Document) (removed|could not be processed):) "
 )
 _ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
+# Its result for a call that it put off, since another of the same reply was waiting.
+_PUT_OFF = "This call did not run. Make it again"
 # What it says beside the result of a search for tools.
 _LOADED = "Tool loaded."
 _SUMMARIZE = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summ")
@@ -59,7 +61,8 @@ def entries(messages: list[Json]) -> Iterator[dialogue.Entry]:
                 # For older models, Claude Code puts its reminders at the end of the result.
                 output, _, reminders = output.partition("<system-reminder>")
                 answer = _ANSWER.search(output)
-                yield dialogue.Returned(block["tool_use_id"], answer[1] if answer else output)
+                if _PUT_OFF not in output:
+                    yield dialogue.Returned(block["tool_use_id"], answer[1] if answer else output)
                 yield from map(dialogue.Steered, steering.find(reminders))
             elif summary := dialogue.read_summary(said):
                 yield summary
