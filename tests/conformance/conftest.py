@@ -19,14 +19,14 @@ class Bench:
     def __init__(self, subject, installation, client, model, folder):
         self.subject, self.client, self.model, self.folder = subject, client, model, folder
         self.lacks = subject.lacks
-        self._installation = installation
+        self._installation, self._disks = installation, folder
         self._sessions, self._shares = {}, False
         self._numbers = itertools.count(1)
         self._pools = {"default": subject.pool(model)}
 
     def _settings(self):
         name = f"worker-{next(self._numbers)}"
-        return {"worker_name": name, "work_dir": self.folder / name, "pools": self._pools}
+        return {"worker_name": name, "work_dir": self._disks / name, "pools": self._pools}
 
     async def worker(self, **settings):
         return await self._installation.start("runtime", **self._settings(), **settings)
@@ -43,6 +43,7 @@ class Bench:
 
     async def open(self, policy=ALLOW, agent=None, **body):
         agent = {"provider": self.subject.provider, **self.subject.agent, **(agent or {})}
+        agent["env"] = self.subject.agent.get("env", {}) | agent.get("env", {})
         key = repr((agent, policy, body))
         if not (self._shares and key in self._sessions):
             self._sessions[key] = await self.client.open(agent=agent, policy=policy, **body)

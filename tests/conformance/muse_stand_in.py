@@ -15,5 +15,6 @@ prompt = parser.parse_args().prompt.rpartition("\n\n")[2]
 for step in json.loads(prompt) if prompt.startswith("[") else [{"say": prompt}]:
     if "say" in step:
         print(step["say"], flush=True)
-    elif "shell" in step:
-        subprocess.run(step["shell"], shell=True, stdout=subprocess.DEVNULL)
+    for call in step.get("parallel", [step]):
+        if "shell" in call:
+            subprocess.run(call["shell"], shell=True, stdout=subprocess.DEVNULL)

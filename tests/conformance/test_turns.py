@@ -53,6 +53,28 @@ async def check_tools(bench):
     assert (ended[0].tool_call_id, "out42" in ended[1].output) == (call.tool_call_id, True)
 
 
+async def check_parallel_calls(bench):
+    """Each of several calls in one reply runs once, and is logged."""
+    session, names = await bench.open(), ["a", "b", "c"]
+    calls = [{"shell": f"echo {name} | tee -a {bench.folder / name}"} for name in names]
+    result = await (await play(session, {"parallel": calls}, {"say": "went on"})).result()
+    assert (result.status, result.text) == ("completed", "went on")
+    ended = sorted(each.output.strip() for each in await logged(session, events.ToolCompleted))
+    assert ended == ([] if "parallel_calls" in bench.lacks else names)
+    assert [(bench.folder / name).read_text().strip() for name in names] == names
+
+
+async def check_model_trouble(bench):
+    """A rate limit, an overload and a cut stream are waited out and logged. No call repeats."""
+    session, runs = await bench.open(), bench.folder / "runs"
+    faults = [{"refuse": 429, "retryAfter": 1}, {"refuse": 529}, {"cut": True}]
+    steps = [x for n, each in enumerate(faults) for x in (each, {"shell": f"echo {n} >> {runs}"})]
+    result = await (await play(session, *steps, {"say": "went on", "seconds": 0.5})).result()
+    assert (result.status, result.text, runs.read_text()) == ("completed", "went on", "0\n1\n2\n")
+    retries = await logged(session, events.ModelRetrying)
+    assert (len(retries) >= 2) == ("model_trouble" not in bench.lacks)
+
+
 async def check_permissions(bench):
     """A call waits for a person, and a denied one has no effect."""
     if "permissions" in bench.lacks:

@@ -7,6 +7,8 @@ SUBJECT = Subject(
     "muse",
     lacks={
         "tools": "It runs its own tools, and tells of none.",
+        "parallel_calls": "It tells of no call.",
+        "model_trouble": "It tells of no retry.",
         "permissions": "It cannot ask. A policy that denies or asks about a tool fails its turns.",
         "questions": "It cannot ask.",
         "steer": "The steer is queued.",

@@ -175,3 +175,27 @@ async def test_a_steer_goes_on_after_its_pause_and_then_the_prompt(agent, new_tu
     turn = first.resumed(steers=steers)
     await agent.run(turn)
     assert (turn.all("said"), turn.served) == (["d", "e"], [])
+
+
+async def test_parallel_calls_run_together_and_keep_their_own_output(agent, new_turn):
+    meeting = "touch {}; until [ -e a -a -e b ]; do sleep 0.01; done; echo {}"
+    turn = new_turn([{"parallel": [{"shell": meeting.format(x, x)} for x in "ab"]}, {"say": "met"}])
+    assert (await agent.run(turn)).text == "met"
+    assert sorted(turn.all("ended")) == [("ok", "a\n"), ("ok", "b\n")]
+
+
+async def test_an_interrupt_ends_each_parallel_call(agent, new_turn, until):
+    turn = new_turn([{"parallel": [{"shell": "echo up; sleep 600", "times": 2}]}])
+    running = asyncio.create_task(agent.run(turn))
+    await until(lambda: len(turn.deltas) == 2)
+    await agent.interrupt()
+    assert ((await running).status, turn.all("ended")) == (
+        "interrupted",
+        [("interrupted", "up\n")] * 2,
+    )
+
+
+async def test_a_refusal_or_a_cut_is_reported_as_a_retry(agent, new_turn):
+    turn = new_turn([{"refuse": 429, "retryAfter": 0.01, "times": 2}, {"cut": True}, {"say": "a"}])
+    assert (await agent.run(turn)).text == "a"
+    assert [each[1:] for each in turn.retries] == [(429, 0.01), (429, 0.01), (None, None)]
