@@ -49,7 +49,7 @@ class Payloads:
         self._nats = connection
         # With none of urllib's other handlers, which open files and repeat headers to anyone.
         self._opener = urllib.request.OpenerDirector()
-        for handler in (urllib.request.ProxyHandler, urllib.request.UnknownHandler, _Handler):
+        for handler in (_ProxyHandler, urllib.request.UnknownHandler, _Handler):
             self._opener.add_handler(handler())
 
     async def put(self, session: SessionKey, data: bytes) -> Stored:
@@ -246,6 +246,15 @@ def _chunks(file: IO[bytes], stored: Stored) -> Iterator[bytes]:
 
 class _Request(urllib.request.Request):
     transfer: _Transfer
+
+
+class _ProxyHandler(urllib.request.ProxyHandler):
+    """No proxy can reach this machine's loopback."""
+
+    def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> Any:
+        if urlsplit(req.full_url).hostname in ("127.0.0.1", "localhost", "::1"):
+            return None
+        return super().proxy_open(req, proxy, type)
 
 
 class _Handler(urllib.request.AbstractHTTPHandler):
