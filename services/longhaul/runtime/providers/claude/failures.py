@@ -8,6 +8,9 @@ from longhaul.runtime.providers.claude.program import TITLE
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul_contracts.errors import Code
 
+# A stream that broke off before its first whole block. Claude Code gives that no kind or status.
+_CUT_EARLY = "Stream ended without receiving any events"
+
 
 def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError:
     """`kind` is the `error` of the turn's last message that had one."""
@@ -19,7 +22,7 @@ def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError
     if kind == "authentication_failed" or status == 401:
         return of_credentials(refused=bool(status or env.get("ANTHROPIC_API_KEY")))
     passing = kind in ("rate_limit", "server_error") or failures.is_passing(status)
-    return failures.of_model(text, passing=passing)
+    return failures.of_model(text, passing=passing or _CUT_EARLY in text)
 
 
 def words(result: Frame, env: Mapping[str, str]) -> str:
