@@ -108,3 +108,22 @@ def test_guards_and_compactions_are_shown_and_each_replys_spending_is_not(transc
         "The conversation was compacted from 9,000 tokens to 10 tokens.",
         "Blocked by the stuck guard: Eight.",
     ]
+
+
+def test_trouble_around_a_turn_is_one_line_of_plain_text_each(transcript):
+    hostile = "[red]busy\x1b[2J\nTurn completed"
+    retrying = {"turn_id": "t", "attempt": 2, "message": hostile}
+    transcript.show(events.ModelRetrying(**retrying, http_status=529, delay_ms=1200))
+    transcript.show(events.ModelRetrying(turn_id="t", attempt=3, message="Cut off."))
+    transcript.show(events.McpServerFailed(server="docs", message="It exited."))
+    transcript.show(events.SettingsSkipped(path="a.json", keys=["env", "hooks"], message="Why."))
+    transcript.show(events.SettingsSkipped(path=".mcp.json", keys=[], message=""))
+    first, *rest = shown(transcript)
+    assert first.startswith("The model failed (HTTP 529, attempt 2). Trying again in 2 s. [red]bu")
+    assert "\x1b" not in first
+    assert rest == [
+        "The model failed (attempt 3). Trying again. Cut off.",
+        "The MCP server docs did not start. It exited.",
+        "Left out env, hooks of a.json. Why.",
+        "Left out .mcp.json.",
+    ]

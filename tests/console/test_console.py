@@ -202,3 +202,29 @@ def test_a_wrong_token_is_refused_and_a_pasted_one_signs_in(page, host):
     expect(page.get_by_role("heading", name="Pool default")).to_be_visible()
     page.goto("/#/sessions/missing")
     expect(page.get_by_text("There is no such session")).to_be_visible()
+
+
+def test_a_long_outage_is_one_notice_that_outlives_a_reload(page, host):
+    begin(page, host, "outage")
+    briefly, long = {"refuse": 529, "times": 40}, {"refuse": 429, "retryAfter": 600}
+    send(page, {"say": "Before"}, briefly, long)
+    for _ in range(2):
+        expect(page.locator(".notice")).to_have_count(1)
+        expect(page.locator(".notice")).to_contain_text("Attempt 41 failed with HTTP 429")
+        page.reload()
+    press(page, "Interrupt")
+    expect(page.get_by_text("41 requests to the model failed in this turn.")).to_be_visible()
+    expect(page.locator(".notice")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_failed_mcp_server_and_skipped_settings_are_shown_as_text(page, host):
+    write = """mkdir .claude && echo '{"<b>env</b>": {}}' > .claude/settings.json"""
+    agent = {"provider": "claude", "mcpServers": {"docs": {"command": "false"}}}
+    begin(page, host, "lacking", agent=agent, repositories=[{"root": "app", "setup": write}])
+    send(page, {"say": "Done"})
+    expect(page.locator(".message")).to_have_text("Done")
+    for _ in range(2):
+        expect(page.get_by_text("The MCP server docs did not start.")).to_be_visible()
+        expect(page.get_by_text("Left out <b>env</b> of .claude/settings.json.")).to_be_visible()
+        page.reload()

@@ -1,6 +1,7 @@
 """Shows a turn in the terminal as it happens: text, tool calls, diffs and cost."""
 
 import difflib
+import math
 import posixpath
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -17,6 +18,7 @@ _OUTPUT_LINES = 8
 _DIFF_LINES = 60
 _CONTEXT_LINES = 3
 _LINE_CHARS = 200
+_MESSAGE_CHARS = 500
 # Matching lines takes quadratic time, so a longer edit is shown as all out and all in.
 _MATCHED_LINES = 2000
 _PATH_FIELDS = ("file_path", "notebook_path")
@@ -68,6 +70,8 @@ class Transcript:
                 known = (("from", payload.tokens_before), ("to", payload.tokens_after))
                 counts = "".join(f" {word} {count:,} tokens" for word, count in known if count)
                 self.note(f"The conversation was compacted{counts}.", "yellow")
+            case events.ModelRetrying() | events.McpServerFailed() | events.SettingsSkipped():
+                self.note(trouble(payload), "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
             case events.RuntimeAttached():
@@ -197,6 +201,21 @@ class Transcript:
         if self._shown or self._prompting:
             self.console.file.write("\n")
         self._streaming, self._shown, self._prompting = None, 0, False
+
+
+def trouble(event: events.ModelRetrying | events.McpServerFailed | events.SettingsSkipped) -> str:
+    """One line, whatever the model, the server or the repository has put in it."""
+    match event:
+        case events.ModelRetrying():
+            status = f"HTTP {event.http_status}, " if event.http_status else ""
+            when = f" in {math.ceil(event.delay_ms / 1000):,} s" if event.delay_ms else ""
+            what = f"The model failed ({status}attempt {event.attempt}). Trying again{when}."
+        case events.McpServerFailed():
+            what = f"The MCP server {one_line(event.server, _LINE_CHARS)} did not start."
+        case events.SettingsSkipped():
+            keys = f"{one_line(', '.join(event.keys), _LINE_CHARS)} of " if event.keys else ""
+            what = f"Left out {keys}{one_line(event.path, _LINE_CHARS)}."
+    return f"{what} {one_line(event.message, _MESSAGE_CHARS)}".strip()
 
 
 def figures(usage: events.Usage) -> str:

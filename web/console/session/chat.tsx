@@ -8,7 +8,7 @@ import { Action, Empty, Problem } from "../parts/basics";
 import { Request } from "../parts/request";
 import { Markdown } from "../parts/text";
 import { Composer } from "./composer";
-import { EntryView, Fork } from "./entries";
+import { EntryView, Fork, Outage } from "./entries";
 import type { Following } from "./following";
 
 const NEAR_END_PX = 60;
@@ -21,6 +21,8 @@ export function Chat({ session, following }: { session: Session; following: Foll
   const busy = ["starting", "running", "waiting"].includes(summary.state);
   const scroll = useScroll(entries[0]?.seq);
   const writing = [...drafts].filter(([, draft]) => draft.type !== "output");
+  const last = entries.at(-1);
+  const outage = busy && !writing.length && last?.type === "retries" ? last : undefined;
   const ends = new Map(entries.map((each) => [each.turnId, each.seq]));
   const inTurn = (turnId: string) =>
     (busy || writing.length > 0) && Number(turnId.slice(1)) >= summary.turns;
@@ -45,7 +47,7 @@ export function Chat({ session, following }: { session: Session; following: Foll
           {!entries.length && !busy && (
             <Empty title="Nothing has been said yet">Send a prompt to start the first turn.</Empty>
           )}
-          {entries.map((entry) => (
+          {(outage ? entries.slice(0, -1) : entries).map((entry) => (
             <Fragment key={entry.seq}>
               <EntryView
                 session={session}
@@ -61,6 +63,7 @@ export function Chat({ session, following }: { session: Session; following: Foll
               )}
             </Fragment>
           ))}
+          {outage && <Outage retries={outage} />}
           {writing.map(([key, draft]) => (
             <div key={key} class={`draft ${draft.type}`}>
               <Markdown text={draft.text} />
@@ -72,7 +75,7 @@ export function Chat({ session, following }: { session: Session; following: Foll
           {summary.state === "starting" && (
             <p class="working">Waiting for a worker in pool {summary.pool}</p>
           )}
-          {summary.state === "running" && <p class="working">Working</p>}
+          {summary.state === "running" && !outage && <p class="working">Working</p>}
         </div>
       </div>
       <div class="dock">

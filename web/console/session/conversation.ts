@@ -16,7 +16,20 @@ export interface Takeover {
   to: string;
 }
 
-export type Entry = Message | Takeover;
+/** All of a turn's failed requests to the model, at the place and in the words of the latest. */
+export type Retries = Protocol["ModelRetrying"] & {
+  type: "retries";
+  seq: number;
+  occurredAt: string;
+  count: number;
+};
+
+export type Entry =
+  | Message
+  | Takeover
+  | Retries
+  | (Protocol["McpServerFailed"] & { type: "mcp-failure"; seq: number })
+  | (Protocol["SettingsSkipped"] & { type: "skipped-settings"; seq: number });
 
 const DRAFTS = {
   "agent.message.delta": "message",
@@ -33,6 +46,7 @@ export class Conversation {
   #answer?: Protocol["RespondUserInput"];
   #lost?: string;
   #endedTurn?: string;
+  #retried = new Set<number>();
 
   /** `cursor` asks for the page before the first entry; `head` is the last event applied. */
   constructor(
@@ -57,6 +71,7 @@ export class Conversation {
   apply(event: DurableEvent): void {
     const place = { seq: event.seq, occurredAt: event.occurredAt, overflow: event.overflow };
     this.head = event.seq;
+    this.notice(event);
     switch (event.type) {
       case "supervisor.command.received": {
         const { commandId, body } = event.payload;
@@ -135,6 +150,31 @@ export class Conversation {
         for (const id of commandIds) this.#commands.delete(id);
         this.drafts.clear();
         if (status !== "completed") this.add({ ...place, type: "turn-end", turnId, status, error });
+      }
+    }
+  }
+
+  /** Takes what no page of the transcript holds, in any order and any number of times. */
+  notice(event: DurableEvent): void {
+    const { seq, occurredAt } = event;
+    switch (event.type) {
+      case "agent.mcp-server.failed":
+        return this.add({ ...event.payload, seq, type: "mcp-failure" });
+      case "agent.settings.skipped":
+        return this.add({ ...event.payload, seq, type: "skipped-settings" });
+      case "agent.model.retrying": {
+        if (this.#retried.has(seq)) return;
+        this.#retried.add(seq);
+        // The reply that broke off is not the one that will come.
+        if (seq === this.head)
+          for (const [key, draft] of this.drafts)
+            if (draft.type !== "output") this.drafts.delete(key);
+        const index = this.entries.findLastIndex(
+          (each) => each.type === "retries" && each.turnId === event.payload.turnId,
+        );
+        const [known] = index < 0 ? [] : (this.entries.splice(index, 1) as Retries[]);
+        const latest = known && known.seq > seq ? known : { ...event.payload, seq, occurredAt };
+        return this.add({ ...latest, type: "retries", count: (known?.count ?? 0) + 1 });
       }
     }
   }

@@ -7,7 +7,7 @@ import { useAccess } from "../hooks";
 import { Action, Badge, Icon } from "../parts/basics";
 import { Exact, Markdown, Output } from "../parts/text";
 import { preview, subject, ToolInput } from "../parts/tool-input";
-import type { Entry } from "./conversation";
+import type { Entry, Retries } from "./conversation";
 import { Artifact } from "./files";
 
 /** Redraws only when its entry changes, so that streaming costs the same in a long thread. */
@@ -72,6 +72,36 @@ function view(session: Session, entry: Entry, output?: string) {
           </span>
         </p>
       );
+    case "retries":
+      return (
+        <p class="aside" title={entry.message}>
+          {entry.count === 1 ? "A request" : `${entry.count} requests`} to the model failed in this
+          turn.
+        </p>
+      );
+    case "mcp-failure":
+      return (
+        <p class="notice warn">
+          <span>
+            <strong>
+              The MCP server <Exact text={entry.server} /> did not start.
+            </strong>{" "}
+            {entry.message}
+          </span>
+        </p>
+      );
+    case "skipped-settings":
+      return (
+        <p class="notice info">
+          <span>
+            <strong>
+              Left out{" "}
+              <Exact text={[entry.keys.join(", "), entry.path].filter(Boolean).join(" of ")} />.
+            </strong>{" "}
+            {entry.message}
+          </span>
+        </p>
+      );
     case "guard-warning":
       return (
         <p class="notice warn">
@@ -101,6 +131,21 @@ function view(session: Session, entry: Entry, output?: string) {
     default:
       return null;
   }
+}
+
+/** Stands in for the turn's retries while they are the last that has happened. */
+export function Outage({ retries }: { retries: Retries }) {
+  const { attempt, httpStatus, delayMs, message, occurredAt } = retries;
+  const next = new Date(Date.parse(occurredAt) + (delayMs ?? 0));
+  return (
+    <p class="notice warn outage">
+      <span>
+        <strong>Waiting for the model.</strong> Attempt {attempt} failed
+        {httpStatus ? ` with HTTP ${httpStatus}` : ""}, and the next is at{" "}
+        {next.toLocaleTimeString()}. <small>{message}</small>
+      </span>
+    </p>
+  );
 }
 
 /** Shows part of a message and, if its event was cut, offers the rest. */

@@ -1,11 +1,12 @@
 /** Opens a session at its newest page, and follows it from there. */
-import type { Session } from "longhaul-client";
+import type { DurableEvent, Session } from "longhaul-client";
 import { useEffect, useState } from "preact/hooks";
 import { useAccess, useLoad, useWindow } from "../hooks";
 import { Conversation } from "./conversation";
 
 const FIRST_PAGE = 30;
 const EARLIER_PAGE = 100;
+const NOTICED_EVENTS = 1000;
 const REDRAW_MS = 40;
 const STATUS_MS = 300;
 
@@ -76,15 +77,37 @@ export function useFollowing(session: Session) {
     return () => stop.abort();
   }, [conversation, hidden, refused]);
 
+  /** Adds the notices among the loaded messages, up to `last`. Only the log has them. */
+  async function recall(conversation: Conversation, last: number) {
+    const first = conversation.cursor ? conversation.entries[0].seq : 0;
+    const after = Math.max(first, last - NOTICED_EVENTS);
+    for (const event of await between(session, after, last)) conversation.notice(event);
+    redraw();
+  }
+  useLoad(async () => conversation && recall(conversation, conversation.head), [conversation]);
+
   async function earlier() {
+    const last = conversation!.entries[0].seq;
     const page = await session.transcript({ before: conversation!.cursor, limit: EARLIER_PAGE });
     conversation!.add(...page.messages);
     conversation!.cursor = page.cursor;
     redraw();
+    await recall(conversation!, last);
   }
   const summary = status.data?.summary ?? opened.data?.summary;
   const resume = () => setRefused(undefined);
   return { opened, conversation, summary, status, lost, refused, resume, earlier };
+}
+
+export async function between(session: Session, after: number, last: number) {
+  const found: DurableEvent[] = [];
+  while (after < last) {
+    const { events } = await session.log({ after, limit: Math.min(last - after, 1000) });
+    if (!events.length) break;
+    found.push(...events);
+    after = events.at(-1)!.seq;
+  }
+  return found;
 }
 
 /** Runs `action` at most once every `ms`, and always after the last call. */

@@ -6,21 +6,11 @@ import { useLoad } from "../hooks";
 import { Badge, Empty, Pending } from "../parts/basics";
 import { Exact } from "../parts/text";
 import { Fork } from "./entries";
+import { between } from "./following";
 import { type Turn, turnsOf } from "./spans";
 
 const WINDOW_EVENTS = 2000;
 const OPEN_TURNS = 3;
-
-async function between(session: Session, after: number, last: number) {
-  const found: DurableEvent[] = [];
-  while (after < last) {
-    const { events } = await session.log({ after, limit: Math.min(last - after, 1000) });
-    if (!events.length) break;
-    found.push(...events);
-    after = events.at(-1)!.seq;
-  }
-  return found;
-}
 
 export function Timeline({ session, head }: { session: Session; head: number }) {
   const [after, setAfter] = useState(Math.max(0, head - WINDOW_EVENTS));

@@ -4,6 +4,7 @@ import json
 
 from longhaul.cli import connecting
 from longhaul.cli.terminal import one_line, print_json, visible_line
+from longhaul.cli.transcript import trouble
 from longhaul.client import Event
 from longhaul.settings import Settings
 from longhaul_contracts import events
@@ -27,6 +28,8 @@ def _gist(event: Event[events.Payload]) -> str:
     match event.payload:
         case events.GuardWarned() | events.GuardBlocked() as notice:
             return f"{notice.guard}: {visible_line(notice.detail)}"
+        case events.ModelRetrying() | events.McpServerFailed() | events.SettingsSkipped():
+            return trouble(event.payload)
         case events.UsageReported(usd=None) | events.TurnCompleted(usage=events.Usage(usd=None)):
             return f"{shown} · cost unknown"
     return shown
