@@ -214,7 +214,52 @@ services:
       GEMINI_API_KEY:
       GOOGLE_GEMINI_BASE_URL:
       CLAUDE_CODE_OAUTH_TOKEN:
+      ANTHROPIC_CUSTOM_HEADERS:
+      ANTHROPIC_MODEL:
+      ANTHROPIC_DEFAULT_HAIKU_MODEL:
+      ANTHROPIC_DEFAULT_OPUS_MODEL:
+      ANTHROPIC_DEFAULT_SONNET_MODEL:
+      ANTHROPIC_SMALL_FAST_MODEL:
+      CLAUDE_CODE_SUBAGENT_MODEL:
+      HTTPS_PROXY: ${HTTPS_PROXY:-${https_proxy:-}}
+      HTTP_PROXY: ${HTTP_PROXY:-${http_proxy:-}}
+      NO_PROXY: &direct collector,model,payloads,127.0.0.1,localhost,${NO_PROXY:-${no_proxy:-}}
+      # curl and git read only this spelling.
+      http_proxy: ${HTTP_PROXY:-${http_proxy:-}}
+      no_proxy: *direct
+      # Each of these names a file of the host's, which is mounted below.
+      NODE_EXTRA_CA_CERTS: ${NODE_EXTRA_CA_CERTS:+/etc/longhaul/node-ca.pem}
+      CODEX_CA_CERTIFICATE: ${CODEX_CA_CERTIFICATE:+/etc/longhaul/codex-ca.pem}
+      SSL_CERT_FILE: ${SSL_CERT_FILE:+/etc/longhaul/ca.pem}
+      # An agent can read its worker's variables, so a cloud's secrets come only with its switch.
+      CLAUDE_CODE_USE_BEDROCK:
+      CLAUDE_CODE_SKIP_BEDROCK_AUTH:
+      ANTHROPIC_BEDROCK_BASE_URL:
+      AWS_REGION:
+      AWS_EC2_METADATA_DISABLED:
+      AWS_BEARER_TOKEN_BEDROCK: ${CLAUDE_CODE_USE_BEDROCK:+${AWS_BEARER_TOKEN_BEDROCK:-}}
+      AWS_ACCESS_KEY_ID: ${CLAUDE_CODE_USE_BEDROCK:+${AWS_ACCESS_KEY_ID:-}}
+      AWS_SECRET_ACCESS_KEY: ${CLAUDE_CODE_USE_BEDROCK:+${AWS_SECRET_ACCESS_KEY:-}}
+      AWS_SESSION_TOKEN: ${CLAUDE_CODE_USE_BEDROCK:+${AWS_SESSION_TOKEN:-}}
+      CLAUDE_CODE_USE_VERTEX:
+      CLAUDE_CODE_SKIP_VERTEX_AUTH:
+      ANTHROPIC_VERTEX_BASE_URL:
+      ANTHROPIC_VERTEX_PROJECT_ID:
+      CLOUD_ML_REGION:
+      GOOGLE_APPLICATION_CREDENTIALS: ${VERTEX_CREDENTIALS_FILE:+/etc/longhaul/google.json}
+      CLAUDE_CODE_USE_FOUNDRY:
+      CLAUDE_CODE_SKIP_FOUNDRY_AUTH:
+      ANTHROPIC_FOUNDRY_BASE_URL:
+      ANTHROPIC_FOUNDRY_RESOURCE:
+      ANTHROPIC_FOUNDRY_API_KEY: ${CLAUDE_CODE_USE_FOUNDRY:+${ANTHROPIC_FOUNDRY_API_KEY:-}}
+      AZURE_TENANT_ID:
+      AZURE_CLIENT_ID:
+      AZURE_CLIENT_SECRET: ${CLAUDE_CODE_USE_FOUNDRY:+${AZURE_CLIENT_SECRET:-}}
     volumes:
+      - ${NODE_EXTRA_CA_CERTS:-/dev/null}:/etc/longhaul/node-ca.pem:ro
+      - ${CODEX_CA_CERTIFICATE:-/dev/null}:/etc/longhaul/codex-ca.pem:ro
+      - ${SSL_CERT_FILE:-/dev/null}:/etc/longhaul/ca.pem:ro
+      - ${VERTEX_CREDENTIALS_FILE:-/dev/null}:/etc/longhaul/google.json:ro
       - *settings
       - /tmp
       - /home/longhaul

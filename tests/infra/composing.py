@@ -70,7 +70,7 @@ class Compose:
         own = f"{name}-{replica}" if replica else name
         container = Container(own, [*entrypoint, *command], env, peers=peers)
         for mount in service.get("volumes", ()):
-            if source := mount.get("source"):
+            if (source := mount.get("source")) and source != os.devnull:
                 source = Path(source) if mount["type"] == "bind" else self.volume(source)
                 mounts = container.copied if mount.get("read_only") else container.shared
                 mounts[mount["target"]] = source

@@ -172,7 +172,7 @@ def test_every_container_is_confined_pinned_and_checked(everything):
         assert is_ours(each) or "build" in each or re.search(r":v?\d+\.\d+", each["image"]), name
         for mount in each.get("volumes", ()):
             # Docker would make a folder of a missing file.
-            assert mount["type"] != "bind" or Path(mount["source"]).is_file(), mount
+            assert mount["type"] != "bind" or Path(mount["source"]).exists(), mount
 
 
 def test_the_data_stays_in_the_volumes_of_earlier_releases(everything):
@@ -208,3 +208,17 @@ def test_every_longhaul_variable_is_a_setting(everything):
     names = {name for each in everything.values() for name in each.get("environment", ())}
     ours = {name[9:].lower().partition("__")[0] for name in names if name.startswith("LONGHAUL_")}
     assert ours <= set(Settings.model_fields)
+
+
+def test_workers_get_the_shells_proxy_and_ca_and_only_the_chosen_clouds_secrets():
+    shell = {"https_proxy": "http://proxy.example:3128", "NO_PROXY": "git.example"}
+    shell |= {"NODE_EXTRA_CA_CERTS": "/etc/ca.pem", "CLAUDE_CODE_USE_BEDROCK": "1"}
+    shell |= {"AWS_SECRET_ACCESS_KEY": "of-aws", "AZURE_CLIENT_SECRET": "of-azure"}
+    services = config(**shell)["services"]
+    env, mounts = services["runtime"]["environment"], services["runtime"]["volumes"]
+    assert (env["HTTPS_PROXY"], env["AWS_SECRET_ACCESS_KEY"]) == (shell["https_proxy"], "of-aws")
+    assert {"payloads", "git.example"} < set(env["NO_PROXY"].split(","))
+    [mounted] = (each for each in mounts if each["target"] == env["NODE_EXTRA_CA_CERTS"])
+    assert mounted["source"] == "/etc/ca.pem"
+    assert [name for name, each in services.items() if "of-aws" in str(each)] == ["runtime"]
+    assert "of-azure" not in str(services)

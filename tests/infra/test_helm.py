@@ -240,3 +240,15 @@ def test_bad_values_are_refused_by_name(values, named):
     done = helm("template", "longhaul", values=values)
     assert done.returncode
     assert named in done.stderr
+
+
+def test_a_pools_proxy_is_not_asked_for_the_clusters_own_services():
+    given = {"HTTP_PROXY": "http://proxy.example:3128", "NO_PROXY": "git.example"}
+    rendered = pods(render(values={"poolDefaults": {"env": given}}))
+    worker, journal = (
+        {each["name"]: each["value"] for each in rendered[name]["spec"]["containers"][0]["env"]}
+        for name in ("worker-default", "journal")
+    )
+    assert worker["no_proxy"] == worker["NO_PROXY"]
+    assert worker["NO_PROXY"].split(",")[:2] == ["git.example", ".svc"]
+    assert "NO_PROXY" not in journal

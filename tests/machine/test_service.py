@@ -107,6 +107,17 @@ def test_variables_are_read_as_written_and_as_edited(tmp_path):
         env_file.read(path)
 
 
+def test_a_service_keeps_the_shells_way_to_the_model_and_no_other_clouds_secret(host):
+    wanted = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "agents", "ANTHROPIC_MODEL": "m"}
+    wanted |= {"NODE_EXTRA_CA_CERTS": "/etc/ca.pem"}
+    env = {**wanted, "AZURE_CLIENT_SECRET": "unrelated"}
+    installed = host.run("service", "install", "--init", "systemd", env=env)
+    assert installed.status == 0, installed.err
+    assert "No model key" not in installed.out
+    kept = env_file.read(Systemd("longhaul", False, host.home / ".config").env_file)
+    assert kept == {**wanted, "PATH": host.env["PATH"]}
+
+
 @pytest.mark.slow
 async def test_the_units_own_command_serves_drains_and_logs_no_secret(host):
     flags = ("service", "install", "--workers", 1, "--init", "systemd")

@@ -272,9 +272,11 @@ async def test_the_workers_proxy_and_ca_variables_apply(guard, host, http, monke
     forward = Host()
     async with serve_http(forward, "127.0.0.1", 0) as url:
         monkeypatch.setenv("HTTP_PROXY", url)
-        env = await guard(ANTHROPIC_API_KEY=REAL, HTTP_PROXY=url, NO_PROXY="internal")
-        assert (await http.post(**messages(env), content="hi")).text == "hi"
-    assert (len(forward.seen), host.seen, env["no_proxy"]) == (1, [], "internal,127.0.0.1")
+        env = await guard(ANTHROPIC_API_KEY=REAL)
+        for model in (host.url, "http://127.0.0.2:1"):
+            monkeypatch.setenv("ANTHROPIC_BASE_URL", model)
+            assert (await http.post(**messages(env), content="hi")).text == "hi"
+    assert (len(forward.seen), len(host.seen)) == (1, 1)
 
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     with pytest.raises(AgentError, match="SSL_CERT_FILE"):

@@ -12,7 +12,7 @@ from longhaul.agent_files.folder import DEFINITION, INSTRUCTIONS, TESTS
 from longhaul.checkpoints.ignoring import Rules
 from longhaul.documents import BadFile, find
 from longhaul.packing.archive import HEADER
-from longhaul.settings import MODEL_VARIABLES
+from longhaul.settings.variables import MODEL_KEYS
 from longhaul_contracts import limits
 
 FOLDER_BYTES = 256 * limits.MIB
@@ -101,7 +101,7 @@ def _lines(path: Path) -> list[str]:
 
 def _values_of_keys(agent: AgentFolder) -> dict[str, bytes]:
     hooks = [each for each in agent.definition.triggers if isinstance(each, Webhook)]
-    names = [each for each in MODEL_VARIABLES if not each.endswith("_URL")]
+    names = list(MODEL_KEYS)
     names += [each.secret_env for each in hooks]
     names += [each.secret_env for each in agent.definition.notify]
     values = {name: os.fsencode(os.environ.get(name, "").strip()) for name in names}

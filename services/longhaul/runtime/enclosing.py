@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +10,11 @@ from pathlib import Path
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
 from longhaul.runtime import management, model_gateway, sandboxes
+from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management.installing import PACKAGES
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace import Workspace
-from longhaul.settings import FILE, Settings
+from longhaul.settings import FILE, Settings, variables
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure
@@ -37,13 +37,16 @@ class Enclosing:
         self._reporter = reporter
         self._workspace = workspace
         self._env: dict[str, str] = {}
+        # Old keys to the current one, since one may be replaced while a turn's are gathered.
+        self._replaced: dict[str, str] = {}
         self._limits = ResourceLimits()
         self._gateway = model_gateway.new() if self.pool.gateway else None
+        self._files = InheritedFiles(settings, workspace.home, reporter.mask)
         self._stack = contextlib.AsyncExitStack()
 
     @property
     def inherited(self) -> dict[str, str]:
-        listed = {name: os.environ[name] for name in self.pool.env if os.environ.get(name)}
+        listed = self._files.placed(self.pool.inherited(self._settings.payload_store))
         concealed = self.concealed(listed, "operator")
         return {"LANG": "C.UTF-8", **concealed, "HOME": str(self._workspace.home)}
 
@@ -51,6 +54,19 @@ class Enclosing:
         """For variables that a session may cite: behind a gateway, it cites a placeholder."""
         self._reporter.mask.add_variables(env)
         return self._gateway.conceal(env, owner) if self._gateway else env
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The variables of the open sandbox."""
+        return self._env
+
+    def replace_key(self, name: str, value: str, owner: str) -> str:
+        """For an open sandbox. Gives what the agent is to have, which is never what it had."""
+        self._reporter.mask.add(value)
+        value = self._gateway.replace(name, value, owner) if self._gateway else value
+        self._replaced = dict.fromkeys([*self._replaced, self._env[name]], value)
+        self._env[name] = value
+        return value
 
     async def open(self, name: str, provider: Provider, env: Mapping[str, str]) -> Sandbox:
         """Gives the same sandbox for as long as it works."""
@@ -61,12 +77,15 @@ class Enclosing:
             except BaseException:
                 await self.close()
                 raise
-        elif limits != self._limits:
-            await sandbox.limit(limits)
+        else:
+            await self._files.refresh()
+            if limits != self._limits:
+                await sandbox.limit(limits)
         self._limits = limits
+        env = {variable: self._replaced.get(value, value) for variable, value in env.items()}
         guarded = await self._gateway.guard(env, sandbox) if self._gateway else env
         self._env.clear()
-        self._env.update(guarded)
+        self._env.update(guarded, **variables.no_proxy_for_loopback(guarded))
         return sandbox
 
     def explained(self, failure: Failure) -> Failure:
@@ -91,6 +110,8 @@ class Enclosing:
 
     async def _open(self, name: str, provider: Provider, limits: ResourceLimits) -> Sandbox:
         settings, workspace = self._settings, self._workspace
+        for why in self.pool.withheld(settings.payload_store):
+            _logger.warning("%s", why)
         programs = await asyncio.to_thread(programs_for, settings, name, provider)
         enclosure = Enclosure(
             session=self._reporter.session,
@@ -104,6 +125,7 @@ class Enclosing:
             deadline=self._deadline,
             private=private_paths(settings),
         )
+        await self._stack.enter_async_context(self._files.kept())
         opening = await asyncio.to_thread(sandboxes.load, self.pool.sandbox)
         sandbox = await self._stack.enter_async_context(opening(enclosure))
         if programs and not sandbox.program:

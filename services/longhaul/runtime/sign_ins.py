@@ -2,20 +2,16 @@
 
 import asyncio
 import hashlib
-import os
 from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import ask, patiently
 from longhaul.runtime.lease import Lease
+from longhaul.settings import variables
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 
 CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-KEYS = {
-    "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", CLAUDE_TOKEN),
-    "codex": ("OPENAI_API_KEY",),
-}
 
 _POLL_SECONDS = 0.1
 # Long enough for another worker's renewal to lapse, and for this one's own to follow it.
@@ -26,12 +22,11 @@ class SignIns:
     def __init__(self, bus: Bus, lease: Lease) -> None:
         self._nats = bus.nats
         self._lease = lease
-        self._pool = bus.settings.known_pools[bus.settings.pool]
+        self._settings = bus.settings
 
     def has_key(self, provider: str) -> bool:
-        return any(
-            os.environ.get(name) for name in KEYS.get(provider, ()) if name in self._pool.env
-        )
+        pool = self._settings.known_pools[self._settings.pool]
+        return bool(variables.keys_of(provider, pool.inherited(self._settings.payload_store)))
 
     async def tokens(
         self, tenant: str, provider: str, refused: work.Tokens | None = None

@@ -1,5 +1,6 @@
 """The settings that come in groups: pools, the gateway, control authority and prices."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,19 +13,10 @@ from pydantic_settings import (
     NoDecode,
 )
 
+from longhaul.settings import variables
 from longhaul.settings.values import COMMAS, Listen, Url, Variable
+from longhaul.settings.variables import MODEL_VARIABLES as MODEL_VARIABLES
 from longhaul_contracts.model import Model
-
-MODEL_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_BASE_URL",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "OPENAI_API_KEY",
-    "OPENAI_BASE_URL",
-    "GEMINI_API_KEY",
-    "GOOGLE_GEMINI_BASE_URL",
-)
 
 
 class AcpAgent(BaseModel):
@@ -41,8 +33,8 @@ class AcpAgent(BaseModel):
 class Pool(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    # The worker's variables that its agents inherit.
-    env: Annotated[list[str], NoDecode, COMMAS] = list(MODEL_VARIABLES)
+    # The worker's variables that its agents inherit. By default, those for reaching a model.
+    env: Annotated[list[str] | None, NoDecode, COMMAS] = None
     # A provider's name to the program to run in place of the default.
     programs: dict[str, Path] = {}
     # Whether each of its workers serves one session for life.
@@ -58,6 +50,30 @@ class Pool(BaseModel):
     gateway: bool = False
     # Whether a repository's hooks, MCP servers, slash commands and `env` take effect.
     trust: bool = False
+
+    def inherited(self, payload_store: str | None) -> dict[str, str]:
+        """What this process's environment has for the pool's agents."""
+        given = {name: value for name, value in os.environ.items() if value}
+        if self.env is not None:
+            return {name: given[name] for name in self.env if name in given}
+        # Other sandboxes have a loopback of their own, where the worker's proxy is not.
+        is_apart = self.sandbox not in ("local", "bubblewrap")
+        return {
+            name: value
+            for name, value in variables.by_default(given, payload_store).items()
+            if not (is_apart and name in variables.PROXIES and variables.is_on_loopback(value))
+        }
+
+    def withheld(self, payload_store: str | None) -> list[str]:
+        """Says which cloud's credentials its agents need and do not get."""
+        return [
+            f"Agents get no general credentials for {cloud.name}, since the payload store uses "
+            "the same. Run `runtime` by itself with its own, or list them in the pool's `env`."
+            for cloud in variables.clouds_in(os.environ)
+            if self.env is None
+            and cloud.needs_credentials(os.environ)
+            and cloud.holds(payload_store)
+        ]
 
 
 class Authority(BaseModel):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul import settings
+from longhaul.settings import variables
 from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
 from longhaul.stack.children import Child, all_of, first_of
 from longhaul.stack.folder import HOST, secret_keys
@@ -79,7 +80,7 @@ async def run_stack(
     `trust` sets that of the workers' pool.
     """
     async with prepare_servers(data) as servers, AsyncExitStack() as stopping:
-        shared = _without_proxy({**os.environ, **env})
+        shared = _shared(env)
         given = settings.load()
         pool = given.known_pools.get(given.pool)
         if trust := pool is not None and (trust or pool.trust):
@@ -184,9 +185,9 @@ def _service(data: Path, name: str, services: tuple[str, ...], env: Mapping[str,
     )
 
 
-def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:
-    """Keep loopback traffic, payload grants above all, away from the user's proxy."""
-    listed = [host for key in ("no_proxy", "NO_PROXY") for host in env.get(key, "").split(",")]
-    hosts = dict.fromkeys(filter(None, map(str.strip, [*listed, HOST])))
-    value = "*" if "*" in hosts else ",".join(hosts)  # A star counts only when it stands alone.
-    return {**env, "no_proxy": value, "NO_PROXY": value}
+def _shared(env: Mapping[str, str]) -> dict[str, str]:
+    shared = {**os.environ, **env}
+    # Claude Code would put a cloud before the model that it is given, such as the scripted one.
+    if "ANTHROPIC_BASE_URL" in env:
+        shared |= {cloud.switch: "" for cloud in variables.clouds_in(os.environ)}
+    return shared | variables.no_proxy_for_loopback(shared)

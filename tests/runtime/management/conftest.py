@@ -1,10 +1,14 @@
 import os
+import shlex
 import socket
+import sys
+from pathlib import Path
 
 import pytest
 
 from longhaul import Client
 from longhaul.httpd import serve_http
+from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul.settings import MODEL_VARIABLES
 from tests.runtime.management.vendor import Vendor
 
@@ -64,3 +68,14 @@ async def operator(worker, nats_url):
 async def acme(worker, nats_url):
     async with Client(nats_url, tenant="acme") as client:
         yield client
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    """The real Claude Code in all but `auth login`."""
+    login = shlex.join([sys.executable, "-I", str(Path(__file__).with_name("claude_login.py"))])
+    program = tmp_path / "claude"
+    real = shlex.quote(str(PROGRAMS[0]))
+    program.write_text(f'#!/bin/sh\n[ "$1" = auth ] && exec {login}\nexec {real} "$@"\n')
+    program.chmod(0o755)
+    return {"claude": program}

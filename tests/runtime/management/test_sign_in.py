@@ -1,32 +1,17 @@
 """Signing in, and what sessions then get. No program here can reach its makers."""
 
 import asyncio
-import shlex
-import sys
-from pathlib import Path
 
 import psycopg
 import pytest
 
 from longhaul import Client, Refusal
 from longhaul.log import credentials, database
-from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul.sealing import Keyring
 from longhaul_contracts.errors import Code
 from tests.e2e.machine import Machine, frames
 from tests.runtime.management.vendor import USER_CODE, WHOLE_CODE
 from tests.runtime.sessions import ALLOW, shell
-
-
-@pytest.fixture
-def stand_in(tmp_path):
-    """The real Claude Code in all but `auth login`."""
-    login = shlex.join([sys.executable, "-I", str(Path(__file__).with_name("claude_login.py"))])
-    program = tmp_path / "claude"
-    real = shlex.quote(str(PROGRAMS[0]))
-    program.write_text(f'#!/bin/sh\n[ "$1" = auth ] && exec {login}\nexec {real} "$@"\n')
-    program.chmod(0o755)
-    return {"claude": program}
 
 
 async def turn(client, provider):

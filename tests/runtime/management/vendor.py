@@ -1,5 +1,6 @@
 """A mock of the makers' services: device codes, tokens that rotate, and the scripted model."""
 
+import asyncio
 import base64
 import json
 import time
@@ -34,6 +35,9 @@ class Vendor:
         self.access_tokens, self.refresh_tokens = [], []
         self.revoked = set()
         self.renewals = []
+        # A renewal has revoked the earlier access tokens by the time that it waits for this.
+        self.answering = asyncio.Event()
+        self.answering.set()
         self.bearers = []
         self.requests = []
         routes = {
@@ -89,6 +93,8 @@ class Vendor:
     async def _renew(self, request):
         self.renewals.append(given := (await request.json())["refresh_token"])
         if given == self.refresh_tokens[-1] and given not in self.revoked:
+            self.revoked.update(self.access_tokens)
+            await self.answering.wait()
             return self._issue()
         return JSONResponse({"error": {"code": "refresh_token_reused"}}, 401)
 

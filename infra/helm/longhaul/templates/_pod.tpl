@@ -66,7 +66,16 @@
 {{- /* A session in a mounted folder is tied to this, which must outlive a pod's name. */ -}}
 {{- $_ := set $env "LONGHAUL_HOST" (include "longhaul.host" (list $ $it.name)) -}}
 {{- end -}}
-{{- mergeOverwrite $env $it.env | toJson -}}
+{{- $env = mergeOverwrite $env $it.env -}}
+{{- if pick $env "HTTP_PROXY" "HTTPS_PROXY" "ALL_PROXY" "http_proxy" "https_proxy" "all_proxy" -}}
+{{- /* No proxy reaches the cluster's own services. A list from a Secret must name them itself. */ -}}
+{{- $given := compact (list $env.NO_PROXY $env.no_proxy) -}}
+{{- if not (or (kindIs "map" $env.NO_PROXY) (kindIs "map" $env.no_proxy) (has "*" $given)) -}}
+{{- $direct := concat $given (list ".svc" ".cluster.local" "$(KUBERNETES_SERVICE_HOST)") | join "," -}}
+{{- $_ := set (set $env "NO_PROXY" $direct) "no_proxy" $direct -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $env -}}
 {{- end -}}
 
 {{- define "longhaul.pod" -}}

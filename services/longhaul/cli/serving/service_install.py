@@ -16,7 +16,8 @@ from longhaul.cli.serving.service import init_system, is_installed, named, need_
 from longhaul.cli.terminal import plain
 from longhaul.gateway.offer import Offer
 from longhaul.packing import Packed
-from longhaul.settings import MODEL_VARIABLES, Settings
+from longhaul.settings import Settings
+from longhaul.settings.variables import MODEL_KEYS, clouds_in
 from longhaul.stack import env_file, local, postgres
 from longhaul.stack.address import default_data_dir, running_stack
 from longhaul.stack.folder import create_folder
@@ -101,7 +102,8 @@ def _variables(settings: Settings, offer: Offer, asked: list[str]) -> set[str]:
         if name not in os.environ:
             raise exits.Failure(f"--env {name}: that variable is not set.", exits.USAGE)
     wanted = {*asked, *offer.secrets, *filter(_HANDED_ON.fullmatch, os.environ)}
-    wanted.update(*(pool.env for pool in settings.known_pools.values()))
+    for pool in settings.known_pools.values():
+        wanted.update(pool.inherited(settings.payload_store))
     return {each for each in wanted & os.environ.keys() if not _NOT_HANDED_ON.fullmatch(each)}
 
 
@@ -144,11 +146,12 @@ def _announce(
 ) -> None:
     command = shlex.quote(str(packed.file)) if packed else "longhaul"
     data = shlex.quote(str(service.data))
+    has_key = set(names) & {*MODEL_KEYS, *(each.switch for each in clouds_in(os.environ))}
     lines = [
         f"Installed {name} as {target.unit}, and started it.",
         f"Its data is in {service.data}.",
         f"{target.env_file} has its variables: {', '.join(sorted(names))}.",
-        *(() if set(names) & set(MODEL_VARIABLES) else ["No model key is among them."]),
+        *(() if has_key else ["No model key is among them."]),
         *([caveat] if caveat else ()),
         f"For the console and the HTTP API: {command} token create NAME --data {data} "
         "--scope read,write,approve",

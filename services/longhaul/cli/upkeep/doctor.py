@@ -9,11 +9,10 @@ import psycopg
 
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
-from longhaul.cli.upkeep import doctor_agents
+from longhaul.cli.upkeep import doctor_agents, doctor_models
 from longhaul.cli.upkeep.doctor_agents import Finding
 from longhaul.client import Client, Refusal
 from longhaul.log import database
-from longhaul.runtime.sign_ins import KEYS
 from longhaul.settings import Settings, tls
 from longhaul.stack import programs
 from longhaul.stack.address import running_stack
@@ -23,7 +22,9 @@ _LOW_DISK_BYTES = 1024 * limits.MIB
 
 
 async def main(settings: Settings) -> int:
-    findings = await asyncio.to_thread(lambda: [*_machine(settings), _keys()])
+    findings = await asyncio.to_thread(
+        lambda: [*_machine(settings), *doctor_models.findings(settings)]
+    )
     findings += [each async for each in doctor_agents.findings(settings)]
     findings += [each async for each in _installation(settings)]
     for level, text in findings:
@@ -51,15 +52,6 @@ def _machine(settings: Settings) -> Iterator[Finding]:
         free = shutil.disk_usage(nearest).free
         text = f"Data folder: {data}, with {free / 1e9:.1f} GB free"
         yield "ok" if free >= _LOW_DISK_BYTES else "note", text
-
-
-def _keys() -> Finding:
-    if keys := [name for names in KEYS.values() for name in names if os.environ.get(name)]:
-        return "ok", "Model keys: " + ", ".join(f"{name} is set" for name in keys)
-    return "note", (
-        "Neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set, so agents here need "
-        "`longhaul agent sign-in` or the scripted model."
-    )
 
 
 async def _installation(settings: Settings) -> AsyncIterator[Finding]:

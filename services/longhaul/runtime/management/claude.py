@@ -94,7 +94,6 @@ async def _saved(visit: Visit) -> Tokens:
     expires_at_ms = int(oauth["expiresAt"])
     return Tokens(
         access_token=oauth["accessToken"],
-        # A running agent cannot be given another, so each starts with half its life or more.
         renew_at_ms=round(time.time() * 1000 + expires_at_ms) // 2,
         expires_at_ms=expires_at_ms,
         record=json.dumps({name: oauth[name] for name in ("refreshToken", "scopes")}),

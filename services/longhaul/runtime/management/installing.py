@@ -16,7 +16,8 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Deadline
 from longhaul.runtime.management.commands import run
 from longhaul.runtime.sandboxes.local import LocalSandbox
-from longhaul.settings import MODEL_VARIABLES, Settings
+from longhaul.settings import Settings
+from longhaul.settings.variables import MODEL_KEYS
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
 
@@ -73,7 +74,7 @@ async def _fetch(folder: Path, job: work.Job, deadline: Deadline) -> None:
     env = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("LONGHAUL_", "OTEL_")) and name not in MODEL_VARIABLES
+        if not name.startswith(("LONGHAUL_", "OTEL_")) and name not in MODEL_KEYS
     }
     package = f"{PACKAGES[job.provider][0]}@{job.version or 'latest'}"
     fetching = [*_NPM, "--global=false", f"--prefix={folder}", package]

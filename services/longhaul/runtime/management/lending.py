@@ -1,10 +1,80 @@
 """Gives a session's agent the access token of its tenant's sign-in."""
 
+import math
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from longhaul.extensions.agents import AgentError
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
 from longhaul.runtime.sign_ins import CLAUDE_TOKEN
+from longhaul.settings import variables
 from longhaul_contracts import rpc, work
 from longhaul_contracts.errors import Code, Refusal
+
+if TYPE_CHECKING:
+    from longhaul.runtime.enclosing import Enclosing
+
+# For this long after a token was replaced, a refusal is taken to be of a request that had the old
+# one. Renewing for it would revoke the new one under every other session.
+_IN_FLIGHT_SECONDS = 30
+
+
+class Loan:
+    """Lends one session its tenant's sign-in. It is the `SignIn` that Claude Code is given."""
+
+    def __init__(self, reporter: Reporter, rpcs: Rpcs, enclosing: "Enclosing") -> None:
+        self._reporter = reporter
+        self._rpcs = rpcs
+        self._enclosing = enclosing
+        self._given: work.Tokens | None = None
+        self._replaced_at = -math.inf
+
+    async def start(self, provider: str) -> None:
+        """For an agent that is about to start."""
+        self._given, self._replaced_at = None, -math.inf
+        reporter, rpcs = self._reporter, self._rpcs
+        if provider == "codex" and rpcs.serves(rpc.CODEX_AUTH_START.name):
+            return
+        tokens = await reporter.sign_ins.tokens(reporter.session.tenant, provider)
+        if provider == "claude":
+            self._given = tokens
+        elif tokens:
+            loan = _CodexLoan(reporter, tokens)
+            rpcs.answer(rpc.CODEX_AUTH_START, loan.start)
+            rpcs.answer(rpc.CODEX_AUTH_REFRESH, loan.refresh)
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        lent = {CLAUDE_TOKEN: self._given.access_token} if self._given else {}
+        return self._enclosing.concealed(lent, "tenant")
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the agent has the token, and the session has given it no key of its own."""
+        env = self._enclosing.env
+        keys = {name: env[name] for name in variables.keys_of("claude", env)}
+        return bool(keys) and keys == self.variables
+
+    async def renewed(self, *, refused: bool) -> str | None:
+        reporter, given = self._reporter, self._given
+        is_stale = time.monotonic() - self._replaced_at < _IN_FLIGHT_SECONDS
+        try:
+            tokens = await reporter.sign_ins.tokens(
+                reporter.session.tenant, "claude", given if refused and not is_stale else None
+            )
+        except Refusal as refusal:
+            if refused:
+                raise AgentError(refusal.code, refusal.detail) from None
+            return None
+        if refused and not tokens:
+            message = "Claude Code has been signed out. Run `longhaul agent sign-in claude`."
+            raise AgentError(Code.MODEL_AUTHENTICATION, message)
+        if not (tokens and given) or tokens.access_token == given.access_token:
+            return None
+        self._given, self._replaced_at = tokens, time.monotonic()
+        return self._enclosing.replace_key(CLAUDE_TOKEN, tokens.access_token, "tenant")
 
 
 async def signed_in(reporter: Reporter, rpcs: Rpcs, provider: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +11,12 @@ from typing import Any
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
 from longhaul.runtime import enclosing, model_gateway, providers, sandboxes, scrub
+from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management import commands
 from longhaul.runtime.management.installing import installed
-from longhaul.runtime.masking import SECRET_NAME
+from longhaul.runtime.masking import Mask
 from longhaul.runtime.providers import jsonrpc
-from longhaul.settings import MODEL_VARIABLES, Pool, Settings
+from longhaul.settings import Pool, Settings, variables
 from longhaul_contracts import limits
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
@@ -25,7 +25,6 @@ from longhaul_contracts.subjects import SessionKey
 
 _RECORD_BYTES = 64 * limits.KIB
 _VERSION_CHARS = 100
-_MODEL_KEYS = set(filter(SECRET_NAME.search, MODEL_VARIABLES))
 
 
 @dataclass(frozen=True)
@@ -138,8 +137,8 @@ async def opened(
     pool = settings.known_pools[settings.pool]
     for folder in (place.folder, home, cwd):
         await asyncio.to_thread(folder.mkdir, mode=0o700)
-    names = (each for each in pool.env if keys is not None or each not in _MODEL_KEYS)
-    listed = {name: os.environ[name] for name in names if name in os.environ}
+    listed, files = pool.inherited(settings.payload_store), InheritedFiles(settings, home, Mask())
+    listed = files.placed(variables.without_keys(listed) if keys is None else listed)
     env: dict[str, str] = {}
     enclosure = Enclosure(
         session=place.key,
@@ -154,13 +153,13 @@ async def opened(
         private=enclosing.private_paths(settings),
     )
     opening = await asyncio.to_thread(sandboxes.load, pool.sandbox)
-    async with opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
+    async with files.kept(), opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
         wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
         if pool.gateway:
             gateway = model_gateway.new()
             stack.push_async_callback(gateway.close)
             wanted = await gateway.guard(wanted, sandbox)
-        env.update(wanted)
+        env.update(wanted, **variables.no_proxy_for_loopback(wanted))
         yield sandbox
 
 

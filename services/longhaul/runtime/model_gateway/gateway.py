@@ -12,7 +12,8 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway.proxy import DISTINCT_CHARS, Key, Proxy, new_client
-from longhaul.runtime.model_gateway.vendors import VENDORS
+from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, in_use
+from longhaul.settings import variables
 from longhaul_contracts.errors import Code
 
 _HOST = "127.0.0.1"
@@ -33,18 +34,25 @@ class ModelGateway:
         """The variables with a placeholder for each key, under whatever name it is."""
         concealed = dict(env)
         placeholders = {each.placeholder for each in self._keys.values()}
-        for vendor in VENDORS:
+        for vendor in in_use():
             for name in vendor.keys:
                 # A placeholder stays its own vendor's, whichever variable it is moved to.
                 if (real := env.get(name, "").strip()) and real not in placeholders:
                     known = self._keys.get((owner, name))
-                    placeholder = known.placeholder if known else f"sk-{secrets.token_hex(24)}"
+                    placeholder = known.placeholder if known else _placeholder()
                     self._keys[owner, name] = Key(vendor, placeholder, real)
                     concealed[name] = placeholder
         for key in self._keys.values():
             if len(key.real) >= DISTINCT_CHARS:
                 concealed = {n: v.replace(key.real, key.placeholder) for n, v in concealed.items()}
         return concealed
+
+    def replace(self, name: str, real: str, owner: str) -> str:
+        """Gives a new placeholder, since an agent that was refused waits for its key to change."""
+        old = self._keys[owner, name]
+        self._keys[owner, name] = new = Key(old.vendor, _placeholder(), real)
+        self._valid.append(new)
+        return new.placeholder
 
     async def guard(self, env: Mapping[str, str], sandbox: Sandbox) -> dict[str, str]:
         """The agent's variables. It is called before each turn."""
@@ -60,10 +68,8 @@ class ModelGateway:
                 raise AgentError(Code.SANDBOX_FAILED, message)
             self._url = self._url or await self._serve(sandbox)
             guarded[vendor.url_variable] = f"{self._url}/{vendor.name}"
-        if self._valid and any(name.lower().endswith("_proxy") for name in env):
-            direct = env.get("no_proxy") or env.get("NO_PROXY")
-            direct = direct if direct == "*" else ",".join(filter(None, (direct, _HOST)))
-            guarded |= {"no_proxy": direct, "NO_PROXY": direct}
+            if vendor.name == "foundry":  # Claude Code refuses to have both.
+                guarded.pop(FOUNDRY_RESOURCE, None)
         return guarded
 
     async def close(self) -> None:
@@ -76,7 +82,7 @@ class ModelGateway:
         try:
             client = await enter(await asyncio.to_thread(new_client))
         except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
-            names = [n for n in os.environ if n.lower().endswith("_proxy") or "SSL_CERT" in n]
+            names = [n for n in os.environ if n in variables.PROXIES or "_CERT" in n]
             message = (
                 f"The model gateway cannot start ({type(error).__name__}). "
                 f"Check the worker's {', '.join(names) or 'CA certificates'}."
@@ -84,3 +90,7 @@ class ModelGateway:
             raise AgentError(Code.SANDBOX_FAILED, message) from None
         url = await enter(serve_http(Proxy(client, self._valid), _HOST, 0))
         return f"http://{_HOST}:{await enter(sandbox.reach(int(url.rpartition(':')[2])))}"
+
+
+def _placeholder() -> str:
+    return f"sk-{secrets.token_hex(24)}"

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import hmac
 import logging
+import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 import httpx
 from starlette.requests import ClientDisconnect, Request
@@ -24,12 +26,12 @@ DISTINCT_CHARS = 16
 _CONNECTIONS = 64
 _CONNECT_SECONDS = 30
 _SILENCE_SECONDS = 600
-_KEY_HEADERS = {"x-api-key": "", "x-goog-api-key": "", "authorization": "Bearer "}
+_KEY_HEADERS = {"x-api-key": "", "api-key": "", "x-goog-api-key": "", "authorization": "Bearer "}
 # A list, since the host may itself be a proxy that takes its target from some header.
 _PASSED_UP = re.compile(
     rb"accept|content-(type|length|encoding)|user-agent|idempotency-key|originator|x-app"
     rb"|(session|thread|conversation|x-client-request)[-_]id|x-goog-api-client"
-    rb"|(anthropic|openai|x-(anthropic|claude|codex|openai|stainless))-.+"
+    rb"|(anthropic|openai|x-(amzn-bedrock|anthropic|claude|codex|openai|stainless))-.+"
 )
 _NOT_PASSED_DOWN = re.compile(
     rb"connection|keep-alive|transfer-encoding|trailer|upgrade|proxy-.+|alt-svc|set-cookie"
@@ -53,7 +55,19 @@ class _Refused(Exception):
 def new_client() -> httpx.AsyncClient:
     """It follows no redirect, and takes proxies and CAs from the worker's variables. It blocks."""
     timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
-    return httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(max_connections=_CONNECTIONS))
+    env, tls = os.environ, httpx.create_ssl_context()
+    # What the agents' own programs would have trusted, and shown, had they asked the host.
+    for file in filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))):
+        tls.load_verify_locations(file)
+    if certificate := env.get("CLAUDE_CODE_CLIENT_CERT"):
+        key, passphrase = "CLAUDE_CODE_CLIENT_KEY", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
+        tls.load_cert_chain(certificate, env.get(key) or None, env.get(passphrase, ""))
+    return httpx.AsyncClient(
+        verify=tls,
+        timeout=timeout,
+        limits=httpx.Limits(max_connections=_CONNECTIONS),
+        mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},
+    )
 
 
 class Proxy:
@@ -112,6 +126,9 @@ class Proxy:
         try:
             url = httpx.URL(vendor.url)
             query = [each for each in request.query_params.multi_items() if each[0] != "key"]
+            if vendor.name == "bedrock":  # The slash in an ARN stays escaped.
+                model, _, action = path.removeprefix("/model/").rpartition("/")
+                path = f"/model/{quote(model, safe=':')}/{action}"
             url = url.copy_with(path=url.path.rstrip("/") + path)
             url = url.copy_with(params=[*query, *url.params.multi_items()])
             body = _bounded(request, uploaded) if has_body else None

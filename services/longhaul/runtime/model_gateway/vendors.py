@@ -4,6 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
+from longhaul.settings import variables
+
 
 @dataclass(frozen=True)
 class Vendor:
@@ -20,6 +22,33 @@ class Vendor:
         return (os.environ.get(self.url_variable) or self.default_url).rstrip("/")
 
 
+def in_use() -> tuple[Vendor, ...]:
+    """With the clouds that the operator has switched on, whose hosts are the operator's own."""
+    env, clouds = os.environ, variables.clouds_in(os.environ)
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
+    bedrock = Vendor(
+        "bedrock",
+        variables.BEDROCK.keys,
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        env.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+        or f"https://bedrock-runtime.{region}.amazonaws.com",
+        # A model may be named by an ARN, which has one slash.
+        re.compile(
+            rf"/model{_MODEL}{{1,2}}/(invoke(-with-response-stream)?|count-tokens)", re.ASCII
+        ),
+    )
+    foundry = Vendor(
+        "foundry",
+        variables.FOUNDRY.keys,
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        f"https://{env.get(FOUNDRY_RESOURCE, '')}.services.ai.azure.com/anthropic",
+        VENDORS[0].paths,
+    )
+    held = {variables.BEDROCK: bedrock, variables.FOUNDRY: foundry}
+    return (*VENDORS, *(held[each] for each in clouds if each in held))
+
+
+FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"
 _MODEL = r"(/\w[\w.:@-]*)"
 VENDORS = (
     Vendor(
