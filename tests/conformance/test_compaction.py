@@ -1,4 +1,4 @@
-"""A script goes on after the real programs have compacted its conversation."""
+"""A script goes on after the model has found its conversation too long."""
 
 import pytest
 
@@ -8,13 +8,14 @@ from tests.runtime.sessions import logged, play
 
 @pytest.mark.slow
 @pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)
-async def test_a_turn_that_outgrows_its_context_is_compacted_and_repeats_no_call(bench):
+async def test_a_turn_that_outgrows_its_context_goes_on_and_repeats_no_call(bench):
     await bench.worker()
     session, runs = await bench.open(), bench.folder / "runs"
     steps = [{"shell": f"echo {n} >> {runs}; seq {n}0000 {n}4000"} for n in range(1, 7)]
     result = await (await play(session, {"context": 36_000}, *steps, {"say": "done"})).result()
     assert (result.status, result.text) == ("completed", "done"), result.error
     assert runs.read_text().split() == list("123456")
-    assert await logged(session, events.ContextCompacted)
+    # Codex's provider makes room by cutting long results.
+    assert bench.subject.provider == "codex" or await logged(session, events.ContextCompacted)
     assert {"too long" in x or "context window" in x for x in bench.model.refusals} == {True}
     bench.model.refusals.clear()
