@@ -69,8 +69,10 @@ async def check_model_trouble(bench):
     session, runs = await bench.open(), bench.folder / "runs"
     faults = [{"refuse": 429, "retryAfter": 1}, {"refuse": 529}, {"cut": True}]
     steps = [x for n, each in enumerate(faults) for x in (each, {"shell": f"echo {n} >> {runs}"})]
-    result = await (await play(session, *steps, {"say": "went on", "seconds": 0.5})).result()
-    assert (result.status, result.text, runs.read_text()) == ("completed", "went on", "0\n1\n2\n")
+    steps += [{"say": "begun"}, {"cut": True}, {"say": "went on", "seconds": 0.5}]
+    result = await (await play(session, *steps)).result()
+    assert (result.status, runs.read_text()) == ("completed", "0\n1\n2\n")
+    assert result.text.endswith("went on")
     retries = await logged(session, events.ModelRetrying)
     assert (len(retries) >= 2) == ("model_trouble" not in bench.lacks)
 

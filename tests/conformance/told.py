@@ -10,7 +10,9 @@ from longhaul.scripted.anthropic.conversation import blocks
 from longhaul.scripted.responses.conversation import texts
 
 # What stands in for the result of a call whose process ended before it ran.
-NO_RESULT = re.compile(r"aborted|Tool execution aborted|.*This call did not run.*", re.DOTALL)
+NO_RESULT = re.compile(
+    r"aborted|\[Tool execution was interrupted\]|.*This call did not run.*", re.DOTALL
+)
 SAYS_UNRUN = re.compile(r"have not run|has not run|never started|did not run")
 _NESTED = re.compile(r"allSettled\(\[(.*)\]\)")
 _NESTED_CALL = re.compile(r"(shell|tools\.\w+)\(")

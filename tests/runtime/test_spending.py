@@ -59,6 +59,6 @@ async def test_claude_gets_both_ends_of_an_mcp_servers_long_result(client, model
     servers = {"desk": {"command": sys.executable, "args": [program], "env": env}}
     session = await client.open(agent={"provider": "claude", "mcpServers": servers}, policy=ALLOW)
     await (await play(session, {"tool": "greet", "input": {}}, {"say": "read"})).result()
-    [end] = [each async for each in session.history() if each.type == "agent.tool.completed"]
+    _load, end = [each async for each in session.history() if each.type == "agent.tool.completed"]
     whole = (await session.whole(end)).output
     assert (whole.count("ahoy"), json.dumps(model.requests[-1]).count("ahoy")) == (60_000, 9000)

@@ -238,6 +238,14 @@ async def test_each_conversation_meets_a_scripts_faults_once_in_each_turn(model)
     assert model.refusals == []
 
 
+@pytest.mark.parametrize(("kept", "rest"), [("begun", ["whole"]), ("beg", ["begun", "whole"])])
+async def test_a_reply_that_was_cut_goes_on_after_the_texts_that_were_kept(model, kept, rest):
+    prompt = script({"think": "Hmm."}, {"say": "begun"}, {"say": "whole"})
+    asking = user("<system-reminder>Your response above was cut off mid-stream.</system-reminder>")
+    _, reply = await post(model, [prompt, assistant({**TEXT, "text": kept}), asking])
+    assert [each["text"] for each in reply["content"] if "text" in each] == rest
+
+
 async def test_a_slow_message_comes_in_small_pieces(model):
     *_, events = await streamed(model, [script({"say": "abcdef", "seconds": 0.5})])
     assert [each["delta"]["text"] for each in events[2:-3]] == ["abc", "def"]

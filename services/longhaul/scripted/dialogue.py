@@ -17,7 +17,18 @@ from dataclasses import dataclass, field
 
 from longhaul.scripted import notes, places, script
 from longhaul.scripted.places import Cursor, Place
-from longhaul.scripted.script import Ask, Context, Fail, Parallel, Rpc, Say, Shell, Step, Tool
+from longhaul.scripted.script import (
+    Ask,
+    Context,
+    Fail,
+    Parallel,
+    Rpc,
+    Say,
+    Shell,
+    Step,
+    Think,
+    Tool,
+)
 from longhaul_contracts import limits
 
 _SUMMARY = re.compile(r"The scripts stand here: ([\w=-]+)\.")
@@ -51,6 +62,13 @@ class Said:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """The texts that the agent has kept of a reply that was cut off, where they have no ids."""
+
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Ended:
     """The model replied without a call, so it had played all there was."""
 
@@ -67,7 +85,7 @@ class Summarized:
     state: str
 
 
-Entry = Prompted | Steered | Returned | Said | Ended | Resumed | Summarized
+Entry = Prompted | Steered | Returned | Said | Kept | Ended | Resumed | Summarized
 
 
 @dataclass(frozen=True)
@@ -168,6 +186,10 @@ class Play:
                 self._cursors = dict.fromkeys(reversed(self._texts), Cursor())
                 self._returned = None
                 self._cursors = places.remaining(self._texts, *self._logged(entry))
+            case Kept():
+                for place in list(self._places_of(entry.texts)):
+                    self._returned = None
+                    self._reach(place)
             case Summarized():
                 self._restore(entry.state)
             case Said() if (place := places.of(entry.message_id)) and place.key in self._cursors:
@@ -180,6 +202,18 @@ class Play:
                     self._ended.append(entry.call_id)
                     self._calls += self._count(place)
                 self._reach(place)
+
+    def _places_of(self, texts: Iterable[str]) -> Iterator[Place]:
+        """Of those that the next reply starts with. An agent may drop thoughts and empty texts."""
+        moves = self.moves()
+        for text in texts:
+            for move in moves:
+                match move.step:
+                    case Say(say=whole) | Think(think=whole) if whole.strip() == text.strip():
+                        yield from filter(None, [move.place])
+                        break
+                    case Say(say=whole) if whole.strip():
+                        return
 
     def _reach(self, place: Place) -> None:
         cursor = self._cursors[place.key]

@@ -1,6 +1,7 @@
 """Reads a conversation of the Messages API, as Claude Code and OpenCode word it."""
 
 import html
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -21,6 +22,8 @@ _ABOUT_MEDIA = re.compile(
 _ENDED_TASKS_SCRIPT = re.compile(r'<summary>Background command "(\[\{.*\}\])" ')
 # Its result for a call that it put off, since another of the same reply was waiting.
 _PUT_OFF = "This call did not run. Make it again"
+# How it, or its provider, asks for the rest of a reply whose stream broke.
+_CUT_OFF = ("Your response above was cut off", "Go on from where you were.")
 # What it says beside the result of a search for tools.
 _LOADED = "Tool loaded."
 _SUMMARIZE = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summ")
@@ -47,11 +50,12 @@ def asks_for_summary(messages: list[Json]) -> bool:
 
 
 def entries(messages: list[Json]) -> Iterator[dialogue.Entry]:
-    for message in messages:
+    for at, message in enumerate(messages):
         content = blocks(message["content"])
         if message["role"] == "assistant":
             if not any(block["type"] == "tool_use" for block in content):
-                yield dialogue.Ended()
+                kept = tuple(each.get("text") or each.get("thinking", "") for each in content)
+                yield dialogue.Kept(kept) if _was_cut(messages, at) else dialogue.Ended()
             continue
         after_call = any(block["type"] == "tool_result" for block in content)
         for block in content:
@@ -81,3 +85,9 @@ def entries(messages: list[Json]) -> Iterator[dialogue.Entry]:
                 yield dialogue.Steered(steering.find(said)[-1])
             elif said and not (after_call and said.strip() == _CONTINUE):
                 yield dialogue.Prompted(said)
+
+
+def _was_cut(messages: list[Json], at: int) -> bool:
+    later = (messages[each] for each in range(at + 1, len(messages)))
+    answers = itertools.takewhile(lambda each: each["role"] != "assistant", later)
+    return any(words in text(each["content"]) for each in answers for words in _CUT_OFF)
