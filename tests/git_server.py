@@ -39,15 +39,35 @@ class GitServer:
             self.commit(name, "main", files, "Start")
         return self.url(name)
 
-    def commit(self, name, branch, files, message="Someone else's change"):
+    def commit(self, name, branch, files, message="Someone else's change", links=()):
         """Adds a commit to a branch, which starts from main if it is new, and gives its id."""
         tips = (self.git(name, "for-each-ref", f"refs/heads/{each}") for each in (branch, "main"))
         parent = next((tip.split()[0] for tip in tips if tip), None)
         lines = [f"commit refs/heads/{branch}", "committer Someone <someone@example.com> now"]
         lines += [_data(message), *([f"from {parent}"] if parent else [])]
         lines += [f"M 644 inline {path}\n{_data(text)}" for path, text in files.items()]
+        lines += [f"M 160000 {commit} {path}" for path, commit in dict(links).items()]
         self.git(name, "fast-import", "--quiet", "--date-format=now", input="\n".join(lines) + "\n")
         return self.git(name, "rev-parse", f"refs/heads/{branch}")
+
+    def add_submodules(self, name, **submodules):
+        """Each is a path, with a URL and a commit."""
+        entries = (
+            f'[submodule "{path}"]\npath = {path}\nurl = {url}\n'
+            for path, (url, _) in submodules.items()
+        )
+        links = {path: commit for path, (_, commit) in submodules.items()}
+        return self.commit(name, "main", {".gitmodules": "".join(entries)}, links=links)
+
+    def files(self, name, commit):
+        """By path, the text of each file and the commit of each gitlink."""
+        entries = (
+            each.split(None, 3) for each in self.git(name, "ls-tree", "-r", commit).split("\n")
+        )
+        return {
+            path: self.git(name, "cat-file", kind, oid) if kind == "blob" else oid
+            for _, kind, oid, path in entries
+        }
 
     def git(self, name, *args, input=None):
         """Runs git in a repository, and gives its output."""
@@ -94,7 +114,7 @@ def _data(text):
 
 
 @contextlib.asynccontextmanager
-async def git_server(root):
+async def git_server(root, tls=None):
     server = GitServer(root)
-    async with serve_http(server, "127.0.0.1", 0) as server.origin:
+    async with serve_http(server, "127.0.0.1", 0, tls=tls) as server.origin:
         yield server

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from longhaul.checkpoints.snapshot import OPEN_FILE, stamp_of
 from longhaul_contracts.limits import MIB
@@ -29,6 +30,21 @@ class Repository:
 
     def excludes(self) -> list[str]:
         return lines(f"{self._shared}/info/exclude")
+
+    def worktrees(self) -> list[tuple[str, ...]]:
+        """The linked worktrees that lie inside this one, each as the parts of a relative path."""
+        try:
+            names = os.listdir(f"{self._git}/worktrees")  # noqa: PTH208
+        except (OSError, ValueError):
+            return []
+        found = []
+        for folder in (f"{self._git}/worktrees/{name}" for name in names):
+            path = PurePosixPath(
+                os.path.normpath(PurePosixPath(folder, lines(f"{folder}/gitdir")[0]))
+            )
+            if path.name == ".git" and path.parent.is_relative_to(self._root):
+                found.append(path.parent.relative_to(self._root).parts)
+        return found
 
     def tracks(self, path: str) -> bool:
         """Whether the index holds the path or, if it ends in a slash, anything below it."""

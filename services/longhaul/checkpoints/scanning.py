@@ -54,7 +54,8 @@ class _Scope:
 
 
 class Scan:
-    def __init__(self, job: Job, limits: Limits, indexes: Indexes) -> None:
+    def __init__(self, job: Job, limits: Limits, indexes: Indexes, enclosed: bool) -> None:
+        self._enclosed = enclosed
         self._job, self._limits, self._indexes = job, limits, indexes
         self._count = self._size = 0
         self.indexes: Indexes = {}
@@ -67,7 +68,6 @@ class Scan:
         conversation: Sequence[str],
         workspace: Path | None,
         old: Folder,
-        enclosed: bool,
     ) -> None:
         wanted, none = tuple(PurePosixPath(each).parts for each in conversation), Rules()
         if any(not each or each[0].startswith("/") or ".." in each for each in wanted):
@@ -76,7 +76,7 @@ class Scan:
         if workspace:
             roots = tuple(PurePosixPath(each).parts for each in self._limits.roots)
             own = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored), roots=roots)
-            scopes[WORKSPACE] = self._in_repository(own) if enclosed else own
+            scopes[WORKSPACE] = self._in_repository(own) if self._enclosed else own
         for name, scope in scopes.items():
             folder = self.root.folders[name] = Folder()
             if os.path.islink(scope.path):  # noqa: PTH114
@@ -178,6 +178,9 @@ class Scan:
             repository = Repository(scope.path, self._indexes, self.indexes)
             ignore = Rules().plus(repository.excludes())
             scope = replace(scope, repository=repository, ignore=ignore, ignored=False)
+            # An agent's worktrees are commonly ignored. In a folder of the user's they stay put.
+            if not self._enclosed:
+                scope = replace(scope, roots=(*scope.roots, *repository.worktrees()))
         if ".gitignore" in names and not scope.ignored:
             scope = replace(scope, ignore=scope.ignore.plus(lines(".gitignore", fd)))
         return scope

@@ -140,8 +140,8 @@ class Checkpoints:
         state = self._state
         earlier = to_build_on(state.packs)
         for attempts_left in reversed(range(_SCAN_ATTEMPTS)):
-            scan = Scan(job, self._limits, self._indexes)
-            scan.run(home, conversation, workspace, state.root, self._enclosed)
+            scan = Scan(job, self._limits, self._indexes, self._enclosed)
+            scan.run(home, conversation, workspace, state.root)
             self._indexes, root = scan.indexes, scan.root
             if not (state.begun or any(f.files or f.folders for f in root.folders.values())):
                 return None

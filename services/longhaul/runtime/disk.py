@@ -11,6 +11,7 @@ import fcntl
 import hashlib
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from longhaul_contracts import work
 from longhaul_contracts.subjects import SessionKey
 
 _WORKSPACES = "workspaces"
+_FOLDER = re.compile(r".*-[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,12 @@ class Disk:
             yield
         finally:
             await asyncio.to_thread(trash.cleanup)
+
+
+def workspace_of(folder: Path) -> Path:
+    """The workspace that a working folder lay in, on any worker. A user's folder is its own."""
+    around = (each for each in (folder, *folder.parents) if each.parent.name == _WORKSPACES)
+    return next((each for each in around if _FOLDER.fullmatch(each.name)), folder)
 
 
 async def erase_left_behind(work_dir: Path, session: SessionKey) -> None:

@@ -36,7 +36,7 @@ class Errands:
     async def before(self, turn: work.TurnOrders, prompt: SendPrompt) -> tuple[PromptFile, ...]:
         await self._process.open(self._repositories.clone)
         self._opened = turn.turn_id
-        await self._repositories.begin_turn(self._process.sandbox, prompt.user)
+        await self._repositories.begin_turn(self._process.sandbox, turn.turn_id, prompt.user)
         files = await self._files.deliver(prompt)
         # A preparer must not undo what the agent has done in this turn.
         if not (turn.resumed and self._process.workspace.holds_work_of(turn.turn_id)):
@@ -51,6 +51,8 @@ class Errands:
         await process.settle()
         if result.status == "suspended":
             await process.close()
+        if self._opened == turn_id and (result.status == "suspended" or not ran):
+            await repositories.pause(process.sandbox)
         if result.status == "suspended" or self._opened != turn_id:
             return await self._checkpointed(turn_id, result)
         end = TurnEnd(prompt, result.status, result.text)

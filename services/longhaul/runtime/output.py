@@ -11,10 +11,10 @@ _TAIL_BYTES = 64 * limits.KIB
 
 
 async def head(stream: asyncio.StreamReader, size_bytes: int) -> bytes:
-    kept = b""
+    kept = bytearray()
     while chunk := await stream.read(limits.MIB):
         kept += chunk[: size_bytes - len(kept)]
-    return kept
+    return bytes(kept)
 
 
 async def last_words(stream: asyncio.StreamReader, mask: Mask) -> str:

@@ -15,18 +15,17 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
-from longhaul.runtime.disk import Disk, Left
+from longhaul.runtime.disk import Disk, Left, workspace_of
 from longhaul.runtime.masked_home import MaskedHome
 from longhaul.runtime.output import last_words
 from longhaul.runtime.reporter import Reporter
 from longhaul.settings import Settings
-from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
-Clone = Callable[[Sandbox, Repository, Path], Awaitable[None]]
+Clone = Callable[[Sandbox], Awaitable[None]]
 
 _EARLIER_FOLDERS = 7
 
@@ -61,7 +60,7 @@ class Workspace:
         self.briefing = Briefing(reporter, bound, self.home)
 
         self._left = disk.reclaim(self._session, reporter.orders.generation)
-        self._bound_at = self._left.bound_at if self._left else ""
+        self.bound_at = self._left.bound_at if self._left else ""
         self._store: checkpoints.Checkpoints | None = None
         self._conversation: Sequence[str] = ()
         self._is_new = reporter.orders.checkpoint_seq is None
@@ -82,6 +81,18 @@ class Workspace:
         """Where the conversation has worked before. The first may be a folder of the user's."""
         earlier = [each for each in dict.fromkeys(self._folders()) if each != self._here]
         return earlier[:1] + earlier[1:][-_EARLIER_FOLDERS:]
+
+    @property
+    def is_restored(self) -> bool:
+        """Whether the files are from a checkpoint, the session's own or its parent's."""
+        return bool(self.restored or self.bound.origin)
+
+    @property
+    def restored_from(self) -> list[Path]:
+        """Where a fork's or a moved session's files have been, if they were just restored."""
+        places = [workspace_of(Path(each)) for each in self._folders()]
+        has_moved = self.bound.origin or places[-1:] != [self.own]
+        return places if has_moved and not (self._left or self._in_place) else []
 
     @property
     def files_id(self) -> bytes | None:
@@ -126,9 +137,7 @@ class Workspace:
         if self._is_set_up:
             return
         with _preparing():
-            # Only an empty root is cloned into, so outer ones go first, and setups last.
-            for repository in sorted(self._repositories, key=lambda e: len(Path(e.root).parts)):
-                await clone(sandbox, repository, await self.resolve(repository.root))
+            await clone(sandbox)
             for repository in self._repositories:
                 was_restored = not (self._left or folders.is_users(repository.root))
                 if repository.setup and (self._is_new or was_restored):
@@ -162,8 +171,8 @@ class Workspace:
 
     async def _restore(self) -> checkpoints.Checkpoints:
         settings = self._settings
-        [self._bound_at] = [first.occurred_at async for first in self._reporter.events(0, 1)]
-        if not self._left or self._left.bound_at != self._bound_at:
+        [self.bound_at] = [first.occurred_at async for first in self._reporter.events(0, 1)]
+        if not self._left or self._left.bound_at != self.bound_at:
             self._left, self.saved = None, True
             await self._disk.discard(self._session)
             await asyncio.to_thread(self._root.mkdir, 0o700, parents=True)
@@ -252,7 +261,7 @@ class Workspace:
     async def close(self, released: bool) -> None:
         """After a proper release the files stay a while, in case the session wakes here."""
         if released and (self._is_set_up or self._left):
-            left = Left(self._reporter.orders.generation, self.saved, self._bound_at)
+            left = Left(self._reporter.orders.generation, self.saved, self.bound_at)
             await self._disk.keep(self._session, left)
         else:
             await self._disk.discard(self._session)

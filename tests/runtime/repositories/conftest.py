@@ -4,6 +4,7 @@ import pytest
 
 from longhaul_contracts import rpc
 from tests.git_server import git_server
+from tests.runtime.repositories.work import WORK
 
 
 @pytest.fixture
@@ -11,6 +12,11 @@ async def server(tmp_path):
     async with git_server(tmp_path / "server") as server:
         server.create("app", {"README": "start\n"})
         yield server
+
+
+@pytest.fixture
+def app(server):
+    return {"root": "app", "url": server.url("app"), "push": WORK}
 
 
 @pytest.fixture

@@ -15,11 +15,6 @@ PEOPLE = "--format=%an|%ae|%cn|%ce"
 LONGHAUL = "longhaul|longhaul@localhost"
 
 
-@pytest.fixture
-def app(server):
-    return {"root": "app", "url": server.url("app"), "push": WORK}
-
-
 async def test_a_turn_pushes_what_it_changed_and_nothing_if_it_changed_nothing(
     client, server, issued, app
 ):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+import hashlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,11 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.repositories import cloning, committing, configuration
+from longhaul.runtime.repositories import cloning, configuration, relocation
+from longhaul.runtime.repositories.delivery import Delivery, Work
 from longhaul.runtime.repositories.git import Git, GitError, bounded
+from longhaul.runtime.repositories.network import Network
+from longhaul.runtime.repositories.notes import Note
 from longhaul.runtime.repositories.remotes import Remote, Remotes, checked_name
 from longhaul.runtime.repositories.token_socket import serve_tokens
 from longhaul.runtime.repositories.tokens import Tokens
@@ -38,7 +41,10 @@ class Repositories:
         credentials: Credentials,
     ) -> None:
         self._all = body.repositories or []
-        self._branches = [(each, each.push.branch) for each in self._all if each.push]
+        # Inner ones first, since an outer one may link to their commits.
+        self._branches = [
+            (e, e.push.branch) for e in sorted(self._all, key=_depth, reverse=True) if e.push
+        ]
         self._is_fork = body.fork_from is not None
         self._workspace = workspace
         self._reporter = reporter
@@ -50,8 +56,9 @@ class Repositories:
         self._written: configuration.Settings = []
         self._reached_from: Sandbox | None = None
         self._stack = contextlib.AsyncExitStack()
-        # The roots whose commit failed in this turn.
-        self._held_back: set[str] = set()
+        # By root: why this turn's changes cannot be told from earlier ones, and what to push.
+        self._unready: dict[str, GitError] = {}
+        self._work: dict[str, Work] = {}
         # The log's end when the session came here, and by root the last push that the log has.
         self._arrived_seq = reporter.orders.head
         self._pushed: dict[str, str] | None = None
@@ -62,25 +69,64 @@ class Repositories:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def clone(self, sandbox: Sandbox, repository: Repository, root: Path) -> None:
-        """Fills an empty root of the session's own, and leaves any other as it is."""
+    async def clone(self, sandbox: Sandbox) -> None:
+        """Fills each empty root of the session's own, and makes restored repositories its own."""
         await self._configure(sandbox, None)  # A setup may use git too.
-        if folders.is_users(repository.root) or not self._remotes.knows(repository):
-            return
-        try:
-            await bounded(partial(self._clone, sandbox, repository, root))
-        except GitError as error:
-            self._remotes.forget(repository)
-            message = self._reporter.mask.text(f"{repository.root} cannot be cloned. {error}")
-            raise AgentError(Code.CLONE_FAILED, message, retryable=error.retryable) from None
+        workspace = self._workspace
+        if earlier := workspace.restored_from:
+            git = Git(sandbox, workspace.own, self._reporter.mask, options=())
+            try:
+                await bounded(
+                    partial(relocation.relocate, git, self._network, earlier, self._is_fork)
+                )
+            except GitError as error:
+                message = f"The restored repositories cannot be made this session's own. {error}"
+                message = self._reporter.mask.text(message)
+                raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from None
+        # Only an empty root is cloned into, so outer ones go first.
+        for repository in sorted(self._all, key=_depth):
+            root = await workspace.resolve(repository.root)
+            if folders.is_users(repository.root):
+                continue
+            try:
+                await bounded(partial(self._clone, sandbox, repository, root))
+            except GitError as error:
+                self._remotes.forget(repository)
+                message = self._reporter.mask.text(f"{repository.root} cannot be cloned. {error}")
+                raise AgentError(Code.CLONE_FAILED, message, retryable=error.retryable) from None
 
-    async def begin_turn(self, sandbox: Sandbox, user: User | None) -> None:
+    async def begin_turn(self, sandbox: Sandbox, turn_id: str, user: User | None) -> None:
         await self._configure(sandbox, user)
+        self._unready = {}
+
+        async def begin(repository: Repository, branch: str) -> None:
+            logged = await self._logged_pushes()
+            delivery = await self._delivery(sandbox, repository, branch)
+            await delivery.begin(turn_id, logged.get(repository.root))
+            logged.pop(repository.root, None)
+
+        for repository, branch in self._branches:
+            try:
+                await bounded(partial(begin, repository, branch))
+            except GitError as error:
+                if folders.is_users(repository.root):
+                    self._unready[repository.root] = error
+
+    async def pause(self, sandbox: Sandbox) -> None:
+        """For a turn that stops with no commit. What changes from here on is the user's doing."""
+
+        async def pause(repository: Repository, branch: str) -> None:
+            await (await self._delivery(sandbox, repository, branch)).pause()
+
+        for repository, branch in self._branches:
+            if folders.is_users(repository.root) and repository.root not in self._unready:
+                with contextlib.suppress(GitError):  # The next turn finds that this one is open.
+                    await bounded(partial(pause, repository, branch), self._interrupted)
 
     async def commit(
         self, sandbox: Sandbox, prompt: SendPrompt, summary: str
     ) -> list[RepositoryFailed]:
-        failures = []
+        failures, self._work = [], {}
         for repository, branch in self._branches:
             request = rpc.CommitMessageRequest(
                 root=repository.root,
@@ -91,29 +137,38 @@ class Repositories:
                 user=prompt.user,
             )
             try:
-                await bounded(partial(self._commit, sandbox, request), self._interrupted)
+                await bounded(
+                    partial(self._commit, sandbox, repository, request), self._interrupted
+                )
             except GitError as error:
-                failures.append(self._failed(repository, branch, "committed", error))
-        self._held_back = {each.root for each in failures}
+                failures.append(self._failed(repository, branch, error))
         return failures
 
     async def push(self, sandbox: Sandbox) -> list[RepositoryPushed | RepositoryFailed]:
         events: list[RepositoryPushed | RepositoryFailed] = []
         for repository, branch in self._branches:
-            if repository.root in self._held_back:
+            if not (work := self._work.pop(repository.root, None)):
                 continue
             try:
-                sha = await bounded(
-                    partial(self._push, sandbox, repository, branch), self._interrupted
+                await bounded(
+                    partial(self._push, sandbox, repository, branch, work), self._interrupted
                 )
             except GitError as error:
-                self._remotes.forget(repository)
-                events.append(self._failed(repository, branch, "pushed", error))
-                continue
-            if sha:
-                turn_id, root = self._reporter.turn_id, repository.root
+                events.append(self._failed(repository, branch, error))
+            else:
+                turn_id, root, sha = self._reporter.turn_id, repository.root, work.tip
                 events.append(RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha))
         return events
+
+    @property
+    def _network(self) -> Network:
+        return Network(self._remotes, self._tokens, self._helper)
+
+    @property
+    def _session(self) -> str:
+        """Fit for a ref's name. A deleted session's id can be given to another."""
+        name = f"{self._reporter.session.token} {self._workspace.bound_at}"
+        return hashlib.sha256(name.encode()).hexdigest()[:12]
 
     async def _interrupted(self) -> None:
         await self._reporter.until(lambda orders: orders.turn and orders.turn.interrupting)
@@ -137,51 +192,68 @@ class Repositories:
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
 
     async def _clone(self, sandbox: Sandbox, repository: Repository, root: Path) -> None:
+        branch = checked_name(repository.push.branch) if repository.push else None
+        git = Git(sandbox, root, self._reporter.mask)
         if names := await asyncio.to_thread(cloning.contents, root):
-            if repository.url and not (
-                ".git" in names or self._workspace.restored or self._is_fork
-            ):
+            if ".git" in names and self._is_fork:
+                with contextlib.suppress(GitError):  # The parent has broken it, for git too.
+                    await relocation.leave_parents_branch(git, self._session, branch)
+            elif repository.url and not (".git" in names or self._workspace.is_restored):
                 message = "The repository around it has files there. Choose another root."
                 raise GitError(message, retryable=False)
-            return
-        branch = checked_name(repository.push.branch) if repository.push else None
-        remote = await self._remotes.find(repository)
-        git = Git(sandbox, root, self._reporter.mask, options=())
-        await self._online(git, remote, lambda git: cloning.clone(git, remote, branch))
+        elif self._remotes.knows(repository):
+            remote = await self._remotes.find(repository)
+            note = Note(self._session, branch, is_new=bool(repository.setup))
+            inner = [Path(each.root) for each in self._all if self._remotes.knows(each)]
+            inner = [
+                e.relative_to(repository.root) for e in inner if Path(repository.root) in e.parents
+            ]
+            with_submodules = repository.submodules is not False
+            git = replace(git, options=())
+            await cloning.clone(git, self._network, remote, note, inner, with_submodules)
 
-    async def _commit(self, sandbox: Sandbox, request: rpc.CommitMessageRequest) -> None:
-        git = await self._git(sandbox, request.root)
-        identity = configuration.as_options(configuration.identity(request.user))
-        roots = [await self._workspace.resolve(each.root) for each in self._all]
-        nested = [each.relative_to(git.folder) for each in roots if git.folder in each.parents]
-        # A root may also be a plain folder of this repository, named for the sake of its setup.
-        nested = [each for each in nested if (git.folder / each / ".git").exists()]
+    async def _commit(
+        self, sandbox: Sandbox, repository: Repository, request: rpc.CommitMessageRequest
+    ) -> None:
+        if error := self._unready.get(repository.root):
+            raise error
+        delivery = await self._delivery(sandbox, repository, request.branch, request.user)
+        if work := await delivery.commit(self._rpcs, request):
+            self._work[repository.root] = work
+
+    async def _push(
+        self, sandbox: Sandbox, repository: Repository, branch: str, work: Work
+    ) -> None:
+        # Until the log has the checkpoint, a takeover would make another commit than this.
+        await self._reporter.refresh()
+        await self._reporter.until(lambda _: not self._reporter.behind)
+        await (await self._delivery(sandbox, repository, branch)).push(work)
+
+    async def _delivery(
+        self, sandbox: Sandbox, repository: Repository, branch: str, user: User | None = None
+    ) -> Delivery:
+        git = Git(sandbox, await self._workspace.resolve(repository.root), self._reporter.mask)
+        identity = configuration.as_options(configuration.identity(user))
         git = replace(git, options=[*git.options, *identity])
-        await committing.commit(git, self._rpcs, request, nested)
+        roots = [await self._workspace.resolve(each.root) for each in self._all]
 
-    async def _push(self, sandbox: Sandbox, repository: Repository, branch: str) -> str | None:
-        """Gives the commit, if it had to be pushed."""
-        git, ref = await self._git(sandbox, repository.root), cloning.tracking(checked_name(branch))
-        head, theirs, start = await git.commits("HEAD", ref, cloning.START)
-        known = theirs or start or "--remotes=origin"
-        if not head or head == known or not await git.run("rev-list", "-1", head, "--not", known):
-            return None
-        pushed = await self._logged_pushes()
-        if is_news := pushed.get(repository.root) != head:
+        async def find_remote() -> Remote:
             if self._remotes.knows(repository):
-                remote = await self._remotes.find(repository)
-            else:
-                url = await git.run("remote", "get-url", "--push", "origin")
-                remote = await self._remotes.checked(url)
-            # Until the log has the checkpoint, a takeover would make another commit than this.
-            await self._reporter.refresh()
-            await self._reporter.until(lambda _: not self._reporter.behind)
-            args = ("--quiet", "--no-follow-tags", "--", remote.url, f"{head}:refs/heads/{branch}")
-            await self._online(git, remote, lambda git: git.run("push", *args))
-            pushed[repository.root] = head
-        with contextlib.suppress(GitError):  # The push stands, whatever becomes of our note of it.
-            await git.run("update-ref", ref, head)
-        return head if is_news else None
+                return await self._remotes.find(repository)
+            return await self._remotes.checked(
+                await git.run("remote", "get-url", "--push", "origin")
+            )
+
+        return Delivery(
+            git,
+            self._network,
+            find_remote,
+            checked_name(branch),
+            self._session,
+            folders.is_users(repository.root),
+            # A root may also be a plain folder of this repository, named for the sake of its setup.
+            [each for each in roots if (each / ".git").exists()],
+        )
 
     async def _logged_pushes(self) -> dict[str, str]:
         """A push follows its turn's checkpoint, so restored files may not know of the last one."""
@@ -194,30 +266,10 @@ class Repositories:
             }
         return self._pushed
 
-    async def _online(
-        self, git: Git, remote: Remote, work: Callable[[Git], Awaitable[object]]
-    ) -> None:
-        """Does work that reaches a remote, and once more if the remote rejects a token."""
-        options = [*git.options, *configuration.as_options(self._helper)]
-        git = replace(git, options=options, env={"GIT_ALLOW_PROTOCOL": remote.protocols})
-        tokens = self._tokens
-        for is_last in (False, True):
-            rejections, tokens.trouble = tokens.rejections, None
-            try:
-                await work(git)
-                return
-            except GitError as error:
-                if is_last or tokens.rejections == rejections:
-                    raise GitError(f"{error}\n{tokens.trouble or ''}".strip()) from None
-
-    async def _git(self, sandbox: Sandbox, root: str) -> Git:
-        return Git(sandbox, await self._workspace.resolve(root), self._reporter.mask)
-
-    def _failed(
-        self, repository: Repository, branch: str, step: str, error: GitError
-    ) -> RepositoryFailed:
+    def _failed(self, repository: Repository, branch: str, error: GitError) -> RepositoryFailed:
+        self._remotes.forget(repository)
         message = (
-            f"The work in {repository.root} was not {step}. It stays in the workspace, and the "
+            f"The work in {repository.root} was not pushed. It stays in the workspace, and the "
             f"next turn tries again. {error}"
         )
         failure = Failure(
@@ -228,3 +280,7 @@ class Repositories:
         return RepositoryFailed(
             turn_id=self._reporter.turn_id, root=repository.root, branch=branch, error=failure
         )
+
+
+def _depth(repository: Repository) -> int:
+    return len(Path(repository.root).parts)

@@ -1,78 +1,121 @@
-"""Clones a repository into its root, whole or not at all."""
+"""Clones a repository into its root, with all the remote's files or not at all."""
 
 import asyncio
+import contextlib
 import os
 import shutil
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from longhaul.runtime import linkless
-from longhaul.runtime.repositories.git import Git
+from longhaul.runtime.repositories import lfs, notes, submodules
+from longhaul.runtime.repositories.git import Git, GitError, listed
+from longhaul.runtime.repositories.network import Network
+from longhaul.runtime.repositories.notes import Note, tracking
 from longhaul.runtime.repositories.remotes import Remote
 
-# Where the work began: a branch that has not moved from here is not worth pushing.
-START = "refs/longhaul/start"
 # Inside the root, which is the one place that every sandbox can write to.
-_DRAFT = ".longhaul-clone"
-
-
-def tracking(branch: str) -> str:
-    return f"refs/remotes/origin/{branch}"
+DRAFT = ".longhaul-clone"
 
 
 def contents(root: Path) -> set[str]:
-    """The names in a root, but for what a clone that was cut off has left. It blocks."""
-    return {each.name for each in root.iterdir()} - {_DRAFT}
+    """The names in a root, but for longhaul's own. It blocks."""
+    return {each.name for each in root.iterdir()} - {DRAFT, ".longhaul"}
 
 
-async def clone(git: Git, remote: Remote, branch: str | None) -> None:
-    draft = git.folder / _DRAFT
-    await _remove(draft)
+async def clone(
+    git: Git,
+    network: Network,
+    remote: Remote,
+    note: Note,
+    inner_roots: Sequence[Path],
+    with_submodules: bool,
+) -> None:
+    """`note` names the branch to push to, if any. `inner_roots` are relative to this one."""
+
+    async def fetch(git: Git) -> Note:
+        await _remove(draft.folder)
+        await git.run("clone", "--quiet", "--no-checkout", "--no-local", "--", remote.url, DRAFT)
+        return await _check_out(git.at(DRAFT), remote.ref, note)
+
+    async with drafting(git) as draft:
+        await notes.write(draft, notes.OF_CLONE, await network.reaching(git, remote, fetch))
+        if missing := await draft.fields("ls-files", "-z", "--deleted"):
+            raise GitError(f"{listed(missing)} cannot be written on this worker's disk.")
+        await lfs.fetch(draft, network, remote)
+        if with_submodules:
+            await submodules.clone(draft, network, remote, [draft.folder / e for e in inner_roots])
+        move_up(draft.folder)
+
+
+@contextlib.asynccontextmanager
+async def drafting(git: Git) -> AsyncIterator[Git]:
+    """Gives git in a folder that is yet to be made, and is gone afterwards."""
+    await _remove(git.folder / DRAFT)
     try:
-        await git.run("clone", "--quiet", "--no-checkout", "--no-local", "--", remote.url, _DRAFT)
-        await _check_out(replace(git, folder=draft), remote.ref, branch)
-        # No await: a cancellation cannot leave the files half moved.
-        _move_up(draft)
+        yield git.at(DRAFT)
     finally:
-        await _remove(draft)
+        await _remove(git.folder / DRAFT)
 
 
-async def _check_out(git: Git, ref: str | None, branch: str | None) -> None:
-    (start,) = await git.commits(tracking(branch)) if branch else (None,)
+def move_up(draft: Path) -> None:
+    """With no await, so that a cancellation cannot leave the files half moved."""
+    with (
+        linkless.entered(draft.parent, ()) as root,
+        linkless.entered(draft, ()) as inside,
+        contextlib.ExitStack() as undo,
+    ):
+        for name in os.listdir(inside):  # noqa: PTH208
+            os.rename(name, name, src_dir_fd=inside, dst_dir_fd=root)
+            undo.callback(os.rename, name, name, src_dir_fd=root, dst_dir_fd=inside)
+        undo.pop_all()
+
+
+async def track(git: Git, branch: str, upstream: str) -> None:
+    """So that the agent's own `git pull` and `git push` use that branch of the remote's."""
+    await git.run("config", f"branch.{branch}.remote", "origin")
+    await git.run("config", f"branch.{branch}.merge", f"refs/heads/{upstream}")
+
+
+async def _check_out(git: Git, ref: str | None, note: Note) -> Note:
+    branch, upstream = note.branch, ref and tracking(ref.removeprefix("refs/heads/"))
+    start, has_upstream = await git.commits(branch and tracking(branch), upstream)
     if not start:
         start, ref_branch = await _find(git, ref)
         branch = branch or ref_branch
     if start:
         target = ("-B", branch) if branch else ("--detach",)
         await git.run("checkout", "--quiet", "--force", *target, start, "--")
-        await git.run("update-ref", START, start)
+        await git.run("update-ref", notes.START, start)
     elif branch:
         await git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
     if branch:
-        await git.run("config", f"branch.{branch}.remote", "origin")
-        await git.run("config", f"branch.{branch}.merge", f"refs/heads/{branch}")
+        await track(git, branch, branch)
+    return replace(note, upstream=upstream) if upstream and has_upstream else note
 
 
 async def _find(git: Git, ref: str | None) -> tuple[str | None, str | None]:
     """The commit that `ref` names, which an empty remote lacks; and the branch, if it is one."""
     if not ref:
         (head,) = await git.commits("HEAD")
+        names = ("for-each-ref", "--format=%(refname:lstrip=3)", tracking(""))
+        if not head and (branches := (await git.run(*names)).split()):
+            raise GitError(
+                "The remote's HEAD names a branch that it does not have. Set its default branch, "
+                f"or give a `ref`: it has {listed(branches)}.",
+                retryable=False,
+            )
         return head, await git.run("branch", "--show-current") or None
     name = ref.removeprefix("refs/heads/")
     tip, tag = await git.commits(tracking(name), f"refs/tags/{ref}")
     if tip or tag:
         return (tip, name) if tip else (tag, None)
-    if not await git.run("for-each-ref", "--count=1"):
+    if not await git.run("for-each-ref", "--count=1", "refs/remotes", "refs/tags"):
         return None, name
     # A commit id, or a ref that a clone leaves out. Our plus keeps one in the name from being read.
     await git.run("fetch", "--quiet", "--end-of-options", "origin", f"+{ref}")
     return await git.run("rev-parse", "--verify", "FETCH_HEAD^{commit}"), None
-
-
-def _move_up(draft: Path) -> None:
-    with linkless.entered(draft.parent, ()) as root, linkless.entered(draft, ()) as inside:
-        for name in os.listdir(inside):  # noqa: PTH208
-            os.rename(name, name, src_dir_fd=inside, dst_dir_fd=root)
 
 
 async def _remove(folder: Path) -> None:
