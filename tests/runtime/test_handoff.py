@@ -86,7 +86,7 @@ async def test_a_session_begun_on_claude_code_goes_on_in_codex(client, worker, m
         {"resultOf": 1, "status": "ok", "output": "walrus"},
     ]
     assert "narwhal" not in json.dumps(model.requests[-1])
-    [codex_folder] = tmp_path.glob("worker-1/**/home/.codex")
+    [codex_folder] = tmp_path.glob("worker-1/**/.codex")
     assert not list(codex_folder.parent.parent.rglob("*claude*"))
 
     await worker()

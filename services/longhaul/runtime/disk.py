@@ -1,8 +1,9 @@
 """The worker's disk: a folder for each session, kept for a while after the session leaves.
 
 The disk is only a cache of checkpoints, so a worker starts by emptying its part of it. Each worker
-has a part of `work_dir` to itself. While a session runs, its workspace is moved from there to
-`workspaces/`, where its path is the same on every worker: a conversation is full of absolute paths.
+has a part of `work_dir` to itself. While a session runs, its workspace and its home are moved from
+there to `workspaces/` and `homes/`, where their paths are the same on every worker: a conversation
+is full of absolute paths.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nats.aio.msg import Msg
 
@@ -23,7 +25,9 @@ from longhaul.settings import BadSettings
 from longhaul_contracts import work
 from longhaul_contracts.subjects import SessionKey
 
-_WORKSPACES = "workspaces"
+Part = Literal["workspace", "home"]
+
+_PLACES: dict[Part, str] = {"workspace": "workspaces", "home": "homes"}
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
 
 
@@ -42,42 +46,45 @@ class Disk:
         self._kept = kept
         self._left: dict[SessionKey, Left] = {}
         # Open descriptors, which tell our folder from one that a successor put in its place.
-        self._placed: dict[SessionKey, int] = {}
+        self._placed: dict[tuple[SessionKey, Part], int] = {}
 
     def folder(self, session: SessionKey) -> Path:
         # The hash keeps ids apart that differ only in case, on file systems that ignore it.
         digest = hashlib.sha256(session.subject("cmd").encode()).hexdigest()
         return self._root / f"{session.token[:40].replace('=', '-')}-{digest[:16]}"
 
-    def stowed(self, session: SessionKey) -> Path:
-        return self.folder(session) / "workspace"
+    def stowed(self, session: SessionKey, part: Part = "workspace") -> Path:
+        return self.folder(session) / part
 
-    def workspace(self, session: SessionKey) -> Path:
-        return self._root.parent / _WORKSPACES / self.folder(session).name
+    def placed(self, session: SessionKey, part: Part = "workspace") -> Path:
+        return self._root.parent / _PLACES[part] / self.folder(session).name
 
     def reclaim(self, session: SessionKey, generation: int) -> Left | None:
         """How the folder was left, if it is current: no other worker has had the session since."""
         left = self._left.pop(session, None)
-        current = left and left.generation + 1 == generation and self.stowed(session).is_dir()
-        return left if current else None
+        current = left and left.generation + 1 == generation
+        is_whole = all(self.stowed(session, each).is_dir() for each in _PLACES)
+        return left if current and is_whole else None
 
     async def place(self, session: SessionKey) -> None:
-        """Moves the stowed workspace to where it runs, over whatever a lost worker left there."""
-        if session in self._placed:
-            return
-        stowed, workspace = self.stowed(session), self.workspace(session)
-        stowed.mkdir(exist_ok=True)
-        workspace.parent.mkdir(mode=0o700, exist_ok=True)
-        async with self._trashing([workspace]):
-            stowed.rename(workspace)
-            self._placed[session] = os.open(workspace, os.O_RDONLY)
+        """Moves what is stowed to where it runs, over whatever a lost worker left there."""
+        parts = [each for each in _PLACES if (session, each) not in self._placed]
+        async with self._trashing(self.placed(session, each) for each in parts):
+            for part in parts:
+                stowed, placed = self.stowed(session, part), self.placed(session, part)
+                stowed.mkdir(exist_ok=True)
+                placed.parent.mkdir(mode=0o700, exist_ok=True)
+                stowed.rename(placed)
+                self._placed[session, part] = os.open(placed, os.O_RDONLY)
 
     def _stow(self, session: SessionKey) -> None:
-        if (ours := self._placed.pop(session, None)) is not None:
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.fstat(ours), self.workspace(session).lstat()):
-                    self.workspace(session).rename(self.stowed(session))
-            os.close(ours)
+        for part in _PLACES:
+            if (ours := self._placed.pop((session, part), None)) is not None:
+                placed = self.placed(session, part)
+                with contextlib.suppress(OSError):
+                    if os.path.samestat(os.fstat(ours), placed.lstat()):
+                        placed.rename(self.stowed(session, part))
+                os.close(ours)
 
     async def keep(self, session: SessionKey, left: Left) -> None:
         self._stow(session)
@@ -93,8 +100,9 @@ class Disk:
             pass
 
     async def erase(self, session: SessionKey) -> None:
-        """Also where it ran, which is where a worker that was killed has left its workspace."""
-        async with self._trashing([self.folder(session), self.workspace(session)]):
+        """Also where it ran, which is where a worker that was killed has left its files."""
+        placed = (self.placed(session, each) for each in _PLACES)
+        async with self._trashing([self.folder(session), *placed]):
             pass
 
     async def hear_erased(self, message: Msg) -> None:
@@ -107,9 +115,10 @@ class Disk:
         """Removes what an earlier process left here, and the workspaces that only it had."""
         left, work_dir = list(self._root.iterdir()), self._root.parent
         only_its = [
-            work_dir / _WORKSPACES / each.name
+            work_dir / place / each.name
             for each in left
             if len(list(work_dir.glob(f"longhaul-*/{each.name}"))) == 1
+            for place in _PLACES.values()
         ]
         async with self._trashing([*only_its, *left]):
             pass
@@ -132,7 +141,7 @@ class Disk:
 
 def workspace_of(folder: Path) -> Path:
     """The workspace that a working folder lay in, on any worker. A user's folder is its own."""
-    around = (each for each in (folder, *folder.parents) if each.parent.name == _WORKSPACES)
+    around = (e for e in (folder, *folder.parents) if e.parent.name == _PLACES["workspace"])
     return next((each for each in around if _FOLDER.fullmatch(each.name)), folder)
 
 

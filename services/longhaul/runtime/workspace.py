@@ -51,9 +51,9 @@ class Workspace:
         self._given_cwd = bound.body.agent.cwd or next((r.root for r in self._repositories), ".")
         self._in_place = folders.is_users(self._given_cwd)
         self._root = disk.folder(self._session)
-        self.home = self._root / "home"
+        self.home = disk.placed(self._session, "home")
         # The session's own folder. Only a session that works in one of the user's is not in it.
-        self.own = self.cwd = disk.workspace(self._session)
+        self.own = self.cwd = disk.placed(self._session)
         self._masked = MaskedHome(
             self.home, self._root / "masked", reporter.mask, settings.checkpoint_bytes
         )
@@ -129,7 +129,6 @@ class Workspace:
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._reporter.refresh()
             await self._disk.place(self._session)
-            self.home.mkdir(exist_ok=True)
         given = dict.fromkeys([self._given_cwd, *(each.root for each in self._repositories)])
         return [self.own, *[await self.resolve(each) for each in given if folders.is_users(each)]]
 
@@ -186,12 +185,13 @@ class Workspace:
         store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds, self._in_place)
         # A folder of the user's own is never written to: the session resumes in it as it is.
         target = None if self._in_place else self._disk.stowed(self._session)
+        stowed_home = self._disk.stowed(self._session, "home")
         while seq := self._reporter.orders.checkpoint_seq:
             saved, _ = await self._reporter.event(seq)
             assert isinstance(saved, CheckpointSaved)
             try:
                 if saved.manifest and not self._left:
-                    await store.restore(saved.manifest, self.home, target)
+                    await store.restore(saved.manifest, stowed_home, target)
             except checkpoints.Damaged as damage:
                 reason = scrub.text(str(damage))
                 await self._reporter.commit(
@@ -204,7 +204,7 @@ class Workspace:
         if (origin := self.bound.origin) and origin.manifest and not self._left:
             source = self.payloads_of(origin.session_id)
             # An account takes the place of the parent's conversation files.
-            home = self._root / "unused-home" if self.bound.account else self.home
+            home = self._root / "unused-home" if self.bound.account else stowed_home
             try:
                 await store.restore(origin.manifest, home, target, source)
             except checkpoints.Damaged as damage:
@@ -213,7 +213,7 @@ class Workspace:
                     "Make another fork, from an earlier turn."
                 )
                 raise AgentError(Code.WORKSPACE_FAILED, message) from damage
-            if home != self.home:
+            if home != stowed_home:
                 await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
         return store
 
