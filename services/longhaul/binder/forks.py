@@ -14,7 +14,7 @@ from longhaul.keeping import inheriting
 from longhaul.log import reader
 from longhaul.log.database import Database, Unavailable
 from longhaul_contracts import events
-from longhaul_contracts.bootstrap import ForkFrom
+from longhaul_contracts.bootstrap import BootstrapBody, ForkFrom
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
 from longhaul_contracts.subjects import SessionKey
@@ -64,6 +64,7 @@ async def _placed(
         raise Refusal(Code.INVALID_COMMAND, f"That session's last event is {parent.head}.")
     if parent.head < (first.adopted_until or 0):
         raise Refusal(Code.INVALID_COMMAND, "That session's history is still being adopted.")
+    _refuse_parents_branch(bound.body, first.body)
     find = partial(reader.nearest, db, parent.id)
     until = forked_at = fork.seq
     boundary = await find(fork.seq, events.TurnStarted, events.TurnCompleted, backwards=True)
@@ -83,6 +84,19 @@ async def _placed(
     is_handoff = first.body.agent.provider != bound.body.agent.provider
     placed = bound.model_copy(update={"origin": origin, "forked_at": forked_at})
     return placed, is_handoff or lacks_account, None if found else origin
+
+
+def _refuse_parents_branch(fork: BootstrapBody, parent: BootstrapBody) -> None:
+    def targets(body: BootstrapBody) -> set[tuple[str, str]]:
+        pushing = [(each, each.push.branch) for each in body.repositories or () if each.push]
+        return {(each.url or each.root, branch) for each, branch in pushing}
+
+    if shared := targets(fork) & targets(parent):
+        message = (
+            f"That session pushes to {min(shared)[1]}, and a fork never writes to its parent's "
+            "branch. Give the fork another, or no `push`."
+        )
+        raise Refusal(Code.INVALID_COMMAND, message)
 
 
 async def _checkpoint(db: Database, row_id: int, until: int) -> tuple[int, CheckpointSaved] | None:
