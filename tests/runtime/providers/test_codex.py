@@ -464,3 +464,29 @@ def test_a_schema_that_strict_mode_might_refuse_is_not_enforced(change):
 def test_a_shell_of_the_models_choosing_shows_in_the_command():
     assert calls.command({"command": "/bin/bash -c 'ls -l'"}) == "ls -l"
     assert calls.command({"command": "./bash -c ls"}) == "./bash -c ls"
+
+
+@pytest.mark.parametrize("name", [None, pytest.param("gpt-5.5", marks=pytest.mark.slow)])
+async def test_a_quick_command_beside_a_waiting_one_neither_bars_sleep_nor_loses_its_result(
+    name, codex, new_turn, model, work, until
+):
+    async def decide(tool):
+        if "last" in tool.input["command"]:
+            await asyncio.Future()
+        await until(lambda: len(turn.all("hold")) == 2)
+
+    calls = [{"shell": "echo >> runs; echo out$((6 * 7))"}, {"shell": "echo >> last"}]
+    turn, idle = new_turn([{"parallel": calls}, {"say": "after"}], decide=decide), []
+    turn.delegated = idle.append
+    async with codex(model=name) as agent:
+        running = asyncio.create_task(agent.run(turn))
+        await until(lambda: idle or turn.all("ended"))
+        await agent.suspend()
+        assert (await running).status == "suspended"
+    assert (turn.all("ended"), (work / "last").exists()) == ([("ok", "out42\n")], False)
+
+    async with codex(model=name) as agent:
+        asked = len(model.requests)
+        assert (await agent.run(turn.resumed(decide=refuse))).status == "completed"
+    sent = json.dumps(model.requests[asked]["input"][-5:])
+    assert ("out42" in sent, "rejected" in sent.lower(), model.refusals) == (True, False, [])

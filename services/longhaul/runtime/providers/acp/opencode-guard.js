@@ -1,5 +1,7 @@
 // longhaul's plugin for OpenCode. The worker defines `given` ahead of it.
 
+const NO_RESULT = "The process ended first. This call did not run, unless a later note says otherwise."
+
 // The results of one reply share the room for one. This is the most bytes that each may have.
 const shareOf = (texts) => {
   const sizes = texts.map((text) => Buffer.byteLength(text)).sort((a, b) => a - b)
@@ -56,6 +58,9 @@ export const Guard = async () => {
       for (const message of messages) {
         if (message.info.role === "assistant") message.parts = message.parts.filter((part) => !brokeOff(part))
         const results = message.parts.filter(isResult)
+        // OpenCode would call these interrupted, as if they had begun.
+        for (const part of results.filter((each) => ["pending", "running"].includes(each.state.status)))
+          part.state = { ...part.state, status: "error", error: NO_RESULT }
         const share = shareOf(results.map(textOf))
         for (const part of results) {
           const text = shortened(textOf(part), share) + (told.get(part.id) ?? "")

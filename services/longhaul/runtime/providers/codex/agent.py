@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Literal
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
@@ -59,6 +60,8 @@ class _Codex:
         if (progress.leg and not progress.ending) or progress.running or progress.refused:
             await connection.settle()
             await self._disconnect()
+        if progress.withheld.releasing:
+            await self._end_withheld(connection, progress)
         for call_id in progress.running:
             await turn.call_ended(call_id, "interrupted" if progress.interrupted else "unknown", "")
         status: Literal["completed", "interrupted", "failed", "suspended"] = "completed"
@@ -72,6 +75,21 @@ class _Codex:
         error = failures.logged(failure) if failure else None
         return TurnResult(status, progress.text, *connection.usage.end_run(), error=error)
 
+    async def _end_withheld(self, connection: Connection, progress: Progress) -> None:
+        """The conversation keeps their results, and nothing of the refusals that drew them out."""
+        items = progress.withheld.items
+        if connection.rollout:
+            await self._rewrite(partial(connection.rollout.cut_back, items.keys()))
+        for call_id, item in items.items():
+            progress.running.pop(call_id, None)
+            await progress.turn.call_ended(call_id, *calls.outcome(item))
+
+    async def _rewrite(self, change: Callable[[], None]) -> None:
+        """Changes the conversation's file, once Codex has ended."""
+        await self._launch.sandbox.sync(self._launch.home)
+        await asyncio.to_thread(change)
+        await self._launch.sandbox.sync(self._launch.home)
+
     async def _with_room(self, connection: Connection, progress: Progress) -> Connection:
         """Starts Codex again with the long results in its conversation cut.
 
@@ -84,10 +102,8 @@ class _Codex:
         await self._disconnect()
         while progress.running:
             await progress.turn.call_ended(progress.running.popitem()[0], "unknown", "")
-        await self._launch.sandbox.sync(self._launch.home)
         if connection.rollout:
-            await asyncio.to_thread(connection.rollout.shorten_results)
-            await self._launch.sandbox.sync(self._launch.home)
+            await self._rewrite(connection.rollout.shorten_results)
         fresh = await self.connected()
         fresh.usage.continue_run(connection.usage)
         return fresh
@@ -185,6 +201,13 @@ async def _play(connection: Connection, progress: Progress) -> None:
         )
         if progress.quiet_work:
             progress.turn.alive()
+        await progress.look_for_withheld()
+    if (
+        progress.suspended
+        and not progress.ending
+        and progress.withheld.ids & progress.running.keys()
+    ):
+        await progress.release_withheld()
     if progress.interrupted and not progress.ending:
         with contextlib.suppress(RpcError):  # The leg has just ended.
             await connection.ask("turn/interrupt", {"turnId": progress.leg})

@@ -184,6 +184,14 @@ class Connection:
         # A script that the model has left running can ask after its turn.
         turn = self.progress
         turn = turn if turn and turn.leg and params.get("turnId") in turn.legs else None
+        try:
+            return await self._answer(turn, method, params)
+        except asyncio.CancelledError:
+            if turn and turn.withheld.releasing and not self.peer.ended.done():
+                raise RpcError(jsonrpc.INTERNAL_ERROR, "The session is going to sleep.") from None
+            raise
+
+    async def _answer(self, turn: Progress | None, method: str, params: Json) -> Json:
         with self.understanding("go on"):
             match method:
                 case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":

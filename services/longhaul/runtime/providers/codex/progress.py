@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
 from longhaul.runtime.providers import backoff
 from longhaul.runtime.providers.codex import account, calls, messages
+from longhaul.runtime.providers.codex.withheld import Withheld
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul.runtime.providers.questions import numbered
 from longhaul_contracts.events import ContextCompacted
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 _STEER = "steer:"
 _CATCH_UP_SECONDS = 1
+_RELEASE_SECONDS = 2
 _DELTAS: dict[str, Stream] = {
     "item/agentMessage/delta": "message",
     "item/reasoning/summaryTextDelta": "reasoning",
@@ -59,6 +61,7 @@ class Progress:
         self._uncompacted_tokens: int | None = None
         # The sleeps and hooks that are under way. Codex says nothing until they end.
         self.quiet_work: set[str] = set()
+        self.withheld = Withheld()
         self._waits: set[asyncio.Task[object]] = set()
         self._changed = asyncio.Event()
 
@@ -85,6 +88,28 @@ class Progress:
         """Codex gets no answer to what it has asked."""
         for wait in self._waits:
             wait.cancel()
+
+    async def look_for_withheld(self) -> None:
+        commands = {key for key, item in self.running.items() if "command" in item}
+        unsure = commands - self.withheld.ids if self._waits else set()
+        alive = await self.connection.terminals() if unsure else {}
+        for call_id in self.withheld.note_missing(unsure - alive.keys()):
+            if call_id in self.running:
+                self.turn.delegated(call_id)
+
+    async def release_withheld(self) -> None:
+        """Refuses what Codex has asked, to hear those results. Nothing else of the leg counts."""
+        withheld, connection = self.withheld, self.connection
+        await connection.settle()
+        if connection.rollout:
+            connection.rollout.mark()
+        withheld.ids &= self.running.keys()
+        withheld.releasing = True
+        self.abandon()
+        await self.until(lambda: withheld.ids <= withheld.items.keys(), _RELEASE_SECONDS)
+        for call_id in list(withheld.items):
+            connection.reported = call_id
+            await connection.settle()
 
     async def recover(self) -> bool:
         """Waits out what has failed the leg. False if it has not failed, or another would too."""
@@ -119,6 +144,8 @@ class Progress:
 
     async def take(self, method: str, params: Json) -> None:
         match method:
+            case _ if self.withheld.releasing:
+                self.withheld.take(method, params)
             case "turn/started":
                 self.leg = self.leg or params["turn"]["id"]
                 self.legs.add(self.leg)

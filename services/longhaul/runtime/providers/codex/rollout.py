@@ -4,11 +4,14 @@ import contextlib
 import json
 import os
 from collections import Counter
+from collections.abc import Container
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from longhaul.runtime import linkless, results
 from longhaul.runtime.providers.jsonrpc import LINE_BYTES, Json
+from longhaul.runtime.providers.streams import parse
 
 FOLDER = ".codex/sessions"
 # Starts the client id of the message that holds a turn's prompt.
@@ -35,6 +38,7 @@ class Rollout:
         # Whether the reply to the last message or output has had its tokens recorded.
         self.billed = False
         self._home, self._path, self._offset = home, path, 0
+        self._marked = 0
         self._open_calls: set[str] = set()
 
     def read_on(self) -> None:
@@ -50,6 +54,22 @@ class Rollout:
                     self._offset += len(line)
                     with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
                         self._take(json.loads(line))
+
+    def mark(self) -> None:
+        self._marked = self._offset
+
+    def cut_back(self, call_ids: Container[str]) -> None:
+        """Drops what was written since `mark`, but for the results of these calls. It blocks."""
+        with contextlib.suppress(OSError):
+            if not (file := linkless.open_regular(self._home, self._path, writable=True)):
+                return
+            with file:
+                file.seek(self._marked)
+                lines = iter(partial(file.readline, LINE_BYTES), b"")
+                kept = [line for line in lines if _call_id(line) in call_ids]
+                file.seek(self._marked)
+                file.writelines(kept)
+                file.truncate()
 
     def shorten_results(self) -> None:
         """In place, with each line padded to its old length: Codex indexes lines. It blocks."""
@@ -100,6 +120,16 @@ def find(home: Path) -> Rollout | None:
         if rollout.thread_id:
             return rollout
     return None
+
+
+def _call_id(line: bytes) -> str:
+    """That of the call whose end or result the line records, or else an empty one."""
+    match parse(line).get("payload") if line.endswith(b"\n") else None:
+        case {"type": "item_completed", "item": {"id": str(call_id)}}:
+            return call_id
+        case {"type": "function_call_output", "call_id": str(call_id)}:
+            return call_id
+    return ""
 
 
 def _shortened(line: bytes) -> bytes:
