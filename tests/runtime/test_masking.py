@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from urllib.parse import quote
 
 import pytest
@@ -29,7 +30,7 @@ def test_a_secret_is_hidden_as_programs_print_it_and_as_json_then_holds_it(print
     mask = masking(SECRET, PEM)
     assert mask.text(f"<{printed}>") == "<***>"
     line = json.dumps({"text": f"<{printed}>"}, ensure_ascii=False).encode()
-    assert json.loads(mask.bytes(line)) == {"text": "<***>"}
+    assert json.loads(re.sub(b"#[0-9a-f]+", b"", mask.placeholders(line, "a"))) == {"text": "<***>"}
 
 
 @pytest.mark.parametrize("user", ["", "a:", "ab:", "abc:"])
@@ -61,13 +62,26 @@ def test_the_copy_of_a_conversation_follows_its_files_and_no_link(tmp_path):
     (home / "linked").symlink_to(tmp_path)
     (home / "talk" / "gone").write_text("soon")
     (home / "talk" / "log").write_text("first-secret second-secret")
-    masked = MaskedHome(home, tmp_path / "copy", mask, 1000)
+    masked = MaskedHome(home, tmp_path / "copy", mask, 1000, "default")
 
     def copy():
         folder = masked.updated(["talk", "linked/outside"])
-        return {each.name: each.read_text() for each in folder.rglob("*") if each.is_file()}
+        files = (each for each in folder.rglob("*") if each.is_file())
+        return {each.name: re.sub("#[0-9a-f]+", "", each.read_text()) for each in files}
 
     assert copy() == {"gone": "soon", "log": "*** second-secret"}
     (home / "talk" / "gone").unlink()
     mask.add("second-secret")
     assert copy() == {"log": "*** ***"}
+
+
+def test_a_saved_conversation_gets_back_the_secrets_that_its_session_still_has():
+    talk = json.dumps({"text": 'pass"word-one, *** and second-secret'}).encode()
+    saved = masking('pass"word-one', "second-secret").placeholders(talk, "acme")
+    assert not re.search(b"word-one|second-secret", saved)
+    assert masking("second-secret", 'pass"word-one').filled_in(saved, "acme") == talk
+    assert (
+        masking("second-secret").filled_in(saved, "acme")
+        == b'{"text": "***, *** and second-secret"}'
+    )
+    assert b"second-secret" not in masking("second-secret").filled_in(saved, "another")

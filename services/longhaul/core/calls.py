@@ -38,7 +38,7 @@ _NOT_AS_APPROVED = (
     "approved. Check where you are, then make the call again."
 )
 SECRET_LOST = (
-    "This call did not run: it held a secret, which is not kept over a pause, and now has *** in "
+    "This call did not run: it held a secret that was lost in a pause, and now has *** in "
     "its place. Make the call again with the real value, or with a variable that holds it."
 )
 

@@ -1,6 +1,7 @@
 """A copy of the agent's conversation files with secrets masked, for checkpoints to be taken from.
 
 The agent appends to its own files at any moment, so masking those in place could miss a line.
+A restore puts the secrets back, since a waiting call or a signed thought may hold one.
 """
 
 import contextlib
@@ -17,11 +18,12 @@ from longhaul_contracts import limits
 
 
 class MaskedHome:
-    def __init__(self, home: Path, copy: Path, mask: Mask, max_bytes: int) -> None:
+    def __init__(self, home: Path, copy: Path, mask: Mask, max_bytes: int, tenant: str) -> None:
         self._home = home
         self._copy = copy
         self._mask = mask
         self._max_bytes = max_bytes
+        self._salt = f"longhaul.{tenant}"
         self._copied: dict[Path, tuple[bytes, int]] = {}
 
     def updated(self, conversation: Sequence[str]) -> Path:
@@ -36,6 +38,13 @@ class MaskedHome:
         except OSError as error:
             raise CheckpointError(f"The conversation cannot be copied: {error}") from error
         return self._copy
+
+    def unmask(self, restored: Path, conversation: Sequence[str]) -> None:
+        """For a home that no agent has run in yet. It blocks."""
+        for path in map(restored.joinpath, list(_files(restored, conversation))):
+            data = path.read_bytes()
+            if (filled_in := self._mask.filled_in(data, self._salt)) != data:
+                linkless.replace(restored, path, filled_in, path.stat().st_mode & PERMISSIONS)
 
     def _update(self, name: Path) -> bool:
         try:
@@ -54,7 +63,7 @@ class MaskedHome:
                 target.unlink(missing_ok=True)
                 with target.open("wb") as copy:
                     while lines := source.readlines(limits.MIB):
-                        copy.write(self._mask.bytes(b"".join(lines)))
+                        copy.write(self._mask.placeholders(b"".join(lines), self._salt))
                 target.chmod(status.st_mode & PERMISSIONS)
                 self._copied[name] = stamp
         return True

@@ -1,6 +1,8 @@
 """Hides a session's secrets in whatever its agent says, prints or saves in its conversation."""
 
 import base64
+import hashlib
+import hmac
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -23,6 +25,7 @@ _FREE_FIELDS = {
     *("text", "output", "input", "message", "description", "label", "objection", "value"),
     *("filename", "prompt", "summary", "diff"),
 }
+_PLACEHOLDER = re.compile(rb"\*\*\*#[0-9a-f]{24}")
 _WORD = re.compile(rb"[A-Za-z_]+")
 
 
@@ -33,6 +36,8 @@ class Mask:
         self._secrets: dict[str, set[str]] = {}
         self._forms: list[str] = []
         self._encoded: list[bytes] = []
+        self._owners: dict[bytes, str] = {}
+        self._keys: dict[tuple[str, str], bytes] = {}
 
     def add(self, *secrets: str) -> None:
         known = set(self._secrets)
@@ -42,6 +47,11 @@ class Mask:
         if self._secrets.keys() != known:
             self._secrets = dict(list(self._secrets.items())[-_REMEMBERED_SECRETS:])
             self._forms = sorted(set().union(*self._secrets.values()), key=len, reverse=True)
+            self._owners = {
+                form.encode(errors="replace"): secret
+                for secret, forms in self._secrets.items()
+                for form in forms
+            }
             self._encoded = [each.encode(errors="replace") for each in self._forms]
             self.version += 1
 
@@ -76,15 +86,32 @@ class Mask:
     def finds(self, data: bytes) -> bool:
         return any(form in data for form in self._encoded)
 
-    def bytes(self, data: bytes) -> bytes:
+    def placeholders(self, data: bytes, salt: str) -> bytes:
         """For a conversation file, whose JSON keys and tags stay even if a secret is that word."""
-        for form in self._encoded:
+        for form in (each for each in self._encoded if each in data):
+            placeholder = self._placeholder(form, salt)
             if _WORD.fullmatch(form):
                 outside_tags = rb'(?<!"type":")(?<!"role":")%b(?![\w-]*":)' % form
-                data = re.sub(outside_tags, MARK.encode(), data)
+                data = re.sub(outside_tags, placeholder, data)
             else:
-                data = data.replace(form, MARK.encode())
+                data = data.replace(form, placeholder)
         return data
+
+    def filled_in(self, data: bytes, salt: str) -> bytes:
+        """Undoes `placeholders`. A secret that the session no longer has stays masked."""
+        if not _PLACEHOLDER.search(data):
+            return data
+        forms = {self._placeholder(each, salt): each for each in self._encoded}
+        return _PLACEHOLDER.sub(lambda found: forms.get(found[0], MARK.encode()), data)
+
+    def _placeholder(self, form: bytes, salt: str) -> bytes:
+        """Only who has the secret can make it, and each guess at the secret costs a slow hash."""
+        secret = self._owners[form]
+        if (key := self._keys.get((secret, salt))) is None:
+            key = self._keys[secret, salt] = hashlib.scrypt(
+                secret.encode(errors="replace"), salt=salt.encode(), n=2**14, r=8, p=1
+            )
+        return f"{MARK}#{hmac.digest(key, form, 'sha256').hex()[:24]}".encode()
 
     def so_far(self, text: str) -> tuple[str, str]:
         """For a stream: what can be shown, and the end that may be the start of a secret."""

@@ -55,7 +55,11 @@ class Workspace:
         # The session's own folder. Only a session that works in one of the user's is not in it.
         self.own = self.cwd = disk.placed(self._session)
         self._masked = MaskedHome(
-            self.home, self._root / "masked", reporter.mask, settings.checkpoint_bytes
+            self.home,
+            self._root / "masked",
+            reporter.mask,
+            settings.checkpoint_bytes,
+            self._session.tenant,
         )
         self.briefing = Briefing(reporter, bound, self.home)
 
@@ -125,7 +129,11 @@ class Workspace:
         """
         self._conversation = self.briefing.conversation = conversation
         with _preparing():
-            self._store = self._store or await self._restore()
+            if not self._store:
+                store, home = await self._restore(), self._disk.stowed(self._session, "home")
+                if not self._left:
+                    await asyncio.to_thread(self._masked.unmask, home, conversation)
+                self._store = store
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._reporter.refresh()
             await self._disk.place(self._session)
