@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from longhaul.extensions.sandboxes import Sandbox
+from longhaul.extensions.sign_ins import SignIn
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.events import (
     ContextCompacted,
@@ -84,6 +85,8 @@ class Launch:
     wake: Callable[[], Awaitable[bool]]
     # Whether the operator lets a repository's settings run commands, as its hooks do.
     trusted: bool = False
+    # Set if the agent's key is the token of a stored sign-in.
+    sign_in: SignIn | None = None
     # The session's own folder, which a move restores. `cwd` may be one of the user's instead.
     workspace: Path | None = None
 

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from longhaul_contracts.model import Model
 
@@ -26,6 +26,7 @@ _FREE_FIELDS = {
     *("filename", "prompt", "summary", "diff"),
 }
 _PLACEHOLDER = re.compile(rb"\*\*\*#[0-9a-f]{24}")
+_LOGIN = re.compile(r"(?:\w+://)?+([^/:]*:([^/]+))@")
 _WORD = re.compile(rb"[A-Za-z_]+")
 
 
@@ -57,6 +58,10 @@ class Mask:
 
     def add_variables(self, env: Mapping[str, str]) -> None:
         self.add(*(value for name, value in env.items() if SECRET_NAME.search(name)))
+        for name, value in env.items():
+            if name.upper().endswith(("_PROXY", "_URL")) and (login := _LOGIN.match(value)):
+                # With its user too, as a Basic header has it, and since it may be short.
+                self.add(*login.groups(), *map(unquote, login.groups()))
 
     def text(self, text: str) -> str:
         for form in self._forms:

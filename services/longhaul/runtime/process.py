@@ -49,7 +49,7 @@ class AgentProcess:
         # As bound; as this turn needs it; and as the running agent has it.
         self._bound = self._wanted = self._launched = workspace.bound.body.agent
         self._rules_seq: int | None = None
-        self._sign_in: dict[str, str] = {}
+        self._loan = management.Loan(reporter, rpcs, enclosing)
         self._tasks_told: set[str] = set()
         self._stack = contextlib.AsyncExitStack()
 
@@ -58,8 +58,8 @@ class AgentProcess:
         name, enclosing = self._bound.provider, self.enclosing
         if not self.agent:
             self._provider = await asyncio.to_thread(self._hooks.provider, name, enclosing.pool)
-            self._sign_in = await management.signed_in(self._reporter, self._rpcs, name)
-        inherited = {**enclosing.concealed(self._sign_in, "tenant"), **enclosing.inherited}
+            await self._loan.start(name)
+        inherited = {**self._loan.variables, **enclosing.inherited}
         citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
         self._wanted = await self._credentials.filled_in(self._bound, citable)
         env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
@@ -93,6 +93,7 @@ class AgentProcess:
             notify=self._notify,
             product=self.product,
             wake=self._wake,
+            sign_in=self._loan if self._loan.is_used else None,
             workspace=self.workspace.own,
             trusted=self.enclosing.pool.trust,
         )

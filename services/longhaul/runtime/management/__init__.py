@@ -1,6 +1,6 @@
 """Looks after the agents' programs, outside any session: installing, signing in, and models."""
 
 from longhaul.runtime.management.installing import installed
-from longhaul.runtime.management.lending import Loan, signed_in
+from longhaul.runtime.management.lending import Loan
 
-__all__ = ["Loan", "installed", "signed_in"]
+__all__ = ["Loan", "installed"]

@@ -77,20 +77,6 @@ class Loan:
         return self._enclosing.replace_key(CLAUDE_TOKEN, tokens.access_token, "tenant")
 
 
-async def signed_in(reporter: Reporter, rpcs: Rpcs, provider: str) -> dict[str, str]:
-    """The variables that give an agent which is about to start its tenant's sign-in."""
-    if provider == "codex" and rpcs.serves(rpc.CODEX_AUTH_START.name):
-        return {}
-    if not (tokens := await reporter.sign_ins.tokens(reporter.session.tenant, provider)):
-        return {}
-    if provider == "claude":
-        return {CLAUDE_TOKEN: tokens.access_token}
-    loan = _CodexLoan(reporter, tokens)
-    rpcs.answer(rpc.CODEX_AUTH_START, loan.start)
-    rpcs.answer(rpc.CODEX_AUTH_REFRESH, loan.refresh)
-    return {}
-
-
 class _CodexLoan:
     def __init__(self, reporter: Reporter, tokens: work.Tokens) -> None:
         self._reporter = reporter

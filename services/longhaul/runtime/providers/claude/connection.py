@@ -15,6 +15,7 @@ from longhaul.extensions.sandboxes import Process
 from longhaul.runtime.providers.claude import conversation, program, repository, shell
 from longhaul.runtime.providers.claude.hooks import Hooks
 from longhaul.runtime.providers.claude.progress import Progress
+from longhaul.runtime.providers.claude.sign_in import TokenFeed
 from longhaul.runtime.providers.claude.spending import Spending
 from longhaul.runtime.providers.claude.state import State
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
@@ -121,6 +122,7 @@ class Connection:
         self._tasks: set[str] = set()
         self.spending = Spending()
         self._requests: set[asyncio.Task[None]] = set()
+        self._tokens = launch.sign_in and TokenFeed(launch.sign_in, self.pipes, self._fail)
         self.hooks = Hooks(launch, opened.found.deferred, lambda: self.progress)
         server = tool_server(launch.product)
         options = ClaudeAgentOptions(
@@ -131,6 +133,8 @@ class Connection:
         self._client = ClaudeSDKClient(options, self.pipes)
 
     async def open(self) -> None:
+        if self._tokens:
+            self._request(self._tokens.run())
         opening: asyncio.Future[Any] = asyncio.create_task(self._client.connect())
         try:
             await asyncio.wait([opening, self.pipes.ended], return_when=asyncio.FIRST_COMPLETED)
@@ -244,7 +248,14 @@ class Connection:
         self._requests.add(task)
         task.add_done_callback(done)
 
+    def _fail(self, error: AgentError) -> None:
+        if self.progress and not self.progress.stopping:
+            self.progress.failure = error
+            self.progress.changed.set()
+
     async def _receive(self, frame: Frame) -> None:
+        if self._tokens and self._tokens.takes(frame):
+            return
         if self.progress:
             self.progress.turn.alive()
         if isinstance(mode := frame.get("permissionMode"), str) and frame.get("type") == "system":

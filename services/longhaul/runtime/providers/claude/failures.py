@@ -35,7 +35,10 @@ def of_credentials(*, refused: bool) -> AgentError:
         if refused
         else "Claude Code has no key for the model."
     )
-    remedy = "Set a valid ANTHROPIC_API_KEY where the worker runs, or use the scripted model."
+    remedy = (
+        "Set a valid ANTHROPIC_API_KEY, or your cloud's credentials, where the worker runs, "
+        "or use the scripted model."
+    )
     return AgentError(Code.MODEL_AUTHENTICATION, f"{cause} {remedy}")
 
 

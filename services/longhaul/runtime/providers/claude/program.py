@@ -10,6 +10,7 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 
 from longhaul.extensions.agents import Launch
 from longhaul.runtime import linkless, results
+from longhaul.runtime.providers.claude import sign_in
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul.runtime.providers.claude.repository import Repository
 from longhaul_contracts import limits
@@ -47,6 +48,7 @@ def environment(launch: Launch) -> dict[str, str]:
         "CLAUDE_CODE_EAGER_FLUSH": "1",
         # Otherwise it cuts an MCP result before our hook sees it.
         "MAX_MCP_OUTPUT_TOKENS": str(limits.MIB),
+        **(sign_in.VARIABLES if launch.sign_in else {}),
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

@@ -1,0 +1,161 @@
+"""A renewal revokes the token that running agents have. They go on with the new one."""
+
+import asyncio
+import json
+
+import pytest
+
+from longhaul_contracts import events
+from longhaul_contracts.errors import Code
+from tests.runtime.management.vendor import WHOLE_CODE
+from tests.runtime.sessions import ALLOW, first, logged, play
+
+slow = pytest.mark.slow
+
+
+async def sign_in(client, vendor, provider):
+    agent = client.agent(provider)
+    await agent.sign_in()
+    vendor.approved = True
+    await (agent.paste_code(WHOLE_CODE) if provider == "claude" else agent.wait_for_sign_in())
+
+
+async def renew_for_another_session(client, vendor, provider):
+    renewals = len(vendor.renewals)
+    vendor.revoked.add(vendor.access_tokens[-1])
+    other = await client.open(agent={"provider": provider})
+    assert (await (await other.prompt("hello")).result()).error is None
+    assert len(vendor.renewals) == renewals + 1
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.02)
+
+
+def held(folder, name):
+    return {"shell": f"touch {folder}/at-{name}; until [ -e {folder}/{name} ]; do sleep 0.05; done"}
+
+
+@pytest.mark.parametrize(
+    ("provider", "gateway"),
+    [
+        ("claude", True),
+        pytest.param("claude", False, marks=slow),
+        pytest.param("codex", False, marks=slow),
+        pytest.param("codex", True, marks=slow),
+    ],
+)
+async def test_a_running_turn_outlives_the_renewals_of_other_sessions(
+    worker, operator, vendor, stand_in, tmp_path, provider, gateway
+):
+    await worker(programs=stand_in, gateway=gateway)
+    await sign_in(operator, vendor, provider)
+    session = await operator.open(agent={"provider": provider}, policy=ALLOW)
+    turn = await play(session, held(tmp_path, "one"), held(tmp_path, "two"), {"say": "Done"})
+    for gate in ("one", "two"):
+        await until((tmp_path / f"at-{gate}").exists)
+        await renew_for_another_session(operator, vendor, provider)
+        (tmp_path / gate).touch()
+    result = await turn.result()
+    assert (result.error, result.text) == (None, "Done")
+    assert (await (await session.prompt("again")).result()).error is None
+    assert vendor.renewals == vendor.refresh_tokens[:2]
+    assert vendor.bearers[-1] == vendor.access_tokens[-1]
+
+
+@slow
+@pytest.mark.parametrize("provider", ["claude", "codex"])
+async def test_a_turn_that_waits_on_a_person_goes_on_with_the_new_token(
+    worker, operator, vendor, stand_in, provider
+):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, provider)
+    session = await operator.open(agent={"provider": provider})
+    turn = await play(session, {"shell": "touch made"}, {"say": "Done"})
+    request = await first(turn, events.InputRequested)
+    await renew_for_another_session(operator, vendor, provider)
+    await session.answer(request.request_id, "allow")
+    result = await turn.result()
+    assert (result.error, result.text) == (None, "Done")
+    assert len(vendor.renewals) == 1
+
+
+@slow
+@pytest.mark.parametrize("provider", ["claude", "codex"])
+async def test_a_refused_agent_waits_for_a_slow_renewal(
+    worker, operator, vendor, stand_in, provider
+):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, provider)
+    vendor.revoked.update(vendor.access_tokens)
+    vendor.answering.clear()
+    session = await operator.open(agent={"provider": provider})
+    turn = await session.prompt("hello")
+    await until(lambda: vendor.renewals)
+    await asyncio.sleep(25)  # Longer than either program waits by itself.
+    vendor.answering.set()
+    assert (await turn.result()).error is None
+    assert len(vendor.renewals) == 1
+
+
+@slow
+async def test_sub_agents_that_are_refused_together_cause_one_renewal(
+    worker, operator, vendor, stand_in, tmp_path
+):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, "claude")
+    session = await operator.open(agent={"provider": "claude"}, policy=ALLOW)
+
+    def sub_agent(name):
+        wait = f"touch {tmp_path}/{name}; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+        steps = [{"shell": wait}, {"shell": f"touch {tmp_path}/{name}-done"}]
+        given = {"description": name, "prompt": json.dumps(steps), "run_in_background": True}
+        return {"tool": "Agent", "input": given}
+
+    turn = await play(session, sub_agent("a"), sub_agent("b"))
+    await until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
+    vendor.revoked.update(vendor.access_tokens)
+    (tmp_path / "go").touch()
+    assert (await turn.result()).error is None
+    assert len(list(tmp_path.glob("?-done"))) == 2
+    assert len(vendor.renewals) == 1
+
+
+@slow
+async def test_the_new_token_is_masked_too(worker, operator, vendor, stand_in, tmp_path):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, "claude")
+    session = await operator.open(agent={"provider": "claude"}, policy=ALLOW)
+    turn = await play(session, held(tmp_path, "one"), {"shell": f"cat {tmp_path}/token"})
+    await until((tmp_path / "at-one").exists)
+    await renew_for_another_session(operator, vendor, "claude")
+    (tmp_path / "token").write_text(vendor.access_tokens[-1])
+    (tmp_path / "one").touch()
+    await turn.result()
+    assert (await logged(session, events.ToolCompleted))[-1].output == "***"
+
+
+@slow
+async def test_a_refused_token_that_cannot_be_renewed_fails_the_turn_with_advice(
+    worker, operator, vendor, stand_in
+):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, "claude")
+    vendor.revoked.update(vendor.access_tokens, vendor.refresh_tokens)
+    session = await operator.open(agent={"provider": "claude"})
+    error = (await (await session.prompt("hello")).result()).error
+    assert error.code == Code.MODEL_AUTHENTICATION
+    assert "longhaul agent sign-in claude" in error.message
+
+
+@slow
+async def test_a_refused_key_of_the_sessions_own_renews_nothing(worker, operator, vendor, stand_in):
+    await worker(programs=stand_in)
+    await sign_in(operator, vendor, "claude")
+    vendor.revoked.add("its-own-token")
+    env = {"CLAUDE_CODE_OAUTH_TOKEN": "its-own-token"}
+    session = await operator.open(agent={"provider": "claude", "env": env})
+    error = (await (await session.prompt("hello")).result()).error
+    assert error.code == Code.MODEL_AUTHENTICATION
+    assert (vendor.renewals, set(vendor.bearers)) == ([], {"its-own-token"})
