@@ -122,11 +122,10 @@ class Account:
                 _LATER + (f" The first {left_out:,} are left out." * bool(left_out)), self._later
             ),
             _listed(_UNKNOWN, self._unknown),
-            self.pending_note(),
         ]
         return "\n\n".join(filter(None, parts)) or None
 
-    def pending_note(self, but: str | None = None) -> str | None:
+    def pending_note(self, but: str) -> str | None:
         waited = (each for each in self.pending.values() if each.request.tool_call_id != but)
         return _listed(_PENDING, list(map(_outcome, waited)))
 

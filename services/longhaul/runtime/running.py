@@ -157,12 +157,11 @@ class TurnRunner:
                 code = Code.AGENT_FAILED
                 agent = (turn.unprompted and process.agent) or await process.ready()
                 process.product.turn = turn
-                if not process.has_run:
-                    await self._brief(turn, orders)
+                restored = None if process.has_run else await self._brief(turn, orders)
                 inherited = await handoff.account(self._reporter, process.workspace)
-                turn.note = _joined(inherited, turn.note, await turn.notices())
+                turn.preface = [inherited, restored, await turn.notices()]
                 if (schema := command.output_schema) is not None:
-                    turn.note = _joined(turn.note, structured.instruction(schema))
+                    turn.preface.append(structured.instruction(schema))
                 await process.workspace.sync()
                 supervisor.agent, process.has_run = agent, True
                 result = await agent.run(turn)
@@ -179,8 +178,8 @@ class TurnRunner:
         result = failed(result, supervisor.verdict) if supervisor.verdict else result
         return result, supervisor.agent is not None
 
-    async def _brief(self, turn: LoggedTurn, orders: work.TurnOrders) -> None:
-        """Tells an agent that has just been restored what its conversation lacks."""
+    async def _brief(self, turn: LoggedTurn, orders: work.TurnOrders) -> str | None:
+        """What to tell an agent that has just been restored, of what its conversation lacks."""
         workspace, reporter = self._process.workspace, self._reporter
         seq, _ = workspace.restored or (0, None)
         account = Account(turn.id, seq)
@@ -188,7 +187,6 @@ class TurnRunner:
             async for event in reporter.events(min(seq, orders.started_seq), reporter.orders.head):
                 account.add(event)
         moved_to = str(workspace.cwd) if workspace.has_moved else None
-        turn.note = account.note(resumed=orders.resumed, moved_to=moved_to)
         if orders.resumed:
             served = [await prompts.steer(reporter, each) for each in orders.steers if each.served]
             resumption = Resumption(
@@ -198,13 +196,10 @@ class TurnRunner:
                 pending=tuple(each.request.tool_call_id or "" for each in account.pending.values()),
             )
             turn.resume(account, resumption)
+        return account.note(resumed=orders.resumed, moved_to=moved_to)
 
     def _end_spans(self, result: TurnResult) -> None:
         spans, self._spans = self._spans, None
         if spans:
             error_code = result.error.code if result.error else None
             spans.end(error_code, result.input_tokens, result.output_tokens, result.text)
-
-
-def _joined(*notes: str | None) -> str | None:
-    return "\n\n".join(filter(None, notes)) or None

@@ -56,7 +56,8 @@ class LoggedTurn:
         self.id = turn_id
         self.prompt = prompt
         self.unprompted = not prompt.command_id
-        self.note: str | None = None
+        # The parts of its `note`, but for what waited on a person.
+        self.preface: list[str | None] = []
         self.resumption: Resumption | None = None
         self.last_text = ""
         self.heard_at = time.monotonic()
@@ -129,10 +130,13 @@ class LoggedTurn:
         self._proposed.update(account.steps)
         self._account, self._answered_earlier = account, list(account.pending.values())
 
+    @property
+    def note(self) -> str | None:
+        return self.note_without("")
+
     def note_without(self, call_id: str) -> str | None:
-        if not (self.note and self._account and (pending := self._account.pending_note())):
-            return self.note
-        return self.note.replace(pending, self._account.pending_note(but=call_id) or "").strip()
+        pending = self._account.pending_note(but=call_id) if self._account else None
+        return "\n\n".join(filter(None, [*self.preface, pending])) or None
 
     def alive(self) -> None:
         self.heard_at = time.monotonic()
