@@ -24,7 +24,7 @@ FIELDS = {"messages", "system", "tools", "thinking", "metadata"}
 DIFFERENCES = {
     r"^(tool: )?(ScheduleWakeup|Cron[A-Z][a-z]+)\b": "No turn would be there to hold their calls.",
     r"^(tool: )?(AskUserQuestion|(Enter|Exit)PlanMode)\b": "A terminal has them; --print does not.",
-    r"^tool: Bash: .*run_in_background": "With --print, a background command ends with the reply.",
+    r"^tool: Bash: .*run_in_background": "With --print, a background command gets less time.",
     r"cc_entrypoint=": "It is started through the SDK.",
     r"^You have a persistent file-based memory at": "Its folder's name must survive a move.",
 }
