@@ -143,7 +143,7 @@ async def _to_its_end(connection: Connection, progress: Progress) -> None:
             return
         if not progress.busy and progress.steers:
             connection.send(progress.next_steer())
-        elif not progress.busy and not connection.has_sub_agents:
+        elif not progress.busy and not connection.tasks.hold_the_turn:
             return
         if connection.pipes.ended.done():
             progress.failure = connection.failure(connection.pipes.ended.result())
@@ -186,9 +186,8 @@ async def _open(launch: Launch, connection: Connection, progress: Progress) -> N
             if connection.hooks.deferred and not progress.stopping:
                 await connection.refuse_deferred(send.refusal)
             commands = connection.commands if launch.trusted else ()
-            if not launch.trusted and (
-                name := prompts.command_in(send.texts[-1], connection.commands)
-            ):
+            name = prompts.command_in(send.texts[-1], connection.commands)
+            if name and not launch.trusted:
                 launch.notify(repository.command_skipped(name))
             if not progress.stopping:
                 connection.send(progress.message(send.texts, message_id, None, files, commands))
@@ -197,14 +196,14 @@ async def _open(launch: Launch, connection: Connection, progress: Progress) -> N
 async def _suspend(connection: Connection, progress: Progress) -> None:
     """Leaves the history fit to resume. The caller then ends the process."""
     transcript = progress.transcript
-    if progress.began and not (progress.busy or progress.outage or connection.has_sub_agents):
+    if progress.began and not (progress.busy or progress.outage or connection.tasks.hold_the_turn):
         progress.suspended = False
         return
     # A call's hook can come just before the end of its reply.
     await _until(
         progress, lambda: not (progress.holding and transcript.streaming), _REPLY_END_SECONDS
     )
-    if not (connection.has_sub_agents or connection.works_unseen) and progress.defer():
+    if not (connection.tasks.hold_the_turn or connection.works_unseen) and progress.defer():
         await _until(progress, lambda: not progress.busy, _DEFER_SECONDS)
     elif progress.began:
         await connection.written(transcript.entry_id, _REPLY_END_SECONDS)
@@ -221,7 +220,7 @@ async def _until(progress: Progress, condition: Callable[[], bool], seconds: flo
 
 async def _stop(connection: Connection, progress: Progress) -> None:
     """Interrupts until the result comes: a prompt that is still queued outlives an interrupt."""
-    if not progress.busy and connection.has_sub_agents:
+    if not progress.busy and connection.tasks.hold_the_turn:
         connection.interrupt()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_INTERRUPT_SECONDS):

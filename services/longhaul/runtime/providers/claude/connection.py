@@ -1,115 +1,66 @@
-"""One Claude Code process: what it is sent, its background tasks and what it has spent."""
+"""One Claude Code process: what it is sent, and where each thing that it puts out goes."""
 
 import asyncio
 import contextlib
-import hashlib
-import json
 from collections.abc import AsyncIterator, Coroutine
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
-from longhaul.extensions.agents import AgentError, Denied, Launch, RepositoryRule, Turn
+from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime.providers.claude import conversation, program, repository, shell
+from longhaul.runtime.providers.claude import program, startup
 from longhaul.runtime.providers.claude.hooks import Hooks
+from longhaul.runtime.providers.claude.mcp_servers import McpServers
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.sign_in import TokenFeed
 from longhaul.runtime.providers.claude.spending import Spending
 from longhaul.runtime.providers.claude.state import State
+from longhaul.runtime.providers.claude.tasks import Tasks
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
-from longhaul.runtime.providers.failures import QUOTED_CHARS
 from longhaul.runtime.providers.streams import Streams
 from longhaul.runtime.providers.tool_server import tool_server
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import (
-    ContextCompacted,
-    McpServerFailed,
-    SettingsSkipped,
-    TaskEnded,
-    TaskStarted,
-)
+from longhaul_contracts.events import ContextCompacted
 
 _ASK_AGAIN_SECONDS = 30
 _REFUSE_SECONDS = 10
 _INTERRUPT_AGAIN_SECONDS = 0.1
 _USAGE_SECONDS = 3
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
-_SUB_AGENTS_STOPPED = (
-    "These sub-agents were stopped before they had finished: {}. Each keeps its conversation, "
-    "and goes on when you write to it with SendMessage. Tell it the outcome of any call that it "
-    "waited on."
-)
-_SERVERS_SECONDS = 1
 _POLL_SECONDS = 0.005
-_SUB_AGENTS = ("local_agent", "local_workflow")
-_TASK_ENDINGS: dict[str, Literal["completed", "failed", "stopped"]] = {
-    "completed": "completed",
-    "failed": "failed",
-    "stopped": "stopped",
-    "killed": "stopped",
-}
 
 
 @contextlib.asynccontextmanager
 async def connect(launch: Launch, state: State) -> AsyncIterator["Connection"]:
     async with contextlib.AsyncExitStack() as stack:
         try:
-            opened = await asyncio.to_thread(conversation.open_in, launch.home)
-            settings = await asyncio.to_thread(repository.prepare, launch)
-            start = await asyncio.to_thread(
-                shell.start, launch.cwd, Path(state.cwd or launch.cwd), opened.found
-            )
-            argv = await asyncio.to_thread(
-                program.command, launch, opened, settings, start.folder, state.planning
-            )
-            starting = launch.sandbox.start(argv, start.folder, program.environment(launch))
+            start = await asyncio.to_thread(startup.prepare, launch, state)
+            for each in start.skipped:
+                launch.notify(each)
+            starting = launch.sandbox.start(start.argv, start.folder, program.environment(launch))
             process = await stack.enter_async_context(starting)
         except OSError as error:
             message = f"Claude Code did not start: {error}. Check the session's folders."
             raise AgentError(Code.AGENT_FAILED, message) from error
-        _tell_once(launch, state, settings.skipped)
-        losses = [start.note, _sub_agents_note(state.sub_agents)]
-        state.cwd, state.sub_agents = str(launch.cwd), []
-        connection = Connection(
-            launch, process, opened, state, settings.rules, list(filter(None, losses))
-        )
+        connection = Connection(launch, process, start, state)
         stack.push_async_callback(connection.close)
         await connection.open()
         yield connection
 
 
-def _tell_once(launch: Launch, state: State, skipped: list[SettingsSkipped]) -> None:
-    digest = hashlib.sha256(b"".join(each.encode() for each in skipped)).hexdigest()
-    for each in skipped if digest != state.told else ():
-        launch.notify(each)
-    state.told = digest
-
-
-def _sub_agents_note(ids: list[str]) -> str | None:
-    return _SUB_AGENTS_STOPPED.format(json.dumps(ids)) if ids else None
-
-
 class Connection:
     def __init__(
-        self,
-        launch: Launch,
-        process: Process,
-        opened: conversation.Conversation,
-        state: State,
-        rules: list[RepositoryRule],
-        losses: list[str],
+        self, launch: Launch, process: Process, start: startup.Startup, state: State
     ) -> None:
-        self.conversation = opened
-        self.rules = rules
+        self.conversation = start.conversation
+        self.rules = start.rules
         # The repository's slash commands and skills.
         self.commands: set[str] = set()
         self._state = state
-        self._losses = losses
+        self._losses = start.losses
         self._compacting = False
-        self._failed_servers: set[str] = set()
         self._returned, self._finished = asyncio.Event(), asyncio.Event()
         self.progress: Progress | None = None
         # While a turn that Claude Code started by itself waits for the worker to follow it.
@@ -117,13 +68,12 @@ class Connection:
         self._streams = Streams(process, program.TITLE, launch.sandbox.env)
         self.pipes = Pipes(self._streams, self._receive)
         self._launch = launch
-        # Whether a sub-agent is at work, or Claude Code has yet to take up what one found.
-        self.has_sub_agents = False
-        self._tasks: set[str] = set()
+        self.tasks = Tasks(launch.notify, state)
+        self._servers = McpServers(launch, self.pipes)
         self.spending = Spending()
         self._requests: set[asyncio.Task[None]] = set()
         self._tokens = launch.sign_in and TokenFeed(launch.sign_in, self.pipes, self._fail)
-        self.hooks = Hooks(launch, opened.found.deferred, lambda: self.progress)
+        self.hooks = Hooks(launch, start.conversation.found.deferred, lambda: self.progress)
         server = tool_server(launch.product)
         options = ClaudeAgentOptions(
             hooks=self.hooks.matchers(),
@@ -171,8 +121,7 @@ class Connection:
             request.cancel()
         await self._client.disconnect()
         await self._streams.close()
-        for task_id in list(self._tasks):
-            self._task_ended(task_id, "failed" if self.pipes.ended.done() else "stopped")
+        self.tasks.end_all("failed" if self.pipes.ended.done() else "stopped")
 
     def failure(self, what: str) -> AgentError:
         return self._streams.failure(what)
@@ -187,7 +136,7 @@ class Connection:
         self._request(self._client.interrupt())
 
     def stop_task(self, task_id: str) -> None:
-        if task_id in self._tasks:
+        if task_id in self.tasks.running:
             self._request(self._client.stop_task(task_id))
 
     def follow_own_turn(self) -> bool:
@@ -260,8 +209,9 @@ class Connection:
             self.progress.turn.alive()
         if isinstance(mode := frame.get("permissionMode"), str) and frame.get("type") == "system":
             self._state.planning = mode == "plan"
-        if frame.get("subtype") == "init":
-            self._check_servers(frame)
+        if self._servers.need_a_look(frame):
+            self._request(self._servers.report())
+        self.tasks.take(frame)
         if frame.get("type") in ("user", "result"):
             self._returned.set()
         if frame.get("type") == "result":
@@ -274,27 +224,8 @@ class Connection:
             # Before its first result, it may only be taking up a deferred call.
             case {"subtype": "init"} if not self.progress and self._finished.is_set():
                 await self._woke()
-            case {"subtype": "session_state_changed", "state": "idle"}:
-                self.has_sub_agents = False
-                if self.progress:
-                    self.progress.changed.set()
-            case {"subtype": "task_started", "task_id": task_id}:
-                self._tasks.add(task_id)
-                if frame.get("task_type") in _SUB_AGENTS:
-                    self._state.sub_agents.append(task_id)
-                if frame.get("task_type") in _SUB_AGENTS and frame.get("is_backgrounded", True):
-                    self.has_sub_agents = True
-                self._launch.notify(
-                    TaskStarted(task_id=task_id, description=frame.get("description"))
-                )
-            case {"subtype": "task_notification", "task_id": task_id, "status": status} | {
-                "subtype": "task_updated",
-                "task_id": task_id,
-                "patch": {"status": status},
-            }:
-                if status in _TASK_ENDINGS and task_id in self._state.sub_agents:
-                    self._state.sub_agents.remove(task_id)
-                self._task_ended(task_id, status)
+            case {"subtype": "session_state_changed", "state": "idle"} if self.progress:
+                self.progress.changed.set()
             case {"subtype": "status", "status": status}:
                 self._compacting = status == "compacting"
             case {"subtype": "compact_boundary", "compact_metadata": counts}:
@@ -302,30 +233,3 @@ class Connection:
                 self._launch.notify(ContextCompacted(tokens_before=before, tokens_after=after))
         if self.progress:
             await self.progress.take(frame)
-
-    def _check_servers(self, init: Frame) -> None:
-        """A server that is still starting when a turn begins is looked at until it has done so."""
-        states = {each["name"]: each["status"] for each in init.get("mcp_servers", ())}
-        if any(
-            state != "connected" and name not in self._failed_servers
-            for name, state in states.items()
-        ):
-            self._request(self._report_servers())
-
-    async def _report_servers(self) -> None:
-        while answer := await self.pipes.ask({"subtype": "mcp_status"}, _ASK_AGAIN_SECONDS):
-            servers = answer["response"]["mcpServers"]
-            for each in servers:
-                name, status = each["name"], each["status"]
-                if status in ("failed", "needs-auth") and name not in self._failed_servers:
-                    self._failed_servers.add(name)
-                    why = self._streams.redacted(each.get("error") or f"Its status is {status}.")
-                    self._launch.notify(McpServerFailed(server=name, message=why[:QUOTED_CHARS]))
-            if all(each["status"] != "pending" for each in servers):
-                return
-            await asyncio.sleep(_SERVERS_SECONDS)
-
-    def _task_ended(self, task_id: str, status: str) -> None:
-        if task_id in self._tasks and status in _TASK_ENDINGS:
-            self._tasks.remove(task_id)
-            self._launch.notify(TaskEnded(task_id=task_id, status=_TASK_ENDINGS[status]))
