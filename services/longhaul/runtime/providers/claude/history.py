@@ -61,10 +61,15 @@ def _take(found: Found, entry: Any, prompt_id: str | None) -> None:
             found.worktree = None
     match entry:
         case {"type": "user", "uuid": str(entry_id), "message": {"content": content}}:
-            found.has_messages, found.deferred = True, None
+            blocks = content if isinstance(content, list) else []
+            answered = [each.get("tool_use_id") for each in blocks if isinstance(each, dict)]
+            found.has_messages = True
+            # The results of its reply's other calls may come after a deferral.
+            if found.deferred in answered or not any(answered):
+                found.deferred = None
             if entry_id == prompt_id:
                 found.has_prompt, found.steers, found.open_calls = True, [], []
-            for block in content if isinstance(content, list) else []:
+            for block in blocks:
                 match block:
                     case {"tool_use_id": call_id} if call_id in found.open_calls:
                         found.open_calls.remove(call_id)
