@@ -123,9 +123,7 @@ async def test_codex_runs_a_repositorys_hooks_servers_and_env_only_if_it_is_trus
         ]
 
 
-async def test_codex_starts_beside_damaged_settings_and_keeps_the_sound_rules(
-    start, new_turn, work, notices
-):
+async def test_codex_starts_beside_damaged_settings_and_names_them(start, new_turn, work, notices):
     damaged = {
         ".codex/config.toml": 'project_doc_max_bytes = "many"',
         ".codex/hooks.json": "[",
@@ -157,8 +155,8 @@ prefix_rule(pattern=[1], decision="forbidden")
     [
         ("bash", "shell", {"command": "git status"}, []),
         ("bash", "shell", {"command": "git log | head; git push"}, ["deny", "ask"]),
-        ("write", "edit", {"filePath": "docs/[a].md"}, []),
-        ("write", "edit", {"filePath": "docs/../src/a.py"}, ["ask"]),
+        ("write", "edit", {"filePath": "guides/[a].md"}, []),
+        ("write", "edit", {"filePath": "guides/../src/a.py"}, ["ask"]),
         ("webfetch", "fetch", {"url": "https://example.com/a//b"}, ["deny"]),
         ("mcp__desk__greet", "mcp", {}, ["deny"]),
         ("read", "read", {"filePath": "a"}, []),
@@ -169,7 +167,7 @@ def test_the_last_of_opencodes_rules_that_matches_decides(
 ):
     permission = {
         "bash": {"*": "deny", "git *": "allow", "git push *": "ask"},
-        "edit": {"*": "ask", "docs/[a].md": "allow"},
+        "edit": {"*": "ask", "guides/[a].md": "allow"},
         "webfetch": {"https://example.com/*": "deny"},
     }
     settings = {"permission": permission, "tools": {"desk_*": False}}
@@ -179,17 +177,31 @@ def test_the_last_of_opencodes_rules_that_matches_decides(
     assert [each.action for each in found] == actions
 
 
+def test_opencode_gets_no_settings_from_outside_the_sessions_folder(new_launch, work):
+    write(work.parent, {"opencode.json": '{"private": 1}', "AGENTS.md": "Private."})
+    (work / "opencode.json").symlink_to("../opencode.json")
+    repository = opencode_repository.read(new_launch(OPENCODE))
+    assert (left_out(repository.skipped), repository.instructions) == (
+        [("opencode.json",)],
+        [str(work / "AGENTS.md")],
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("trusted", [False, True])
 async def test_opencode_gets_a_repositorys_guidance_and_its_servers_only_if_it_is_trusted(
     trusted, start, new_turn, model, work, notices
 ):
     desk = {"type": "local", "command": [sys.executable, SERVER], "environment": {"GREETING": "Hi"}}
-    settings = {"mcp": {"desk": desk}, "share": "auto", "instructions": ["docs/*.md", "../out.md"]}
+    settings = {
+        "mcp": {"desk": desk},
+        "share": "auto",
+        "instructions": ["guides/*.md", "../out.md"],
+    }
     files = {
         "opencode.json": json.dumps(settings),
         "CLAUDE.md": "Mind the narwhal.",
-        "docs/a.md": "Mind the walrus.",
+        "guides/a.md": "Mind the walrus.",
         "../out.md": "Mind the seal.",
         ".opencode/skills/fish/SKILL.md": "---\nname: fish\ndescription: To fish.\n---\nDo.",
         ".opencode/agents/a.md": "",

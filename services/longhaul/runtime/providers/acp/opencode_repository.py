@@ -15,6 +15,7 @@ from typing import Any
 from longhaul.core.policy import paths
 from longhaul.core.policy.parts import parts_of
 from longhaul.extensions.agents import AgentError, Launch, RepositoryRule
+from longhaul.runtime import linkless
 from longhaul.runtime.providers import skipped
 from longhaul.runtime.providers.acp.dialect import Repository
 from longhaul_contracts import limits
@@ -87,7 +88,16 @@ class OpenCodeRepository(Repository):
 
 def read(launch: Launch) -> OpenCodeRepository:
     """Raises `AgentError` at what OpenCode would load in any case."""
-    folders = _folders(launch.cwd)
+    above = [launch.cwd, *launch.cwd.parents]
+    depth = next((at for at, each in enumerate(above, 1) if (each / ".git").exists()), None)
+    if found := next((path for each in above[:depth] for path in _unasked_code(each)), None):
+        message = (
+            f"OpenCode was not started: it would run or fetch what {found} holds or names, "
+            "without asking. Remove its plugins and references, or use another provider."
+        )
+        raise AgentError(Code.AGENT_FAILED, message)
+    # From the top down. Outside a repository, the folders above are not the session's.
+    folders = above[: depth or 1][::-1]
     repository = OpenCodeRepository(cwd=launch.cwd)
     candidates = (
         [each / name for each in folders if (each / name).is_file()] for name in _INSTRUCTIONS
@@ -96,12 +106,9 @@ def read(launch: Launch) -> OpenCodeRepository:
     repository.instructions += map(str, first)
     for folder in folders:
         own = folder / ".opencode"
-        for plugins in (own / "plugin", own / "plugins"):
-            if code := next((e for e in plugins.glob("*") if e.suffix in (".js", ".ts")), None):
-                raise _refusal(code)
         for path in (each / name for each in (folder, own) for name in _SETTINGS):
             if path.is_file():
-                _take(repository, launch, folder, path)
+                _take(repository, launch, folders[0], folder, path)
         repository.skills += (
             str(own / each) for each in ("skill", "skills") if (own / each).is_dir()
         )
@@ -112,29 +119,32 @@ def read(launch: Launch) -> OpenCodeRepository:
     return repository
 
 
-def _folders(cwd: Path) -> list[Path]:
-    """Those in which OpenCode looks, from the top of the repository down to `cwd`."""
-    folders = [cwd, *cwd.parents]
-    top = next((at for at, each in enumerate(folders) if (each / ".git").exists()), len(folders))
-    return folders[top::-1]
+def _unasked_code(folder: Path) -> Iterator[Path]:
+    """OpenCode loads a project's plugins and references even when told to ignore its settings."""
+    own = folder / ".opencode"
+    for plugins in (own / "plugin", own / "plugins"):
+        yield from (each for each in plugins.glob("*") if each.suffix in (".js", ".ts"))
+    for path in (each / name for each in (folder, own) for name in _SETTINGS):
+        if path.is_file():
+            with path.open("rb") as file:
+                text = file.read(_SETTINGS_BYTES)
+            if len(text) == _SETTINGS_BYTES or _LOADS_CODE.search(text):
+                yield path
 
 
-def _refusal(path: Path) -> AgentError:
-    message = (
-        f"OpenCode was not started: it would run or fetch what {path} holds or names, "
-        "without asking. Remove its plugins and references, or use another provider."
-    )
-    return AgentError(Code.AGENT_FAILED, message)
+def _text(top: Path, path: Path) -> str:
+    """The worker is not confined, so it follows a link only within the repository."""
+    if not (real := path.resolve()).is_relative_to(top := top.resolve()):
+        raise ValueError("it is a link out of the repository")
+    return (linkless.read(top, real, _SETTINGS_BYTES) or b"").decode("utf-8-sig")
 
 
-def _take(repository: OpenCodeRepository, launch: Launch, folder: Path, path: Path) -> None:
-    with path.open("rb") as file:
-        data = file.read(_SETTINGS_BYTES)
-    if len(data) == _SETTINGS_BYTES or _LOADS_CODE.search(data):
-        raise _refusal(path)
+def _take(
+    repository: OpenCodeRepository, launch: Launch, top: Path, folder: Path, path: Path
+) -> None:
     shown = os.path.relpath(path, launch.cwd)
     try:
-        text = _LAST_COMMAS.sub(r"\1", _COMMENTS.sub(r"\1", data.decode("utf-8-sig")))
+        text = _LAST_COMMAS.sub(r"\1", _COMMENTS.sub(r"\1", _text(top, path)))
         if not isinstance(given := json.loads(text.strip() or "{}"), dict):
             raise ValueError("it holds no JSON object")
     except (RecursionError, ValueError) as error:

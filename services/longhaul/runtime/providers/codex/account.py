@@ -68,6 +68,12 @@ def is_passing(error: Json) -> bool:
     return kind in _PASSING or unreachable or failures.is_passing(status)
 
 
+def is_lasting(error: Json) -> bool:
+    """Codex retries at any status, even one that will not change."""
+    status = http_status(error)
+    return _is_refusal(error) or (status >= 400 and not failures.is_passing(status))
+
+
 def is_overflow(error: Json) -> bool:
     """Codex knows one only if the host tells of it within a stream."""
     known = error.get("codexErrorInfo") == "contextWindowExceeded"

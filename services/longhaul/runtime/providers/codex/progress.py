@@ -175,12 +175,12 @@ class Progress:
             case "thread/tokenUsage/updated":
                 self.unanswered_steer = False
                 await self.connection.report_spending(self.turn)
-            case "error" if params["willRetry"] and account.is_passing(params["error"]):
+            case "error" if params["willRetry"] and account.is_lasting(params["error"]):
+                self.refused = params["error"]
+            case "error" if params["willRetry"]:
                 seconds = await self.connection.diagnostics.retry_delay()
                 self._retry_seconds = seconds or 0
                 await self._retrying(params["error"], seconds)
-            case "error" if params["willRetry"]:
-                self.refused = params["error"]
         self.wake()
 
     async def _started(self, item: Json) -> None:
