@@ -116,9 +116,10 @@ async def test_restarting_every_service_in_turn_under_load_fails_no_turn(folder,
                     await cluster.start(name)
                     await load.moves_on()
                 load.going = False
+        # First, since on a busy machine the sessions would fall asleep during `verify`.
+        await evidence.read_postgres(cluster.postgres_url, history)
         assert await cluster.verify() is None
         assert not +cluster.crashes
-        await evidence.read_postgres(cluster.postgres_url, history)
         evidence.read_effects(cluster.effects, history)
 
     events = [event for session in history.logs for event in history.events(session)]
