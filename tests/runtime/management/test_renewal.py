@@ -100,25 +100,24 @@ async def test_a_refused_agent_waits_for_a_slow_renewal(
 
 
 @slow
-async def test_sub_agents_that_are_refused_together_cause_one_renewal(
-    worker, operator, vendor, stand_in, tmp_path
+@pytest.mark.parametrize("in_background", [False, True])
+async def test_a_sub_agent_goes_on_with_the_new_token(
+    worker, operator, vendor, stand_in, tmp_path, in_background
 ):
     await worker(programs=stand_in)
     await sign_in(operator, vendor, "claude")
     session = await operator.open(agent={"provider": "claude"}, policy=ALLOW)
-
-    def sub_agent(name):
-        wait = f"touch {tmp_path}/{name}; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
-        steps = [{"shell": wait}, {"shell": f"touch {tmp_path}/{name}-done"}]
-        given = {"description": name, "prompt": json.dumps(steps), "run_in_background": True}
-        return {"tool": "Agent", "input": given}
-
-    turn = await play(session, sub_agent("a"), sub_agent("b"))
-    await until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
-    vendor.revoked.update(vendor.access_tokens)
-    (tmp_path / "go").touch()
+    steps = [held(tmp_path, "one"), {"shell": f"touch {tmp_path}/done"}]
+    given = {"description": "a", "prompt": json.dumps(steps), "run_in_background": in_background}
+    turn = await play(session, {"tool": "Agent", "input": given}, {"say": "Done"})
+    await until((tmp_path / "at-one").exists)
+    if in_background:  # Claude Code tells nobody that it was refused.
+        await renew_for_another_session(operator, vendor, "claude")
+    else:
+        vendor.revoked.update(vendor.access_tokens)
+    (tmp_path / "one").touch()
     assert (await turn.result()).error is None
-    assert len(list(tmp_path.glob("?-done"))) == 2
+    assert (tmp_path / "done").exists()
     assert len(vendor.renewals) == 1
 
 
