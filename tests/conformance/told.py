@@ -16,7 +16,7 @@ NO_RESULT = re.compile(
 SAYS_UNRUN = re.compile(r"have not run|has not run|never started|did not run")
 _NESTED = re.compile(r"allSettled\(\[(.*)\]\)")
 _NESTED_CALL = re.compile(r"(shell|tools\.\w+)\(")
-_TIMING = re.compile(r"(Chunk ID|Wall time|Original token count).*\n")
+_TIMING = re.compile(r"(Chunk ID|Wall time|Original token count).*\n| after [\d.]+s$")
 
 
 @dataclass
@@ -24,11 +24,13 @@ class Call:
     id: str
     name: str
     input: str
+    # How many scripts had been sent. Two turns may have the same one.
+    scripts: int
     result: str | None = None
 
     @property
     def step(self):
-        return places.of(self.id)[:2]
+        return self.scripts, *places.of(self.id)[:2]
 
 
 def read(request):
@@ -66,12 +68,13 @@ def _is_made_again(call, later):
 
 
 def _messages(messages):
-    calls = {}
+    calls, scripts = {}, 0
     for block in (each for message in messages for each in blocks(message["content"])):
         text = block.get("text", "")
+        scripts += text.startswith("[{")
         if block["type"] == "tool_use":
             given = block["input"].get("command", block["input"])
-            calls[block["id"]] = Call(block["id"], block["name"], json.dumps(given))
+            calls[block["id"]] = Call(block["id"], block["name"], json.dumps(given), scripts)
         elif block["type"] == "tool_result":
             whole = "\n".join(x.get("text") or x["type"] for x in blocks(block.get("content")))
             result, _, text = whole.partition("<system-reminder>")
@@ -82,14 +85,15 @@ def _messages(messages):
 
 
 def _items(items):
-    calls = {}
+    calls, scripts = {}, 0
     for item in items:
         if item.get("role") == "user":
+            scripts += any(each.startswith("[{") for each in texts(item["content"]))
             yield from filter(notes.is_note, texts(item["content"]))
         elif not places.of(call_id := item.get("call_id", "")):
             pass  # It asks after a command that is still running.
         elif not item["type"].endswith("_output"):
-            calls[call_id] = list(_calls(item))
+            calls[call_id] = list(_calls(item, scripts))
         else:
             results = [_TIMING.sub("", each).strip() for each in texts(item.get("output"))]
             made = calls[call_id]
@@ -101,13 +105,13 @@ def _items(items):
                 yield call
 
 
-def _calls(item):
+def _calls(item, scripts):
     given = item.get("input") or str(item.get("arguments"))
     if not (nested := _NESTED.search(given)):
-        yield Call(item["call_id"], item.get("name", item["type"]), given)
+        yield Call(item["call_id"], item.get("name", item["type"]), given, scripts)
         return
     rest = nested[1]
     while found := _NESTED_CALL.search(rest):
         value, end = json.JSONDecoder().raw_decode(rest, found.end())
-        yield Call(item["call_id"], found[1], json.dumps(value))
+        yield Call(item["call_id"], found[1], json.dumps(value), scripts)
         rest = rest[end:]
