@@ -50,6 +50,13 @@ async def _cancel(tasks):
             task.result()
 
 
+async def _finish(sessions, effects):
+    """Waits for as long as steps still run, so that a busy machine is not taken for a stuck one."""
+    before = None
+    while before != (before := effects.stat().st_size):
+        await asyncio.wait(sessions, timeout=_FINISH_SECONDS)
+
+
 async def judge(cluster, history, rest_seconds=REST_SECONDS):
     """The cluster is of no use afterwards."""
     await evidence.wait_for_rest(cluster.postgres_url, rest_seconds)
@@ -109,7 +116,7 @@ async def run(
                     await faults.inflict_all(cluster, schedule, before_fault)
                 calm_at = time.time()
                 open_sessions(session_count)
-                await asyncio.wait(sessions, timeout=_FINISH_SECONDS)
+                await _finish(sessions, cluster.effects)
             finally:
                 await _cancel(sessions)
         failovers = await cluster.failovers()
