@@ -44,7 +44,7 @@ CMD ["serve", "binder", "journal", "rpc", "payloads", "gateway"]
 # target gives an image that can run every service.
 FROM shared AS worker
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap openssh-client procps ripgrep \
+    && apt-get install -y --no-install-recommends bubblewrap git-lfs openssh-client procps ripgrep \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=kubectl /bin/kubectl /usr/local/bin/
 COPY --from=node /usr/local/bin/node /usr/local/bin/

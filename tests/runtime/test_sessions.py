@@ -7,6 +7,7 @@ import pytest
 
 from longhaul import Client
 from longhaul.runtime import scrub
+from longhaul.settings import Pool
 from longhaul_contracts import events, limits
 from longhaul_contracts.commands import User
 from tests.installation import eventually
@@ -160,12 +161,14 @@ def test_what_json_cannot_carry_is_made_safe():
 
 
 async def test_an_agent_inherits_only_what_its_pool_lists(client, monkeypatch):
+    for name in Pool().inherited(None):  # This machine may have a proxy or a CA.
+        monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
     monkeypatch.setenv("DATABASE_PASSWORD", "hush")
     session = await client.open(agent={"provider": "scripted", "env": {"OWN": "1"}}, policy=ALLOW)
     output = (await first(await play(session, {"shell": "env"}), events.ToolCompleted)).output
     names = {line.partition("=")[0] for line in output.splitlines()} - {"PWD", "SHLVL", "_"}
-    assert names == {"ANTHROPIC_API_KEY", "HOME", "LANG", "OWN", "PATH"}
+    assert names == {"ANTHROPIC_API_KEY", "GIT_CEILING_DIRECTORIES", "HOME", "LANG", "OWN", "PATH"}
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,9 @@ class Enclosing:
     def inherited(self) -> dict[str, str]:
         listed = self._files.placed(self.pool.inherited(self._settings.payload_store))
         concealed = self.concealed(listed, "operator")
-        return {"LANG": "C.UTF-8", **concealed, "HOME": str(self._workspace.home)}
+        # `work_dir` may lie in a repository, which git must not take for the session's.
+        defaults = {"LANG": "C.UTF-8", "GIT_CEILING_DIRECTORIES": str(self._workspace.own.parent)}
+        return {**defaults, **concealed, "HOME": str(self._workspace.home)}
 
     def concealed(self, env: Mapping[str, str], owner: str) -> Mapping[str, str]:
         """For variables that a session may cite: behind a gateway, it cites a placeholder."""

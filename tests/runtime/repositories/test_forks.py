@@ -131,3 +131,9 @@ async def test_a_fork_in_the_middle_of_a_rebase_does_not_push_to_its_parents_bra
     fork = await client.fork(parent.id)
     assert "Idea" in await shell(fork, f"git rebase --continue; {COMMIT}; git push; true")
     assert server.git("app", "rev-parse", "work") == sha
+
+
+async def test_a_repository_around_the_work_dir_is_not_the_sessions(client, tmp_path):
+    by_user(tmp_path, "git init -q")
+    session = await client.open(agent="scripted", policy=ALLOW)
+    assert "not a git repository" in await shell(session, "git status 2>&1; true")
