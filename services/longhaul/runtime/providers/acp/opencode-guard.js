@@ -1,5 +1,7 @@
 // longhaul's plugin for OpenCode. The worker defines `given` ahead of it.
 
+import { appendFileSync, existsSync, readFileSync } from "node:fs"
+
 const NO_RESULT = "The process ended first. This call did not run, unless a later note says otherwise."
 
 // The results of one reply share the room for one. This is the most bytes that each may have.
@@ -32,10 +34,21 @@ const notices = async () => {
   return response?.ok ? response.text() : ""
 }
 
+// What earlier processes have added to results, as pairs of a result's id and a text.
+const toldBefore = () =>
+  (existsSync(given.told) ? readFileSync(given.told, "utf8") : "").split("\n").flatMap((line) => {
+    try {
+      const [id, text] = JSON.parse(line)
+      return [[id, text]]
+    } catch {
+      return [] // It is blank, or a crash has torn it.
+    }
+  })
+
 export const Guard = async () => {
   const asked = new Set()
   // By the id of the result that they follow.
-  const told = new Map()
+  const told = new Map(toldBefore())
   return {
     event: async ({ event }) => {
       if (event.type === "permission.asked") asked.add(event.properties.tool?.callID)
@@ -50,7 +63,10 @@ export const Guard = async () => {
       const isResult = (part) => part.type === "tool"
       const last = messages.at(-1)?.parts.findLast(isResult)
       const news = last && (await notices())
-      if (news) told.set(last.id, `${told.get(last.id) ?? ""}\n\n${news}`)
+      if (news) {
+        told.set(last.id, `${told.get(last.id) ?? ""}\n\n${news}`)
+        appendFileSync(given.told, `\n${JSON.stringify([last.id, told.get(last.id)])}\n`)
+      }
       const fieldOf = (part) => (part.state.status === "error" ? "error" : "output")
       const textOf = (part) => part.state[fieldOf(part)] ?? ""
       // OpenCode keeps the text of a reply that broke off beside that of the next try.

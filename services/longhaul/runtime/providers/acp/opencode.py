@@ -16,6 +16,8 @@ from longhaul_contracts import limits
 from longhaul_contracts.events import ToolUse
 
 _INSTRUCTIONS = "opencode-instructions.md"
+# What our plugin has added to results, which OpenCode does not store.
+_TOLD = "opencode-told.jsonl"
 _PLUGINS = ("opencode-guard.js", "opencode-watch.js")
 _ANTHROPIC_MODEL = "anthropic/claude-sonnet-4-6"
 _WHOLE_BYTES = 2 * limits.MIB
@@ -59,7 +61,7 @@ class OpenCode(Dialect):
     waits_out_outages = True
 
     def __init__(self) -> None:
-        settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS])
+        settings = AcpAgent(command=["opencode", "acp"], conversation=[opencode_store.ROWS, _TOLD])
         super().__init__("OpenCode", settings)
 
     def repository(self, launch: Launch) -> Repository:
@@ -78,6 +80,7 @@ class OpenCode(Dialect):
         given = {
             "notices": tools and tools.url + tool_server.NOTICES,
             "token": tools and tools.token,
+            "told": str(launch.home / _TOLD),
             "headShare": results.HEAD_SHARE,
             "markerRoom": results.MOST_BYTES - limits.TOOL_RESULT_BYTES,
             "most": results.MOST_BYTES,
