@@ -14,6 +14,8 @@ NO_RESULT = re.compile(
     r"aborted|\[Tool execution was interrupted\]|.*This call did not run.*", re.DOTALL
 )
 SAYS_UNRUN = re.compile(r"have not run|has not run|never started|did not run")
+# Claude Code gives a call that a budget stops either result, by a race with the interrupt.
+_STOPPED = re.compile(r".*The turn is over, so no tool.*|The user doesn't want to proceed.*")
 _NESTED = re.compile(r"allSettled\(\[(.*)\]\)")
 _NESTED_CALL = re.compile(r"(shell|tools\.\w+)\(")
 _TIMING = re.compile(r"(Chunk ID|Wall time|Original token count).*\n| after [\d.]+s$")
@@ -78,7 +80,7 @@ def _messages(messages):
         elif block["type"] == "tool_result":
             whole = "\n".join(x.get("text") or x["type"] for x in blocks(block.get("content")))
             result, _, text = whole.partition("<system-reminder>")
-            calls[block["tool_use_id"]].result = result.strip()
+            calls[block["tool_use_id"]].result = _STOPPED.sub("stopped", result.strip())
             yield calls[block["tool_use_id"]]
         if notes.show("") in text:
             yield text

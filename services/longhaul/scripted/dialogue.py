@@ -187,9 +187,9 @@ class Play:
                 self._returned = None
                 self._cursors = places.remaining(self._texts, *self._logged(entry))
             case Kept():
-                for place in list(self._places_of(entry.texts)):
+                for kept in list(self._places_of(entry.texts)):
                     self._returned = None
-                    self._reach(place)
+                    self._reach(kept)
             case Summarized():
                 self._restore(entry.state)
             case Said() if (place := places.of(entry.message_id)) and place.key in self._cursors:
