@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
+from longhaul.core import calls
 from longhaul.extensions.agents import (
     Answered,
     Denied,
@@ -215,7 +216,7 @@ class LoggedTurn:
             objection=objection,
             masked=mask.data(tool.input) != tool.input,
         )
-        answer = None
+        answer = self._answer_from_earlier(proposal)
         while turn := await self._propose(proposal, rules):
             if call_id in turn.running_calls or call_id in turn.denied_calls:
                 break
@@ -235,6 +236,21 @@ class LoggedTurn:
         reason = turn.denied_calls[call_id]
         self._spans.call_ended(call_id, "denied", reason)
         return Denied(f"{reason} {answer.note}" if answer and answer.note else reason)
+
+    def _answer_from_earlier(self, call: work.CallProposed) -> commands.RespondUserInput | None:
+        """What a person said of this call while no process was there to hear it. Given once."""
+        if not self._answered_earlier:
+            return None
+        logged = self._reporter.mask.message(call.tool)
+        fingerprint = calls.tool_hash(logged, call.masked)
+        for asked in self._answered_earlier:
+            if (
+                call.tool_call_id == asked.request.tool_call_id
+                or fingerprint == asked.request.tool_hash
+            ):
+                self._answered_earlier.remove(asked)
+                return asked.answer
+        return None
 
     async def observed(self, call_id: str, tool: ToolUse) -> None:
         if (call_id := scrub.name(call_id)) in self._proposed:
