@@ -176,7 +176,7 @@ def results(paused, expected):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("name", "scenario"), matrix())
+@pytest.mark.parametrize(("name", "scenario"), list(matrix()))
 async def test_a_pause_changes_nothing(name, scenario, installation, nats_url, model, tmp_path):
     await installation.start("binder", "journal", "rpc", "payloads")
     bench, expected = Pausing(SUBJECTS[name], installation, None, model, tmp_path), None

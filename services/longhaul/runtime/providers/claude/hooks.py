@@ -77,7 +77,11 @@ class Hooks:
                 # `confirm` is asked once all hooks have run, and has the last word.
                 allow = "ask" if self._launch.trusted else "allow"
                 decision = {"permissionDecision": allow, "updatedInput": verdict}
-        if progress and not progress.stopping and (text := progress.context(hook["tool_use_id"])):
+        if (
+            progress
+            and not progress.stopping
+            and (text := await progress.context(hook["tool_use_id"]))
+        ):
             decision["additionalContext"] = text
         output = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
         return cast(HookJSONOutput, output)

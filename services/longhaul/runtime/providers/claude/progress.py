@@ -21,7 +21,7 @@ from longhaul.runtime.providers.claude.retries import Retries
 from longhaul.runtime.providers.claude.state import State
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
-from longhaul.scripted import steering
+from longhaul.scripted import notes, steering
 from longhaul_contracts.errors import Code
 
 NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
@@ -114,11 +114,12 @@ class Progress:
         self._taking_up, self.began, self.busy = call, True, True
         self.transcript.take_up(call.call_id)
 
-    def context(self, call_id: str) -> str:
+    async def context(self, call_id: str) -> str:
         """What goes with a call that is taken up. No hook comes between it and the model."""
         if not self._taking_up or self._taking_up.call_id != call_id:
             return ""
-        texts = [self._taking_up.context]
+        notices = await self.turn.notices()
+        texts = [self._taking_up.context, notes.show(notices) if notices else ""]
         steers = (steering.show(steer.text, steer.speaker) for steer in self.steers)
         if len("\n\n".join([*texts, *steers])) <= opening.CONTEXT_CHARS:
             texts.append(self.show_steers())
