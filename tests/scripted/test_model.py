@@ -192,6 +192,12 @@ async def test_thinking_must_come_back_as_it_was_signed(model):
     assert model.refusals == ["messages.1.content.0: Invalid `signature` in `thinking` block"]
 
 
+async def test_thinking_as_an_earlier_release_signed_it_is_accepted(model):
+    thought = {"type": "thinking", "thinking": "Hmm.", "signature": "scripted"}
+    messages = [script({"think": "Hmm."}), assistant(thought), script({"say": "again"})]
+    assert (await post(model, messages))[0] == 200
+
+
 async def test_a_deferred_tool_is_loaded_before_it_is_called(model):
     listing = "The following deferred tools are now available via ToolSearch:\nmcp__desk__greet\n"
     messages = [script({"say": "once"}, {"tool": "greet"}), {"role": "system", "content": listing}]

@@ -156,6 +156,12 @@ async def test_what_the_real_api_refuses_is_refused_and_listed(post, model):
     assert len(model.refusals) == len(mistakes) + 1
 
 
+async def test_reasoning_that_an_earlier_release_left_unsealed_is_accepted(post):
+    thought = {"type": "reasoning", "id": "rs_e2394d53dcd2a081-0_af452d16e53f", "summary": []}
+    items = [script({"think": "Hmm."}), thought, script({"say": "again"})]
+    assert said(await post(items, store=False)) == ["again"]
+
+
 async def test_failures_and_bad_requests_are_refused_as_the_api_does(post):
     refusals = [
         await post("hi", key=INVALID_KEY),

@@ -68,7 +68,7 @@ class _Exchange:
             whole = {"content": [{"type": "output_text", "text": text, "annotations": []}]}
             delta = {"type": "response.output_text.delta", "content_index": 0}
         else:
-            item = {"type": "reasoning", "id": f"rs_{move.id()}", "summary": []}
+            item = {"type": "reasoning", "id": f"rs_sealed_{move.id()}", "summary": []}
             whole = {"summary": [{"type": "summary_text", "text": text}]}
             if "reasoning.encrypted_content" in self._request.get("include", ()):
                 whole["encrypted_content"] = checks.seal(secrets.token_hex(8))

@@ -1,12 +1,15 @@
 """Finds what the real Responses API would refuse in a request, and words it as that does."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 
 from longhaul.scripted.replies import Invalid, Json
 
 _ID_CHARS = 64
 _SEAL_CHARS = 32
+# The ids of an earlier release's reasoning, which stored conversations hold with nothing encrypted.
+_NEVER_SEALED = re.compile(r"rs_[0-9a-f]{16}-\d+_[0-9a-f]{12}")
 # Each kind of call that the client answers, and the kind of its output.
 OUTPUTS = {
     "function_call": "function_call_output",
@@ -59,7 +62,7 @@ def _reasoning(item: Json, stored: bool) -> Iterator[Invalid]:
     if content and content != seal(content[:-_SEAL_CHARS]):
         why = f"The encrypted content for item {item_id} could not be verified."
         yield Invalid(why, "invalid_encrypted_content")
-    elif item_id and not content and not stored:
+    elif item_id and not (content or stored or _NEVER_SEALED.fullmatch(item_id)):
         why = "Items are not persisted when `store` is set to false."
         yield Invalid(f"Item with id '{item_id}' not found. {why}", status=404)
 
