@@ -100,3 +100,15 @@ async def test_a_submodule_on_the_workers_disk_must_be_in_an_allowed_folder(
         assert "allowed_folders" in (await refusal(session)).message
         session = await working(client, {"root": "app", "url": str(server.path("app"))})
         assert await shell(session, "cat lib/lib; find .git -type f -links +1") == "one"
+
+
+async def test_a_remote_elsewhere_cannot_name_a_submodule_on_the_workers_disk(
+    installation, nats_url, server, lib
+):
+    url = server.create("bad", {"f": ""})
+    server.add_submodules("bad", lib=(server.path("lib"), lib))
+    server.tokens.add("given-token")
+    await installation.start(allowed_folders=[str(server.root)])
+    async with Client(nats_url) as client:
+        session = await working(client, {"root": "bad", "url": url}, git_token="given-token")
+        assert "is a path on this worker" in (await refusal(session)).message

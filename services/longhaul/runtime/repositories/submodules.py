@@ -105,8 +105,6 @@ async def check_links(
         inner, refs = git.at(path), [f"+refs/{e}/*:{_FETCHED}/{e}/*" for e in ("heads", "tags")]
         try:
             own = await _remote(network, remote, submodule)
-            if remotes.local_path(own.url) and not remotes.local_path(remote.url):
-                raise GitError("Its URL is a path on this worker.")
             quietly = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules")
             await network.run(inner, own, "fetch", *quietly, "--", own.url, *refs)
             is_missing = await inner.run("rev-list", "-1", commit, "--not", f"--glob={_FETCHED}/*")
@@ -147,4 +145,7 @@ async def _remote(network: Network, parent: Remote, submodule: Submodule) -> Rem
         # The session has a token for that host, and seldom a key.
         if ssh and ssh["host"].lower() == outer.hostname:
             url = f"{outer.scheme}://{outer.netloc}/{ssh['path']}"
+    # Or whoever writes to a remote could have the worker's other repositories copied in.
+    if remotes.local_path(url) and not remotes.local_path(parent.url):
+        raise GitError("Its URL is a path on this worker.", retryable=False)
     return await network.remotes.checked(url)
