@@ -92,6 +92,17 @@ async def test_a_fork_has_its_own_worktrees_and_branch(client, server, issued, a
 
 
 @slow
+async def test_a_fork_of_an_earlier_releases_clone_leaves_its_parents_branch(
+    client, server, issued, app
+):
+    sha = await pushed(await working(client, app), "touch a")
+    parent = await working(client, {"root": "app", "url": app["url"], "ref": "work"})
+    await shell(parent, "git update-ref -d refs/longhaul/note")
+    await shell(await client.fork(parent.id), f"{COMMIT}; git push -q")
+    assert server.git("app", "rev-parse", "work") == sha
+
+
+@slow
 async def test_a_fork_pushes_to_a_branch_of_its_own_and_never_to_its_parents(
     client, server, issued, app
 ):

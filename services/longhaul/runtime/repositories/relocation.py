@@ -44,7 +44,10 @@ async def relocate(git: Git, network: Network, earlier: Sequence[Path], is_fork:
 
 async def leave_parents_branch(git: Git, session: str, branch: str | None) -> None:
     """Or the agent's own `git push` would go there. `branch` is the fork's own, if it has one."""
-    note = await notes.read(git, notes.OF_CLONE) or Note(is_new=True)
+    if not (note := await notes.read(git, notes.OF_CLONE)):
+        note = Note(is_new=True)
+        if any(await git.commits(notes.START)):  # An earlier release's clone, which has no note.
+            note.branch = await git.run("branch", "--show-current") or None
     if note.session == session or not (branch or note.branch):
         return
     name = local = branch or f"fork-{session}"
