@@ -58,7 +58,7 @@ async def _placed(
 ) -> tuple[SessionBound, bool, events.Origin | None]:
     """Also whether it needs an account, and its origin if that is its parent's origin too."""
     parent = await reader.find(db, SessionKey.of(tenant, fork.session_id))
-    first = await inheriting.binding_of(db, parent.id)
+    first = await reader.binding(db, parent.id)
     admission.admit_fork(bound.body, first.body)
     if fork.seq > parent.head:
         raise Refusal(Code.INVALID_COMMAND, f"That session's last event is {parent.head}.")

@@ -40,10 +40,6 @@ class Ancestor:
     inheritance: str | None
 
 
-async def binding_of(db: Database, row_id: int) -> SessionBound:
-    return await reader.binding(db, row_id)
-
-
 async def ancestors_of(db: Database, tenant: str, bound: SessionBound) -> list[Ancestor]:
     """Oldest first. Only the first can be settled."""
     found: list[Ancestor] = []
@@ -53,7 +49,7 @@ async def ancestors_of(db: Database, tenant: str, bound: SessionBound) -> list[A
         if not rows or any(each.row_id == rows[0][0] for each in found):
             raise Refusal(Code.UNKNOWN_SESSION, "A session that it descends from is missing.")
         row_id, inheritance = rows[0]
-        bound = await binding_of(db, row_id)
+        bound = await reader.binding(db, row_id)
         found.append(Ancestor(fork.session_id, row_id, until, bound.origin, inheritance))
     return found[::-1]
 
@@ -67,7 +63,7 @@ async def settle(db: Database, payloads: Payloads, session: SessionKey, row_id: 
     """Gives the fork's inheritance, or None for a session that is no fork. It may be repeated."""
     values = {"session": row_id}
     if (rows := await db.run("forks.inheritance", values)) == [(None,)]:
-        bound = await binding_of(db, row_id)
+        bound = await reader.binding(db, row_id)
         heir = Heir(db, payloads, session, await ancestors_of(db, session.tenant, bound))
         if bound.origin:
             await heir.copy_checkpoint(bound.origin)
