@@ -41,8 +41,14 @@ class Product(Protocol):
     def tools(self) -> Sequence[bootstrap.Tool]:
         """What to offer the agent, as the MCP server `bootstrap.TOOL_SERVER`."""
 
-    async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
-        """Runs the call that `Turn.hold` let start. Any other is first held and logged here."""
+    async def run_tool(
+        self, name: str, given: dict[str, Any], *, batched: bool = False
+    ) -> rpc.ToolResult:
+        """Runs the call that `Turn.hold` let start. Any other is first held and logged here.
+
+        With `batched`, the result shares its room with the others of its reply. That is for a
+        provider which gives `Turn.spent` the tokens of each reply, and so tells replies apart.
+        """
 
     @property
     def policy(self) -> bootstrap.Policy:

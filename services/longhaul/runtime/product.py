@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from longhaul.extensions import Tool
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import files, scrub
+from longhaul.runtime import files, results, scrub
 from longhaul.runtime.hooks import Hooks
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
 from longhaul_contracts import bootstrap, rpc
@@ -57,13 +57,15 @@ class ProductLine:
                 self._tools[each.definition.name] = each.definition, partial(self._local, each)
             self._is_complete = True
 
-    async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
+    async def run_tool(
+        self, name: str, given: dict[str, Any], *, batched: bool = False
+    ) -> rpc.ToolResult:
         if not (turn := self.turn):
             return _error("The turn is over, so no tool can run.")
         tool = ToolUse(name=scrub.name(name), kind="mcp", input=scrub.data(given))
         if call_id := turn.take_held(tool):
             result = await self._run(call_id, tool)
-            if (short := turn.results.shortened_result(result)) is not result:
+            if (short := _shortened(turn, result, batched)) is not result:
                 turn.keep_whole(call_id, result.text)
             return short
         if denied := await turn.hold(call_id := uuid.uuid4().hex, tool):
@@ -71,7 +73,7 @@ class ProductLine:
         turn.take_held(tool, call_id)
         result = await self._run(call_id, tool)
         await turn.call_ended(call_id, "error" if result.is_error else "ok", result.text)
-        return turn.results.shortened_result(result)
+        return _shortened(turn, result, batched)
 
     async def notices(self) -> str | None:
         return await self.turn.notices(settled=True) if self.turn else None
@@ -108,6 +110,10 @@ class ProductLine:
     ) -> Any:
         with self.turn.working() if self.turn else contextlib.nullcontext():
             return await self._rpcs.call_json(method, body, deadline_ms, step)
+
+
+def _shortened(turn: "LoggedTurn", result: rpc.ToolResult, batched: bool) -> rpc.ToolResult:
+    return (turn.results if batched else results.Batch()).shortened_result(result)
 
 
 def _error(message: str) -> rpc.ToolResult:

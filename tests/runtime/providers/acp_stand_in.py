@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import urllib.request
 
 ids = itertools.count(1)
 
@@ -30,6 +31,17 @@ def request(method, params):
     return next(each for each in frames if each.get("id") == request_id and "method" not in each)
 
 
+def use(tool):
+    [server] = servers
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}}
+    headers = {each["name"]: each["value"] for each in server["headers"]}
+    headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    asked = urllib.request.Request(server["url"], json.dumps(call).encode(), headers)
+    with urllib.request.urlopen(asked) as response:
+        [block] = json.loads(response.read().partition(b"data:")[2])["result"]["content"]
+    return block["text"]
+
+
 def play(blocks):
     if not blocks[-1]["text"].startswith("["):
         say("|".join(each["text"] for each in blocks))
@@ -43,6 +55,8 @@ def play(blocks):
             case ["request", method, params]:
                 response = request(method, params)
                 say(json.dumps(response.get("result") or response["error"]["code"]))
+            case ["measure", tool]:
+                say(f"{len(use(tool))} ")
             case ["respond", response]:
                 return response
             case ["print", text]:
@@ -63,6 +77,7 @@ for frame in frames:
             able = json.loads(sys.argv[1])
             send(id=frame["id"], result={"protocolVersion": 1, "agentCapabilities": able})
         case "session/new":
+            servers = frame["params"]["mcpServers"]
             send(id=frame["id"], result={"sessionId": "s"})
         case "session/load":
             say("replayed")

@@ -194,6 +194,21 @@ async def test_a_products_tool_is_left_to_the_tool_server_unless_its_input_is_kn
         await stand_in({}, [tool]).__aenter__()
 
 
+async def test_results_do_not_share_their_room_for_a_whole_turn(installation, nats_url):
+    await installation.start(pools={"default": pool(mcpCapabilities={"http": True})})
+    async with Client(nats_url) as client:
+
+        @client.tool
+        async def report() -> str:
+            """Gives a long report."""
+            return "x" * 60_000
+
+        agent = {"provider": "acp:stand-in"}
+        session = await client.open(agent=agent, tools=[report], policy=ALLOW)
+        turn = await session.prompt(json.dumps([["measure", "report"]] * 3))
+        assert (await turn.result()).text.split() == ["60000"] * 3
+
+
 async def test_a_form_is_put_as_questions(stand_in, new_turn):
     async def answer(questions):
         return Answered({"q1": ["Green"], "q2": ["3"], "q3": ["no"]})

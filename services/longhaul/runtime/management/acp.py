@@ -86,7 +86,9 @@ class _NoProduct:
     async def notices(self) -> None:
         return None
 
-    async def run_tool(self, name: str, given: dict[str, Any]) -> rpc.ToolResult:
+    async def run_tool(
+        self, name: str, given: dict[str, Any], *, batched: bool = False
+    ) -> rpc.ToolResult:
         return rpc.ToolResult(content="There is no session, so no tool can run.", is_error=True)
 
     def serves(self, method: str) -> bool:

@@ -35,11 +35,12 @@ class Endpoint:
 
 
 @contextlib.asynccontextmanager
-async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
+async def over_http(launch: Launch, *, batched: bool) -> AsyncIterator[Endpoint]:
     """For an agent that takes MCP servers by URL. It must be entered and left in one task."""
     token = secrets.token_hex(24)
     # It refuses a request over 4 MiB, which is more than a model writes in one call.
-    manager = StreamableHTTPSessionManager(tool_server(launch.product), stateless=True)
+    server = tool_server(launch.product, batched=batched)
+    manager = StreamableHTTPSessionManager(server, stateless=True)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("authorization", "")
@@ -62,13 +63,15 @@ async def over_http(launch: Launch) -> AsyncIterator[Endpoint]:
         raise first_cause(group) from None
 
 
-def tool_server(product: Product) -> Server[Any]:
+def tool_server(product: Product, *, batched: bool) -> Server[Any]:
+    """`batched` is as for `Product.run_tool`."""
+
     async def list_tools(*_: object) -> types.ListToolsResult:
         tools = [types.Tool.model_validate(each.model_dump() | _META) for each in product.tools]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        result = await product.run_tool(call.name, call.arguments or {})
+        result = await product.run_tool(call.name, call.arguments or {}, batched=batched)
         content = result.content
         blocks = [rpc.TextContent(text=content)] if isinstance(content, str) else content
         return types.CallToolResult.model_validate(

@@ -31,7 +31,8 @@ _CUT_SHORT = {
 @contextlib.asynccontextmanager
 async def start(dialect: Dialect, launch: Launch) -> AsyncIterator[Agent]:
     bookmark = await asyncio.to_thread(home.read_bookmark, launch.home)
-    async with tool_server.over_http(launch) as tools:
+    # ACP does not say where a reply ends. Our plugin in OpenCode shares the room out itself.
+    async with tool_server.over_http(launch, batched=False) as tools:
         agent = _Acp(dialect, launch, tools, bookmark)
         try:
             await agent.connected()

@@ -21,7 +21,10 @@ _IN_BACKGROUND = "The command is still running, as a background task."
 
 @contextlib.asynccontextmanager
 async def start(launch: Launch) -> AsyncIterator[Agent]:
-    async with tool_server.over_http(launch) as tools, contextlib.AsyncExitStack() as stack:
+    async with (
+        tool_server.over_http(launch, batched=True) as tools,
+        contextlib.AsyncExitStack() as stack,
+    ):
         agent = _Codex(launch, tools, stack)
         await agent.connected()
         yield agent
