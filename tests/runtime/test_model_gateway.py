@@ -268,6 +268,14 @@ async def test_errors_pass_on_without_the_key(guard, host, http, monkeypatch, ca
     assert REAL not in unsendable.text + unheard.text + caplog.text
 
 
+async def test_an_authority_that_only_the_image_has_is_passed_over(
+    guard, http, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "missing.pem"))
+    env = await guard(ANTHROPIC_API_KEY=REAL)
+    assert (await http.post(**messages(env), content="hi")).text == "hi"
+
+
 async def test_the_workers_proxy_and_ca_variables_apply(guard, host, http, monkeypatch, tmp_path):
     forward = Host()
     async with serve_http(forward, "127.0.0.1", 0) as url:

@@ -57,7 +57,8 @@ def new_client() -> httpx.AsyncClient:
     timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
     env, tls = os.environ, httpx.create_ssl_context()
     # What the agents' own programs would have trusted, and shown, had they asked the host.
-    for file in filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))):
+    named = (env.get(name, "") for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))
+    for file in filter(os.path.isfile, named):  # Any other may be a file of the sandbox's image.
         tls.load_verify_locations(file)
     if certificate := env.get("CLAUDE_CODE_CLIENT_CERT"):
         key, passphrase = "CLAUDE_CODE_CLIENT_KEY", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
