@@ -16,8 +16,8 @@ def restriction(
 ) -> Restriction | None:
     """A call that only might match is asked about under an `ask` rule.
 
-    Under a `deny` rule it is left to the agent, which has the rule too. Otherwise one such rule
-    would stop unattended work at every command that cannot be fully read.
+    A `deny` rule leaves it to the policy. Otherwise one such rule would stop unattended work at
+    every command that cannot be fully read.
     """
     for action, field, verb in (("deny", "deny", "denies"), ("ask", "approve", "asks about")):
         sources = {each.pattern: each for each in rules if each.action == action}
