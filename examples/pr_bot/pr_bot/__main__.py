@@ -22,6 +22,8 @@ async def main(url: str, number: int, text: str, agent: str) -> bool:
 
     @client.serves("git.issue-token")
     async def issue_token(request: rpc.TokenRequest) -> rpc.IssuedToken:
+        if request.url != url:  # A submodule, or the agent's git, can ask about any URL.
+            raise Refusal("pr-bot.unknown-repository", "That repository is not ours.")
         # A real bot would mint a token here, for this one repository and a few minutes.
         return rpc.IssuedToken(token=os.environ["GIT_TOKEN"])
 

@@ -2,7 +2,7 @@
 
 import getpass
 
-from longhaul.cli.terminal import Keyboard
+from longhaul.cli.terminal import Keyboard, visible_line
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Refusal, Session
 from longhaul_contracts import events
@@ -25,6 +25,8 @@ class Asker:
         if not request.tool:
             return {each.id: await self._choices(each) for each in request.questions}
         self._transcript.permission(request.tool, request.places)
+        if request.rule and request.reason:
+            self._transcript.note(f"  {visible_line(request.reason)}", "yellow")
         return {"decision": [await self._decision()]}
 
     async def _decision(self) -> Decision:

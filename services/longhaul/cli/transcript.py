@@ -36,6 +36,9 @@ class Transcript:
         self._shown = 0
         self._prompting = False
         self._finished: set[str] = set()
+        # How much of a message had been shown when something else was. Deltas can overtake events.
+        self._cut_in_at: dict[str, int] = {}
+        self._is_asleep = False
         # For each open call, the ending that would add nothing to what has been shown.
         self._evident: dict[str, events.ToolStatus] = {}
         self._denied: set[str] = set()
@@ -43,14 +46,21 @@ class Transcript:
     def show(self, payload: Payload) -> None:
         match payload:
             case events.MessageDelta() if payload.message_id not in self._finished:
-                if self._streaming is None and payload.offset == 0:
+                if (
+                    self._streaming is None
+                    and payload.offset == 0
+                    and payload.message_id not in self._cut_in_at
+                ):
                     self._streaming = payload.message_id
                 if (payload.message_id, payload.offset) == (self._streaming, self._shown):
                     self._stream(payload.text)
             case events.MessageCompleted():
                 if self._streaming != payload.message_id:
                     self._end_line()
-                self._stream(payload.text[self._shown :])
+                    shown = self._cut_in_at.pop(payload.message_id, 0)
+                else:
+                    shown = self._shown
+                self._stream(payload.text[shown:])
                 self._finished.add(payload.message_id)
                 self._end_line()
             case events.ReasoningCompleted():
@@ -74,6 +84,10 @@ class Transcript:
                 self.note(trouble(payload), "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
+            case events.RuntimeDetached(reason="idle"):
+                self._is_asleep = True
+            case events.RuntimeAttached() if self._is_asleep:
+                self._is_asleep = False
             case events.RuntimeAttached():
                 self.note(f"{payload.worker} has taken the turn over.", "yellow")
             case events.CheckpointSaved() if payload.folder:
@@ -198,6 +212,8 @@ class Transcript:
         self._shown += len(text)
 
     def _end_line(self) -> None:
+        if self._streaming and self._streaming not in self._finished:
+            self._cut_in_at[self._streaming] = self._shown
         if self._shown or self._prompting:
             self.console.file.write("\n")
         self._streaming, self._shown, self._prompting = None, 0, False

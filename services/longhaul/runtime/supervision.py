@@ -116,7 +116,7 @@ class Supervisor:
         if self._running_seconds(turn, waiting) > seconds:
             message = (
                 f"The turn ran for more than {seconds:g} s. Send a prompt to go on, "
-                "or give new sessions a longer agent.turnTimeoutSeconds."
+                "or give new sessions a longer agent.turnTimeoutSeconds (--turn-timeout)."
             )
             self.verdict = AgentError(Code.TURN_TIMEOUT, message)
         return self.verdict is not None

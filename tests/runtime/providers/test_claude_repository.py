@@ -127,7 +127,7 @@ async def test_a_file_that_cannot_be_read_and_a_server_that_cannot_start_are_nam
     await (await session.prompt("hello")).result()
     await (await session.prompt("again")).result()
     [failed] = await logged(session, events.McpServerFailed)
-    assert (failed.server, "not found" in failed.message) == ("zebra", True)
+    assert (failed.server, "no-such-program" in failed.message) == ("zebra", True)
     assert "Paints stripes" in json.dumps(model.requests[0])
 
     await session.configure(model="claude-haiku-4-5")  # It starts the program again.

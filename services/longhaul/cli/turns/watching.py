@@ -37,7 +37,7 @@ async def watch(
 ) -> tuple[int, int]:
     """Shows a turn and asks what it asks, `waiting` first. Gives its exit status and last seq."""
     one_at_a_time = asyncio.Lock()
-    status, seq = exits.INTERRUPTED, 0
+    status, seq, is_unpushed = exits.INTERRUPTED, 0, False
 
     async def ask(request: events.InputRequested) -> None:
         async with one_at_a_time:
@@ -55,8 +55,10 @@ async def watch(
                     asking[payload.request_id] = tasks.create_task(ask(payload))
                 case events.InputResolved() if payload.request_id in asking:
                     asking.pop(payload.request_id).cancel()
+                case events.RepositoryFailed():
+                    is_unpushed = True
                 case events.TurnCompleted():
-                    status = _STATUS.get(payload.status, exits.FAILED)
+                    status = _STATUS.get(payload.status, exits.FAILED) or exits.FAILED * is_unpushed
     return status, seq
 
 

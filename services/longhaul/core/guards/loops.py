@@ -31,7 +31,9 @@ _SILENCE = {"", "(Bash completed with no output)", "(no output)"}
 # A test run that fails in 0.31s has not got further than one that failed in 0.29s.
 # It starts with a digit and not with \b, which lets `re` skip to the next one.
 _DURATION = re.compile(r"\d(?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
-_WAITING = re.compile("(?<![a-z])(?:sleep|wait|watch|poll)")
+_WAITING_TOOL = re.compile("(?<![a-z])(?:sleep|wait|watch|poll)")
+# A word by itself, and not part of a file's name, as in test_watcher.py or src/poll.c.
+_WAITING_WORD = re.compile(r"\b(?:sleep|wait|watch|poll)\b(?![./]\w)")
 _ASKED_WAIT_MS = 500
 _UNASKED_WAIT_MS = 3000
 _SCANNED_CHARS = 2048
@@ -54,7 +56,9 @@ def asks_to_wait(call: events.ToolStarted) -> bool:
     if call.kind in ("read", "search", "edit"):
         return False
     given = (str(value) for key, value in call.input.items() if key not in _INCIDENTAL)
-    return any(_WAITING.search(each[:_SCANNED_CHARS].lower()) for each in (call.name, *given))
+    return bool(_WAITING_TOOL.search(call.name.lower())) or any(
+        _WAITING_WORD.search(each[:_SCANNED_CHARS].lower()) for each in given
+    )
 
 
 def with_outcome(ended: events.ToolCompleted) -> events.ToolCompleted:

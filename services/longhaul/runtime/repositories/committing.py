@@ -76,7 +76,9 @@ class Tree:
         await self._update(
             [each.path for each in changed if each.unstaged == "D"], "--force-remove"
         )
-        await self._update([e.path for e in changed if e.unstaged != "D"], "--add", "--replace")
+        await self._update(
+            [e.path for e in changed if e.unstaged != "D"], "--add", "--remove", "--replace"
+        )
         names = ("--name-only", "--no-renames", "--ignore-submodules=none", "-z")
         staged = set(await git.fields(*_STAGED, *names))
         is_merging = await self.is_merging()

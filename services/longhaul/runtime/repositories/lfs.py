@@ -34,4 +34,6 @@ async def upload(git: Git, network: Network, remote: Remote, commit: str) -> Non
     """Before a push, which would otherwise leave pointers to nothing."""
     # Without the filter, files are committed whole.
     if await git.attempt("config", "filter.lfs.clean") and await git.run("ls-files", "--", _FILES):
-        await network.run(git, remote, "lfs", "push", "origin", commit)
+        # By its name, git-lfs can skip what the remote's branches are known to have.
+        is_origin = await git.attempt("remote", "get-url", "--push", "origin") == remote.url
+        await network.run(git, remote, "lfs", "push", "origin" if is_origin else remote.url, commit)

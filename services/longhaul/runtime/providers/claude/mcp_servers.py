@@ -1,6 +1,7 @@
 """Tells the log of each MCP server that one Claude Code process could not start."""
 
 import asyncio
+import json
 
 from longhaul.extensions.agents import Launch
 from longhaul.runtime.providers import failures
@@ -31,6 +32,8 @@ class McpServers:
                 if status in ("failed", "needs-auth") and name not in self._failed:
                     self._failed.add(name)
                     why = each.get("error") or f"Its status is {status}."
+                    if command := each.get("config", {}).get("command"):
+                        why = why.replace('"stdio"', json.dumps(command))  # It names the transport.
                     why = failures.redacted(why, self._launch.sandbox.env)[: failures.QUOTED_CHARS]
                     self._launch.notify(McpServerFailed(server=name, message=why))
             if all(each["status"] != "pending" for each in servers):

@@ -16,6 +16,7 @@ from longhaul_contracts.events import ToolStatus, ToolUse
 
 _STREAMS: dict[str, Stream] = {"text": "message", "thinking": "reasoning"}
 _CALL_SECONDS = 10
+_INTERRUPTED = "The turn was interrupted."
 _SUB_AGENT_PAUSED = "The session was paused while this sub-agent was at work."
 
 
@@ -124,6 +125,8 @@ class Transcript:
             )
             if isinstance(path := given.get("file_path") or given.get("notebook_path"), str):
                 self._see(path)
+            if interrupting and block.get("is_error"):
+                output = _INTERRUPTED  # Its own words blame the user, whatever stopped the turn.
             await self._turn.call_ended(call_id, failed if block.get("is_error") else "ok", output)
         elif tool and refused_by == "rule":  # It checks a file's path before it asks any hook.
             reason = re.sub("</?tool_use_error>", "", output)
