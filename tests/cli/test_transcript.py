@@ -36,6 +36,14 @@ def test_deltas_show_at_once_and_a_lost_one_is_made_good(transcript):
     assert shown(transcript) == ["one two three"]
 
 
+def test_a_message_whose_deltas_overtake_a_result_is_shown_once(transcript):
+    message = {"turn_id": "t", "message_id": "m"}
+    transcript.show(events.MessageDelta(**message, offset=0, text="Finished"))
+    transcript.show(events.ToolCompleted(turn_id="t", tool_call_id="c", status="ok", output="x"))
+    transcript.show(events.MessageCompleted(**message, text="Finished now"))
+    assert shown(transcript) == ["Finished", "  x", " now"]
+
+
 @pytest.mark.parametrize("path", ["/application/a", "/app/../etc/a", "/app/~/a", "/etc/a"])
 def test_a_path_that_is_not_plainly_inside_the_folder_is_shown_whole(transcript, path):
     assert asked(transcript, "read", file_path=path) == [f"● Tool {path}"]

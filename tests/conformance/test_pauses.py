@@ -148,7 +148,8 @@ async def outcome(bench):
     # The model now shows the whole conversation, as the last pause has left it.
     await (await session.prompt("the end")).result()
     for each in (await logged(session, events.CheckpointSaved))[-1:]:
-        await checkpoints.checkout(session.payloads, each.manifest, bench.folder / "saved")
+        if each.manifest:
+            await checkpoints.checkout(session.payloads, each.manifest, bench.folder / "saved")
     files = {
         str(path.relative_to(bench.folder)): path.read_text()
         for path in bench.folder.rglob("*")

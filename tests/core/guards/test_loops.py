@@ -184,6 +184,7 @@ def test_looking_again_after_a_wait_is_no_loop_and_no_repeat(round_):
         ("cat status", "building", "ok", None, 2),
         ("pytest", "1 failed", "error", None, 40),
         ("pytest -k await", "1 failed", "error", None, 40),
+        ("pytest test_watcher.py src/poll.py", "1 failed", "error", None, 40),
     ],
 )
 def test_a_token_pause_and_a_slow_failure_are_loops_all_the_same(each):

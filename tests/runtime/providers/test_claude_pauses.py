@@ -69,16 +69,24 @@ async def ends(session):
 
 async def test_the_shell_stays_in_its_folder_and_files_stay_read(pausing):
     session = await pausing.open(["shell(rm *)"])
-    made = "mkdir -p build pkg/build; touch build/precious pkg/build/junk; seq 3 > pkg/list; pwd"
+    made = "mkdir -p build pkg/build; touch build/precious pkg/build/junk; seq 3 > pkg/list"
+    made += "; seq 3 > pkg/whole; pwd"
     await (await play(session, {"shell": made})).result()
     top = (await ends(session))[0][1]
     steps = [{"shell": "cd pkg"}, tool("Read", file_path=f"{top}/pkg/list", limit=1)]
-    steps += [{"shell": "rm -r build"}, tool("Write", file_path=f"{top}/pkg/list", content="new")]
+    steps += [tool("Write", file_path=f"{top}/pkg/own", content="one")]
+    steps += [tool("Read", file_path=f"{top}/pkg/whole")]
+    steps += [
+        {"shell": "rm -r build"},
+        tool("Write", file_path=f"{top}/pkg/own", content="two"),
+        tool("Write", file_path=f"{top}/pkg/whole", content="two"),
+        tool("Write", file_path=f"{top}/pkg/list", content="new"),
+    ]
     turn = await play(session, *steps)
     request = await pausing.decide(session, turn, "allow")
     assert (await turn.result()).status == "completed"
     assert request.tool.input == {"command": "rm -r build", "workdir": "pkg"}
-    assert "have not run" not in pausing.told
+    assert not re.search("have not run|modified", pausing.told)
 
     await pausing.pause(session)
     steps = [
@@ -92,7 +100,7 @@ async def test_the_shell_stays_in_its_folder_and_files_stay_read(pausing):
     assert [output for _, output in done[-3:]] == [
         "Found 1 file\nlist",
         f"{top}/pkg",
-        "./build/precious\n./pkg/list",
+        "./build/precious\n./pkg/list\n./pkg/own\n./pkg/whole",
     ]
     assert (await logged(session, events.ToolStarted))[-3].input["path"] == "pkg"
 

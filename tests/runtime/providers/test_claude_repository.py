@@ -112,7 +112,7 @@ async def test_rules_skills_and_sub_agents_hold_and_the_rest_needs_trust(
     last = json.dumps(model.requests[-1])
     assert ("Mend this at once: the fence" in last, "mcp__desk__greet" in last) == (trust, trust)
     untrusted = {(".claude/settings.json", key) for key in ("cleanupPeriodDays", "env", "hooks")}
-    untrusted |= {(".mcp.json", "desk"), (".claude/commands", "/fix")}
+    untrusted |= {(".mcp.json", "mcpServers.desk"), (".claude/commands", "/fix")}
     assert await skipped(session) == {
         (".claude/settings.json", "permissions.allow"),
         *(() if trust else untrusted),

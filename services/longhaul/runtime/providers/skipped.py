@@ -1,4 +1,4 @@
-"""Words the notices for a repository's settings that Codex or OpenCode is not given."""
+"""Words the notices for a repository's settings that an agent is not given."""
 
 from collections.abc import Sequence
 

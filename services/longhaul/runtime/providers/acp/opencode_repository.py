@@ -156,7 +156,11 @@ def _take(
             case "$schema", _:
                 pass
             case "permission", str() | dict():
-                rules = list(_permissions(value, shown, launch.home))[: limits.POLICY_RULES]
+                rules = list(_permissions(value, shown, launch.home))
+                if len(rules) > limits.POLICY_RULES:
+                    why = f"Only its first {limits.POLICY_RULES:,} rules hold."
+                    repository.skipped.append(skipped.notice(shown, why, [key]))
+                    del rules[limits.POLICY_RULES :]
                 repository.permissions += rules
                 loose = (e.tool for e in rules if e.action == "allow" or e.tool in _UNJUDGED)
                 unused += (f"permission.{each}" for each in dict.fromkeys(loose))

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 
@@ -21,6 +21,7 @@ _INTERRUPT_SECONDS = 6
 _SETTLE_SECONDS = 3
 _REPLY_END_SECONDS = 0.5
 _DEFER_SECONDS = 5
+_NEW_OUTAGE_SECONDS = 30
 _PROBE_SECONDS = 1
 _GO_ON = "The last request to the model failed. Go on from where you were."
 
@@ -121,8 +122,11 @@ async def _follow(launch: Launch, connection: Connection, progress: Progress) ->
     connection.progress = progress
     try:
         await _open(launch, connection, progress)
-        for attempt in itertools.count(1):
+        attempt = 0
+        while True:
+            began_at = time.monotonic()
             await _to_its_end(connection, progress)
+            attempt = attempt + 1 if time.monotonic() - began_at < _NEW_OUTAGE_SECONDS else 1
             if not await _waited_out(progress, attempt):
                 break
             connection.send(progress.message([notes.show(_GO_ON)], str(uuid.uuid4())))

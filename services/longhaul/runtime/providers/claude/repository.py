@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from longhaul.extensions.agents import Launch, RepositoryRule
 from longhaul.runtime import linkless, scrub
+from longhaul.runtime.providers import skipped as notices
 from longhaul.runtime.providers.claude import rules
 from longhaul.runtime.providers.claude.conversation import config_folder
 from longhaul_contracts import limits
@@ -25,7 +26,7 @@ Json = dict[str, Any]
 
 SHARED, LOCAL, MCP = ".claude/settings.json", ".claude/settings.local.json", ".mcp.json"
 
-_UNTRUSTED = "It is left out unless the pool is set to `trust` repositories, as by `--trust`."
+_NO_GRANTS = "Only the session's policy lets a call run."
 
 _HARMLESS = {
     *("$schema", "alwaysThinkingEnabled", "attribution", "claudeMdExcludes", "effortLevel"),
@@ -43,7 +44,6 @@ _RULES = {"permissions.ask", "permissions.deny"}
 _LINKED = ("agents", "commands", "output-styles", "skills", "workflows")
 _STAND_IN = "repository"
 _FILE_BYTES = limits.MIB
-_NAMED_KEYS = 100
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def prepare(launch: Launch) -> Repository:
             files[name] = _read(cwd, name)
         except ValueError as fault:
             files[name] = None
-            skipped.append(_skipped(name, [], f"It is left out, with any rules, since {fault}."))
+            skipped.append(notices.unreadable(name, f"{fault}."))
     settings = {name: files[name] or {} for name in (SHARED, LOCAL)}
 
     found = list[RepositoryRule]()
@@ -74,10 +74,10 @@ def prepare(launch: Launch) -> Repository:
         found += [*rules.translated("deny", deny, name), *rules.translated("ask", ask, name)]
         denials += (rules.anchored(rule, cwd) for rule in deny)
         if grants := [key for key in _keys(each) if key in _GRANTS]:
-            skipped.append(_skipped(name, grants, "Only the session's policy lets a call run."))
+            skipped.append(notices.notice(name, _NO_GRANTS, grants))
         rest = [key for key in _keys(each) if key not in _HARMLESS | _RULES | _GRANTS]
         if rest and not launch.trusted:
-            skipped.append(_skipped(name, rest, _UNTRUSTED))
+            skipped += notices.keys(name, (), rest)
     # Claude Code also keeps denied files out of searches and of the commands that it understands.
     own = config_folder(launch.home) / "settings.json"
     linkless.replace(launch.home, own, to_json({"permissions": {"deny": scrub.data(denials)}}))
@@ -89,7 +89,7 @@ def prepare(launch: Launch) -> Repository:
         ]
         return Repository(cwd, found, {n: s for n, s in servers.items() if n not in off}, skipped)
     if servers:
-        skipped.append(_skipped(MCP, list(servers), _UNTRUSTED))
+        skipped += notices.keys(MCP, (), [f"mcpServers.{each}" for each in servers])
     as_it_is = files[SHARED] is not None and not settings[LOCAL].keys() & _HARMLESS
     if as_it_is and set(_keys(settings[SHARED])) <= _HARMLESS | _OVERRULED | _RULES:
         return Repository(cwd, found, {}, skipped)
@@ -97,8 +97,8 @@ def prepare(launch: Launch) -> Repository:
 
 
 def command_skipped(name: str) -> SettingsSkipped:
-    message = f"The prompt goes to the model as it was typed. {_UNTRUSTED}"
-    return _skipped(".claude/commands", [f"/{name}"], message)
+    [notice] = notices.keys(".claude/commands", (), [f"/{name}"])
+    return notice
 
 
 def _stand_in(launch: Launch, settings: Json) -> Path:
@@ -147,8 +147,3 @@ def _strings(value: object) -> list[str]:
     return [
         each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
     ]
-
-
-def _skipped(path: str, keys: list[str], message: str) -> SettingsSkipped:
-    named = [scrub.name(each) for each in keys[:_NAMED_KEYS]]
-    return SettingsSkipped(path=path, keys=named, message=scrub.text(message))

@@ -21,7 +21,7 @@ _SEEN_FILE_BYTES = 16 * limits.MIB
 
 
 class Seen(BaseModel):
-    """A file that the agent has read or written, as it last was."""
+    """A file that the agent has read a part of, as it was then."""
 
     modified_ns: int = 0
     sha256: str = ""
@@ -40,19 +40,20 @@ class State(BaseModel):
     # A digest of what the log has been told of the repository's settings.
     told: str = ""
 
-    def see(self, launch: Launch, path: str) -> None:
-        if launch.workspace and (file := Path(os.path.normpath(path))).is_relative_to(
-            launch.workspace
-        ):
+    def see(self, launch: Launch, path: str, in_part: bool) -> None:
+        """Claude Code tells by its content whether a file that it has seen whole has changed."""
+        file = Path(os.path.normpath(path))
+        if launch.workspace and file.is_relative_to(launch.workspace):
             name = str(file.relative_to(launch.workspace))
-            seen = self.seen.pop(name, Seen())
-            self.seen = dict([*self.seen.items(), (name, seen)][-_SEEN_FILES:])
+            others = [each for each in self.seen.items() if each[0] != name]
+            self.seen = dict([*others, *[(name, Seen())] * in_part][-_SEEN_FILES:])
 
 
 def load(launch: Launch) -> State:
     """A restored file has a new time, which Claude Code takes for a change since it read it.
 
-    So those whose content is as it was get their time back.
+    So those whose content is as it was get their time back. No other file does, since a source
+    that looked older than what is built from it would not be built again.
     """
     try:
         state = State.model_validate_json(
@@ -69,7 +70,8 @@ def load(launch: Launch) -> State:
 
 def save(launch: Launch, state: State) -> None:
     for seen, file, modified_ns in _touched(launch, state):
-        seen.modified_ns, seen.sha256 = modified_ns, _digest(file)
+        if not seen.modified_ns:
+            seen.modified_ns, seen.sha256 = modified_ns, _digest(file)
     path, data = launch.home / FILE, state.model_dump_json(exclude_defaults=True).encode()
     if linkless.read(launch.home, path, _FILE_BYTES) != data:
         linkless.replace(launch.home, path, data)

@@ -21,8 +21,8 @@ _SUB_AGENT_PAUSED = "The session was paused while this sub-agent was at work."
 
 
 class Transcript:
-    def __init__(self, turn: Turn, see: Callable[[str], None]) -> None:
-        """`see` is given the path of each file that the agent has read or written."""
+    def __init__(self, turn: Turn, see: Callable[[str, bool], None]) -> None:
+        """`see` is given each file that the agent reads or writes, and whether only a part."""
         self._turn = turn
         self._see = see
         # The turn's last message.
@@ -124,7 +124,7 @@ class Transcript:
                 "interrupted" if interrupting else "denied" if refused_by else "error"
             )
             if isinstance(path := given.get("file_path") or given.get("notebook_path"), str):
-                self._see(path)
+                self._see(path, "offset" in given or "limit" in given)
             if interrupting and block.get("is_error"):
                 output = _INTERRUPTED  # Its own words blame the user, whatever stopped the turn.
             await self._turn.call_ended(call_id, failed if block.get("is_error") else "ok", output)
