@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
@@ -35,17 +36,22 @@ class Subscriber:
 
         One that is dropped goes to another replica only when its sender or JetStream tires of it.
         """
+        deadline = time.monotonic() + self._grace_seconds
+        # nats-py's flush can swallow a cancellation, so no timeout that works by one would hold.
+        draining = asyncio.create_task(self._drain())
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._grace_seconds):
-                    with contextlib.suppress(nats.errors.Error):  # Then none is on its way.
-                        await self._subscription.drain()  # type: ignore[no-untyped-call]
-                    if self._running:
-                        await asyncio.wait(self._running)
+            await asyncio.wait([draining], timeout=self._grace_seconds)
+            if self._running:
+                await asyncio.wait(self._running, timeout=max(0, deadline - time.monotonic()))
         finally:
+            draining.cancel()
             self._stopped = True
             for task in self._running:
                 task.cancel()
+
+    async def _drain(self) -> None:
+        with contextlib.suppress(nats.errors.Error):  # Then none is on its way.
+            await self._subscription.drain()  # type: ignore[no-untyped-call]
 
     async def _take(self, message: Msg) -> None:
         await self._room.acquire()
