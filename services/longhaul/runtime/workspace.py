@@ -50,13 +50,14 @@ class Workspace:
         self._repositories = bound.body.repositories or []
         self._given_cwd = bound.body.agent.cwd or next((r.root for r in self._repositories), ".")
         self._in_place = folders.is_users(self._given_cwd)
-        self._root = disk.folder(self._session)
+        # For what the worker keeps of the session, which the agent is not given.
+        self.private = disk.folder(self._session)
         self.home = disk.placed(self._session, "home")
         # The session's own folder. Only a session that works in one of the user's is not in it.
         self.own = self.cwd = disk.placed(self._session)
         self._masked = MaskedHome(
             self.home,
-            self._root / "masked",
+            self.private / "masked",
             reporter.mask,
             settings.checkpoint_bytes,
             self._session.tenant,
@@ -182,7 +183,7 @@ class Workspace:
         if not self._left or self._left.bound_at != self.bound_at:
             self._left, self.saved = None, True
             await self._disk.discard(self._session)
-            await asyncio.to_thread(self._root.mkdir, 0o700, parents=True)
+            await asyncio.to_thread(self.private.mkdir, 0o700, parents=True)
         bounds = checkpoints.Limits(
             settings.checkpoint_bytes,
             settings.checkpoint_files,
@@ -190,7 +191,7 @@ class Workspace:
             [each.root for each in self._repositories if not self._in_place],
         )
         blobs = SessionPayloads(self._payloads, self._session)
-        store = checkpoints.Checkpoints(self._root / "checkpoints", blobs, bounds, self._in_place)
+        store = checkpoints.Checkpoints(self.private / "checkpoints", blobs, bounds, self._in_place)
         # A folder of the user's own is never written to: the session resumes in it as it is.
         target = None if self._in_place else self._disk.stowed(self._session)
         stowed_home = self._disk.stowed(self._session, "home")
@@ -212,7 +213,7 @@ class Workspace:
         if (origin := self.bound.origin) and origin.manifest and not self._left:
             source = self.payloads_of(origin.session_id)
             # An account takes the place of the parent's conversation files.
-            home = self._root / "unused-home" if self.bound.account else stowed_home
+            home = self.private / "unused-home" if self.bound.account else stowed_home
             try:
                 await store.restore(origin.manifest, home, target, source)
             except checkpoints.Damaged as damage:

@@ -97,7 +97,7 @@ class Delivery:
 
     async def _restore(self, until: int) -> None:
         # It lasts as long as this disk's copy of the workspace, so a wake here reads no log.
-        done = self._workspace.home.with_name(_RESTORED)
+        done = self._workspace.private / _RESTORED
         if self._reporter.orders.generation > 1 and not await asyncio.to_thread(done.exists):
             try:
                 async with asyncio.timeout(_RESTORE_SECONDS):
