@@ -113,7 +113,7 @@ async def test_integration_guide(terminal, tmp_path, monkeypatch, capsys):
 
 async def test_guardrails(terminal):
     opening, answering = blocks("docs/guardrails.md", "python")
-    [console], [reset] = (blocks("docs/guardrails.md", each) for each in ("console", "sh"))
+    [console], [_, reset] = (blocks("docs/guardrails.md", each) for each in ("console", "sh"))
     push = script({"shell": "git push origin main"})
 
     async def agree(tool):
@@ -150,8 +150,9 @@ def test_the_operators_rules_load(tmp_path, monkeypatch):
     assert settings.load().tenant_budgets["acme"].day.usd == 1000
 
 
-async def test_providers(terminal):
-    [steps], [serving] = (blocks("docs/providers.md", each) for each in ("json", "python"))
+async def test_scripts(terminal):
+    page = "docs/reference/scripts.md"
+    [steps, _], [serving] = (blocks(page, each) for each in ("json", "python"))
     await execute(serving, names := {})
     assert "ANTHROPIC_BASE_URL" in names["model"].env
     async with Client(terminal.nats_url) as client:

@@ -142,8 +142,9 @@ class Host:
         """In a container that has started. Gives the exit status, the output and the errors."""
         argv, options = self.command(container, argv)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        pipes["stdin"] = pipes["stdin"] if stdin else asyncio.subprocess.DEVNULL
         process = await asyncio.create_subprocess_exec(*argv, **options, **pipes)
-        output, errors = await process.communicate(stdin)
+        output, errors = await process.communicate(stdin or None)
         return process.returncode, output, errors.decode()
 
     async def run(self, container, stdin=b""):

@@ -86,8 +86,11 @@ async def test_a_session_begun_on_claude_code_goes_on_in_codex(client, worker, m
         {"resultOf": 1, "status": "ok", "output": "walrus"},
     ]
     assert "narwhal" not in json.dumps(model.requests[-1])
-    [codex_folder] = tmp_path.glob("worker-1/**/.codex")
-    assert not list(codex_folder.parent.parent.rglob("*claude*"))
+    codex_folder, *_ = sorted(
+        tmp_path.glob("worker-1/**/.codex"), key=lambda e: "masked" in e.parts
+    )
+    name = next(each for each in codex_folder.parts if each.startswith(fork.id))
+    assert not list(tmp_path.glob(f"worker-1/*/{name}/**/*claude*"))
 
     await worker()
     assert await said(fork, "again") == "again"
