@@ -12,6 +12,7 @@ from tests.chaos.clients import Clients, connect
 from tests.chaos.cluster import run_cluster
 from tests.chaos.replicated import LEADERS_KILLED, PROMOTIONS, run_replicated
 from tests.chaos.workload import FILLS_A_BATCH, OVER_A_MESSAGE, Conversation, printing
+from tests.installation import eventually
 
 SERVERS = {"single": run_cluster, "clustered": run_replicated}
 REST_SECONDS = 60
@@ -55,6 +56,18 @@ async def _finish(sessions, effects):
     before = None
     while before != (before := effects.stat().st_size):
         await asyncio.wait(sessions, timeout=_FINISH_SECONDS)
+
+
+async def _a_turn_has_ended(history):
+    """On a busy machine, a short run's faults can all be over before the first turn is."""
+    with contextlib.suppress(TimeoutError):
+        await eventually(
+            lambda: any(
+                b'"agent.turn.completed"' in frame
+                for frames in history.streamed.values()
+                for frame in frames
+            )
+        )
 
 
 async def judge(cluster, history, rest_seconds=REST_SECONDS):
@@ -105,6 +118,8 @@ async def run(
                     async with asyncio.timeout(_PAUSE_SECONDS):
                         while len(unfinished := [s for s in sessions if not s.done()]) > _CROWD:
                             await asyncio.wait(unfinished, return_when=asyncio.FIRST_COMPLETED)
+                if number == fault_count - 1:
+                    await _a_turn_has_ended(clients.history)
                 # Sessions open in step with the faults, so that every fault finds some at work.
                 open_sessions(4 + number * session_count // fault_count)
                 if number and number % 50 == 0:

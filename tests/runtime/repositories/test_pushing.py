@@ -3,8 +3,11 @@
 import asyncio
 
 import pytest
+from rich.console import Console
 
 from longhaul import Client, Refusal
+from longhaul.cli.transcript import Transcript
+from longhaul.cli.turns.watching import watch
 from longhaul_contracts import events, rpc
 from longhaul_contracts.commands import User
 from tests.e2e.machine import Machine
@@ -76,6 +79,16 @@ async def test_the_product_writes_the_message_or_else_the_prompt_does(client, se
     result = await (await session.prompt("\n Use planted-secret\0here\nand so on")).result()
     assert result.status == "completed"
     assert server.git("app", "log", "-1", "--format=%B", "work") == "Use *** here"
+
+
+async def test_the_command_line_counts_a_refused_push_as_a_failure(client, server, issued, app):
+    session, statuses = await working(client, app), []
+    for name in ("one", "two"):
+        turn = await play(session, {"shell": f"touch {name}"})
+        status, _ = await watch(session, turn, Transcript(Console(quiet=True)), None)
+        statuses.append(status)
+        server.commit("app", "work", {f"after-{name}": ""})
+    assert statuses == [0, 1]
 
 
 async def test_a_refused_push_is_an_event_and_a_later_turn_delivers_the_work(
