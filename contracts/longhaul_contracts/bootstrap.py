@@ -77,6 +77,9 @@ class Repository(Model):
     # They are cloned unless this is false.
     submodules: bool | None = None
     setup: Argument | None = None
+    # The files, relative to `root`, that decide what `setup` makes. Its result is then shared.
+    cache_key: Annotated[list[Folder], Field(min_length=1, max_length=64)] | None = None
+    setup_timeout_seconds: Amount | None = None
     push: Push | None = None
 
 

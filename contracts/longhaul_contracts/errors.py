@@ -78,6 +78,7 @@ class Code(StrEnum):
     MODEL_ERROR = "longhaul.model-error"
     WORKSPACE_FAILED = "longhaul.workspace-failed"
     CHECKPOINT_FAILED = "longhaul.checkpoint-failed"
+    FILES_LOST = "longhaul.files-lost"
     AGENT_SILENT = "longhaul.agent-silent"
     WORKER_LOST = "longhaul.worker-lost"
     TURN_TIMEOUT = "longhaul.turn-timeout"

@@ -125,8 +125,15 @@ class RuntimeDetached(Payload):
     spent: Spending | None = Field(None, description="What it spent on a turn that goes on.")
 
 
+class MissingFile(Model):
+    """A file or a folder, and why it is not kept."""
+
+    path: str = Field(description="From the workspace's top, or from `~/` for the agent's home.")
+    reason: str
+
+
 class CheckpointSaved(Payload):
-    """The conversation and the workspace were stored."""
+    """The conversation, the agent's home and the workspace were stored."""
 
     type = "supervisor.checkpoint.saved"
     turn_id: Id | None = None
@@ -136,6 +143,8 @@ class CheckpointSaved(Payload):
     earlier_folders: list[str] | None = Field(None, description="Where it worked before a move.")
     briefed: bool | None = Field(None, description="Its conversation has the inherited account.")
     milliseconds: Count | None = Field(None, description="How long it took to save.")
+    conversation_only: bool | None = Field(None, description="It lacks the workspace.")
+    missing: list[MissingFile] | None = Field(None, description="Some of what it had to leave out.")
 
 
 class CheckpointSkipped(Payload):
@@ -146,6 +155,48 @@ class CheckpointSkipped(Payload):
     reason: str
     seq: Number | None = Field(None, description="The saved checkpoint that could not be used.")
     previous: Number | None = Field(None, description="The one before that, which stands in.")
+
+
+class FilesLost(Payload):
+    """The session is without files that it had. Its agent is told."""
+
+    type = "supervisor.files.lost"
+    turn_id: Id | None = None
+    files: list[MissingFile]
+    more: Count | None = Field(None, description="How many more there are than `files` names.")
+    since: Number | None = Field(None, description="All changes after this checkpoint are lost.")
+
+
+class SetupStarted(Payload):
+    """A repository's `setup` began to run."""
+
+    type = "supervisor.setup.started"
+    turn_id: Id | None = None
+    root: str
+
+
+class SetupCompleted(Payload):
+    """A repository's `setup` ended, or a prepared environment took its place."""
+
+    type = "supervisor.setup.completed"
+    turn_id: Id | None = None
+    root: str
+    status: Literal["ok", "cached", "error", "timeout"]
+    exit_code: int | None = None
+    output: str = Field(description="The end of what it printed.")
+    milliseconds: Count
+    note: str | None = Field(None, description="Why its result is not shared.")
+
+
+class MemoryMerged(Payload):
+    """A turn's changes to the shared memory folder were merged into it."""
+
+    type = "supervisor.memory.merged"
+    turn_id: Id | None = None
+    written: list[str]
+    removed: list[str]
+    conflicts: list[str] = Field(description="Files that another session had changed too.")
+    skipped: list[MissingFile] = Field(description="Files that stay with this session.")
 
 
 class RepositoryPushed(Payload):

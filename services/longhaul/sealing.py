@@ -48,6 +48,11 @@ class Recipient:
         return _SUITE.decrypt(base64.b64decode(sealed), self._key)
 
 
+def key_id(key: bytes) -> str:
+    """Names a data key without giving it away."""
+    return hashlib.sha256(b"longhaul key " + key).hexdigest()[:32]
+
+
 def seal(data: bytes, public_key: str) -> str:
     key = X25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
     return base64.b64encode(_SUITE.encrypt(data, key)).decode()

@@ -1,251 +1,253 @@
-"""Damage, hostile checkpoints, limits, and saves that fail."""
+"""Damage, hostile checkpoints, lost keys, limits, and saves that fail."""
 
-import asyncio
-import hashlib
-import json
+import io
 import random
 import shutil
-import struct
 import subprocess
 import sys
-import zlib
+from pathlib import Path
 
+import msgspec
 import pytest
 
-from longhaul.checkpoints import CheckpointError, Damaged, Limits, Oversize, checkout, parts
-from longhaul_contracts.errors import Code, Refusal
-from tests.checkpoints.desk import contents, write
+from longhaul.checkpoints import (
+    CheckpointError,
+    Damaged,
+    Limits,
+    Manifest,
+    Oversize,
+    Store,
+    checkout,
+)
+from longhaul.checkpoints.codec import Codec
+from longhaul.checkpoints.job import in_thread
+from longhaul.checkpoints.tree import Entry
+from longhaul.checkpoints.uploading import Uploader
+from tests.checkpoints.desk import contents, names, write
 
-SMALL = Limits(max_bytes=1 << 20, max_files=100)
+FILE, FOLDER, LINK = 0o100644, 0o40755, 0o120777
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+async def restart(office, **settings):
+    await office.installation.stop()
+    await office.installation.start("binder", "journal", "payloads", lease_seconds=600, **settings)
+
+
+def rot(office, data):
+    """Flips a bit of that content, wherever a pack has it as it is."""
+    for pack in office.packs():
+        pack.write_bytes(pack.read_bytes().replace(data, bytes([data[0] ^ 1]) + data[1:]))
 
 
 class Forgery:
     """Builds a checkpoint that no save would."""
 
-    def __init__(self):
-        self.entries = {}
+    def __init__(self, uploader):
+        self.uploader = uploader
 
-    def raw(self, kind, data, base=b""):
-        header, rest = [kind << 4 | len(data) & 15], len(data) >> 4
-        while rest:
-            header[-1] |= 128
-            header.append(rest & 127)
-            rest >>= 7
-        self.entries[bytes(header) + base + zlib.compress(data)] = None
+    def file(self, name, data=b"x", mode=FILE):
+        return Entry(name, mode, 0, len(data), self.uploader.put(b"data", data, False))
 
-    def blob(self, data=b"x"):
-        self.raw(3, data)
-        return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).digest()
+    def folder(self, name, *entries):
+        children = list({each.id for each in entries})
+        listing = self.uploader.put(b"tree", msgspec.msgpack.encode(entries), False, children)
+        return Entry(name, FOLDER, 0, len(entries), listing)
 
-    def tree(self, *entries):
-        data = b"".join(b"%o %b\0%b" % each for each in entries)
-        self.raw(2, data)
-        return hashlib.sha1(b"tree %d\0%b" % (len(data), data)).digest()
-
-    def store(self, blobs, entries, mangle=bytes):
-        conversation = self.tree((0o100644, b"history", self.blob()))
-        root = self.tree(
-            (0o40755, b"conversation", conversation), (0o40755, b"workspace", self.tree(*entries))
-        )
-        pack = struct.pack(">4sII", b"PACK", 2, len(self.entries)) + b"".join(self.entries)
-        payload = blobs.add(mangle(pack + hashlib.sha1(pack).digest())).model_dump()
-        manifest = {"version": 1, "packs": [{"tree": root.hex(), "payload": payload}]}
-        return blobs.add(json.dumps(manifest).encode())
-
-
-def doubling(f, times, width=2):
-    entries = [(0o100644, b"file", f.blob())]
-    for _ in range(times):
-        entries = [(0o40755, b"%d" % each, f.tree(*entries)) for each in range(width)]
-    return entries
-
-
-def delta(f, instructions, base=None):
-    f.raw(7, instructions, base or f.blob())
-    return []
+    def nested(self, times):
+        entry = self.file(b"a")
+        for _ in range(times):
+            entry = self.folder(b"a", entry)
+        return [entry]
 
 
 HOSTILE = {
-    "dots": ("unsafe", lambda f, _: [(0o40755, b"..", f.tree((0o100644, b"out", f.blob())))]),
-    "slash": ("unsafe", lambda f, _: [(0o100644, b"../out", f.blob())]),
-    "absolute": ("unsafe", lambda f, outside: [(0o100644, outside + b"/out", f.blob())]),
+    "dots": ("unsafe", lambda f, _: [f.folder(b"..", f.file(b"out"))]),
+    "slash": ("unsafe", lambda f, _: [f.file(b"../out")]),
+    "absolute": ("unsafe", lambda f, outside: [f.file(outside + b"/out")]),
     "symlink, then child": (
         "unsafe",
-        lambda f, outside: [
-            (0o120000, b"a", f.blob(outside)),
-            (0o40755, b"a", f.tree((0o100644, b"out", f.blob()))),
-        ],
+        lambda f, outside: [f.file(b"a", outside, LINK), f.folder(b"a", f.file(b"out"))],
     ),
-    "setuid": ("unsafe", lambda f, _: [(0o104755, b"a", f.blob())]),
-    "empty symlink": ("symlink", lambda f, _: [(0o120000, b"a", f.blob(b""))]),
-    "missing object": ("missing", lambda f, _: [(0o100644, b"a", b"1" * 20)]),
-    "a file for a folder": ("missing", lambda f, _: [(0o40755, b"a", f.blob())]),
-    "a billion files": ("expands", lambda f, _: doubling(f, 30)),
-    "a huge file": ("expands", lambda f, _: [(0o100644, b"a", f.blob(bytes(4 << 20)))]),
-    "many copies": (
-        "expands",
-        lambda f, _: [(0o100644, b"%d" % n, f.blob(bytes(1 << 19))) for n in range(3)],
-    ),
-    "a delta of a terabyte": ("expands", lambda f, _: delta(f, b"\1\x80\x80\x80\x80\x80\x20\1x")),
-    "a delta on nothing": ("unpack", lambda f, _: delta(f, b"\1\1\1y", b"1" * 20)),
-    "a delta that overruns": ("unpack", lambda f, _: delta(f, b"\1\x09\x90\x09")),
+    "setuid": ("unsafe", lambda f, _: [f.file(b"a", mode=0o104755)]),
+    "device": ("unsafe", lambda f, _: [f.file(b"a", mode=0o60644)]),
+    "empty symlink": ("symlink", lambda f, _: [f.file(b"0"), f.file(b"a", b"", LINK)]),
+    "endless nesting": ("nest", lambda f, _: f.nested(204)),
 }
 
 
-@pytest.mark.parametrize("case", HOSTILE)
-async def test_a_hostile_checkpoint_writes_nothing(desk, tmp_path, case):
-    reason, build = HOSTILE[case]
-    forgery = Forgery()
-    manifest = forgery.store(desk.blobs, build(forgery, bytes(tmp_path)))
-    desk.reopen(SMALL)
-    with pytest.raises(Oversize if reason == "expands" else Damaged, match=reason):
-        await desk.restore(manifest)
-    outside = {name for name in contents(tmp_path) if not name.startswith("first/private")}
-    assert outside == {"first", "first/home", "first/work"}
+async def test_a_hostile_checkpoint_writes_nothing(desk):
+    for reason, build in HOSTILE.values():
+
+        def forge(job, build=build):
+            f = Forgery(Uploader(job, desk.store, Codec(None), set()))
+            root = f.folder(b"", f.folder(b"workspace", *build(f, bytes(desk.root))))
+            return f.uploader.finish(Manifest(root=root.id.hex()))
+
+        with pytest.raises(Damaged, match=reason):
+            await desk.restore(await in_thread(forge))
+        assert set(contents(desk.root)) == {"home", "private", "work"}
 
 
-async def test_endless_nesting_is_refused_both_ways(desk, tmp_path):
-    forgery = Forgery()
-    with pytest.raises(Damaged, match="nest"):
-        await checkout(
-            desk.blobs, forgery.store(desk.blobs, doubling(forgery, 1500, 1)), tmp_path / "out"
-        )
-    desk.write({"a/" * 201 + "file": ""})
-    with pytest.raises(Oversize, match="nest"):
-        await desk.save()
-
-
-@pytest.mark.parametrize(
-    "mangle",
-    [lambda p: p[:40], lambda p: p[:-1] + bytes([p[-1] ^ 1]), lambda p: p + b"x", lambda p: b""],
-)
-async def test_a_malformed_pack_is_damage(desk, mangle):
-    with pytest.raises(Damaged, match="a pack"):
-        await desk.restore(Forgery().store(desk.blobs, [], mangle))
-
-
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        (b'{"version": 1, "packs": []}', "chain"),
-        (b"[" * 5000, "not a manifest"),
-        (b"\xff", "not a manifest"),
-    ],
-    ids=["empty", "nested", "binary"],
-)
-async def test_an_unreadable_manifest_is_damage(desk, text, reason):
-    with pytest.raises(Damaged, match=reason):
-        await desk.restore(desk.blobs.add(text))
-
-
-async def test_a_manifest_from_a_later_release_is_not_damage(desk):
-    with pytest.raises(CheckpointError, match="version 2") as raised:
-        await desk.restore(desk.blobs.add(b'{"version": 2}'))
+async def test_an_unreadable_manifest_is_damage_and_a_later_releases_is_not(desk):
+    for text in b'{"version": 1, "packs": []}', b'{"version": 2}', b"[" * 5000, b"\xff":
+        with pytest.raises(Damaged, match="not a manifest"):
+            await desk.restore(await desk.store.blobs.put(io.BytesIO(text)))
+    with pytest.raises(CheckpointError, match="version 3") as raised:
+        await desk.restore(await desk.store.blobs.put(io.BytesIO(b'{"version": 3}')))
     assert not isinstance(raised.value, Damaged)
 
 
-@pytest.mark.parametrize("fault", ["missing", "corrupt"])
-async def test_after_damage_an_earlier_checkpoint_restores_with_no_second_download(desk, fault):
+async def test_a_damaged_chunk_costs_its_file_alone_until_a_save_has_that_content(desk, office):
+    desk.write({"a/hurt": noise(500), "a/sound": noise(500, 1)})
+    manifest = await desk.save()
+    rot(office, noise(500))
+    other = await (await desk.elsewhere()).restore(manifest)
+    assert other.files() == {"a/sound"}
+    assert other.restored.missing == [("workspace/a/hurt", "its stored copy is damaged or missing")]
+    assert (
+        await checkout(Store.of(desk.session), manifest, desk.root / "out")
+        == other.restored.missing
+    )
+    with pytest.raises(CheckpointError, match="'a/hurt', since its stored copy is damaged"):
+        await desk.patch(None, manifest)
+
+    other.write({"again": noise(500)})
+    await other.save()
+    assert contents(await desk.checked_out(manifest)) == contents(desk.workspace)
+
+
+@pytest.mark.parametrize("fault", ["missing", "cut short"])
+async def test_a_lost_pack_spoils_a_checkpoint_whose_conversation_needs_it(desk, office, fault):
     manifests = []
-    for number in range(4):
-        desk.write({"file": str(number)})
+    for number in range(3):
+        write(desk.home, {f"agent/history/{number}": noise(100, number)})
         manifests.append(await desk.save())
-    lost = (await parts(desk.blobs, manifests[-1]))[2].sha256
-    desk.blobs.data[lost] = b"rot"
-    if fault == "missing":
-        del desk.blobs.data[lost]
-    other = desk.elsewhere()
-    desk.blobs.fetched.clear()
-    for manifest in (manifests[3], manifests[2]):
-        with pytest.raises(Damaged, match=fault):
+    lost = office.packs()[1]
+    lost.unlink() if fault == "missing" else lost.write_bytes(b"short")
+    other = await desk.elsewhere()
+    for manifest, reason in (manifests[2], "history/1"), (manifests[1], "its listing"):
+        with pytest.raises(Damaged, match=reason):
             await other.restore(manifest)
-    await other.restore(manifests[1])
-    assert (other.workspace / "file").read_text() == "1"
-    assert len(desk.blobs.fetched) == len(set(desk.blobs.fetched))
-    other.write({"file": "on"})
-    assert contents((await other.moved()).workspace) == contents(other.workspace)
+    assert names((await other.restore(manifests[0])).home) == {"agent/history/0"}
+
+
+async def test_a_restore_without_the_key_brings_the_rest_and_names_what_it_lacks(desk, office):
+    desk.write({".gitignore": ".env\ndeps", ".env": "x", "app/deps/a/b": "y", "app/main": "z"})
+    write(desk.home, {"agent/history": "hello", ".npmrc": "x"})
+    manifest = await desk.save()
+    await restart(office, secret_keys=["another key, which opens nothing at all"])
+    other = await (await desk.elsewhere()).restore(manifest)
+    assert (other.files(), names(other.home)) == ({".gitignore", "app/main"}, {"agent/history"})
+    locked = "it is encrypted under a key that is not in secret_keys"
+    paths = ["home", "workspace/.env", "workspace/app/deps"]
+    assert other.restored.missing == [(each, locked) for each in paths]
+
+    other.write({".env": "new"})
+    newer = await other.save()
+    await restart(
+        office,
+        secret_keys=[
+            "another key, which opens nothing at all",
+            *office.installation.settings["secret_keys"],
+        ],
+    )
+    for each, text in (manifest, "x"), (newer, "new"):
+        both = await (await desk.elsewhere()).restore(each)
+        assert (both.workspace / ".env").read_text() == text
+        assert contents((await both.moved()).workspace) == contents(both.workspace)
+
+
+async def test_with_no_secret_keys_nothing_is_stored_in_clear_in_their_place(desk, office):
+    await restart(office, secret_keys=[])
+    await desk.reopen()
+    desk.write({".gitignore": ".env\ndeps", ".env": noise(99), "deps/a": noise(99), "main": "z"})
+    write(desk.home, {".npmrc": noise(99)})
+    other = await desk.moved()
+    assert other.files() == {".gitignore", "main"}
+    for missing in desk.saved.missing, other.restored.missing:
+        assert [path for path, _ in missing] == ["home", "workspace/.env", "workspace/deps"]
+    assert not any(noise(99) in each.read_bytes() for each in office.packs())
 
 
 async def test_a_restore_refuses_a_folder_in_use(desk):
     desk.write({"file": "x"})
-    other = desk.elsewhere()
+    other = await desk.elsewhere()
     other.write({"mine": "y"})
     with pytest.raises(CheckpointError, match="not an empty folder"):
         await other.restore(await desk.save())
     assert other.files() == {"mine"}
 
 
-async def test_too_many_bytes_are_refused_unread(desk):
-    desk.write({"small": "x", "data/huge.bin": ""})
-    with (desk.workspace / "data/huge.bin").open("wb") as sparse:
-        sparse.truncate(1 << 40)
-    with pytest.raises(Oversize, match=r"209,715,200 bytes.*data/huge\.bin"):
-        await desk.save()
-    assert not desk.private.exists()
-    desk.write({".gitignore": "data/"})
-    assert (await desk.moved()).files() == {"small", ".gitignore"}
+async def test_folders_nested_too_deep_are_named_and_the_rest_is_saved(desk):
+    desk.write({"a/" * 201 + "file": "", "main": "x"})
+    other = await desk.moved()
+    assert other.files() == {"main"}
+    assert [why for _, why in other.restored.missing] == ["folders nest over 200 deep there"]
 
 
-async def test_what_just_fits_restores_and_one_more_file_is_refused(desk):
-    desk.reopen(Limits(max_bytes=98, max_files=100))
+async def test_a_folder_of_the_users_is_held_to_its_limits(desk):
+    desk.options = {"limits": Limits(max_bytes=98, max_files=100)}
     desk.write({f"app/modules/{number}": "x" for number in range(98)})
     assert (await desk.moved()).files() == desk.files()
     desk.write({"app/modules/more": ""})
-    with pytest.raises(Oversize, match=r"100 files.*app/modules'"):
+    with pytest.raises(Oversize, match=r"100 files.*app/modules': add it to .gitignore"):
+        await desk.save()
+    shutil.rmtree(desk.workspace / "app")
+    desk.write({"app/.git/objects/pack/big.pack": "x" * 99})
+    with pytest.raises(Oversize, match=r"98 bytes.*'app/.git': raise the limit"):
         await desk.save()
 
 
-@pytest.mark.parametrize("puts", [0, 1])
-async def test_a_full_store_loses_nothing(desk, puts):
+async def test_a_spent_quota_refuses_files_and_still_takes_the_conversation(desk, office):
+    await restart(office, quota_bytes=100_000)
+    desk.write({"small": "x"})
+    first = await desk.save()
+    desk.write({"big": noise(200_000)})
+    with pytest.raises(Oversize, match="quota"):
+        await desk.save()
+    assert office.stored_bytes() < 1000
+    (desk.workspace / "big").unlink()
+    desk.write({"fits": noise(90_000)})
+    assert await desk.save() != first
+    write(desk.home, {"agent/history": noise(200_000)})
+    alone = await desk.save(home=None, workspace=None)
+    assert names((await (await desk.elsewhere()).restore(alone)).home) == {"agent/history"}
+
+
+async def test_a_store_that_takes_no_pack_loses_nothing(desk, office):
     desk.write({"a": "1"})
     await desk.save()
-    before = contents(desk.private)
-
-    async def refuse():
-        if len(desk.blobs.sent) == 2 + puts:
-            raise Refusal(Code.STORAGE_FAILED, "No space left.")
-
-    desk.blobs.before_put = refuse
+    packs = office.packs()[0].parent
+    packs.rename(aside := Path(f"{packs}.aside"))
+    packs.touch()
     desk.write({"b": "2"})
     with pytest.raises(CheckpointError, match="Make room in the store"):
         await desk.save()
-    assert contents(desk.private) == before
-    desk.blobs.before_put = None
+    packs.unlink()
+    aside.rename(packs)
     assert (await desk.moved()).files() == {"a", "b"}
 
 
-async def test_a_save_cancelled_at_any_point_is_followed_by_a_good_one(desk):
-    cancelled = 0
-    for number in range(16):
-        desk.write({f"f{number}": str(number)})
-        saving = asyncio.create_task(desk.save())
-        await asyncio.wait([saving], timeout=number / 1000)
-        cancelled += saving.cancel()
-        await asyncio.wait([saving])
-        assert saving.cancelled() or saving.result()
-    assert cancelled
-    assert contents((await desk.moved()).workspace) == contents(desk.workspace)
+async def test_a_save_that_builds_on_a_collected_chunk_stores_it_again(desk, office):
+    desk.write({"quiet/a": "1"})
+    await desk.save()
+    office.sql("DELETE FROM chunks")
+    desk.write({"b": "2"})
+    assert (await desk.moved()).files() == {"quiet/a", "b"}
 
 
-@pytest.mark.parametrize("broken", ["state", "git/objects/pack/*.pack", "git/objects/pack/*.idx"])
-async def test_a_broken_private_folder_costs_only_a_full_save(desk, broken):
+async def test_a_broken_memo_costs_only_reading_the_files(desk):
     desk.write({"a": "1"})
     await desk.save()
-    [file] = desk.private.glob(broken)
-    file.chmod(0o600)
-    file.write_bytes(file.read_bytes()[:30])
-    desk.reopen()
+    await desk.reopen()
+    (desk.private / "memo").write_bytes((desk.private / "memo").read_bytes()[:30])
+    await desk.reopen(is_kept=False)
     desk.write({"b": "2"})
     assert (await desk.moved()).files() == {"a", "b"}
-
-
-async def test_missing_git_is_named_and_is_not_damage(desk, monkeypatch):
-    desk.write({"a": "1"})
-    manifest = await desk.save()
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(CheckpointError, match="need git") as raised:
-        await desk.elsewhere().restore(manifest)
-    assert not isinstance(raised.value, Damaged)
 
 
 @pytest.fixture
@@ -263,31 +265,11 @@ def small_disk(tmp_path):
         yield type(mount)(f"/proc/{holder.pid}/root{mount}")
 
 
-# The disk fills while objects are staged, or later while git packs them.
-@pytest.mark.parametrize("size", [2_000_000, 700_000])
-async def test_a_full_disk_fails_a_save_clearly_and_loses_nothing(desk, small_disk, size):
-    desk.private = small_disk / "private"
-    desk.reopen()
-    desk.write({"a": "1"})
-    await desk.save()
-    desk.write({"big": random.Random(0).randbytes(size)})
-    with pytest.raises(CheckpointError, match="disk is full"):
-        await desk.save()
-    desk.write({"big": "small"})
-    assert contents((await desk.moved()).workspace) == contents(desk.workspace)
-
-
-@pytest.mark.parametrize(
-    ("place", "size"), [("workspace", 2_000_000), ("private", 2_000_000), ("private", 700_000)]
-)
-async def test_a_full_disk_fails_a_restore_clearly_and_leaves_nothing(
-    desk, small_disk, place, size
-):
-    desk.write({"a/small": "1", "big": random.Random(0).randbytes(size)})
+async def test_a_full_disk_fails_a_restore_clearly_and_leaves_nothing(desk, small_disk):
+    desk.write({"a/small": "1", "big": noise(2_000_000)})
     write(desk.home, {"agent/history": "hello"})
-    other = desk.elsewhere()
-    setattr(other, place, small_disk / place)
-    other.reopen()
+    other = await desk.elsewhere()
+    other.workspace = small_disk / "work"
     with pytest.raises(CheckpointError, match="disk is full"):
         await other.restore(await desk.save())
     assert not contents(other.home)

@@ -2,12 +2,11 @@
 
 import random
 import shutil
-from dataclasses import replace
 
 import pytest
 
-from longhaul.checkpoints import checkout
-from tests.checkpoints.desk import LIMITS, contents, patch, write
+from longhaul.checkpoints import Limits
+from tests.checkpoints.desk import contents, names, write
 
 
 async def test_commits_branches_the_stash_staged_changes_and_a_rebase_survive(desk):
@@ -24,14 +23,14 @@ async def test_commits_branches_the_stash_staged_changes_and_a_rebase_survive(de
     desk.git("rebase", "main", check=False)
     desk.write({"file": "resolved\n"})
     desk.git("add", "file")
-    before = contents(desk.workspace)
+    before = contents(desk.workspace, times=False)
     desk.write({".git/index.lock": ""})
 
     other = await desk.moved()
 
-    assert contents(other.workspace) == before
+    assert contents(other.workspace, times=False) == before
     (desk.workspace / ".git/index.lock").unlink()
-    assert contents(desk.workspace) == before
+    assert contents(desk.workspace, times=False) == before
     other.git("rebase", "--continue")
     assert other.git("show", "topic:file", "topic^:file", "stash:file") == (
         "resolved\nmain\nstashed\n"
@@ -50,7 +49,8 @@ async def test_nested_repositories_and_submodules_keep_their_files_and_own_rules
 
     other = await desk.moved()
 
-    assert other.files() == desk.files() - {"sub/c.o"}
+    assert other.files() == desk.files()
+    assert names(await desk.checked_out()) == desk.files() - {"sub/c.o"}
     assert other.git("status", "--short", at="sub") == "?? new.txt\n"
 
 
@@ -63,7 +63,7 @@ async def test_nested_repositories_and_submodules_keep_their_files_and_own_rules
         ("--object-format=sha256", "--index-version=2"),
     ],
 )
-async def test_ignored_files_are_left_out_unless_tracked(desk, init, index):
+async def test_ignored_files_are_sealed_unless_tracked(desk, init, index):
     tracked = ["a" * 200 + ".log", "build/deep/kept", "later.log"]
     desk.write(dict.fromkeys([*tracked, "run.log", "build/deep/out", "build/x/out", "mine"], ""))
     desk.git("init", init)
@@ -72,22 +72,42 @@ async def test_ignored_files_are_left_out_unless_tracked(desk, init, index):
     desk.git("update-index", index)
     await desk.save()
     desk.git("add", "-f", "--intent-to-add", tracked[2])
-    other = await desk.moved()
-    assert other.files() == {".gitignore", *tracked}
-    assert not (other.workspace / "build/x").exists()
+    out = await desk.checked_out()
+    assert names(out) == {".gitignore", *tracked}
+    assert not (out / "build/x").exists()
+    assert contents((await desk.moved()).workspace) == contents(desk.workspace)
 
 
-async def test_configured_patterns_are_kept_although_ignored(desk):
+@pytest.mark.parametrize("rules", [".gitignore", "app/.gitignore", ".git/info/exclude"])
+async def test_a_file_is_sealed_from_when_it_is_ignored_until_it_no_longer_is(desk, rules):
+    desk.write({"app/deep/.env": "x", "app/deep/cache/a": "y"})
+    desk.git("init")
+    for patterns, shown in ("", 2), (".env\ncache\n", 0), (".env\n", 1), ("", 2):
+        desk.write({rules: patterns})
+        assert len(names(await desk.checked_out()) - {rules}) == shown
+
+
+async def test_a_folder_of_the_users_leaves_out_what_it_or_the_repository_above_ignores(desk):
+    desk.write({".env": "x", "cache/a": "y", "run.log": "", "main.py": "", ".gitignore": "cache"})
+    desk.git("init", at="..")
+    write(desk.root, {".gitignore": ".env\n"})
+    desk.options = {"limits": Limits(1000, 10)}
+    assert (await desk.moved()).files() == {".gitignore", "main.py", "run.log"}
+    write(desk.root, {".gitignore": "*.log\n"})
+    assert (await desk.moved()).files() == {".gitignore", "main.py", ".env"}
+
+
+async def test_configured_patterns_are_in_clear_although_ignored(desk):
     kept = [".env", "app/.env", "dist/a.log", "dist/b/c", "build/report/index"]
     desk.write(dict.fromkeys([*kept, "run.log", "build/out"], ""))
     desk.write({".gitignore": ".env\n*.log\ndist/\nbuild/\n"})
-    desk.reopen(replace(LIMITS, keep_ignored=[".env", "/dist/", "build/report"]))
-    assert (await desk.moved()).files() == {".gitignore", *kept}
+    desk.options = {"keep_ignored": [".env", "/dist/", "build/report"]}
+    assert names(await desk.checked_out()) == {".gitignore", *kept}
 
 
 async def test_ignore_rules_mean_what_they_mean_to_git(desk):
     chance = random.Random(0)
-    names = ["a", "b", "ab", "a.o", "#a", "!a", "a ", "[a]", "1", "*", "-"]
+    leaves = ["a", "b", "ab", "a.o", "#a", "!a", "a ", "[a]", "1", "*", "-"]
     segments = r"a b * ** ? a* *b *.o [ab] [!a] [a-b]* [[:digit:]] \#a \!a \* \[a] []-] [b-a]"
     segments = [*segments.split(), "a\\ ", "a ", "#a", "***"]
 
@@ -97,7 +117,7 @@ async def test_ignore_rules_mean_what_they_mean_to_git(desk):
 
     for case in range(60):
         for folder in ("", "a/", "b/", "a/a/", "a/b/", "ab/"):
-            files = [n for n in names if n not in ("a", "b", "ab")] if len(folder) < 3 else names
+            files = [n for n in leaves if n not in ("a", "b", "ab")] if len(folder) < 3 else leaves
             desk.write({f"{case}/{folder}{name}": "" for name in chance.sample(files, 4)})
         for folder in ("", "a/"):
             rules = "\n".join(pattern() for _ in range(4))
@@ -105,7 +125,7 @@ async def test_ignore_rules_mean_what_they_mean_to_git(desk):
     desk.git("init", "--template=")
     expected = set(desk.git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
     assert 300 < len(expected) < len(desk.files()) - 300
-    assert (await desk.moved()).files() == expected
+    assert names(await desk.checked_out()) == expected
 
 
 async def test_a_pattern_that_would_backtrack_for_ever_is_harmless(desk):
@@ -132,10 +152,9 @@ async def test_no_configuration_runs_a_program_or_alters_bytes(desk, tmp_path, m
     monkeypatch.setenv("GIT_OBJECT_DIRECTORY", str(tmp_path / "absent"))
 
     manifest = await desk.save()
-    await checkout(desk.blobs, manifest, tmp_path / "out")
 
-    assert contents(tmp_path / "out") == contents(desk.workspace)
-    assert b"+one\r\n+$Id$\r\n" in await patch(desk.blobs, None, manifest)
+    assert contents(await desk.checked_out()) == contents(desk.workspace)
+    assert b"+one\r\n+$Id$\r\n" in await desk.patch(None, manifest)
     assert not (tmp_path / "sprung").exists()
     desk.git("status")
     assert (tmp_path / "sprung").exists()

@@ -149,7 +149,9 @@ async def outcome(bench):
     await (await session.prompt("the end")).result()
     for each in (await logged(session, events.CheckpointSaved))[-1:]:
         if each.manifest:
-            await checkpoints.checkout(session.payloads, each.manifest, bench.folder / "saved")
+            await checkpoints.checkout(
+                checkpoints.Store.of(session), each.manifest, bench.folder / "saved"
+            )
     files = {
         str(path.relative_to(bench.folder)): path.read_text()
         for path in bench.folder.rglob("*")

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longhaul.runtime.masked_home import MaskedHome
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.workspace.masked_home import MaskedHome
 
 SECRET = 'pä"ss/word+with\\odd=things'
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END KEY-----\n"

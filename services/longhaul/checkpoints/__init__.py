@@ -1,19 +1,32 @@
-"""Keeps a session's conversation and workspace in the payload store, and brings them back."""
+"""Keeps a session's conversation, home and workspace as chunks, and brings them back."""
 
 from longhaul.checkpoints.errors import CheckpointError, Damaged, Oversize
-from longhaul.checkpoints.exporting import checkout, diff, parts
-from longhaul.checkpoints.manifest import Blobs
-from longhaul.checkpoints.session import Checkpoints
-from longhaul.checkpoints.snapshot import Limits
+from longhaul.checkpoints.exporting import checkout, diff
+from longhaul.checkpoints.manifest import Blobs, Manifest
+from longhaul.checkpoints.restoring import Restored
+from longhaul.checkpoints.scanning import Limits, Sources
+from longhaul.checkpoints.session import Checkpoints, Saved
+from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.tree import CONVERSATION, HOME, WORKSPACE, Part
+from longhaul.checkpoints.writing import Missing
 
 __all__ = [
+    "CONVERSATION",
+    "HOME",
+    "WORKSPACE",
     "Blobs",
     "CheckpointError",
     "Checkpoints",
     "Damaged",
     "Limits",
+    "Manifest",
+    "Missing",
     "Oversize",
+    "Part",
+    "Restored",
+    "Saved",
+    "Sources",
+    "Store",
     "checkout",
     "diff",
-    "parts",
 ]

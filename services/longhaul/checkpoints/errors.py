@@ -4,13 +4,15 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
+from longhaul_contracts.errors import Code, Refusal
+
 
 class CheckpointError(Exception):
     """A checkpoint could not be made or used. Earlier ones are as they were."""
 
 
 class Oversize(CheckpointError):
-    """There is more to keep than the limits allow."""
+    """There is more to keep than the limits or the quota allow."""
 
 
 class Damaged(CheckpointError):
@@ -20,16 +22,8 @@ class Damaged(CheckpointError):
         return f"The checkpoint cannot be used: {self.args[0]}. An earlier one may do."
 
 
-class GitFailed(CheckpointError):
-    """git gave up, and not for lack of space."""
-
-
-def too_big_to_restore() -> Oversize:
-    """Not `Damaged`: going back to an earlier checkpoint would drop sound work."""
-    return Oversize(
-        "The checkpoint expands past checkpoint_bytes or checkpoint_files. "
-        "Raise them to those of the worker that saved it."
-    )
+class Collected(CheckpointError):
+    """A chunk that a save took for stored has been collected."""
 
 
 def disk_full() -> CheckpointError:
@@ -49,3 +43,31 @@ def local_faults() -> Iterator[None]:
             raise disk_full() from error
         message = f"A checkpoint's files cannot be used on this machine: {error}. Check its disk."
         raise CheckpointError(message) from error
+
+
+@contextlib.contextmanager
+def upload_faults() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code not in (Code.STORAGE_FAILED, Code.FRAME_TOO_LARGE, Code.PAYLOAD_MISMATCH):
+            raise
+        raise CheckpointError(
+            f"The payload store did not take the checkpoint: {refusal.detail} Make room in the "
+            "store; the stored checkpoints are unharmed."
+        ) from refusal
+
+
+@contextlib.contextmanager
+def download_faults(ref: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code == Code.UNKNOWN_PAYLOAD:
+            raise Damaged(f"the payload {ref} is missing") from refusal
+        if refusal.code == Code.PAYLOAD_MISMATCH:
+            raise Damaged(f"the payload {ref} is corrupt") from refusal
+        if refusal.code == Code.STORAGE_FAILED:
+            message = f"The payload store cannot be read: {refusal.detail} Check the store."
+            raise CheckpointError(message) from refusal
+        raise

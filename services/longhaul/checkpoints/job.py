@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 import subprocess
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-from longhaul.checkpoints.errors import CheckpointError
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 T = TypeVar("T")
-_JOB_SECONDS = 1800
 
 
 class Job:
+    """Made on the event loop, and used by the work's thread."""
+
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._stopped = False
         self._process: subprocess.Popen[bytes] | None = None
+        self._started: set[Future[Any]] = set()
 
     def check(self) -> None:
         if self._stopped:
@@ -26,8 +27,22 @@ class Job:
         self._process = process
         self.check()
 
+    def start(self, call: Coroutine[Any, Any, T]) -> Future[T]:
+        """On the event loop, for no longer than the job lasts."""
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        self._started.add(future)
+        future.add_done_callback(self._started.discard)
+        if self._stopped:
+            future.cancel()
+        return future
+
+    def wait(self, call: Coroutine[Any, Any, T]) -> T:
+        return self.start(call).result()
+
     def stop(self) -> None:
         self._stopped = True
+        for future in self._started.copy():
+            future.cancel()
         if self._process:
             self._process.kill()
 
@@ -39,9 +54,7 @@ async def in_thread(work: Callable[[Job], T]) -> T:
     future = asyncio.get_running_loop().run_in_executor(pool, work, job)
     pool.shutdown(wait=False)
     try:
-        await asyncio.wait([future], timeout=_JOB_SECONDS)
-        if not future.done():
-            raise CheckpointError(f"A checkpoint took over {_JOB_SECONDS} s. Check the disk.")
+        await asyncio.wait([future])
         return future.result()
     finally:
         job.stop()

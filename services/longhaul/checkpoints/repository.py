@@ -1,4 +1,4 @@
-"""Reads what a workspace's repository tracks and excludes, without running git in it."""
+"""Reads what a workspace's repositories track and exclude, without running git in them."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from longhaul.checkpoints.snapshot import OPEN_FILE, stamp_of
+from longhaul.checkpoints.tree import OPEN_FILE, stamp_of
 from longhaul_contracts.limits import MIB
 
 _TEXT_BYTES = MIB
@@ -14,25 +14,65 @@ _INDEX_BYTES = 256 * MIB
 _PATH_BYTES = 4096
 _SHA256 = re.compile(r"objectformat\s*=\s*sha256", re.I)
 
-# By a repository's folder: the stamp of its index, and the paths in it.
-Indexes = dict[str, tuple[bytes, set[str]]]
+
+class Repositories:
+    """Remembers the rules that a scan took from outside the folders that they apply to."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Repository] = {}
+        self._in_use: set[str] = set()
+        self._lines: dict[str, list[str]] = {}
+
+    def at(self, root: str) -> "Repository":
+        self._in_use.add(root)
+        if known := self._known.get(root):
+            known.refresh()
+        return known or self._known.setdefault(root, Repository(root))
+
+    def lines(self, path: str) -> list[str]:
+        self._lines[path] = lines(path)
+        return self._lines[path]
+
+    def have_changed(self) -> bool:
+        """Whether a name that has not changed may now be ignored, or no longer be."""
+        changed = [self._known[root].refresh() for root in self._in_use]
+        return any(changed) or any(lines(path) != old for path, old in self._lines.items())
+
+    def forget(self) -> None:
+        """Before a scan of everything, which will ask again for those that are still there."""
+        self._known = {root: self._known[root] for root in self._in_use}
+        self._in_use, self._lines = set(), {}
 
 
 class Repository:
-    def __init__(self, root: str, before: Indexes, now: Indexes) -> None:
-        self._root, self._before, self._now = root, before, now
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.excludes: list[str] = []
+        # The linked worktrees that lie inside this one, each as the parts of a relative path.
+        self.worktrees: list[tuple[str, ...]] = []
+        # The stamp of the index and the paths in it, once a scan has had to know.
+        self._index: tuple[bytes, set[str]] | None = None
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Gives whether its rules have changed."""
+        root, before = self._root, (self.excludes, self.worktrees, self._index and self._index[1])
         self._git = f"{root}/.git"
         # In a submodule or a linked worktree, .git is a file that names the real folder.
         if link := lines(self._git)[0].removeprefix("gitdir: "):
             self._git = link if link.startswith("/") else f"{root}/{link}"
         shared = lines(f"{self._git}/commondir")[0]
         self._shared = shared if shared.startswith("/") else f"{self._git}/{shared}"
+        self.excludes, self.worktrees = lines(f"{self._shared}/info/exclude"), self._worktrees()
+        self._index = self._index and self._read_index()
+        return before != (self.excludes, self.worktrees, self._index and self._index[1])
 
-    def excludes(self) -> list[str]:
-        return lines(f"{self._shared}/info/exclude")
+    def tracks(self, path: str) -> bool:
+        """Whether the index holds the path or, if it ends in a slash, anything below it."""
+        self._index = self._index or self._read_index()
+        return path[len(self._root) + 1 :] in self._index[1]
 
-    def worktrees(self) -> list[tuple[str, ...]]:
-        """The linked worktrees that lie inside this one, each as the parts of a relative path."""
+    def _worktrees(self) -> list[tuple[str, ...]]:
         try:
             names = os.listdir(f"{self._git}/worktrees")  # noqa: PTH208
         except (OSError, ValueError):
@@ -46,20 +86,14 @@ class Repository:
                 found.append(path.parent.relative_to(self._root).parts)
         return found
 
-    def tracks(self, path: str) -> bool:
-        """Whether the index holds the path or, if it ends in a slash, anything below it."""
-        if self._root not in self._now:
-            self._now[self._root] = self._index()
-        return path[len(self._root) + 1 :] in self._now[self._root][1]
-
-    def _index(self) -> tuple[bytes, set[str]]:
+    def _read_index(self) -> tuple[bytes, set[str]]:
         try:
             stamp = stamp_of(os.lstat(f"{self._git}/index"))
             shared = [n for n in os.listdir(self._git) if n.startswith("sharedindex.")]  # noqa: PTH208
         except (OSError, ValueError):
             return b"", set()
-        if (known := self._before.get(self._root)) and known[0] == stamp:
-            return known
+        if self._index and self._index[0] == stamp:
+            return self._index
         oid_bytes = 32 if any(map(_SHA256.search, lines(f"{self._shared}/config"))) else 20
         paths = set()
         for name in ("index", *shared):

@@ -1,4 +1,4 @@
-"""Lists what a checkpoint keeps, and holds it to the limits, before any of it is read.
+"""Lists what a checkpoint keeps, before any of it is read, sharing all that has not changed.
 
 Every step is relative to an open folder and follows no symlink, so a process that is still running
 cannot swap a folder for a way out of the workspace.
@@ -7,267 +7,269 @@ cannot swap a folder for a way out of the workspace.
 import contextlib
 import errno
 import os
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+from msgspec.structs import replace
 
 from longhaul.checkpoints.errors import CheckpointError, Oversize
 from longhaul.checkpoints.ignoring import Rules
 from longhaul.checkpoints.job import Job
-from longhaul.checkpoints.repository import Indexes, Repository, lines
-from longhaul.checkpoints.snapshot import (
+from longhaul.checkpoints.repository import Repositories
+from longhaul.checkpoints.scope import Scope, paths_of
+from longhaul.checkpoints.tree import (
     CONVERSATION,
+    HOME,
     MAX_DEPTH,
     OPEN_FOLDER,
-    PERMISSIONS,
-    STAMP,
     WORKSPACE,
+    Entry,
+    File,
     Folder,
-    Limits,
-    settled,
+    Part,
+    empty_folder,
+    entry_of,
     stamp_of,
 )
+from longhaul.checkpoints.watching import Changes, Watch
 
 # A path was removed or became something else since it was listed.
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
+UNREADABLE = "it cannot be read"
+NO_KEY = "the operator has set no secret_keys to encrypt it with"
+_TOO_DEEP = f"folders nest over {MAX_DEPTH} deep there"
+_NOTHING = empty_folder()
+
 
 @dataclass(frozen=True)
-class _Scope:
-    """Where the scan is, and what decides there whether a name is kept."""
+class Limits:
+    max_bytes: int
+    max_files: int
 
-    path: str
-    ignore: Rules
-    keep: Rules
-    depth: int = 0
-    repository: Repository | None = None
-    # On the way to the conversation, the only paths to follow.
-    only: tuple[tuple[str, ...], ...] | None = None
-    # In the conversation, a .git folder or a folder that `keep` names, no ignore rule counts.
-    everything: bool = False
-    ignored: bool = False
-    in_git: bool = False
-    in_objects: bool = False
-    roots: tuple[tuple[str, ...], ...] = ()
+
+@dataclass(frozen=True)
+class Sources:
+    """What a checkpoint is taken from. Without a `home` or a `workspace`, it has no such part."""
+
+    # The home, or a masked copy of it, and the paths in there that hold the conversation.
+    conversation: Path
+    conversation_paths: Sequence[str]
+    home: Path | None = None
+    # Paths in the home that are never kept.
+    credential_paths: Sequence[str] = ()
+    workspace: Path | None = None
+    # Folders of the workspace that no rule from above can ignore.
+    roots: Sequence[str] = ()
+    # Patterns of ignored files that are treated like any other.
+    keep_ignored: Sequence[str] = ()
+    # Set for a folder of the user's own, whose ignored files are left out. It may be part of a
+    # repository above it, whose rules then count.
+    limits: Limits | None = None
+
+    @property
+    def places(self) -> dict[Part, Path]:
+        given = {CONVERSATION: self.conversation, HOME: self.home, WORKSPACE: self.workspace}
+        return {part: path for part, path in given.items() if path}
 
 
 class Scan:
-    def __init__(self, job: Job, limits: Limits, indexes: Indexes, enclosed: bool) -> None:
-        self._enclosed = enclosed
-        self._job, self._limits, self._indexes = job, limits, indexes
-        self._count = self._size = 0
-        self.indexes: Indexes = {}
-        self.root = Folder()
-        self.started_ns = time.time_ns()
-
-    def run(
-        self,
-        home: Path,
-        conversation: Sequence[str],
-        workspace: Path | None,
-        old: Folder,
+    def __init__(
+        self, job: Job, sources: Sources, watch: Watch, repositories: Repositories, can_seal: bool
     ) -> None:
-        wanted, none = tuple(PurePosixPath(each).parts for each in conversation), Rules()
-        if any(not each or each[0].startswith("/") or ".." in each for each in wanted):
-            raise ValueError(f"The conversation's paths must lie inside the home: {conversation}")
-        scopes = {CONVERSATION: _Scope(str(home), none, none, only=wanted, everything=True)}
-        if workspace:
-            roots = tuple(PurePosixPath(each).parts for each in self._limits.roots)
-            own = _Scope(str(workspace), none, none.plus(self._limits.keep_ignored), roots=roots)
-            scopes[WORKSPACE] = self._in_repository(own) if self._enclosed else own
-        for name, scope in scopes.items():
-            folder = self.root.folders[name] = Folder()
-            if os.path.islink(scope.path):  # noqa: PTH114
-                raise CheckpointError(f"{scope.path} is a symlink. Put the folder itself there.")
-            with opened(scope.path, None, scope.path) as fd:
-                if fd is not None:
-                    self._fill(fd, folder, old.folders.get(name) or Folder(), scope)
-        self.grow(0)
+        self._job, self._sources, self._can_seal = job, sources, can_seal
+        self._watch, self._repositories = watch, repositories
+        self._count = self._size = 0
+        self._limits: Limits | None = None
+        self._top = _NOTHING
+        # A file has changed that has other names, which the watch is not told of.
+        self._met_link = False
 
-    def _in_repository(self, scope: _Scope) -> _Scope:
-        """With the rules of the repository around the folder, unless that ignores the folder."""
-        folder = Path(scope.path)
-        root = next((each for each in folder.parents if os.path.lexists(each / ".git")), None)
-        if not root:
-            return scope
-        repository = Repository(str(root), self._indexes, self.indexes)
-        ignore = Rules().plus(repository.excludes())
-        for name in folder.relative_to(root).parts:
-            ignore = ignore.plus(lines(f"{root}/.gitignore"))
-            if ignore.verdict(name, True):
-                return scope
-            root, ignore = root / name, ignore.inside(name)
-        return replace(scope, repository=repository, ignore=ignore)
+    def run(self, part: Part, old: Folder | None) -> Folder:
+        """`old` is the part as it was last saved or restored."""
+        place, old = self._sources.places[part], old or _NOTHING
+        if place.is_symlink():
+            raise CheckpointError(f"{place} is a symlink. Put the folder itself there.")
+        entry = empty_folder(part, sealed=part == HOME).entry
+        with opened(str(place), None) as fd:
+            if fd is None:
+                return Folder(replace(entry, sealed=False))
+            if entry.sealed and not self._can_seal:
+                return _unsaved(entry, NO_KEY if os.listdir(fd) else "")  # noqa: PTH208
+            changes = None if part == CONVERSATION else self._watch.changes(part, fd, place)
+            if part == WORKSPACE and self._repositories.have_changed():
+                changes = None
+            self._met_link = False
+            folder = self._part(fd, part, entry, old, changes)
+            if self._met_link:
+                folder = self._part(fd, part, entry, old, None)
+            return folder
 
-    def grow(self, size: int) -> None:
-        self._size += size
-        if self._size > self._limits.max_bytes:
-            raise self._oversize(f"{self._limits.max_bytes:,} bytes (checkpoint_bytes)", True)
+    def _part(
+        self, fd: int, part: Part, entry: Entry, old: Folder, changes: Changes | None
+    ) -> Folder:
+        self._count = self._size = 0
+        self._limits = self._sources.limits if part == WORKSPACE else None
+        self._top = Folder(entry)
+        is_whole = changes is None or old.scope is None
+        if is_whole and part == WORKSPACE:
+            self._repositories.forget()
+        return self._fill(fd, self._top, old, self._scope(part), None if is_whole else changes)
 
-    def _fill(self, fd: int, folder: Folder, old: Folder, scope: _Scope) -> None:
+    def _scope(self, part: Part) -> Scope:
+        sources, path = self._sources, str(self._sources.places[part])
+        conversation = paths_of(sources.conversation_paths)
+        if any(not each or each[0].startswith("/") or ".." in each for each in conversation):
+            raise ValueError(f"The conversation must lie inside the home: {conversation}")
+        if part == CONVERSATION:
+            return Scope(path, (part,), only=conversation, uniform=True)
+        if part == HOME:
+            without = (*conversation, *paths_of(sources.credential_paths))
+            return Scope(path, (part,), without=without, uniform=True, sealed=True)
+        keep, roots = Rules().plus(sources.keep_ignored), paths_of(sources.roots)
+        scope = Scope(path, (part,), keep=keep, roots=roots, is_users=bool(sources.limits))
+        return scope.under_repository(self._repositories) if scope.is_users else scope
+
+    def _fill(
+        self, fd: int, folder: Folder, old: Folder, scope: Scope, changes: Changes | None
+    ) -> Folder:
+        """Gives the folder, with `old`'s content if nothing in it has changed."""
         self._job.check()
-        if scope.depth > MAX_DEPTH:
-            raise Oversize(f"Folders nest over {MAX_DEPTH} deep in {scope.path!r}. Remove them.")
-        names = os.listdir(fd) if scope.only is None else list({each[0] for each in scope.only})
-        if not scope.everything:
-            scope = self._with_rules(fd, names, scope)
-        left_out = _left_out(scope, names)
-        files, known, inner, changed, size = folder.files, old.files, [], False, 0
-        room = self._limits.max_files - self._count
-        # This loop is most of a save's time.
+        has_new_rules = changes and any(changes.get(n, {}) is None for n in (".git", ".gitignore"))
+        if changes is None or has_new_rules or not isinstance(old.scope, Scope):
+            self._watch.add(fd, scope.names)
+            names = os.listdir(fd) if scope.only is None else list({n[0] for n in scope.only})
+            scope, changes = scope.with_rules(fd, names, self._repositories), None
+        else:
+            names, scope = list(changes), old.scope
+            folder.files, folder.folders = old.files.copy(), old.folders.copy()
+            for name in names:
+                folder.files.pop(name, None)
+                folder.folders.pop(name, None)
+        folder.scope = scope
+        inner = self._list(fd, folder, old, scope, names, is_told=changes is not None)
+        if self._limits:
+            kept = folder.folders.values()
+            size = sum(each.entry.size for each in folder.files.values())
+            count = len(folder.files) + len(inner) + sum(1 + each.count for each in kept)
+            self._grow(count, size + sum(each.size for each in kept))
+        # Objects last: git writes them before the refs that need them.
+        for name in sorted(inner, key=lambda each: each == "objects"):
+            if within := scope.within(name):
+                entry = entry_of(name, inner[name], within.sealed)
+                before = old.folders.get(name, _NOTHING)
+                self._enter(fd, name, folder, entry, before, within, changes and changes[name])
+        if old.is_recorded and old.entry.sealed == folder.entry.sealed and _alike(folder, old):
+            same = replace(old.entry, mode=folder.entry.mode, mtime_ns=folder.entry.mtime_ns)
+            folder.entry, folder.is_recorded = same, True
+            folder.size, folder.count, folder.unsaved = old.size, old.count, old.unsaved
+        return folder
+
+    def _list(
+        self, fd: int, folder: Folder, old: Folder, scope: Scope, names: list[str], is_told: bool
+    ) -> dict[str, os.stat_result]:
+        """Adds the files among these names, and gives the folders."""
+        left_out, sealed = scope.sort(names)
+        files, known, inner = folder.files, old.files, {}
+        # This loop is most of a full scan's time.
         for name in names:
             try:
                 status = os.lstat(name, dir_fd=fd)
             except FileNotFoundError:
                 continue
-            except PermissionError as error:
-                raise unreadable(f"{scope.path}/{name}") from error
-            mode = status.st_mode
-            if not S_ISREG(mode):
-                if S_ISDIR(mode):
-                    inner.append(name)
-                if not S_ISLNK(mode):
-                    continue
-            if name in left_out and not _rescued(scope, name):
-                continue
-            stamp, entry = stamp_of(status), known.get(name, b"")
-            if not entry.startswith(stamp):
-                entry, changed = stamp, True
-            files[name] = entry
-            size += status.st_size
-            if len(files) > room:
-                break
-        folder.size = size
-        self._add(len(files), folder.size)
-        # Objects last: git writes them before the refs that need them.
-        for name in sorted(inner, key=lambda each: each == "objects"):
-            objects = scope.in_git and name == "objects" and {"HEAD", "config"} <= files.keys()
-            if within := _within(scope, name, objects):
-                self._enter(fd, name, folder, old.folders.get(name) or Folder(), within, scope)
-        if not changed and len(files) == len(known) and _outline(folder) == _outline(old):
-            folder.oid, folder.tree = old.oid, old.tree
+            if S_ISDIR(status.st_mode):
+                inner[name] = status
+            elif name not in left_out and (S_ISREG(status.st_mode) or S_ISLNK(status.st_mode)):
+                file, stamp, is_sealed = known.get(name), stamp_of(status), name in sealed
+                if is_told or not file or file.stamp != stamp or file.entry.sealed != is_sealed:
+                    file = File(entry_of(name, status, is_sealed), stamp)
+                    self._met_link |= is_told and status.st_nlink > 1
+                files[name] = file
+        return inner
 
     def _enter(
-        self, at: int, name: str, parent: Folder, old: Folder, scope: _Scope, outer: _Scope
+        self,
+        at: int,
+        name: str,
+        parent: Folder,
+        entry: Entry,
+        old: Folder,
+        scope: Scope,
+        changes: Changes | None,
     ) -> None:
-        if scope.ignored and not os.access(name, os.R_OK | os.X_OK, dir_fd=at):
+        if len(scope.names) > MAX_DEPTH:
+            parent.folders[name] = _unsaved(entry, _TOO_DEEP)
             return
-        with opened(name, at, scope.path) as fd:
-            if fd is None:
-                return
-            status = os.fstat(fd)
-            folder = parent.folders[name] = Folder(status.st_mode & PERMISSIONS)
-            # Loose objects come and go but never change, so their folder's stamp speaks for them.
-            loose = outer.in_objects and len(name) == 2
-            if loose and old.stamp == stamp_of(status):
-                parent.folders[name] = old
-                self._add(len(old.files), old.size)
-            else:
-                self._fill(fd, folder, old, scope)
-                if loose and not folder.folders:
-                    folder.stamp = settled(stamp_of(status), self.started_ns)
-        if (scope.ignored or scope.only) and not (folder.files or folder.folders):
+        try:
+            with opened(name, at) as fd:
+                if fd is None:
+                    return
+                if entry.sealed and not self._can_seal:
+                    folder = _unsaved(entry, NO_KEY)
+                else:
+                    folder = parent.folders[name] = Folder(entry)
+                    self._fill(fd, folder, old, scope, changes)
+        except PermissionError:
+            folder = _unsaved(entry, "" if scope.ignored and scope.is_users else UNREADABLE)
+        is_on_the_way = scope.only is not None or (scope.ignored and scope.is_users)
+        parent.folders[name] = folder
+        if is_on_the_way and not (folder.files or folder.folders or folder.entry.unsaved):
             del parent.folders[name]
-        else:
-            self._add(1, 0)
 
-    def _with_rules(self, fd: int, names: list[str], scope: _Scope) -> _Scope:
-        if ".git" in names and (not scope.ignored or _tracked(scope, scope.path)):
-            repository = Repository(scope.path, self._indexes, self.indexes)
-            ignore = Rules().plus(repository.excludes())
-            scope = replace(scope, repository=repository, ignore=ignore, ignored=False)
-            # An agent's worktrees are commonly ignored. In a folder of the user's they stay put.
-            if not self._enclosed:
-                scope = replace(scope, roots=(*scope.roots, *repository.worktrees()))
-        if ".gitignore" in names and not scope.ignored:
-            scope = replace(scope, ignore=scope.ignore.plus(lines(".gitignore", fd)))
-        return scope
-
-    def _add(self, count: int, size: int) -> None:
+    def _grow(self, count: int, size: int) -> None:
+        assert self._limits
         self._count += count
         self._size += size
-        if self._count > self._limits.max_files:
-            raise self._oversize(f"{self._limits.max_files:,} files (checkpoint_files)", False)
-
-    def _oversize(self, limit: str, by_size: bool) -> Oversize:
-        _, path = _heaviest(self.root, by_size, 2)
-        return Oversize(
-            f"The session's files are over the limit of {limit}. The biggest is {path!r}: "
-            "remove it, add it to .gitignore, or raise the limit."
+        if by_size := self._size > self._limits.max_bytes:
+            limit = f"{self._limits.max_bytes:,} bytes (checkpoint_bytes)"
+        elif self._count > self._limits.max_files:
+            limit = f"{self._limits.max_files:,} files (checkpoint_files)"
+        else:
+            return
+        path = _heaviest(self._top, by_size, 1)[1].partition(".git/")
+        # Nothing inside a .git can safely be removed by hand.
+        advice = "" if path[1] or path[0].endswith(".git") else "add it to .gitignore, or "
+        raise Oversize(
+            f"The folder is over the limit of {limit}. The biggest part is "
+            f"{(path[0] + path[1]).rstrip('/') or '.'!r}: {advice}raise the limit."
         )
 
 
-def _left_out(scope: _Scope, names: list[str]) -> set[str]:
-    """Which of these names would not be kept as files."""
-    if scope.only is not None:
-        return {each for each in names if (each,) not in scope.only}
-    if scope.everything:
-        return {each for each in names if each.endswith(".lock")} if scope.in_git else set()
-    return set(names) if scope.ignored else scope.ignore.named(names)
+def _unsaved(entry: Entry, why: str) -> Folder:
+    return Folder(replace(entry, unsaved=why, sealed=False))
 
 
-def _rescued(scope: _Scope, name: str) -> bool:
-    """Whether an ignored file is kept all the same."""
-    if scope.everything:
+def _alike(folder: Folder, old: Folder) -> bool:
+    if old.entry.unsaved or (len(folder.files), len(folder.folders)) != (
+        len(old.files),
+        len(old.folders),
+    ):
         return False
-    if name == ".git" and not scope.ignored:
-        return True
-    return scope.keep.verdict(name, False) or _tracked(scope, f"{scope.path}/{name}")
-
-
-def _tracked(scope: _Scope, path: str) -> bool:
-    return scope.repository is not None and scope.repository.tracks(path)
-
-
-def _within(scope: _Scope, name: str, in_objects: bool) -> _Scope | None:
-    """The scope of an inner folder, or None if nothing in it can be kept."""
-    path, depth, ignore, keep = f"{scope.path}/{name}", scope.depth + 1, scope.ignore, scope.keep
-    if scope.only is not None and (name,) not in scope.only:
-        only = tuple(each[1:] for each in scope.only if each[0] == name)
-        return replace(scope, path=path, depth=depth, only=only)
-    in_git = scope.in_git or name == ".git"
-    if scope.everything or (in_git and not scope.ignored) or keep.verdict(name, True):
-        return _Scope(
-            path, ignore, keep, depth, everything=True, in_git=in_git, in_objects=in_objects
-        )
-    roots, keep = tuple(each[1:] for each in scope.roots if each[:1] == (name,)), keep.inside(name)
-    ignored = () not in roots and (scope.ignored or bool(ignore.verdict(name, True)))
-    if ignored and not (keep or roots or _tracked(scope, f"{path}/") or _tracked(scope, path)):
-        return None
-    return _Scope(
-        path, ignore.inside(name), keep, depth, scope.repository, ignored=ignored, roots=roots
+    return all(each is old.files.get(name) for name, each in folder.files.items()) and all(
+        each.is_recorded and each.entry == old.folders.get(name, _NOTHING).entry
+        for name, each in folder.folders.items()
     )
-
-
-def _outline(folder: Folder) -> dict[str, tuple[int, bytes]]:
-    return {name: (each.mode, each.oid) for name, each in folder.folders.items()}
 
 
 def _heaviest(folder: Folder, by_size: bool, at_least: int) -> tuple[int, str]:
     """A folder's weight, and the deepest path in it that has most of its own parent's."""
     inner = [(*_heaviest(f, by_size, at_least - 1), name) for name, f in folder.folders.items()]
     if by_size:
-        inner += [(STAMP.unpack_from(entry)[1], "", name) for name, entry in folder.files.items()]
+        inner += [(file.entry.size, "", name) for name, file in folder.files.items()]
     total = sum(each[0] for each in inner) + (0 if by_size else len(folder.files) + 1)
     weight, rest, name = max(inner, default=(0, "", ""))
     named = 2 * weight > total or (at_least > 0 and weight * len(inner) * 2 > total)
     return total, f"{name}/{rest}".rstrip("/") if named else ""
 
 
-def unreadable(path: str) -> CheckpointError:
-    return CheckpointError(f"{path!r} cannot be read. Change its mode, or add it to .gitignore.")
-
-
 @contextlib.contextmanager
-def opened(name: str, at: int | None, path: str, flags: int = OPEN_FOLDER) -> Iterator[int | None]:
+def opened(name: str, at: int | None, flags: int = OPEN_FOLDER) -> Iterator[int | None]:
     """The open folder or file, or None if it is gone."""
     fd = None
     try:
         fd = os.open(name, flags, dir_fd=at)
-    except PermissionError as error:
-        raise unreadable(path) from error
     except OSError as error:
         if error.errno not in GONE:
             raise

@@ -1,209 +1,176 @@
-"""Saves and restores one session's checkpoints."""
+"""One session's checkpoints on its worker, which remembers the last so that the next is cheap."""
 
 import asyncio
-import contextlib
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Self
 
-from longhaul.causes import first_cause
-from longhaul.checkpoints.errors import CheckpointError, GitFailed, local_faults
-from longhaul.checkpoints.fetching import Fetcher
+from longhaul.checkpoints import layers, restoring
+from longhaul.checkpoints.codec import Codec
+from longhaul.checkpoints.errors import Collected, local_faults
 from longhaul.checkpoints.job import Job, in_thread
-from longhaul.checkpoints.manifest import (
-    Blobs,
-    Manifest,
-    Pack,
-    read_manifest,
-    to_build_on,
-    upload,
-)
-from longhaul.checkpoints.objects import Objects
-from longhaul.checkpoints.packs import PackWriter
+from longhaul.checkpoints.manifest import Blobs, Manifest
+from longhaul.checkpoints.memo import read_memo, write_memo
 from longhaul.checkpoints.recording import Recording
-from longhaul.checkpoints.repository import Indexes
-from longhaul.checkpoints.scanning import Scan
-from longhaul.checkpoints.snapshot import CONVERSATION, WORKSPACE, Folder, Limits
-from longhaul.checkpoints.state import State
-from longhaul.checkpoints.writing import require_empty, write_out
-from longhaul_contracts.limits import MIB
+from longhaul.checkpoints.repository import Repositories
+from longhaul.checkpoints.restoring import Restored
+from longhaul.checkpoints.scanning import Scan, Sources
+from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.tree import CONVERSATION, WORKSPACE, Folder, Part, empty_folder
+from longhaul.checkpoints.uploading import Uploader
+from longhaul.checkpoints.watching import Watch
+from longhaul.checkpoints.writing import Missing
 from longhaul_contracts.model import Stored
 
 _SCAN_ATTEMPTS = 3
-_SLACK_BYTES = 64 * MIB
+_SAVE_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class _Draft:
-    """A checkpoint that is packed and not yet stored."""
-
-    root: Folder
-    earlier: list[Pack]
-    staged: str
-    pack: Path
+class Saved:
+    # The last one if nothing has changed, and None if nothing has ever been there.
+    manifest: Stored | None
+    # What it lacks. The folders are then still the only copy of that.
+    missing: Sequence[Missing]
+    tree: Folder
 
 
 class Checkpoints:
-    """`private` is a folder for this session alone, outside its home and workspace.
+    """Make one with `open`, and `close` it."""
 
-    `enclosed` says that the workspace may be part of a repository above it, whose rules then count.
-    """
-
-    def __init__(self, private: Path, blobs: Blobs, limits: Limits, enclosed: bool = False) -> None:
-        self._blobs, self._limits, self._enclosed = blobs, limits, enclosed
-        self._objects, self._state_file = Objects(private / "git"), private / "state"
-        self._state, self._loaded = State(), False
-        self._indexes: Indexes = {}
-        self._fetchers: dict[bool, Fetcher] = {}
+    def __init__(self, private: Path, store: Store, keys: Sequence[bytes], is_new: bool) -> None:
+        self._private, self._store, self._keys, self._is_new = private, store, keys, is_new
+        self._codec = Codec(keys[0] if keys else None)
+        self._watch, self._repositories = Watch(), Repositories()
+        # Each part as it was last saved or restored, and the chunks that the index should have.
+        self._last = read_memo(private / "memo", self._codec.key_id) or empty_folder()
+        self._known: set[bytes] = set()
+        self._held: Stored | None = None
         self._lock = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, private: Path, store: Store, is_new: bool = False) -> Self:
+        """`private` is a folder for this session alone, on the disk of its home and workspace.
+
+        `is_new` says that the session has never had a file, so that having none needs no saving.
+        """
+        return await asyncio.to_thread(cls, private, store, await store.keys(), is_new)
+
+    async def close(self, is_kept: bool) -> None:
+        """`is_kept` says that the files stay on this disk, where the next `open` will know them."""
+        async with self._lock:
+            await asyncio.to_thread(self._watch.close)  # The kernel takes milliseconds over it.
+            if is_kept and self._last.folders:
+                memo = self._private / "memo"
+                await asyncio.to_thread(write_memo, memo, self._codec.key_id, self._last)
 
     @property
     def files_id(self) -> bytes | None:
-        """Stands for the workspace as it was last saved or restored."""
-        files = self._state.root.folders.get(WORKSPACE)
-        return files.oid if files else None
+        """Stands for the workspace as last saved or restored, less times and ignored files."""
+        files = self._last.folders.get(WORKSPACE)
+        return files.digest() if files else None
 
-    async def save(
-        self, home: Path, conversation: Sequence[str], workspace: Path | None
-    ) -> Stored | None:
-        """The manifest: the last one if nothing changed, and None if nothing was ever there."""
+    async def save(self, sources: Sources, *, scan: bool = False) -> Saved:
+        """With `scan` it looks at every file, which finds writes to a mapping that is still open.
+
+        A conversation alone is saved whatever the quota.
+        """
+
+        def work(job: Job) -> Saved:
+            if scan:
+                self._watch.distrust()
+            for _ in range(_SAVE_ATTEMPTS - 1):
+                try:
+                    return self._save(job, sources)
+                except Collected:
+                    self._last, self._known = empty_folder(), set()
+            return self._save(job, sources)
+
         async with self._lock:
             with local_faults():
-                try:
-                    return await self._save(home, conversation, workspace)
-                except GitFailed:
-                    if not self._state.local:
-                        raise
-                    # The private directory may be what is broken, and a full save does without it.
-                    self._state = State(begun=True)
-                    return await self._save(home, conversation, workspace)
+                return await in_thread(work)
 
     async def restore(
-        self, manifest: Stored, home: Path, workspace: Path | None, source: Blobs | None = None
-    ) -> None:
-        """Fills empty or absent folders, and leaves them empty if it fails.
+        self,
+        manifest: Stored,
+        places: Mapping[Part, Path],
+        *,
+        source: Blobs | None = None,
+        moved: Mapping[Path, Path] | None = None,
+    ) -> Restored:
+        """See `restoring.restore`. `source` has the manifest, if that is another session's.
 
-        `source` holds another session's checkpoint, which later saves cannot build on.
+        `moved` gives the new place of each folder that ignored files and the home may name.
         """
-        places, own = _places(home, workspace), source is None
-        blobs = self._blobs if source is None else source
+        store = self._store.reading(source) if source else self._store
         async with self._lock:
             with local_faults():
-                await in_thread(lambda _: require_empty(places))
-                chain = await read_manifest(blobs, manifest)
-                if not self._fetchers:
-                    await in_thread(lambda _: self._forget())
-                fetcher = self._fetchers.setdefault(own, Fetcher(self._objects, self._limits))
-                root = await fetcher.fetch(blobs, chain)
+                restored = await restoring.restore(store, manifest, places, self._keys, moved)
+            self._watch.distrust()
+            self._is_new, self._held = False, None if source else manifest
+            for part in places:
+                self._last.folders.pop(part, None)
+            # Under another key, what is sealed would have to be stored anew.
+            if restored.key_id in (None, self._codec.key_id):
+                self._last.folders.update(restored.folders)
+            self._known |= restored.chunk_ids
+        return restored
 
-                def write(job: Job) -> None:
-                    written = write_out(job, self._objects, root, places)
-                    local = [fetcher.local[each.payload] for each in chain.packs]
-                    state = State(True, None, [], written, local, self._objects.size(local[:1]))
-                    self._state = (
-                        replace(state, manifest=manifest, packs=chain.packs) if own else state
-                    )
-                    self._tidy(job)
+    async def layer(self, before: Saved, after: Saved) -> Manifest:
+        """Stores what changed in the home and the workspace between two saves, for `apply`."""
 
-                await in_thread(write)
+        def work(job: Job) -> Manifest:
+            uploader = Uploader(job, self._store, self._codec, self._known)
+            root = layers.between(Recording(uploader), before.tree, after.tree)
+            manifest = Manifest(root=root.entry.id.hex(), key=self._codec.key_id)
+            uploader.finish(manifest)
+            return manifest
 
-    async def _save(
-        self, home: Path, conversation: Sequence[str], workspace: Path | None
-    ) -> Stored | None:
-        try:
-            draft = await in_thread(lambda job: self._draft(job, home, conversation, workspace))
-            if draft:
-                with draft.pack.open("rb") as file:
-                    payload = await in_thread(lambda _: Stored.of(file))
-                    packs = [*draft.earlier, Pack(tree=draft.root.oid.hex(), payload=payload)]
-                    encoded = io.BytesIO(Manifest(version=1, packs=packs).encode())
-                    manifest = await _upload_both(self._blobs, file, encoded)
-                local = [*self._state.local, draft.staged]
-                self._state = State(
-                    True, manifest, packs, draft.root, local, self._state.compacted_bytes
-                )
-                await in_thread(lambda job: self._tidy(job, None if draft.earlier else draft.pack))
-        except BaseException:
-            # On a full disk, what this save staged is space that the agent needs.
-            if self._loaded:
-                await in_thread(lambda _: self._sweep())
-            raise
-        return self._state.manifest
+        async with self._lock:
+            return await in_thread(work)
 
-    def _draft(
-        self, job: Job, home: Path, conversation: Sequence[str], workspace: Path | None
-    ) -> _Draft | None:
-        if not self._loaded:
-            self._state, self._loaded = State.read(self._state_file), True
-        state = self._state
-        earlier = to_build_on(state.packs)
-        for attempts_left in reversed(range(_SCAN_ATTEMPTS)):
-            scan = Scan(job, self._limits, self._indexes, self._enclosed)
-            scan.run(home, conversation, workspace, state.root)
-            self._indexes, root = scan.indexes, scan.root
-            if not (state.begun or any(f.files or f.folders for f in root.folders.values())):
-                return None
-            self._sweep()
-            staged = self._objects.new_pack()
-            with staged.open("w+b") as file:
-                writer = PackWriter(job, file)
-                recording = Recording(scan, writer)
-                recording.run(_places(home, workspace), state.root)
-                if recording.torn and attempts_left:
-                    continue
-                if state.packs and state.packs[-1].tree == root.oid.hex():
-                    self._state = replace(state, root=root)
-                    self._sweep()
-                    return None
-                if earlier:
-                    # Git looks for the bases of a thin pack only in a commit's parents.
-                    parent = writer.add_commit(bytes.fromhex(earlier[-1].tree))
-                    revisions = [writer.add_commit(root.oid, parent).hex(), f"^{parent.hex()}"]
-                else:
-                    revisions = [root.oid.hex()]
-                writer.finish()
-            break
-        name = self._objects.index(job, staged)
-        deltas = "--thin" if earlier else "--window=0"
-        pack = self._objects.pack(job, revisions, "--no-reuse-object", deltas)
-        return _Draft(root, earlier, name, pack)
+    async def apply(
+        self, layer: Manifest, places: Mapping[Part, Path], moved: Mapping[Path, Path]
+    ) -> bool:
+        """Makes a layer's changes to folders that have just been saved, and that nothing runs in.
 
-    def _tidy(self, job: Job, full: Path | None = None) -> None:
-        """Shrinks the private directory and notes the state. The checkpoint needs neither."""
-        state, objects = self._state, self._objects
-        with contextlib.suppress(CheckpointError, OSError):
-            crowded = objects.size(state.local) > 2 * state.compacted_bytes + _SLACK_BYTES
-            if state.packs and crowded and not full:
-                full = objects.pack(job, [each.tree for each in state.packs])
-            if full:
-                local = [objects.index(job, full)]
-                self._state = replace(state, local=local, compacted_bytes=objects.size(local))
-        self._sweep()
-        with contextlib.suppress(OSError):
-            self._state.write(self._state_file)
+        False, with nothing changed, if it would replace other content than it did at first.
+        """
+        if layer.key != self._codec.key_id:
+            return False
+        staging = self._private / "layer"
+        async with self._lock:
+            with local_faults():
+                applying = layers.Applying(self._store, self._codec, staging, places, moved)
+                if not (applied := await in_thread(lambda j: applying.run(j, layer, self._last))):
+                    return False
+            self._watch.distrust()
+            self._last = applied.tree
+            self._known |= applied.chunk_ids
+        return True
 
-    def _sweep(self) -> None:
-        self._fetchers.clear()
-        self._objects.keep_only(self._state.local)
-
-    def _forget(self) -> None:
-        self._state, self._loaded = State(), True
-        self._state_file.unlink(missing_ok=True)
-        self._sweep()
-
-
-async def _upload_both(blobs: Blobs, pack: IO[bytes], manifest: IO[bytes]) -> Stored:
-    """Side by side, so that they wait for the store's disk together. No event names either yet."""
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(upload(blobs, pack))
-            stored = tasks.create_task(upload(blobs, manifest))
-    except ExceptionGroup as failures:
-        raise first_cause(failures) from None
-    return stored.result()
-
-
-def _places(home: Path, workspace: Path | None) -> dict[str, Path]:
-    return {CONVERSATION: home, WORKSPACE: workspace} if workspace else {CONVERSATION: home}
+    def _save(self, job: Job, sources: Sources) -> Saved:
+        places, root = sources.places, empty_folder()
+        has_quota = list(places) != [CONVERSATION]
+        uploader = Uploader(job, self._store, self._codec, self._known, has_quota)
+        scan = Scan(job, sources, self._watch, self._repositories, uploader.can_seal)
+        for part, place in places.items():
+            old = self._last.folders.get(part)
+            for _ in range(_SCAN_ATTEMPTS):
+                folder, recording = scan.run(part, old), Recording(uploader)
+                recording.folder(str(place), None, folder, old)
+                old = root.folders[part] = folder
+                if not recording.is_torn:
+                    break
+        Recording(uploader).listing(root)
+        self._is_new &= root.count == len(places) and not root.unsaved
+        if not self._is_new:
+            manifest = Manifest(root=root.entry.id.hex(), key=self._codec.key_id)
+            if Stored.of(io.BytesIO(manifest.encode())) != self._held or uploader.has_chunks:
+                self._held = uploader.finish(manifest)
+        self._last.folders.update(root.folders)
+        for part in places:
+            self._watch.saved(part)
+        return Saved(self._held, [Missing(*each) for each in root.unsaved], root)

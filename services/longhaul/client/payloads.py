@@ -28,6 +28,9 @@ from longhaul_contracts.subjects import SessionKey
 T = TypeVar("T")
 
 OCTETS = "application/octet-stream"
+# As in `?part=START-LENGTH`. Proxies may drop a Range header.
+PART = "part"
+PART_BYTES = 16 * limits.MIB
 
 _SILENCE_SECONDS = 30
 _CHUNK_BYTES = 256 * limits.KIB
@@ -46,7 +49,7 @@ class Payloads:
     """
 
     def __init__(self, connection: Nats) -> None:
-        self._nats = connection
+        self.connection = connection
         # With none of urllib's other handlers, which open files and repeat headers to anyone.
         self._opener = urllib.request.OpenerDirector()
         for handler in (_ProxyHandler, urllib.request.UnknownHandler, _Handler):
@@ -79,8 +82,16 @@ class Payloads:
                 raise Refusal(refusal.code, f"The payload {stored.ref} is damaged.") from None
             raise
 
+    async def get_part(self, session: SessionKey, sha256: str, start: int, length: int) -> bytes:
+        """As much of that part as the payload has. The caller must check it."""
+        grant = await self.grant(session, GrantRequest(get=f"sha256:{sha256}"))
+        grant = grant.model_copy(update={"url": f"{grant.url}?{PART}={start}-{length}"})
+        file = io.BytesIO()
+        await self.download(grant, file, lambda h: int(h["content-length"] or length), None)
+        return file.getvalue()
+
     async def grant(self, session: SessionKey, request: GrantRequest) -> Grant:
-        return await ask(self._nats, session.subject("grant"), request, Grant)
+        return await ask(self.connection, session.subject("grant"), request, Grant)
 
     async def upload(
         self,
@@ -284,16 +295,16 @@ class SessionPayloads:
     def __init__(
         self, payloads: Payloads, session: SessionKey, patience_seconds: float | None = None
     ) -> None:
-        self._payloads = payloads
-        self._session = session
-        self._patience = patience_seconds
+        self.payloads = payloads
+        self.session = session
+        self.patience_seconds = patience_seconds
 
     async def put(self, file: IO[bytes], stored: Stored | None = None) -> Stored:
         return await patiently(
-            partial(self._payloads.put_file, self._session, file, stored), self._patience
+            partial(self.payloads.put_file, self.session, file, stored), self.patience_seconds
         )
 
     async def get(self, stored: Stored, file: IO[bytes]) -> None:
         await patiently(
-            partial(self._payloads.get_file, self._session, stored, file), self._patience
+            partial(self.payloads.get_file, self.session, stored, file), self.patience_seconds
         )

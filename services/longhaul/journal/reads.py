@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import edges, listings, overviews, rules, tokens, transcripts
+from longhaul.journal import chunks, edges, listings, overviews, rules, tokens, transcripts
 from longhaul.keeping import deleting
 from longhaul.log import damage, reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
+from longhaul_contracts.chunks import FIND_QUERY, Ids
 from longhaul_contracts.edges import QUERIES as EDGE_QUERIES
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
@@ -51,6 +52,8 @@ class Reads:
         _, tenant, _, name = message.subject.split(".")
         if name in EDGE_QUERIES:
             return await edges.answer(self._db, tenant, name, message.data, self._max_bytes)
+        if name == FIND_QUERY:
+            return await chunks.find(self._db, tenant, parsing.parse(Ids, message.data).ids)
         if name not in requests.QUERIES:
             detail = f"subject: the queries are {', '.join(requests.QUERIES)}"
             raise Refusal(Code.UNKNOWN_QUERY, detail)

@@ -6,18 +6,20 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
-from longhaul.journal import reports, rules, secrets, sign_ins
+from longhaul.journal import chunks, environments, memory, reports, rules, secrets, sign_ins
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
 from longhaul.keeping import collecting, errands
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
 from longhaul.sealing import Keyring
+from longhaul_contracts import chunks as chunk_subjects
 from longhaul_contracts import work
 
 _QUEUE = "journal"
 _REPORTS_AT_ONCE = 256
 _REQUESTS_AT_ONCE = 16
+_PACKS_AT_ONCE = 3
 
 _logger = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ async def start(
     for name, tenants in (
         ("tenant_budgets", settings.tenant_budgets.keys()),
         ("tenant_concurrency", settings.tenant_concurrency.keys()),
+        ("tenant_quota_bytes", settings.tenant_quota_bytes.keys()),
         ("retention.tenant_days", settings.retention.tenant_days.keys()),
     ):
         for tenant in tenants - set(settings.served_tenants):
@@ -48,8 +51,16 @@ async def start(
     await serve(work.RESULT, partial(secrets.outcome, db))
     keyring = Keyring(bus.settings.secret_keys)
     await serve(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
+    await serve(chunk_subjects.LACKING, partial(chunks.lacking, db, settings))
+    # Each waits for its tenant's lock, and together they must not take all of the pool.
+    await serve(chunk_subjects.ADD, partial(chunks.add, db), at_once=_PACKS_AT_ONCE)
+    await serve(chunk_subjects.FIND, partial(chunks.find_for_worker, db))
+    await serve(chunk_subjects.DAMAGED, partial(chunks.mark_damaged, db), at_once=1)
+    await serve(chunk_subjects.KEYS, partial(chunks.sealed_keys, db, keyring))
     await serve(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
     await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
+    await environments.serve(bus, db, _QUEUE)
+    await memory.serve(bus, db, _QUEUE)
     await serve(errands.BEGIN, partial(collecting.begin, db))
     await serve(errands.SIFT, partial(collecting.sift, db, Payloads(bus.nats)))
     await serve(errands.END, partial(collecting.end, db))

@@ -14,6 +14,7 @@ _ROWS_AT_ONCE = 500
 _ENCRYPTED: dict[str, dict[str, object]] = {
     "credentials": {"session": 0, "field": ""},
     "sign_ins": {"tenant": "", "pool": "", "provider": ""},
+    "chunk_keys": {"tenant": "", "id": ""},
 }
 
 

@@ -14,12 +14,12 @@ from starlette.routing import Route
 
 from longhaul.bus.connection import Bus
 from longhaul.client import files
-from longhaul.client.payloads import OCTETS
+from longhaul.client.payloads import OCTETS, PART
 from longhaul.extensions import loading
 from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
 from longhaul.keeping import errands
-from longhaul.payloads import collecting, erasing
+from longhaul.payloads import collecting, erasing, parts
 from longhaul.payloads.checking import put_checked
 from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.opening import open_store
@@ -92,6 +92,9 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
         return Response(status_code=204, headers=_HEADERS)
 
     async def get(request: Request, session: SessionKey, sha256: str) -> Response:
+        if part := request.query_params.get(PART):
+            data = await _from_store(parts.read(store, session, sha256, part), get_seconds)
+            return Response(data, headers=_HEADERS, media_type=OCTETS)
         name = request.query_params.get("name") or files.encode_name(sha256)
         if not files.decode_name(name):
             raise Refusal(Code.INVALID_FILE, "name: must be 1 to 255 UTF-8 bytes in base64url")

@@ -72,6 +72,24 @@ class Store:
             raise Refusal(Code.UNAVAILABLE, f"Cannot read it: {_reason(error)}") from error
         return found.meta["size"], (bytes(each) async for each in found.stream(limits.MIB))
 
+    async def get_part(self, session: SessionKey, sha256: str, start: int, length: int) -> bytes:
+        """As much of that part as the payload has."""
+        path = _path(session, sha256)
+        try:
+            try:
+                part = await obstore.get_range_async(
+                    self._objects, path, start=start, length=length
+                )
+            except BaseError:
+                if (await obstore.head_async(self._objects, path))["size"] > start:
+                    raise
+                return b""
+        except FileNotFoundError:
+            raise Refusal(Code.UNKNOWN_PAYLOAD, "The session has no such payload.") from None
+        except (BaseError, OSError) as error:
+            raise Refusal(Code.UNAVAILABLE, f"Cannot read it: {_reason(error)}") from error
+        return bytes(part)
+
     async def kept(
         self, tenant: str | None = None, token: str | None = None
     ) -> AsyncIterator[KeptPayload]:

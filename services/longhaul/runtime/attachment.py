@@ -12,7 +12,6 @@ from longhaul.extensions import Extension
 from longhaul.nats_client import staying_cancelled
 from longhaul.runtime import faults
 from longhaul.runtime.credentials import Credentials
-from longhaul.runtime.disk import Disk
 from longhaul.runtime.enclosing import Enclosing, private_paths
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
@@ -26,6 +25,7 @@ from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.running import TurnRunner
 from longhaul.runtime.supervision import Presence
 from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.workspace.disk import Disk
 from longhaul_contracts import events, work
 from longhaul_contracts.events import DetachReason
 

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from longhaul.checkpoints.snapshot import OPEN_FILE
+from longhaul.checkpoints.tree import OPEN_FILE
 from longhaul.runtime.reporter import Reporter
 from longhaul_contracts import events, limits
 

@@ -11,6 +11,7 @@ from longhaul.runtime.hooks import Hooks
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.repositories import Repositories
+from longhaul.runtime.workspace.memory import Memory
 from longhaul_contracts import events, work
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
@@ -31,6 +32,7 @@ class Errands:
         self._files = files
         self._repositories = repositories
         self._hooks = hooks
+        self._memory = Memory(reporter, process.workspace)
         self._opened: str | None = None
 
     async def before(self, turn: work.TurnOrders, prompt: SendPrompt) -> tuple[PromptFile, ...]:
@@ -38,6 +40,7 @@ class Errands:
         self._opened = turn.turn_id
         await self._repositories.begin_turn(self._process.sandbox, turn.turn_id, prompt.user)
         files = await self._files.deliver(prompt)
+        await self._memory.fetch()
         # A preparer must not undo what the agent has done in this turn.
         if not (turn.resumed and self._process.workspace.holds_work_of(turn.turn_id)):
             await self._hooks.before_turn(prompt)
@@ -60,6 +63,7 @@ class Errands:
         if ran:
             await process.workspace.sync_if_possible()
             result = await _unless_refused(self._hooks.sync_workspace(end), result)
+            await self._memory.merge(turn_id)
             pushes += await repositories.commit(process.sandbox, prompt, result.text)
         result = await self._checkpointed(turn_id, result)
         if ran:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from longhaul.checkpoints.snapshot import OPEN_FILE, OPEN_FOLDER
+from longhaul.checkpoints.tree import OPEN_FILE, OPEN_FOLDER
 
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 

@@ -77,6 +77,14 @@ class Reporter:
         return self.orders.turn.turn_id if self.orders.turn else None
 
     @property
+    def connection(self) -> Nats:
+        return self._nats
+
+    @property
+    def lease_id(self) -> str:
+        return self._lease.id
+
+    @property
     def is_fenced(self) -> bool:
         return self._lease.lapsed
 

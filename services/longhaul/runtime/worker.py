@@ -13,13 +13,14 @@ from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension, loading
-from longhaul.runtime import disk, faults
+from longhaul.runtime import faults
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.dedicated import Dedication, Stopped
 from longhaul.runtime.lease import Lease, LeaseEnded
 from longhaul.runtime.management.jobs import Jobs
 from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
 from longhaul.runtime.sign_ins import SignIns
+from longhaul.runtime.workspace import disk
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal

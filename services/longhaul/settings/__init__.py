@@ -107,6 +107,9 @@ class Settings(BaseSettings):
     # The most sessions that a tenant may have on workers at once, and the exceptions to it.
     concurrency: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] | None = None
     tenant_concurrency: dict[Slug, Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]] = {}
+    # The most that a tenant's checkpoints may take in the payload store, and the exceptions to it.
+    quota_bytes: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] | None = None
+    tenant_quota_bytes: dict[Slug, Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]] = {}
     # By model, ahead of the price library's.
     prices: dict[str, Price] = {}
 
@@ -139,8 +142,10 @@ class Settings(BaseSettings):
     silence_seconds: Seconds = 300
     model_retry_seconds: Seconds = 3600
     drain_seconds: Seconds = 120
+    setup_seconds: Seconds = 3600
     kept_workspaces: Annotated[int, Field(ge=0)] = 16
-    checkpoint_bytes: Annotated[int, Field(ge=1, le=limits.PAYLOAD_BYTES // 2)] = 1024 * limits.MIB
+    # These two bound the checkpoint of a folder of the user's own.
+    checkpoint_bytes: Annotated[int, Field(ge=1)] = 1024 * limits.MIB
     checkpoint_files: Annotated[int, Field(ge=1)] = 200_000
     checkpoint_ignored: Annotated[list[str], NoDecode, COMMAS] = []
 
@@ -154,6 +159,9 @@ class Settings(BaseSettings):
 
     def concurrency_of(self, tenant: str) -> int | None:
         return self.tenant_concurrency.get(tenant, self.concurrency)
+
+    def quota_bytes_of(self, tenant: str) -> int | None:
+        return self.tenant_quota_bytes.get(tenant, self.quota_bytes)
 
     def required(self, name: str) -> str:
         if (value := getattr(self, name)) is None:

@@ -72,7 +72,7 @@ async def test_files_reach_the_agent_and_stay_out_of_commits_and_checkpoints(
     seen = await shell(session, "cat .longhaul/files/*/c.md; echo; git add -A; git ls-files")
     assert seen.splitlines() == ["some bytes", "mine"]
     manifest = (await logged(session, events.CheckpointSaved))[-1].manifest
-    await checkpoints.checkout(session.payloads, manifest, tmp_path / "out")
+    await checkpoints.checkout(checkpoints.Store.of(session), manifest, tmp_path / "out")
     assert [each for each in (tmp_path / "out/.longhaul").rglob("*") if each.is_file()] == []
 
 

@@ -128,7 +128,7 @@ async def _files(session: Session, case: Case, root: str) -> list[str]:
                 return [f"The files cannot be checked, since a checkpoint was skipped: {reason}"]
     with tempfile.TemporaryDirectory() as scratch:
         if manifest:
-            await checkpoints.checkout(session.payloads, manifest, Path(scratch))
+            await checkpoints.checkout(checkpoints.Store.of(session), manifest, Path(scratch))
         return await asyncio.to_thread(
             list, judging.file_failures(case.expect.files, Path(scratch, root))
         )

@@ -7,7 +7,7 @@ from longhaul.cli import connecting
 from longhaul.cli.exits import Failure
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
-from longhaul.runtime import disk
+from longhaul.runtime.workspace import disk
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey

@@ -25,7 +25,7 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
             if not folder:
                 await _print_diff(session, first, last)
             elif last:
-                await checkpoints.checkout(session.payloads, last, folder)
+                await _checkout(checkpoints.Store.of(session), last, folder)
             elif (origin := (await connecting.binding_of(session)).origin) and origin.manifest:
                 # A fork falls back to this while it has no usable checkpoint of its own.
                 queries = client.queries
@@ -33,7 +33,8 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
                     queries.connection, client.tenant, origin.session_id, queries.timeout
                 )
                 inherited = InheritedPayloads(parent.payloads, session.payloads)
-                await checkpoints.checkout(inherited, origin.manifest, folder)
+                store = checkpoints.Store.of(session).reading(inherited)
+                await _checkout(store, origin.manifest, folder)
             else:
                 raise exits.Failure("The session has no saved files at that point.")
         except checkpoints.CheckpointError as error:
@@ -54,9 +55,15 @@ async def check_at(session: Session, at: int | None) -> None:
         raise exits.Failure(f"--at is past the session's last event, {head}.", exits.USAGE)
 
 
+async def _checkout(store: checkpoints.Store, manifest: Stored, folder: Path) -> None:
+    if missing := await checkpoints.checkout(store, manifest, folder):
+        lines = (f"\n  {path.removeprefix('workspace/')!r}: {why}" for path, why in missing)
+        raise exits.Failure(f"The rest is in {folder}, but not these:{''.join(lines)}")
+
+
 async def _print_diff(session: Session, first: Stored | None, last: Stored | None) -> None:
     with tempfile.TemporaryFile() as patch:
-        await checkpoints.diff(session.payloads, first, last, patch)
+        await checkpoints.diff(checkpoints.Store.of(session), first, last, patch)
         patch.seek(0)
         if not sys.stdout.isatty():  # Byte for byte, so that `git apply` takes it.
             shutil.copyfileobj(patch, sys.stdout.buffer)

@@ -128,7 +128,7 @@ async def _check(
 ) -> None:
     _, manifest = await manifests(session, None)
     if manifest:
-        await checkpoints.checkout(session.payloads, manifest, result)
+        await checkpoints.checkout(checkpoints.Store.of(session), manifest, result)
         test = await asyncio.create_subprocess_exec(
             sys.executable, "-B", "-m", "unittest", cwd=result / "shop", stderr=subprocess.DEVNULL
         )

@@ -92,7 +92,7 @@ async def _diff(seat: Seat) -> None:
     first, last = await manifests(seat.session, None)
     with tempfile.TemporaryFile() as patch:
         try:
-            await checkpoints.diff(seat.session.payloads, first, last, patch)
+            await checkpoints.diff(checkpoints.Store.of(seat.session), first, last, patch)
         except checkpoints.CheckpointError as error:
             raise exits.Failure(str(error)) from None
         patch.seek(0)

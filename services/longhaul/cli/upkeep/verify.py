@@ -3,6 +3,7 @@
 import tempfile
 
 from longhaul import checkpoints
+from longhaul.checkpoints.manifest import GitManifest, read_manifest
 from longhaul.cli import exits
 from longhaul.cli.operating import operating
 from longhaul.client.payloads import Payloads, SessionPayloads
@@ -45,11 +46,11 @@ class _Checker:
         if (fault := await self._fault(blobs, stored)) or not is_checkpoint:
             return fault
         try:
-            parts = await checkpoints.parts(blobs, stored)
+            manifest = await read_manifest(blobs, stored)
         except checkpoints.CheckpointError:
             return "cannot be read"
-        for part in parts:
-            if fault := await self._fault(blobs, part):
+        for pack in manifest.packs if isinstance(manifest, GitManifest) else ():
+            if fault := await self._fault(blobs, pack.payload):
                 return f"has a part that {fault}"
         return None
 

@@ -118,7 +118,8 @@ async def get_diff(
     with _kept_if_filled() as file:
         try:
             async with parts.diffs:
-                await checkpoints.diff(session.payloads, *await manifests(session, at), file)
+                first, last = await manifests(session, at)
+                await checkpoints.diff(checkpoints.Store.of(session), first, last, file)
         except checkpoints.CheckpointError as error:
             raise Refusal(Code.CHECKPOINT_FAILED, str(error)) from None
     return _sending(file, "text/plain", "changes.patch")

@@ -15,12 +15,12 @@ from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.causes import first_cause
 from longhaul.client.asking import ask, patiently
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.disk import Disk
 from longhaul.runtime.lease import Lease
 from longhaul.runtime.management import acp, claude, codex, installing, visits
 from longhaul.runtime.management.invitations import Invitation
 from longhaul.runtime.masking import Mask
 from longhaul.runtime.sign_ins import CLAUDE_TOKEN, SignIns
+from longhaul.runtime.workspace.disk import Disk
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModel

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from longhaul.checkpoints.errors import Damaged
-from longhaul.checkpoints.snapshot import PERMISSIONS
+from longhaul.checkpoints.tree import PERMISSIONS
 
 # Mode, name, object id.
 Entry = tuple[int, str, bytes]

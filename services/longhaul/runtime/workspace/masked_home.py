@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from longhaul.checkpoints import CheckpointError, Oversize
-from longhaul.checkpoints.snapshot import PERMISSIONS, stamp_of
+from longhaul.checkpoints.tree import PERMISSIONS, stamp_of
 from longhaul.runtime import linkless
 from longhaul.runtime.masking import Mask
 from longhaul_contracts import limits

@@ -1,4 +1,4 @@
-"""A private git directory, used only to pack, unpack and compare objects.
+"""A private git directory, used only to unpack and compare objects.
 
 Git gets no work tree, no index and no configuration but ours, so it has no filter, attribute, hook
 or monitor to run, and it never opens a file of the workspace.
@@ -10,11 +10,11 @@ import re
 import shutil
 import subprocess
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from longhaul.checkpoints.errors import CheckpointError, Damaged, GitFailed, disk_full
+from longhaul.checkpoints.errors import CheckpointError, Damaged, disk_full
 from longhaul.checkpoints.job import Job
 from longhaul_contracts.limits import KIB, MIB
 
@@ -25,12 +25,14 @@ _SETTINGS = (
     "core.fsync=none",  # The payload store has the durable copy.
     "core.bigFileThreshold=128m",
     "core.compression=0",
-    "pack.compression=3",
     "pack.threads=1",
-    "pack.windowMemory=256m",
 )
 _NO_SPACE = re.compile(r"No space left|Out of diskspace|quota exceeded", re.I)
 _BAD_PACK = re.compile(r"delta|bad object|corrupt|collision|duplicate|junk", re.I)
+
+
+class GitFailed(CheckpointError):
+    """git gave up, and not for lack of space."""
 
 
 class Objects:
@@ -47,17 +49,9 @@ class Objects:
             head.write_text("ref: refs/heads/none\n")
 
     def new_pack(self) -> Path:
-        """A place for a pack. Git sees it once it is indexed; `keep_only` removes it."""
+        """A place for a pack. Git sees it once it is indexed."""
         self.create()
         return self._packs / f"pack-{uuid.uuid4().hex}.pack"
-
-    def size(self, names: Iterable[str]) -> int:
-        return sum((self._packs / f"{name}.pack").stat().st_size for name in names)
-
-    def keep_only(self, names: Collection[str]) -> None:
-        for each in self._packs.glob("*"):
-            if each.stem not in names:
-                each.unlink()
 
     def index(self, job: Job, pack: Path) -> str:
         self._run(job, "index-pack", str(pack))
@@ -73,13 +67,6 @@ class Objects:
                 raise Damaged(f"a pack does not unpack ({error.__notes__[0]})") from error
             raise
         return pack.stem
-
-    def pack(self, job: Job, revisions: Iterable[str], *options: str) -> Path:
-        pack = self.new_pack()
-        arguments = ("pack-objects", "--revs", "--stdout", "-q", "--delta-base-offset", *options)
-        with pack.open("wb") as file, self._git(job, *arguments, stdout=file) as (requests, _):
-            requests.write("".join(f"{each}\n" for each in revisions).encode())
-        return pack
 
     def sizes(self, job: Job) -> dict[bytes, tuple[bytes, int]]:
         """The kind and size of every object."""
@@ -107,14 +94,13 @@ class Objects:
         job: Job,
         *arguments: str,
         stdin: IO[bytes] | int = subprocess.PIPE,
-        stdout: IO[bytes] | int = subprocess.PIPE,
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         if not (git := shutil.which("git")):
-            raise CheckpointError("Checkpoints need git, which is not on the PATH. Install it.")
+            raise CheckpointError("This needs git, which is not on the PATH. Install it.")
         process = subprocess.Popen(
             [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
             stdin=stdin,
-            stdout=stdout,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=64 * KIB,
             cwd=self._folder,
@@ -125,7 +111,7 @@ class Objects:
                 "GIT_ATTR_NOSYSTEM": "1",
                 "LC_ALL": "C",
             },
-            # Ctrl-C at a terminal must not kill the save that a stopping worker is waiting for.
+            # Ctrl-C at a terminal must not kill what a stopping worker is waiting for.
             start_new_session=True,
         )
         ended_early = False

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
@@ -15,10 +14,10 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
-from longhaul.runtime.disk import Disk, Left, workspace_of
-from longhaul.runtime.masked_home import MaskedHome
-from longhaul.runtime.output import last_words
 from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.workspace.disk import Disk, Left, workspace_of
+from longhaul.runtime.workspace.environments import Environments
+from longhaul.runtime.workspace.masked_home import MaskedHome
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
@@ -146,10 +145,17 @@ class Workspace:
             return
         with _preparing():
             await clone(sandbox)
+            assert self._store
+            places = {checkpoints.HOME: self.home, checkpoints.WORKSPACE: self.own}
+            environments = Environments(
+                self._settings, self._reporter, self.bound.body, self._store, places, self._save_all
+            )
             for repository in self._repositories:
                 was_restored = not (self._left or folders.is_users(repository.root))
                 if repository.setup and (self._is_new or was_restored):
-                    await self._run_setup(sandbox, repository.root, repository.setup)
+                    folder = await self.resolve(repository.root)
+                    is_pristine = not (self.is_restored or self._left or self._in_place)
+                    await environments.set_up(sandbox, repository, folder, is_pristine)
             self.cwd = await self.resolve(self._given_cwd)
         if self._reporter.orders.checkpoint_seq is None:
             # What `longhaul diff` compares with, and what a first turn is resumed from.
@@ -168,39 +174,34 @@ class Workspace:
         allowed = self._settings.allowed_folders
         return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
 
-    async def _run_setup(self, sandbox: Sandbox, root: str, command: str) -> None:
-        argv = ["sh", "-c", f"exec </dev/null 2>&1\n{command}"]
-        async with sandbox.start(argv, await self.resolve(root)) as process:
-            assert process.stdout
-            output = await last_words(process.stdout, self._reporter.mask)
-            if status := await process.wait():
-                message = f"The setup of {root} exited with {status}:\n{output}"
-                raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True)
-
     async def _restore(self) -> checkpoints.Checkpoints:
-        settings = self._settings
         [self.bound_at] = [first.occurred_at async for first in self._reporter.events(0, 1)]
         if not self._left or self._left.bound_at != self.bound_at:
             self._left, self.saved = None, True
             await self._disk.discard(self._session)
             await asyncio.to_thread(self.private.mkdir, 0o700, parents=True)
-        bounds = checkpoints.Limits(
-            settings.checkpoint_bytes,
-            settings.checkpoint_files,
-            settings.checkpoint_ignored,
-            [each.root for each in self._repositories if not self._in_place],
-        )
-        blobs = SessionPayloads(self._payloads, self._session)
-        store = checkpoints.Checkpoints(self.private / "checkpoints", blobs, bounds, self._in_place)
+        is_new = self._is_new and not self.bound.origin
+        own = checkpoints.Store.on_worker(self._payloads, self._session, self._reporter.lease_id)
+        store = await checkpoints.Checkpoints.open(self.private / "checkpoints", own, is_new)
+        try:
+            await self._restore_into(store)
+        except BaseException:
+            await store.close(is_kept=False)
+            raise
+        return store
+
+    async def _restore_into(self, store: checkpoints.Checkpoints) -> None:
+        home = self._disk.stowed(self._session, "home")
+        places = {checkpoints.CONVERSATION: home, checkpoints.HOME: home}
         # A folder of the user's own is never written to: the session resumes in it as it is.
-        target = None if self._in_place else self._disk.stowed(self._session)
-        stowed_home = self._disk.stowed(self._session, "home")
+        if not self._in_place:
+            places[checkpoints.WORKSPACE] = self._disk.stowed(self._session)
         while seq := self._reporter.orders.checkpoint_seq:
             saved, _ = await self._reporter.event(seq)
             assert isinstance(saved, CheckpointSaved)
             try:
                 if saved.manifest and not self._left:
-                    await store.restore(saved.manifest, stowed_home, target)
+                    await store.restore(saved.manifest, places)
             except checkpoints.Damaged as damage:
                 reason = scrub.text(str(damage))
                 await self._reporter.commit(
@@ -209,22 +210,39 @@ class Workspace:
             else:
                 self.restored, self._manifest = (seq, saved), saved.manifest
                 self.briefing.is_over |= bool(saved.briefed)
-                return store
+                return
         if (origin := self.bound.origin) and origin.manifest and not self._left:
             source = self.payloads_of(origin.session_id)
             # An account takes the place of the parent's conversation files.
-            home = self.private / "unused-home" if self.bound.account else stowed_home
+            if self.bound.account:
+                del places[checkpoints.CONVERSATION]
             try:
-                await store.restore(origin.manifest, home, target, source)
+                await store.restore(origin.manifest, places, source=source)
             except checkpoints.Damaged as damage:
                 message = (
                     f"The checkpoint that this fork starts from cannot be used: {damage.args[0]}. "
                     "Make another fork, from an earlier turn."
                 )
                 raise AgentError(Code.WORKSPACE_FAILED, message) from damage
-            if home != stowed_home:
-                await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
-        return store
+
+    async def _save_all(self) -> checkpoints.Saved:
+        await self.sync()
+        return await self._save(self.home, self.own)
+
+    async def _save(self, conversation: Path, files: Path | None) -> checkpoints.Saved:
+        assert self._store
+        settings = self._settings
+        limits = checkpoints.Limits(settings.checkpoint_bytes, settings.checkpoint_files)
+        sources = checkpoints.Sources(
+            conversation,
+            self._conversation,
+            home=self.home,
+            workspace=files,
+            roots=[each.root for each in self._repositories if not self._in_place],
+            keep_ignored=settings.checkpoint_ignored,
+            limits=limits if self._in_place else None,
+        )
+        return await self._store.save(sources)
 
     async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
         """Saves, and gives the event for the caller to report."""
@@ -235,14 +253,14 @@ class Workspace:
             await self.sync()
             briefed = self.bound.has_account and not await self.briefing.is_due()
             home = await asyncio.to_thread(self._masked.updated, self._conversation)
-            save = partial(self._store.save, home, self._conversation)
+            save = partial(self._save, home)
             try:
-                self._manifest = await save(files)
+                self._manifest = (await save(files)).manifest
             except checkpoints.CheckpointError as error:
                 if not (files and self._in_place):
                     raise
                 # The user's folder stays where it is, so the session can go on without a copy.
-                self._manifest, self._keeps_files = await save(None), False
+                self._manifest, self._keeps_files = (await save(None)).manifest, False
                 reason = self._reporter.mask.text(
                     scrub.text(f"Only the conversation is kept. {error}")
                 )
@@ -269,6 +287,8 @@ class Workspace:
 
     async def close(self, released: bool) -> None:
         """After a proper release the files stay a while, in case the session wakes here."""
+        if self._store:
+            await self._store.close(is_kept=released)
         if released and (self._is_set_up or self._left):
             left = Left(self._reporter.orders.generation, self.saved, self.bound_at)
             await self._disk.keep(self._session, left)

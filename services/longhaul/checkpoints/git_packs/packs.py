@@ -7,22 +7,25 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from longhaul.checkpoints.errors import Damaged, too_big_to_restore
+from longhaul.checkpoints.errors import Damaged
 from longhaul.checkpoints.job import Job
-from longhaul.checkpoints.snapshot import Limits
-from longhaul_contracts.limits import KIB, MIB
+from longhaul_contracts.limits import KIB, MIB, PAYLOAD_BYTES
 
 _HEADER = struct.Struct(">8sI")
+# Well over what a checkpoint with manifest 1 could hold.
+MOST_BYTES = 4 * PAYLOAD_BYTES
+MOST_FILES = 2_000_000
+TOO_BIG = "it expands to more than any release has saved"
+
 _MAGIC = b"PACK\0\0\0\2"
 _KINDS = {b"commit": 1, b"tree": 2, b"blob": 3}
 _OFFSET_DELTA, _REF_DELTA = 6, 7
 _OID_BYTES = 20
-_TREE_ENTRY_BYTES = 283
 _NUMBER_BYTES = 10
 
 
 class PackWriter:
-    """Stages objects uncompressed: most of their bytes never leave this machine."""
+    """Stages objects uncompressed, since they never leave this machine."""
 
     def __init__(self, job: Job, file: IO[bytes]) -> None:
         self._job, self._file = job, file
@@ -30,17 +33,10 @@ class PackWriter:
         file.write(_HEADER.pack(_MAGIC, 0))
 
     def add(self, kind: bytes, data: bytes) -> bytes:
-        return self._add(kind, len(data), [data], b"")
+        return self._add(kind, len(data), [data])
 
-    def add_file(self, fd: int, size: int, known: bytes) -> bytes:
-        """The id of the file's first `size` bytes, or nothing if it has become shorter."""
-        chunks = (os.pread(fd, min(MIB, size - at), at) for at in range(0, size, MIB))
-        return self._add(b"blob", size, chunks, known)
-
-    def add_commit(self, tree: bytes, parent: bytes = b"") -> bytes:
-        text = f"tree {tree.hex()}\n" + (f"parent {parent.hex()}\n" if parent else "")
-        text += "author longhaul <> 0 +0000\ncommitter longhaul <> 0 +0000\n\n"
-        return self.add(b"commit", text.encode())
+    def add_blob(self, size: int, chunks: Iterable[bytes]) -> bytes:
+        return self._add(b"blob", size, chunks)
 
     def finish(self) -> None:
         self._file.truncate()
@@ -54,7 +50,7 @@ class PackWriter:
         self._file.write(digest.digest())
         self._file.flush()
 
-    def _add(self, kind: bytes, size: int, chunks: Iterable[bytes], known: bytes) -> bytes:
+    def _add(self, kind: bytes, size: int, chunks: Iterable[bytes]) -> bytes:
         start, header, rest = self._file.tell(), [_KINDS[kind] << 4 | size & 0xF], size >> 4
         while rest:
             header[-1] |= 0x80
@@ -65,33 +61,26 @@ class PackWriter:
         deflater = zlib.compressobj(0, memLevel=1)
         for chunk in chunks:
             self._job.check()
-            size -= len(chunk)
             digest.update(chunk)
             self._file.write(deflater.compress(chunk))
         self._file.write(deflater.flush())
-        oid = b"" if size else digest.digest()
-        if not oid or oid == known or oid in self._oids:
+        if (oid := digest.digest()) in self._oids:
             self._file.seek(start)
         else:
             self._oids.add(oid)
         return oid
 
 
-def most_bytes(limits: Limits) -> int:
-    """What the objects of one snapshot within the limits can add up to."""
-    return limits.max_bytes + limits.max_files * _TREE_ENTRY_BYTES + 4 * KIB
-
-
-def weigh(job: Job, file: IO[bytes], limits: Limits) -> None:
+def weigh(job: Job, file: IO[bytes]) -> None:
     """Refuses a pack that is malformed or expands past the limits; git would allocate it all."""
-    too_big = too_big_to_restore()
+    too_big = Damaged(TOO_BIG)
     file.seek(0)
-    room = most_bytes(limits)
+    room = MOST_BYTES
     try:
         magic, count = _HEADER.unpack(file.read(_HEADER.size))
         if magic != _MAGIC:
             raise ValueError("it has no header")
-        if count > limits.max_files + 4:
+        if count > MOST_FILES:
             raise too_big
         for _ in range(count):
             header = _number(iter(lambda: file.read(1)[0], None))

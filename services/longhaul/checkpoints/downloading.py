@@ -1,0 +1,121 @@
+"""Fetches chunks in the order that they are needed, with few requests and little memory."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from longhaul.causes import first_cause
+from longhaul.checkpoints.codec import Codec, Kind
+from longhaul.checkpoints.errors import Damaged
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.store import Store
+from longhaul.client.payloads import PART_BYTES
+from longhaul_contracts import chunks
+from longhaul_contracts.limits import KIB, MIB
+
+_WINDOW_BYTES = 32 * MIB
+# Bytes that nobody wants are read too, if that saves a request.
+_GAP_BYTES = 256 * KIB
+_READS_AT_ONCE = 4
+
+
+class Wanted(NamedTuple):
+    id: bytes
+    sealed: bool
+    # Of its content, if that is known.
+    size: int = 0
+
+
+class Downloader:
+    def __init__(self, job: Job, store: Store, codec: Codec) -> None:
+        self._job, self._store, self._codec = job, store, codec
+        # The ids of the chunks that it has found sound.
+        self.seen: set[bytes] = set()
+        self._damaged: list[bytes] = []
+
+    @property
+    def can_unseal(self) -> bool:
+        return self._codec.key_id is not None
+
+    def read(self, kind: Kind, wanted: Iterable[Wanted]) -> Iterator[bytes | None]:
+        """Each one's content, or None if it is missing or damaged. It fetches one window ahead."""
+        started = ((each, self._job.start(self._fetch(each))) for each in _windows(wanted))
+        coming = next(started, None)
+        while coming:
+            window, stored = coming[0], coming[1].result()
+            coming = next(started, None)
+            for each in window:
+                yield self._decoded(kind, each, stored.get(each.id, b""))
+
+    def _decoded(self, kind: Kind, wanted: Wanted, stored: bytes) -> bytes | None:
+        self._job.check()
+        if (data := self._codec.decode(wanted.id, kind, stored, wanted.sealed)) is None:
+            self._damaged.append(wanted.id)
+        else:
+            self.seen.add(wanted.id)
+        return data
+
+    def report_damage(self) -> None:
+        """So that no save builds on those chunks, and the next to have their content mends them."""
+        damaged, self._damaged = self._damaged, []
+        for at in range(0, len(damaged), chunks.AT_ONCE):
+            self._job.wait(self._store.mark_damaged(damaged[at : at + chunks.AT_ONCE]))
+
+    async def _fetch(self, window: list[Wanted]) -> dict[bytes, bytes]:
+        """A pack that is gone may just have been written again, so the index is asked anew."""
+        stored: dict[bytes, bytes] = {}
+        ids, tried = {each.id for each in window}, set[str]()
+        while left := list(ids - stored.keys()):
+            packs = (await self._store.find(left)).packs
+            if packs.keys() <= tried:
+                break
+            room = asyncio.Semaphore(_READS_AT_ONCE)
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    for pack, inside in packs.items():
+                        for run in _runs(inside):
+                            tasks.create_task(self._read_run(pack, run, room, stored))
+            except ExceptionGroup as failures:
+                raise first_cause(failures) from None
+            tried.update(packs)
+        return stored
+
+    async def _read_run(
+        self,
+        pack: str,
+        run: list[tuple[str, int, int]],
+        room: asyncio.Semaphore,
+        stored: dict[bytes, bytes],
+    ) -> None:
+        start, end = run[0][1], run[-1][1] + run[-1][2]
+        with contextlib.suppress(Damaged):
+            async with room:
+                data = await self._store.read(pack, start, end - start)
+            for chunk_id, at, length in run:
+                stored[bytes.fromhex(chunk_id)] = data[at - start : at - start + length]
+
+
+def _windows(wanted: Iterable[Wanted]) -> Iterator[list[Wanted]]:
+    window, size = list[Wanted](), 0
+    for each in wanted:
+        window.append(each)
+        if (size := size + each.size) >= _WINDOW_BYTES or len(window) == chunks.AT_ONCE:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _runs(inside: list[tuple[str, int, int]]) -> Iterator[list[tuple[str, int, int]]]:
+    run: list[tuple[str, int, int]] = []
+    for chunk in sorted(inside, key=lambda each: each[1]):
+        _, at, length = chunk
+        if run and (
+            at - run[-1][1] - run[-1][2] > _GAP_BYTES or at + length - run[0][1] > PART_BYTES
+        ):
+            yield run
+            run = []
+        run.append(chunk)
+    if run:
+        yield run

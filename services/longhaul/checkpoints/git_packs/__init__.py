@@ -1,0 +1,77 @@
+"""Git's pack format: that of a checkpoint with manifest 1, and how git is given files to diff."""
+
+import contextlib
+import os
+import stat
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from longhaul.checkpoints.errors import local_faults
+from longhaul.checkpoints.git_packs.fetching import Fetcher, Node
+from longhaul.checkpoints.git_packs.objects import Objects, Reader
+from longhaul.checkpoints.git_packs.packs import PackWriter
+from longhaul.checkpoints.git_packs.trees import encode_tree
+from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.manifest import Blobs, GitManifest
+from longhaul.checkpoints.tree import OPEN_FOLDER, PERMISSIONS, Part
+from longhaul.checkpoints.writing import filling
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+@contextlib.asynccontextmanager
+async def scratch(beside: Path | None = None) -> AsyncIterator[Fetcher]:
+    with local_faults():
+        folder = tempfile.TemporaryDirectory(prefix=".longhaul-checkpoint-", dir=beside)
+        try:
+            yield Fetcher(Objects(Path(folder.name)))
+        finally:
+            await in_thread(lambda _: folder.cleanup())
+
+
+async def restore(
+    blobs: Blobs, manifest: GitManifest, places: Mapping[Part, Path]
+) -> frozenset[str]:
+    """All of it or nothing. Gives those of the parts that it has."""
+    # A worker's temporary folder may be far smaller than the disk that it works on.
+    beside = next((p.parent for p in places.values() if os.access(p.parent, os.W_OK)), None)
+    async with scratch(beside) as fetcher:
+        parts = (await fetcher.fetch(blobs, manifest)).inside
+
+        def write(job: Job) -> None:
+            with filling(places.values()) as fds, fetcher.objects.reading(job) as reader:
+                for part, place in places.items():
+                    if part in parts:
+                        _fill(reader, parts[part], fds[place])
+
+        await in_thread(write)
+    return frozenset(parts.keys() & places.keys())
+
+
+def ordinary_tree(pack: PackWriter, folder: Node) -> bytes:
+    """The tree without any .git. Git itself reduces the modes to the executable bit."""
+    entries = [
+        (n.mode, name, ordinary_tree(pack, n) if stat.S_ISDIR(n.mode) else n.oid)
+        for name, n in folder.inside.items()
+        if name.lower() != ".git"
+    ]
+    return pack.add(b"tree", encode_tree(entries))
+
+
+def _fill(reader: Reader, node: Node, at: int) -> None:
+    for name, each in node.inside.items():
+        if stat.S_ISDIR(each.mode):
+            os.mkdir(name, 0o700, dir_fd=at)
+            fd = os.open(name, OPEN_FOLDER, dir_fd=at)
+            try:
+                _fill(reader, each, fd)
+                os.fchmod(fd, each.mode & PERMISSIONS)
+            finally:
+                os.close(fd)
+        elif stat.S_ISLNK(each.mode):
+            os.symlink(reader.read(each.oid), name, dir_fd=at)
+        else:
+            with os.fdopen(os.open(name, _CREATE, 0o600, dir_fd=at), "wb") as file:
+                file.writelines(reader.chunks(each.oid))
+                os.fchmod(file.fileno(), each.mode & PERMISSIONS)

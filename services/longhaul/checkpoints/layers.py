@@ -1,0 +1,168 @@
+"""A layer: what one command changed in a session's folders, for other sessions to start from.
+
+It is a tree with two sides. `after` has what was added or changed, and `before` what that replaced
+or what was removed. A folder that is on both sides was only changed inside.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from longhaul.checkpoints.codec import Codec
+from longhaul.checkpoints.downloading import Downloader
+from longhaul.checkpoints.errors import CheckpointError, Damaged
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.loading import Loader
+from longhaul.checkpoints.manifest import Manifest
+from longhaul.checkpoints.recording import Recording
+from longhaul.checkpoints.scanning import opened
+from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.tree import (
+    CONVERSATION,
+    PERMISSIONS,
+    File,
+    Folder,
+    Part,
+    empty_folder,
+)
+from longhaul.checkpoints.writing import Relocation, Writer, empty, filling, remove
+
+_BEFORE, _AFTER = "before", "after"
+
+
+class Applied(NamedTuple):
+    # As a scan would find it.
+    tree: Folder
+    chunk_ids: set[bytes]
+
+
+def between(recording: Recording, before: Folder, after: Folder) -> Folder:
+    for path, why in after.unsaved:
+        raise CheckpointError(f"{path!r} could not be saved, since {why}.")
+    root, sides = empty_folder(), (empty_folder(_BEFORE), empty_folder(_AFTER))
+    _compare(recording, before, after, sides, set(after.folders) - {CONVERSATION})
+    root.folders = {_BEFORE: sides[0], _AFTER: sides[1]}
+    recording.listing(root)
+    return root
+
+
+def _compare(
+    recording: Recording, old: Folder, new: Folder, sides: tuple[Folder, Folder], names: set[str]
+) -> None:
+    for name in sorted(names):
+        if name in old.folders and name in new.folders:
+            was, now = old.folders[name], new.folders[name]
+            if was.entry.id != now.entry.id:
+                inner = Folder(was.entry), Folder(now.entry)
+                # The index and the refs are those of one commit.
+                inside = {"hooks"} if name == ".git" else _names(was) | _names(now)
+                _compare(recording, was, now, inner, inside)
+                if _names(inner[0]) or _names(inner[1]):
+                    sides[0].folders[name], sides[1].folders[name] = inner
+        elif not _is_same(old.files.get(name), new.files.get(name)):
+            for side, folder in zip(sides, (old, new), strict=True):
+                if name in folder.files:
+                    side.files[name] = folder.files[name]
+                elif name in folder.folders:
+                    side.folders[name] = folder.folders[name]
+    for side in sides:
+        recording.listing(side)
+
+
+@dataclass(frozen=True)
+class Applying:
+    store: Store
+    codec: Codec
+    # The layer is written here first, so that one that is damaged changes nothing.
+    staging: Path
+    places: Mapping[Part, Path]
+    moved: Mapping[Path, Path]
+
+    def run(self, job: Job, layer: Manifest, saved: Folder) -> Applied | None:
+        downloader = Downloader(job, self.store, self.codec)
+        loader, writer = Loader(downloader), Writer(downloader, Relocation(self.moved, False))
+        shutil.rmtree(self.staging, ignore_errors=True)
+        try:
+            sides = loader.root(layer).folders
+            loader.all_below(list(sides.values()))
+            before, after = sides[_BEFORE], sides[_AFTER]
+            if not _fits(before, after, saved):
+                return None
+            with filling([self.staging]) as fds:
+                writer.write(after, fds[self.staging], "")
+                for path, why in writer.missing:
+                    raise Damaged(f"it lacks {path[1:]!r}, since {why}")
+                tree = Folder(saved.entry, {}, dict(saved.folders))
+                for part, place in self.places.items():
+                    if part in after.folders:
+                        changes = before.folders[part], after.folders[part], saved.folders[part]
+                        tree.folders[part] = _merge(part, fds[self.staging], place, None, *changes)
+                empty(fds[self.staging])
+        finally:
+            downloader.report_damage()
+        return Applied(tree, downloader.seen)
+
+
+def _fits(before: Folder, after: Folder, current: Folder) -> bool:
+    for name in _names(before) | _names(after):
+        if name in before.folders:
+            inner, new = current.folders.get(name), after.folders.get(name)
+            if not (inner and _fits(before.folders[name], new or empty_folder(), inner)):
+                return False
+            if not new and _names(inner) != _names(before.folders[name]):
+                return False
+        elif name in before.files:
+            if not _is_same(before.files[name], current.files.get(name)):
+                return False
+        elif name in current.files or name in current.folders:
+            return False
+    return True
+
+
+def _merge(
+    name: str,
+    staged_in: int,
+    target: str | Path,
+    target_in: int | None,
+    before: Folder,
+    after: Folder,
+    current: Folder,
+) -> Folder:
+    merged = Folder(current.entry, dict(current.files), dict(current.folders))
+    with opened(name, staged_in) as source, opened(str(target), target_in) as fd:
+        if source is None or fd is None:
+            raise CheckpointError(f"{target} changed while a prepared environment was put there.")
+        os.fchmod(source, 0o700)
+        for each in _names(before) | _names(after):
+            if each in before.folders and each in after.folders:
+                inner = before.folders[each], after.folders[each], current.folders[each]
+                merged.folders[each] = _merge(each, source, each, fd, *inner)
+                continue
+            with contextlib.suppress(FileNotFoundError):
+                remove(each, fd)
+            merged.files.pop(each, None)
+            merged.folders.pop(each, None)
+            if each in after.files:
+                os.rename(each, each, src_dir_fd=source, dst_dir_fd=fd)
+                merged.files[each] = after.files[each]
+            elif each in after.folders:
+                # Only a folder that can be written to can be given another parent.
+                os.chmod(each, 0o700, dir_fd=source)
+                os.rename(each, each, src_dir_fd=source, dst_dir_fd=fd)
+                os.chmod(each, after.folders[each].entry.mode & PERMISSIONS, dir_fd=fd)
+                merged.folders[each] = after.folders[each]
+    return merged
+
+
+def _names(folder: Folder) -> set[str]:
+    return {*folder.files, *folder.folders}
+
+
+def _is_same(one: File | None, other: File | None) -> bool:
+    if not (one and other):
+        return False
+    return (one.entry.mode, one.pieces) == (other.entry.mode, other.pieces)

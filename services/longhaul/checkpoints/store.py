@@ -1,0 +1,100 @@
+"""Where a session's checkpoints are: its own payloads, its tenant's packs, and their index."""
+
+import io
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, TypeVar
+
+from nats.aio.client import Client as Nats
+
+from longhaul.checkpoints.errors import Collected, download_faults, upload_faults
+from longhaul.checkpoints.manifest import Blobs
+from longhaul.client import Session
+from longhaul.client.asking import ask, patiently
+from longhaul.client.payloads import Payloads, SessionPayloads
+from longhaul.sealing import Recipient
+from longhaul_contracts import chunks, subjects
+from longhaul_contracts.model import Model, Stored
+from longhaul_contracts.subjects import SessionKey
+
+M = TypeVar("M", bound=Model)
+
+# An addition waits its turn for the tenant's lock.
+_ADD_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Store:
+    """With a `lease`, it acts as the session's worker. Without one it can only read."""
+
+    connection: Nats
+    payloads: Payloads
+    session: SessionKey
+    # Where the manifests are.
+    blobs: Blobs
+    patience_seconds: float | None = None
+    lease: str = ""
+
+    @classmethod
+    def of(cls, session: Session) -> Self:
+        """For a client, which has no key and so cannot read what is sealed."""
+        own = session.payloads
+        return cls(own.payloads.connection, own.payloads, own.session, own, own.patience_seconds)
+
+    @classmethod
+    def on_worker(cls, payloads: Payloads, session: SessionKey, lease: str) -> Self:
+        blobs = SessionPayloads(payloads, session)
+        return cls(payloads.connection, payloads, session, blobs, lease=lease)
+
+    def reading(self, blobs: Blobs) -> Self:
+        """For a checkpoint of another of the tenant's sessions."""
+        return replace(self, blobs=blobs)
+
+    async def find(self, ids: list[bytes]) -> chunks.Found:
+        own = subjects.query_subject(self.session.tenant, chunks.FIND_QUERY)
+        return await self._ask(chunks.FIND if self.lease else own, self._ids(ids), chunks.Found)
+
+    async def read(self, pack: str, start: int, length: int) -> bytes:
+        place = chunks.packs_of(self.session.tenant)
+        reading = partial(self.payloads.get_part, place, pack, start, length)
+        with download_faults(f"sha256:{pack}"):
+            return await patiently(reading, self.patience_seconds)
+
+    async def mark_damaged(self, ids: list[bytes]) -> None:
+        if self.lease:
+            await self._ask(chunks.DAMAGED, self._ids(ids), chunks.Ids)
+
+    async def keys(self) -> list[bytes]:
+        """The tenant's data keys, of which the first encrypts."""
+        me = Recipient()
+        question = chunks.AskKeys(lease=self.lease, session=self.session, seal_to=me.public_key)
+        answer = await self._ask(chunks.KEYS, question, chunks.SealedKeys)
+        return list(map(me.unseal, answer.sealed))
+
+    async def lacking(self, ids: list[bytes]) -> chunks.Lacking:
+        return await self._ask(chunks.LACKING, self._ids(ids), chunks.Lacking)
+
+    async def upload(self, pack: io.BytesIO, stored: Stored) -> None:
+        place = chunks.packs_of(self.session.tenant)
+        with upload_faults():
+            await SessionPayloads(self.payloads, place, self.patience_seconds).put(pack, stored)
+
+    async def add(
+        self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None
+    ) -> None:
+        addition = chunks.Add(
+            lease=self.lease, session=self.session, pack=pack, chunks=inside, hold=hold
+        )
+        adding = partial(ask, self.connection, chunks.ADD, addition, chunks.Added, _ADD_SECONDS)
+        if not (await patiently(adding, self.patience_seconds)).is_whole:
+            raise Collected(
+                "The checkpoint's chunks were collected faster than it could be saved. "
+                "Raise retention.unreferenced_hours."
+            )
+
+    def _ids(self, ids: list[bytes]) -> chunks.Ids:
+        return chunks.Ids(tenant=self.session.tenant, ids=[each.hex() for each in ids])
+
+    async def _ask(self, subject: str, question: Model, answer: type[M]) -> M:
+        asking = partial(ask, self.connection, subject, question, answer)
+        return await patiently(asking, self.patience_seconds)

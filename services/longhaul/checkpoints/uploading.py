@@ -1,0 +1,151 @@
+"""Packs the chunks that the tenant lacks, uploads each pack, and enters it in the index.
+
+Chunks must be put after those that they name. One pack is on its way while the next is filled.
+"""
+
+import io
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from longhaul.checkpoints.codec import DATA, Codec, Kind
+from longhaul.checkpoints.errors import Oversize, upload_faults
+from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.manifest import Manifest
+from longhaul.checkpoints.store import Store
+from longhaul_contracts import chunks
+from longhaul_contracts.limits import MIB
+from longhaul_contracts.model import Stored
+
+_ASKED_BYTES = 8 * MIB
+_PACK_BYTES = 8 * MIB
+# A pack starts with random bytes, so that no upload can be mistaken for one that is being removed.
+_SALT_BYTES = 16
+
+
+class _Chunk(NamedTuple):
+    data: bytes
+    sealed: bool
+    children: Sequence[bytes]
+
+
+class Uploader:
+    """`known` has the ids that the index is taken to have, and gains those that it is given."""
+
+    def __init__(
+        self, job: Job, store: Store, codec: Codec, known: set[bytes], has_quota: bool = True
+    ) -> None:
+        self._job, self._store, self._codec, self._known = job, store, codec, known
+        self._has_quota = has_quota
+        # As they were put; then encoded, if the index lacks them; then on their way.
+        self._asked: dict[bytes, _Chunk] = {}
+        self._packed: dict[bytes, _Chunk] = {}
+        self._sent: dict[bytes, None] = {}
+        self._asked_bytes = self._packed_bytes = self._sent_bytes = self._children = 0
+        self._sending: Future[None] | None = None
+
+    @property
+    def can_seal(self) -> bool:
+        return self._codec.key_id is not None
+
+    @property
+    def has_chunks(self) -> bool:
+        """Whether any that it was given may not be stored yet."""
+        return bool(self._asked or self._packed or self._sent)
+
+    def put(self, kind: Kind, data: bytes, sealed: bool, children: Sequence[bytes] = ()) -> bytes:
+        chunk_id = self._codec.id_of(kind, data, sealed)
+        self._take(chunk_id, _Chunk(data, sealed, children))
+        return chunk_id
+
+    def put_if(self, chunk_id: bytes, data: bytes, sealed: bool) -> bool:
+        """Only if the data is that chunk's."""
+        if is_same := self._codec.id_of(DATA, data, sealed) == chunk_id:
+            self._take(chunk_id, _Chunk(data, sealed, ()))
+        return is_same
+
+    def finish(self, manifest: Manifest) -> Stored:
+        """Stores the manifest, and has the session hold its root."""
+        self._ask()
+        file = io.BytesIO(manifest.encode())
+        stored = Stored.of(file)
+        # Side by side, so that they wait for the store's disk together.
+        putting = self._job.start(self._store.blobs.put(file))
+        self._send(chunks.Hold(name=stored.sha256, root=manifest.root))
+        self._await_sent()
+        with upload_faults():
+            putting.result()
+        return stored
+
+    def _take(self, chunk_id: bytes, chunk: _Chunk) -> None:
+        self._job.check()
+        if any(chunk_id in each for each in (self._known, self._asked, self._packed, self._sent)):
+            return
+        is_crowded = len(self._asked) + len(self._packed) >= chunks.AT_ONCE
+        if is_crowded or self._children + len(chunk.children) > chunks.CHILDREN_AT_ONCE:
+            self._ask()
+            self._send()
+        self._asked[chunk_id] = chunk
+        self._children += len(chunk.children)
+        self._asked_bytes += len(chunk.data)
+        if self._asked_bytes >= _ASKED_BYTES:
+            self._ask()
+            if self._packed_bytes >= _PACK_BYTES:
+                self._send()
+
+    def _ask(self) -> None:
+        asked, self._asked, self._asked_bytes = self._asked, {}, 0
+        if not asked:
+            return
+        if self._sending and self._sending.done():
+            self._await_sent()
+        answer = self._job.wait(self._store.lacking(list(asked)))
+        for chunk_id in map(bytes.fromhex, answer.ids):
+            chunk = asked.pop(chunk_id)
+            encoded = self._codec.encode(chunk.data, chunk.sealed)
+            self._packed[chunk_id] = chunk._replace(data=encoded)
+            self._packed_bytes += len(encoded)
+        self._known.update(asked)
+        room_bytes = answer.room_bytes if self._has_quota and answer.ids else None
+        if room_bytes is not None and self._packed_bytes + self._sent_bytes > room_bytes:
+            raise Oversize(
+                "The tenant's quota for checkpoints is spent. Delete sessions that are no longer "
+                "needed, or have the operator raise quota_bytes."
+            )
+
+    def _send(self, hold: chunks.Hold | None = None) -> None:
+        packed, self._packed, self._packed_bytes, self._children = self._packed, {}, 0, 0
+        if not (packed or hold):
+            return
+        pack, inside, sent = io.BytesIO(), [], dict.fromkeys(packed)
+        pack.write(os.urandom(_SALT_BYTES))
+        # Listings come last, so that a restore can read them without the files between them.
+        for chunk_id in sorted(packed, key=lambda each: bool(packed[each].children)):
+            data, _, children = packed.pop(chunk_id)
+            named = [each.hex() for each in children] or None
+            offset, length = pack.tell(), pack.write(data)
+            inside.append(
+                chunks.Chunk(id=chunk_id.hex(), offset=offset, length=length, children=named)
+            )
+        stored = Stored.of(pack) if inside else None
+        self._await_sent()
+        self._sent, self._sent_bytes = sent, stored.byte_size if stored else 0
+        self._sending = self._job.start(self._enter(pack, stored, inside, hold))
+
+    async def _enter(
+        self,
+        pack: io.BytesIO,
+        stored: Stored | None,
+        inside: list[chunks.Chunk],
+        hold: chunks.Hold | None,
+    ) -> None:
+        if stored:
+            await self._store.upload(pack, stored)
+        await self._store.add(stored, inside, hold)
+
+    def _await_sent(self) -> None:
+        if self._sending:
+            self._sending.result()
+            self._known.update(self._sent)
+            self._sending, self._sent, self._sent_bytes = None, {}, 0

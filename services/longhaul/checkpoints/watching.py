@@ -1,0 +1,93 @@
+"""Learns from the kernel which names have changed, so that a save need not look at the others.
+
+inotify queues an event before the call that caused it returns, so one read gives all that has
+happened so far. Wherever that may not be so, the answer is that anything may have changed.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import psutil
+
+# By name: what has changed inside that folder, or None for the name itself and all below it.
+Changes = dict[str, "Changes | None"]
+
+# Other machines write to these, and the kernel is not told.
+_SHARED = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "vboxsf", "ceph", "lustre", "gfs", "afs")
+
+
+class Watch:
+    """Paths are tuples of names, of which the first is a part of the checkpoint."""
+
+    def __init__(self) -> None:
+        self._paths: dict[int, tuple[str, ...]] = {}
+        # The device and inode of each part's folder, if all of that part is watched.
+        self._parts: dict[str, tuple[int, int]] = {}
+        self._changes: Changes = {}
+        self._inotify = None
+        if sys.platform == "linux":
+            from inotify_simple import INotify, flags
+
+            self._overflow = flags.Q_OVERFLOW | flags.UNMOUNT
+            self._ended = flags.IGNORED
+            # A write through a mapping shows only when the file is closed.
+            self._mask = flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.ONLYDIR
+            self._mask |= flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+            try:
+                self._inotify = INotify(nonblocking=True)
+            except OSError:  # The user has as many as the kernel allows.
+                return
+
+    def changes(self, part: str, fd: int, folder: Path) -> Changes | None:
+        """All since the part was last `saved`, or None if every folder must be scanned."""
+        if not self._inotify:
+            return None
+        for event in self._inotify.read(timeout=0):
+            if event.mask & self._overflow:
+                self.distrust()
+            elif event.mask & self._ended:
+                self._paths.pop(event.wd, None)
+            elif event.name and event.wd in self._paths:
+                self._note((*self._paths[event.wd], event.name))
+        status = os.fstat(fd)
+        if self._parts.get(part) != (status.st_dev, status.st_ino):
+            self._changes[part] = None
+            if _is_local(folder):
+                self._parts[part] = (status.st_dev, status.st_ino)
+        return self._changes.get(part, {})
+
+    def add(self, fd: int, path: tuple[str, ...]) -> None:
+        """Before the folder is listed. For a folder that has moved, this gives its new path."""
+        if self._inotify and path[0] in self._parts:
+            try:
+                self._paths[self._inotify.add_watch(f"/proc/self/fd/{fd}", self._mask)] = path
+            except OSError:  # The user has as many as the kernel allows.
+                del self._parts[path[0]]
+
+    def saved(self, part: str) -> None:
+        self._changes.pop(part, None)
+
+    def distrust(self) -> None:
+        self._parts.clear()
+
+    def close(self) -> None:
+        inotify, self._inotify = self._inotify, None
+        if inotify:
+            inotify.close()
+
+    def _note(self, path: tuple[str, ...]) -> None:
+        at = self._changes
+        for name in path[:-1]:
+            if (inner := at.setdefault(name, {})) is None:
+                return
+            at = inner
+        at[path[-1]] = None
+
+
+def _is_local(folder: Path) -> bool:
+    folder, mounts = folder.resolve(), psutil.disk_partitions(all=True)
+    above = [each for each in mounts if folder.is_relative_to(each.mountpoint)]
+    below = [each for each in mounts if Path(each.mountpoint).is_relative_to(folder)]
+    nearest = sorted(above, key=lambda each: len(each.mountpoint))[-1:]
+    return not any(each.fstype.startswith(_SHARED) for each in nearest + below)

@@ -1,0 +1,5 @@
+"""A session's folders on a worker."""
+
+from longhaul.runtime.workspace.files import Clone, Workspace
+
+__all__ = ["Clone", "Workspace"]
