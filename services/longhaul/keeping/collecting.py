@@ -8,6 +8,7 @@ from longhaul.client.payloads import Payloads
 from longhaul.keeping import errands
 from longhaul.keeping.naming import References
 from longhaul.log.database import Database
+from longhaul_contracts.chunks import packs_of
 
 _logger = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ async def end(db: Database, message: Msg) -> errands.End:
 async def sift(db: Database, payloads: Payloads, message: Msg) -> errands.Sifted:
     request = errands.Sift.model_validate_json(message.data, extra="ignore")
     session, left = request.session, set(request.hashes)
+    if session == packs_of(session.tenant):
+        values = {"tenant": session.tenant, "hashes": request.hashes}
+        left -= {sha256 for (sha256,) in await db.run("collections.packs", values)}
     before = await db.run("collections.session", session._asdict())
     for row_id, head in before:
         if row_id is None:  # Its forks may yet need them.

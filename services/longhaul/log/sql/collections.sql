@@ -22,3 +22,7 @@ SELECT id_hash, body_hash, waiting FROM longhaul.commands
 WHERE session = %(session)s AND waiting IS NOT NULL
   AND (id_hash, body_hash) > (%(id_hash)s, %(body_hash)s)
 ORDER BY id_hash, body_hash LIMIT %(limit)s;
+
+-- name: packs
+-- Those of them that the index has.
+SELECT sha256 FROM longhaul.packs WHERE tenant = %(tenant)s AND sha256 = ANY (%(hashes)s);
