@@ -30,6 +30,7 @@ from tests.bench import (
     streams,
     transcripts,
     turns,
+    workspaces,
 )
 
 BENCHMARKS = {
@@ -51,6 +52,9 @@ BENCHMARKS = {
     "console": console.opening,
     "takeover": moves.takeover,
     "checkpoint": checkpoints.checkpoint,
+    "prepared": workspaces.tenth_session,
+    "long": workspaces.long_session,
+    "big": workspaces.big_file,
     "sleeping": moves.sleeping,
     "soak": footprint.soak,
 }
@@ -64,6 +68,7 @@ SETUPS = {
     "console": {"workers": 0, "env": {}, "gateway": True},
     "idle": {"workers": 1, "env": {}, "gateway": True},
     "starting": {"workers": 0, "env": {}},
+    "checkpoint": {"workers": 0, "env": {"LONGHAUL_LEASE_SECONDS": "3600"}},
     "takeover": {"workers": 2, "env": {}},
     "sleeping": {"workers": 1, "env": {"LONGHAUL_SLOTS": "100", "LONGHAUL_IDLE_SECONDS": "0.2"}},
 }

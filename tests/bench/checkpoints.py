@@ -1,8 +1,9 @@
-"""The time and the bytes that it takes to checkpoint one changed file in a large repository."""
+"""Saving and restoring an installed dependency tree, beside `git add -A` and restic."""
 
 import asyncio
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -10,91 +11,181 @@ import time
 from pathlib import Path
 
 import nats
+import psycopg
 
-from longhaul.checkpoints import Checkpoints, Limits
+from longhaul import Client
+from longhaul.checkpoints import Checkpoints, Sources, Store
+from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
-from longhaul_contracts.subjects import SessionKey
-from tests.bench.figures import Figure
+from longhaul_contracts import work
+from tests.bench import dependencies
+from tests.bench.figures import Figure, ratio
+from tests.installation import eventually
 
-FILES = 20_000
-# More than a chain holds, so every round includes a save that folds it.
-SAVES = 40
-LIMITS = Limits(max_bytes=2**30, max_files=100_000)
-LAYOUTS = {"200 folders": "src/m{folder}/f{number}.py", "one folder": "f{number}.py"}
-IGNORED = "__pycache__/\n*.py[cod]\n*.so\n/build/\n/dist/\n.venv/\n.env\n*.log\n.coverage.*\n"
-
-
-class Metered:
-    def __init__(self, payloads, session):
-        self.payloads, self.session, self.stored = payloads, session, 0
-
-    async def put(self, file):
-        stored = await self.payloads.put_file(self.session, file)
-        self.stored += stored.byte_size
-        return stored
-
-    async def get(self, stored, file):
-        await self.payloads.get_file(self.session, stored, file)
+SAVES = 30
+# Between two calls of an agent there is at least a model's reply.
+PAUSE_SECONDS = 0.1
 
 
-def repository(folder, layout, chance):
-    files = [folder / layout.format(folder=n // 100, number=n) for n in range(FILES)]
-    for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("".join(f"value_{n} = {chance.random()}\n" for n in range(30)))
-    (folder / ".gitignore").write_text(IGNORED)
-    git = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
-    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    for command in ("init -q", "add -A", "commit -qm start"):
-        subprocess.run([*git, *command.split()], cwd=folder, env=env, check=True)
-    os.sync()  # Or the first saves' fsyncs would pay for writing the repository out.
-    return files
+def stored_bytes(stack):
+    """In the payload store, and in the index."""
+    with psycopg.connect(stack.address.postgres_url) as db:
+        tables = ("chunks", "packs", "holds")
+        sizes = " + ".join(f"pg_total_relation_size('longhaul.{each}')" for each in tables)
+        [(indexed,)] = db.execute(f"SELECT {sizes}").fetchall()
+    files = dependencies.files_in(stack.servers.data / "payloads")
+    return indexed + sum(each.stat().st_size for each in files)
 
 
-async def measure(blobs, root, name, rounds):
-    chance, home, workspace = random.Random(0), root / "home", root / "workspace"
-    files = await asyncio.to_thread(repository, workspace, LAYOUTS[name], chance)
-    checkpoints = Checkpoints(root / "private", blobs, LIMITS)
-
-    async def save():
-        blobs.stored, started = 0, time.perf_counter()
-        manifest = await checkpoints.save(home, [], workspace)
-        assert blobs.stored
-        return 1000 * (time.perf_counter() - started), blobs.stored / 1024, manifest
-
-    first_ms, first_kib, _ = await save()
-    times, sizes = [], []
-    for _ in range(rounds * SAVES):
-        changed = chance.choice(files)
-        changed.write_text(f"{changed.read_text()}edited = {chance.random()}\n")
-        ms, kib, manifest = await save()
-        times.append(ms)
-        sizes.append(kib)
+async def timed(call):
     started = time.perf_counter()
-    await Checkpoints(root / "other", blobs, LIMITS).restore(manifest, home, root / "copy")
-    restore_ms = 1000 * (time.perf_counter() - started)
-    assert (root / "copy" / changed.relative_to(workspace)).read_text() == changed.read_text()
+    await call
+    return time.perf_counter() - started
 
-    def by_round(summary, samples):
-        return [summary(samples[at : at + SAVES]) for at in range(0, len(samples), SAVES)]
 
-    title = f"checkpoint 1 of {FILES:,} files, {name}"
+async def after_sync(call):
+    """So that it does not pay for writing out what came before."""
+    await asyncio.to_thread(os.sync)
+    return await timed(call)
+
+
+async def run(*argv, **env):
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **env}
+    await asyncio.to_thread(subprocess.run, argv, env=env, check=True, capture_output=True)
+
+
+async def held_store(client, connection):
+    """Of a new session, which this process holds as a worker would."""
+    await (await client.open(agent="scripted")).prompt("wait")
+    renewal = work.Renew(lease="l", first=True, worker="w", host="h", pool="default", slots=100)
+    await ask(connection, work.RENEW, renewal, work.Renewed)
+
+    async def claimed():
+        return (
+            await ask(connection, work.CLAIM, work.Claim(lease="l", slots=1), work.Claimed)
+        ).held
+
+    return Store.on_worker(Payloads(connection), (await eventually(claimed))[0].session, "l")
+
+
+class Tree:
+    def __init__(self, checkpoints, workspace):
+        self.checkpoints, self.workspace = checkpoints, workspace
+        self.sources = Sources(workspace.parent / "home", [], workspace=workspace)
+        self._files = [e for e in dependencies.files_in(workspace / ".venv") if e.suffix == ".py"]
+
+    async def save(self):
+        self.manifest = (await self.checkpoints.save(self.sources)).manifest
+
+    async def change_one(self, chance):
+        with chance.choice(self._files).open("a") as file:
+            file.write(f"# {chance.random()}\n")
+        await asyncio.sleep(PAUSE_SECONDS)
+
+
+def copy_a_tenth(workspace, target):
+    """Whole packages, drawn until they have a tenth of the files."""
+    [site] = workspace.glob(".venv/lib/*/site-packages")
+    room = len(dependencies.files_in(workspace)) // 10
+    packages = sorted(each for each in site.iterdir() if each.is_dir())
+    random.Random(0).shuffle(packages)
+    for package in packages:
+        if (count := len(dependencies.files_in(package))) <= room:
+            shutil.copytree(package, target / package.relative_to(workspace))
+            room -= count
+    shutil.copy(workspace / ".gitignore", target)
+
+
+async def whole_trees(stack, store, root, rounds):
+    """Each round starts with nothing stored."""
+    workspace, times = root / "workspace", {name: [] for name in ("save", "restore")}
+    theirs = {name: [] for name in times}
+    for number in range(rounds):
+        with psycopg.connect(stack.address.postgres_url) as db:
+            db.execute("TRUNCATE longhaul.chunks, longhaul.packs, longhaul.holds")
+        before = stored_bytes(stack)
+        tree = Tree(await Checkpoints.open(root / "private", store), workspace)
+        times["save"].append(await after_sync(tree.save()))
+        ours_mib = (stored_bytes(stack) - before) / 2**20
+        await tree.checkpoints.close(is_kept=False)
+
+        repository, copy = root / f"restic-{number}", root / f"copy-{number}"
+        restic = ("restic", "--no-cache", "-q", "-r", repository)
+        await run(*restic, "init", RESTIC_PASSWORD="p")
+        backup = run(*restic, "backup", workspace, RESTIC_PASSWORD="p")
+        theirs["save"].append(await after_sync(backup))
+        restic_mib = sum(each.stat().st_size for each in dependencies.files_in(repository)) / 2**20
+
+        other = await Checkpoints.open(root / "other", store)
+        restore = other.restore(tree.manifest, {"workspace": copy / "ours"})
+        times["restore"].append(await after_sync(restore))
+        await other.close(is_kept=False)
+        await run("diff", "-r", "--no-dereference", workspace, copy / "ours")
+        restore = run(*restic, "restore", "latest", "-t", copy / "theirs", RESTIC_PASSWORD="p")
+        theirs["restore"].append(await after_sync(restore))
+    rows = []
+    for name, title in ("save", "the first save"), ("restore", "a restore on an empty worker"):
+        rows += [
+            Figure(title, times[name], "s"),
+            Figure("  restic's", theirs[name], "s"),
+            ratio("  over restic's", times[name], theirs[name], at_most=1.5),
+        ]
+    stored = Figure("stored, with its index", [ours_mib], "MiB")
+    return [*rows, stored, Figure("  by restic", [restic_mib], "MiB")]
+
+
+async def single_changes(stack, stores, root, rounds):
+    chance, workspace = random.Random(0), root / "workspace"
+    await asyncio.to_thread(copy_a_tenth, workspace, root / "tenth")
+    big, small = trees = [
+        Tree(await Checkpoints.open(root / "private", store), folder)
+        for store, folder in zip(stores, (workspace, root / "tenth"), strict=True)
+    ]
+    git = ("git", "-c", "gc.auto=0", "--git-dir", root / "git", "--work-tree", workspace / ".venv")
+    await run("git", "init", "--bare", root / "git")
+    await run(*git, "add", "-Af")
+    for tree in trees:
+        await tree.save()
+    await asyncio.to_thread(os.sync)
+    medians, before = {name: [] for name in ("big", "git", "small")}, stored_bytes(stack)
+    for _ in range(rounds):
+        seconds = {name: [] for name in medians}
+        for _ in range(SAVES):
+            await big.change_one(chance)
+            seconds["big"].append(await timed(big.save()))
+            seconds["git"].append(await timed(run(*git, "add", "-Af")))
+            await small.change_one(chance)
+            seconds["small"].append(await timed(small.save()))
+        for name, each in seconds.items():
+            medians[name].append(1000 * statistics.median(each))
+    kib = (stored_bytes(stack) - before) / (2 * SAVES * rounds) / 1024
+    scan = await timed(big.checkpoints.save(big.sources, scan=True))
+    for tree in trees:
+        await tree.checkpoints.close(is_kept=False)
     return [
-        Figure(title, by_round(statistics.median, times), "ms", at_most=300),
-        Figure(f"  slowest of {SAVES} in a row", by_round(max, times), "ms", at_most=300),
-        Figure("  stored", by_round(statistics.median, sizes), "KiB", at_most=50),
-        Figure(f"  largest of {SAVES} in a row", by_round(max, sizes), "KiB", at_most=50),
-        Figure("  the first, full checkpoint", [first_ms], "ms"),
-        Figure("    stored", [first_kib], "KiB"),
-        Figure("  a restore of the last", [restore_ms], "ms"),
+        Figure("a save after one file changes", medians["big"], "ms"),
+        Figure("  stored, with its index", [kib], "KiB", at_most=50),
+        Figure("  git add -A", medians["git"], "ms"),
+        ratio("  over git add -A", medians["big"], medians["git"], at_most=0.1),
+        Figure("  in a tree a tenth the size", medians["small"], "ms"),
+        ratio("  over that", medians["big"], medians["small"], at_most=1.5),
+        Figure("a save that scans every file", [1000 * scan], "ms"),
     ]
 
 
 async def checkpoint(stack, rounds):
-    figures = []
-    async with await nats.connect(stack.address.nats_url) as connection:
-        for number, name in enumerate(LAYOUTS):
-            blobs = Metered(Payloads(connection), SessionKey("default", f"checkpoint-{number}"))
-            with tempfile.TemporaryDirectory(prefix="longhaul-bench-") as root:
-                figures += await measure(blobs, Path(root), name, rounds)
-    return figures
+    if not shutil.which("restic"):
+        raise SystemExit("The `checkpoint` benchmark compares with restic. Install it.")
+    connection = await nats.connect(stack.servers.worker_nats_url, inbox_prefix=work.INBOX_PREFIX)
+    async with Client(stack.address.nats_url) as client, connection:
+        with tempfile.TemporaryDirectory(prefix="longhaul-bench-") as name:
+            root = Path(name)
+            await asyncio.to_thread(dependencies.install, root / "workspace")
+            files = dependencies.files_in(root / "workspace")
+            stores = [await held_store(client, connection) for _ in range(2)]
+            return [
+                Figure("the dependency tree: files", [len(files)]),
+                Figure("  size", [sum(each.stat().st_size for each in files) / 1e6], "MB"),
+                *await whole_trees(stack, stores[0], root, rounds),
+                *await single_changes(stack, stores, root, rounds),
+            ]

@@ -11,9 +11,11 @@ from typing import NamedTuple
 NOT_FINAL = ("longhaul.command-gap", "longhaul.unknown-session")
 # The files of the repository that sessions clone, and the one line of each.
 CLONED = {"changes": "start", "README": "chaos"}
+# A file that git ignores, and one in the agent's home.
+UNTRACKED = ("cache/log", "~/notes")
 
 _DESERVED = (None, "longhaul.already-answered", "longhaul.unknown-request")
-_MARK = re.compile(r"\+(\S+) began")
+MARK = re.compile(r"\+(\S+) began")
 _CHANGE = re.compile(r"; echo (\S+) >> (\S+);")
 # For the scheduler: a keeper on a busy machine may get its turn this late.
 _KILL_SECONDS = 1
@@ -44,6 +46,10 @@ class History:
     branches: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     # What commands noted outside the workspace: a mark, `began` or `ended`, and the time.
     effects: list[tuple[str, str, float]] = field(default_factory=list)
+    # By a manifest's digest, those of its lines that can be read without a key.
+    in_clear: dict[str, list[str]] = field(default_factory=dict)
+    # When each mark's command was last seen stopped by a signal.
+    frozen: dict[str, float] = field(default_factory=dict)
     # What was left at the end.
     leased: list[str] = field(default_factory=list)
     consumers: set[str] = field(default_factory=set)
@@ -111,7 +117,7 @@ def calls_in(events):
     ends = {each.payload["toolCallId"]: each for each in of(events, "agent.tool.completed")}
     return [
         Call(
-            _MARK.search(each.payload["input"]["command"])[1],
+            MARK.search(each.payload["input"]["command"])[1],
             each,
             ends.get(each.payload["toolCallId"]),
         )
@@ -219,6 +225,7 @@ def _effects(history, session, events):
         noted = [(phase, at) for mark, phase, at in history.effects if mark == call.mark]
         phases = [phase for phase, _ in noted]
         request = asked.get(call.started.payload["toolCallId"])
+        frozen_at = history.frozen.get(call.mark, 0)
         if len(phases) > len(set(phases)):
             yield f"{call.mark} ran twice"
         elif call.status == "ok" and phases != ["began", "ended"]:
@@ -227,6 +234,8 @@ def _effects(history, session, events):
             yield f"{call.mark} ran without permission"
         elif noted and noted[0][1] < call.started.at:
             yield f"{call.mark} ran before it was logged"
+        elif noted and call.status == "unknown" and call.completed.at < frozen_at < noted[-1][1]:
+            yield f"{call.mark} was thawed after it was fenced"
         elif noted and call.completed and noted[-1][1] > call.completed.at + _KILL_SECONDS:
             yield f"{call.mark} was still running after it was logged as {call.status}"
 
@@ -238,11 +247,12 @@ def _requests(events):
 class _Changes:
     """What the log says that a session's files hold, at any seq."""
 
-    def __init__(self, history, events):
+    def __init__(self, history, events, without=()):
         bound = of(events, "supervisor.session.bound")
         self.has_repository = any(each.payload["body"].get("repositories") for each in bound)
         self._cloned = [f"{file}:{line}" for file, line in CLONED.items() if self.has_repository]
         self._calls = [call for call in calls_in(events) if call.change]
+        self._calls = [call for call in self._calls if not call.change.startswith(without)]
         self._finished = {mark for mark, phase, _ in history.effects if phase == "ended"}
 
     def due(self, seq):
@@ -285,10 +295,15 @@ def _checkpoints(history, session, events):
     saved = []
     for seq, _, type_, payload in events:
         if type_ == "supervisor.checkpoint.saved":
-            saved = history.checkpoints.get(payload.get("manifest", {}).get("sha256"), [])
+            digest = payload.get("manifest", {}).get("sha256")
+            saved = history.checkpoints.get(digest, [])
+            if bare := [e for e in history.in_clear.get(digest, ()) if e.startswith(UNTRACKED)]:
+                yield f"checkpoint {seq} has {bare} in clear"
             yield from (f"checkpoint {seq} {fault}" for fault in changes.faults(saved, seq))
         elif type_ == "supervisor.checkpoint.skipped":
             yield f"event {seq} skips a checkpoint: {payload['reason']}"
+        elif type_ == "supervisor.files.lost":
+            yield f"event {seq} tells of lost files: {payload}"
         is_last = transactions.get(seq) != transactions.get(seq + 1)
         if is_last and (unsaved := set(changes.due(seq)) - set(saved)):
             yield f"event {seq} was committed with no checkpoint of {sorted(unsaved)}"
@@ -297,7 +312,10 @@ def _checkpoints(history, session, events):
 
 def _pushes(history, session, events):
     """What is logged as pushed is on the remote, and a completed turn leaves nothing unpushed."""
-    changes, commits = _Changes(history, events), history.branches.get(session, {})
+    changes, commits = (
+        _Changes(history, events, without=UNTRACKED),
+        history.branches.get(session, {}),
+    )
     turns = {each.payload["turnId"]: each.payload for each in of(events, "agent.turn.completed")}
     pushed = []
     for seq, _, type_, payload in events:
@@ -361,7 +379,7 @@ def _outcomes(history, session, events):
     started = {call.mark for call in calls_in(events)}
     for turn in turns:
         script = "".join(prompts.get(each) or "" for each in turn["commandIds"])
-        if turn["status"] == "completed" and (skipped := set(_MARK.findall(script)) - started):
+        if turn["status"] == "completed" and (skipped := set(MARK.findall(script)) - started):
             yield f"turn {turn['turnId']} completed without {sorted(skipped)}"
         if turn["status"] == "failed" and turn["error"]["code"] != "longhaul.worker-lost":
             yield f"turn {turn['turnId']} failed with {turn['error']}"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from longhaul.stack import StackError
 from longhaul.stack.children import Child, all_of, run_once
 from longhaul.stack.servers import run_servers
 from tests.chaos import faults
-from tests.chaos.checker import CLONED
+from tests.chaos.checker import CLONED, MARK
 from tests.chaos.faults import LEASE_SECONDS, STOP_SECONDS
 from tests.chaos.proxy import HOST, Proxy
 from tests.git_server import git_server
@@ -25,6 +26,9 @@ SETTINGS = {
     "kept_workspaces": 4,
 }
 
+SECRET_KEY = "a key for chaos, and for nothing else"
+
+_LOOK_SECONDS = 0.2
 # For each request to the git server, so that faults find clones and pushes under way.
 _GIT_SECONDS = 0.1
 _LONGHAUL = (sys.executable, "-P", "-m", "longhaul")
@@ -50,6 +54,8 @@ class Cluster:
         self.wiped_stores = []
         # Spawns, less the starts that were asked for.
         self.crashes = Counter()
+        # When each mark's command was last seen stopped by a signal.
+        self.frozen_marks = {}
         self._settings = {**SETTINGS, **settings}
         self._stack = contextlib.AsyncExitStack()
 
@@ -100,6 +106,20 @@ class Cluster:
             if (each.info["cwd"] or "").startswith(work)
         ]
 
+    async def _note_frozen_commands(self):
+        def look():
+            for folder in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError):
+                    at = time.time()
+                    if (folder / "stat").read_bytes().rpartition(b") ")[2].startswith(b"T"):
+                        command = (folder / "cmdline").read_text(errors="replace")
+                        if str(self.effects) in command and (mark := MARK.search(command)):
+                            self.frozen_marks[mark[1]] = at
+
+        while True:
+            await asyncio.to_thread(look)
+            await asyncio.sleep(_LOOK_SECONDS)
+
     async def verify(self):
         """What `longhaul verify` objects to, if anything."""
         env = self._env(nats_url=self.nats_url, postgres_url=self.postgres_url)
@@ -137,6 +157,7 @@ class Cluster:
     async def serving(self, controls, workers, mutation):
         program = (*_MUTANT, mutation) if mutation else _LONGHAUL
         async with self._stack:
+            self._stack.callback(asyncio.create_task(self._note_frozen_commands()).cancel)
             await self._serve_remote()
             await self._link("clients>nats", self.nats_url)
             for name in controls:
@@ -148,6 +169,7 @@ class Cluster:
                     postgres_url=await self._link(f"{name}>postgres", self.postgres_url_of(name)),
                     payload_store=self.folder / "payloads",
                     payloads_listen=f"{HOST}:0",
+                    secret_keys=SECRET_KEY,
                 )
             for name in workers:
                 self.add(

@@ -1,18 +1,16 @@
-"""Gathers what the checker judges: Postgres by SQL, JetStream by message, and files with git."""
+"""Gathers what the checker judges: Postgres by SQL, JetStream by message, and the remote by git."""
 
 import asyncio
 import contextlib
 import json
 import os
 import subprocess
-import tempfile
 import time
 from functools import partial
 
 import psycopg
 from nats.js import api
 
-from tests.chaos.checker import of
 from tests.chaos.clients import connect, session_in
 
 _WAIT_SECONDS = 60
@@ -80,47 +78,24 @@ async def _messages(jetstream, stream):
         yield await subscription.next_msg(_WAIT_SECONDS)
 
 
-def read_checkpoints(store, history):
-    """Unpacks every checkpoint that the log names, by the documented format alone."""
-    payloads = {path.name: path for path in store.rglob("*") if path.is_file()}
-    for session in list(history.logs):
-        saved = of(history.events(session), "supervisor.checkpoint.saved")
-        digests = [
-            each.payload["manifest"]["sha256"] for each in saved if "manifest" in each.payload
-        ]
-        chains = {each: json.loads(payloads[each].read_bytes())["packs"] for each in digests}
-        with tempfile.TemporaryDirectory() as folder:
-            git = partial(_git, folder)
-            git("init", "--bare", "--template=")
-            packs = (pack["payload"]["sha256"] for chain in chains.values() for pack in chain)
-            for pack in dict.fromkeys(packs):
-                git("unpack-objects", "-q", input=payloads[pack].read_bytes())
-            trees = _lines(git, {chain[-1]["tree"] for chain in chains.values()}, "workspace/")
-        history.checkpoints |= {
-            digest: trees[chain[-1]["tree"]] for digest, chain in chains.items()
-        }
-
-
 def read_remote(path, history):
     git = partial(_git, path)
     for branch in git("branch", "--format=%(refname:short)").split():
         history.branches[branch] = _lines(git, git("rev-list", f"refs/heads/{branch}").split())
 
 
-def _lines(git, trees, folder=""):
-    """For each tree or commit, `file:line` for each line of each file under `folder`."""
-    lines = {tree: [] for tree in trees}
-    if trees:
-        paths = f"{folder}*", f":!{folder}.git"
-        for found in git("grep", "", *trees, "--", *paths).splitlines():
-            tree, _, line = found.partition(f":{folder}")
-            lines[tree].append(line)
+def _lines(git, commits):
+    """For each commit, `file:line` for each line of each file."""
+    lines = {commit: [] for commit in commits}
+    for found in git("grep", "", *commits).splitlines():
+        commit, _, line = found.partition(":")
+        lines[commit].append(line)
     return lines
 
 
-def _git(folder, *arguments, input=b""):
+def _git(folder, *arguments):
     env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
-    done = subprocess.run(["git", *arguments], env=env, input=input, capture_output=True)
+    done = subprocess.run(["git", *arguments], env=env, capture_output=True)
     assert not done.stderr or not done.returncode, done.stderr  # A grep may find nothing.
     return done.stdout.decode()
 

@@ -27,6 +27,8 @@ def test_a_seed_names_its_schedule():
 def busy(takeovers):
     totals = Counter({"turns ended amid faults": 400, "woken mid-turn": 50}, takeovers=takeovers)
     totals.update({"pushes": 200, "outputs of 70 KB": 100, "outputs of 600 KB": 40})
+    totals.update({"frozen calls thawed": 9, "frozen calls killed": 9})
+    totals["changes to ignored files and homes"] = 300
     calls = Counter(ok=900, unknown=50, denied=50)
     tallies = {"totals": totals, "calls": calls, "turns": Counter(completed=400)}
     return {**tallies, "reverse calls": Counter(ok=200), "faults": Counter(cut=500)}
@@ -38,11 +40,11 @@ def test_a_run_in_which_no_turn_changed_workers_is_vacuous():
     ]
 
 
-def test_a_run_with_no_push_or_large_output_is_vacuous():
+def test_a_run_with_no_push_large_output_or_frozen_call_is_vacuous():
     tallies = busy(takeovers=20)
-    for name in "pushes", "outputs of 70 KB", "outputs of 600 KB":
+    for name in "pushes", "outputs of 70 KB", "outputs of 600 KB", "frozen calls killed":
         del tallies["totals"][name]
-    assert len(trial.vacuous(tallies, 200)) == 3
+    assert len(trial.vacuous(tallies, 200)) == 4
 
 
 def test_a_clustered_run_with_too_few_failovers_is_vacuous():

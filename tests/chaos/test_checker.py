@@ -147,6 +147,7 @@ SKIPPED = "supervisor.checkpoint.skipped", {"reason": "damaged"}
         (changed("b ends", output=output("w2", FILES["a"] * 2)), "files", "more than once"),
         (changed("a ends", output=output("w1", FILES["a"])), "files", "no call had begun"),
         ({"w2": [STORY["w2"], SKIPPED]}, "checkpoints", "skips a checkpoint"),
+        ({"w2": [STORY["w2"], ("supervisor.files.lost", {})]}, "checkpoints", "lost files"),
         ({"saved": []}, "checkpoints", "with no checkpoint of ['changes:a']"),
         ({**changed("a ends", status="error"), "saved": []}, "checkpoints", "with no checkpoint"),
         ({"b saved": [saved("w2", "a")]}, "checkpoints", "lacks ['changes:b']"),
@@ -200,6 +201,7 @@ def effect(index, at):
         (lambda h: h.transactions["s"].update({7: 7}), "checkpoints", "6 was committed with no"),
         (lambda h: h.checkpoints["ab"].append("changes:a"), "checkpoints", "more than once"),
         (lambda h: h.checkpoints["ab"].append("changes:c"), "checkpoints", "no call had begun"),
+        (lambda h: h.in_clear.update(a=["cache/log:a"]), "checkpoints", "in clear"),
         (lambda h: h.branches["s"]["ab"].remove(CLONE[0]), "pushes", "lacks ['README:chaos']"),
         (lambda h: h.branches["s"].update(new=[*CLONE, "x:y"]), "pushes", "commit new has"),
         (lambda h: h.branches["main"].update(a=CLONE), "pushes", "main has moved"),
@@ -212,6 +214,27 @@ def effect(index, at):
 def test_doctored_evidence_fails(doctor, check, words):
     doctor(doctored := history())
     assert_found(doctored, check, words)
+
+
+def test_a_call_that_was_frozen_when_it_was_fenced_must_never_act_again():
+    doctored = history(changed("b ends", status="unknown"))
+    effect(3, NOW + 0.2)(doctored)
+    assert checker.check(doctored) == []
+    doctored.frozen["b"] = NOW + 0.1
+    assert_found(doctored, "effects", "thawed after it was fenced")
+
+
+@pytest.mark.parametrize("file", checker.UNTRACKED)
+def test_an_ignored_file_or_one_in_the_home_must_be_kept_and_never_pushed(file):
+    step = {"toolCallId": "b", "input": {"command": shell("/effects", "b", file=file)["shell"]}}
+    made = history({"b": [("agent.tool.started", step)], **changed("pushed", sha="a")})
+    made.checkpoints["ab"] = FILES["a"]
+    del made.branches["s"]["ab"]
+    assert_found(made, "checkpoints", f"lacks ['{file}:b']")
+    made.checkpoints["ab"] = [*FILES["a"], f"{file}:b"]
+    assert checker.check(made) == []
+    made.branches["s"]["a"].append(f"{file}:b")
+    assert_found(made, "pushes", f"has ['{file}:b']")
 
 
 def test_the_checker_loads_nothing_of_longhauls():

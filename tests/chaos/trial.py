@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tests.chaos import checker, evidence, faults
 from tests.chaos.checker import Violation
+from tests.chaos.chunks import read_checkpoints
 from tests.chaos.clients import Clients, connect
 from tests.chaos.cluster import run_cluster
 from tests.chaos.replicated import LEADERS_KILLED, PROMOTIONS, run_replicated
@@ -86,7 +87,8 @@ async def judge(cluster, history, rest_seconds=REST_SECONDS):
         await cluster.servers["nats"].start()
         await evidence.read_streams(cluster, history)
     evidence.read_effects(cluster.effects, history)
-    await asyncio.to_thread(evidence.read_checkpoints, cluster.folder / "payloads", history)
+    history.frozen = cluster.frozen_marks
+    await read_checkpoints(cluster.postgres_url, cluster.folder / "payloads", history)
     await asyncio.to_thread(evidence.read_remote, cluster.remote_path, history)
     return [
         *checker.check(history),
@@ -153,6 +155,10 @@ def _tally(history, calm_at):
         totals.update(sessions=1, events=len(events), commands=len(history.sent[session]))
         totals["pushes"] += len(checker.of(events, "supervisor.repository.pushed"))
         for call in checker.calls_in(events):
+            if call.status == "ok" and (call.change or "").startswith(checker.UNTRACKED):
+                totals["changes to ignored files and homes"] += 1
+            if call.mark in history.frozen:
+                totals[f"frozen calls {'killed' if call.status == 'unknown' else 'thawed'}"] += 1
             for size in FILLS_A_BATCH, OVER_A_MESSAGE:
                 if (
                     call.status == "ok"
@@ -196,6 +202,14 @@ def vacuous(tallies, sessions):
         "pushes": (totals["pushes"], sessions // 8),
         "outputs of 70 KB": (totals["outputs of 70 KB"], sessions // 10),
         "outputs of 600 KB": (totals["outputs of 600 KB"], sessions // 50),
+        **{
+            name: (totals[name], sessions // share)
+            for name, share in (
+                ("changes to ignored files and homes", 4),
+                ("frozen calls thawed", 100),
+                ("frozen calls killed", 100),
+            )
+        },
         "takeovers": (totals["takeovers"], max(1, sessions // 10)),
         "unknown calls": (calls["unknown"], sessions // 25),
         "denied calls": (calls["denied"], sessions // 50),

@@ -6,7 +6,7 @@ import itertools
 import random
 import shlex
 
-from tests.chaos.checker import CLONED
+from tests.chaos.checker import CLONED, UNTRACKED
 from tests.product import prompt
 
 # Longer than a lease in places, so that an agent which outlives its worker shows.
@@ -17,6 +17,7 @@ _THINKING_SECONDS = (0, 0, 0.2, 1.5)
 FILLS_A_BATCH, OVER_A_MESSAGE = 70_000, 600_000
 # Sessions with a repository find this file in their clone. The others make it.
 SHARED_FILE = next(iter(CLONED))
+IGNORED_FILE, HOME_FILE = UNTRACKED
 
 
 def shell(effects, mark, meanwhile="true", file=SHARED_FILE, exit_code=0):
@@ -26,7 +27,10 @@ def shell(effects, mark, meanwhile="true", file=SHARED_FILE, exit_code=0):
     """
     note = f"date '+{mark} {{}} %s.%N' >> {shlex.quote(str(effects))}"
     write = f"echo {mark} >> {file}" if file else "true"
-    parts = [note.format("began"), "pwd", "echo $(grep -sH '' *)", write, meanwhile]
+    if file == IGNORED_FILE:
+        write = f"mkdir -p cache; [ -s cache/.gitignore ] || echo '*' > cache/.gitignore; {write}"
+    found = f"echo $(grep -sH '' * {IGNORED_FILE}; sed 's|^|{HOME_FILE}:|' {HOME_FILE} 2>/dev/null)"
+    parts = [note.format("began"), "pwd", found, write, meanwhile]
     return {"shell": "; ".join([*parts, note.format("ended"), f"exit {exit_code}"])}
 
 
@@ -90,7 +94,7 @@ class Conversation:
             if size := rng.choices([0, FILLS_A_BATCH, OVER_A_MESSAGE], [16, 3, 1])[0]:
                 meanwhile += f"; {printing(size)}"
             mark = f"{self._session}-{command_id}-{index}"
-            file = rng.choice([None, SHARED_FILE, SHARED_FILE, mark])
+            file = rng.choice([None, SHARED_FILE, SHARED_FILE, mark, *UNTRACKED])
             steps.append(shell(self._effects, mark, meanwhile, file, int(rng.random() < 0.1)))
             if rng.random() < 0.4:
                 steps.append({"say": f"Did {mark}.", "times": rng.randint(1, 5)})

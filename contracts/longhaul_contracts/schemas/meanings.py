@@ -117,6 +117,7 @@ CODES = {
     Code.TURN_TIMEOUT: "A turn failed: it ran for longer than `turnTimeoutSeconds`.",
     Code.AGENT_SILENT: "A turn failed: the agent showed no sign of life, and was killed.",
     Code.CHECKPOINT_FAILED: "A turn failed: its work could not be saved, and is on one worker.",
+    Code.FILES_LOST: "A turn did not run: files are lost. The next prompt goes on without them.",
     Code.INVALID_OUTPUT: "A turn failed: its last message is not JSON that fits `outputSchema`.",
     Code.SANDBOX_FAILED: "A turn failed: the pool's sandbox is unavailable, or cannot do as asked.",
     Code.UNSUPPORTED: "The provider cannot do what was asked of it.",
