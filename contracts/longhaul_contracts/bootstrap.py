@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from longhaul_contracts.commands import Budget, CommandBody, ReasoningEffort, ResourceLimits
 from longhaul_contracts.guards import Guards
 from longhaul_contracts.management import ProviderName
+from longhaul_contracts.memory import MemoryKey
 from longhaul_contracts.model import (
     Amount,
     Argument,
@@ -83,6 +84,12 @@ class Repository(Model):
     push: Push | None = None
 
 
+class Memory(Model):
+    """A folder that the tenant's sessions with this key share."""
+
+    key: MemoryKey
+
+
 class Profile(Model):
     name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,63}$")]
     version: Number
@@ -123,6 +130,9 @@ class BootstrapBody(Model):
     session_id: Id
     agent: Agent
     repositories: list[Repository] | None = None
+    memory: Memory | None = None
+    # A zip archive among the session's payloads, with a folder for each skill.
+    skills: Stored | None = None
     profile: Profile | None = None
     policy: Policy | None = None
     budget: Budget | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from longhaul_contracts import limits, management, reports, tokens
+from longhaul_contracts import limits, management, memory, reports, tokens
 from longhaul_contracts.commands import Budget, Mode, User
 from longhaul_contracts.events import GuardBlocked, GuardsConfigured, SessionState, Usage
 from longhaul_contracts.model import (
@@ -211,4 +211,5 @@ QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
     "usage": (reports.UsageQuery, reports.UsagePage),
     **management.QUERIES,
     **tokens.QUERIES,
+    **memory.QUERIES,
 }

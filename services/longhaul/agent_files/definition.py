@@ -12,7 +12,14 @@ from longhaul.documents import Faults
 from longhaul.documents.spelling import near
 from longhaul.settings import Notify
 from longhaul.settings.values import Variable
-from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer, Policy, Repository, Variables
+from longhaul_contracts.bootstrap import (
+    TOOL_SERVER,
+    McpServer,
+    Memory,
+    Policy,
+    Repository,
+    Variables,
+)
 from longhaul_contracts.commands import Budget, ReasoningEffort, ResourceLimits
 from longhaul_contracts.guards import Guards
 from longhaul_contracts.management import ProviderName
@@ -98,6 +105,7 @@ class Definition(Model):
     limits: ResourceLimits | None = None
     turn_timeout_seconds: Amount | None = None
     repositories: list[Repository] | None = None
+    memory: Memory | None = None
     pool: Word | None = None
     labels: dict[Name, str] = Field(default_factory=dict)
     policy: Policy | None = None

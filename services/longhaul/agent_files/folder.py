@@ -1,6 +1,6 @@
 """Loads an agent's folder, and gives the arguments that open a session of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from longhaul.agent_files.definition import LABEL, Definition
+from longhaul.agent_files.skills import add_folder
+from longhaul.client import skills
 from longhaul.core import policy
 from longhaul.documents import BadFile, Faults, document, find, finding, yaml
 from longhaul_contracts import limits
@@ -18,6 +20,7 @@ M = TypeVar("M", bound=BaseModel)
 DEFINITION = "agent.yaml"
 INSTRUCTIONS = "instructions.md"
 TESTS = "tests.yaml"
+SKILLS = "skills"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class AgentFolder:
     path: Path
     definition: Definition
     instructions: str | None
+    # The archive of its skills, if it has any.
+    skills: bytes | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -40,9 +45,11 @@ class AgentFolder:
         agent = {name: given[name] for name in Agent.model_fields if name in given}
         return {
             "agent": Agent(**agent, instructions=self.instructions),
+            "skills": self.skills,
             "labels": {**self.definition.labels, LABEL: self.name},
             **{
-                name: given[name] for name in ("repositories", "pool", "policy", "budget", "guards")
+                name: given[name]
+                for name in ("repositories", "memory", "pool", "policy", "budget", "guards")
             },
         }
 
@@ -60,8 +67,8 @@ def load(folder: Path | str) -> AgentFolder:
         for stray in finding.lookalikes(folder, name):
             if stray != file and finding.holds_rules(stray):
                 raise BadFile(f"{stray} is not read. Move its rules into {file.name}.")
-    loaded = AgentFolder(folder, read(file, Definition), _instructions(folder))
-    size = len(to_json(loaded.open_arguments(), exclude_none=True))
+    loaded = AgentFolder(folder, read(file, Definition), _instructions(folder), _skills(folder))
+    size = len(to_json(loaded.open_arguments() | {"skills": None}, exclude_none=True))
     if size > limits.EVENT_BODY_BYTES:
         raise BadFile(
             f"{file} and {INSTRUCTIONS} come to {size:,} bytes, and a session takes "
@@ -80,6 +87,22 @@ def _faults(parsed: BaseModel) -> Faults:
         yield from policy.faults(parsed, typed=True)
     elif faults := getattr(parsed, "faults", None):
         yield from faults()
+
+
+def skill_folders(folder: Path) -> list[tuple[Path, Path]]:
+    """Each of an agent's skills, and the folder that it is in or under."""
+    tops = (each for each in sorted(folder.iterdir()) if each.name.casefold() == SKILLS)
+    return [(each, top) for top in tops if top.is_dir() for each in skills.find(top)]
+
+
+def _skills(folder: Path) -> bytes | None:
+    found: dict[str, skills.Skill] = {}
+    try:
+        for each, top in skill_folders(folder):
+            add_folder(found, each, top)
+    except skills.BadSkill as error:
+        raise BadFile(str(error)) from None
+    return skills.archive(found) if found else None
 
 
 def _instructions(folder: Path) -> str | None:

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 from functools import partial
 
-from longhaul.binder import admission, changes, forks
+from longhaul.binder import admission, changes, forks, skills
 from longhaul.binder.adoptions import Adoption
 from longhaul.binder.changes import Result
 from longhaul.binder.order import Wait
@@ -48,7 +48,7 @@ class Bootstraps:
             adoption = Adoption(stored, payloads, files) if stored else None
             # After the wait, so that copies of the frame find the session bound, and skip this.
             if not (binding.objection or await self._is_bound(key)):
-                binding = await self._with_past(key, binding, adoption)
+                binding = await self._with_past(key, binding, adoption, payloads)
             result = await self._admit(key, replace(frame, binding=binding), size)
             if not (adoption and result.adopting):
                 return result
@@ -57,14 +57,19 @@ class Bootstraps:
         return await self._writer.change(key, repeat, command=frame.command_key, size=size)
 
     async def _with_past(
-        self, key: SessionKey, binding: Binding, adoption: Adoption | None
+        self,
+        key: SessionKey,
+        binding: Binding,
+        adoption: Adoption | None,
+        payloads: SessionPayloads,
     ) -> Binding:
         bound = binding.bound
         try:
             if adoption:
                 bound = bound.model_copy(update={"adopted_until": await adoption.last_seq()})
-            else:
+            elif bound.body.fork_from:
                 bound = await forks.with_origin(self._db, key, bound, self._payloads)
+            await skills.admit(bound.body, payloads)
         except Refusal as refusal:
             if refusal.code in (Code.UNAVAILABLE, Code.ADMISSION_REJECTED):
                 return replace(binding, objection=refusal)

@@ -57,9 +57,9 @@ class Bootstrapping:
 
     @property
     def has_past(self) -> bool:
-        """Whether it starts from a history, which may take a while to read."""
+        """Whether it starts from a history or has skills, which may take a while to read."""
         body = self.binding.bound.body if isinstance(self.binding, Binding) else None
-        return bool(body and (body.fork_from or body.adopt))
+        return bool(body and (body.fork_from or body.adopt or body.skills))
 
 
 def read(

@@ -9,6 +9,7 @@ from longhaul.cli.access.commands import commands as access
 from longhaul.cli.agents.commands import commands as agents
 from longhaul.cli.data.commands import commands as data
 from longhaul.cli.guards.commands import commands as guards
+from longhaul.cli.memory.commands import commands as memory
 from longhaul.cli.serving.commands import commands as serving
 from longhaul.cli.sessions.commands import commands as sessions
 from longhaul.cli.turns.commands import commands as turns
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (turns, serving, sessions, guards, agents, data, access, upkeep):
+for commands in (turns, serving, sessions, guards, agents, memory, data, access, upkeep):
     app.add_typer(commands)
 
 

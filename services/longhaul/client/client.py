@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import io
 import json
 import logging
 import os
@@ -22,18 +23,23 @@ from longhaul.client.agents import AgentProgram
 from longhaul.client.answering import Answerer
 from longhaul.client.files import FilePath
 from longhaul.client.handlers import Function, ToolHandler, faults
+from longhaul.client.memory import Memory
 from longhaul.client.offer import GivenTool, Offer
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
+from longhaul.client.skills import pack
 from longhaul.nats_client import NatsClient
 from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import GuardsConfigured, SessionState
 from longhaul_contracts.frames import Bootstrap, GitToken
+from longhaul_contracts.memory import MemoriesPage, MemoriesQuery, MemorySummary
+from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
 F = TypeVar("F", bound=Function)
 GivenAgent = str | bootstrap.Agent | Mapping[str, Any]
+GivenSkills = FilePath | Iterable[FilePath] | bytes | Stored | Mapping[str, Any]
 
 _CONNECT_SECONDS = 5
 _LEAVE_SECONDS = 5
@@ -177,6 +183,7 @@ class Client:
         policy: bootstrap.Policy | Mapping[str, Any] | None = None,
         tools: Iterable[GivenTool] | None = None,
         serves: Iterable[Function | str] | None = None,
+        skills: GivenSkills | None = None,
         credentials: Mapping[str, str] | None = None,
         git_token: str | GitToken | None = None,
         headers: sending.Headers | None = None,
@@ -188,16 +195,19 @@ class Client:
 
         `tools` and `serves` default to all that is decorated. `credentials` and `git_token` are
         not bound, and a reconnect refreshes them. `headers` may be a function, called for each
-        send. `timeout` replaces the client's, for this call. `body` takes the bootstrap's other
-        fields, such as `labels` and `pool`.
+        send. `timeout` replaces the client's, for this call. `skills` takes folders that are skills
+        or hold some, or a zip archive's bytes. `body` takes the bootstrap's other fields, such as
+        `labels`, `memory` and `pool`.
         """
         session_id = uuid.uuid4().hex[:12] if session_id is None else session_id
+        archive = await asyncio.to_thread(_archive, skills) if skills else None
         fields = {
             "session_id": session_id,
             "agent": {"provider": agent} if isinstance(agent, str) else agent,
             "policy": policy,
             "tools": self._offer.tools(tools) or None,
             "serves": self._offer.serves(serves) or None,
+            "skills": Stored.of(archive) if archive else skills or None,
             "initial_command": {"command_id": "open"},
             **body,
         }
@@ -208,6 +218,8 @@ class Client:
             git_token={"token": git_token} if isinstance(git_token, str) else git_token,
         )
         key = SessionKey.of(self.tenant, session_id)
+        if archive:
+            await SessionPayloads(Payloads(self._nats), key, timeout or self._timeout).put(archive)
         await sending.send(self._nats, key, frame, timeout or self._timeout, headers)
         return Session(self._nats, self.tenant, session_id, self._timeout)
 
@@ -334,6 +346,16 @@ class Client:
         rows = [row for page in pages for row in page.rows]
         return pages[0].model_copy(update={"rows": rows, "cursor": None})
 
+    async def memories(self) -> AsyncIterator[MemorySummary]:
+        """The tenant's memories that have a file, in the order of their keys."""
+        async for page in self.queries.pages("memories", MemoriesQuery(), MemoriesPage):
+            for summary in page.memories:
+                yield summary
+
+    def memory(self, key: str) -> Memory:
+        """The files that sessions opened with `memory={"key": key}` share."""
+        return Memory(self.queries, key)
+
     def agent(self, provider: str, *, pool: str | None = None) -> AgentProgram:
         """A provider's program on a pool's workers: its models, sign-in and installation."""
         return AgentProgram(self._nats, self.tenant, provider, pool, self._timeout)
@@ -358,6 +380,15 @@ def _agent_fields(agent: GivenAgent | None) -> dict[str, Any]:
         return agent.model_dump(exclude_none=True)
     given = {"provider": agent} if isinstance(agent, str) else agent or {}
     return {to_camel(name): value for name, value in given.items()}
+
+
+def _archive(skills: GivenSkills) -> io.BytesIO | None:
+    """None for one that is stored already. It blocks."""
+    if isinstance(skills, Stored | Mapping):
+        return None
+    if isinstance(skills, bytes):
+        return io.BytesIO(skills)
+    return io.BytesIO(pack([skills] if isinstance(skills, str | os.PathLike) else skills))
 
 
 def _bootstrap(**fields: Any) -> Bootstrap:

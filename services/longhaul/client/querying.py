@@ -8,11 +8,13 @@ from typing import TypeVar
 from nats.aio.client import Client as Nats
 
 from longhaul.client import asking
-from longhaul_contracts import reports, requests, subjects
+from longhaul_contracts import memory, reports, requests, subjects
 from longhaul_contracts.model import Model
 
 M = TypeVar("M", bound=Model)
-P = TypeVar("P", requests.SessionsPage, reports.ApprovalsPage, reports.UsagePage)
+P = TypeVar(
+    "P", requests.SessionsPage, reports.ApprovalsPage, reports.UsagePage, memory.MemoriesPage
+)
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,8 @@ class Launch:
     sign_in: SignIn | None = None
     # The session's own folder, which a move restores. `cwd` may be one of the user's instead.
     workspace: Path | None = None
+    # The folder in the home that it shares with other sessions. Its instructions say so.
+    memory: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -321,3 +323,5 @@ class Provider:
     # Where its program may be, best first: absolute paths, or names to find on the sandbox's PATH.
     # An operator's own comes in their place.
     programs: tuple[Path, ...] = ()
+    # The folder, relative to the home, in which its program looks for skills.
+    skills: str | None = None

@@ -21,6 +21,7 @@ from longhaul.gateway.routes import (
     files,
     hooks,
     installation,
+    memory,
     payloads,
     runs,
     sessions,
@@ -57,7 +58,18 @@ def api() -> FastAPI:
         },
         exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.handle),
     )
-    for module in (installation, sessions, streams, files, runs, edges, hooks, payloads, a2a):
+    for module in (
+        installation,
+        sessions,
+        streams,
+        files,
+        memory,
+        runs,
+        edges,
+        hooks,
+        payloads,
+        a2a,
+    ):
         app.include_router(module.routes)
     return app
 

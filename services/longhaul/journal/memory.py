@@ -1,8 +1,127 @@
-"""The journal's part in memory."""
+"""Keeps the tenants' memories: answers people's queries, and workers as they fetch and merge."""
+
+import unicodedata
+from datetime import datetime
+from functools import partial
+
+from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
+from longhaul.log import reader
 from longhaul.log.database import Database
+from longhaul_contracts import limits, memory
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Model, timestamp
+
+_KEYS_PER_PAGE = 500
+# In base64 it still fits a message.
+_READ_BYTES = 512 * limits.KIB
+_READS_AT_ONCE = 8
+# Each may wait for its memory's lock, and together they must not take all of the pool.
+_WRITES_AT_ONCE = 2
 
 
 async def serve(bus: Bus, db: Database, queue: str) -> None:
-    pass
+    await bus.serve(memory.LIST, partial(_list, db), queue=queue, at_once=_READS_AT_ONCE)
+    await bus.serve(memory.READ, partial(_read, db), queue=queue, at_once=_READS_AT_ONCE)
+    await bus.serve(memory.WRITE, partial(_write, db), queue=queue, at_once=_WRITES_AT_ONCE)
+
+
+async def answer(db: Database, tenant: str, query: Model) -> Model:
+    match query:
+        case memory.MemoriesQuery():
+            return await _memories(db, tenant, query.cursor)
+        case memory.MemoryQuery():
+            rows = await db.run("memory.files", {"tenant": tenant, "key": query.key})
+            return memory.MemoryFiles(
+                files=[
+                    memory.MemoryFile(path=path, byte_size=size, sha256=sha, updated_at=_time(at))
+                    for path, size, sha, at in rows
+                ]
+            )
+        case memory.MemoryFileQuery():
+            if found := await _contents(db, tenant, query.key, [query.path]):
+                return found[0]
+            raise Refusal(Code.NOT_FOUND, f"The memory {query.key} has no file {query.path}.")
+        case _:
+            rows = await db.run("memory.delete", {"tenant": tenant, **dict(query)})
+            return memory.MemoryDeleted(files=len(rows))
+
+
+async def _memories(db: Database, tenant: str, after: str | None) -> memory.MemoriesPage:
+    values = {"tenant": tenant, "after": after or "", "limit": _KEYS_PER_PAGE}
+    found = [
+        memory.MemorySummary(key=key, files=files, byte_size=size, updated_at=_time(at))
+        for key, files, size, at in await db.run("memory.keys", values)
+    ]
+    is_full = len(found) == _KEYS_PER_PAGE
+    return memory.MemoriesPage(memories=found, cursor=found[-1].key if is_full else None)
+
+
+async def _list(db: Database, message: Msg) -> memory.Listing:
+    request = memory.List.model_validate_json(message.data, extra="ignore")
+    row_id, key = await _bound(db, request)
+    values = {"session": row_id, "seen": request.seen, "limit": 2 * memory.FILES}
+    merges = await db.run("memory.merges", values)
+    files = await db.run("memory.files", {"tenant": request.session.tenant, "key": key})
+    last = merges[0][1] if merges else 0
+    seen = last if request.seen is None else request.seen
+    return memory.Listing(
+        files={path: sha256 for path, _, sha256, _ in files},
+        merged=[path for path, number in merges if number > seen],
+        seen=last,
+    )
+
+
+async def _read(db: Database, message: Msg) -> memory.Contents:
+    request = memory.Read.model_validate_json(message.data, extra="ignore")
+    _, key = await _bound(db, request)
+    return memory.Contents(files=await _contents(db, request.session.tenant, key, request.paths))
+
+
+async def _write(db: Database, message: Msg) -> memory.Written:
+    request = memory.Write.model_validate_json(message.data, extra="ignore")
+    row_id, key = await _bound(db, request)
+    target = request.file.path if request.file else request.path
+    content = request.file.data if request.file else None
+    if len(content or b"") > memory.FILE_BYTES:
+        return memory.Written(outcome="full", seen=request.seen)
+    values = {
+        "session": row_id,
+        "lease": request.lease,
+        "key": key,
+        "seen": request.seen,
+        "source": request.path,
+        "target": target,
+        "folded": unicodedata.normalize("NFD", target).casefold(),
+        "replaces": request.replaces,
+        "content": content,
+        "most_files": memory.FILES,
+        "most_bytes": memory.TOTAL_BYTES,
+    }
+    [((outcome, seen),)] = await db.run("memory.write", values)
+    if outcome == "fenced":
+        raise Refusal(Code.FENCED, "The session is no longer this worker's.")
+    return memory.Written(outcome=outcome, seen=seen)
+
+
+async def _bound(
+    db: Database, request: memory.List | memory.Read | memory.Write
+) -> tuple[int, str]:
+    """The session's row, and the key of its memory."""
+    session = await reader.find(db, request.session)
+    reader.check_held(session, request.lease)
+    if not (bound := (await reader.binding(db, session.id)).body.memory):
+        raise Refusal(Code.NOT_FOUND, "The session has no memory.")
+    return session.id, bound.key
+
+
+async def _contents(
+    db: Database, tenant: str, key: str, paths: list[str]
+) -> list[memory.MemoryContent]:
+    values = {"tenant": tenant, "key": key, "paths": paths, "bytes": _READ_BYTES}
+    return [memory.MemoryContent.of(*row) for row in await db.run("memory.read", values)]
+
+
+def _time(moment: datetime) -> str:
+    return timestamp(round(moment.timestamp() * 1000))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
-from longhaul.journal import chunks, edges, listings, overviews, rules, tokens, transcripts
+from longhaul.journal import chunks, edges, listings, memory, overviews, rules, tokens, transcripts
 from longhaul.keeping import deleting
 from longhaul.log import damage, reader
 from longhaul.log.database import Database
@@ -13,6 +13,7 @@ from longhaul_contracts import limits, management, parsing, reports, requests, s
 from longhaul_contracts.chunks import FIND_QUERY, Ids
 from longhaul_contracts.edges import QUERIES as EDGE_QUERIES
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.memory import QUERIES as MEMORY_QUERIES
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.tokens import QUERIES as TOKEN_QUERIES
@@ -60,6 +61,8 @@ class Reads:
         query = parsing.parse(requests.QUERIES[name][0], message.data or b"{}")
         if name in TOKEN_QUERIES:
             return await tokens.answer(self._db, tenant, name, query)
+        if name in MEMORY_QUERIES:
+            return await memory.answer(self._db, tenant, query)
         if name in management.QUERIES:
             from longhaul.journal.management import answer
 

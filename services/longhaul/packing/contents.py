@@ -8,8 +8,9 @@ from pathlib import Path
 
 from longhaul.agent_files import AgentFolder
 from longhaul.agent_files.definition import Webhook
-from longhaul.agent_files.folder import DEFINITION, INSTRUCTIONS, TESTS
+from longhaul.agent_files.folder import DEFINITION, INSTRUCTIONS, TESTS, skill_folders
 from longhaul.checkpoints.ignoring import Rules
+from longhaul.client.skills import MAIN
 from longhaul.documents import BadFile, find
 from longhaul.packing.archive import HEADER
 from longhaul.settings.variables import MODEL_KEYS
@@ -62,7 +63,17 @@ def choose(agent: AgentFolder) -> Contents:
             contents.left_out[name] = why
         else:
             contents.files[name] = path
+    _check_skills(agent, contents)
     return contents
+
+
+def _check_skills(agent: AgentFolder, contents: Contents) -> None:
+    """Without its SKILL.md, the packed agent would lack a skill that this one has."""
+    for folder, _ in skill_folders(agent.path):
+        main = (folder.relative_to(agent.path) / MAIN).as_posix().casefold()
+        for name, why in contents.left_out.items():
+            if f"{main}/".startswith(f"{name.casefold()}/"):
+                raise BadFile(f"The skill {folder} cannot be packed. {name}: {why}.")
 
 
 def _walk(folder: Path, rules: Rules) -> Iterator[tuple[Path, str | None]]:

@@ -50,6 +50,8 @@ class Pool(BaseModel):
     gateway: bool = False
     # Whether a repository's hooks, MCP servers, slash commands and `env` take effect.
     trust: bool = False
+    # Folders on the worker, each a skill or holding skills, that all its agents are given.
+    skills: Annotated[list[Path], NoDecode, COMMAS] = []
 
     def inherited(self, payload_store: str | None) -> dict[str, str]:
         """What this process's environment has for the pool's agents."""

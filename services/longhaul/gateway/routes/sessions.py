@@ -38,7 +38,7 @@ Labels = Annotated[list[str] | None, Query(description="As NAME=VALUE. A session
 Limit = Annotated[int | None, Query(ge=1, le=limits.SESSIONS_PER_PAGE)]
 Cursor = Annotated[int | None, Query(ge=1, le=limits.SAFE_INTEGER)]
 
-_OF_A_FOLDER = {"policy", "budget", "guards", "repositories", "pool"}
+_OF_A_FOLDER = {"policy", "budget", "guards", "repositories", "memory", "pool"}
 
 
 class Receipt(Model):
@@ -57,6 +57,7 @@ class Setup(Given):
     budget: commands.Budget | None = None
     guards: Guards | None = None
     repositories: list[bootstrap.Repository] | None = None
+    memory: bootstrap.Memory | None = None
     pool: Word | None = None
     labels: dict[Name, str] | None = None
     credentials: dict[str, Argument] | None = Field(None, repr=False)

@@ -36,7 +36,7 @@ async def start(launch: Launch) -> AsyncIterator[Agent]:
 
 
 # The log alone says where a script stands, so there is no conversation to keep.
-PROVIDER = Provider(start)
+PROVIDER = Provider(start, skills=".agents/skills")
 
 
 class _Player:

@@ -5,4 +5,4 @@ from longhaul.runtime.providers.claude import conversation
 from longhaul.runtime.providers.claude.agent import start
 from longhaul.runtime.providers.claude.program import PROGRAMS
 
-PROVIDER = Provider(start, conversation.KEPT, PROGRAMS)
+PROVIDER = Provider(start, conversation.KEPT, PROGRAMS, skills=".claude/skills")

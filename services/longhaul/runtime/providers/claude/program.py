@@ -86,6 +86,10 @@ def command(
     if repository.config_root != folder:
         extra_args["project-config-root"] = str(repository.config_root)
 
+    settings = _SETTINGS if launch.trusted else _SETTINGS | _UNTRUSTED_SETTINGS
+    if launch.memory:  # Or it would keep its notes in a folder that no other session has.
+        settings = settings | {"autoMemoryDirectory": str(launch.memory)}
+
     options = ClaudeAgentOptions(
         cli_path=launch.program,
         system_prompt={"type": "preset", "preset": "claude_code"},
@@ -95,7 +99,7 @@ def command(
         setting_sources=["user", "project", "local"] if launch.trusted else ["user", "project"],
         # Without it, the shell could not leave the folder that it starts in.
         add_dirs=[] if folder == launch.cwd else [launch.cwd],
-        settings=json.dumps(_SETTINGS if launch.trusted else _SETTINGS | _UNTRUSTED_SETTINGS),
+        settings=json.dumps(settings),
         mcp_servers=launch.home / _MCP_FILE,
         strict_mcp_config=True,
         permission_mode="plan" if planning else "default",

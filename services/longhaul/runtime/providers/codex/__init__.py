@@ -5,4 +5,4 @@ from longhaul.runtime.providers.codex import rollout
 from longhaul.runtime.providers.codex.agent import start
 from longhaul.runtime.providers.codex.program import PROGRAMS
 
-PROVIDER = Provider(start, (rollout.FOLDER,), PROGRAMS)
+PROVIDER = Provider(start, (rollout.FOLDER,), PROGRAMS, skills=".agents/skills")

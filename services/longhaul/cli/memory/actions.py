@@ -1,0 +1,102 @@
+"""`longhaul memory`: lists, shows and deletes the files that sessions share."""
+
+import contextlib
+import sys
+from typing import Literal
+
+from pydantic import ValidationError
+
+from longhaul.cli import connecting, exits
+from longhaul.cli.tables import print_table
+from longhaul.cli.terminal import plain, print_json, visible_line
+from longhaul.client import Client, Refusal
+from longhaul.client.handlers import faults
+from longhaul.client.memory import Memory
+from longhaul.settings import Settings
+from longhaul_contracts.errors import Code
+from longhaul_contracts.memory import DeleteMemory, MemoryFile
+
+
+async def main(
+    settings: Settings,
+    action: Literal["list", "show", "delete"],
+    key: str | None,
+    path: str | None = None,
+    as_json: bool = False,
+    everything: bool = False,
+) -> int:
+    if action == "delete" and everything == (path is not None):
+        raise exits.Failure("Name either a PATH to delete, or --all.", exits.USAGE)
+    path = path and path.removeprefix("./").removesuffix("/")
+    try:
+        if key is not None:
+            DeleteMemory(key=key, path=path)
+    except ValidationError as error:
+        raise exits.Failure(faults(error), exits.USAGE) from None
+    async with connecting.connect(settings) as client:
+        if key is None:
+            await _list_memories(client, as_json)
+        elif action == "list":
+            await _list_files(client.memory(key), as_json)
+        elif action == "show":
+            await _show(client.memory(key), path)
+        elif count := await client.memory(key).delete(path):
+            print(f"Deleted {count} {'file' if count == 1 else 'files'} of {key}.")
+        else:
+            raise _nothing(key, path)
+    return 0
+
+
+async def _list_memories(client: Client, as_json: bool) -> None:
+    found = [each async for each in client.memories()]
+    if as_json:
+        for each in found:
+            print_json(each.model_dump())
+        return
+    rows = [[m.key, f"{m.files:,}", f"{m.byte_size:,}", m.updated_at] for m in found]
+    print_table(("KEY", "FILES", "BYTES", "UPDATED"), rows, "There are no memories.")
+
+
+async def _list_files(memory: Memory, as_json: bool) -> None:
+    files = await _files(memory)
+    if as_json:
+        for each in files:
+            print_json(each.model_dump())
+        return
+    rows = [[visible_line(f.path), f"{f.byte_size:,}", f.updated_at] for f in files]
+    print_table(("PATH", "BYTES", "UPDATED"), rows, "")
+
+
+async def _show(memory: Memory, path: str | None) -> None:
+    if path and not sys.stdout.isatty():
+        sys.stdout.buffer.write(await memory.read(path))
+    elif path:
+        print(_as_text(await memory.read(path)))
+    else:
+        for each in await _files(memory):
+            try:
+                text = _as_text(await memory.read(each.path))
+            except Refusal as refusal:
+                if refusal.code != Code.NOT_FOUND:  # It was deleted meanwhile.
+                    raise
+            else:
+                print(f"==> {visible_line(each.path)} <==\n{text}\n")
+
+
+async def _files(memory: Memory) -> list[MemoryFile]:
+    if not (files := await memory.files()):
+        raise _nothing(memory.key, None)
+    return files
+
+
+def _as_text(data: bytes) -> str:
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return plain(data.decode("utf-8-sig")).removesuffix("\n")
+    return f"({len(data):,} bytes that are not text)"
+
+
+def _nothing(key: str, path: str | None) -> exits.Failure:
+    if path:
+        return exits.Failure(f"{key} has no {path!r}. `longhaul memory list {key}` has its files.")
+    return exits.Failure(f"There is no memory {key!r}. `longhaul memory list` has them.")

@@ -1,0 +1,45 @@
+"""Declares the commands that list, show and delete memories."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from longhaul.cli.declaring import Data, Json, execute, group
+
+commands = typer.Typer(rich_markup_mode=None)
+memory = group("Read and delete the memory that sessions share.")
+commands.add_typer(memory, name="memory")
+
+Key = Annotated[str, Argument(metavar="KEY", help="The sessions' memory.key.")]
+
+
+@memory.command("list")
+def list_memories(
+    key: Annotated[str | None, Argument(metavar="[KEY]", help="List this one's files.")] = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """List the tenant's memories, or the files of one."""
+    execute("memory.actions", data, action="list", key=key, as_json=as_json)
+
+
+@memory.command()
+def show(
+    key: Key,
+    path: Annotated[str | None, Argument(metavar="[PATH]", help="By default, every file.")] = None,
+    data: Data = None,
+) -> None:
+    """Print a memory's files. Into a pipe, one file is written exactly."""
+    execute("memory.actions", data, action="show", key=key, path=path)
+
+
+@memory.command()
+def delete(
+    key: Key,
+    path: Annotated[str | None, Argument(metavar="[PATH]", help="A file or a folder.")] = None,
+    everything: Annotated[bool, Option("--all", help="Delete all of its files.")] = False,
+    data: Data = None,
+) -> None:
+    """Delete files of a memory for good. Each session drops its copy at its next turn."""
+    execute("memory.actions", data, action="delete", key=key, path=path, everything=everything)

@@ -1,0 +1,28 @@
+"""Lists, reads and deletes the files that a tenant's sessions with one `memory.key` share."""
+
+from dataclasses import dataclass
+
+from longhaul.client.querying import Queries
+from longhaul_contracts import memory
+
+
+@dataclass(frozen=True)
+class Memory:
+    """`Client.memory` gives one."""
+
+    _queries: Queries
+    key: str
+
+    async def files(self) -> list[memory.MemoryFile]:
+        query = memory.MemoryQuery(key=self.key)
+        return (await self._queries.ask("memory", query, memory.MemoryFiles)).files
+
+    async def read(self, path: str) -> bytes:
+        """Raises `longhaul.not-found` if there is no such file."""
+        query = memory.MemoryFileQuery(key=self.key, path=path)
+        return (await self._queries.ask("memory-file", query, memory.MemoryContent)).data
+
+    async def delete(self, path: str | None = None) -> int:
+        """Deletes that file or folder, or else all. Gives the number of files."""
+        query = memory.DeleteMemory(key=self.key, path=path)
+        return (await self._queries.ask("memory-delete", query, memory.MemoryDeleted)).files
