@@ -7,7 +7,9 @@ so a worker that restores a copy from before the write does not make it again.
 
 import asyncio
 import contextlib
+import json
 import os
+import re
 import subprocess
 import tempfile
 from functools import partial
@@ -43,6 +45,8 @@ It is brought up to date before each turn, and your changes are shared when the 
 no part of the repository. Where two sessions changed the same lines, a file has both versions \
 between conflict markers, or a copy with `.conflict-` in its name: tidy those up when you meet \
 them. It takes {limits}."""
+_PLACE = "The shared memory is now the folder {}. Use no other path that you have had for it."
+_IN_ANY_HOME = re.compile(rf"/homes/[\w-]+-[0-9a-f]{{16}}/{FOLDER}(?![\w.-])")
 # Far more than sessions that end a turn at once, each of which can win a round.
 _ATTEMPTS = 200
 _GIT_SECONDS = 30
@@ -59,6 +63,20 @@ def with_instructions(workspace: Workspace, instructions: str) -> str:
         return instructions
     ours = _INSTRUCTIONS.format(folder=folder, limits=_LIMITS)
     return "\n\n".join(filter(None, (instructions, ours)))
+
+
+def place_note(workspace: Workspace) -> str | None:
+    """A restored conversation keeps its first instructions, though the home may have moved."""
+    folder = folder_of(workspace)
+    return _PLACE.format(folder) if folder and workspace.is_restored else None
+
+
+def objection(workspace: Workspace, tool_input: object) -> str | None:
+    """Why a call may not run, if it names the folder as it was before a move or a fork."""
+    if not (folder := folder_of(workspace)):
+        return None
+    others = json.dumps(tool_input).replace(json.dumps(str(folder))[1:-1], "")
+    return _PLACE.format(folder) if _IN_ANY_HOME.search(others) else None
 
 
 class _Unshared(Exception):
