@@ -73,10 +73,11 @@ async def test_a_frozen_worker_loses_its_agent_and_can_append_nothing(client, ho
     worker.suspend()
     try:
         assert (await turn.result()).status == "completed"
-        assert not alive(daemon)
+        assert daemon.status() == psutil.STATUS_STOPPED
     finally:
         worker.resume()
     until(lambda: any("The lease ended" in f.read_text() for f in host.data.glob("logs/worker-*")))
+    until(lambda: not alive(daemon))
     assert await shell(session, "cat f") == "early"
     calls = await logged(session, events.ToolCompleted)
     assert [each.status for each in calls] == ["ok", "unknown", "ok", "ok"]

@@ -1,13 +1,18 @@
 import asyncio
+import contextlib
 import os
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from longhaul.runtime import deadline as deadlines
+from longhaul.runtime.sandboxes.keeper import FROZEN_SECONDS
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from tests.installation import eventually
+from tests.runtime.sandboxes.freezing import check_freezing, is_frozen
 
 # A grandchild that leaves its session and its parent, as a daemon does.
 DAEMON = ["sh", "-c", "(setsid sh -c 'echo $$; exec sleep 600' &); sleep 600"]
@@ -24,13 +29,49 @@ async def test_leaving_kills_even_a_daemon(tmp_path):
     assert not psutil.pid_exists(daemon)
 
 
-async def test_a_deadline_that_passes_kills_the_tree_with_no_help_from_the_worker(tmp_path):
+async def test_a_deadline_freezes_the_tree_a_later_one_thaws_it_and_a_fence_kills_it(tmp_path):
+    deadline = Deadline(time.monotonic() + 600)
+    await check_freezing(sandbox(deadline), deadline, tmp_path)
+
+
+async def test_a_tree_that_has_been_frozen_for_ten_minutes_is_killed_unasked(tmp_path):
     deadline = Deadline(time.monotonic() + 600)
     async with sandbox(deadline).start(DAEMON, tmp_path) as process:
         daemon = int(await process.stdout.readline())
-        deadline.move(time.monotonic() + 0.05)
-        await eventually(lambda: not psutil.pid_exists(daemon))
+        deadline.move(time.monotonic() - FROZEN_SECONDS + 0.3)
         assert await process.wait() == 137
+        assert not psutil.pid_exists(daemon)
+
+
+async def test_a_tree_that_does_not_stay_frozen_is_killed(tmp_path):
+    deadline = Deadline(time.monotonic() + 600)
+    async with sandbox(deadline).start(DAEMON, tmp_path) as process:
+        daemon = psutil.Process(int(await process.stdout.readline()))
+        deadline.move(time.monotonic())
+        with contextlib.suppress(psutil.NoSuchProcess):
+            await eventually(daemon.resume)
+        assert await process.wait() == 137
+
+
+async def test_threads_that_spawn_are_frozen_at_any_moment(tmp_path):
+    spawning = """
+import subprocess, threading
+def spawn():
+    while True:
+        subprocess.run(["true"], start_new_session=True)
+        print(flush=True)
+threading.Thread(target=spawn).start()
+spawn()
+"""
+    deadline = Deadline(time.monotonic() + 600)
+    async with sandbox(deadline).start([sys.executable, "-Sc", spawning], tmp_path) as process:
+        for _ in range(10):
+            await process.stdout.readline()
+            deadline.move(time.monotonic())
+            await eventually(lambda: is_frozen(psutil.Process(process.pid)))
+            deadline.move(time.monotonic() + 600)
+            await eventually(lambda: not is_frozen(psutil.Process(process.pid)))
+        assert process.returncode is None
 
 
 async def test_the_commands_status_and_a_missing_program_show(tmp_path):
@@ -41,9 +82,24 @@ async def test_the_commands_status_and_a_missing_program_show(tmp_path):
     assert await asyncio.gather(status("sh", "-c", "exit 3"), status("no-such-program")) == [3, 127]
 
 
-async def test_nothing_starts_once_the_deadline_has_passed(tmp_path):
+async def test_a_command_waits_to_start_and_its_timeout_waits_with_it(tmp_path):
+    deadlines.current.set(deadline := Deadline(time.monotonic()))
+    async with sandbox(deadline).start(["touch", "ran"], tmp_path) as process:
+        with pytest.raises(TimeoutError):  # noqa: PT012
+            async with deadlines.timeout(0.01):
+                await asyncio.sleep(0.5)
+                assert not (tmp_path / "ran").exists()
+                deadline.move(time.monotonic() + 600)
+                await asyncio.Future()
+        assert deadline.frozen_seconds >= 0.4
+        assert await process.wait() == 0
+
+
+async def test_nothing_starts_after_a_fence(tmp_path):
+    (deadline := Deadline(time.monotonic() + 600)).end()
+    deadline.move(time.monotonic() + 600)
     # A keeper that tried to start this would report it missing, with 127.
-    async with sandbox(Deadline(time.monotonic())).start(["no-such-program"], tmp_path) as process:
+    async with sandbox(deadline).start(["no-such-program"], tmp_path) as process:
         assert await process.wait() == 137
 
 

@@ -38,7 +38,12 @@ class Process(Protocol):
 
 
 class Deadline(Protocol):
-    """When the worker's lease ends. Past it, nothing may still be running in the sandbox."""
+    """Until when the session is surely this worker's. Past it, nothing may run in the sandbox.
+
+    A sandbox may kill its commands then. One whose `OpenSandbox` has `freezes = True` stops them
+    instead, continues them if the deadline moves past the present, and kills them, still stopped,
+    once it is 600 s old. After a fence it moves back by that much.
+    """
 
     monotonic: float
 

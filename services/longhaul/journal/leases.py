@@ -93,10 +93,11 @@ class Leases:
             try:
                 await self._bus.nats.flush(timeout=max(1, round(tick)))
                 [(now, has_work)] = await self._db.run("leases.now")
-                late = time.monotonic() - last_tick > 3 * tick
-                if late or not healthy_since or reconnects != self._bus.nats.stats["reconnects"]:
-                    healthy_since, reconnects = now, self._bus.nats.stats["reconnects"]
-                last_tick = time.monotonic()
+                late, last_tick = time.monotonic() - last_tick > 3 * tick, time.monotonic()
+                if late or reconnects != self._bus.nats.stats["reconnects"]:
+                    healthy_since, reconnects = None, self._bus.nats.stats["reconnects"]
+                    continue  # `now` may be from before the stall.
+                healthy_since = healthy_since or now
                 if has_work and (now - healthy_since).total_seconds() >= self._seconds:
                     values = {"now": now, "healthy_since": healthy_since, "seconds": self._seconds}
                     await self._db.run("leases.expire", values)

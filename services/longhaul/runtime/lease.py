@@ -1,7 +1,12 @@
-"""The worker's lease: while it is renewed, the worker may run agents."""
+"""The worker's lease: while it is renewed, the worker may run agents.
+
+A lease that is not renewed in time has *lapsed*, and the keepers freeze its agents. It has not
+ended: only the journal knows whether it has given the sessions away, so the worker keeps asking.
+"""
 
 import asyncio
 import contextlib
+import logging
 import time
 import uuid
 from collections.abc import Callable
@@ -9,6 +14,7 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import ask, patiently
+from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.local import Deadline
 from longhaul.sealing import Recipient
 from longhaul_contracts import work
@@ -19,8 +25,12 @@ _ATTEMPTS_PER_LEASE = 40
 _REPLY_SECONDS = 1
 # A worker that starts with its journal is ready no sooner than its next try.
 _STARTING_PAUSE_SECONDS = 0.1
-# The agents must be dead by the time the journal gives their sessions to someone else.
+# The agents must be frozen by the time the journal gives their sessions to someone else.
 _SAFETY = 0.95
+# The worker gives up before its keepers do, so it never takes their kill for an agent's failure.
+_PATIENCE_SECONDS = keeper.FROZEN_SECONDS - 5
+
+_logger = logging.getLogger(__name__)
 
 
 class LeaseEnded(Exception):
@@ -30,10 +40,12 @@ class LeaseEnded(Exception):
 class Lease:
     """`bus` is a connection of its own, so that a backlog of reports delays no renewal."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, freezes: bool) -> None:
+        """Unless the pool's sandbox `freezes`, a lapse has killed the agents and ends the lease."""
         self.id = uuid.uuid4().hex
         self.deadline = Deadline(0)
         self.recipient = Recipient()
+        self.patience_seconds = _PATIENCE_SECONDS if freezes else 0
         self._bus = bus
         self._seconds = 0.0
 
@@ -41,15 +53,20 @@ class Lease:
     def lapsed(self) -> bool:
         return time.monotonic() >= self.deadline.monotonic
 
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.deadline.monotonic + self.patience_seconds
+
     async def take(self) -> None:
         await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
 
     async def keep(self, on_held: Callable[[list[work.Held]], None]) -> None:
-        """Raises `LeaseEnded` when the deadline passes or the journal has expired the lease."""
+        """Raises `LeaseEnded` once the journal has expired it, or it has lapsed for too long."""
         try:
             while True:
                 await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE)
-                async with asyncio.timeout(self.deadline.monotonic - time.monotonic()):
+                left = self.deadline.monotonic + self.patience_seconds - time.monotonic()
+                async with asyncio.timeout(left):
                     held = await self._renew_insistently()
                 on_held(held)
         except (TimeoutError, Refusal) as error:
@@ -80,10 +97,18 @@ class Lease:
                 outcome.set_result(result)
 
         async with asyncio.TaskGroup() as tasks:
-            attempts = []
+            attempts: set[asyncio.Task[None]] = set()
+            has_warned = False
             while not outcome.done():
-                attempts.append(tasks.create_task(attempt()))
-                await asyncio.wait([outcome], timeout=self._seconds / _ATTEMPTS_PER_LEASE)
+                if self.lapsed and not has_warned:
+                    has_warned = True
+                    _logger.warning("The lease has lapsed. No agent runs until it is renewed.")
+                attempts = {each for each in attempts if not each.done()}
+                attempts.add(tasks.create_task(attempt()))
+                # A long outage must not leave the journal a backlog that outlasts its grace.
+                is_long = self.deadline.late_seconds > self._seconds
+                tries = _RENEWALS_PER_LEASE if is_long else _ATTEMPTS_PER_LEASE
+                await asyncio.wait([outcome], timeout=self._seconds / tries)
             for each in attempts:
                 each.cancel()
         if isinstance(result := outcome.result(), Refusal):
@@ -93,10 +118,12 @@ class Lease:
     async def _renew(self, first: bool = False) -> list[work.Held]:
         sent = time.monotonic()
         renewed = await self._ask(first, last=False)
-        if not first and self.lapsed:  # The keepers have killed the agents already.
+        if not first and self.is_over:
             raise Refusal(Code.FENCED, "It was renewed too late.")
-        self._seconds = renewed.seconds
+        late_seconds, self._seconds = self.deadline.late_seconds, renewed.seconds
         self.deadline.move(max(self.deadline.monotonic, sent + renewed.seconds * _SAFETY))
+        if late_seconds and not (first or self.lapsed):
+            _logger.warning("The lease was renewed %.1f s late. Its agents go on.", late_seconds)
         return renewed.held
 
     async def _ask(self, first: bool, last: bool) -> work.Renewed:
@@ -111,4 +138,5 @@ class Lease:
             slots=1 if settings.sandbox_id else settings.slots,
             sandbox=settings.sandbox_id,
         )
-        return await ask(self._bus.nats, work.RENEW, request, work.Renewed, _REPLY_SECONDS)
+        seconds = _REPLY_SECONDS if first or last else self._seconds
+        return await ask(self._bus.nats, work.RENEW, request, work.Renewed, seconds)

@@ -16,6 +16,7 @@ from longhaul.client.asking import ask, patiently, request
 from longhaul.client.payloads import Payloads
 from longhaul.runtime.lease import Lease
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.sandboxes.local import Deadline
 from longhaul.runtime.sign_ins import SignIns
 from longhaul_contracts import frames, limits, subjects, work
 from longhaul_contracts.envelope import Event, read_event
@@ -51,6 +52,10 @@ class Reporter:
         self.has_left = False
         # Every report passes through it.
         self.mask = Mask()
+        # The session has one of its own, since a lease can outlast its hold on a session.
+        self.deadline = Deadline(lease.deadline.monotonic)
+        # The lease's deadline as of the last renewal that listed the session.
+        self._listed_until = lease.deadline.monotonic
         self._nats = connection
         self._payloads = payloads
         self._in_flight = in_flight
@@ -86,7 +91,12 @@ class Reporter:
 
     @property
     def is_fenced(self) -> bool:
-        return self._lease.lapsed
+        """Known to be so. A session that is only frozen may yet go on."""
+        return self.deadline.has_ended or self._lease.is_over
+
+    @property
+    def has_running_calls(self) -> bool:
+        return bool(self._orders and self._orders.turn and self._orders.turn.running_calls)
 
     @property
     def behind(self) -> bool:
@@ -134,6 +144,18 @@ class Reporter:
     def poke(self) -> None:
         """Asks for orders afresh, which wakes whoever waits on them."""
         self._has_work.set()
+
+    def renewed(self) -> None:
+        """The lease has been renewed, and holds the session.
+
+        It may hold a later generation. So frozen commands go on only once the journal has also
+        answered a batch of this one, which brings what they have missed, such as an interrupt.
+        """
+        self._listed_until = self._lease.deadline.monotonic
+        if self.deadline.late_seconds:
+            self.poke()
+        else:
+            self.deadline.move(self._listed_until)
 
     def hear(self, held: work.Held) -> None:
         """The log has reached `held.head`, which may be news."""
@@ -272,8 +294,9 @@ class Reporter:
 
     async def _exchange(self, lines: list[bytes]) -> work.Orders:
         """The same batch is sent until it is answered; its number makes a repeat harmless."""
-        if self._lease.lapsed:  # The keepers have killed the agent; that is not its own failure.
-            raise Refusal(Code.FENCED, "The lease has lapsed.")
+        if self.is_fenced:  # The keepers have killed the agent; that is not its own failure.
+            raise Refusal(Code.FENCED, "The lease has ended.")
+        listed_until = self._listed_until
         header = work.Batch(
             session=self.session,
             lease=self._lease.id,
@@ -292,9 +315,16 @@ class Reporter:
             if self.traceparent and lines
             else None,
         )
-        reply = await patiently(
-            partial(send, timeout=_UPLOAD_WAIT_SECONDS) if uploaded else send, None
-        )
+        try:
+            reply = await patiently(
+                partial(send, timeout=_UPLOAD_WAIT_SECONDS) if uploaded else send, None
+            )
+        except Refusal as refusal:
+            if refusal.code == Code.FENCED:
+                self.deadline.end()
+            raise
+        if listed_until > self.deadline.monotonic:
+            self.deadline.move(listed_until)
         return work.Orders.model_validate_json(reply.data, extra="ignore")
 
     async def _fitted(self, lines: list[bytes]) -> list[bytes]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from longhaul.extensions.agents import Agent, AgentError, TurnResult
-from longhaul.runtime import prompts
+from longhaul.runtime import deadline, prompts
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.turn import LoggedTurn
@@ -63,11 +63,19 @@ class Supervisor:
         self._ticked_at_ms: int | None = None
         self._idle_since: float | None = None
         self._leaving_since: float | None = None
+        # The session's frozen time as last seen; and how much of it fell in the turn's running
+        # time, and in the model's latest outage, which is known by its start.
+        self._seen_frozen_seconds = reporter.deadline.frozen_seconds
+        self._frozen_seconds = 0.0
+        self._frozen_in_outage: dict[float, float] = {}
 
     async def run(self) -> None:
         """Ends only by cancellation, or with `Stopped` or `AgentError`."""
         while (turn := (orders := self._reporter.orders).turn) and not turn.interrupting:
             waiting = any(each.outcome is None for each in turn.requests)
+            if self._is_frozen(waiting):
+                await asyncio.sleep(_TICK_SECONDS)
+                continue
             if self._out_of_time(turn, waiting) or self._model_is_down():
                 break
             if self._should_leave(waiting):
@@ -83,6 +91,19 @@ class Supervisor:
         ignored = Failure(code=Code.AGENT_FAILED, message=message, retryable=True)
         killed = TurnResult("interrupted", error=ignored if self.agent else None)
         await self._stop(lambda agent: agent.interrupt(), killed)
+
+    def _is_frozen(self, waiting: bool) -> bool:
+        """Also takes the time that the agent has spent so off every clock that judges it."""
+        total = self._reporter.deadline.frozen_seconds
+        if seconds := total - self._seen_frozen_seconds:
+            self._seen_frozen_seconds = total
+            self._frozen_seconds += 0 if waiting else seconds
+            self._turn.heard_at = min(self._turn.heard_at + seconds, time.monotonic())
+            self._idle_since = self._idle_since and self._idle_since + seconds
+            if outage := self._turn.outage:
+                so_far = self._frozen_in_outage.get(outage.since, 0)
+                self._frozen_in_outage = {outage.since: so_far + seconds}
+        return bool(self._reporter.deadline.late_seconds)
 
     def _needs_a_look(self, seen: work.Orders, orders: work.Orders) -> bool:
         """Most orders only let a call run. What depends on time alone waits for the next tick."""
@@ -113,7 +134,7 @@ class Supervisor:
 
     def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
         seconds = self._timeout_seconds or turn.timeout_seconds
-        if self._running_seconds(turn, waiting) > seconds:
+        if self._running_seconds(turn, waiting) - self._frozen_seconds > seconds:
             message = (
                 f"The turn ran for more than {seconds:g} s. Send a prompt to go on, "
                 "or give new sessions a longer agent.turnTimeoutSeconds (--turn-timeout)."
@@ -123,7 +144,8 @@ class Supervisor:
 
     def _model_is_down(self) -> bool:
         outage, seconds = self._turn.outage, self._settings.model_retry_seconds
-        if outage and time.monotonic() - outage.since > seconds:
+        frozen_seconds = self._frozen_in_outage.get(outage.since, 0) if outage else 0
+        if outage and time.monotonic() - outage.since - frozen_seconds > seconds:
             message = (
                 f"The model failed for {seconds:g} s, {outage.attempts} times in a row. "
                 f"Send the prompt again later. {outage.message}"
@@ -167,7 +189,7 @@ class Supervisor:
     async def _stop(self, ask: Callable[[Agent], Awaitable[None]], otherwise: TurnResult) -> None:
         if self.agent:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_OBEY_SECONDS):
+                async with deadline.timeout(_OBEY_SECONDS):
                     await ask(self.agent)
                     await asyncio.Future()
         raise Stopped(otherwise)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension, loading
-from longhaul.runtime import faults
+from longhaul.runtime import deadline, faults, sandboxes
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.dedicated import Dedication, Stopped
 from longhaul.runtime.lease import Lease, LeaseEnded
@@ -32,6 +33,7 @@ _FULL_DELAY_SECONDS = 0.05
 # Beyond drain_seconds, for the last checkpoints.
 _HANDOVER_SECONDS = 20
 _GOODBYE_SECONDS = 2
+_DRAIN_POLL_SECONDS = 0.2
 
 _logger = logging.getLogger(__name__)
 
@@ -48,12 +50,15 @@ async def run(
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
     payloads, extensions, previous = Payloads(bus.nats), loading.load(settings), None
+    freezes = await asyncio.to_thread(
+        sandboxes.freezes, settings.known_pools[settings.pool].sandbox
+    )
     async with (
         disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own,
         bus.listening(work.ERASED, own.hear_erased),
     ):
         while not stop.is_set():
-            lease = Lease(lease_bus)
+            lease = Lease(lease_bus, freezes)
             shift = _Shift(bus, lease, own, payloads, extensions, dedication)
             try:
                 await shift.run(stop, on_ready, previous)
@@ -105,6 +110,8 @@ class _Shift:
             working = self._tasks.create_task(self._work(on_ready, previous))
             await stop.wait()
             await self._drain()
+            if self._lease.lapsed:
+                self._kill_agents()
             for task in (working, *self._running):
                 task.cancel()
             self._jobs.cancel()
@@ -121,9 +128,22 @@ class _Shift:
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             for subject, handler in hints.items():
                 await stack.enter_async_context(self._bus.listening(subject, handler))
-            tasks.create_task(self._lease.keep(self._renewed))
+            tasks.create_task(self._keep_lease())
             on_ready()
             await self._claim_forever()
+
+    async def _keep_lease(self) -> None:
+        try:
+            await self._lease.keep(self._renewed)
+        except LeaseEnded:
+            self._kill_agents()
+            raise
+
+    def _kill_agents(self) -> None:
+        """At once, since a frozen one cannot be asked to stop."""
+        self._lease.deadline.end()
+        for attachment in self._attachments.values():
+            attachment.reporter.deadline.end()
 
     async def _on_wake(self, _: Msg) -> None:
         self._look_for_work.set()
@@ -146,7 +166,7 @@ class _Shift:
                     await self._look_for_work.wait()
 
     async def _claim(self) -> None:
-        if self._draining:
+        if self._draining or self._lease.lapsed:
             return
         if (room := self._bus.settings.slots - len(self._attachments)) <= 0:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
@@ -177,9 +197,14 @@ class _Shift:
             self._look_for_work.set()  # Another session may be waiting for this one's place.
 
     def _renewed(self, held: list[work.Held]) -> None:
-        # One that has moved to another sandbox learns of it by asking for orders.
-        for session in self._attachments.keys() - {each.session for each in held}:
-            self._attachments[session].reporter.poke()
+        listed = {each.session for each in held}
+        for session, attachment in self._attachments.items():
+            if session not in listed:  # It has moved or been deleted, and learns so by asking.
+                attachment.reporter.poke()
+            elif attachment.reporter.deadline.late_seconds > self._lease.patience_seconds:
+                raise LeaseEnded("The journal did not answer a frozen session in time.")
+            else:
+                attachment.reporter.renewed()
         self._hold(held)
 
     def _hold(self, held: list[work.Held]) -> None:
@@ -216,6 +241,7 @@ class _Shift:
 
     async def _attend(self, attachment: Attachment) -> None:
         session = attachment.reporter.session
+        deadline.current.set(attachment.reporter.deadline)
         if self._dedication:
             await self._dedication.bind(session)
         try:
@@ -233,8 +259,15 @@ class _Shift:
         self._draining = True
         for attachment in self._attachments.values():
             attachment.leave("drain")
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._bus.settings.drain_seconds + _HANDOVER_SECONDS):
-                while self._running:
-                    await asyncio.wait(self._running)
-                await self._jobs.finish_renewals()
+        end = time.monotonic() + self._bus.settings.drain_seconds + _HANDOVER_SECONDS
+        while self._running and time.monotonic() < end and self._is_worth_waiting():
+            await asyncio.wait(self._running, timeout=_DRAIN_POLL_SECONDS)
+        if not self._lease.lapsed:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(end - time.monotonic()):
+                    await self._jobs.finish_renewals()
+
+    def _is_worth_waiting(self) -> bool:
+        """With the lease lapsed, only a call that is running would be lost by leaving at once."""
+        reporters = (each.reporter for each in self._attachments.values())
+        return not self._lease.lapsed or any(each.has_running_calls for each in reporters)

@@ -15,9 +15,9 @@ from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes.local import Deadline
 from longhaul_contracts import events
 from tests.git_server import git_server
-from tests.installation import eventually
 from tests.runtime.repositories.work import WORK, outcomes, working
 from tests.runtime.sandboxes.enclosed import enclosed, pool, run
+from tests.runtime.sandboxes.freezing import check_freezing
 from tests.runtime.sessions import ALLOW, logged, play, shell
 
 BOTH = pytest.mark.parametrize("name", ["local", "bubblewrap"])
@@ -131,18 +131,11 @@ async def test_a_sessions_variables_apply_only_inside(tmp_path):
             await run(sandbox, "true", env={"A": "a\0--version"})
 
 
-async def test_a_deadline_ends_even_a_daemon(tmp_path):
-    deadline, daemon = Deadline(time.monotonic() + 600), "(setsid sleep 600 &); echo; sleep 600"
-    async with (
-        enclosed("bubblewrap", tmp_path, deadline=deadline) as sandbox,
-        sandbox.start(["sh", "-c", daemon], tmp_path) as process,
-    ):
-        await process.stdout.readline()
-        tree = psutil.Process(process.pid).children(recursive=True)
-        assert len(tree) >= 4
-        deadline.move(time.monotonic())
-        assert await process.wait() == 137
-        await eventually(lambda: not any(each.is_running() for each in tree))
+async def test_a_deadline_freezes_even_a_daemon(tmp_path):
+    deadline, users = Deadline(time.monotonic() + 600), tmp_path / "users"
+    users.mkdir()
+    async with enclosed("bubblewrap", tmp_path, deadline=deadline, users=[users]) as sandbox:
+        await check_freezing(sandbox, deadline, users)
 
 
 async def test_what_is_hidden_cannot_be_renamed_into_view_or_linked_to(tmp_path):

@@ -13,6 +13,7 @@ from longhaul.runtime.sandboxes.remote import client
 from longhaul_contracts.commands import ResourceLimits
 from tests.installation import eventually
 from tests.runtime.sandboxes.far import PYTHON, Far, StandIn, kill_a_worker, names
+from tests.runtime.sandboxes.freezing import check_freezing
 from tests.runtime.sandboxes.remote_cases import Cases, check_memory_limit
 
 
@@ -96,3 +97,8 @@ async def test_a_bad_option_or_a_missing_engine_is_an_error_with_its_cause(
     assert "Cannot connect to the Docker daemon" in await far.refusal()
     monkeypatch.setenv("PATH", str(docker.folder))
     assert "needs podman" in await far.refusal({"engine": "podman"})
+
+
+async def test_a_deadline_freezes_the_tree_a_later_one_thaws_it_and_a_fence_kills_it(far):
+    async with far.open() as sandbox:
+        await check_freezing(sandbox, far.deadline, far.work)

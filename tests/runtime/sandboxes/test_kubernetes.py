@@ -14,6 +14,7 @@ from longhaul.runtime.sandboxes.remote import client
 from longhaul_contracts.commands import ResourceLimits
 from tests.installation import eventually
 from tests.runtime.sandboxes.far import PYTHON, Far, StandIn, is_gone, kill_a_worker
+from tests.runtime.sandboxes.freezing import check_freezing
 from tests.runtime.sandboxes.remote_cases import Cases
 
 
@@ -125,3 +126,8 @@ async def test_a_pod_that_cannot_be_had_is_an_error_with_its_cause(far, kubectl)
     await eventually(lambda: has_ended(kubectl))
     kubectl.refuse("create", "The connection to the server was refused")
     assert "server was refused" in await far.refusal()
+
+
+async def test_a_deadline_freezes_the_tree_a_later_one_thaws_it_and_a_fence_kills_it(far):
+    async with far.open() as sandbox:
+        await check_freezing(sandbox, far.deadline, far.work)

@@ -4,14 +4,18 @@ import contextlib
 import subprocess
 import sys
 
+import psycopg
 import pytest
 
 from longhaul import Client
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes import local
+from longhaul_contracts import events
 from longhaul_contracts.commands import ResourceLimits
+from tests.installation import eventually
 from tests.runtime.sandboxes.enclosed import enclosed, run
-from tests.runtime.sessions import ALLOW, play, shell
+from tests.runtime.sandboxes.far import is_gone
+from tests.runtime.sessions import ALLOW, logged, play, shell
 
 FAILED = "longhaul.sandbox-failed"
 
@@ -101,3 +105,18 @@ async def test_each_pool_has_its_own_sandbox_and_an_unknown_one_runs_nothing(
         assert (result.error.code, (tmp_path / "ran").exists()) == (FAILED, False)
         session = await client.open(agent="scripted", policy=ALLOW, pool="far")
         assert await shell(session, "echo $WHERE") == "hosted"
+
+
+async def test_a_lapse_ends_the_lease_of_a_sandbox_that_does_not_say_it_freezes(
+    installation, nats_url, postgres_url, tmp_path
+):
+    await installation.start(pools={"default": {"sandbox": "cloud"}}, lease_seconds=1.5)
+    async with Client(nats_url) as client:
+        session, pid = await client.open(agent="scripted", policy=ALLOW), tmp_path / "pid"
+        turn = await play(session, {"shell": f"echo $$ > {pid}; sleep 600"})
+        shell_id = int(await eventually(lambda: pid.exists() and pid.read_text()))
+        with psycopg.connect(postgres_url) as db:
+            db.execute("LOCK longhaul.leases IN SHARE MODE")
+            await eventually(lambda: is_gone(shell_id))
+        assert (await turn.result()).status == "completed"
+        assert [each.status for each in await logged(session, events.ToolCompleted)] == ["unknown"]

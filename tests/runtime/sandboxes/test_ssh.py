@@ -13,12 +13,14 @@ from longhaul.client.files import File
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul.runtime.sandboxes import cgroups
+from longhaul.runtime.sandboxes.keeper import FROZEN_SECONDS
 from longhaul_contracts import events, rpc
 from longhaul_contracts.commands import ResourceLimits
 from tests.git_server import git_server
 from tests.installation import eventually
 from tests.runtime.sandboxes import far as far_sides
 from tests.runtime.sandboxes.far import DAEMON, Far, is_gone, kill_a_worker, names
+from tests.runtime.sandboxes.freezing import check_freezing
 from tests.runtime.sandboxes.remote_cases import Cases, check_memory_limit
 from tests.runtime.sessions import ALLOW, logged, play, shell
 
@@ -74,14 +76,25 @@ async def test_the_tree_and_the_files_go_with_a_killed_worker(far, sshd):
     await eventually(lambda: is_gone(daemon) and not names(sshd.there(far.root)))
 
 
-async def test_the_tree_dies_at_the_deadline_though_the_connection_stays(far):
+async def test_the_tree_dies_long_after_the_deadline_though_the_connection_stays(far):
     async with far.open() as sandbox, sandbox.start(DAEMON, far.work) as process:
         daemon = int(await process.stdout.readline())
-        far.deadline.move(time.monotonic() + 0.2)
+        far.deadline.move(time.monotonic() - FROZEN_SECONDS + 1)
         with pytest.raises(AgentError, match="lease was not renewed"):
             await process.stdout.read()
         await eventually(lambda: is_gone(daemon))
+    far.deadline.end()
     assert "lease ended" in await far.refusal()
+
+
+async def test_a_frozen_guest_gives_its_folders_up_to_the_next_workers(far):
+    async with far.open() as sandbox, sandbox.start(DAEMON, far.work) as process:
+        daemon = int(await process.stdout.readline())
+        far.deadline.move(time.monotonic())
+        successor = Far("ssh", far.options, far.root)
+        async with successor.open(generation=2) as taken:
+            assert is_gone(daemon)
+            assert await successor.sh(taken, "echo here") == "here\n"
 
 
 async def test_a_lost_connection_deletes_nothing_and_the_next_generation_starts_clean(far, sshd):
@@ -225,3 +238,8 @@ async def test_claude_code_works_there_and_goes_on_after_the_connection_is_lost(
     assert (await turn.result()).error.code == "longhaul.sandbox-failed"
     assert await shell(session, "cat file") == "walrus"
     assert "echo walrus > file" in str(model.requests[-1])
+
+
+async def test_a_deadline_freezes_the_tree_a_later_one_thaws_it_and_a_fence_kills_it(far):
+    async with far.open() as sandbox:
+        await check_freezing(sandbox, far.deadline, far.work)

@@ -87,6 +87,11 @@ WHERE lease.id = %(lease)s AND box.generation IS NOT NULL;
 
 -- name: now
 -- And whether `expire` or `orphans` could find anything, which spares an idle journal both.
+-- It writes to the lease that is due first, so that whatever holds renewals up holds this up too.
+WITH probe AS (
+    UPDATE longhaul.leases SET slots = slots
+    WHERE id = (SELECT id FROM longhaul.leases WHERE excused IS NULL ORDER BY expires_at LIMIT 1)
+)
 SELECT now(), EXISTS (SELECT FROM longhaul.leases WHERE excused IS NOT NULL OR expires_at < now())
     OR EXISTS (SELECT FROM longhaul.sessions s WHERE lease IS NOT NULL
                   AND NOT EXISTS (SELECT FROM longhaul.leases WHERE id = s.lease));

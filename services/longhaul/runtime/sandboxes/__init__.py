@@ -1,5 +1,6 @@
 """The places where a session's commands can run, by the name in a pool's `sandbox`."""
 
+import contextlib
 from functools import partial
 from importlib.metadata import entry_points
 
@@ -11,6 +12,16 @@ from longhaul_contracts.errors import Code
 
 NAMES = ("local", "bubblewrap", "container", "ssh", "kubernetes")
 GROUP = "longhaul.sandboxes"
+
+
+def freezes(name: str) -> bool:
+    """Whether its commands outlast a lapse of the lease. It blocks."""
+    if name in NAMES:
+        return True
+    with contextlib.suppress(AgentError), hosted.blamed(name):
+        installed = entry_points(group=GROUP)
+        return name in installed.names and getattr(installed[name].load(), "freezes", None) is True
+    return False
 
 
 def load(name: str) -> OpenSandbox:

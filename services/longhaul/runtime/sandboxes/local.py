@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -22,13 +23,35 @@ _KEEPER_EXIT_SECONDS = 5
 
 
 class Deadline:
-    """When the worker's lease ends, as told to every keeper."""
+    """Until when commands may run, as told to every keeper. Past it, they are frozen."""
 
     def __init__(self, monotonic: float) -> None:
         self.monotonic = monotonic
+        self.has_ended = False
+        self._frozen_before_seconds = 0.0
         self._pipes: set[int] = set()
 
+    @property
+    def late_seconds(self) -> float:
+        """For how long commands have now been frozen."""
+        return 0 if self.has_ended else max(0, time.monotonic() - self.monotonic)
+
+    @property
+    def frozen_seconds(self) -> float:
+        return self._frozen_before_seconds + self.late_seconds
+
     def move(self, monotonic: float) -> None:
+        if not self.has_ended:
+            thawed = min(monotonic, time.monotonic())
+            self._frozen_before_seconds += max(0, thawed - self.monotonic)
+            self._publish(monotonic)
+
+    def end(self) -> None:
+        """Kills every command without thawing it, and lets none start again."""
+        self._frozen_before_seconds, self.has_ended = self.frozen_seconds, True
+        self._publish(min(self.monotonic, time.monotonic()) - keeper.FROZEN_SECONDS)
+
+    def _publish(self, monotonic: float) -> None:
         self.monotonic = monotonic
         for pipe in self._pipes:
             self._tell(pipe)
@@ -86,6 +109,7 @@ class LocalSandbox:
         """Starts a command with piped streams, and with `self.env` and `env` as its only variables.
 
         Leaving the block kills it and all its descendants. A missing program exits with 127.
+        Past the deadline, it starts only once that has moved.
         """
         return self._kept(argv, cwd, self._variables(env))
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure, Sandbox
+from longhaul.runtime.deadline import timeout
 from longhaul.runtime.pipes import Process
 from longhaul.runtime.sandboxes.bubblewrap import doors, installations
 from longhaul.runtime.sandboxes.bubblewrap.view import View
@@ -93,7 +94,7 @@ class Bubblewrap(LocalSandbox):
 
     async def try_out(self) -> None:
         try:
-            async with asyncio.timeout(_TRIAL_SECONDS), self.start(["true"], Path("/")) as process:
+            async with timeout(_TRIAL_SECONDS), self.start(["true"], Path("/")) as process:
                 assert process.stderr
                 complaint = (await process.stderr.read(4 * KIB)).decode(errors="replace").strip()
                 if not (status := await process.wait()):

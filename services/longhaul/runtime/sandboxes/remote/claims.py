@@ -2,6 +2,7 @@
 
 A claim is a locked file beside the folder. One that is not locked was left by a guest that died,
 whose files may go. A folder with files and no claim is somebody else's, and is never touched.
+A guest that waits for a claim keeps touching the file, which tells a frozen one to let go.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ class Claim:
         while (lock := self._lock() if wanted() else None) is None:
             if time.monotonic() > give_up or not wanted():
                 raise OSError(errno.EBUSY, f"{folder} is in use by another session or worker")
+            with contextlib.suppress(OSError):
+                os.utime(self._file)
             time.sleep(_RETRY_SECONDS)
         self._descriptor = lock
         if os.fstat(lock).st_size:
@@ -39,9 +42,15 @@ class Claim:
             message = f"{folder} has files there that longhaul did not put there. Move them away"
             raise OSError(errno.EEXIST, message)
         os.pwrite(lock, b"longhaul removes the folder of this name.\n", 0)
+        self._touched_ns = os.fstat(lock).st_mtime_ns
         folder.mkdir(0o700, exist_ok=True)
         if any(folder.iterdir()):
             raise OSError(errno.ENOTEMPTY, f"{folder} cannot be emptied of an earlier run's files")
+
+    def is_wanted(self) -> bool:
+        """Whether another guest has asked for the folder since the last call."""
+        before, self._touched_ns = self._touched_ns, os.fstat(self._descriptor).st_mtime_ns
+        return before != self._touched_ns
 
     def release(self) -> None:
         _remove(self._folder)

@@ -1,7 +1,7 @@
 """Serves one session on the far side, over its standard streams.
 
-It ends when they do, or when the worker's deadline passes. Then it kills every command and removes
-the folders that it claimed.
+It ends when they do, or when the keepers give up on the worker's deadline. Then it kills every
+command and removes the folders that it claimed.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _FIRST_DEADLINE_SECONDS = 60
 _EXIT_SECONDS = 10
+_LOOK_SECONDS = 0.2
 _LIMIT_ADVICE = (
     "Delegate a cgroup to it, as with `systemd-run --user --scope -p Delegate=yes` in `wrap`, "
     "or set no limit"
@@ -47,7 +48,7 @@ class Guest:
     def __init__(self, line: wire.Wire, keeper_source: str) -> None:
         self._wire = line
         self._keeper_source = keeper_source
-        self._deadline = time.monotonic() + _FIRST_DEADLINE_SECONDS
+        self._deadline = time.monotonic() - keeper.FROZEN_SECONDS + _FIRST_DEADLINE_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._over = asyncio.Event()
         # Each running command's keeper reads its deadlines from one of these pipes.
@@ -100,9 +101,28 @@ class Guest:
         self._deadline = deadline
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_at(deadline, self._expire)
+        if self._is_over():
+            self._expire()
+        else:
+            self._timer = asyncio.get_running_loop().call_at(deadline, self._lapse)
         for pipe in self._pipes:
             self._tell(pipe)
+
+    def _is_over(self) -> bool:
+        """A look early, so that the guest ends before any keeper kills."""
+        return time.monotonic() + 2 * _LOOK_SECONDS >= self._deadline + keeper.FROZEN_SECONDS
+
+    def _lapse(self) -> None:
+        """While the commands are frozen, gives way to the guest of a worker that has taken over."""
+        for claim in self._claims:
+            claim.is_wanted()  # Whoever asked while the lease held is no successor.
+        self._look()
+
+    def _look(self) -> None:
+        if self._is_over() or any(each.is_wanted() for each in self._claims):
+            self._expire()
+        else:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
 
     def _expire(self) -> None:
         self._wire.close()  # At once, or output that the keepers cut short would look whole.

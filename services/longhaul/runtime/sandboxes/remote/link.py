@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Deadline
+from longhaul.runtime.deadline import timeout
 from longhaul.runtime.output import head
+from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.remote import boot, client, wire
 from longhaul.runtime.sandboxes.remote.options import failure
 from longhaul.runtime.sandboxes.remote.wire import Channel
@@ -63,7 +65,7 @@ class Link:
     ) -> T:
         """Raises OSError if the guest refuses."""
         try:
-            async with asyncio.timeout(seconds):
+            async with timeout(seconds):
                 value = json.loads(await channel.read())
         except TimeoutError:
             raise self.fail(f"The sandbox has not answered for {seconds:g} s.") from None
@@ -130,7 +132,7 @@ class Link:
                 os.close(ours)
 
         await read_clock()
-        if deadline.monotonic <= time.monotonic():
+        if deadline.monotonic + keeper.FROZEN_SECONDS <= time.monotonic():
             raise self.fail("The worker's lease ended before its sandbox had started.")
         with contextlib.suppress(OSError):  # The next request reports it.
             await tell()
