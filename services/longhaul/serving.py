@@ -197,14 +197,17 @@ async def _start_log(
 async def _start_journal(
     bus: Bus, db: "Database", lease_bus: Bus, lease_db: "Database", writer: "Writer", spawn: Spawn
 ) -> None:
+    from longhaul.client.payloads import Payloads
     from longhaul.journal import expiry
     from longhaul.journal import service as journal
     from longhaul.journal.leases import Leases
     from longhaul.keeping import erasing, retaining
     from longhaul.log import rebuild
+    from longhaul.retention import freeing, thinning
 
     leases = Leases(lease_bus, lease_db, writer)
-    eraser = erasing.Eraser(bus, db)
+    sweeper = freeing.Sweeper(db, Payloads(bus.nats), bus.settings)
+    eraser = erasing.Eraser(bus, db, sweeper)
     await journal.start(bus, db, writer, lease_bus, leases, eraser.wake)
     spawn(leases.expire_forever())
     spawn(leases.release_forever())
@@ -212,6 +215,8 @@ async def _start_journal(
     spawn(rebuild.count_earlier(db))
     spawn(eraser.erase_forever())
     spawn(retaining.expire_forever(db, bus.settings))
+    spawn(sweeper.sweep_forever())
+    spawn(thinning.thin_forever(db, bus.settings))
 
 
 async def _ensure_streams(bus: Bus) -> None:

@@ -43,6 +43,7 @@ async def test_status_shows_who_works_and_what_waits(installation, alone, server
     assert pool.pop("longestWaitSeconds") > 0
     counts = {"name": "default", "attached": 1, "queued": 2}
     assert pool == {**counts, "workers": 1, "slots": 4, "heldBack": 2}
+    assert tenant.pop("storedBytes") >= 0
     assert tenant == {**counts, "limit": 1, "waitingCommands": 0}
     assert "\x1b" not in as_text.out
     assert ["default", "1", "1", "2", "0"] in map(str.split, as_text.out.splitlines())

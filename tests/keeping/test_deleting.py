@@ -14,6 +14,8 @@ from tests.payloads.test_stores import store  # noqa: F401
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
 
 ALWAYS_THERE = {"migrations", "leases", "collections"}
+# These are the tenant's, and name no session.
+ALWAYS_THERE |= {"chunk_stores", "chunk_keys", "dropped_packs"}
 
 
 async def messages(product):
@@ -39,6 +41,7 @@ async def test_a_deleted_session_leaves_only_what_it_spent(here, product):
     assert (await erased(session)).reusable_at > timestamp(int(time.time() + 30) * 1000)
     assert here.tables().keys() - ALWAYS_THERE == {"deletions", "usage", "purses"}
     assert not (here.store / "default/s").exists()
+    assert not here.payloads()
     assert not await messages(product)
     await eventually(lambda: not list(here.root.glob("worker-*/**/f")))
     with pytest.raises(Refusal, match="unknown-session"):

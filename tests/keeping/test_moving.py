@@ -42,7 +42,7 @@ def unpacked(data):
     return entries
 
 
-def packed(entries, first_line=b"longhaul export 1\n"):
+def packed(entries, first_line=b"longhaul export 2\n"):
     data = first_line
     for heading, content in entries:
         for block in map(zlib.compress, filter(None, [json.dumps(heading).encode(), content])):
@@ -109,14 +109,23 @@ def spoiled(whole):
     yield "not a longhaul export", b""
     yield "not a longhaul export", b"\x1f\x8b" + whole
     yield "longhaul restore", packed(entries, b"longhaul backup 1\n")
-    yield "version 2. Upgrade", packed(entries, b"longhaul export 2\n")
+    yield "version 3. Upgrade", packed(entries, b"longhaul export 3\n")
     for cut in (whole[:18], whole[: len(whole) // 2], whole[:-1], whole + b"\n"):
         yield "checksum", cut
     yield "ends too early", packed([session, log])
     yield "wrong kind", packed([session, commands, log])
-    yield "wrong sha256", packed([*entries, [payload[0] | {"sha256": "../../x"}, b""]])
-    yield "other content", packed([*entries, [payload[0], payload[1] + b"!"]])
-    yield "wrong size", packed([*entries, [payload[0], bytes(50_000_000)]])
+    yield "wrong sha256", packed([*entries[:3], [payload[0] | {"sha256": "../../x"}, b""]])
+    yield "other content", packed([*entries[:3], [payload[0], payload[1] + b"!"]])
+    yield "wrong size", packed([*entries[:3], [payload[0], bytes(50_000_000)]])
+    *before, holds, (heading, chunks) = entries
+    yield "lacks the manifest", packed([*entries[:3], holds, [heading, chunks]])
+    yield "ends too early", packed([*before, holds])
+    yield "lacks the chunks", packed([*before, holds, [heading, b""]])
+    yield "cut short", packed([*before, holds, [heading, chunks[:-1]]])
+    yield "is repeated", packed([*before, holds, [heading, chunks * 2]])
+    yield "malformed", packed([*before, holds, [heading, b"\xff" * 40]])
+    yield "past its chunks", packed([*entries, entries[-1]])
+    yield "chunk .* other content", packed([*before, holds, [heading, chunks.replace(b"walrus", b"walnut")]])
     yield "not those", packed([session, [log[0], log[1].replace(b"walrus", b"walnut")], commands])
     yield "refuses a value", packed([session, log, [commands[0], commands[1] * 2], payload, *rest])
     heir = session[0] | {"inheritance": payload[0]["sha256"]}
@@ -142,7 +151,7 @@ async def test_a_damaged_export_is_refused_whole(here):
         with pytest.raises(Refusal, match=why):
             await importing.main(here.settings(), str(path))
         assert not here.payloads(), why
-    assert not {"sessions", "events", "commands", "transcript"} & here.tables().keys()
+    assert not {"sessions", "events", "commands", "transcript", "chunks"} & here.tables().keys()
     for place in range(0, len(whole), 7):
         flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
         with pytest.raises(Refusal, match="invalid-file"):

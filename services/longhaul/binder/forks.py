@@ -8,6 +8,8 @@ import contextlib
 from functools import partial
 
 from longhaul.binder import admission
+from longhaul.checkpoints import CheckpointError
+from longhaul.checkpoints.manifest import GitManifest
 from longhaul.client.asking import patiently
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import inheriting
@@ -34,17 +36,34 @@ async def with_origin(
         raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
     placing = partial(_placed, db, key.tenant, bound, fork)
     bound, needs_account, passed_on = await patiently(placing, None)
-    if not (needs_account or passed_on):
+    origin = bound.origin if bound.origin and bound.origin.manifest else None
+    if not (needs_account or origin):
         return bound
     ancestors = await patiently(partial(inheriting.ancestors_of, db, key.tenant, bound), None)
     heir, oldest = inheriting.Heir(db, payloads, key, ancestors), ancestors[0]
-    # What a settled ancestor holds for those before it is not where a worker looks for it.
-    if oldest.inheritance and passed_on and passed_on == oldest.origin:
-        await heir.copy_checkpoint(passed_on)
+    if origin:
+        # What a settled ancestor holds for those before it is not where a worker looks for it.
+        await _take(heir, origin, bool(oldest.inheritance) and passed_on == oldest.origin == origin)
     if not needs_account:
         return bound
     account = await heir.copy_events(with_payloads=bool(oldest.inheritance))
     return bound.model_copy(update={"account": account})
+
+
+async def _take(heir: inheriting.Heir, origin: events.Origin, is_out_of_reach: bool) -> None:
+    """Git packs are big, so a fork reads those where they are for as long as it can."""
+    try:
+        if isinstance(await heir.manifest_of(origin), GitManifest) and not is_out_of_reach:
+            return
+        if not await heir.copy_checkpoint(origin):
+            raise _unusable(f"the one at event {origin.seq} has been thinned, or is damaged")
+    except CheckpointError as error:
+        raise Refusal(Code.INVALID_COMMAND, str(error)) from None
+
+
+def _unusable(why: str) -> Refusal:
+    detail = f"That session has no usable checkpoint there: {why}. Fork it at another turn."
+    return Refusal(Code.INVALID_COMMAND, detail)
 
 
 async def release(db: Database, key: SessionKey) -> None:
@@ -100,14 +119,18 @@ def _refuse_parents_branch(fork: BootstrapBody, parent: BootstrapBody) -> None:
 
 
 async def _checkpoint(db: Database, row_id: int, until: int) -> tuple[int, CheckpointSaved] | None:
-    """The one that a worker would have restored at that point: not one logged as damaged."""
+    """The last as of that point, less those logged as damaged. None if it has not run by then."""
     find = partial(reader.nearest, db, row_id, backwards=True)
     while event := await find(until, CheckpointSaved, CheckpointSkipped):
         match event.payload:
+            case CheckpointSaved(conversation_only=True):
+                raise _unusable(f"the one at event {event.seq} lacks the workspace")
             case CheckpointSaved() as saved:
                 return event.seq, saved
-            case CheckpointSkipped(seq=int(), previous=previous):
-                until = previous or 0
+            case CheckpointSkipped(seq=int(), previous=int(previous)):
+                until = previous
+            case CheckpointSkipped(seq=int(seq)):
+                raise _unusable(f"the one at event {seq} is damaged")
             case _:
-                until = event.seq - 1
+                raise _unusable(f"event {event.seq} says that its files were not saved")
     return None

@@ -9,6 +9,7 @@ Tar would need each entry's size beforehand, and has no checksum of its content.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
@@ -25,7 +26,7 @@ from longhaul_contracts.model import Model
 M = TypeVar("M", bound=Model)
 Kind = Literal["export", "backup"]
 
-VERSION = 1
+VERSIONS: dict[Kind, int] = {"export": 2, "backup": 1}
 
 _BLOCK_BYTES = MIB
 _PACKED_BYTES = _BLOCK_BYTES + KIB
@@ -45,7 +46,7 @@ class Writer:
     def __init__(self, file: IO[bytes], kind: Kind) -> None:
         self._file = file
         self._digest = hashlib.sha256()
-        self._write(f"longhaul {kind} {VERSION}\n".encode())
+        self._write(f"longhaul {kind} {VERSIONS[kind]}\n".encode())
 
     async def add(self, heading: Model, content: AsyncIterable[bytes] | None = None) -> None:
         self._write_block(heading.encode())
@@ -65,7 +66,7 @@ class Writer:
         self._file.write(self._digest.digest())
 
     def _write_block(self, data: bytes) -> None:
-        # Most of the bytes are git's packs, which are compressed already.
+        # Most of the bytes are packs, which are compressed already.
         sample = data[:_SAMPLE_BYTES]
         packed = zlib.compress(data, 1 if len(zlib.compress(sample, 1)) < 0.9 * len(sample) else 0)
         self._write(len(packed).to_bytes(len(_END)) + packed)
@@ -92,7 +93,7 @@ class Reader:
         if (found := first[1].decode()) != kind:
             detail = f"The file is a longhaul {found}. `longhaul {_READ_BY[found]}` takes it."
             raise Refusal(Code.INVALID_FILE, detail)
-        if not 1 <= int(first[2]) <= VERSION:
+        if not 1 <= int(first[2]) <= VERSIONS[kind]:
             detail = f"The file's format is version {int(first[2])}. Upgrade longhaul to read it."
             raise Refusal(Code.INVALID_FILE, detail)
         digest = hashlib.sha256(first[0])
@@ -102,12 +103,17 @@ class Reader:
             raise damaged("it is cut short or altered, since its checksum is wrong")
         return cls(file, first.end(), end)
 
-    def rewind(self) -> None:
-        self._file.seek(self._start)
+    @property
+    def position(self) -> int:
+        """Of the next entry, once this one's content has been read."""
+        return self._file.tell()
+
+    def rewind(self, position: int | None = None) -> None:
+        self._file.seek(position or self._start)
         self._in_entry = False
 
-    async def heading(self, model: type[M]) -> M | None:
-        """Of the next entry, which must be of this model. None at the file's end."""
+    async def heading(self, model: type[M], *others: type[M]) -> M | None:
+        """Of the next entry, which must be of one of these models. None at the file's end."""
         while self._in_entry:
             self._in_entry = bool(await asyncio.to_thread(self._packed))
         if (data := self._block()) is None:
@@ -115,6 +121,9 @@ class Reader:
                 raise damaged("it goes on past its end")
             return None
         self._in_entry = True
+        for other in others:
+            with contextlib.suppress(Refusal):
+                return parsed(other, data)
         return parsed(model, data)
 
     async def expect(self, model: type[M]) -> M:

@@ -1,7 +1,7 @@
 """Writes a running installation's tables, as of one moment, and then its payloads, to a file.
 
-A payload is stored before any event names it, and none is removed while a backup runs. So a listing
-that is made after the snapshot has all that the snapshot names.
+A payload is stored before any event names it, a pack before the index does, and neither is removed
+while a backup runs. So a listing that is made after the snapshot has all that the snapshot names.
 """
 
 import graphlib

@@ -24,6 +24,7 @@ from longhaul.client.payloads import Payloads
 from longhaul.keeping import errands, inheriting
 from longhaul.log.database import Database, Unavailable
 from longhaul.nats_client import staying_cancelled
+from longhaul.retention.freeing import Sweeper
 from longhaul_contracts import subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
@@ -63,9 +64,10 @@ class _Deletion:
 
 
 class Eraser:
-    def __init__(self, bus: Bus, db: Database) -> None:
+    def __init__(self, bus: Bus, db: Database, sweeper: Sweeper) -> None:
         self._bus = bus
         self._db = db
+        self._sweeper = sweeper
         self._payloads = Payloads(bus.nats)
         self._asked = asyncio.Event()
         self._alert_until = time.monotonic() + _IDLE_POLL_SECONDS
@@ -156,6 +158,8 @@ class Eraser:
         while await self._db.run("deletions.erase_events", values) == [(True,)]:
             pass
         await self._erase_messages(session)
+        if not await self._sweeper.free_session(session):
+            raise _NotYet("A backup is running.")
         return "freed" if is_last else "erased", await self._erase_payloads(session)
 
     async def _is_quiet(self, deletion: _Deletion) -> bool:

@@ -1,5 +1,7 @@
 """An export's entries, in their order. What a release has written, every later one must read."""
 
+import enum
+import struct
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -43,8 +45,51 @@ class Command(Model):
 
 
 class Payload(Model):
-    """Any number of these come last."""
+    """Any number of these follow the commands."""
 
     kind: Literal["payload"] = "payload"
     sha256: Sha256
     byte_size: Annotated[Count, Field(le=limits.PAYLOAD_BYTES)]
+
+
+class DataKey(Model):
+    id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    # Under the `secret_keys` of the installation that it is from.
+    encrypted: Annotated[str, Field(pattern="^[A-Za-z0-9_=-]{1,1000}$")]
+
+
+class Holds(Model):
+    """Each line is a `Hold`. From version 2 on, it follows the payloads if there are any holds."""
+
+    kind: Literal["holds"] = "holds"
+    keys: Annotated[list[DataKey], Field(max_length=100)]
+
+
+class Hold(Model):
+    # Of a manifest among the payloads.
+    name: Sha256
+    is_thinned: bool
+
+
+class Chunks(Model):
+    """It follows `Holds`. Each chunk comes after those that it names, and is a `CHUNK_START`, the
+    ids of its children, and its bytes as they are stored.
+    """
+
+    kind: Literal["chunks"] = "chunks"
+
+
+class Form(enum.IntEnum):
+    CLEAR = 0
+    SEALED = 1
+    # It was missing or damaged already, for all that could be told without a key.
+    SUSPECT = 2
+
+
+ID_BYTES = 32
+# Its id, its `Form`, the number of its children, and the number of its bytes.
+CHUNK_START = struct.Struct(f">{ID_BYTES}sBHI")
+
+
+def ids_in(children: bytes) -> list[bytes]:
+    return [children[at : at + ID_BYTES] for at in range(0, len(children), ID_BYTES)]

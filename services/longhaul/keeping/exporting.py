@@ -1,4 +1,4 @@
-"""Writes one session to a file: its log, the commands that it remembers, and its payloads."""
+"""Writes one session to a file: its log, remembered commands, payloads and chunks."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from longhaul.client.payloads import Payloads
-from longhaul.keeping import archive, connecting, inheriting, naming
+from longhaul.keeping import archive, chunk_export, connecting, inheriting, naming
 from longhaul.keeping import export_format as entries
 from longhaul.log import reader
 from longhaul.log.database import Database, statement
@@ -41,17 +41,25 @@ async def export(
         await writer.add(entries.Events(), _events(db, row_id, heading))
         await writer.add(entries.Commands(), _commands(snapshot, row_id))
     references = naming.References(db, payloads, session, row_id, heading.head)
-    count = 0
+    count, manifests = 0, {}
     async for sha256 in _once_each(references):
         with tempfile.TemporaryFile() as payload:
             if await naming.fetch(payloads, session, sha256, payload):
                 size = payload.seek(0, 2)
                 await writer.add(entries.Payload(sha256=sha256, byte_size=size), _chunks(payload))
                 count += 1
+                payload.seek(0)
+                if manifest := naming.manifest_in(payload.read(naming.MANIFEST_BYTES)):
+                    manifests[sha256] = manifest
+    # An attachment may look like a manifest too.
+    manifests = {name: each for name, each in manifests.items() if name in references.manifests}
+    is_whole = references.are_complete
+    if manifests:
+        is_whole &= await chunk_export.add(writer, url, payloads, session, manifests)
     if (await reader.find(db, session)).id != row_id:  # Then some of it may have been erased.
         raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
     writer.finish()
-    return Exported(heading.head, count, heading.had_credentials, references.are_complete)
+    return Exported(heading.head, count, heading.had_credentials, is_whole)
 
 
 async def _heading(

@@ -1,14 +1,15 @@
 """Makes a session from an export, all of it or none.
 
 The file is checked from end to end, and the session's rows are tried and rolled back, before its
-first payload is stored. One commit then makes it exist. Its state is folded anew.
+first payload or chunk is stored. One commit then makes it exist. Its state is folded anew.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO
@@ -19,22 +20,27 @@ from pydantic_core import to_json
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.core.evolve import evolve
 from longhaul.core.state import State
-from longhaul.keeping import archive, connecting, naming
+from longhaul.keeping import archive, chunk_import, connecting, naming
 from longhaul.keeping import export_format as entries
 from longhaul.keeping.archive import damaged
 from longhaul.log import ledger, snapshots
-from longhaul.log.database import statement
+from longhaul.log.database import Database, Unavailable, statement
 from longhaul.log.draft import chain
 from longhaul.log.reader import Record
+from longhaul.sealing import Keyring
+from longhaul.settings import Settings
 from longhaul_contracts.envelope import decode_event, encode_durable
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import DURABLE, SessionBound, Unknown
 from longhaul_contracts.frames import CommandAck
-from longhaul_contracts.model import epoch_ms
+from longhaul_contracts.model import Model, epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
 _TRACEPARENT = re.compile(rb"[0-9a-f-]{1,128}")
 _PRODUCTS = "product."
+_LAST: tuple[type[Model], type[Model]] = entries.Payload, entries.Holds
+_MISSING_CHUNK = "LH002"
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Import:
     state: State
     spending: ledger.Entries
     payloads: int
+    chunks: chunk_import.Carried | None
 
 
 async def check(file: IO[bytes]) -> Import:
@@ -56,9 +63,9 @@ async def check(file: IO[bytes]) -> Import:
     bound, state = await _fold(reader, heading, spending)
     async for _ in _commands(reader):
         pass
-    count, has_inheritance = 0, False
-    while payload := await reader.heading(entries.Payload):
-        digest, size = hashlib.sha256(), 0
+    count, has_inheritance, manifests = 0, False, {}
+    while isinstance(payload := await reader.heading(*_LAST), entries.Payload):
+        digest, size, chunk = hashlib.sha256(), 0, b""
         async for chunk in reader.content():
             digest.update(chunk)
             if (size := size + len(chunk)) > payload.byte_size:
@@ -67,9 +74,14 @@ async def check(file: IO[bytes]) -> Import:
             raise damaged(f"the payload sha256:{payload.sha256} has other content")
         count += 1
         has_inheritance |= payload.sha256 == heading.inheritance
+        if size == len(chunk) <= naming.MANIFEST_BYTES and (manifest := naming.manifest_in(chunk)):
+            manifests[payload.sha256] = manifest
     if bool(bound.body.fork_from) != has_inheritance:
         raise damaged("a fork needs its ancestors' events, and only a fork has them")
-    return Import(reader, heading, bound, state, spending, count)
+    chunks = None
+    if isinstance(payload, entries.Holds):
+        chunks = await chunk_import.read(reader, payload, manifests)
+    return Import(reader, heading, bound, state, spending, count, chunks)
 
 
 async def _fold(
@@ -129,21 +141,55 @@ async def _commands(reader: archive.Reader) -> AsyncIterator[tuple[object, ...]]
         yield *hashes, each.number, each.ack.encode(), at
 
 
-async def add(url: str, payloads: Payloads, tenant: str, checked: Import) -> None:
-    session = SessionKey.of(tenant, checked.bound.body.session_id)
-    async with connecting.transaction(url) as db:
-        await _require_free(db, session, checked.heading.head)
-    async with connecting.transaction(url) as db:
-        await _insert(db, session, checked)
+async def add(db: Database, settings: Settings, payloads: Payloads, checked: Import) -> bool:
+    """Gives whether some of its chunks are under a data key that `secret_keys` does not open."""
+    url, tenant = settings.required("postgres_url"), settings.tenant
+    session, chunks = SessionKey.of(tenant, checked.bound.body.session_id), None
+    if checked.chunks:
+        chunks = await chunk_import.check(db, Keyring(settings.secret_keys), tenant, checked.chunks)
+    async with connecting.transaction(url) as connection:
+        await _require_free(connection, session, checked.heading.head)
+    async with connecting.transaction(url) as connection:
+        await _insert(connection, session, checked)
         raise psycopg.Rollback
     own = SessionPayloads(payloads, session, naming.PATIENCE_SECONDS)
-    while await checked.reader.heading(entries.Payload):
+    while isinstance(await checked.reader.heading(*_LAST), entries.Payload):
         with tempfile.TemporaryFile() as file:
             async for chunk in checked.reader.content():
                 await asyncio.to_thread(file.write, chunk)
             await own.put(file)
-    async with connecting.transaction(url) as db:
-        await _insert(db, session, checked)
+    async with _released_on_failure(db, session):
+        for _ in range(_ATTEMPTS):
+            with _unless_collected():
+                if chunks:
+                    await chunks.upload(db, payloads, session, settings.quota_bytes_of(tenant))
+                async with connecting.transaction(url) as connection:
+                    await _insert(connection, session, checked)
+                    if chunks:
+                        await chunks.hold(connection, session)
+                return bool(chunks and chunks.locked)
+        raise Refusal(Code.UNAVAILABLE, "Chunks that it shares kept being freed. Try again.")
+
+
+@contextlib.asynccontextmanager
+async def _released_on_failure(db: Database, session: SessionKey) -> AsyncIterator[None]:
+    """So that what it has uploaded does not count against the quota for a grace period."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Unavailable):
+            await db.run("sweeps.release_uploads", session._asdict())
+        raise
+
+
+@contextlib.contextmanager
+def _unless_collected() -> Iterator[None]:
+    """A chunk that the tenant had may be freed before the import comes to name it."""
+    try:
+        yield
+    except psycopg.DatabaseError as error:
+        if error.sqlstate != _MISSING_CHUNK:
+            raise
 
 
 async def _require_free(db: connecting.Connection, session: SessionKey, head: int) -> None:

@@ -1,18 +1,22 @@
 """Copies what a fork takes from its ancestors into its own payloads.
 
-A fork starts out reading its parent's checkpoint and its ancestors' logs, which makes forking
-cheap. Before one of those is erased, or the fork is exported, it is *settled*: it gets that
-checkpoint, its ancestors' events as one payload (its inheritance), and the payloads that they name.
+A fork is bound with its own manifest and hold for its checkpoint, and reads its ancestors' logs
+where they are. Before one of those is erased, or the fork is exported, it is *settled*: it gets its
+ancestors' events as one payload (its inheritance), the payloads that they name, and the git packs
+of a checkpoint from release 0.1.
 A line of descent is followed no further back than a settled fork.
 """
 
 import asyncio
+import contextlib
 import json
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import IO
 
+from longhaul.checkpoints import Damaged
+from longhaul.checkpoints.manifest import GitManifest, Manifest, read_manifest
 from longhaul.client.files import LONG_PROMPT
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.core import retelling
@@ -82,13 +86,34 @@ class Heir:
     session: SessionKey
     ancestors: list[Ancestor]
 
-    async def copy_checkpoint(self, origin: events.Origin) -> None:
-        with tempfile.TemporaryFile() as manifest:
-            if origin.manifest and await self._copy(
-                origin.session_id, origin.manifest.sha256, manifest
-            ):
-                manifest.seek(0)
-                await self._copy_all(origin.session_id, set(naming.hashes_in(manifest.read())))
+    async def manifest_of(self, origin: events.Origin) -> Manifest | GitManifest | None:
+        """None if none of those that may have a copy has a sound one."""
+        assert origin.manifest
+        names = [self.ancestors[-1].session_id, origin.session_id, self.ancestors[0].session_id]
+        for holder in map(self._key, dict.fromkeys(names)):
+            blobs = SessionPayloads(self.payloads, holder, naming.PATIENCE_SECONDS)
+            with contextlib.suppress(Damaged):
+                return await read_manifest(blobs, origin.manifest)
+        return None
+
+    async def copy_checkpoint(self, origin: events.Origin) -> bool:
+        """False if it is gone."""
+        if not origin.manifest:
+            return True
+        name, parent = origin.manifest.sha256, self.ancestors[-1].session_id
+        with tempfile.TemporaryFile() as file:
+            match await self.manifest_of(origin):
+                case Manifest(root=root):
+                    values = {**self.session._asdict(), "name": name, "root": bytes.fromhex(root)}
+                    if await self.db.run("forks.hold", values) != [(True,)]:
+                        return False
+                case GitManifest(packs=packs):
+                    await self._copy_all(origin.session_id, [each.payload.sha256 for each in packs])
+                case None:
+                    return False
+            return await self._copy(parent, name, file) or await self._copy(
+                origin.session_id, name, file
+            )
 
     async def copy_events(self, with_payloads: bool) -> Stored:
         """Stores a line with each ancestor's id, oldest first, and after it that one's frames."""

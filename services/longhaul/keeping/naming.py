@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
+from longhaul.checkpoints.manifest import Manifest
 from longhaul.client.asking import patiently
 from longhaul.client.files import SIZE_HEADER
 from longhaul.client.payloads import Payloads
@@ -25,6 +26,8 @@ from longhaul_contracts.requests import GrantRequest
 from longhaul_contracts.subjects import SessionKey
 
 PATIENCE_SECONDS = 30
+# No manifest of chunks is longer.
+MANIFEST_BYTES = limits.KIB
 
 _HASH = re.compile(rb"[0-9a-f]{64}")
 _TYPE = re.compile(rb'Z","body":\{"type":"([^"]*)"')
@@ -44,6 +47,12 @@ def _type_of(frame: bytes) -> str | None:
     """None for a frame that is too damaged to say."""
     found = _TYPE.search(frame)
     return found[1].decode(errors="replace") if found else None
+
+
+def manifest_in(payload: bytes) -> Manifest | None:
+    with contextlib.suppress(ValueError):
+        return Manifest.model_validate_json(payload)
+    return None
 
 
 async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -82,6 +91,8 @@ class References:
     head: int
     # Cleared if a payload that names others is lost, so that they cannot be known.
     are_complete: bool = field(default=True, init=False)
+    # The hashes of its checkpoints' manifests, once all have been given.
+    manifests: set[str] = field(default_factory=set, init=False)
 
     async def __aiter__(self) -> AsyncIterator[str]:
         # Before the log, since a waiting command may move into it meanwhile.
@@ -114,9 +125,11 @@ class References:
                     case None | Unknown():
                         self.are_complete = False
                     case CheckpointSaved(manifest=manifest) if manifest:
+                        self.manifests.add(manifest.sha256)
                         yield manifest.sha256, True
                     case SessionBound(origin=origin, account=account):
                         if origin and origin.manifest:  # It may be only the parent's.
+                            self.manifests.add(origin.manifest.sha256)
                             yield origin.manifest.sha256, False
                         if account:
                             yield account.sha256, True

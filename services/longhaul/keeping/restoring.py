@@ -31,6 +31,7 @@ class Restored:
     has_payloads: bool
     # Some of what is encrypted in it, to try the keys on.
     secrets: list[str]
+    data_keys: list[str]
 
 
 async def check(file: IO[bytes]) -> archive.Reader:
@@ -63,8 +64,9 @@ async def restore(url: str, store: PayloadStore | None, reader: archive.Reader) 
                 count += 1
         [(sessions, tenants)] = await connecting.rows(db, "backup.summary")
         secrets = [secret for (secret,) in await connecting.rows(db, "backup.secret")]
+        data_keys = [key for (key,) in await connecting.rows(db, "backup.data_keys")]
     contents = backup.Contents(heading.taken_at, sessions, tenants, count)
-    return Restored(contents, store is not None, secrets)
+    return Restored(contents, store is not None, secrets, data_keys)
 
 
 async def _require_empty(db: connecting.Connection) -> None:

@@ -42,6 +42,9 @@ class TenantStatus:
     attached: int
     limit: int | None
     queued: int
+    # Of its checkpoints' packs.
+    stored_bytes: int
+    quota_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,11 @@ async def read(db: Database, settings: Settings) -> Status:
     workers = [WorkerStatus(*row) for row in await db.run("status.workers")]
     shares = list(map(_Share._make, await db.run("status.sessions", served)))
     [(unpublished, age)] = await db.run("status.unpublished", served)
-    tenants = {name: _tenant(name, settings, shares) for name in settings.served_tenants}
+    stored = dict(await db.run("status.stored", served))
+    tenants = {
+        name: _tenant(name, settings, shares, stored.get(name, 0))
+        for name in settings.served_tenants
+    }
     names = {
         *settings.known_pools,
         *(each.pool for each in workers),
@@ -99,10 +106,11 @@ async def read(db: Database, settings: Settings) -> Status:
     )
 
 
-def _tenant(name: str, settings: Settings, shares: Sequence[_Share]) -> TenantStatus:
+def _tenant(name: str, settings: Settings, shares: Sequence[_Share], stored: int) -> TenantStatus:
     own = [each for each in shares if each.tenant == name]
     attached, queued = sum(each.attached for each in own), sum(each.queued for each in own)
-    return TenantStatus(name, attached, settings.concurrency_of(name), queued)
+    limit, quota = settings.concurrency_of(name), settings.quota_bytes_of(name)
+    return TenantStatus(name, attached, limit, queued, stored, quota)
 
 
 def _pool(

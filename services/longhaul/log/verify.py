@@ -10,7 +10,13 @@ from longhaul.log import ledger, reader, snapshots
 from longhaul.log.database import Database
 from longhaul.log.draft import chain
 from longhaul_contracts.envelope import Event
-from longhaul_contracts.events import ArtifactPublished, CheckpointSaved, Payload, SessionBound
+from longhaul_contracts.events import (
+    ArtifactPublished,
+    CheckpointSaved,
+    Origin,
+    Payload,
+    SessionBound,
+)
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
@@ -60,7 +66,9 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
             ledger.note(spending, before, state)
             chained = chain(chained, frame)
             finding.events += 1
-            for what, stored in _named(event, is_settled):
+            for what, stored in _named(
+                event, is_settled or await _holds_origin(db, finding, event)
+            ):
                 finding.payloads += 1
                 if fault := await check_payload(finding.session, stored, what == "checkpoint"):
                     finding.damage.append(f"the {what} of event {seq} {fault}")
@@ -84,15 +92,22 @@ async def _check(db: Database, row: tuple[Any, ...], check_payload: CheckPayload
     return finding
 
 
-def _named(event: Event[Payload], is_settled: bool) -> Iterator[tuple[str, Stored]]:
-    """A settled fork has its own copy of the checkpoint that it starts from."""
+async def _holds_origin(db: Database, finding: Finding, event: Event[Payload]) -> bool:
+    match event.payload:
+        case SessionBound(origin=Origin(manifest=Stored(sha256=name))):
+            return bool(await db.run("checks.hold", {**finding.session._asdict(), "name": name}))
+    return False
+
+
+def _named(event: Event[Payload], has_origin: bool) -> Iterator[tuple[str, Stored]]:
+    """`has_origin` says that a fork has its own copy of the checkpoint that it starts from."""
     if event.overflow:
         yield "payload", event.overflow
     match event.payload:
         case SessionBound(account=account, origin=origin):
             if account:
                 yield "account", account
-            if is_settled and origin and origin.manifest:
+            if has_origin and origin and origin.manifest:
                 yield "checkpoint", origin.manifest
         case CheckpointSaved(manifest=Stored() as manifest):
             yield "checkpoint", manifest

@@ -1,4 +1,4 @@
-"""Removes a deleted session's payloads, at the journal's request."""
+"""Removes a deleted session's payloads, and dropped packs, at the journal's request."""
 
 import asyncio
 import time
@@ -10,6 +10,8 @@ from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.keeping import errands
 from longhaul.payloads.collecting import aside
 from longhaul.payloads.store import Store
+from longhaul.retention.errands import Remove, Removed
+from longhaul_contracts.chunks import packs_of
 from longhaul_contracts.errors import Code, Refusal
 
 # Both are well within the journal's claim on the deletion, past which the id may be used again.
@@ -35,3 +37,20 @@ async def erase(store: PayloadStore, message: Msg) -> errands.Erased:
                 if isinstance(store, Store):
                     await store.remove_drafts(place)
     return errands.Erased(done=True)
+
+
+async def remove_packs(store: PayloadStore, message: Msg) -> Removed:
+    request = Remove.model_validate_json(message.data, extra="ignore")
+    if not isinstance(store, RemovingStore):
+        return Removed(hashes=request.hashes, is_able=False)
+    packs, removed = packs_of(request.tenant), []
+    until = time.monotonic() + _STRETCH_SECONDS
+    with loading.blamed("The payload store"):
+        async with asyncio.timeout(_LONGEST_SECONDS):
+            for sha256 in request.hashes:
+                for place in (aside(packs), packs):
+                    await store.remove(place, sha256)
+                removed.append(sha256)
+                if time.monotonic() > until:
+                    break
+    return Removed(hashes=removed, is_able=True)

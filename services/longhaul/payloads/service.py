@@ -23,6 +23,7 @@ from longhaul.payloads import collecting, erasing, parts
 from longhaul.payloads.checking import put_checked
 from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.opening import open_store
+from longhaul.retention.errands import REMOVE
 from longhaul_contracts import parsing, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import Grant, GrantRequest
@@ -64,6 +65,8 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
             await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=1)
         erase = partial(erasing.erase, store)
         await bus.serve(errands.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
+        remove = partial(erasing.remove_packs, store)
+        await bus.serve(REMOVE, remove, queue="payloads", at_once=_ERASURES_AT_ONCE)
         async with _collecting(bus, store):
             yield
 

@@ -1,4 +1,4 @@
-"""How long sessions and unreferenced payloads are kept."""
+"""How long sessions, checkpoints and unreferenced payloads are kept."""
 
 import math
 from typing import Annotated, Any
@@ -32,11 +32,17 @@ class Retention(BaseModel):
     # How long a session that has nothing to do is kept after its last change.
     days: Span = math.inf
     tenant_days: dict[Slug, Span] = {}
-    # How long a payload may wait for an event to name it.
+    # How long a checkpoint is kept that a later one of the same turn has superseded.
+    checkpoint_days: Span = math.inf
+    # How long a payload may wait for an event to name it, and a chunk for a checkpoint.
     unreferenced_hours: Span = 24
 
     def seconds_of(self, tenant: str) -> float | None:
         return _finite(86_400 * self.tenant_days.get(tenant, self.days))
+
+    @property
+    def checkpoint_seconds(self) -> float | None:
+        return _finite(86_400 * self.checkpoint_days)
 
     @property
     def grace_seconds(self) -> float | None:

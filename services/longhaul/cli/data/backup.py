@@ -98,12 +98,14 @@ def _described(contents: backup.Contents) -> str:
 def _advice(restored: restoring.Restored, settings: Settings, is_local: bool) -> Iterator[str]:
     if not restored.has_payloads:
         yield "No payloads were restored: payload_store must hold them."
-    try:
-        for secret in restored.secrets:
-            Keyring(settings.secret_keys).decrypt(secret.encode())
-    except Refusal:
-        keys = connecting.data_dir(settings) / "secret.keys" if is_local else "secret_keys"
-        yield f"Its credentials are encrypted under another key. Add that key to {keys}."
+    keys = connecting.data_dir(settings) / "secret.keys" if is_local else "secret_keys"
+    encrypted = {"credentials": restored.secrets, "ignored files and homes": restored.data_keys}
+    for what, samples in encrypted.items():
+        try:
+            for sample in samples:
+                Keyring(settings.secret_keys).decrypt(sample.encode())
+        except Refusal:
+            yield f"Its {what} are encrypted under another key. Add that key to {keys}."
     if unserved := set(restored.contents.tenants) - {*settings.served_tenants}:
         how = "`longhaul tenant add` each" if is_local else "`tenants` must list them"
         yield f"It has sessions of the tenants {', '.join(sorted(unserved))}: {how}."

@@ -20,5 +20,8 @@ async def main(settings: Settings, session_id: str, name: str, overwrite: bool) 
     counts = f"{done.events:,} events and {done.payloads:,} payloads"
     archives.tell(name, f"Exported {session_id!r}: {counts}.")
     if not done.is_whole:
-        print("Some of its payloads were missing already. See `longhaul verify`.", file=sys.stderr)
+        print(
+            "Some of its data was missing or damaged already. See `longhaul verify`.",
+            file=sys.stderr,
+        )
     return 0

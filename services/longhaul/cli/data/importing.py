@@ -26,22 +26,29 @@ async def main(settings: Settings, name: str) -> int:
                 address = await stack.enter_async_context(local)
                 if advice := connecting.unserved(address, settings.tenant):
                     raise Failure(advice)
-            _, bus = await stack.enter_async_context(operating(settings))
+            db, bus = await stack.enter_async_context(operating(settings))
             payloads = Payloads(bus.nats)
             # Only a tenant that is served gets an answer.
             probe = GrantRequest(get=f"sha256:{checked.heading.digest}")
             await payloads.grant(SessionKey.of(settings.tenant, session_id), probe)
-            url = bus.settings.required("postgres_url")
-            await importing.add(url, payloads, settings.tenant, checked)
+            is_locked = await importing.add(db, bus.settings, payloads, checked)
     counts = f"{checked.heading.head:,} events and {checked.payloads:,} payloads"
     where = f" into {connecting.data_dir(settings)}" if is_local(settings) else ""
     print(f"Imported {session_id!r}{where}: {counts}.")
-    for need in _needs(checked, settings):
+    for need in _needs(checked, settings, is_locked):
         print(plain(need), file=sys.stderr)
     return 0
 
 
-def _needs(checked: importing.Import, settings: Settings) -> Iterator[str]:
+def _needs(checked: importing.Import, settings: Settings, is_locked: bool) -> Iterator[str]:
+    if is_locked:
+        keys = (
+            connecting.data_dir(settings) / "secret.keys" if is_local(settings) else "secret_keys"
+        )
+        yield (
+            "Its ignored files and its agent's home are encrypted under another key. Add the key "
+            f"of the installation that exported it to {keys}, or it goes on without them."
+        )
     if checked.heading.had_credentials:
         yield "Its credentials did not travel. A reconnect supplies them again."
     if (pool := checked.bound.body.pool) and pool not in settings.known_pools:

@@ -19,6 +19,10 @@ from longhaul.stack.address import running_stack
 from longhaul_contracts import limits
 
 _LOW_DISK_BYTES = 1024 * limits.MIB
+_NO_KEYS = (
+    "secret_keys is not set. Unless the journals have it, checkpoints leave out ignored files and "
+    "the agents' homes."
+)
 
 
 async def main(settings: Settings) -> int:
@@ -73,6 +77,9 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
         yield ("ok", f"Workers: {', '.join(workers)}") if workers else ("FAIL", none)
     except Refusal as refusal:
         yield "FAIL", refusal.detail
+    # A local stack makes its own, and a machine without the database has no use for one.
+    if connecting.is_remote(settings) and postgres_url and not settings.secret_keys:
+        yield "note", _NO_KEYS
     if postgres_url:
         yield await _postgres(postgres_url)
 

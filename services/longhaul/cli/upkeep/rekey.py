@@ -1,4 +1,4 @@
-"""`longhaul rekey`: every stored credential and sign-in, encrypted again under the first key."""
+"""`longhaul rekey`: every credential, sign-in and data key, encrypted again under the first key."""
 
 import psutil
 

@@ -16,7 +16,7 @@ from longhaul.cli.terminal import one_line, print_json
 from longhaul.log import status
 from longhaul.settings import Settings
 from longhaul.stack.address import running_stack
-from longhaul_contracts import subjects
+from longhaul_contracts import limits, subjects
 
 _NAME_CHARS = 64
 
@@ -62,10 +62,12 @@ def _print(found: status.Status, commands: list[int | None]) -> None:
     ]
     _table(("POOL", "WORKERS", "SESSIONS", "QUEUED", "HELD BACK", "LONGEST WAIT"), pools)
     tenants = [
-        (t.name, t.attached, t.limit, t.queued, "unknown" if waiting is None else waiting)
-        for t, waiting in zip(found.tenants, commands, strict=True)
+        (t.name, t.attached, t.limit, t.queued, "unknown" if n is None else n, *_storage(t))
+        for t, n in zip(found.tenants, commands, strict=True)
     ]
-    _table(("TENANT", "SESSIONS", "LIMIT", "QUEUED", "WAITING COMMANDS"), tenants)
+    _table(
+        ("TENANT", "SESSIONS", "LIMIT", "QUEUED", "WAITING COMMANDS", "STORED", "QUOTA"), tenants
+    )
     if found.unpublished_events:
         age = f"the oldest for {found.oldest_unpublished_seconds:.1f} s"
         print(f"{found.unpublished_events:,} event(s) wait to be published, {age}.")
@@ -77,6 +79,11 @@ def _print(found: status.Status, commands: list[int | None]) -> None:
         )
         for each in found.set_aside:
             print(f"{each.tenant}/{each.session}: {each.reason}")
+
+
+def _storage(tenant: status.TenantStatus) -> list[str | None]:
+    sizes = tenant.stored_bytes, tenant.quota_bytes
+    return [None if each is None else f"{each / limits.MIB:,.1f} MiB" for each in sizes]
 
 
 def _wait(pool: status.PoolStatus) -> str | None:

@@ -1,13 +1,15 @@
-"""`longhaul verify`: checks every log, projection and payload."""
+"""`longhaul verify`: checks every log, projection, payload and pack."""
 
 import tempfile
 
 from longhaul import checkpoints
-from longhaul.checkpoints.manifest import GitManifest, read_manifest
+from longhaul.checkpoints.manifest import Manifest, read_manifest
 from longhaul.cli import exits
 from longhaul.cli.operating import operating
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.log import verify
+from longhaul.log.database import Database
+from longhaul.retention import checking
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
@@ -18,24 +20,36 @@ _PATIENCE_SECONDS = 10
 
 async def main(settings: Settings) -> int:
     sessions = events = payloads = damaged = 0
+    damaged_stores, broken_roots = 0, set[tuple[str, bytes]]()
     async with operating(settings) as (db, bus):
-        async for finding in verify.verify(db, _Checker(Payloads(bus.nats)).fault):
+        store = Payloads(bus.nats)
+        for (tenant,) in await db.run("checks.tenants"):
+            checked = await checking.check_tenant(db, store, tenant)
+            payloads += checked.packs
+            damaged_stores += bool(checked.damage)
+            broken_roots.update((tenant, root) for root in checked.broken_roots)
+            for damage in checked.damage:
+                print(f"{tenant}: {damage}")
+        async for finding in verify.verify(db, _Checker(db, store, broken_roots).fault):
             sessions += 1
             events += finding.events
             payloads += finding.payloads
             damaged += bool(finding.damage)
             for damage in finding.damage:
                 print(f"{finding.session.tenant}/{finding.session.token}: {damage}")
-    verdict = f"{damaged:,} damaged session(s)" if damaged else "no damage"
+    counts = {"damaged session(s)": damaged, "tenant(s) with damaged chunks": damaged_stores}
+    verdict = " and ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no damage"
     print(f"Checked {sessions:,} sessions, {events:,} events and {payloads:,} payloads: {verdict}.")
-    return exits.FAILED if damaged else 0
+    return exits.FAILED if damaged or damaged_stores else 0
 
 
 class _Checker:
     """Remembers the session at hand's results, since its checkpoints share most of their parts."""
 
-    def __init__(self, payloads: Payloads) -> None:
-        self._payloads = payloads
+    def __init__(
+        self, db: Database, payloads: Payloads, broken_roots: set[tuple[str, bytes]]
+    ) -> None:
+        self._db, self._payloads, self._broken_roots = db, payloads, broken_roots
         self._session: SessionKey | None = None
         self._faults: dict[Stored, str | None] = {}
 
@@ -49,7 +63,12 @@ class _Checker:
             manifest = await read_manifest(blobs, stored)
         except checkpoints.CheckpointError:
             return "cannot be read"
-        for pack in manifest.packs if isinstance(manifest, GitManifest) else ():
+        if isinstance(manifest, Manifest):
+            root = bytes.fromhex(manifest.root)
+            if (session.tenant, root) in self._broken_roots:
+                return "has a part that is missing or damaged"
+            return await checking.hold_fault(self._db, session, stored.sha256, root)
+        for pack in manifest.packs:
             if fault := await self._fault(blobs, pack.payload):
                 return f"has a part that {fault}"
         return None

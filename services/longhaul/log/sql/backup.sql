@@ -1,5 +1,5 @@
 -- name: announce
--- No payload is removed while this is held. The numbers are "long" and "back" in ASCII.
+-- No payload or pack is removed while this is held. The numbers are "long" and "back" in ASCII.
 SELECT pg_advisory_xact_lock_shared(1819242087, 1650549611);
 
 -- name: is_running
@@ -61,3 +61,8 @@ SELECT tenant, token, frame FROM (
 -- name: secret
 (SELECT encrypted FROM longhaul.credentials LIMIT 1) UNION ALL
 (SELECT encrypted FROM longhaul.sign_ins LIMIT 1);
+
+-- name: data_keys
+-- Each tenant's newest, since an older one may have been lost long before the backup.
+SELECT DISTINCT ON (tenant) encrypted FROM longhaul.chunk_keys WHERE number IS NOT NULL
+ORDER BY tenant, number DESC;

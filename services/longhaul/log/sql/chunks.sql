@@ -11,6 +11,9 @@ SELECT longhaul.add_saved(
     %(ids)b::bytea[], %(starts)b::integer[], %(lengths)b::integer[], %(families)b::bytea[],
     %(name)s::text, %(root)b::bytea);
 
+-- name: drop_refused
+SELECT longhaul.drop_refused(%(tenant)s, %(sha256)s::text);
+
 -- name: find
 SELECT (SELECT sha256 FROM longhaul.packs WHERE id = c.pack), asked.id, start, length
 FROM unnest(%(ids)b::bytea[]) asked (id), LATERAL (

@@ -24,5 +24,8 @@ WHERE session = %(session)s AND waiting IS NOT NULL
 ORDER BY id_hash, body_hash LIMIT %(limit)s;
 
 -- name: packs
--- Those of them that the index has.
-SELECT sha256 FROM longhaul.packs WHERE tenant = %(tenant)s AND sha256 = ANY (%(hashes)s);
+-- Those of them that the index has, or is about to.
+SELECT sha256 FROM longhaul.packs WHERE tenant = %(tenant)s AND sha256 = ANY (%(hashes)s)
+UNION ALL
+SELECT sha256 FROM longhaul.dropped_packs
+WHERE tenant = %(tenant)s AND sha256 = ANY (%(hashes)s) AND stage = 'reserved';

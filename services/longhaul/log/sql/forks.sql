@@ -45,3 +45,6 @@ SELECT inheritance FROM longhaul.forks WHERE session = %(session)s;
 -- name: inherit
 UPDATE longhaul.forks SET inheritance = %(inheritance)s
 WHERE session = %(session)s AND inheritance IS NULL;
+
+-- name: hold
+SELECT longhaul.hold_for_fork(%(tenant)s, %(token)s, %(name)s, %(root)b);

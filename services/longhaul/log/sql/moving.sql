@@ -48,3 +48,44 @@ COPY longhaul.commands (session, id_hash, body_hash, number, ack, arrived_at) FR
 -- name: add_usage
 SELECT longhaul.add_usage(
     ARRAY(SELECT u FROM json_populate_recordset(NULL::longhaul.usage, %(usage)s::text::json) u));
+
+-- name: holds
+SELECT name, root FROM longhaul.holds WHERE tenant = %(tenant)s AND holder = %(token)s;
+
+-- name: chunks
+-- Those roots and all below them. One that the index lacks has nulls.
+WITH RECURSIVE below (id) AS (
+    SELECT unnest(%(roots)b::bytea[])
+    UNION
+    SELECT child FROM below, longhaul.ids_in((
+        SELECT children FROM longhaul.chunks c WHERE (c.id, c.tenant) = (below.id, %(tenant)s))) child
+)
+SELECT (SELECT sha256 FROM longhaul.packs WHERE id = c.pack), below.id, start, length,
+       is_damaged AND NOT is_locked, children
+FROM below LEFT JOIN LATERAL (
+    SELECT * FROM longhaul.chunks c WHERE (c.id, c.tenant) = (below.id, %(tenant)s) LIMIT 1) c ON true
+ORDER BY pack, start;
+
+-- name: keys
+SELECT id, encrypted FROM longhaul.chunk_keys
+WHERE tenant = %(tenant)s AND id = ANY (%(ids)s::text[]) ORDER BY id;
+
+-- name: add_pack
+SELECT longhaul.add_pack(
+    %(tenant)s, %(token)s, %(sha256)s, %(byte_size)s::bigint, %(ids)b::bytea[], %(starts)b::integer[],
+    %(lengths)b::integer[], %(families)b::bytea[], %(unsound)b::boolean[], %(locked)b::boolean[]);
+
+-- name: add_key
+-- It has no number, so no save uses it. Only a copy that opens replaces one that was imported.
+INSERT INTO longhaul.chunk_keys AS old (tenant, id, encrypted)
+VALUES (%(tenant)s, %(id)s, %(encrypted)s)
+ON CONFLICT (tenant, id) DO UPDATE SET encrypted = excluded.encrypted
+WHERE %(opens)s AND old.number IS NULL;
+
+-- name: add_holds
+WITH given AS (SELECT * FROM unnest(%(names)s::text[], %(roots)b::bytea[]) given (name, root)),
+thinned AS (
+    INSERT INTO longhaul.holds (tenant, holder, name)
+    SELECT %(tenant)s, %(token)s, name FROM given WHERE root IS NULL ON CONFLICT DO NOTHING
+)
+SELECT longhaul.hold(%(tenant)s, %(token)s, name, root) FROM given WHERE root IS NOT NULL;

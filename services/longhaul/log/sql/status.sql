@@ -26,3 +26,6 @@ FROM longhaul.sessions s WHERE published < head AND tenant = ANY (%(tenants)s) A
 -- The first of them, each with the number of all.
 SELECT tenant, token, damage, count(*) OVER () FROM longhaul.sessions
 WHERE damage IS NOT NULL AND tenant = ANY (%(tenants)s) ORDER BY id LIMIT %(limit)s;
+
+-- name: stored
+SELECT tenant, byte_size FROM longhaul.chunk_stores WHERE tenant = ANY (%(tenants)s);

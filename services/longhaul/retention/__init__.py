@@ -1,0 +1,1 @@
+"""Frees the chunks that no checkpoint needs any more, and thins old checkpoints."""

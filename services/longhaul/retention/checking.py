@@ -1,0 +1,48 @@
+"""Checks a tenant's packs and their index for `longhaul verify`. It reads each pack once."""
+
+from dataclasses import dataclass
+
+from longhaul.client.payloads import Payloads
+from longhaul.log.database import Database
+from longhaul.retention import packs
+from longhaul_contracts.subjects import SessionKey
+
+_PACKS_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Checked:
+    packs: int
+    damage: list[str]
+    # Of the checkpoints that have a missing or damaged chunk.
+    broken_roots: set[bytes]
+
+
+async def check_tenant(db: Database, payloads: Payloads, tenant: str) -> Checked:
+    count, damage, bad = 0, [], []
+    values = {"tenant": tenant, "after": 0, "limit": _PACKS_AT_ONCE}
+    while rows := await db.run("checks.packs", values):
+        for pack_id, sha256 in rows:
+            count, values["after"] = count + 1, pack_id
+            pack = await packs.read(payloads, tenant, sha256)
+            # One that has been replaced meanwhile only looks missing.
+            if not (pack and pack.is_sound) and await db.run("checks.has_pack", {"pack": pack_id}):
+                bad.append(pack_id)
+                damage.append(f"the pack sha256:{sha256} is {'damaged' if pack else 'missing'}")
+    for miscounted, adds_up in await db.run("checks.counts", values):
+        if miscounted:
+            damage.append(
+                f"the counts of {miscounted:,} chunk(s) are wrong; run `longhaul rebuild`"
+            )
+        if not adds_up:
+            damage.append("its stored bytes are not the sum of its packs; run `longhaul rebuild`")
+    roots = await db.run("checks.broken_roots", values | {"packs": bad})
+    return Checked(count, damage, {root for (root,) in roots})
+
+
+async def hold_fault(db: Database, session: SessionKey, name: str, root: bytes) -> str | None:
+    """What is wrong with the hold for the manifest with that hash. Being thinned is no fault."""
+    match await db.run("checks.hold", {**session._asdict(), "name": name}):
+        case [(held, is_indexed)] if held in (None, root):
+            return "has lost its chunks" if held and not is_indexed else None
+    return "is not held, so its chunks are gone or may go"
