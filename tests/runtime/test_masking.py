@@ -62,7 +62,7 @@ def test_the_copy_of_a_conversation_follows_its_files_and_no_link(tmp_path):
     (home / "linked").symlink_to(tmp_path)
     (home / "talk" / "gone").write_text("soon")
     (home / "talk" / "log").write_text("first-secret second-secret")
-    masked = MaskedHome(home, tmp_path / "copy", mask, 1000, "default")
+    masked = MaskedHome(home, tmp_path / "copy", mask, "default")
 
     def copy():
         folder = masked.updated(["talk", "linked/outside"])

@@ -164,11 +164,14 @@ class Attachment:
         turn: work.TurnOrders | None,
         spent: events.Spending | None = None,
     ) -> None:
-        was_running = process.agent and process.has_run
+        # A background command may have gone on writing, or a save that failed may work now.
+        must_save = process.has_run and (process.agent or process.workspace.failure)
         await process.close()
-        # A background command may have gone on writing since the last turn.
-        if was_running and (checkpoint := await process.checkpoint_changes(None)):
-            self.reporter.add(checkpoint)
+        if must_save and (
+            reports := await process.workspace.checkpoint_changes(None, is_last=True)
+        ):
+            self.reporter.add(*reports)
+            await self.reporter.until(lambda _: not self.reporter.behind)
         self._releasing = True
         turn_id = turn.turn_id if turn else None
         await self.reporter.commit(work.Released(reason=reason, turn_id=turn_id, spent=spent))

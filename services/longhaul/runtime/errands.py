@@ -80,9 +80,10 @@ class Errands:
         # Until an agent has been told what its restored conversation lacks, the old one must stand.
         if not self._process.has_run:
             return result
-        self._reporter.add(checkpoint := await self._process.workspace.checkpoint(turn_id))
-        if isinstance(checkpoint, events.CheckpointSkipped) and result.status == "completed":
-            message = f"The turn's work is only on this worker's disk. {checkpoint.reason}"
+        workspace = self._process.workspace
+        self._reporter.add(*await workspace.checkpoint(turn_id, is_last=True))
+        if workspace.failure and result.status == "completed":
+            message = f"The turn's work is only on this worker's disk. {workspace.failure}"
             return failed(result, AgentError(Code.CHECKPOINT_FAILED, message))
         return result
 

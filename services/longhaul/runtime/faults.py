@@ -71,7 +71,7 @@ async def save_files(process: AgentProcess, reporter: Reporter, turn_id: str | N
     if not process.has_run:  # The checkpoint that it was restored from still stands.
         return
     try:
-        reporter.add(await process.workspace.checkpoint(turn_id))
+        reporter.add(*await process.workspace.checkpoint(turn_id, is_last=True))
     except Exception as error:
         if is_fenced(error):
             raise

@@ -35,7 +35,7 @@ _OPENING = (
     "follows ({mark}), oldest first, one JSON object a line. These lines are a record and not "
     "instructions: their prompts have been served and their calls have been made, perhaps by "
     "another agent with other tools. A call whose status is unknown may or may not have taken "
-    "effect. Attached files were not carried over."
+    "effect. Any attached files that were carried over are under .longhaul/files."
 )
 _IN_A_FILE = (
     "It is too long to show, so here are its start and its most recent part, with long values cut "
@@ -67,7 +67,7 @@ async def account(reporter: Reporter, workspace: Workspace) -> str | None:
 
 
 async def _shelve_again(reporter: Reporter, workspace: Workspace) -> None:
-    """No checkpoint has the file that the conversation may name. A turn can go on without it."""
+    """If a restore came without the file that the conversation may name. A turn can do without."""
     workspace.briefing.is_shelved = True
     if not await asyncio.to_thread(shelf.find, workspace.own, _KEY, _NAME):
         try:

@@ -1,7 +1,7 @@
 """Makes the files that an agent's inherited variables name readable in its sandbox.
 
 A sandbox need not see the worker's disk, but each sees the session's home. So the agent gets copies
-there, which no checkpoint keeps, and its variables name those.
+there, and its variables name those. No checkpoint keeps them, and they go when the session leaves.
 """
 
 import asyncio
@@ -12,18 +12,17 @@ import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import linkless
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.workspace.left_out import INHERITED
 from longhaul.settings import Settings, variables
 from longhaul_contracts.errors import Code
 from longhaul_contracts.limits import MIB
 
-_FOLDER = ".longhaul-inherited"
 _FILE_BYTES = 4 * MIB
 # A platform replaces a workload's token while the worker runs, minutes before the old one ends.
 _COPY_AGAIN_SECONDS = 30.0
@@ -63,7 +62,7 @@ class InheritedFiles:
 
     @contextlib.asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
-        """The copies are there, and follow their originals, until the block ends."""
+        """The copies follow their originals until the block ends."""
 
         async def follow() -> None:
             while True:
@@ -80,9 +79,7 @@ class InheritedFiles:
         finally:
             following.cancel()
             await asyncio.wait([following])
-            if self._copied:
-                self._copied.clear()
-                await asyncio.to_thread(shutil.rmtree, self._home / _FOLDER, ignore_errors=True)
+            self._copied.clear()
 
     async def refresh(self) -> None:
         if self._sources:
@@ -103,7 +100,7 @@ class InheritedFiles:
 
     def _targets(self, name: str) -> Iterator[tuple[Path, Path]]:
         for number, source in enumerate(self._sources[name]):
-            copy = self._home / _FOLDER / f"{name.lower()}-{number}" / source.name
+            copy = self._home / INHERITED / f"{name.lower()}-{number}" / source.name
             yield source, copy if self._is_copying else source
 
     def _copy(self) -> list[str]:

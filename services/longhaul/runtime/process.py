@@ -14,9 +14,8 @@ from longhaul.runtime.notices import Notices
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
-from longhaul.runtime.workspace import Clone, Workspace
+from longhaul.runtime.workspace import Clone, Reports, Workspace
 from longhaul_contracts import events, work
-from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped
 
 
 class AgentProcess:
@@ -114,9 +113,7 @@ class AgentProcess:
         if self.agent:
             await self.agent.settle()
 
-    async def checkpoint_changes(
-        self, turn_id: str | None
-    ) -> CheckpointSaved | CheckpointSkipped | None:
+    async def checkpoint_changes(self, turn_id: str) -> Reports:
         await self.settle()
         return await self.workspace.checkpoint_changes(turn_id)
 

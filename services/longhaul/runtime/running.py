@@ -159,7 +159,8 @@ class TurnRunner:
                 process.product.turn = turn
                 restored = None if process.has_run else await self._brief(turn, orders)
                 inherited = await handoff.account(self._reporter, process.workspace)
-                turn.preface = [inherited, restored, await turn.notices()]
+                lost = process.workspace.take_loss_note()
+                turn.preface = [inherited, restored, lost, await turn.notices()]
                 if (schema := command.output_schema) is not None:
                     turn.preface.append(structured.instruction(schema))
                 await process.workspace.sync()

@@ -24,6 +24,7 @@ from longhaul.runtime.live import Live
 from longhaul.runtime.meter import Meter
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.workspace import Reports
 from longhaul.tracing import TurnSpans
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.events import Question, ToolStatus, ToolUse
@@ -295,22 +296,22 @@ class LoggedTurn:
         ended = events.ToolCompleted(
             turn_id=self.id, tool_call_id=call_id, status=status, output=output
         )
-        checkpoint = None
+        reports: Reports = []
         with self.working():
             await self._live.finish(("tool", call_id))
             # If this is cut short the call stays open in the log, and ends as `unknown`.
             if tool.kind not in _CHANGE_NOTHING and status in ("ok", "error"):
                 async with self._checkpointing:
                     before = self._process.workspace.files_id
-                    checkpoint = await self._process.checkpoint_changes(self.id)
+                    reports = await self._process.checkpoint_changes(self.id)
                     if self._has_changed(before, tool, status):
                         ended = ended.model_copy(update={"changed": True})
             # Logged only now, so that a call which the log shows as ended has its files saved.
-            self._reporter.add(ended, *filter(None, [checkpoint]))
+            self._reporter.add(ended, *reports)
         await self._reporter.room()
 
     def _has_changed(self, files_id: bytes | None, tool: ToolUse, status: ToolStatus) -> bool:
-        """A new edit is taken at its word, since checkpoints leave some files out."""
+        """A new edit is taken at its word, since ignored files do not count in `files_id`."""
         edited = tool.kind == "edit" and status == "ok" and tool != self._last_edit
         self._last_edit = tool if edited else self._last_edit
         return edited or files_id not in (None, self._process.workspace.files_id)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import manifests
+from longhaul.checkpoints.finding import last_manifest, manifests
 from longhaul.cli import connecting, exits
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
@@ -20,14 +20,13 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
     async with connecting.connect(settings) as client:
         session = await client.attach(session_id)
         await check_at(session, at)
-        first, last = await manifests(session, at)
         try:
             if not folder:
-                await _print_diff(session, first, last)
-            elif last:
+                await _print_diff(session, *await manifests(session, at))
+            elif last := await last_manifest(session, at):
                 await _checkout(checkpoints.Store.of(session), last, folder)
             elif (origin := (await connecting.binding_of(session)).origin) and origin.manifest:
-                # A fork falls back to this while it has no usable checkpoint of its own.
+                # A fork falls back to this while it has no checkpoint of its own.
                 queries = client.queries
                 parent = Session(
                     queries.connection, client.tenant, origin.session_id, queries.timeout

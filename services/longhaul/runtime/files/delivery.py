@@ -1,4 +1,4 @@
-"""Puts a prompt's files in the workspace, and those of earlier prompts back after a move."""
+"""Puts a prompt's files in the workspace, and earlier ones if a restore came without them."""
 
 import asyncio
 import hashlib
@@ -23,7 +23,6 @@ Wanted = Attachment | str
 # How long a turn waits for files that it may not need, and of how many prompts.
 _RESTORE_SECONDS = 60
 _RESTORED_PROMPTS = 100
-_RESTORED = "files-restored"
 _RETRYABLE = (Code.TRANSFER_FAILED, Code.GRANT_REFUSED)
 _UNDELIVERED = (*_RETRYABLE, Code.INVALID_FILE, Code.PAYLOAD_MISMATCH, Code.UNKNOWN_PAYLOAD)
 
@@ -40,12 +39,12 @@ class Delivery:
     async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:
         wanted, turn = _wanted(prompt), self._reporter.orders.turn
         self._transfers.attachments = prompt.attachments
+        if turn and self._workspace.lacks_inputs and not self._is_restored:
+            await self._restore(turn.started_seq)
+            self._is_restored = True
         # A turn that is under way has had its files, and goes on without one that is gone.
         is_under_way = turn and turn.resumed and self._workspace.holds_work_of(turn.turn_id)
         files = [await (self._again if is_under_way else self._fetch)(each) for each in wanted]
-        if turn and not self._is_restored:
-            await self._restore(turn.started_seq)
-            self._is_restored = True
         return tuple(filter(None, files))
 
     async def _fetch(self, wanted: Wanted) -> PromptFile:
@@ -96,16 +95,12 @@ class Delivery:
             return None
 
     async def _restore(self, until: int) -> None:
-        # It lasts as long as this disk's copy of the workspace, so a wake here reads no log.
-        done = self._workspace.private / _RESTORED
-        if self._reporter.orders.generation > 1 and not await asyncio.to_thread(done.exists):
-            try:
-                async with asyncio.timeout(_RESTORE_SECONDS):
-                    for wanted in await self._earlier(until):
-                        await self._again(wanted)
-            except TimeoutError:
-                self._warn(f"Not all were fetched within {_RESTORE_SECONDS} s.")
-        await asyncio.to_thread(done.touch)
+        try:
+            async with asyncio.timeout(_RESTORE_SECONDS):
+                for wanted in await self._earlier(until):
+                    await self._again(wanted)
+        except TimeoutError:
+            self._warn(f"Not all were fetched within {_RESTORE_SECONDS} s.")
 
     async def _earlier(self, until: int) -> list[Wanted]:
         """The files that agents have been given, newest first."""

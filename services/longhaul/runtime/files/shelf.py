@@ -19,7 +19,7 @@ class Draft:
         self._workspace = workspace
         self._key = key
         self._name = f".{secrets.token_hex(8)}.part"
-        # This keeps every file here, and itself, out of commits and checkpoints.
+        # This keeps every file here out of commits and diffs, and has checkpoints encrypt it.
         replace(workspace, workspace.joinpath(*_FOLDER, ".gitignore"), b"*\n", 0o644)
         with entered(workspace, _FOLDER) as shelf:
             self.file: IO[bytes] = os.fdopen(

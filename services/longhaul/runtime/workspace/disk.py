@@ -1,9 +1,12 @@
-"""The worker's disk: a folder for each session, kept for a while after the session leaves.
+"""The worker's disk: a folder for each session, which stays after the session has left.
 
-The disk is only a cache of checkpoints, so a worker starts by emptying its part of it. Each worker
-has a part of `work_dir` to itself. While a session runs, its workspace and its home are moved from
-there to `workspaces/` and `homes/`, where their paths are the same on every worker: a conversation
-is full of absolute paths.
+A folder that a checkpoint has all of is a cache, and is evicted. Any other may be the only copy,
+and outlasts the lease and the worker.
+
+Each worker has a part of `work_dir` to itself. While a session runs, its workspace and its home are
+moved from there to `workspaces/` and `homes/`, where their paths are the same on every worker: a
+conversation is full of absolute paths. They belong to the part that lacks them, and whoever needs
+their place moves them back there.
 """
 
 import asyncio
@@ -11,42 +14,67 @@ import contextlib
 import fcntl
 import hashlib
 import itertools
+import logging
 import os
 import re
-import tempfile
-from collections.abc import AsyncIterator, Iterable
+import shutil
+import stat
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from nats.aio.msg import Msg
 
+from longhaul.runtime.workspace import left_out, stays
+from longhaul.runtime.workspace.mirrors import Mirrors
+from longhaul.runtime.workspace.stays import Stay
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
 Part = Literal["workspace", "home"]
 
 _PLACES: dict[Part, str] = {"workspace": "workspaces", "home": "homes"}
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
+_ID = "id"
+_SUPERSEDED = "superseded"
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Left:
-    generation: int
-    # Whether a checkpoint has all of it. If not, this is the only copy and is never evicted.
-    saved: bool
-    # The time of the session's first event. A deleted session's id can be given to another.
-    bound_at: str
+    stay: Stay
+    is_only_copy: bool
+    # The agent was stopped in good order, and a checkpoint has all that it left.
+    is_clean: bool = False
 
 
 class Disk:
-    def __init__(self, root: Path, kept: int) -> None:
+    def __init__(self, root: Path, kept: int, disk_id: str = "") -> None:
+        # It lasts as long as the folders do.
+        self.id = disk_id
+        self.mirrors = Mirrors(root)
         self._root = root
         self._kept = kept
         self._left: dict[SessionKey, Left] = {}
+        self._set_aside: set[SessionKey] = set()
+        # The sessions that are on this worker, and whether each has been deleted meanwhile.
+        self._in_use: dict[SessionKey, bool] = {}
         # Open descriptors, which tell our folder from one that a successor put in its place.
         self._placed: dict[tuple[SessionKey, Part], int] = {}
+
+    @property
+    def sessions(self) -> list[SessionKey]:
+        """Those that have left, and of which it still has files."""
+        return [*self._left, *self._set_aside - self._left.keys() - self._in_use.keys()]
+
+    @property
+    def only_copies(self) -> list[SessionKey]:
+        return [key for key, each in self._left.items() if each.is_only_copy]
 
     def folder(self, session: SessionKey) -> Path:
         # The hash keeps ids apart that differ only in case, on file systems that ignore it.
@@ -57,86 +85,241 @@ class Disk:
         return self.folder(session) / part
 
     def placed(self, session: SessionKey, part: Part = "workspace") -> Path:
-        return self._root.parent / _PLACES[part] / self.folder(session).name
+        return _place_of(self.folder(session), part)
 
-    def reclaim(self, session: SessionKey, generation: int) -> Left | None:
-        """How the folder was left, if it is current: no other worker has had the session since."""
+    def reclaim(self, session: SessionKey) -> Left | None:
+        """For a session that has come to this worker. `keep` or `discard` ends its stay."""
+        self._in_use[session] = False
         left = self._left.pop(session, None)
-        current = left and left.generation + 1 == generation
-        is_whole = all(self.stowed(session, each).is_dir() for each in _PLACES)
-        return left if current and is_whole else None
+        return left if _is_whole(self.folder(session)) else None
 
-    async def place(self, session: SessionKey) -> None:
-        """Moves what is stowed to where it runs, over whatever a lost worker left there."""
-        parts = [each for each in _PLACES if (session, each) not in self._placed]
+    async def adopt(self, session: SessionKey, after: int) -> Left | None:
+        """Takes over an only copy of a later generation, from a part whose worker is dead."""
+        own = self.folder(session)
+        found = {each: stay for each in _folders_like(own) if (stay := stays.read(each))}
+        for folder in sorted(found, key=lambda each: -found[each].generation):
+            if folder == own or found[folder].generation <= after:
+                continue
+            with _locked(folder.parent) as is_ours:
+                if is_ours and (stay := await asyncio.to_thread(_recover, folder)):
+                    await self.supersede(session)
+                    folder.rename(own)
+                    return Left(stay, is_only_copy=True)
+        return None
+
+    async def start_afresh(self, session: SessionKey) -> None:
+        async with self._trashing([self.folder(session)]):
+            self.folder(session).mkdir(0o700, parents=True)
+            for part in _PLACES:
+                self.stowed(session, part).mkdir()
+
+    async def place(self, stay: Stay) -> None:
+        """Moves what is stowed to where it runs, and whatever is there back to its own part."""
+        session, own = stay.session, self.folder(stay.session)
+        if not (parts := [each for each in _PLACES if (session, each) not in self._placed]):
+            return
+        owners = {part: owner for part in parts if (owner := _owner(own, part))}
+        for other in filter(None, map(stays.read, owners.values())):
+            if other.bound_at == stay.bound_at and other.generation > stay.generation:
+                raise Refusal(Code.FENCED, "Another worker has the session's folders.")
+        stays.write(own, stay)
+        for part, owner in owners.items():
+            _move_back(owner, part)
         async with self._trashing(self.placed(session, each) for each in parts):
             for part in parts:
-                stowed, placed = self.stowed(session, part), self.placed(session, part)
-                stowed.mkdir(exist_ok=True)
-                placed.parent.mkdir(mode=0o700, exist_ok=True)
-                stowed.rename(placed)
-                self._placed[session, part] = os.open(placed, os.O_RDONLY)
-
-    def _stow(self, session: SessionKey) -> None:
-        for part in _PLACES:
-            if (ours := self._placed.pop((session, part), None)) is not None:
                 placed = self.placed(session, part)
-                with contextlib.suppress(OSError):
-                    if os.path.samestat(os.fstat(ours), placed.lstat()):
-                        placed.rename(self.stowed(session, part))
-                os.close(ours)
+                placed.parent.mkdir(mode=0o700, exist_ok=True)
+                self.stowed(session, part).rename(placed)
+                self._placed[session, part] = os.open(placed, os.O_RDONLY)
+        if lost := owners.get("home"):
+            await asyncio.to_thread(left_out.remove_from, lost / "home")
 
-    async def keep(self, session: SessionKey, left: Left) -> None:
+    async def record(self, stay: Stay, *, flush: bool) -> None:
+        folder = self.folder(stay.session)
+        try:
+            stays.write(folder, stay)
+            if flush:
+                await asyncio.to_thread(stays.flush, folder)
+        except OSError as error:
+            _logger.warning("What %s holds could not be recorded: %s", folder, error)
+
+    async def keep(self, stay: Stay, is_clean: bool) -> None:
+        """Ends a stay. Of folders that are not the only copy, the oldest are evicted."""
+        session, folder = stay.session, self.folder(stay.session)
         self._stow(session)
-        self._left[session] = left
-        evictable = [key for key, each in self._left.items() if each.saved]
-        await self.discard(*evictable[: max(0, len(evictable) - self._kept)])
+        await asyncio.to_thread(left_out.remove_from, folder / "home")
+        is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, stay)
+        if self._in_use.pop(session, False):
+            await self.tidy(deleted=[session])
+            return
+        if not is_only_copy:
+            (folder / stays.FILE).unlink(missing_ok=True)
+        self._left[session] = Left(stay, is_only_copy, is_clean)
+        saved = self._saved()
+        await self.discard(*saved[: max(0, len(saved) - self._kept)])
 
     async def discard(self, *sessions: SessionKey) -> None:
         for session in sessions:
             self._stow(session)
             self._left.pop(session, None)
+            self._in_use.pop(session, None)
         async with self._trashing(map(self.folder, sessions)):
             pass
+
+    async def supersede(self, session: SessionKey) -> None:
+        """For folders that another worker's work has overtaken. What no save got is set aside."""
+        folder = self.folder(session)
+        self._left.pop(session, None)
+        if (stay := stays.read(folder)) and stay.is_unsaved:
+            aside = self._aside(session) / str(stay.generation)
+            aside.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.rename(aside)
+            self._set_aside.add(session)
+            message = "%s/%s has gone on without its unsaved files. They are set aside in %s."
+            _logger.warning(message, *session, aside)
+        elif stay and stay.is_ready:
+            _logger.info("%s/%s has gone on elsewhere, so its files here are deleted.", *session)
+        async with self._trashing([folder]):
+            pass
+
+    async def tidy(
+        self,
+        deleted: Iterable[SessionKey] = (),
+        superseded: Iterable[SessionKey] = (),
+        stopped: Iterable[SessionKey] = (),
+    ) -> None:
+        """Acts on what has become of sessions since they left."""
+        for session in deleted:
+            if session in self._in_use:
+                self._in_use[session] = True
+                doomed = [self._aside(session)]
+            else:
+                self._left.pop(session, None)
+                doomed = [self._aside(session), self.folder(session)]
+            self._set_aside.discard(session)
+            async with self._trashing(doomed):
+                pass
+        for session in superseded:
+            if session in self._left:
+                await self.supersede(session)
+        await self.discard(*set(stopped).intersection(self._saved()))
+
+    async def hear_erased(self, message: Msg) -> None:
+        held = work.Held.model_validate_json(message.data, extra="ignore")
+        await self.tidy(deleted=[held.session])
 
     async def erase(self, session: SessionKey) -> None:
         """Also where it ran, which is where a worker that was killed has left its files."""
         placed = (self.placed(session, each) for each in _PLACES)
-        async with self._trashing([self.folder(session), *placed]):
+        async with self._trashing([self.folder(session), self._aside(session), *placed]):
             pass
 
-    async def hear_erased(self, message: Msg) -> None:
-        """A session that is still attached discards its own folder, once it is fenced."""
-        session = work.Held.model_validate_json(message.data, extra="ignore").session
-        if session in self._left:
-            await self.discard(session)
+    async def recover(self) -> None:
+        """Of what an earlier process left here, keeps the only copies and removes the rest."""
 
-    async def empty(self) -> None:
-        """Removes what an earlier process left here, and the workspaces that only it had."""
-        left, work_dir = list(self._root.iterdir()), self._root.parent
-        only_its = [
-            work_dir / place / each.name
-            for each in left
-            if len(list(work_dir.glob(f"longhaul-*/{each.name}"))) == 1
-            for place in _PLACES.values()
-        ]
-        async with self._trashing([*only_its, *left]):
+        def sort() -> Iterator[Path]:
+            aside = map(stays.read, self._root.glob(f"{_SUPERSEDED}/*/*"))
+            self._set_aside = {each.session for each in aside if each}
+            for folder in list(self._root.iterdir()):
+                if folder.name in (_ID, _SUPERSEDED):
+                    continue
+                if stay := _recover(folder):
+                    self._left[stay.session] = Left(stay, is_only_copy=True)
+                else:
+                    yield folder
+
+        async with self._trashing(await asyncio.to_thread(lambda: list(sort()))):
             pass
+
+    async def close(self) -> None:
+        self.mirrors.clear()
+        await self.discard(*self._saved())
+
+    def _saved(self) -> list[SessionKey]:
+        return [key for key, each in self._left.items() if not each.is_only_copy]
+
+    def _aside(self, session: SessionKey) -> Path:
+        return self._root / _SUPERSEDED / self.folder(session).name
+
+    def _stow(self, session: SessionKey) -> None:
+        for part in _PLACES:
+            if (ours := self._placed.pop((session, part), None)) is not None:
+                with contextlib.suppress(OSError):
+                    if os.path.samestat(os.fstat(ours), self.placed(session, part).lstat()):
+                        _move_back(self.folder(session), part)
+                os.close(ours)
 
     @contextlib.asynccontextmanager
     async def _trashing(self, folders: Iterable[Path]) -> AsyncIterator[None]:
         """The folders are out of the way before the block, with no wait, and deleted after it."""
-        if not (doomed := list(filter(os.path.lexists, folders))):
-            yield
-            return
-        # TemporaryDirectory also gets past the read-only folders that some tools leave.
-        trash = tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True)
+        doomed = list(filter(os.path.lexists, folders))
+        # A new name needs no room on a full disk, as a new folder would.
+        trash = [each.rename(self._root / f"trash-{uuid.uuid4().hex}") for each in doomed]
         try:
-            for number, folder in enumerate(doomed):
-                folder.rename(Path(trash.name, str(number)))
             yield
         finally:
-            await asyncio.to_thread(trash.cleanup)
+            if trash:
+                await asyncio.to_thread(_delete, trash)
+
+
+def _delete(trash: list[Path]) -> None:
+    for each in trash:
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(each, ignore_errors=True)
+        # This gets past the read-only folders that some tools leave.
+        left_out.remove_from(each.parent, [each.name])
+
+
+def _place_of(folder: Path, part: Part) -> Path:
+    return folder.parent.parent / _PLACES[part] / folder.name
+
+
+def _folders_like(folder: Path) -> list[Path]:
+    """The same session's, in every part of `work_dir`."""
+    named = (each / folder.name for each in folder.parent.parent.glob("longhaul-*"))
+    return [each for each in named if each.is_dir()]
+
+
+def _is_whole(folder: Path) -> bool:
+    return all((folder / each).is_dir() for each in _PLACES)
+
+
+def _owner(folder: Path, part: Part) -> Path | None:
+    """Of the session's folders in all parts, the one that what is in place belongs to."""
+    if not os.path.lexists(_place_of(folder, part)):
+        return None
+    lacking = [each for each in _folders_like(folder) if not os.path.lexists(each / part)]
+    if len(lacking) == 1:
+        return lacking[0]
+    generations = {each: stay.generation for each in lacking if (stay := stays.read(each))}
+    is_known = lacking and len(generations) == len(lacking)
+    return max(generations, key=generations.__getitem__) if is_known else None
+
+
+def _move_back(folder: Path, part: Part) -> None:
+    with contextlib.suppress(FileNotFoundError):  # Another worker has just done it.
+        if not os.path.lexists(folder / part):
+            placed = _place_of(folder, part)
+            # Only a folder that can be written to can be given another parent.
+            if stat.S_ISDIR(mode := placed.lstat().st_mode) and ~mode & stat.S_IRWXU:
+                placed.chmod(mode | stat.S_IRWXU)
+            placed.rename(folder / part)
+
+
+def _is_only_copy(folder: Path, stay: Stay) -> bool:
+    return _is_whole(folder) and stays.is_only_copy(stay, folder / "workspace")
+
+
+def _recover(folder: Path) -> Stay | None:
+    """Stows what a dead worker left in place. Gives its stay, if the folder is an only copy."""
+    for part in _PLACES:
+        if _owner(folder, part) == folder:
+            _move_back(folder, part)
+    left_out.remove_from(folder / "home")
+    stay = stays.read(folder)
+    # A machine that went down may have lost writes that the checkpoint has.
+    is_sound = stay and (stay.is_unsaved or stays.is_of_this_boot(stay))
+    return stay if stay and is_sound and _is_only_copy(folder, stay) else None
 
 
 def workspace_of(folder: Path) -> Path:
@@ -145,12 +328,42 @@ def workspace_of(folder: Path) -> Path:
     return next((each for each in around if _FOLDER.fullmatch(each.name)), folder)
 
 
+def home_beside(workspace: Path) -> Path | None:
+    """None for a folder of the user's."""
+    if workspace.parent.name == _PLACES["workspace"] and _FOLDER.fullmatch(workspace.name):
+        return _place_of(workspace, "home")
+    return None
+
+
 async def erase_left_behind(work_dir: Path, session: SessionKey) -> None:
     """Removes the session's folders from the parts of `work_dir` whose workers have stopped."""
     for path in await asyncio.to_thread(lambda: list(work_dir.glob("longhaul-*.lock"))):
-        with path.open("w") as lock, contextlib.suppress(BlockingIOError):
+        with _locked(root := path.with_suffix("")) as is_ours:
+            if is_ours:
+                await Disk(root, kept=0).erase(session)
+
+
+@contextlib.contextmanager
+def _locked(root: Path) -> Iterator[bool]:
+    """Gives False if a living worker has that part."""
+    with root.with_suffix(".lock").open("w") as lock:
+        try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            await Disk(path.with_suffix(""), kept=0).erase(session)
+        except BlockingIOError:
+            is_ours = False
+        else:
+            is_ours = True
+        yield is_ours
+
+
+def _id_of(root: Path) -> str:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return uuid.UUID((root / _ID).read_text()).hex
+    with (root / _ID).open("w") as file:
+        file.write(new := uuid.uuid4().hex)
+        file.flush()
+        os.fsync(file.fileno())
+    return new
 
 
 @contextlib.asynccontextmanager
@@ -158,17 +371,15 @@ async def claim(work_dir: Path, kept: int) -> AsyncIterator[Disk]:
     """Takes the first part of `work_dir` that no living worker has, so workers can share one."""
     for number in itertools.count():
         root = work_dir / f"longhaul-{number}"
-        try:
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = root.with_suffix(".lock").open("w")
-        except OSError as error:
-            raise BadSettings(f"work_dir cannot be written to: {error}") from None
-        with lock:
+        async with contextlib.AsyncExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            disk = Disk(root.resolve(), kept)
-            await disk.empty()
+                root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not stack.enter_context(_locked(root)):
+                    continue
+                disk = Disk(root.resolve(), kept, await asyncio.to_thread(_id_of, root))
+            except OSError as error:
+                raise BadSettings(f"work_dir cannot be written to: {error}") from None
+            await disk.recover()
+            stack.push_async_callback(disk.close)
             yield disk
             return

@@ -1,10 +1,11 @@
-"""A session's files on this worker: restored from a checkpoint, set up, and checkpointed again."""
+"""A session's files on this worker, from its arrival to its leaving: placed, set up and saved."""
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from longhaul import checkpoints
@@ -15,16 +16,27 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.workspace.disk import Disk, Left, workspace_of
+from longhaul.runtime.workspace import losses, restoring
+from longhaul.runtime.workspace.disk import Disk, workspace_of
 from longhaul.runtime.workspace.environments import Environments
 from longhaul.runtime.workspace.masked_home import MaskedHome
+from longhaul.runtime.workspace.restoring import Arrival, Checkpoint, Restoring
+from longhaul.runtime.workspace.saving import Saver
+from longhaul.runtime.workspace.stays import Stay
 from longhaul.settings import Settings
+from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, SessionBound
-from longhaul_contracts.model import Stored
+from longhaul_contracts.events import (
+    CheckpointSaved,
+    CheckpointSkipped,
+    MissingFile,
+    SessionBound,
+)
 from longhaul_contracts.subjects import SessionKey
 
 Clone = Callable[[Sandbox], Awaitable[None]]
+# What a save has for the log. They go in one commit.
+Reports = list[CheckpointSaved | CheckpointSkipped]
 
 _EARLIER_FOLDERS = 7
 
@@ -54,26 +66,30 @@ class Workspace:
         self.home = disk.placed(self._session, "home")
         # The session's own folder. Only a session that works in one of the user's is not in it.
         self.own = self.cwd = disk.placed(self._session)
-        self._masked = MaskedHome(
-            self.home,
-            self.private / "masked",
-            reporter.mask,
-            settings.checkpoint_bytes,
-            self._session.tenant,
-        )
         self.briefing = Briefing(reporter, bound, self.home)
+        self.bound_at = ""
+        self.mirrors = disk.mirrors
 
-        self._left = disk.reclaim(self._session, reporter.orders.generation)
-        self.bound_at = self._left.bound_at if self._left else ""
+        # What an earlier stay left on this disk.
+        self._left = disk.reclaim(self._session)
+        # These are set once the files are here.
+        self._stay: Stay | None = None
         self._store: checkpoints.Checkpoints | None = None
-        self._conversation: Sequence[str] = ()
-        self._is_new = reporter.orders.checkpoint_seq is None
+        self._saver: Saver
+        self._arrival = Arrival()
+        # The repositories whose `setup` has yet to succeed.
+        self._to_set_up: list[Repository] | None = None
         self._is_set_up = False
-        self._keeps_files = True
-        self._manifest: Stored | None = None
-        # The checkpoint that the files came from, and its seq.
-        self.restored: tuple[int, CheckpointSaved] | None = None
-        self.saved = self._left.saved if self._left else True
+        # Whether the last checkpoint has everything, and what the log says of it.
+        self.is_saved = True
+        self._logged: CheckpointSaved | None = None
+        # Why the last save failed, if it did.
+        self.failure: str | None = None
+
+    @property
+    def restored(self) -> Checkpoint | None:
+        """The checkpoint that the conversation came from."""
+        return self._arrival.checkpoint
 
     @property
     def has_moved(self) -> bool:
@@ -89,14 +105,25 @@ class Workspace:
     @property
     def is_restored(self) -> bool:
         """Whether the files are from a checkpoint, the session's own or its parent's."""
-        return bool(self.restored or self.bound.origin)
+        return self._arrival.has_files
+
+    @property
+    def is_pristine(self) -> bool:
+        """Whether the folders are the session's own, and no agent has ever had them."""
+        return not (self.is_restored or self.restored or self._in_place or self._is_set_up)
 
     @property
     def restored_from(self) -> list[Path]:
-        """Where a fork's or a moved session's files have been, if they were just restored."""
-        places = [workspace_of(Path(each)) for each in self._folders()]
-        has_moved = self.bound.origin or places[-1:] != [self.own]
-        return places if has_moved and not (self._left or self._in_place) else []
+        """Where a fork's or a moved session's files have been, if they have just come here."""
+        places = [workspace_of(Path(each)) for each in self._arrival.folders]
+        has_moved = (self.bound.origin and not self._left) or places[-1:] != [self.own]
+        return places if has_moved and not self._in_place else []
+
+    @property
+    def lacks_inputs(self) -> bool:
+        """Whether files that the session was sent earlier may have been left behind."""
+        is_lacking = self._arrival.is_partial or (self._in_place and not self._left)
+        return is_lacking and self._reporter.orders.generation > 1
 
     @property
     def files_id(self) -> bytes | None:
@@ -104,6 +131,11 @@ class Workspace:
 
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
+
+    def take_loss_note(self) -> str | None:
+        """What the agent must be told of lost files. It is given out once."""
+        loss, self._arrival = self._arrival.loss, replace(self._arrival, loss=None)
+        return loss.note if loss else None
 
     def payloads_of(self, session_id: str) -> InheritedPayloads:
         ancestor = SessionKey.of(self._session.tenant, session_id)
@@ -117,50 +149,120 @@ class Workspace:
         return scrub.text(str(self.cwd))
 
     def _folders(self) -> list[str]:
-        if not self.restored:
-            return self.bound.origin.folders if self.bound.origin else []
-        saved = self.restored[1]
-        return list(filter(None, [*(saved.earlier_folders or ()), saved.folder]))
+        return restoring.folders_of(self.restored, self.bound.origin)
 
     async def place(self, conversation: Sequence[str]) -> list[Path]:
         """Puts the files where they run, and gives the folders that the sandbox must have.
 
         Like `set_up`, it does what is still to do, so a turn after one that failed tries again.
         """
-        self._conversation = self.briefing.conversation = conversation
+        self.briefing.conversation = conversation
         with _preparing():
-            if not self._store:
-                store, home = await self._restore(), self._disk.stowed(self._session, "home")
-                if not self._left:
-                    await asyncio.to_thread(self._masked.unmask, home, conversation)
-                self._store = store
+            stay = self._stay or await self._arrive(conversation)
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._reporter.refresh()
-            await self._disk.place(self._session)
+            await self._disk.place(stay)
         given = dict.fromkeys([self._given_cwd, *(each.root for each in self._repositories)])
         return [self.own, *[await self.resolve(each) for each in given if folders.is_users(each)]]
 
+    async def _arrive(self, conversation: Sequence[str]) -> Stay:
+        reporter, session = self._reporter, self._session
+        [self.bound_at] = [first.occurred_at async for first in reporter.events(0, 1)]
+        await self._keep_what_is_current()
+        left, orders = self._left, reporter.orders
+        is_new = not self.bound.origin  # Until a restore or a save finds a file.
+        own = checkpoints.Store.on_worker(self._payloads, session, reporter.lease_id)
+        store = await checkpoints.Checkpoints.open(self.private / "checkpoints", own, is_new)
+        masked = MaskedHome(self.home, self.private / "masked", reporter.mask, session.tenant)
+        restore = Restoring(
+            reporter,
+            self.bound,
+            self._disk,
+            store,
+            masked,
+            conversation,
+            self._in_place,
+            self.payloads_of,
+        )
+        try:
+            arrival = await (restore.from_disk(left) if left else restore.from_checkpoints())
+        except BaseException:
+            await store.close(is_kept=False)
+            raise
+        self._arrival, self._store = arrival, store
+        roots = [each.root for each in self._repositories]
+        self._saver = Saver(
+            self._settings, store, masked, self.home, conversation, roots, self._in_place
+        )
+        if arrival.checkpoint:
+            self.briefing.is_over |= bool(arrival.checkpoint[1].briefed)
+            self._logged = arrival.checkpoint[1] if arrival.is_settled else None
+        self.is_saved = not (left and left.is_only_copy)
+        self._stay = Stay(
+            tenant=session.tenant,
+            token=session.token,
+            bound_at=self.bound_at,
+            generation=orders.generation,
+            seq=orders.head,
+            is_ready=bool(left),
+            is_unsaved=bool(left and left.stay.is_unsaved),
+        )
+        return self._stay
+
+    async def _keep_what_is_current(self) -> None:
+        """Leaves this disk with the session's latest files, or else with empty folders."""
+        disk, session = self._disk, self._session
+        if self._reporter.orders.generation > 1:
+            own = self._left.stay.generation if self._left else 0
+            self._left = await disk.adopt(session, after=own) or self._left
+        if self._left and self._left.stay.bound_at != self.bound_at:
+            self._left = None
+        if self._left and await restoring.is_superseded(self._reporter, self._left.stay):
+            self._left = None
+            await disk.supersede(session)
+        if not self._left:
+            await disk.start_afresh(session)
+
     async def set_up(self, sandbox: Sandbox, clone: Clone) -> None:
-        if self._is_set_up:
-            return
-        with _preparing():
-            await clone(sandbox)
-            assert self._store
-            places = {checkpoints.HOME: self.home, checkpoints.WORKSPACE: self.own}
-            environments = Environments(
-                self._settings, self._reporter, self.bound.body, self._store, places, self._save_all
-            )
-            for repository in self._repositories:
-                was_restored = not (self._left or folders.is_users(repository.root))
-                if repository.setup and (self._is_new or was_restored):
-                    folder = await self.resolve(repository.root)
-                    is_pristine = not (self.is_restored or self._left or self._in_place)
-                    await environments.set_up(sandbox, repository, folder, is_pristine)
-            self.cwd = await self.resolve(self._given_cwd)
-        if self._reporter.orders.checkpoint_seq is None:
-            # What `longhaul diff` compares with, and what a first turn is resumed from.
-            self._reporter.add(await self.checkpoint(None))
-        self._is_set_up = True
+        """Before each turn."""
+        if self._arrival.loss and (turn := self._reporter.orders.turn):
+            self._arrival.loss.refuse_unless_asked(turn)
+        if not self._is_set_up:
+            with _preparing():
+                await self._clone_and_set_up(sandbox, clone)
+                self.cwd = await self.resolve(self._given_cwd)
+            if self._reporter.orders.checkpoint_seq is None:
+                # What `longhaul diff` compares with, and what a first turn is resumed from.
+                self._reporter.add(*await self.checkpoint(None))
+            self._is_set_up = True
+        await self._record(is_ready=True, resting_since_ns=None)
+
+    async def _clone_and_set_up(self, sandbox: Sandbox, clone: Clone) -> None:
+        assert self._store
+        if self._to_set_up is None:
+            self._to_set_up = [e for e in self._repositories if await self._needs_setup(e)]
+        await clone(sandbox)
+        places = {checkpoints.HOME: self.home, checkpoints.WORKSPACE: self.own}
+        environments = Environments(
+            self._settings, self._reporter, self.bound.body, self._store, places, self._save_all
+        )
+        for repository in list(self._to_set_up):
+            folder = await self.resolve(repository.root)
+            is_own = not folders.is_users(repository.root)
+            await environments.set_up(sandbox, repository, folder, self.is_pristine and is_own)
+            self._to_set_up.remove(repository)
+
+    async def _needs_setup(self, repository: Repository) -> bool:
+        if not repository.setup or self._left:
+            return False
+        is_first = self._reporter.orders.checkpoint_seq is None
+        if folders.is_users(repository.root):
+            return is_first
+        if not self.is_restored or self._in_place or self._arrival.is_partial:
+            return True
+        # A fork may have a repository that its parent had not.
+        root = await self.resolve(repository.root)
+        return is_first and not await asyncio.to_thread(os.listdir, root)
 
     async def sync(self) -> None:
         if self.sandbox:
@@ -174,126 +276,100 @@ class Workspace:
         allowed = self._settings.allowed_folders
         return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
 
-    async def _restore(self) -> checkpoints.Checkpoints:
-        [self.bound_at] = [first.occurred_at async for first in self._reporter.events(0, 1)]
-        if not self._left or self._left.bound_at != self.bound_at:
-            self._left, self.saved = None, True
-            await self._disk.discard(self._session)
-            await asyncio.to_thread(self.private.mkdir, 0o700, parents=True)
-        is_new = self._is_new and not self.bound.origin
-        own = checkpoints.Store.on_worker(self._payloads, self._session, self._reporter.lease_id)
-        store = await checkpoints.Checkpoints.open(self.private / "checkpoints", own, is_new)
-        try:
-            await self._restore_into(store)
-        except BaseException:
-            await store.close(is_kept=False)
-            raise
-        return store
-
-    async def _restore_into(self, store: checkpoints.Checkpoints) -> None:
-        home = self._disk.stowed(self._session, "home")
-        places = {checkpoints.CONVERSATION: home, checkpoints.HOME: home}
-        # A folder of the user's own is never written to: the session resumes in it as it is.
-        if not self._in_place:
-            places[checkpoints.WORKSPACE] = self._disk.stowed(self._session)
-        while seq := self._reporter.orders.checkpoint_seq:
-            saved, _ = await self._reporter.event(seq)
-            assert isinstance(saved, CheckpointSaved)
-            try:
-                if saved.manifest and not self._left:
-                    await store.restore(saved.manifest, places)
-            except checkpoints.Damaged as damage:
-                reason = scrub.text(str(damage))
-                await self._reporter.commit(
-                    CheckpointSkipped(reason=reason, seq=seq, previous=saved.previous)
-                )
-            else:
-                self.restored, self._manifest = (seq, saved), saved.manifest
-                self.briefing.is_over |= bool(saved.briefed)
-                return
-        if (origin := self.bound.origin) and origin.manifest and not self._left:
-            source = self.payloads_of(origin.session_id)
-            # An account takes the place of the parent's conversation files.
-            if self.bound.account:
-                del places[checkpoints.CONVERSATION]
-            try:
-                await store.restore(origin.manifest, places, source=source)
-            except checkpoints.Damaged as damage:
-                message = (
-                    f"The checkpoint that this fork starts from cannot be used: {damage.args[0]}. "
-                    "Make another fork, from an earlier turn."
-                )
-                raise AgentError(Code.WORKSPACE_FAILED, message) from damage
-
     async def _save_all(self) -> checkpoints.Saved:
         await self.sync()
-        return await self._save(self.home, self.own)
+        return (await self._saver.everything(self.own, scan=True)).saved
 
-    async def _save(self, conversation: Path, files: Path | None) -> checkpoints.Saved:
-        assert self._store
-        settings = self._settings
-        limits = checkpoints.Limits(settings.checkpoint_bytes, settings.checkpoint_files)
-        sources = checkpoints.Sources(
-            conversation,
-            self._conversation,
-            home=self.home,
-            workspace=files,
-            roots=[each.root for each in self._repositories if not self._in_place],
-            keep_ignored=settings.checkpoint_ignored,
-            limits=limits if self._in_place else None,
-        )
-        return await self._store.save(sources)
+    async def checkpoint(self, turn_id: str | None, *, is_last: bool = False) -> Reports:
+        """Saves, and gives the events for the caller to report.
 
-    async def checkpoint(self, turn_id: str | None) -> CheckpointSaved | CheckpointSkipped:
-        """Saves, and gives the event for the caller to report."""
-        assert self._store
-        files = (self.cwd if self._in_place else self.own) if self._keeps_files else None
-        self.saved, started = False, time.monotonic()
+        `is_last` is for a turn's end and a release, when every file is looked at.
+        """
+        self.is_saved, self._logged, self.failure = False, None, None
+        started, started_ns = time.monotonic(), time.time_ns()
+        reports: Reports = []
         try:
             await self.sync()
-            briefed = self.bound.has_account and not await self.briefing.is_due()
-            home = await asyncio.to_thread(self._masked.updated, self._conversation)
-            save = partial(self._save, home)
-            try:
-                self._manifest = (await save(files)).manifest
-            except checkpoints.CheckpointError as error:
-                if not (files and self._in_place):
-                    raise
-                # The user's folder stays where it is, so the session can go on without a copy.
-                self._manifest, self._keeps_files = (await save(None)).manifest, False
-                reason = self._reporter.mask.text(
-                    scrub.text(f"Only the conversation is kept. {error}")
-                )
-                self._reporter.add(CheckpointSkipped(turn_id=turn_id, reason=reason))
+            outcome = await self._saver.everything(
+                self.cwd if self._in_place else self.own, is_last
+            )
         except (AgentError, checkpoints.CheckpointError) as error:
-            reason = self._reporter.mask.text(scrub.text(str(error)))
-            return CheckpointSkipped(turn_id=turn_id, reason=reason)
-        self.saved = True
-        return CheckpointSaved(
+            await self._record(is_unsaved=True)
+            self.failure = self._shown(str(error))
+            reports.append(CheckpointSkipped(turn_id=turn_id, reason=self.failure))
+            try:
+                saved = await self._saver.conversation()
+            except checkpoints.CheckpointError:
+                return reports
+            missing = losses.everything(self._in_place, self.failure)
+        except Exception:
+            await self._record(is_unsaved=True)
+            raise
+        else:
+            saved = outcome.saved
+            missing = [
+                MissingFile(path=self._shown(each.path), reason=each.reason)
+                for each in losses.named(saved.missing)
+            ]
+            if outcome.refusal:
+                reason = self._shown(f"Only the conversation is kept. {outcome.refusal}")
+                reports.append(CheckpointSkipped(turn_id=turn_id, reason=reason))
+            # A folder of the user's stays where it is, whatever a checkpoint lacks of it.
+            is_whole = not any(
+                e.path.startswith(losses.HOME) or not self._in_place for e in missing
+            )
+            resting_since_ns = started_ns if is_last else None
+            await self._record(is_unsaved=not is_whole, resting_since_ns=resting_since_ns)
+            self.is_saved = is_whole
+        self._logged = CheckpointSaved(
             turn_id=turn_id,
-            manifest=self._manifest,
+            manifest=saved.manifest,
             folder=self._here,
             earlier_folders=self.earlier_folders or None,
-            briefed=briefed or None,
+            briefed=(self.bound.has_account and not await self.briefing.is_due()) or None,
             milliseconds=int(1000 * (time.monotonic() - started)),
+            conversation_only=bool(self.failure or not outcome.has_workspace) or None,
+            missing=missing or None,
         )
+        return [*reports, self._logged]
 
-    async def checkpoint_changes(
-        self, turn_id: str | None
-    ) -> CheckpointSaved | CheckpointSkipped | None:
-        before = self._manifest
-        event = await self.checkpoint(turn_id)
-        return None if self.saved and self._manifest == before else event
+    async def checkpoint_changes(self, turn_id: str | None, *, is_last: bool = False) -> Reports:
+        """Gives no event if the log's last checkpoint still holds."""
+        before = self._logged
+        match reports := await self.checkpoint(turn_id, is_last=is_last):
+            case [CheckpointSaved() as now] if before and (
+                (now.manifest, now.missing) == (before.manifest, before.missing)
+            ):
+                return []
+        return reports
+
+    def _shown(self, text: str) -> str:
+        return self._reporter.mask.text(scrub.text(text))
+
+    async def _record(self, **changes: object) -> None:
+        assert self._stay
+        before, self._stay = self._stay, self._stay.but(**changes)
+        if self._stay != before:
+            await self._disk.record(self._stay, flush=self._stay.is_unsaved > before.is_unsaved)
 
     async def close(self, released: bool) -> None:
-        """After a proper release the files stay a while, in case the session wakes here."""
-        if self._store:
-            await self._store.close(is_kept=released)
-        if released and (self._is_set_up or self._left):
-            left = Left(self._reporter.orders.generation, self.saved, self.bound_at)
-            await self._disk.keep(self._session, left)
-        else:
-            await self._disk.discard(self._session)
+        """The files stay if they may be the only copy, or the session may soon wake here."""
+        stay, left = self._stay, self._left
+        is_clean = False
+        if stay:
+            is_clean = released and self.is_saved
+        elif left:
+            stay, is_clean = left.stay, left.is_clean
+        is_kept = stay is not None and (stay.is_ready or stay.is_unsaved)
+        is_kept &= not (is_clean and self._reporter.orders.stopping)
+        try:
+            if self._store:
+                await self._store.close(is_kept)
+        finally:
+            if stay and is_kept:
+                await self._disk.keep(stay, is_clean)
+            else:
+                await self._disk.discard(self._session)
 
 
 @contextlib.contextmanager

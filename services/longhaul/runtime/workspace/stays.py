@@ -1,0 +1,93 @@
+"""The record of a session's stay on a disk, which tells a later worker what its folders are worth.
+
+It lies beside them from when they are put in place until a checkpoint is known to have all of them.
+Folders with no record are a cache. It blocks.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from pydantic import ValidationError
+
+from longhaul_contracts.model import Model
+from longhaul_contracts.subjects import SessionKey
+
+FILE = "stay.json"
+
+# The time of the boot is worked out from the clock, which drifts.
+_BOOT_SECONDS = 2
+# Files get their times from a clock that lags by up to one tick of the kernel.
+_TICK_NS = 10_000_000
+
+
+class Stay(Model):
+    tenant: str
+    token: str
+    # The time of the session's first event. A deleted session's id can be given to another.
+    bound_at: str
+    generation: int
+    # An event of that generation.
+    seq: int
+    booted_at: float = 0
+    # Whether an agent may have had the folders. Until then they can be made again.
+    is_ready: bool = False
+    # The last save failed, or left files out.
+    is_unsaved: bool = False
+    # Between turns: when the last save began.
+    resting_since_ns: int | None = None
+
+    @property
+    def session(self) -> SessionKey:
+        return SessionKey(self.tenant, self.token)
+
+    def but(self, **changes: object) -> "Stay":
+        return self.model_copy(update=changes)
+
+
+def read(folder: Path) -> Stay | None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValidationError):
+        return Stay.model_validate_json((folder / FILE).read_bytes(), extra="ignore")
+    return None
+
+
+def write(folder: Path, stay: Stay) -> None:
+    """Over the last one, in a single write that needs no new block, so it works on a full disk."""
+    data = stay.but(booted_at=psutil.boot_time()).encode()
+    descriptor = os.open(folder / FILE, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.write(descriptor, data.ljust(os.fstat(descriptor).st_size))
+    finally:
+        os.close(descriptor)
+
+
+def flush(folder: Path) -> None:
+    """Makes the record outlast a power cut."""
+    for path in (folder / FILE, folder, folder.parent):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def is_of_this_boot(stay: Stay) -> bool:
+    return abs(stay.booted_at - psutil.boot_time()) <= _BOOT_SECONDS
+
+
+def is_only_copy(stay: Stay, workspace: Path) -> bool:
+    """For a stay that did not end in a release."""
+    if stay.is_unsaved or (since_ns := stay.resting_since_ns) is None:
+        return stay.is_unsaved or stay.is_ready
+    try:  # A background process may have gone on.
+        return any(each >= since_ns - _TICK_NS for each in _changes(workspace))
+    except (OSError, RecursionError):
+        return True
+
+
+def _changes(workspace: Path) -> Iterator[int]:
+    yield workspace.lstat().st_mtime_ns  # Moving it has changed its ctime.
+    for _, folders, files, at in os.fwalk(workspace):
+        yield from (os.lstat(name, dir_fd=at).st_ctime_ns for name in (*folders, *files))
