@@ -168,7 +168,7 @@ class FilesLost(Payload):
 
 
 class SetupStarted(Payload):
-    """A repository's `setup` began to run."""
+    """A repository's `setup` began, or the search for a prepared environment to take its place."""
 
     type = "supervisor.setup.started"
     turn_id: Id | None = None

@@ -134,7 +134,7 @@ async def test_a_diff_from_nothing_adds_every_file(desk):
 async def test_the_home_is_kept_less_its_credentials(desk):
     kept = {"agent/history/1.jsonl": "hello", "agent/tasks": "one", ".npmrc": "x"}
     write(desk.home, {**kept, "agent/credentials": "secret", ".aws/config": "secret"})
-    desk.options = {"credential_paths": ["agent/credentials", ".aws"]}
+    desk.options = {"credential_paths": ["agent/cred*", ".aws"]}
     assert names((await desk.moved()).home) == set(kept)
 
 

@@ -59,7 +59,7 @@ def _compare(
             if was.entry.id != now.entry.id:
                 inner = Folder(was.entry), Folder(now.entry)
                 # The index and the refs are those of one commit.
-                inside = {"hooks"} if name == ".git" else _names(was) | _names(now)
+                inside = {"hooks", "info"} if name == ".git" else _names(was) | _names(now)
                 _compare(recording, was, now, inner, inside)
                 if _names(inner[0]) or _names(inner[1]):
                     sides[0].folders[name], sides[1].folders[name] = inner

@@ -58,7 +58,7 @@ class Sources:
     conversation: Path
     conversation_paths: Sequence[str]
     home: Path | None = None
-    # Paths in the home that are never kept.
+    # Paths in the home that are never kept. A file's name may be a pattern.
     credential_paths: Sequence[str] = ()
     workspace: Path | None = None
     # Folders of the workspace that no rule from above can ignore.

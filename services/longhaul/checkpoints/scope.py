@@ -1,5 +1,6 @@
 """Decides, folder by folder, which names a checkpoint keeps in clear, seals or leaves out."""
 
+import fnmatch
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +76,8 @@ class Scope:
         if self.only is not None:
             return {each for each in names if (each,) not in self.only}, set()
         if self.uniform:
-            left_out = {each[0] for each in self.without if len(each) == 1}
+            patterns = (each[0] for each in self.without if len(each) == 1)
+            left_out = {name for each in patterns for name in fnmatch.filter(names, each)}
             if self.in_git:
                 left_out.update(each for each in names if each.endswith(".lock"))
             return left_out, set(names) if self.sealed else set()
