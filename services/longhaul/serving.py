@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nats.js.errors import APIError, ServiceUnavailableError
 
 from longhaul import telemetry
-from longhaul.bus import streams
+from longhaul.bus import stalls, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, connect
 from longhaul.health import Health, reporting
 from longhaul.settings import BadSettings, Settings
@@ -183,6 +183,7 @@ async def _start_log(
         await binder.start()
         spawn(binder.watch_gaps())
         spawn(binder.tidy_forever())
+        spawn(stalls.mend_forever(bus, "cmd"))
     if "rpc" in names:
         from longhaul.rpc import service as rpc
 
@@ -190,6 +191,7 @@ async def _start_log(
         publisher.broker = sender.take
         spawn(sender.send_forever())
         spawn(sender.sweep_forever())
+        spawn(stalls.mend_forever(bus, "reply"))
     if "journal" in names:
         await _start_journal(bus, db, lease_bus, lease_db, writer, spawn)
 
