@@ -47,6 +47,7 @@ async def add(db: Database, message: Msg) -> chunks.Added:
     except psycopg.DatabaseError as error:
         if error.sqlstate != _MISSING_CHUNK:
             raise
+        await db.run("chunks.drop_refused", values)
         return chunks.Added(is_whole=False)
     if not is_held:
         raise Refusal(Code.FENCED, "The session is no longer this worker's.")
