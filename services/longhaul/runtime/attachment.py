@@ -34,7 +34,6 @@ class Attachment:
     def __init__(
         self,
         bus: Bus,
-        lease: Lease,
         disk: Disk,
         payloads: Payloads,
         reporter: Reporter,
@@ -45,7 +44,6 @@ class Attachment:
         self.presence = Presence()
         self._bus = bus
         self._settings = bus.settings
-        self._lease = lease
         self._disk = disk
         self._payloads = payloads
         self._extensions = extensions
@@ -115,7 +113,7 @@ class Attachment:
         credentials = Credentials(reporter, rpcs, hooks)
         files = Files(self._payloads, reporter, rpcs, workspace, private_paths(settings))
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)
-        enclosing = Enclosing(settings, self._lease.deadline, reporter, workspace)
+        enclosing = Enclosing(settings, reporter.deadline, reporter, workspace)
         process = AgentProcess(reporter, workspace, enclosing, rpcs, credentials, hooks, product)
         self._process = process
         try:

@@ -14,7 +14,7 @@ from longhaul.runtime.notices import Notices
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
-from longhaul.runtime.workspace import Clone, Reports, Workspace
+from longhaul.runtime.workspace import Clone, Reports, Workspace, memory, skills
 from longhaul_contracts import events, work
 
 
@@ -68,11 +68,12 @@ class AgentProcess:
     async def ready(self) -> Agent:
         """Starts the agent, or starts it again if its settings or credentials have changed."""
         orders = self._reporter.orders
+        instructions = await self._hooks.instructions(self._wanted.instructions or "")
         config = self._wanted.model_copy(
             update={
                 "model": orders.model,
                 "reasoning_effort": orders.reasoning_effort,
-                "instructions": await self._hooks.instructions(self._wanted.instructions or ""),
+                "instructions": memory.with_instructions(self.workspace, instructions),
             }
         )
         if self.agent and (config, orders.rules_seq) == (self._launched, self._rules_seq):
@@ -83,6 +84,10 @@ class AgentProcess:
             assert isinstance(rules, events.GuardsConfigured)
             self.product.operator_policy, self._rules_seq = rules.policy, orders.rules_seq
         await self.product.gather_tools()
+        for skipped in await skills.install(self.workspace, self._provider, self.enclosing.pool):
+            self._notify(skipped)
+        if not self.has_run and (note := memory.place_note(self.workspace)):
+            self.notices.add(note)
         launch = Launch(
             config=config,
             cwd=self.workspace.cwd,
@@ -95,6 +100,7 @@ class AgentProcess:
             sign_in=self._loan if self._loan.is_used else None,
             workspace=self.workspace.own,
             trusted=self.enclosing.pool.trust,
+            memory=memory.folder_of(self.workspace),
         )
         self.agent = await self._stack.enter_async_context(self._provider.start(launch))
         self._launched = config

@@ -24,7 +24,7 @@ from longhaul.runtime.live import Live
 from longhaul.runtime.meter import Meter
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.workspace import Reports
+from longhaul.runtime.workspace import Reports, memory
 from longhaul.tracing import TurnSpans
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.events import Question, ToolStatus, ToolUse
@@ -194,6 +194,7 @@ class LoggedTurn:
     ) -> Denied | None:
         workspace = self._process.workspace
         objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
+        objection = objection or memory.objection(workspace, tool.input)
         return await self._decided(call_id, tool, rules, objection)
 
     async def refused(self, call_id: str, tool: ToolUse, reason: str) -> None:

@@ -225,7 +225,6 @@ class _Shift:
         )
         attachment = Attachment(
             self._bus,
-            self._lease,
             self._disk,
             self._payloads,
             reporter,

@@ -6,6 +6,7 @@ import posixpath
 import shlex
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +48,8 @@ async def run(client: Client, folder: AgentFolder, case: Case) -> Result:
                 turn, calls = await _play(session, case)
         finally:  # Also on Ctrl-C, so that nothing goes on spending.
             await session.stop()
+            if arguments["memory"]:
+                await client.memory(arguments["memory"]["key"]).delete()
         result.text, result.usage = turn.text, turn.usage
         result.failures += judging.failures(case.expect, turn, calls)
         if case.expect.files:
@@ -60,7 +63,7 @@ async def run(client: Client, folder: AgentFolder, case: Case) -> Result:
 
 
 def open_arguments(folder: AgentFolder, case: Case) -> dict[str, Any]:
-    """The agent's own, except that it has no folder of the user's, and pushes nothing."""
+    """The agent's own, except that it has no folder of the user's, a new memory, and no push."""
     given = folder.open_arguments()
     first, *others = [
         each.model_copy(update={"push": None})
@@ -73,6 +76,7 @@ def open_arguments(folder: AgentFolder, case: Case) -> dict[str, Any]:
     return given | {
         "repositories": [first.model_copy(update={"setup": setup or None}), *others],
         "policy": policy if case.answers else policy.model_copy(update={"unattended": True}),
+        "memory": given["memory"] and {"key": f"test/{uuid.uuid4().hex}"},
         "labels": given["labels"] | {"test": case.name},
     }
 
