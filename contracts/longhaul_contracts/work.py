@@ -33,6 +33,8 @@ SIGN_IN_PROVIDERS = ("claude", "codex")
 SIGN_IN_SECONDS = 900.0
 RENEWAL_SECONDS = 60.0
 
+KEPT_PER_CLAIM = 256
+
 REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
 
@@ -72,6 +74,10 @@ class Renew(Model):
     slots: Count
     # Set by a dedicated worker, which takes only this sandbox's session.
     sandbox: Id | None = None
+    # The id of its part of `work_dir`. Sessions wake on the disk that has their files.
+    disk: Id | None = None
+    # It claims nothing more, so no session should wait for it.
+    draining: bool = False
 
 
 class RpcOutcome(Model):
@@ -101,6 +107,8 @@ class Claim(Model):
     slots: Count
     # A dedicated worker that has had a session takes no other.
     only: SessionKey | None = None
+    # Sessions that have left their files on its disk, to hear what has become of them.
+    kept: Annotated[list[SessionKey], Field(max_length=KEPT_PER_CLAIM)] | None = None
 
 
 class Claimed(Model):
@@ -109,6 +117,8 @@ class Claimed(Model):
     held_back: dict[str, int] | None = None
     # A tenant with more than its share, one of whose sessions should leave between two turns.
     crowding: str | None = None
+    # Of `kept`, those `deleted`, `stopped`, or `superseded` by a checkpoint from another disk.
+    fates: dict[str, list[SessionKey]] | None = None
 
 
 class Read(Model):

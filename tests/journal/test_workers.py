@@ -23,10 +23,9 @@ class Worker:
     def __init__(self, connection, name):
         self.nats, self.name = connection, name
 
-    async def renew(self, first=False, last=False, pool="default"):
-        renew = work.Renew(
-            lease=self.name, first=first, last=last, worker=self.name, host="h", pool=pool, slots=1
-        )
+    async def renew(self, first=False, last=False, pool="default", **more):
+        own = {"lease": self.name, "worker": self.name, "host": "h", "slots": 1}
+        renew = work.Renew(first=first, last=last, pool=pool, **own, **more)
         return await ask(self.nats, work.RENEW, renew, work.Renewed)
 
     async def claim(self):

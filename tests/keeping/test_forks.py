@@ -21,7 +21,11 @@ async def test_forks_that_never_ran_outlive_their_ancestors(here):
     child = await here.client.fork(root.id, into="child")
     grandchild = await here.client.fork("child", into="grandchild")
     await erased(root)
-    assert {each.parent.name for each in here.store.glob("*/*/*")} == {"child", "grandchild", "p=packs"}
+    assert {each.parent.name for each in here.store.glob("*/*/*")} == {
+        "child",
+        "grandchild",
+        "p=packs",
+    }
     later = await here.client.fork("child", into="later")
     await here.worker()
     assert await shell(later, "cat f") == "walrus"

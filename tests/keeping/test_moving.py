@@ -125,7 +125,10 @@ def spoiled(whole):
     yield "is repeated", packed([*before, holds, [heading, chunks * 2]])
     yield "malformed", packed([*before, holds, [heading, b"\xff" * 40]])
     yield "past its chunks", packed([*entries, entries[-1]])
-    yield "chunk .* other content", packed([*before, holds, [heading, chunks.replace(b"walrus", b"walnut")]])
+    yield (
+        "chunk .* other content",
+        packed([*before, holds, [heading, chunks.replace(b"walrus", b"walnut")]]),
+    )
     yield "not those", packed([session, [log[0], log[1].replace(b"walrus", b"walnut")], commands])
     yield "refuses a value", packed([session, log, [commands[0], commands[1] * 2], payload, *rest])
     heir = session[0] | {"inheritance": payload[0]["sha256"]}

@@ -13,7 +13,11 @@ from tests.runtime.sessions import ALLOW, logged, play, shell
 
 
 async def manifests(session):
-    return [each.manifest.sha256 for each in await logged(session, events.CheckpointSaved) if each.manifest]
+    return [
+        each.manifest.sha256
+        for each in await logged(session, events.CheckpointSaved)
+        if each.manifest
+    ]
 
 
 def thinned(place):
@@ -81,7 +85,9 @@ async def test_tenants_share_nothing_and_verify_names_what_is_lost(bare, nats_ur
     await bare.installation.start(*CONTROL)
     await bare.worker()
     async with Client(nats_url, tenant="acme") as acme:
-        ours, theirs = [await c.open("s", agent="scripted", policy=ALLOW) for c in (bare.client, acme)]
+        ours, theirs = [
+            await c.open("s", agent="scripted", policy=ALLOW) for c in (bare.client, acme)
+        ]
         for session in (ours, theirs):
             await shell(session, "echo walrus > f; echo narwhal > ~/g")
         twice = "SELECT id FROM longhaul.chunks GROUP BY id HAVING count(*) = 2"

@@ -69,7 +69,16 @@ class Leases:
             held=held,
             held_back=shares.held_back(standings) or None,
             crowding=None if request.slots else shares.crowding(standings),
+            fates=await self._fates(request.lease, request.kept) if request.kept else None,
         )
+
+    async def _fates(self, lease: str, kept: list[SessionKey]) -> dict[str, list[SessionKey]]:
+        tenants, tokens = map(list, zip(*kept, strict=True))
+        values = {"lease": lease, "tenants": tenants, "tokens": tokens}
+        fates: dict[str, list[SessionKey]] = {}
+        for tenant, token, fate in await self._db.run("leases.fates", values):
+            fates.setdefault(fate, []).append(SessionKey(tenant, token))
+        return fates
 
     async def _attach(self, request: work.Claim) -> list[work.Held]:
         slots = min(request.slots, _SESSIONS_AT_ONCE)
@@ -82,7 +91,11 @@ class Leases:
             )
             for each in chosen
         ]
-        return list(filter(None, await asyncio.gather(*attempts)))
+        held = list(filter(None, await asyncio.gather(*attempts)))
+        if len(held) == request.slots:  # It is full, so others may take what was left to it.
+            with contextlib.suppress(*BUS_ERRORS):
+                await self._bus.nats.publish(work.wake_subject(chosen[0].pool), b"")
+        return held
 
     async def expire_forever(self) -> None:
         """Expires leases only after a whole period in which renewals could have come through."""
@@ -100,7 +113,9 @@ class Leases:
                 healthy_since = healthy_since or now
                 if has_work and (now - healthy_since).total_seconds() >= self._seconds:
                     values = {"now": now, "healthy_since": healthy_since, "seconds": self._seconds}
-                    await self._db.run("leases.expire", values)
+                    await self._db.run(
+                        "leases.expire", values | {"gone": self._shares.gone_seconds}
+                    )
                 if has_work:
                     self._may_have_orphans.set()
             except (Refusal, *BUS_ERRORS):

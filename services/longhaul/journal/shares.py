@@ -2,7 +2,8 @@
 
 A free slot goes to the tenant that has the fewest, and among equals to the one served longest ago.
 A worker with none free is told who should give one up, since a session with a long queue of prompts
-would otherwise keep its slot for good.
+would otherwise keep its slot for good. A session whose files are on another worker's disk is left
+to that worker for a while.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,10 @@ from longhaul_contracts.subjects import SessionKey
 # Workers ask every second, so after this long none has had a slot for the session.
 _PASSED_OVER_SECONDS = 2
 _COUNTED_SESSIONS = 1000
+# A worker that has room and a session's files, but has not claimed it by then, is taken to hang.
+_FIRST_CHOICE_SECONDS = 3
+# For so many lease periods a session waits for the return of the disk that has its only copy.
+_ONLY_COPY_LEASES = 20
 
 
 class Claimable(NamedTuple):
@@ -22,6 +27,7 @@ class Claimable(NamedTuple):
     token: str
     worker: str
     host: str
+    pool: str
     # The connection that named the lease's sandbox, if it has one.
     placed_by: int | None
 
@@ -49,6 +55,7 @@ class Standing(NamedTuple):
 
 class Shares:
     def __init__(self, db: Database, settings: Settings) -> None:
+        self.gone_seconds = _ONLY_COPY_LEASES * settings.lease_seconds
         self._db = db
         # Each tenant's limit. The one served longest ago is first.
         self._limits = {each: settings.concurrency_of(each) for each in settings.served_tenants}
@@ -59,6 +66,7 @@ class Shares:
 
     async def choose(self, lease: str, slots: int, folding: Sequence[int] = ()) -> list[Claimable]:
         values = {**self._values(lease), "limit": slots, "folding": list(folding)}
+        values |= {"moment": _FIRST_CHOICE_SECONDS, "gone": self.gone_seconds}
         chosen = list(map(Claimable._make, await self._db.run("leases.claimable", values)))
         for tenant in dict.fromkeys(each.tenant for each in chosen):
             most = self._limits[tenant] = self._limits.pop(tenant)

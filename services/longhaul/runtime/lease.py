@@ -40,14 +40,17 @@ class LeaseEnded(Exception):
 class Lease:
     """`bus` is a connection of its own, so that a backlog of reports delays no renewal."""
 
-    def __init__(self, bus: Bus, freezes: bool) -> None:
+    def __init__(self, bus: Bus, disk_id: str, freezes: bool) -> None:
         """Unless the pool's sandbox `freezes`, a lapse has killed the agents and ends the lease."""
         self.id = uuid.uuid4().hex
         self.deadline = Deadline(0)
         self.recipient = Recipient()
         self.patience_seconds = _PATIENCE_SECONDS if freezes else 0
         self._bus = bus
+        self._disk_id = disk_id
         self._seconds = 0.0
+        self._draining = False
+        self._has_news = asyncio.Event()
 
     @property
     def lapsed(self) -> bool:
@@ -57,6 +60,11 @@ class Lease:
     def is_over(self) -> bool:
         return time.monotonic() >= self.deadline.monotonic + self.patience_seconds
 
+    def drain(self) -> None:
+        """Tells the journal at once that no session should wait for this worker."""
+        self._draining = True
+        self._has_news.set()
+
     async def take(self) -> None:
         await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
 
@@ -64,7 +72,10 @@ class Lease:
         """Raises `LeaseEnded` once the journal has expired it, or it has lapsed for too long."""
         try:
             while True:
-                await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._seconds / _RENEWALS_PER_LEASE):
+                        await self._has_news.wait()
+                self._has_news.clear()
                 left = self.deadline.monotonic + self.patience_seconds - time.monotonic()
                 async with asyncio.timeout(left):
                     held = await self._renew_insistently()
@@ -137,6 +148,8 @@ class Lease:
             pool=settings.pool,
             slots=1 if settings.sandbox_id else settings.slots,
             sandbox=settings.sandbox_id,
+            disk=self._disk_id,
+            draining=self._draining,
         )
         seconds = _REPLY_SECONDS if first or last else self._seconds
         return await ask(self._bus.nats, work.RENEW, request, work.Renewed, seconds)

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nats.aio.msg import Msg
@@ -34,6 +35,7 @@ _FULL_DELAY_SECONDS = 0.05
 _HANDOVER_SECONDS = 20
 _GOODBYE_SECONDS = 2
 _DRAIN_POLL_SECONDS = 0.2
+_TIDY_SECONDS = 2
 
 _logger = logging.getLogger(__name__)
 
@@ -58,7 +60,7 @@ async def run(
         bus.listening(work.ERASED, own.hear_erased),
     ):
         while not stop.is_set():
-            lease = Lease(lease_bus, freezes)
+            lease = Lease(lease_bus, own.id, freezes)
             shift = _Shift(bus, lease, own, payloads, extensions, dedication)
             try:
                 await shift.run(stop, on_ready, previous)
@@ -98,6 +100,7 @@ class _Shift:
         # What the journal last said of the tenants' shares.
         self._held_back: dict[str, int] = {}
         self._crowding: str | None = None
+        self._tidy_at = 0.0
         self._tasks = asyncio.TaskGroup()
         self._running: set[asyncio.Task[None]] = set()
         self._sign_ins = SignIns(bus, lease)
@@ -172,11 +175,13 @@ class _Shift:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
             room += sum(each.presence.idle for each in self._attachments.values())
         only = self._dedication.session if self._dedication else None
-        claim = work.Claim(lease=self._lease.id, slots=max(room, 0), only=only)
+        claim = work.Claim(lease=self._lease.id, slots=max(room, 0), only=only, kept=self._kept())
         claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
         # One that is still winding down here is taken up again when it has.
         self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
         self._hold(claimed.held)
+        if claimed.fates:
+            self._tasks.create_task(self._tidy(claimed.fates))
         if claimed.held:
             self._look_for_work.set()
         self._held_back, self._crowding = claimed.held_back or {}, claimed.crowding
@@ -185,6 +190,22 @@ class _Shift:
             wanted = waiting - sum(bool(each.presence.leaving) for each in own)
             for attachment in [each for each in own if each.presence.idle][: max(wanted, 0)]:
                 attachment.leave("idle")
+
+    def _kept(self) -> list[SessionKey] | None:
+        """Now and then, the sessions to ask after."""
+        if time.monotonic() < self._tidy_at:
+            return None
+        self._tidy_at, kept = time.monotonic() + _TIDY_SECONDS, self._disk.sessions
+        return random.sample(kept, min(len(kept), work.KEPT_PER_CLAIM)) or None
+
+    async def _tidy(self, fates: dict[str, list[SessionKey]]) -> None:
+        def still_away(fate: str) -> Iterator[SessionKey]:
+            return (each for each in fates.get(fate, ()) if each not in self._attachments)
+
+        try:
+            await self._disk.tidy(*map(still_away, ("deleted", "superseded", "stopped")))
+        except OSError as error:
+            _logger.warning("Files of sessions that have left cannot be removed: %s", error)
 
     def _between_turns(self, attachment: Attachment) -> None:
         tenant, has_more = attachment.reporter.session.tenant, attachment.reporter.orders.turn
@@ -256,6 +277,7 @@ class _Shift:
 
     async def _drain(self) -> None:
         self._draining = True
+        self._lease.drain()
         for attachment in self._attachments.values():
             attachment.leave("drain")
         end = time.monotonic() + self._bus.settings.drain_seconds + _HANDOVER_SECONDS

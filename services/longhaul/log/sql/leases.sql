@@ -1,13 +1,15 @@
 -- name: take
-INSERT INTO longhaul.leases (id, worker, host, pool, slots, sandbox, expires_at)
-VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s, %(sandbox)s,
+INSERT INTO longhaul.leases (id, worker, host, pool, slots, sandbox, disk, expires_at)
+VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s, %(sandbox)s, %(disk)s,
         now() + make_interval(secs => %(seconds)s))
 ON CONFLICT DO NOTHING;
 
 -- name: renew
 -- No row means that the lease is gone for good. A lease with no sessions gives one row of nulls.
+-- It sets the disk too, since a journal of the release before may have granted the lease.
 WITH renewed AS (
-    UPDATE longhaul.leases SET expires_at = now() + make_interval(secs => %(seconds)s)
+    UPDATE longhaul.leases SET expires_at = now() + make_interval(secs => %(seconds)s),
+        disk = %(disk)s, draining = draining OR %(draining)s
     WHERE id = %(lease)s AND excused IS NULL RETURNING id
 )
 SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s.lease = renewed.id;
@@ -17,10 +19,18 @@ SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s
 -- put it. Any other gets sessions that are in no sandbox, nor about to be.
 -- Each tenant's sessions are numbered on from those that it has in the pool, and the lowest go first.
 -- One whose log the writer is still folding lets the others pass.
+-- One whose files are on another disk is left to that disk's worker: for a moment if it has room, and
+-- if it has the only copy, until it has been gone for a while. That time counts from no earlier than
+-- the session's waking and this worker's start, since workers that start together come up in any order.
 WITH attached AS MATERIALIZED (
     SELECT tenant, pool, count(*) FROM longhaul.sessions WHERE lease IS NOT NULL GROUP BY 1, 2
+), with_room AS MATERIALIZED (
+    SELECT disk FROM longhaul.leases home
+    WHERE disk IS NOT NULL AND sandbox IS NULL AND excused IS NULL AND expires_at > now() AND NOT draining
+      AND pool = (SELECT pool FROM longhaul.leases WHERE id = %(lease)s)
+      AND slots > (SELECT count(*) FROM longhaul.sessions WHERE lease = home.id AND state = 'running')
 )
-SELECT served.tenant, s.token, lease.worker, lease.host, s.generation
+SELECT served.tenant, s.token, lease.worker, lease.host, lease.pool, s.generation
 FROM longhaul.leases lease,
      unnest(%(tenants)s::text[], %(most)s::bigint[]) WITH ORDINALITY AS served (tenant, most, turn),
 LATERAL (
@@ -32,6 +42,17 @@ LATERAL (
           AND NOT EXISTS (
               SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
                  AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))
+          AND CASE WHEN s.disk IS NULL OR s.disk = lease.disk THEN true
+              WHEN s.only_copy THEN
+                  greatest(wants_worker_since, lease.taken_at) < now() - make_interval(secs => %(gone)s)
+                  AND NOT EXISTS (
+                      SELECT FROM longhaul.leases home
+                      WHERE home.disk = s.disk AND home.pool = s.pool AND home.sandbox IS NULL
+                        AND home.host = coalesce(s.tied_to_host, home.host)
+                        AND (home.excused IS NULL
+                             OR home.expires_at > now() - make_interval(secs => %(gone)s)))
+              ELSE wants_worker_since < now() - make_interval(secs => %(moment)s)
+                  OR s.disk NOT IN (TABLE with_room) END
         ORDER BY wants_worker_since LIMIT %(limit)s
     ) UNION ALL (
         SELECT token, wants_worker_since, box.generation
@@ -70,6 +91,7 @@ SELECT tenant, coalesce(everywhere, 0), coalesce(in_pool, 0), coalesce(on_worker
            WHERE s.tenant = served.tenant AND s.pool = lease.pool
              AND wants_worker_since < now() - make_interval(secs => %(seconds)s)
              AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+             AND NOT (only_copy AND s.disk IS NOT NULL AND s.disk IS DISTINCT FROM lease.disk)
              AND NOT EXISTS (
                  SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
                     AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))),
@@ -79,6 +101,18 @@ FROM longhaul.leases lease,
      LEFT JOIN attached USING (tenant)
 WHERE lease.id = %(lease)s
   AND EXISTS (SELECT FROM longhaul.sessions WHERE wants_worker_since IS NOT NULL);
+
+-- name: fates
+-- What has become of the sessions whose files the lease's disk keeps. No row for one that may return.
+SELECT * FROM (
+    SELECT kept.tenant, kept.token,
+           CASE WHEN s.id IS NULL THEN 'deleted'
+                WHEN lease.disk <> ALL (s.current_disks) THEN 'superseded'
+                WHEN s.state = 'stopped' THEN 'stopped' END AS fate
+    FROM longhaul.leases lease, unnest(%(tenants)s::text[], %(tokens)s::text[]) AS kept (tenant, token)
+    LEFT JOIN longhaul.sessions s USING (tenant, token)
+    WHERE lease.id = %(lease)s AND lease.disk IS NOT NULL
+) judged WHERE fate IS NOT NULL;
 
 -- name: session_of_sandbox
 SELECT box.tenant, box.token
@@ -99,9 +133,11 @@ SELECT now(), EXISTS (SELECT FROM longhaul.leases WHERE excused IS NOT NULL OR e
 -- name: expire
 -- Judged by a time read beforehand, so a statement that was stuck in a frozen server expires
 -- nothing that could not be renewed meanwhile. A lease last renewed before the outage is excused.
+-- An ended one stays for as long as sessions may wait for its disk.
 WITH tidied AS (
     DELETE FROM longhaul.leases lease
     WHERE excused IS NOT NULL AND NOT EXISTS (SELECT FROM longhaul.sessions s WHERE s.lease = lease.id)
+      AND (disk IS NULL OR expires_at < %(now)s - make_interval(secs => %(gone)s))
 )
 UPDATE longhaul.leases
 SET excused = expires_at - make_interval(secs => %(seconds)s) < %(healthy_since)s
