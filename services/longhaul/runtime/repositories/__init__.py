@@ -13,7 +13,7 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders
 from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.repositories import cloning, configuration, relocation
+from longhaul.runtime.repositories import cloning, configuration, relocation, seeding
 from longhaul.runtime.repositories.delivery import Delivery, Work
 from longhaul.runtime.repositories.git import Git, GitError, bounded
 from longhaul.runtime.repositories.network import Network
@@ -45,6 +45,7 @@ class Repositories:
         self._branches = [
             (e, e.push.branch) for e in sorted(self._all, key=_depth, reverse=True) if e.push
         ]
+        self._own_variables = list(body.agent.env or ())
         self._is_fork = body.fork_from is not None
         self._workspace = workspace
         self._reporter = reporter
@@ -210,7 +211,16 @@ class Repositories:
             ]
             with_submodules = repository.submodules is not False
             git = replace(git, options=())
-            await cloning.clone(git, self._network, remote, note, inner, with_submodules)
+            cache = self._cache(sandbox, remote)
+            await cloning.clone(git, self._network, remote, note, inner, with_submodules, cache)
+
+    def _cache(self, sandbox: Sandbox, remote: Remote) -> seeding.Cache | None:
+        """None once an agent has had the home, whose git settings could read or forge a mirror."""
+        if not self._workspace.is_pristine:
+            return None
+        own = {name: sandbox.env.get(name, "") for name in self._own_variables}
+        key = seeding.key_of(self._reporter.session.tenant, remote.url, own)
+        return seeding.Cache(self._workspace.mirrors, key)
 
     async def _commit(
         self, sandbox: Sandbox, repository: Repository, request: rpc.CommitMessageRequest

@@ -1,15 +1,13 @@
 """Clones a repository into its root, with all the remote's files or not at all."""
 
-import asyncio
 import contextlib
 import os
-import shutil
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from longhaul.runtime import linkless
-from longhaul.runtime.repositories import lfs, notes, submodules
+from longhaul.runtime.repositories import lfs, notes, seeding, submodules
 from longhaul.runtime.repositories.git import Git, GitError, listed
 from longhaul.runtime.repositories.network import Network
 from longhaul.runtime.repositories.notes import Note, tracking
@@ -21,7 +19,7 @@ DRAFT = ".longhaul-clone"
 
 def contents(root: Path) -> set[str]:
     """The names in a root, but for longhaul's own. It blocks."""
-    return {each.name for each in root.iterdir()} - {DRAFT, ".longhaul"}
+    return {each.name for each in root.iterdir()} - {DRAFT, seeding.SEED, ".longhaul"}
 
 
 async def clone(
@@ -31,12 +29,15 @@ async def clone(
     note: Note,
     inner_roots: Sequence[Path],
     with_submodules: bool,
+    cache: seeding.Cache | None,
 ) -> None:
     """`note` names the branch to push to, if any. `inner_roots` are relative to this one."""
 
     async def fetch(git: Git) -> Note:
-        await _remove(draft.folder)
-        await git.run("clone", "--quiet", "--no-checkout", "--no-local", "--", remote.url, DRAFT)
+        await seeding.remove(draft.folder)
+        async with seeding.seeded(git, DRAFT, cache) as reference:
+            options = ("--quiet", "--no-checkout", "--no-local", *reference)
+            await git.run("clone", *options, "--", remote.url, DRAFT)
         return await _check_out(git.at(DRAFT), remote.ref, note)
 
     async with drafting(git) as draft:
@@ -52,11 +53,12 @@ async def clone(
 @contextlib.asynccontextmanager
 async def drafting(git: Git) -> AsyncIterator[Git]:
     """Gives git in a folder that is yet to be made, and is gone afterwards."""
-    await _remove(git.folder / DRAFT)
+    for left in (DRAFT, seeding.SEED):
+        await seeding.remove(git.folder / left)
     try:
         yield git.at(DRAFT)
     finally:
-        await _remove(git.folder / DRAFT)
+        await seeding.remove(git.folder / DRAFT)
 
 
 def move_up(draft: Path) -> None:
@@ -116,7 +118,3 @@ async def _find(git: Git, ref: str | None) -> tuple[str | None, str | None]:
     # A commit id, or a ref that a clone leaves out. Our plus keeps one in the name from being read.
     await git.run("fetch", "--quiet", "--end-of-options", "origin", f"+{ref}")
     return await git.run("rev-parse", "--verify", "FETCH_HEAD^{commit}"), None
-
-
-async def _remove(folder: Path) -> None:
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

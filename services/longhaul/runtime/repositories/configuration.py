@@ -1,7 +1,7 @@
 """The git settings in a session's home: who commits, and where tokens come from.
 
 `.gitconfig` only includes our file, so what a setup or the agent adds to it stays. No checkpoint
-keeps any of this.
+keeps our file.
 """
 
 import contextlib

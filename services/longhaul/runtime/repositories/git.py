@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import scrub
+from longhaul.runtime import deadline, scrub
 from longhaul.runtime.masking import Mask
 from longhaul.runtime.output import head
 from longhaul.runtime.rpcs import RpcFailed
@@ -49,7 +49,7 @@ async def bounded(
     loop = asyncio.get_running_loop()
     seconds, hurried = limits.GIT_SECONDS, asyncio.ensure_future(hurry())
     try:
-        async with asyncio.timeout(seconds) as timeout:
+        async with deadline.timeout(seconds), asyncio.timeout(None) as timeout:
 
             def shorten(_: object) -> None:
                 nonlocal seconds

@@ -99,7 +99,7 @@ class Mirrors:
         if key in self._writing:
             return
         room_bytes = self._room_bytes()
-        if not (mirror and (mirror.tips, mirror.sizes.keys()) == (tips, set(names))):
+        if not (mirror and (mirror.tips, set(mirror.sizes)) == (tips, set(names))):
             self._writing.add(key)
             try:
                 mirror = await in_thread(partial(self._made, source, names, tips, room_bytes))
