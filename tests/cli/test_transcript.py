@@ -135,3 +135,36 @@ def test_trouble_around_a_turn_is_one_line_of_plain_text_each(transcript):
         "Left out env, hooks of a.json. Why.",
         "Left out .mcp.json.",
     ]
+
+
+def test_setups_losses_and_memory_are_told_once_and_as_plain_text(transcript):
+    def ended(status, **fields):
+        return events.SetupCompleted(root="app", status=status, milliseconds=1200, **fields)
+
+    missing = [events.MissingFile(path="a\x1b[2J\nb", reason="it cannot be read")]
+    memory = {"written": [], "removed": [], "conflicts": [], "skipped": []}
+    for payload in (
+        events.SetupStarted(root="app"),
+        ended("ok", exit_code=0, output="added 3 packages\n", note="Why."),
+        ended("cached", output=""),
+        ended("error", exit_code=3, output="The turn's error has this."),
+        events.CheckpointSaved(missing=missing),
+        events.CheckpointSaved(missing=missing),
+        events.FilesLost(files=[events.MissingFile(path=".env", reason="gone")], more=2, since=7),
+        events.MemoryMerged(**memory),
+        events.MemoryMerged(**memory | {"written": ["a.md", "b.md"], "conflicts": ["b.md"]}),
+    ):
+        transcript.show(payload)
+    *setups, unsaved, lost, merged = shown(transcript)
+    assert setups == [
+        "Setting up app.",
+        "The setup of app ran (1.2 s). Its result is not shared. Why.",
+        "  added 3 packages",
+        "The setup of app came from a prepared environment (1.2 s).",
+        "The setup of app exited with 3 (1.2 s).",
+    ]
+    assert unsaved.startswith("Not in the checkpoint: a")
+    assert unsaved.endswith("b (it cannot be read).")
+    assert "\x1b" not in unsaved
+    assert lost == "All changes after event 7 were lost. Lost: .env (gone) and 2 more."
+    assert merged == "Memory: wrote a.md, b.md; another session also changed b.md."

@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from longhaul.cli.file_events import about_files
 from longhaul.cli.terminal import one_line, plain, visible, visible_json, visible_line
 from longhaul_contracts import events
 from longhaul_contracts.events import Payload, ToolUse
@@ -39,6 +40,7 @@ class Transcript:
         # How much of a message had been shown when something else was. Deltas can overtake events.
         self._cut_in_at: dict[str, int] = {}
         self._is_asleep = False
+        self._missing: list[events.MissingFile] | None = None
         # For each open call, the ending that would add nothing to what has been shown.
         self._evident: dict[str, events.ToolStatus] = {}
         self._denied: set[str] = set()
@@ -90,8 +92,27 @@ class Transcript:
                 self._is_asleep = False
             case events.RuntimeAttached():
                 self.note(f"{payload.worker} has taken the turn over.", "yellow")
-            case events.CheckpointSaved() if payload.folder:
-                self.folder = PurePath(payload.folder)
+            case events.CheckpointSaved():
+                self.folder = PurePath(payload.folder) if payload.folder else self.folder
+                # Each call has a checkpoint, and most lack what the one before did.
+                if payload.missing and payload.missing != self._missing:
+                    self.note(about_files(payload), "yellow")
+                self._missing = payload.missing
+            case events.SetupStarted():
+                self.note(about_files(payload), "dim")
+            case events.SetupCompleted():
+                is_well = payload.status in ("ok", "cached")
+                self.note(about_files(payload), "yellow" if payload.note or not is_well else "dim")
+                # The turn's error quotes the output of one that failed.
+                if payload.status == "ok":
+                    for line in payload.output.strip().splitlines()[-_OUTPUT_LINES:]:
+                        self._indented(one_line(line, _LINE_CHARS), "dim")
+            case events.FilesLost():
+                self.note(about_files(payload), "red")
+            case events.MemoryMerged():
+                is_troubled = payload.conflicts or payload.skipped
+                if is_troubled or payload.written or payload.removed:
+                    self.note(about_files(payload), "yellow" if is_troubled else "dim")
             case events.CheckpointSkipped():
                 self.note(f"A checkpoint was skipped: {payload.reason}", "yellow")
             case events.ArtifactPublished():

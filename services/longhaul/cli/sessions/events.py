@@ -3,6 +3,7 @@
 import json
 
 from longhaul.cli import connecting
+from longhaul.cli.file_events import about_files
 from longhaul.cli.terminal import one_line, print_json, visible_line
 from longhaul.cli.transcript import trouble
 from longhaul.client import Event
@@ -30,6 +31,14 @@ def _gist(event: Event[events.Payload]) -> str:
             return f"{notice.guard}: {visible_line(notice.detail)}"
         case events.ModelRetrying() | events.McpServerFailed() | events.SettingsSkipped():
             return trouble(event.payload)
+        case (
+            events.SetupStarted()
+            | events.SetupCompleted()
+            | events.FilesLost()
+            | events.MemoryMerged()
+            | events.CheckpointSaved(missing=[_, *_])
+        ):
+            return about_files(event.payload)
         case events.UsageReported(usd=None) | events.TurnCompleted(usage=events.Usage(usd=None)):
             return f"{shown} · cost unknown"
     return shown

@@ -1,0 +1,63 @@
+"""Puts an event about a session's files in one line, whatever their names hold."""
+
+from longhaul.cli.terminal import one_line
+from longhaul_contracts import events
+
+FileEvent = (
+    events.SetupStarted
+    | events.SetupCompleted
+    | events.FilesLost
+    | events.MemoryMerged
+    | events.CheckpointSaved
+)
+
+_LISTED = 5
+_NAME_CHARS = 200
+_REASON_CHARS = 500
+
+
+def about_files(event: FileEvent) -> str:
+    match event:
+        case events.SetupStarted():
+            return f"Setting up {one_line(event.root, _NAME_CHARS)}."
+        case events.SetupCompleted():
+            return _setup(event)
+        case events.FilesLost():
+            since = f"All changes after event {event.since} were lost." if event.since else ""
+            files = f"Lost: {_missing(event.files, event.more or 0)}." if event.files else ""
+            return f"{since} {files}".strip() or "Files were lost."
+        case events.MemoryMerged():
+            parts = {
+                "wrote": _listed(event.written),
+                "removed": _listed(event.removed),
+                "another session also changed": _listed(event.conflicts),
+                "left out": _missing(event.skipped),
+            }
+            told = "; ".join(f"{what} {names}" for what, names in parts.items() if names)
+            return f"Memory: {told or 'no change'}."
+        case events.CheckpointSaved():
+            return f"Not in the checkpoint: {_missing(event.missing or [])}."
+
+
+def _setup(event: events.SetupCompleted) -> str:
+    failed = f"exited with {event.exit_code}" if event.exit_code else "was stopped"
+    what = {
+        "ok": "ran",
+        "cached": "came from a prepared environment",
+        "timeout": "ran out of time",
+        "error": failed,
+    }[event.status]
+    note = f" Its result is not shared. {one_line(event.note, _REASON_CHARS)}" if event.note else ""
+    root = one_line(event.root, _NAME_CHARS)
+    return f"The setup of {root} {what} ({event.milliseconds / 1000:.1f} s).{note}"
+
+
+def _missing(files: list[events.MissingFile], more: int = 0) -> str:
+    named = [f"{one_line(each.path, _NAME_CHARS)} ({each.reason})" for each in files]
+    return _listed(named, more)
+
+
+def _listed(names: list[str], more: int = 0) -> str:
+    more += len(names[_LISTED:])
+    shown = ", ".join(one_line(each, _REASON_CHARS) for each in names[:_LISTED])
+    return f"{shown} and {more:,} more" if more else shown
