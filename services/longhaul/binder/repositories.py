@@ -25,3 +25,8 @@ def faults(repositories: Sequence[Repository]) -> Iterator[tuple[str, str]]:
             yield f"{field}.ref", _NOT_A_REF
         if each.push and not remotes.is_ref_name(each.push.branch):
             yield f"{field}.push.branch", _NOT_A_REF
+        if each.cache_key and not each.setup:
+            yield f"{field}.cacheKey", "needs a setup, whose result it would share"
+        for at, pattern in enumerate(each.cache_key or ()):
+            if pattern.startswith("/"):
+                yield f"{field}.cacheKey.{at}", "must be relative to the root"

@@ -1,8 +1,54 @@
-"""The journal's part in environments."""
+"""Keeps each tenant's prepared environments, and lets one session at a time build each."""
+
+from functools import partial
+
+from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
+from longhaul.log import reader
 from longhaul.log.database import Database
+from longhaul_contracts import environments
+from longhaul_contracts.environments import Claim, Claimed, Prepared, Report, Reported
+
+# They wait for locks, and together they must not take all of the pool.
+_AT_ONCE = 2
+# The next build of what cannot be shared would go the same way, so nobody should wait for it.
+_FAILURES = {"failed": 1, "unshareable": environments.FAILURES_WAITED_OUT}
 
 
 async def serve(bus: Bus, db: Database, queue: str) -> None:
-    pass
+    await bus.serve(environments.CLAIM, partial(_claim, db), queue=queue, at_once=_AT_ONCE)
+    await bus.serve(environments.REPORT, partial(_report, db), queue=queue, at_once=_AT_ONCE)
+
+
+async def _claim(db: Database, message: Msg) -> Claimed:
+    claim = Claim.model_validate_json(message.data, extra="ignore")
+    values = await _checked(db, claim) | {"family": claim.family, "rejected": claim.rejected}
+    [[(result, is_builder, failures)]] = await db.run("environments.claim", values)
+    prepared = Prepared.model_validate_json(result, extra="ignore") if result else None
+    return Claimed(prepared=prepared, is_builder=is_builder, failures=failures)
+
+
+async def _report(db: Database, message: Msg) -> Reported:
+    report = Report.model_validate_json(message.data, extra="ignore")
+    values = await _checked(db, report)
+    if prepared := report.prepared:
+        text, root = prepared.encode().decode(), bytes.fromhex(prepared.root)
+        values |= {"id": prepared.id, "prepared": text, "root": root}
+        await db.run("environments.keep", values)
+        await db.run("environments.expire")
+    elif report.status == "building":
+        await db.run("environments.renew", values)
+    else:
+        await db.run("environments.release", values | {"failures": _FAILURES.get(report.status, 0)})
+    return Reported()
+
+
+async def _checked(db: Database, request: Claim | Report) -> dict[str, object]:
+    reader.check_held(await reader.find(db, request.session), request.lease)
+    return {
+        **request.session._asdict(),
+        "lease": request.lease,
+        "key": request.key,
+        "seconds": environments.CLAIM_SECONDS,
+    }

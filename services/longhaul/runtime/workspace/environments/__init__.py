@@ -1,0 +1,175 @@
+"""Runs each repository's `setup`, or puts a prepared environment in its place.
+
+A setup with a `cacheKey` runs between two saves. What changed is kept as a layer, which the
+tenant's other sessions with the same key apply to their own fresh clones.
+"""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from longhaul import checkpoints
+from longhaul.checkpoints import HOME, WORKSPACE
+from longhaul.checkpoints.job import in_thread
+from longhaul.extensions.sandboxes import Sandbox
+from longhaul.runtime import folders, linkless, scrub
+from longhaul.runtime.masking import Mask
+from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.workspace.environments import git_state, keys, sharing
+from longhaul.runtime.workspace.environments.claims import Claims
+from longhaul.runtime.workspace.environments.command import Command
+from longhaul.runtime.workspace.environments.sharing import Unshareable
+from longhaul.settings import Settings
+from longhaul_contracts.bootstrap import BootstrapBody, Repository
+from longhaul_contracts.environments import Prepared
+from longhaul_contracts.events import SetupCompleted, SetupStarted
+
+_NOT_NEW = "The session's folders were not new."
+_USERS = "The session has a folder of the user's own."
+
+
+@dataclass(frozen=True)
+class Environments:
+    """For one pass over a session's repositories, in their order."""
+
+    settings: Settings
+    reporter: Reporter
+    body: BootstrapBody
+    store: checkpoints.Checkpoints
+    # The session's home and workspace.
+    places: Mapping[checkpoints.Part, Path]
+    # Syncs the sandbox and saves everything, with no event.
+    save: Callable[[], Awaitable[checkpoints.Saved]]
+    # By root, a digest of each `cacheKey`'s files. A setup may build on those before it.
+    _digests: dict[str, str] = field(default_factory=dict)
+
+    async def set_up(
+        self, sandbox: Sandbox, repository: Repository, folder: Path, is_pristine: bool
+    ) -> None:
+        """`is_pristine` says that the folders are the session's own, and no agent has had them."""
+        reporter, root, started = self.reporter, repository.root, time.monotonic()
+        seconds = repository.setup_timeout_seconds or self.settings.setup_seconds
+        command = Command(sandbox, repository, folder, seconds, reporter.mask)
+        turn_id, is_cached, note = reporter.turn_id, False, None
+        try:
+            await reporter.commit(SetupStarted(turn_id=turn_id, root=root))
+            if repository.cache_key:
+                try:
+                    is_cached = await self._prepare(command, is_pristine)
+                except (Unshareable, checkpoints.CheckpointError) as why:
+                    note = reporter.mask.text(scrub.text(str(why)))
+            if not (is_cached or command.status):
+                await self._run(command)
+        except BaseException:
+            command.status = command.status or "error"
+            raise
+        finally:
+            completed = SetupCompleted(
+                turn_id=turn_id,
+                root=root,
+                status=command.status or "cached",
+                exit_code=command.exit_code,
+                output=command.output,
+                milliseconds=int(1000 * (time.monotonic() - started)),
+                note=note,
+            )
+            reporter.add(completed)
+
+    async def _prepare(self, command: Command, is_pristine: bool) -> bool:
+        """Gives True if it applied a prepared environment, and False if it built one."""
+        repository, workspace = command.repository, self.places[WORKSPACE]
+        if any(folders.is_users(each.root) for each in self.body.repositories or ()):
+            raise Unshareable(_USERS)
+        repositories = self.body.repositories or []
+        earlier = repositories[: repositories.index(repository)]
+        # An earlier pass, which failed, has set up those that have no digest.
+        if not is_pristine or any(e.cache_key and e.root not in self._digests for e in earlier):
+            raise Unshareable(_NOT_NEW)
+        digesting = partial(keys.digest, workspace, command.folder, repository)
+        self._digests[repository.root] = await in_thread(digesting)
+        if await asyncio.to_thread(os.path.lexists, self._mark(repository)):
+            raise Unshareable(f"{_NOT_NEW} This setup had been tried in them.")
+        key = await keys.of(self.settings, self.body, command, workspace, self._digests)
+        claims, rejected = Claims(self.reporter, key, command.seconds), None
+        try:
+            # One that is of no use is replaced, by this session or by another that it waits for.
+            for _ in range(2):
+                if not (prepared := await claims.wait(rejected)):
+                    break
+                if await self._apply(command, prepared):
+                    return True
+                rejected = prepared.id
+            async with claims.renewed():
+                built = await self._build(command)
+        except (Unshareable, checkpoints.CheckpointError):
+            await claims.end("unshareable")
+            raise
+        except BaseException as error:
+            await claims.end("failed" if isinstance(error, Exception) else "stopped")
+            raise
+        await claims.end("built", built)
+        return False
+
+    async def _apply(self, command: Command, prepared: Prepared) -> bool:
+        """False, with nothing changed, if it is damaged or does not fit these files."""
+        home, workspace = self.places[HOME], self.places[WORKSPACE]
+        layer = checkpoints.Manifest(root=prepared.root, key=prepared.data_key)
+        moved = {Path(prepared.home): home, Path(prepared.workspace): workspace}
+        before = await self.save()
+        try:
+            if not await self.store.apply(layer, self.places, moved):
+                return False
+        except checkpoints.Damaged:
+            return False
+        if top := git_state.top_of(before.tree, workspace, command.folder):
+            await git_state.configure(command.sandbox, top, prepared.git_config, moved)
+        return True
+
+    async def _build(self, command: Command) -> Prepared:
+        sandbox, workspace = command.sandbox, self.places[WORKSPACE]
+        before = await self.save()
+        top = git_state.top_of(before.tree, workspace, command.folder)
+        git_before = await git_state.read(sandbox, top)
+        unkept = await asyncio.to_thread(sharing.unkept, self.places[HOME])
+        await self._run(command)
+        if changed := unkept ^ await asyncio.to_thread(sharing.unkept, self.places[HOME]):
+            raise Unshareable(f"It wrote ~/{min(changed)[0]}, which no checkpoint keeps.")
+        git_config = git_state.changes(git_before, await git_state.read(sandbox, top))
+        after = await self.save()
+        check = sharing.Check(self.places, [self.reporter.mask, self._stand_ins(sandbox)], top)
+        await in_thread(partial(check.run, before.tree, after.tree, git_config))
+        layer = await self.store.layer(before, after)
+        return Prepared(
+            id=secrets.token_hex(16),
+            root=layer.root,
+            data_key=layer.key,
+            home=str(self.places[HOME]),
+            workspace=str(workspace),
+            git_config=git_config,
+        )
+
+    async def _run(self, command: Command) -> None:
+        if command.repository.cache_key:
+            mark = self._mark(command.repository)
+            await asyncio.to_thread(linkless.replace, self.places[HOME], mark, b"")
+        await command.run()
+
+    def _mark(self, repository: Repository) -> Path:
+        """A file that says that the setup has begun here. A second run would change only the rest.
+
+        It lies in the home, so it lasts just as long as what the first run left.
+        """
+        digest = hashlib.sha256(repository.root.encode()).hexdigest()
+        return self.places[HOME] / f".longhaul-setup-{digest[:12]}"
+
+    def _stand_ins(self, sandbox: Sandbox) -> Mask:
+        """Finds what the session has in place of a secret, such as a gateway's placeholder."""
+        own, mask = self.body.agent.env or {}, Mask()
+        mask.add_variables({k: v for k, v in sandbox.env.items() if own.get(k) != v})
+        return mask
