@@ -318,7 +318,8 @@ class Agent(Protocol):
 class Provider:
     # Entering starts the agent, or raises `AgentError`; leaving ends all of its processes.
     start: Callable[[Launch], AbstractAsyncContextManager[Agent]]
-    # The files and folders, relative to the home, that checkpoints keep. Never a credential.
+    # The files and folders, relative to the home, that hold the conversation. They are saved
+    # masked and in clear, even when nothing else can be. The rest of the home is saved encrypted.
     conversation: tuple[str, ...] = ()
     # Where its program may be, best first: absolute paths, or names to find on the sandbox's PATH.
     # An operator's own comes in their place.

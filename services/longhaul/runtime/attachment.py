@@ -16,7 +16,6 @@ from longhaul.runtime.enclosing import Enclosing, private_paths
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
 from longhaul.runtime.hooks import Hooks, SessionContext
-from longhaul.runtime.lease import Lease
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter

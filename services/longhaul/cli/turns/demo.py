@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import manifests
+from longhaul.checkpoints.finding import last_manifest
 from longhaul.cli import exits
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
@@ -126,7 +126,7 @@ async def _tour(session: Session, stack: Stack, transcript: Transcript) -> None:
 async def _check(
     session: Session, model: ScriptedModel, result: Path, transcript: Transcript
 ) -> None:
-    _, manifest = await manifests(session, None)
+    manifest = await last_manifest(session, None)
     if manifest:
         await checkpoints.checkout(checkpoints.Store.of(session), manifest, result)
         test = await asyncio.create_subprocess_exec(

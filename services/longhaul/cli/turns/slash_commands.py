@@ -89,9 +89,9 @@ async def _show_budget(seat: Seat) -> None:
 
 
 async def _diff(seat: Seat) -> None:
-    first, last = await manifests(seat.session, None)
     with tempfile.TemporaryFile() as patch:
         try:
+            first, last = await manifests(seat.session, None)
             await checkpoints.diff(checkpoints.Store.of(seat.session), first, last, patch)
         except checkpoints.CheckpointError as error:
             raise exits.Failure(str(error)) from None

@@ -35,7 +35,7 @@ _SCRATCH = (
     *(".gitconfig-longhaul", "claude-instructions.md", "opencode-instructions.md"),
     *(".claude/sessions", ".claude/debug", ".claude/telemetry", ".claude/statsig"),
     *(".codex/*.sqlite*", ".codex/log", ".codex/tmp", ".codex/.tmp", ".codex/thread-writer-locks"),
-    ".codex/skills/.system",
+    *(".codex/skills/.system", ".longhaul/skills"),
     *("opencode.db*", ".local/share/opencode/log", ".local/state/opencode/locks"),
 )
 PATHS = (*_CREDENTIALS, *_SCRATCH)

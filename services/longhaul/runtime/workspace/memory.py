@@ -22,9 +22,9 @@ from longhaul.extensions.agents import AgentError
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace.files import Workspace
 from longhaul.runtime.workspace.memory_folder import FOLDER, MemoryFolder, Scan, digest
-from longhaul_contracts import limits, memory
+from longhaul_contracts import limits, memory, work
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import MemoryMerged, MissingFile
+from longhaul_contracts.events import FilesLost, MemoryMerged, MissingFile
 from longhaul_contracts.model import Model
 
 M = TypeVar("M", bound=Model)
@@ -87,10 +87,13 @@ class Memory:
     def __init__(self, reporter: Reporter, workspace: Workspace) -> None:
         self._reporter = reporter
         self._workspace = workspace
-        self._asker = {"lease": reporter.lease_id, "session": reporter.session}
         self._folder: MemoryFolder | None = None
         # What has been merged and not yet logged.
         self._done: dict[str, Outcome] = {}
+
+    @property
+    def _asker(self) -> dict[str, object]:
+        return {"lease": self._reporter.lease_id, "session": self._reporter.session}
 
     async def fetch(self) -> None:
         """Before each turn, and before a turn is resumed."""
@@ -98,19 +101,21 @@ class Memory:
         if not (workspace.bound.body.memory and turn):
             return
         await workspace.sync()
+        logged, has_lost = await self._earlier_in(turn) if turn.resumed else (set(), False)
         try:
             self._folder = self._folder or await asyncio.to_thread(
                 MemoryFolder, workspace.home, workspace.bound.body_hash
             )
-            # Between turns, a file may be missing only because a restore could not bring it.
-            listing = await self._pull(self._folder, keeps_deletions=turn.resumed)
+            # A file that a restore could not bring is no deletion.
+            listing = await self._pull(self._folder, keeps_deletions=turn.resumed and not has_lost)
         except OSError as error:
             message = (
                 f"The memory cannot be written to ~/{FOLDER} on this worker: {error.strerror}."
             )
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
-        if turn.resumed and listing.merged:
-            await self._recall(listing, turn.started_seq)
+        # A worker that was lost may have merged files, and not lived to log it.
+        for path in set(listing.merged) - logged if turn.resumed else ():
+            self._done[path] = "written" if path in listing.files else "removed"
 
     async def merge(self, turn_id: str) -> None:
         """At the end of a turn that the agent ran in, before its checkpoint."""
@@ -226,14 +231,14 @@ class Memory:
         text = self._reporter.mask.text(data.decode(errors="surrogateescape"))
         return text.encode(errors="surrogateescape")
 
-    async def _recall(self, listing: memory.Listing, since: int) -> None:
-        """A worker that was lost may have merged files, and not lived to log it."""
-        unlogged = set(listing.merged)
-        async for event in self._reporter.events(since, self._reporter.orders.head):
-            if isinstance(logged := event.payload, MemoryMerged):
-                unlogged -= {*logged.written, *logged.removed, *logged.conflicts}
-        for path in unlogged:
-            self._done[path] = "written" if path in listing.files else "removed"
+    async def _earlier_in(self, turn: work.TurnOrders) -> tuple[set[str], bool]:
+        """The files that the turn has logged as merged, and whether it has lost any files."""
+        logged, has_lost = set[str](), False
+        async for event in self._reporter.events(turn.started_seq, self._reporter.orders.head):
+            if isinstance(merged := event.payload, MemoryMerged):
+                logged |= {*merged.written, *merged.removed, *merged.conflicts}
+            has_lost |= isinstance(event.payload, FilesLost)
+        return logged, has_lost
 
     def _log(self, turn_id: str, skipped: dict[str, str]) -> None:
         done, self._done = sorted(self._done.items()), {}

@@ -26,6 +26,8 @@ _PUT_OFF = "This call did not run. Make it again"
 _CUT_OFF = ("Your response above was cut off", "Go on from where you were.")
 # What it says beside the result of a search for tools.
 _LOADED = "Tool loaded."
+# How it begins a skill's text, beside the result of the call that asked for it.
+_SKILL = "Base directory for this skill: "
 _SUMMARIZE = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summ")
 # How OpenCode asks for a title or a summary. Such a request quotes the script.
 _ASIDE = re.compile(r"You are an? (title generator|[\w ]*summariz)")
@@ -70,7 +72,7 @@ def entries(messages: list[Json]) -> Iterator[dialogue.Entry]:
                 yield from map(dialogue.Steered, steering.find(reminders))
             elif summary := dialogue.read_summary(said):
                 yield summary
-            elif _SUMMARIZE.match(said) or said.strip() == _LOADED:
+            elif _SUMMARIZE.match(said) or said.strip() == _LOADED or said.startswith(_SKILL):
                 pass
             elif said.startswith(_AFTER_SILENCE):
                 yield dialogue.Ended()

@@ -10,6 +10,7 @@ from typing import Any
 from acp import schema
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Spent, Turn, TurnResult
+from longhaul.runtime import deadline
 from longhaul.runtime.providers import failures, tool_server
 from longhaul.runtime.providers.acp import home, opening
 from longhaul.runtime.providers.acp.connection import Connection, connect
@@ -203,7 +204,9 @@ async def _prompt(
                 raise
         blocks = []
         ends: list[asyncio.Future[Any]] = [stop, connection.peer.ended]
-        await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        with contextlib.suppress(TimeoutError):
+            async with deadline.timeout(seconds):
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if stop.done():
             raise _Stopped
 
@@ -227,7 +230,7 @@ async def _cancel(connection: Connection, progress: Progress, response: asyncio.
     """Asks until the response comes, since an agent that has not yet begun forgets a cancel."""
     peer = connection.peer
     try:
-        async with asyncio.timeout(_CANCEL_SECONDS):
+        async with deadline.timeout(_CANCEL_SECONDS):
             while not response.done():
                 await peer.notify("session/cancel", {"sessionId": connection.session_id})
                 progress.withdraw()

@@ -13,7 +13,7 @@ from acp import schema
 from pydantic import ValidationError
 
 from longhaul.extensions.agents import AgentError, Launch, Turn
-from longhaul.runtime import scrub
+from longhaul.runtime import deadline, scrub
 from longhaul.runtime.providers import kinds
 from longhaul.runtime.providers.acp import questions
 from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, mcp_name
@@ -223,7 +223,7 @@ class Progress:
         await self.flush()
         if self._dialect.asks_late:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_INPUT_SECONDS):
+                async with deadline.timeout(_INPUT_SECONDS):
                     await opened.begun.wait()
             if call.status != "in_progress":
                 return False

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 
 from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Turn, TurnResult
+from longhaul.runtime import deadline
 from longhaul.runtime.providers import backoff, failures
 from longhaul.runtime.providers.claude import calls, media, opening, prompts, repository, state
 from longhaul.runtime.providers.claude.connection import Connection, connect
@@ -216,7 +217,7 @@ async def _suspend(connection: Connection, progress: Progress) -> None:
 
 async def _until(progress: Progress, condition: Callable[[], bool], seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with deadline.timeout(seconds):
             while not condition():
                 progress.changed.clear()
                 await progress.changed.wait()
@@ -227,12 +228,12 @@ async def _stop(connection: Connection, progress: Progress) -> None:
     if not progress.busy and connection.tasks.hold_the_turn:
         connection.interrupt()
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_INTERRUPT_SECONDS):
+        async with deadline.timeout(_INTERRUPT_SECONDS):
             while progress.busy and not connection.pipes.ended.done():
                 connection.interrupt()
                 progress.changed.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_INTERRUPT_AGAIN_SECONDS):
+                    async with deadline.timeout(_INTERRUPT_AGAIN_SECONDS):
                         await progress.changed.wait()
     if progress.busy and not (progress.failure or connection.pipes.ended.done()):
         progress.failure = connection.failure("ignored an interrupt, and was killed")

@@ -9,6 +9,7 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
 from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
 from longhaul.extensions.sandboxes import Process
+from longhaul.runtime import deadline
 from longhaul.runtime.providers.claude import program, startup
 from longhaul.runtime.providers.claude.hooks import Hooks
 from longhaul.runtime.providers.claude.mcp_servers import McpServers
@@ -30,6 +31,7 @@ _INTERRUPT_AGAIN_SECONDS = 0.1
 _USAGE_SECONDS = 3
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True}
 _POLL_SECONDS = 0.005
+_OWN_SOURCES = ("project", "user")
 
 
 @contextlib.asynccontextmanager
@@ -56,7 +58,7 @@ class Connection:
     ) -> None:
         self.conversation = start.conversation
         self.rules = start.rules
-        # The repository's slash commands and skills.
+        # The slash commands and skills of the repository, and of the home.
         self.commands: set[str] = set()
         self._state = state
         self._losses = start.losses
@@ -94,14 +96,16 @@ class Connection:
         error = None if opening.cancelled() else opening.exception()
         if self.conversation.found.deferred and not error:
             either: list[asyncio.Future[Any]] = [self.hooks.asked_again, self.pipes.ended]
-            await asyncio.wait(either, timeout=_ASK_AGAIN_SECONDS, return_when="FIRST_COMPLETED")
+            with contextlib.suppress(TimeoutError):
+                async with deadline.timeout(_ASK_AGAIN_SECONDS):
+                    await asyncio.wait(either, return_when="FIRST_COMPLETED")
         self.hooks.asked_again.cancel()
         if self.pipes.ended.done():
             raise self.failure(self.pipes.ended.result())
         if error:
             raise self.failure(f"did not start ({error})")
         listed = (await self._client.get_server_info() or {}).get("commands", ())
-        self.commands = {each["name"] for each in listed if each.get("source") == "project"}
+        self.commands = {each["name"] for each in listed if each.get("source") in _OWN_SOURCES}
 
     @property
     def works_unseen(self) -> bool:
@@ -157,7 +161,7 @@ class Connection:
         """Claude Code would go on with the call's turn, so that is cut short."""
         self.hooks.release_deferred(refusal)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_REFUSE_SECONDS):
+            async with deadline.timeout(_REFUSE_SECONDS):
                 # An earlier interrupt would put its own words in place of the refusal.
                 await self._returned.wait()
                 while not self._finished.is_set() and not self.pipes.ended.done():
@@ -168,7 +172,7 @@ class Connection:
     async def written(self, entry_id: str | None, seconds: float) -> None:
         """Waits until the history has this entry. It needs nothing of the reader."""
         with contextlib.suppress(AgentError, TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with deadline.timeout(seconds):
                 while entry_id and not self.pipes.ended.done():
                     await self._launch.sandbox.sync(self._launch.home)
                     if await asyncio.to_thread(self.conversation.tail.has, entry_id):

@@ -36,6 +36,9 @@ _SETTINGS: dict[str, Any] = {
 }
 # A repository's hooks run commands that nobody held. Ours are callbacks, which this leaves alone.
 _UNTRUSTED_SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
+# A skill's folder may also be a plugin, whose language server is a command that nobody held. Only
+# managed settings can stop that.
+_UNTRUSTED_MANAGED = {"blockedMarketplaces": [{"source": "skills-dir"}]}
 
 
 def environment(launch: Launch) -> dict[str, str]:
@@ -48,6 +51,8 @@ def environment(launch: Launch) -> dict[str, str]:
         "CLAUDE_CODE_EAGER_FLUSH": "1",
         # Otherwise it cuts an MCP result before our hook sees it.
         "MAX_MCP_OUTPUT_TOKENS": str(limits.MIB),
+        # An `@path` in a skill's text would read a file that no policy has seen.
+        **({} if launch.trusted else {"CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1"}),
         **(sign_in.VARIABLES if launch.sign_in else {}),
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         "CLAUDE_AGENT_SDK_VERSION": claude_agent_sdk.__version__,
@@ -83,6 +88,8 @@ def command(
     }
     if config.reasoning_effort:
         extra_args["effort"] = config.reasoning_effort
+    if not launch.trusted:
+        extra_args["managed-settings"] = json.dumps(_UNTRUSTED_MANAGED)
     if repository.config_root != folder:
         extra_args["project-config-root"] = str(repository.config_root)
 

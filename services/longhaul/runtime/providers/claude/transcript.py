@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from longhaul.extensions.agents import Stream, Turn
-from longhaul.runtime import scrub
+from longhaul.runtime import deadline, scrub
 from longhaul.runtime.providers.claude.calls import SUB_AGENT_TOOL
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.runtime.providers.kinds import tool_use
@@ -72,7 +72,7 @@ class Transcript:
     async def reached(self, call_id: str, *, whole_reply: bool) -> None:
         """Waits until all that came before this call is reported: its hook can overtake it."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CALL_SECONDS), self._announcement:
+            async with deadline.timeout(_CALL_SECONDS), self._announcement:
                 await self._announcement.wait_for(
                     lambda: call_id in self._announced and not (whole_reply and self.streaming)
                 )

@@ -1,6 +1,7 @@
 """Connects the Claude SDK to a Claude Code process that the sandbox started."""
 
 import asyncio
+import contextlib
 import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 from claude_agent_sdk import Transport
 
+from longhaul.runtime import deadline
 from longhaul.runtime.providers.streams import Broken, Streams, parse
 from longhaul_contracts import limits
 
@@ -55,7 +57,9 @@ class Pipes(Transport):
         try:
             frame = {"type": "control_request", "request_id": request_id, "request": request}
             await self.write(json.dumps(frame) + "\n")
-            await asyncio.wait([answer, self.ended], timeout=seconds, return_when="FIRST_COMPLETED")
+            with contextlib.suppress(TimeoutError):
+                async with deadline.timeout(seconds):
+                    await asyncio.wait([answer, self.ended], return_when="FIRST_COMPLETED")
         finally:
             self._asked.pop(request_id, None)
         return answer.result() if answer.done() else None
@@ -82,7 +86,7 @@ class Pipes(Transport):
         if frame := parse(await self._streams.line(_LINE_BYTES)):
             return frame
         try:
-            async with asyncio.timeout(_STRAY_SECONDS):
+            async with deadline.timeout(_STRAY_SECONDS):
                 while not frame:
                     await asyncio.sleep(0)  # A flood of lines never waits otherwise.
                     frame = parse(await self._streams.line(_LINE_BYTES))

@@ -9,6 +9,7 @@ from typing import Any
 
 from longhaul.extensions.agents import Launch, RepositoryRule, Turn
 from longhaul.runtime import scrub
+from longhaul.runtime.deadline import frozen_seconds
 from longhaul.runtime.providers import failures, jsonrpc, skipped
 from longhaul.runtime.providers.codex import account, program, repository, rollout
 from longhaul.runtime.providers.codex.diagnostics import Diagnostics
@@ -138,7 +139,7 @@ class Connection:
     async def settle(self, *, billed: bool = False) -> None:
         """Reads the rollout on, until it holds the last item reported, and its reply's tokens."""
         async with self._reading:
-            deadline = time.monotonic() + _SETTLE_SECONDS
+            due = time.monotonic() - frozen_seconds() + _SETTLE_SECONDS
             wanted, self.reported = self.reported, None
             while True:
                 await self.launch.sandbox.sync(self.launch.home)
@@ -149,7 +150,7 @@ class Connection:
                 rolled = self.rollout
                 written = not wanted or (rolled and wanted in rolled.latest_items)
                 written = written and (not billed or (rolled and rolled.billed))
-                if written or self.peer.ended.done() or time.monotonic() > deadline:
+                if written or self.peer.ended.done() or time.monotonic() - frozen_seconds() > due:
                     return
                 await asyncio.sleep(_POLL_SECONDS)
 

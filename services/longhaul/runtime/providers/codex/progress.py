@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
+from longhaul.runtime import deadline
 from longhaul.runtime.providers import backoff
 from longhaul.runtime.providers.codex import account, calls, messages
 from longhaul.runtime.providers.codex.withheld import Withheld
@@ -77,7 +78,7 @@ class Progress:
         """Raises the cause if the process ends first."""
         ended = self.connection.peer.ended
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with deadline.timeout(seconds):
                 while not (condition() or ended.done()):
                     await self._changed.wait()
         if ended.done() and not condition():
