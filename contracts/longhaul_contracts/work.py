@@ -400,6 +400,8 @@ class TurnOrders(Model):
     # Whether it started under an earlier generation.
     resumed: bool
     running_ms: Count
+    # While it is set, `running_ms` stands still.
+    setting_up: bool | None = None
     prompt: PromptOrder | None = None
     steers: list[PromptOrder]
     interrupting: bool

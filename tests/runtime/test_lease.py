@@ -10,6 +10,7 @@ from longhaul_contracts import events, work
 from tests.chaos.proxy import Proxy
 from tests.installation import eventually
 from tests.runtime.sandboxes.far import is_gone
+from tests.runtime.sandboxes.freezing import is_frozen
 from tests.runtime.sessions import ALLOW, logged, play
 
 HUNG_JOURNALS = 2
@@ -58,9 +59,7 @@ async def in_a_call(client, folder, **agent):
 
 
 async def frozen(*shells):
-    halted = (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
-    await eventually(lambda: all(each.status() in halted for each in shells))
-    await eventually(lambda: all(e.status() != "sleeping" for s in shells for e in s.children()))
+    await eventually(lambda: all(is_frozen(each.parent()) for each in shells))
 
 
 async def outcomes(session):

@@ -35,6 +35,8 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
         case events.RuntimeAttached():
             return replace(state, worker=event.worker, host=event.host, generation=event.generation)
         case events.RuntimeDetached():
+            if state.turn and state.turn.setting_up:  # A lost worker reports no end of it.
+                state = _setting_up(state, False)
             turn = state.turn and _left(state.turn, event)
             return replace(state, turn=turn, worker=None, host=None, releasing=False)
         case events.CheckpointSaved():
@@ -43,6 +45,8 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             return replace(state, checkpoint_seq=state.head, tied_to=tied_to)
         case events.CheckpointSkipped() if event.seq:
             return replace(state, checkpoint_seq=event.previous)
+        case events.SetupStarted() | events.SetupCompleted() if state.turn:
+            return _setting_up(state, isinstance(event, events.SetupStarted))
         case events.StateChanged():
             return replace(_clocked(state, NOTHING), announced=event.state)
         case events.TurnStarted():
@@ -95,6 +99,11 @@ def _clocked(state: State, more: Tally) -> State:
     now_ms = state.updated_ms
     turn = state.turn and replace(state.turn, spent=state.turn_spent(now_ms) + more)
     return replace(state, turn=turn, clocked_ms=now_ms)
+
+
+def _setting_up(state: State, is_so: bool) -> State:
+    state = _clocked(state, NOTHING)
+    return replace(state, turn=state.turn and replace(state.turn, setting_up=is_so))
 
 
 def _bound(state: State, event: events.SessionBound) -> State:

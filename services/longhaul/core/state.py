@@ -101,6 +101,8 @@ class Turn:
     calls_since_block: int = 0
     # What guards have lately had to say to the agent, each with its seq.
     notices: tuple[tuple[int, str], ...] = ()
+    # A repository's setup is under way, which has a time limit of its own.
+    setting_up: bool = False
 
     @property
     def open_requests(self) -> list[Request]:
@@ -206,6 +208,7 @@ class State:
         return replace(self.turn.spent, milliseconds=self.running_ms(now_ms))
 
     def running_ms(self, now_ms: int) -> int:
-        """How long the turn has run, not counting waits for a person or a worker."""
+        """How long the turn has run, not counting setups, or waits for a person or a worker."""
         so_far = self.turn.spent.milliseconds if self.turn else 0
-        return so_far + (max(0, now_ms - self.clocked_ms) if self.announced == "running" else 0)
+        is_running = self.announced == "running" and not (self.turn and self.turn.setting_up)
+        return so_far + (max(0, now_ms - self.clocked_ms) if is_running else 0)

@@ -35,6 +35,7 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
         started_seq=turn.started_seq,
         resumed=turn.generation != state.generation,
         running_ms=state.running_ms(now_ms),
+        setting_up=turn.setting_up or None,
         prompt=order(turn.prompt) if turn.prompt else None,
         steers=[order(each) for each in turn.steers],
         interrupting=turn.interrupting,

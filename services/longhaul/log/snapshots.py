@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from longhaul.core.state import State
 
 # Raise this whenever `State` or `evolve` changes; no migration is needed.
-_FORMAT = b"6:"
+_FORMAT = b"7:"
 _STATE = TypeAdapter(State)
 
 

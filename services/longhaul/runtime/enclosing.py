@@ -33,7 +33,7 @@ class Enclosing:
     ) -> None:
         self.pool = settings.known_pools[settings.pool]
         self._settings = settings
-        self._deadline = reporter.deadline
+        self._deadline = deadline
         self._reporter = reporter
         self._workspace = workspace
         self._env: dict[str, str] = {}

@@ -73,7 +73,7 @@ class Supervisor:
         """Ends only by cancellation, or with `Stopped` or `AgentError`."""
         while (turn := (orders := self._reporter.orders).turn) and not turn.interrupting:
             waiting = any(each.outcome is None for each in turn.requests)
-            if self._is_frozen(waiting):
+            if self._is_frozen(is_counted=not (waiting or turn.setting_up)):
                 await asyncio.sleep(_TICK_SECONDS)
                 continue
             if self._out_of_time(turn, waiting) or self._model_is_down():
@@ -92,12 +92,12 @@ class Supervisor:
         killed = TurnResult("interrupted", error=ignored if self.agent else None)
         await self._stop(lambda agent: agent.interrupt(), killed)
 
-    def _is_frozen(self, waiting: bool) -> bool:
+    def _is_frozen(self, is_counted: bool) -> bool:
         """Also takes the time that the agent has spent so off every clock that judges it."""
         total = self._reporter.deadline.frozen_seconds
         if seconds := total - self._seen_frozen_seconds:
             self._seen_frozen_seconds = total
-            self._frozen_seconds += 0 if waiting else seconds
+            self._frozen_seconds += seconds if is_counted else 0
             self._turn.heard_at = min(self._turn.heard_at + seconds, time.monotonic())
             self._idle_since = self._idle_since and self._idle_since + seconds
             if outage := self._turn.outage:
@@ -119,7 +119,8 @@ class Supervisor:
         )
 
     def _running_seconds(self, turn: work.TurnOrders, waiting: bool) -> float:
-        since_orders = 0 if waiting else time.monotonic() - self._reporter.orders_at
+        stands_still = waiting or turn.setting_up
+        since_orders = 0 if stands_still else time.monotonic() - self._reporter.orders_at
         return turn.running_ms / 1000 + since_orders
 
     def _tick(self, turn: work.TurnOrders, waiting: bool) -> None:

@@ -22,13 +22,18 @@ echo; sleep 600
 
 
 def is_frozen(keeper):
-    # One that waits in `vfork` for a stopped child sleeps on the disk, as the kernel has it.
-    halted = {psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE, psutil.STATUS_DISK_SLEEP}
     with contextlib.suppress(psutil.NoSuchProcess):
         tree = keeper.children(recursive=True)
-        states = {psutil.Process(t.id).status() for each in tree for t in each.threads()}
-        return psutil.STATUS_STOPPED in states and states <= halted
+        is_halted = all(_is_halted(each, thread.id) for each in tree for thread in each.threads())
+        return is_halted and any(map(_is_paused, tree)) and tree == keeper.children(recursive=True)
     return False
+
+
+def _is_halted(process, thread):
+    state = psutil.Process(thread).status()
+    if state == psutil.STATUS_DISK_SLEEP:  # So is one that waits in `vfork` for a stopped child.
+        return any(map(_is_paused, process.children()))
+    return state in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 async def check_freezing(sandbox, deadline, folder):

@@ -56,7 +56,7 @@ async def test_only_a_local_agent_reads_what_is_the_workers(
             "memory": f"(exec </proc/{os.getpid()}/mem)",
             "other-workspace": f"grep -q walrus {their_workspace}/note",
             "other-home": f"grep -q walrus {their_home}/note",
-            "checkpoints": f'test -n "$(ls {data}/work/longhaul-*/*/checkpoints)"',
+            "disk": f"cat {data}/work/longhaul-*/id",
         }
         if (await run_plainly(reads["memory"])) != 0:  # Yama keeps a child from its parent's.
             del reads["memory"]
