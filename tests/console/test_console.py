@@ -228,3 +228,15 @@ def test_a_failed_mcp_server_and_skipped_settings_are_shown_as_text(page, host):
         expect(page.get_by_text("The MCP server docs did not start.")).to_be_visible()
         expect(page.get_by_text("Left out <b>env</b> of .claude/settings.json.")).to_be_visible()
         page.reload()
+
+
+@pytest.mark.slow
+def test_a_setup_is_shown_once_with_its_output_as_text(page, host):
+    begin(page, host, "set-up", repositories=[{"root": "app", "setup": "echo '<b>made</b>'"}])
+    send(page, {"say": "Done"})
+    expect(page.locator(".message")).to_have_text("Done")
+    for _ in range(2):
+        page.locator(".setup summary").click()
+        expect(page.get_by_text("<b>made</b>")).to_be_visible()
+        expect(page.get_by_text("The setup of app began.")).to_have_count(0)
+        page.reload()

@@ -29,7 +29,12 @@ export type Entry =
   | Takeover
   | Retries
   | (Protocol["McpServerFailed"] & { type: "mcp-failure"; seq: number })
-  | (Protocol["SettingsSkipped"] & { type: "skipped-settings"; seq: number });
+  | (Protocol["SettingsSkipped"] & { type: "skipped-settings"; seq: number })
+  | (Protocol["SetupStarted"] & { type: "setup-start"; seq: number })
+  | (Protocol["SetupCompleted"] & { type: "setup"; seq: number })
+  | (Protocol["FilesLost"] & { type: "files-lost"; seq: number })
+  | (Protocol["MemoryMerged"] & { type: "memory"; seq: number })
+  | { type: "unsaved"; seq: number; turnId?: string; files: Protocol["MissingFile"][] };
 
 const DRAFTS = {
   "agent.message.delta": "message",
@@ -162,6 +167,34 @@ export class Conversation {
         return this.add({ ...event.payload, seq, type: "mcp-failure" });
       case "agent.settings.skipped":
         return this.add({ ...event.payload, seq, type: "skipped-settings" });
+      case "supervisor.setup.started":
+      case "supervisor.setup.completed": {
+        if (event.type === "supervisor.setup.started")
+          this.add({ ...event.payload, seq, type: "setup-start" });
+        else this.add({ ...event.payload, seq, type: "setup" });
+        // Setups run one at a time, so an end takes the place of the start before it.
+        const setups = this.entries.filter((each) => each.type.startsWith("setup"));
+        const ended = setups.filter(
+          (each, at) => each.type === "setup-start" && setups[at + 1]?.type === "setup",
+        );
+        this.entries = this.entries.filter((each) => !ended.includes(each));
+        return;
+      }
+      case "supervisor.files.lost":
+        return this.add({ ...event.payload, seq, type: "files-lost" });
+      case "supervisor.memory.merged":
+        return this.add({ ...event.payload, seq, type: "memory" });
+      case "supervisor.checkpoint.saved": {
+        // Each call has a checkpoint, so a turn shows only the latest that lacks something.
+        const { turnId, missing } = event.payload;
+        if (!missing?.length) return;
+        const index = this.entries.findLastIndex(
+          (each) => each.type === "unsaved" && each.turnId === turnId,
+        );
+        if (index >= 0 && this.entries[index].seq >= seq) return;
+        if (index >= 0) this.entries.splice(index, 1);
+        return this.add({ type: "unsaved", seq, turnId, files: missing });
+      }
       case "agent.model.retrying": {
         if (this.#retried.has(seq)) return;
         this.#retried.add(seq);

@@ -9,6 +9,7 @@ import { Exact, Markdown, Output } from "../parts/text";
 import { preview, subject, ToolInput } from "../parts/tool-input";
 import type { Entry, Retries } from "./conversation";
 import { Artifact } from "./files";
+import { MemoryMerge, MissingFiles, Setup } from "./workspace";
 
 /** Redraws only when its entry changes, so that streaming costs the same in a long thread. */
 export function EntryView({
@@ -102,6 +103,24 @@ function view(session: Session, entry: Entry, output?: string) {
           </span>
         </p>
       );
+    case "setup-start":
+      return (
+        <p class="aside">
+          The setup of <Exact text={entry.root} /> began.
+        </p>
+      );
+    case "setup":
+      return <Setup setup={entry} />;
+    case "files-lost":
+      return (
+        <MissingFiles tone="bad" title="Files were lost." files={entry.files} more={entry.more}>
+          {entry.since && `So were all changes after event ${entry.since}.`}
+        </MissingFiles>
+      );
+    case "unsaved":
+      return <MissingFiles tone="warn" title="Not in the checkpoint." files={entry.files} />;
+    case "memory":
+      return <MemoryMerge merge={entry} />;
     case "guard-warning":
       return (
         <p class="notice warn">

@@ -76,6 +76,7 @@ export function turnsOf(events: DurableEvent[]): Turn[] {
         break;
       case "supervisor.runtime.detached": {
         const { reason, worker } = event.payload;
+        finish("setup", { status: "unknown" });
         if (reason === "lost" || reason === "drain")
           begin("move", {
             kind: "takeover",
@@ -90,6 +91,15 @@ export function turnsOf(events: DurableEvent[]): Turn[] {
       case "supervisor.guard.warned":
       case "supervisor.guard.blocked":
         note("Guard", event.payload.detail);
+        break;
+      case "supervisor.setup.started":
+        begin("setup", { kind: "tool", label: "Setup", detail: event.payload.root });
+        break;
+      case "supervisor.setup.completed":
+        finish("setup", { status: event.payload.status });
+        break;
+      case "supervisor.files.lost":
+        note("Files lost", event.payload.files.map((each) => each.path).join(", "));
         break;
       case "supervisor.repository.pushed":
         note("Pushed", `${event.payload.branch} ${event.payload.sha.slice(0, 8)}`);
