@@ -236,6 +236,45 @@ async def test_a_setup_has_a_time_limit_of_its_own(client, worker):
     assert (await prepared(client, patient)).status == "ok"
 
 
+@pytest.mark.slow
+async def test_a_drain_ends_a_setup_and_the_turns_clock_stands_still_for_it(
+    client, worker, app, tmp_path
+):
+    old = await worker()
+    setup = f"if mkdir {tmp_path}/begun; then sleep 600; fi; sleep 11; mkdir deps"
+    agent = {"provider": "scripted", "turnTimeoutSeconds": 10}
+    builder = await working(client, app(setup), agent=agent)
+    turns = [await builder.prompt("hello")]
+    await eventually((tmp_path / "begun").exists)
+    await worker(silence_seconds=10)
+    await old.stop()
+    waiter = await working(client, app(setup), agent=agent)
+    turns.append(await waiter.prompt("hello"))
+    assert [(await each.result()).error for each in turns] == [None, None]
+    stopped, *rest = [e for s in (builder, waiter) for e in await logged(s, events.SetupCompleted)]
+    assert (stopped.status, sorted(each.status for each in rest)) == ("error", ["cached", "ok"])
+
+
+@pytest.mark.slow
+async def test_a_builder_that_has_stopped_reporting_loses_its_claim(
+    client, worker, app, postgres_url
+):
+    await worker()
+    dead = await working(client, app("mkdir deps"))
+    await (await dead.prompt("hello")).result()
+    sql(
+        postgres_url,
+        "UPDATE longhaul.environments SET prepared = NULL, builder = token, builder_lease = lease, "
+        "building_until = now() + interval '1 hour' FROM longhaul.sessions",
+    )
+    waiter = await working(client, app("mkdir deps"))
+    turn = await waiter.prompt("hello")
+    await eventually(lambda: logged(waiter, events.SetupStarted))
+    sql(postgres_url, "UPDATE longhaul.environments SET building_until = now()")
+    assert (await turn.result()).status == "completed"
+    assert (await setup_of(waiter)).status == "ok"
+
+
 async def test_a_cache_key_that_names_nothing_is_an_error(client, worker, app):
     await worker()
     with pytest.raises(Refusal, match=r"cacheKey.*needs a setup"):

@@ -185,4 +185,4 @@ async def test_a_root_that_the_repository_around_it_ignores_is_checkpointed(clie
     session = await working(client, outer, {"root": "vendor/app", "url": server.url("app")})
     await shell(session, "echo unpushed > vendor/app/work; touch vendor/junk")
     fork = await client.fork(session.id)
-    assert await shell(fork, "cat vendor/app/work; ls vendor") == "unpushed\napp"
+    assert await shell(fork, "cat vendor/app/work; ls vendor") == "unpushed\napp\njunk"

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -10,9 +11,11 @@ from longhaul import Client
 from longhaul.checkpoints.job import in_thread
 from longhaul.runtime.repositories.seeding import key_of
 from longhaul.runtime.workspace import mirrors
+from longhaul_contracts import events
 from tests.runtime.repositories.work import refusal, working
+from tests.runtime.sandboxes import far
 from tests.runtime.sandboxes.enclosed import pool
-from tests.runtime.sessions import shell
+from tests.runtime.sessions import logged, shell
 
 TOKEN = "walrus-token"
 # It fails if the clone lacks an object, or has one that none of its refs reach.
@@ -23,11 +26,30 @@ LOOK = """
 """
 
 
-@pytest.mark.parametrize("sandbox", ["local", pytest.param("bubblewrap", marks=pytest.mark.slow)])
+@pytest.fixture
+def sshd(tmp_path, monkeypatch):
+    (tmp_path / "sshd").mkdir()
+    with far.sshd(tmp_path / "sshd") as sshd:
+        monkeypatch.setenv("PATH", f"{sshd.programs}:{os.environ['PATH']}")
+        yield sshd
+
+
+@pytest.fixture(
+    params=["local", *(pytest.param(e, marks=pytest.mark.slow) for e in ("bubblewrap", "ssh"))]
+)
+def settings(request):
+    if request.param == "ssh":
+        sshd = request.getfixturevalue("sshd")
+        pools = {"default": {"sandbox": "ssh", "sandbox_options": sshd.options}}
+        return {"pools": pools, "work_dir": sshd.covered / "work"}
+    with ThreadPoolExecutor(1) as thread:  # Or it would unset the test's event loop.
+        return {"pools": {"default": thread.submit(asyncio.run, pool(request.param)).result()}}
+
+
 async def test_a_clone_fetches_only_what_is_new_and_gets_only_what_the_remote_would_give_it(
-    sandbox, installation, nats_url, server
+    settings, installation, nats_url, server
 ):
-    await installation.start(pools={"default": await pool(sandbox)})
+    await installation.start(**settings)
     server.tokens.add(TOKEN)
     server.commit("app", "private", {"secret": "hidden"})
     server.git("app", "-c", "user.name=a", "-c", "user.email=a@b", "tag", "-am", "v1", "v1", "main")
@@ -63,6 +85,22 @@ async def test_a_clone_fetches_only_what_is_new_and_gets_only_what_the_remote_wo
         readme, fewer = await cloned()
         assert (readme, len(fewer), fewer & packs) == ("newer", 1, set())
         assert (await cloned(), fetches) == (("newer", fewer), [])
+
+
+@pytest.mark.slow
+async def test_a_prepared_environment_reaches_every_kind_of_sandbox(
+    settings, installation, nats_url, server
+):
+    await installation.start(**settings)
+    server.tokens.add("")
+    setup = "echo $$ > made; pwd > ~/where; git config core.hooksPath hooks"
+    app = {"root": "app", "url": server.url("app"), "setup": setup, "cacheKey": ["README"]}
+    look = 'cat made; [ "$(cat ~/where)" = "$PWD" ] && git config core.hooksPath'
+    async with Client(nats_url) as client:
+        built = await shell(await working(client, app), look)
+        assert await shell(second := await working(client, app), look) == built
+        [ended] = await logged(second, events.SetupCompleted)
+    assert (ended.status, built.split()[1:]) == ("cached", ["hooks"])
 
 
 def test_a_mirror_is_for_one_tenant_and_one_way_to_the_url():
