@@ -36,6 +36,12 @@ class Services:
         self._stop.set()
         await self._task
 
+    async def kill(self):
+        """With no drain, so a worker's sessions are lost."""
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        self._task = asyncio.create_task(asyncio.sleep(0))
+
 
 class Installation:
     def __init__(self, **settings):

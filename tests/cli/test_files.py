@@ -57,11 +57,7 @@ def test_rebuild_mends_projections_that_verify_finds_wrong(host):
 
 
 def test_verify_finds_a_checkpoint_that_lacks_a_part(host):
-    manifests = {
-        e["manifest"]["sha256"] for e in payloads(host.log(), "supervisor.checkpoint.saved")
-    }
-    stored = (host.data / "payloads/default" / host.session).iterdir()
-    part = next(each for each in stored if each.name not in manifests)
+    part = max((host.data / "payloads/default/p=packs").iterdir(), key=lambda e: e.stat().st_size)
     hidden = part.rename(part.with_name("hidden"))
     verify = host.run("verify")
     hidden.rename(part)

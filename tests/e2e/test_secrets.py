@@ -7,6 +7,7 @@ import subprocess
 import nats
 
 from longhaul import Client, checkpoints
+from longhaul.checkpoints.restoring import restore
 from longhaul.stack import programs
 from longhaul_contracts import events, rpc
 from tests.git_server import git_server
@@ -36,11 +37,9 @@ def files_under(folder):
 async def restored(session, folder):
     for number, saved in enumerate(await logged(session, events.CheckpointSaved)):
         if saved.manifest:
-            into, bounds = folder / str(number), checkpoints.Limits(2**30, 10_000)
-            store = checkpoints.Checkpoints(
-                folder.with_name(f"own-{number}"), session.payloads, bounds
-            )
-            await store.restore(saved.manifest, into / "home", into / "workspace")
+            parts = (checkpoints.CONVERSATION, checkpoints.WORKSPACE)
+            places = {part: folder / str(number) / part for part in parts}
+            await restore(checkpoints.Store.of(session), saved.manifest, places)
     return files_under(folder)
 
 
@@ -88,16 +87,24 @@ async def test_a_secret_that_the_agent_printed_is_found_nowhere(machine, bodies,
         assert printed.startswith(f"{WITNESS} *** ***\n***")
         assert printed.count("password=***") == 2
         saved = await restored(session, tmp_path / "restored")
+        # Only a worker can open what is sealed, and it does for a fork.
+        fork = await client.fork(session.id, agent={"provider": "scripted"})
+        await (await fork.prompt("hello")).result()
+        [home] = machine.data.glob(f"work/homes/{fork.id}-*")
+        assert (home / ".claude").is_dir()
+        saved += files_under(home)
     assert found_in(files_under(machine.data / "work")) == {*SECRETS, WITNESS}
 
     pg_dump = programs.find_postgres().path.resolve().with_name("pg_dump")
     dump = subprocess.check_output([pg_dump, stack.address["postgresUrl"]])
     keys = machine.data / "secret.keys"
-    assert machine.run("rekey").out == "Encrypted 2 credentials under the first key.\n"
+    # The third is the tenant's data key.
+    assert machine.run("rekey").out == "Encrypted 3 credentials under the first key.\n"
     keys.write_text(f"{'n' * 32}\n{keys.read_text()}")
     assert "Restart it" in machine.run("rekey").err
     stack.process.terminate()
     assert stack.status == 0
+    assert not found_in(files_under(machine.data / "work"))
     places = {
         "Postgres": dump,
         "Postgres's files": files_under(machine.data / "postgres"),

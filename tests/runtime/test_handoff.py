@@ -90,7 +90,12 @@ async def test_a_session_begun_on_claude_code_goes_on_in_codex(client, worker, m
         tmp_path.glob("worker-1/**/.codex"), key=lambda e: "masked" in e.parts
     )
     name = next(each for each in codex_folder.parts if each.startswith(fork.id))
-    assert not list(tmp_path.glob(f"worker-1/*/{name}/**/*claude*"))
+    claudes = (
+        e
+        for e in tmp_path.glob(f"worker-1/*/{name}/**/*.json*")
+        if "claude" in str(e).partition(name)[2]
+    )
+    assert not [each for each in claudes if b"walrus" in each.read_bytes()]
 
     await worker()
     assert await said(fork, "again") == "again"
@@ -203,7 +208,7 @@ async def test_a_first_turn_that_moves_has_the_account_once(client, worker, mode
     assert len(await logged(session, events.InputRequested)) == 1
 
 
-async def test_a_long_account_is_whole_in_a_file_that_no_checkpoint_has(
+async def test_a_long_account_is_whole_in_a_file_that_moves_with_the_session(
     client, worker, model, tmp_path
 ):
     await worker()
@@ -222,7 +227,7 @@ async def test_a_long_account_is_whole_in_a_file_that_no_checkpoint_has(
     await worker()
     count = "cat .longhaul/files/*/conversation.jsonl | wc -l"
     assert await shell(fork, count) == "1004"
-    assert await shell(await client.fork(fork.id), "find . -type f | wc -l") == "0"
+    assert await shell(await client.fork(fork.id), count) == "1004"
 
 
 async def test_a_fork_passes_over_a_checkpoint_that_is_logged_as_damaged(client, worker, tmp_path):
@@ -233,6 +238,5 @@ async def test_a_fork_passes_over_a_checkpoint_that_is_logged_as_damaged(client,
     await worker()
     damaged = (await logged(parent, events.CheckpointSaved))[-1].manifest
     (tmp_path / "payloads/default/s" / damaged.sha256).unlink()
-    turn = await play(parent, {"ask": "Still there?"})
-    await first(turn, events.InputRequested)
+    assert (await (await parent.prompt("hello")).result()).error.code == "longhaul.files-lost"
     assert await shell(await client.fork("s"), "cat f") == "one"

@@ -75,6 +75,34 @@ def test_the_copy_of_a_conversation_follows_its_files_and_no_link(tmp_path):
     assert copy() == {"log": "*** ***"}
 
 
+def test_only_what_a_conversation_gains_is_masked_unless_it_was_rewritten(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    log, copied = home / "log", tmp_path / "copy/log"
+    masked = MaskedHome(home, copied.parent, masking("first-secret"), "default")
+
+    def write(path, at, text):
+        with path.open("r+") as file:
+            file.seek(at)
+            file.write(text)
+
+    def copy(**options):
+        masked.updated(["log"], **options)
+        return re.sub("#[0-9a-f]+", "", copied.read_text()).replace("filler\n", "").split()
+
+    log.write_text("one\n" + "filler\n" * 20_000 + "first-se")
+    assert copy() == ["one", "first-se"]
+    write(copied, 0, "old")  # It stands for as long as that part is not copied again.
+    write(log, log.stat().st_size, "cret\ntwo\n")
+    assert copy() == ["old", "***", "two"]
+    write(log, 0, "new")
+    copy()
+    assert copy(thorough=True) == ["new", "***", "two"]
+    write(log, log.stat().st_size - 4, "six\nten\n")
+    assert copy() == ["new", "***", "six", "ten"]
+    log.write_text("cut\n")
+    assert copy() == ["cut"]
+
+
 def test_a_saved_conversation_gets_back_the_secrets_that_its_session_still_has():
     talk = json.dumps({"text": 'pass"word-one, *** and second-secret'}).encode()
     saved = masking('pass"word-one', "second-secret").placeholders(talk, "acme")

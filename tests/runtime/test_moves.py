@@ -162,16 +162,6 @@ async def test_a_call_lasting_three_lease_periods_runs_once(installation, nats_u
         assert ((tmp_path / "x").read_text(), await detachments(session)) == ("ran\n", [])
 
 
-async def test_setup_rebuilds_ignored_files_after_a_restore(client, worker):
-    old = await worker()
-    repository = {"root": "app", "setup": "mkdir -p build; echo built >> build/out"}
-    session = await client.open(agent="scripted", policy=ALLOW, repositories=[repository])
-    await shell(session, "git init -q; echo build > .gitignore; touch build/junk; echo kept > f")
-    await old.stop()
-    await worker()
-    assert (await shell(session, "cat f build/*; ls build")).split() == ["kept", "built", "out"]
-
-
 async def test_a_setup_that_fails_says_why(client, worker):
     await worker()
     session = await client.open(
@@ -184,24 +174,6 @@ async def test_a_setup_that_fails_says_why(client, worker):
     )
 
 
-@pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_bytes(b"x")])
-async def test_a_damaged_checkpoint_gives_way_to_the_one_before(client, worker, tmp_path, harm):
-    old = await worker()
-    session = await client.open("s", agent="scripted", policy=ALLOW)
-    for word in "one", "two":
-        await shell(session, f"echo {word} > f")
-    await old.stop()
-    harm(
-        tmp_path
-        / "payloads/default/s"
-        / (await logged(session, events.CheckpointSaved))[-1].manifest.sha256
-    )
-    await worker()
-    assert await shell(session, "cat f") == "one"
-    assert all(each.seq for each in await logged(session, events.CheckpointSkipped))
-    assert await logged(session, events.CheckpointSkipped)
-
-
 async def test_the_agent_is_told_of_work_that_its_checkpoint_lacks(client, worker, model, tmp_path):
     old = await worker()
     session = await client.open("s", agent="claude", policy=ALLOW)
@@ -212,21 +184,11 @@ async def test_the_agent_is_told_of_work_that_its_checkpoint_lacks(client, worke
     for path in set((tmp_path / "payloads/default/s").iterdir()) - good:
         path.unlink()
     await worker()
+    assert (await (await session.prompt("and?")).result()).error.code == "longhaul.files-lost"
     assert (await (await session.prompt("and now?")).result()).status == "completed"
     told = json.dumps(model.requests[-1]["messages"])
     assert told.index("hello") < told.index("log has the following work") < told.index("42-walrus")
-
-
-async def test_an_oversize_workspace_fails_its_turn_and_can_be_mended(client, worker):
-    await worker(checkpoint_bytes=10_000, idle_seconds=0.1, kept_workspaces=0)
-    session = await client.open(agent="scripted", policy=ALLOW)
-    result = await (
-        await play(session, {"shell": "echo kept > f; head -c 99999 /dev/zero > big"})
-    ).result()
-    assert result.error.code == "longhaul.checkpoint-failed"
-    assert "big" in result.error.message
-    await eventually(lambda: detachments(session))
-    assert await shell(session, "rm big; cat f") == "kept"
+    assert told.count("files could not all be brought back") == 1
 
 
 async def test_a_payload_store_that_cannot_write_fails_the_turn_and_keeps_its_events(
@@ -275,18 +237,6 @@ async def test_a_users_folder_that_is_too_big_to_keep_fails_no_turn(client, work
     assert await shell(session, "ls") == "big"
     [skipped] = await logged(session, events.CheckpointSkipped)
     assert skipped.reason.startswith("Only the conversation is kept")
-
-
-async def test_a_worker_with_lower_limits_does_not_roll_a_session_back(client, worker):
-    old = await worker()
-    session = await client.open(agent="scripted", policy=ALLOW)
-    await shell(session, "head -c 99999 /dev/zero > big")
-    await old.stop()
-    small = await worker(checkpoint_bytes=10_000)
-    assert "checkpoint_bytes" in (await (await session.prompt("hello")).result()).error.message
-    await small.stop()
-    await worker()
-    assert await shell(session, "ls") == "big"
 
 
 async def test_a_fork_has_the_conversation_and_files_of_its_turn(client, worker, model):

@@ -18,7 +18,7 @@ from longhaul.extensions.agents import (
     Spent,
     Stream,
 )
-from longhaul.runtime import folders, places, repository_rules, results, scrub
+from longhaul.runtime import deadline, folders, places, repository_rules, results, scrub
 from longhaul.runtime.account import Account, Asked
 from longhaul.runtime.live import Live
 from longhaul.runtime.meter import Meter
@@ -108,7 +108,7 @@ class LoggedTurn:
             self.results = results.Batch()
         if settled and (turn := self._ours(reporter.orders)) and turn.wary:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_HEAR_OUT_SECONDS):
+                async with deadline.timeout(_HEAR_OUT_SECONDS):
                     await reporter.until(lambda _: not (self.busy or reporter.behind))
         self._process.notices.hear(self._ours(reporter.orders))
         return self._process.notices.take()

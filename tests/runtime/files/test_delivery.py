@@ -246,18 +246,22 @@ async def test_an_outage_of_the_payload_service_is_waited_out(
         assert delivered(work) == {"a.txt": DATA}
 
 
-async def test_earlier_files_are_at_their_paths_after_a_move_unless_they_are_gone(
-    installation, nats_url, answers, server, work
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_earlier_files_move_in_a_checkpoint_or_else_are_fetched_again(
+    installation, nats_url, answers, server, work, tmp_path, in_place
 ):
+    (mine := tmp_path / "mine").mkdir()
+    installation.settings["allowed_folders"] = [str(mine)]
+    agent = {"provider": "scripted", "cwd": str(mine) if in_place else None}
     await installation.start("binder", "journal", "rpc", "payloads")
     worker = await installation.start("runtime")
     answers[CONTEXT] = lambda body: server.grant(f"{server.url}/{body['id']}")
     for name in ("stays", "goes"):
         server.serve(f"/{name}", DATA, headers=context(name))
     async with Client(nats_url) as client:
-        session = await client.open(agent="scripted", serves=[CONTEXT])
+        session = await client.open(agent=agent, serves=[CONTEXT])
         await outcome(session, attachments=[File("first", DATA)], context_files=["stays", "goes"])
-        find = {"shell": "find $PWD/.longhaul/files/* -type f"}
+        find = {"shell": f"find {work}/workspaces/*/.longhaul/files/* -type f"}
         turn = await play(session, find, attachments=[File("second", DATA)])
         request = await first(turn, events.InputRequested)
         before = {str(each) for each in work.glob("workspaces/*/.longhaul/files/*/*")}
@@ -267,7 +271,9 @@ async def test_earlier_files_are_at_their_paths_after_a_move_unless_they_are_gon
         await session.answer(request.request_id, "allow")
         assert (await turn.result()).status == "completed"
         after = set((await logged(session, events.ToolCompleted))[-1].output.split())
-    assert (len(after), [Path(each).name for each in before - after]) == (3, ["goes"])
+    assert (len(after), [Path(each).name for each in before - after]) == (
+        (3, ["goes"]) if in_place else (4, [])
+    )
 
 
 async def test_the_same_prompt_with_the_same_files_is_a_repeat(session):

@@ -231,7 +231,8 @@ class Disk:
         async with self._trashing(await asyncio.to_thread(lambda: list(sort()))):
             pass
 
-    async def close(self) -> None:
+    async def evict(self) -> None:
+        """Removes all that is only a cache."""
         self.mirrors.clear()
         await self.discard(*self._saved())
 
@@ -380,6 +381,6 @@ async def claim(work_dir: Path, kept: int) -> AsyncIterator[Disk]:
             except OSError as error:
                 raise BadSettings(f"work_dir cannot be written to: {error}") from None
             await disk.recover()
-            stack.push_async_callback(disk.close)
+            stack.push_async_callback(disk.evict)
             yield disk
             return

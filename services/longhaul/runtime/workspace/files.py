@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -29,7 +30,6 @@ from longhaul_contracts.errors import Code
 from longhaul_contracts.events import (
     CheckpointSaved,
     CheckpointSkipped,
-    MissingFile,
     SessionBound,
 )
 from longhaul_contracts.subjects import SessionKey
@@ -158,12 +158,21 @@ class Workspace:
         """
         self.briefing.conversation = conversation
         with _preparing():
-            stay = self._stay or await self._arrive(conversation)
+            stay = self._stay or await self._arrive_making_room(conversation)
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._reporter.refresh()
             await self._disk.place(stay)
         given = dict.fromkeys([self._given_cwd, *(each.root for each in self._repositories)])
         return [self.own, *[await self.resolve(each) for each in given if folders.is_users(each)]]
+
+    async def _arrive_making_room(self, conversation: Sequence[str]) -> Stay:
+        try:
+            return await self._arrive(conversation)
+        except (OSError, checkpoints.CheckpointError) as error:
+            if getattr(error.__cause__ or error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        await self._disk.evict()
+        return await self._arrive(conversation)
 
     async def _arrive(self, conversation: Sequence[str]) -> Stay:
         reporter, session = self._reporter, self._session
@@ -307,10 +316,7 @@ class Workspace:
             raise
         else:
             saved = outcome.saved
-            missing = [
-                MissingFile(path=self._shown(each.path), reason=each.reason)
-                for each in losses.named(saved.missing)
-            ]
+            missing = losses.named(saved.missing, self._reporter.mask)
             if outcome.refusal:
                 reason = self._shown(f"Only the conversation is kept. {outcome.refusal}")
                 reports.append(CheckpointSkipped(turn_id=turn_id, reason=reason))

@@ -9,6 +9,7 @@ from longhaul.checkpoints.scanning import NO_KEY
 from longhaul.core.retelling import quoted
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import scrub
+from longhaul.runtime.masking import Mask
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import FilesLost, MissingFile
@@ -17,7 +18,7 @@ WORKSPACE, HOME = ".", "~/"
 
 _NAMED = 100
 _NAMED_IN_AN_ERROR = 5
-_PATH_CHARS = 500
+_PATH_CHARS = 200
 
 _TOLD = (
     "This session's files could not all be brought back. These are missing or out of date, where "
@@ -50,13 +51,13 @@ class Loss:
         return "\n".join([_TOLD, *lines, *more])
 
 
-def named(missing: Iterable[checkpoints.Missing]) -> list[MissingFile]:
+def named(missing: Iterable[checkpoints.Missing], mask: Mask) -> list[MissingFile]:
     """With paths as people know them."""
 
     def path(stored: str) -> str:
         part, _, inside = stored.partition("/")
         known = (inside or WORKSPACE) if part == checkpoints.WORKSPACE else HOME + inside
-        return scrub.text(known)[:_PATH_CHARS]
+        return mask.text(scrub.text(known))[:_PATH_CHARS]
 
     return [MissingFile(path=path(each.path), reason=each.reason) for each in missing]
 

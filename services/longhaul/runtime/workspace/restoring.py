@@ -99,13 +99,14 @@ class Restoring:
         is_settled = since == _Since()
         if not left.is_clean:
             await asyncio.to_thread(_unlock, self._stowed)
-            # An agent that was killed may have written more than the log has.
+            # An agent that was killed may have written more than the log has, so the saved
+            # conversation is the better one, if it is current and can be had.
             if not (since.has_failed or since.checkpoints):
-                fetched = await self._fetch_conversation()
-                if fetched == checkpoint:
-                    await self._put_conversation_back()
-                else:
-                    checkpoint, is_settled = fetched, False
+                with contextlib.suppress(checkpoints.CheckpointError):
+                    if (fetched := await self._fetch_conversation()) == checkpoint:
+                        await self._put_conversation_back()
+                    else:
+                        checkpoint, is_settled = fetched, False
         folders = folders_of(checkpoint, None)
         return Arrival(checkpoint, is_settled, True, folders, loss=since.loss)
 
@@ -116,7 +117,8 @@ class Restoring:
         source, restored = await self._fetch_files(checkpoint, since.checkpoints)
         await self._put_conversation_back()
 
-        lost, last_kept = losses.named(restored.missing if restored else ()), None
+        lost = losses.named(restored.missing if restored else (), self.reporter.mask)
+        last_kept = None
         if since.has_failed or source != newest:
             is_unsaved = since.has_failed or (newest and not _has_files(newest[1]))
             lost[:0] = losses.everything(self.in_place, _ELSEWHERE if is_unsaved else _DAMAGED)
@@ -239,7 +241,6 @@ class Restoring:
 
     async def _logged(self, lost: events.FilesLost, earlier: Loss | None) -> Loss:
         """Once, however many workers find the same loss before the session goes on."""
-        lost = self.reporter.mask.message(lost)
         if earlier and earlier.event.model_copy(update={"turn_id": None}) == lost:
             return earlier
         orders = await self.reporter.commit(

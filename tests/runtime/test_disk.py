@@ -1,0 +1,108 @@
+"""What a worker's disk keeps of sessions that have left, and what it takes care not to harm."""
+
+import asyncio
+import time
+
+import pytest
+
+from longhaul import Refusal
+from longhaul.runtime.workspace import disk, stays
+from longhaul_contracts.subjects import SessionKey
+
+S = SessionKey.of("default", "s")
+
+
+async def run(own, session=S, generation=1, **record):
+    """Puts a session in place, with a file of work and a sign-in."""
+    stay = stays.Stay(
+        **session._asdict(), bound_at="then", generation=generation, seq=1, is_ready=True
+    ).but(**record)
+    own.reclaim(session)
+    await own.start_afresh(session)
+    await own.place(stay)
+    (own.placed(session) / "work").write_text(str(generation))
+    (own.placed(session, "home") / ".codex").mkdir()
+    (own.placed(session, "home") / ".codex/auth.json").write_text("secret")
+    return stay
+
+
+def files(folder):
+    found = (each for name in ("work", "auth.json") for each in folder.rglob(name))
+    return sorted(each.read_text() for each in found)
+
+
+async def test_only_what_may_be_the_only_copy_outlasts_a_killed_worker(tmp_path):
+    names = "working unsaved resting written preparing rebooted"
+    keys = {name: SessionKey.of("default", name) for name in names.split()}
+    async with disk.claim(tmp_path, kept=5) as killed:
+        await run(killed, keys["working"], 1)
+        await run(killed, keys["unsaved"], 2, is_unsaved=True, resting_since_ns=2**62)
+        await run(killed, keys["resting"], 3, resting_since_ns=2**62)
+        await run(killed, keys["written"], 4, resting_since_ns=time.time_ns())
+        await run(killed, keys["preparing"], 5, is_ready=False)
+        stay = await run(killed, keys["rebooted"], 6)
+        (killed.folder(stay.session) / stays.FILE).write_bytes(stay.but(booted_at=1).encode())
+    # As release 0.1 left them, with no record.
+    for folder in (
+        "longhaul-0/old-0123456789abcdef/checkpoints",
+        "workspaces/old-0123456789abcdef",
+    ):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "work").write_text("old")
+
+    async with disk.claim(tmp_path, kept=0) as own:
+        assert own.id == killed.id
+        assert {each.token for each in own.only_copies} == {"working", "unsaved", "written"}
+        assert files(tmp_path) == ["1", "2", "4"]
+        await own.tidy(stopped=own.sessions, superseded=[keys["working"], keys["unsaved"]])
+        assert (files(tmp_path), files(tmp_path / "longhaul-0/superseded")) == (["2", "4"], ["2"])
+    async with disk.claim(tmp_path, kept=0) as own:
+        await own.tidy(deleted=own.sessions)
+    assert files(tmp_path) == []
+
+
+async def test_saved_folders_are_evicted_and_go_with_their_worker(tmp_path):
+    async with disk.claim(tmp_path, kept=1) as own:
+        for number in 1, 2, 3:
+            stay = await run(own, SessionKey.of("default", str(number)), number)
+            await own.keep(stay, is_clean=number > 1)
+        assert files(tmp_path) == ["1", "3"]
+        stay = await run(own, generation=4)
+        await own.tidy(deleted=[S])
+        await own.keep(stay, is_clean=False)
+    assert files(tmp_path) == ["1"]
+
+
+async def test_a_worker_that_wakes_after_a_takeover_harms_nothing(tmp_path):
+    async with disk.claim(tmp_path, kept=1) as frozen, disk.claim(tmp_path, kept=1) as successor:
+        assert frozen.id != successor.id
+        stay = await run(frozen)
+        assert await successor.adopt(S, after=0) is None
+        await run(successor, generation=2)
+        assert files(frozen.folder(S)) == ["1"]
+
+        await frozen.keep(stay, is_clean=False)
+        with pytest.raises(Refusal, match="fenced"):
+            await frozen.place(stay)
+        await frozen.tidy(superseded=[S])
+        assert files(tmp_path) == ["2", "secret"]
+        assert files(successor.placed(S)) == ["2"]
+
+
+async def test_a_worker_takes_over_the_only_copy_of_a_dead_one(tmp_path):
+    async with disk.claim(tmp_path, kept=1) as own:
+        async with disk.claim(tmp_path, kept=1) as dead:
+            await run(dead, generation=3)
+        assert await own.adopt(S, after=3) is None
+        assert (await own.adopt(S, after=0)).stay.generation == 3
+        assert files(tmp_path) == files(own.stowed(S)) == ["3"]
+
+
+async def test_no_link_is_followed_to_a_credential_file(tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / ".credentials.json").write_text("the user's")
+    async with disk.claim(tmp_path / "disk", kept=1) as own:
+        stay = await run(own)
+        (own.placed(S, "home") / ".claude").symlink_to(outside)
+        await own.keep(stay, is_clean=True)
+    assert await asyncio.to_thread((outside / ".credentials.json").exists)
