@@ -22,7 +22,7 @@ from longhaul.checkpoints import (
 from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.job import in_thread
 from longhaul.checkpoints.tree import Entry
-from longhaul.checkpoints.uploading import Uploader
+from longhaul.checkpoints.uploading import Known, Uploader
 from tests.checkpoints.desk import contents, names, write
 
 FILE, FOLDER, LINK = 0o100644, 0o40755, 0o120777
@@ -83,7 +83,7 @@ async def test_a_hostile_checkpoint_writes_nothing(desk):
     for reason, build in HOSTILE.values():
 
         def forge(job, build=build):
-            f = Forgery(Uploader(job, desk.store, Codec(None), set()))
+            f = Forgery(Uploader(job, desk.store, Codec(None), Known()))
             root = f.folder(b"", f.folder(b"workspace", *build(f, bytes(desk.root))))
             return f.uploader.finish(Manifest(root=root.id.hex()))
 

@@ -14,23 +14,24 @@ import pytest
 
 from longhaul.checkpoints import CheckpointError
 from tests.checkpoints.desk import contents, git, names, write
+from tests.installation import eventually
 
 NAMES = ["a", "a.b", "a0", "-rf", "new\nline", "caf\udce9", "é", "*[x]?", ":(top)", 'q"\\', " s p"]
-ACTIONS = ["text", "binary", "append", "link", "hard link", "folder", "remove", "mode", "rename"]
+ACTIONS = ["text", "binary", "append", "link", "folder", "remove", "mode", "rename"]
 
 
 def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
-def edit(chance, root):
+def edit(chance, root, actions=ACTIONS):
     path = root
     for _ in range(chance.randint(1, 3)):
         if path.is_symlink() or path.is_file():
             path.unlink()
         path.mkdir(exist_ok=True)
         path /= chance.choice(NAMES[: chance.choice([3, len(NAMES)])])
-    action = chance.choice(ACTIONS)
+    action = chance.choice(actions)
     if action == "append" and path.is_file() and not path.is_symlink():
         with path.open("ab") as file:
             file.write(chance.randbytes(chance.choice([1, 5000, 200_000])))
@@ -93,6 +94,7 @@ async def test_a_restored_tree_is_the_original_after_edits_renames_kills_and_ove
         elif mishap:
             await desk.reopen(is_kept=mishap == "slept")
         work()
+        edit(chance, desk.workspace, ["hard link"])
         other = await desk.moved()
         assert contents(other.workspace) == contents(desk.workspace)
         assert contents(other.home) == contents(desk.home)
@@ -233,6 +235,26 @@ async def test_a_save_looks_only_where_something_has_changed(desk):
     desk.write({"busy/file": "2"})
     await desk.save()
     assert desk.saved.tree.folders["workspace"].folders["quiet"] is quiet
+
+
+async def test_a_write_under_a_name_that_is_then_removed_is_saved_under_the_other(desk):
+    desk.write({"gone/name": "old", "kept/x": ""})
+    (desk.workspace / "kept/name").hardlink_to(desk.workspace / "gone/name")
+    await desk.save()
+    desk.write({"gone/name": "new"})
+    shutil.rmtree(desk.workspace / "gone")
+    assert ((await desk.moved()).workspace / "kept/name").read_text() == "new"
+
+
+async def test_a_change_to_the_home_while_the_workspace_is_saved_is_in_the_next_save(desk):
+    write(desk.home, {"notes": "old"})
+    await desk.save()
+    write(desk.home, {"big": noise(30_000_000)})
+    packs, saving = len(desk.office.packs()), asyncio.create_task(desk.save())
+    await eventually(lambda: len(desk.office.packs()) > packs)
+    write(desk.home, {"notes": "new"})
+    await saving
+    assert ((await desk.moved()).home / "notes").read_text() == "new"
 
 
 async def test_a_save_costs_its_change_also_after_a_restart_or_a_move(desk):

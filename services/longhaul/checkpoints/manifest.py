@@ -1,5 +1,6 @@
 """A checkpoint's manifest: the payload of its session that an event names."""
 
+import hashlib
 import io
 import json
 from typing import IO, Annotated, Literal, Protocol
@@ -16,7 +17,7 @@ _MANIFEST_BYTES = 64 * KIB
 class Blobs(Protocol):
     """One session's payloads."""
 
-    async def put(self, file: IO[bytes]) -> Stored: ...
+    async def put(self, file: IO[bytes], stored: Stored | None = None) -> Stored: ...
 
     async def get(self, stored: Stored, file: IO[bytes]) -> None:
         """Checks the size and the hash."""
@@ -28,6 +29,11 @@ class Manifest(Model):
     root: Sha256
     # The id of the data key that its sealed chunks are under.
     key: str | None = None
+
+    @property
+    def stored(self) -> Stored:
+        sha256 = hashlib.sha256(data := self.encode()).hexdigest()
+        return Stored(ref=f"sha256:{sha256}", byte_size=len(data), sha256=sha256)
 
 
 class GitPack(Model):

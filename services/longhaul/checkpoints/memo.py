@@ -12,7 +12,7 @@ from longhaul.checkpoints.tree import Entry, File, Folder, Piece
 
 class _Folder(msgspec.Struct, array_like=True):
     entry: Entry
-    files: list[tuple[Entry, bytes, tuple[Piece, ...] | None]]
+    files: list[tuple[Entry, bytes, tuple[Piece, ...] | None, bool]]
     folders: list["_Folder"]
 
 
@@ -34,7 +34,7 @@ def read_memo(path: Path, key_id: str | None) -> Folder | None:
 
 
 def _plain(folder: Folder) -> _Folder:
-    files = [(each.entry, each.stamp, each.pieces) for each in folder.files.values()]
+    files = [(e.entry, e.stamp, e.pieces, e.has_links) for e in folder.files.values()]
     return _Folder(folder.entry, files, [_plain(each) for each in folder.folders.values()])
 
 

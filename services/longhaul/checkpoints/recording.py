@@ -60,7 +60,7 @@ class Recording:
                 for each in sorted(n for n, file in folder.files.items() if file.pieces is None):
                     listed = folder.files.pop(each)
                     if file := self._file(each, fd, listed, old.files.get(each)):
-                        folder.files[each] = file
+                        folder.files[each], file.has_links = file, listed.has_links
                     self.is_torn |= in_git and not (file and _is_as_listed(file, listed))
                 for each in sorted(n for n, f in folder.folders.items() if not f.is_recorded):
                     self.folder(each, fd, folder.folders[each], old.folders.get(each), in_git)
@@ -75,6 +75,7 @@ class Recording:
         top, height = self._gather([Piece(self._put(e, sealed), len(e)) for e in pages], sealed)
         folder.entry = replace(folder.entry, id=top.id, size=top.size, height=height)
         folder.size = sum(each.entry.size for each in files) + sum(each.size for each in inner)
+        folder.has_links = any(e.has_links for e in files) or any(e.has_links for e in inner)
         folder.count = len(entries) + sum(each.count for each in inner)
         unsaved = [(os.fsdecode(each.name), each.unsaved) for each in entries if each.unsaved]
         for name, each in folder.folders.items():

@@ -103,7 +103,7 @@ class Scan:
                 changes = None
             self._met_link = False
             folder = self._part(fd, part, entry, old, changes)
-            if self._met_link:
+            if self._met_link and changes is not None:
                 folder = self._part(fd, part, entry, old, None)
             return folder
 
@@ -146,8 +146,8 @@ class Scan:
             names, scope = list(changes), old.scope
             folder.files, folder.folders = old.files.copy(), old.folders.copy()
             for name in names:
-                folder.files.pop(name, None)
-                folder.folders.pop(name, None)
+                was = folder.files.pop(name, None) or folder.folders.pop(name, None)
+                self._met_link |= bool(was and was.has_links and changes[name] is None)
         folder.scope = scope
         inner = self._list(fd, folder, old, scope, names, is_told=changes is not None)
         if self._limits:
@@ -162,9 +162,7 @@ class Scan:
                 before = old.folders.get(name, _NOTHING)
                 self._enter(fd, name, folder, entry, before, within, changes and changes[name])
         if old.is_recorded and old.entry.sealed == folder.entry.sealed and _alike(folder, old):
-            same = replace(old.entry, mode=folder.entry.mode, mtime_ns=folder.entry.mtime_ns)
-            folder.entry, folder.is_recorded = same, True
-            folder.size, folder.count, folder.unsaved = old.size, old.count, old.unsaved
+            folder.record_as(old)
         return folder
 
     def _list(
@@ -184,8 +182,8 @@ class Scan:
             elif name not in left_out and (S_ISREG(status.st_mode) or S_ISLNK(status.st_mode)):
                 file, stamp, is_sealed = known.get(name), stamp_of(status), name in sealed
                 if is_told or not file or file.stamp != stamp or file.entry.sealed != is_sealed:
-                    file = File(entry_of(name, status, is_sealed), stamp)
-                    self._met_link |= is_told and status.st_nlink > 1
+                    file = File(entry_of(name, status, is_sealed), stamp, None, status.st_nlink > 1)
+                    self._met_link |= file.has_links
                 files[name] = file
         return inner
 

@@ -1,7 +1,6 @@
 """One session's checkpoints on its worker, which remembers the last so that the next is cheap."""
 
 import asyncio
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from longhaul.checkpoints.restoring import Restored
 from longhaul.checkpoints.scanning import Scan, Sources
 from longhaul.checkpoints.store import Store
 from longhaul.checkpoints.tree import CONVERSATION, WORKSPACE, Folder, Part, empty_folder
-from longhaul.checkpoints.uploading import Uploader
+from longhaul.checkpoints.uploading import Known, Uploader
 from longhaul.checkpoints.watching import Watch
 from longhaul.checkpoints.writing import Missing
 from longhaul_contracts.model import Stored
@@ -44,9 +43,9 @@ class Checkpoints:
         self._private, self._store, self._keys, self._is_new = private, store, keys, is_new
         self._codec = Codec(keys[0] if keys else None)
         self._watch, self._repositories = Watch(), Repositories()
-        # Each part as it was last saved or restored, and the chunks that the index should have.
+        # Each part as it was last saved or restored.
         self._last = read_memo(private / "memo", self._codec.key_id) or empty_folder()
-        self._known: set[bytes] = set()
+        self._known = Known()
         self._held: Stored | None = None
         self._lock = asyncio.Lock()
 
@@ -85,12 +84,16 @@ class Checkpoints:
                 try:
                     return self._save(job, sources)
                 except Collected:
-                    self._last, self._known = empty_folder(), set()
+                    self._last, self._known = empty_folder(), Known()
             return self._save(job, sources)
 
         async with self._lock:
-            with local_faults():
-                return await in_thread(work)
+            try:
+                with local_faults():
+                    return await in_thread(work)
+            except BaseException:
+                self._watch.distrust()  # The changes that it gave have not been saved.
+                raise
 
     async def restore(
         self,
@@ -115,7 +118,7 @@ class Checkpoints:
             # Under another key, what is sealed would have to be stored anew.
             if restored.key_id in (None, self._codec.key_id):
                 self._last.folders.update(restored.folders)
-            self._known |= restored.chunk_ids
+            self._known.ids |= restored.chunk_ids
         return restored
 
     async def layer(self, before: Saved, after: Saved) -> Manifest:
@@ -148,7 +151,7 @@ class Checkpoints:
                     return False
             self._watch.distrust()
             self._last = applied.tree
-            self._known |= applied.chunk_ids
+            self._known.ids |= applied.chunk_ids
         return True
 
     def _save(self, job: Job, sources: Sources) -> Saved:
@@ -168,9 +171,7 @@ class Checkpoints:
         self._is_new &= root.count == len(places) and not root.unsaved
         if not self._is_new:
             manifest = Manifest(root=root.entry.id.hex(), key=self._codec.key_id)
-            if Stored.of(io.BytesIO(manifest.encode())) != self._held or uploader.has_chunks:
+            if manifest.stored != self._held or uploader.has_chunks:
                 self._held = uploader.finish(manifest)
         self._last.folders.update(root.folders)
-        for part in places:
-            self._watch.saved(part)
         return Saved(self._held, [Missing(*each) for each in root.unsaved], root)

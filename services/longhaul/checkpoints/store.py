@@ -1,5 +1,6 @@
 """Where a session's checkpoints are: its own payloads, its tenant's packs, and their index."""
 
+import asyncio
 import io
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,8 +8,9 @@ from typing import Self, TypeVar
 
 from nats.aio.client import Client as Nats
 
+from longhaul.causes import first_cause
 from longhaul.checkpoints.errors import Collected, download_faults, upload_faults
-from longhaul.checkpoints.manifest import Blobs
+from longhaul.checkpoints.manifest import Blobs, Manifest
 from longhaul.client import Session
 from longhaul.client.asking import ask, patiently
 from longhaul.client.payloads import Payloads, SessionPayloads
@@ -79,8 +81,21 @@ class Store:
         with upload_faults():
             await SessionPayloads(self.payloads, place, self.patience_seconds).put(pack, stored)
 
+    async def hold(
+        self, manifest: Manifest, pack: Stored | None, inside: list[chunks.Chunk]
+    ) -> None:
+        """Adds a save's last pack, and stores its manifest while Postgres commits that."""
+        hold = chunks.Hold(name=manifest.stored.sha256, root=manifest.root)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.add(pack, inside, hold))
+                tasks.create_task(self.blobs.put(io.BytesIO(manifest.encode()), manifest.stored))
+        except ExceptionGroup as failures:
+            with upload_faults():
+                raise first_cause(failures) from None
+
     async def add(
-        self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None
+        self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None = None
     ) -> None:
         addition = chunks.Add(
             lease=self.lease, session=self.session, pack=pack, chunks=inside, hold=hold

@@ -69,6 +69,8 @@ class File:
     stamp: bytes = b""
     # None until it is recorded.
     pieces: tuple[Piece, ...] | None = None
+    # It has other names too.
+    has_links: bool = False
 
 
 @dataclass(slots=True)
@@ -83,9 +85,17 @@ class Folder:
     size: int = 0
     count: int = 0
     unsaved: tuple[tuple[str, str], ...] = ()
+    has_links: bool = False
     # What the scan found to hold inside it.
     scope: object = None
     _digest: bytes = b""
+
+    def record_as(self, old: "Folder") -> None:
+        """For one that holds just what `old` does."""
+        entry = self.entry
+        self.entry = msgspec.structs.replace(old.entry, mode=entry.mode, mtime_ns=entry.mtime_ns)
+        self.size, self.count, self.unsaved = old.size, old.count, old.unsaved
+        self.has_links, self._digest, self.is_recorded = old.has_links, old._digest, True
 
     def digest(self) -> bytes:
         """Stands for the names, modes and content of all below it that is not sealed."""

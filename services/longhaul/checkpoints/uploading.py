@@ -7,19 +7,22 @@ import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from longhaul.checkpoints.codec import DATA, Codec, Kind
-from longhaul.checkpoints.errors import Oversize, upload_faults
+from longhaul.checkpoints.errors import Oversize
 from longhaul.checkpoints.job import Job
 from longhaul.checkpoints.manifest import Manifest
 from longhaul.checkpoints.store import Store
 from longhaul_contracts import chunks
-from longhaul_contracts.limits import MIB
+from longhaul_contracts.limits import KIB, MIB
 from longhaul_contracts.model import Stored
 
 _ASKED_BYTES = 8 * MIB
 _PACK_BYTES = 8 * MIB
+# So little is sent without asking: it is nearly always new, and asking takes as long as sending.
+_UNASKED_BYTES = 64 * KIB
 # A pack starts with random bytes, so that no upload can be mistaken for one that is being removed.
 _SALT_BYTES = 16
 
@@ -30,11 +33,17 @@ class _Chunk(NamedTuple):
     children: Sequence[bytes]
 
 
-class Uploader:
-    """`known` has the ids that the index is taken to have, and gains those that it is given."""
+@dataclass
+class Known:
+    """What a session's earlier saves and restores have learned of the index."""
 
+    ids: set[bytes] = field(default_factory=set)
+    has_no_quota: bool = False
+
+
+class Uploader:
     def __init__(
-        self, job: Job, store: Store, codec: Codec, known: set[bytes], has_quota: bool = True
+        self, job: Job, store: Store, codec: Codec, known: Known, has_quota: bool = True
     ) -> None:
         self._job, self._store, self._codec, self._known = job, store, codec, known
         self._has_quota = has_quota
@@ -67,20 +76,18 @@ class Uploader:
 
     def finish(self, manifest: Manifest) -> Stored:
         """Stores the manifest, and has the session hold its root."""
+        if self._known.has_no_quota and self._asked_bytes <= _UNASKED_BYTES:
+            self._pack(self._asked, list(self._asked))
         self._ask()
-        file = io.BytesIO(manifest.encode())
-        stored = Stored.of(file)
-        # Side by side, so that they wait for the store's disk together.
-        putting = self._job.start(self._store.blobs.put(file))
-        self._send(chunks.Hold(name=stored.sha256, root=manifest.root))
+        self._send(manifest)
         self._await_sent()
-        with upload_faults():
-            putting.result()
-        return stored
+        return manifest.stored
 
     def _take(self, chunk_id: bytes, chunk: _Chunk) -> None:
         self._job.check()
-        if any(chunk_id in each for each in (self._known, self._asked, self._packed, self._sent)):
+        if any(
+            chunk_id in each for each in (self._known.ids, self._asked, self._packed, self._sent)
+        ):
             return
         is_crowded = len(self._asked) + len(self._packed) >= chunks.AT_ONCE
         if is_crowded or self._children + len(chunk.children) > chunks.CHILDREN_AT_ONCE:
@@ -101,12 +108,9 @@ class Uploader:
         if self._sending and self._sending.done():
             self._await_sent()
         answer = self._job.wait(self._store.lacking(list(asked)))
-        for chunk_id in map(bytes.fromhex, answer.ids):
-            chunk = asked.pop(chunk_id)
-            encoded = self._codec.encode(chunk.data, chunk.sealed)
-            self._packed[chunk_id] = chunk._replace(data=encoded)
-            self._packed_bytes += len(encoded)
-        self._known.update(asked)
+        self._pack(asked, [bytes.fromhex(each) for each in answer.ids])
+        self._known.has_no_quota = answer.room_bytes is None
+        self._known.ids.update(asked)
         room_bytes = answer.room_bytes if self._has_quota and answer.ids else None
         if room_bytes is not None and self._packed_bytes + self._sent_bytes > room_bytes:
             raise Oversize(
@@ -114,9 +118,16 @@ class Uploader:
                 "needed, or have the operator raise quota_bytes."
             )
 
-    def _send(self, hold: chunks.Hold | None = None) -> None:
+    def _pack(self, source: dict[bytes, _Chunk], ids: list[bytes]) -> None:
+        for chunk_id in ids:
+            chunk = source.pop(chunk_id)
+            encoded = self._codec.encode(chunk.data, chunk.sealed)
+            self._packed[chunk_id] = chunk._replace(data=encoded)
+            self._packed_bytes += len(encoded)
+
+    def _send(self, manifest: Manifest | None = None) -> None:
         packed, self._packed, self._packed_bytes, self._children = self._packed, {}, 0, 0
-        if not (packed or hold):
+        if not (packed or manifest):
             return
         pack, inside, sent = io.BytesIO(), [], dict.fromkeys(packed)
         pack.write(os.urandom(_SALT_BYTES))
@@ -131,21 +142,24 @@ class Uploader:
         stored = Stored.of(pack) if inside else None
         self._await_sent()
         self._sent, self._sent_bytes = sent, stored.byte_size if stored else 0
-        self._sending = self._job.start(self._enter(pack, stored, inside, hold))
+        self._sending = self._job.start(self._enter(pack, stored, inside, manifest))
 
     async def _enter(
         self,
         pack: io.BytesIO,
         stored: Stored | None,
         inside: list[chunks.Chunk],
-        hold: chunks.Hold | None,
+        manifest: Manifest | None,
     ) -> None:
         if stored:
             await self._store.upload(pack, stored)
-        await self._store.add(stored, inside, hold)
+        if manifest:
+            await self._store.hold(manifest, stored, inside)
+        else:
+            await self._store.add(stored, inside)
 
     def _await_sent(self) -> None:
         if self._sending:
             self._sending.result()
-            self._known.update(self._sent)
+            self._known.ids.update(self._sent)
             self._sending, self._sent, self._sent_bytes = None, {}, 0

@@ -40,7 +40,7 @@ class Watch:
                 return
 
     def changes(self, part: str, fd: int, folder: Path) -> Changes | None:
-        """All since the part was last `saved`, or None if every folder must be scanned."""
+        """All since it was last asked, or None if every folder must be scanned."""
         if not self._inotify:
             return None
         for event in self._inotify.read(timeout=0):
@@ -55,7 +55,7 @@ class Watch:
             self._changes[part] = None
             if _is_local(folder):
                 self._parts[part] = (status.st_dev, status.st_ino)
-        return self._changes.get(part, {})
+        return self._changes.pop(part, {})
 
     def add(self, fd: int, path: tuple[str, ...]) -> None:
         """Before the folder is listed. For a folder that has moved, this gives its new path."""
@@ -64,9 +64,6 @@ class Watch:
                 self._paths[self._inotify.add_watch(f"/proc/self/fd/{fd}", self._mask)] = path
             except OSError:  # The user has as many as the kernel allows.
                 del self._parts[path[0]]
-
-    def saved(self, part: str) -> None:
-        self._changes.pop(part, None)
 
     def distrust(self) -> None:
         self._parts.clear()

@@ -15,8 +15,8 @@ class InheritedPayloads:
     ancestors: SessionPayloads
     own: SessionPayloads
 
-    async def put(self, file: IO[bytes]) -> Stored:
-        return await self.own.put(file)
+    async def put(self, file: IO[bytes], stored: Stored | None = None) -> Stored:
+        return await self.own.put(file, stored)
 
     async def get(self, stored: Stored, file: IO[bytes]) -> None:
         try:
