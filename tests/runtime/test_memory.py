@@ -2,10 +2,11 @@
 
 import asyncio
 
+import nats
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul_contracts import events, memory
+from longhaul_contracts import events, memory, work
 from tests.e2e.machine import Machine
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
@@ -100,6 +101,17 @@ async def test_concurrent_turns_lose_no_write(client):
     await asyncio.gather(*(end() for end in ends))
     lines = (await shared(client))["log"].split(b"\n")
     assert sorted(each for each in lines if each.startswith(b"n")) == [b"n0", b"n1", b"n2", b"n3"]
+
+
+async def test_a_write_that_is_sent_again_changes_nothing(client, nats_url):
+    async with await nats.connect(nats_url, inbox_prefix=work.INBOX_PREFIX) as connection:
+        writes = await connection.subscribe(memory.WRITE)
+        await connection.flush()
+        await in_memory(await opened(client), "echo a > note")
+        await client.memory(TEAM["key"]).delete()
+        answer = await connection.request(memory.WRITE, (await writes.next_msg()).data, 30)
+    assert memory.Written.model_validate_json(answer.data).outcome == "done"
+    assert await shared(client) == {}
 
 
 async def test_what_cannot_be_shared_stays_and_is_named(client, tmp_path, monkeypatch):

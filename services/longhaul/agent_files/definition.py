@@ -124,6 +124,8 @@ class Definition(Model):
         for at, each in enumerate(self.repositories or ()):
             if each.url and (fault := remotes.url_fault(each.url)):
                 yield f"repositories.{at}.url", fault
+            if each.cache_key and not each.setup:
+                yield f"repositories.{at}.cacheKey", "needs a setup, whose result it would share"
         yield from repeated("triggers", [each.name for each in self.triggers])
 
 
