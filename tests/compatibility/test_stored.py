@@ -1,17 +1,19 @@
 """What every release stored, opened by this one."""
 
 import contextlib
+import io
 import json
 
 import pytest
 
 from longhaul import Client
-from longhaul.cli.data import backup, importing
+from longhaul.checkpoints import Store, diff
+from longhaul.cli.data import backup, export, importing
 from longhaul.client import tokens
 from longhaul_contracts import events
 from tests.compatibility import releases, stored
 from tests.installation import eventually
-from tests.keeping.places import CONTROL, Place
+from tests.keeping.places import CONTROL, Place, erased
 from tests.runtime.sessions import logged, shell
 
 pytestmark = pytest.mark.parametrize("release", releases.RELEASES, ids=lambda each: each.name)
@@ -44,6 +46,9 @@ async def test_a_backup_opens_whole_and_its_sessions_go_on(release, place):
     assert (await sessions["worked"].whole(cut)).output == "long\n" * 40_000
 
     await place.worker()
+    for parent in "worked", "orphan":
+        credentials = {"key": "seven77"} if parent == "worked" else None
+        assert await shell(await client.fork(parent, credentials=credentials), "cat f") == "walrus"
     for name in "worked", "fork":
         assert await shell(sessions[name], "cat f; echo ${#KEY}") == "walrus\n7"
     assert await shell(sessions["orphan"], "cat f") == "walrus"
@@ -57,9 +62,28 @@ async def test_a_backup_opens_whole_and_its_sessions_go_on(release, place):
     assert await place.verified()
 
 
-async def test_an_export_opens_whole(release, place):
+async def test_an_export_opens_whole_goes_on_and_forks(release, place):
     await place.installation.start(*CONTROL)
     await importing.main(place.settings(), str(release / "worked.export"))
     logs = json.loads((release / "logs.json").read_text())
     assert await stored.digest(await place.client.attach("worked")) == logs["worked"]
+    assert await place.verified()
+
+    # Credentials do not travel. Its diff, and its next export, span the old format and the new.
+    client, given = place.client, {"credentials": {"key": "seven77"}}
+    fork = await client.fork("worked", into="fork", **given)
+    await place.worker()
+    assert await shell(fork, "cat f; echo narwhal > f") == "walrus"
+    await place.rest()
+    await export.main(place.settings(), "fork", str(path := place.root / "fork.export"), False)
+    [bound] = await logged(fork, events.SessionBound)
+    latest = (await logged(fork, events.CheckpointSaved))[-1]
+    await diff(Store.of(fork), bound.origin.manifest, latest.manifest, patch := io.BytesIO())
+    assert b"-walrus\n+narwhal\n" in patch.getvalue()
+    for each in fork, await client.attach("worked"):
+        await erased(each)
+    assert not place.payloads()
+    await importing.main(place.settings(), str(path))
+    await place.worker()
+    assert await shell(await client.fork("fork", **given), "cat f") == "narwhal"
     assert await place.verified()

@@ -122,6 +122,7 @@ async def test_a_backup_is_whole_whatever_happens_meanwhile(afar, here):
     doomed = await here.client.open("doomed", agent="scripted", policy=ALLOW)
     await shell(doomed, "echo walrus > f")
     await here.client.fork("doomed", into="fork")
+    await shell(doomed, "echo only its own > g")
     turns = 0
 
     async def work():

@@ -1,11 +1,16 @@
 """Deleting a session: what goes, what stays, and what cannot bring it back."""
 
+import secrets
 import time
+from pathlib import Path
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from longhaul import Client, Refusal
 from longhaul.client.files import File
+from longhaul.testing.servers import docker_answers
 from longhaul_contracts import events, subjects
 from longhaul_contracts.model import timestamp
 from tests.installation import eventually
@@ -57,6 +62,34 @@ async def test_a_deleted_session_leaves_only_what_it_spent(here, product):
     again = await here.client.open("s", agent="scripted", policy=ALLOW)
     assert await shell(again, "ls; echo new") == "new"
     assert await here.verified()
+
+
+@pytest.mark.skipif(docker_answers(), reason="The files of a container are out of reach.")
+async def test_only_its_own_messages_are_overwritten_in_the_files_of_nats(bare, product):
+    await bare.installation.start(*CONTROL)
+    doomed, other = [await bare.client.open(name, agent="scripted") for name in ("s", "other")]
+    jetstream, marks = product.nats.jetstream(), [secrets.token_hex().encode() for _ in range(2)]
+    for number in range(50):
+        session, mark = ("other", marks[1]) if number % 5 == 2 else ("s", marks[0])
+        await jetstream.publish(f"longhaul.default.event.{session}", mark)
+    await jetstream.publish("longhaul.default.rpc.s.x-shop.echo", marks[0])
+    port = urlsplit(bare.settings().nats_url).port
+    [pid] = {
+        each.pid
+        for each in psutil.net_connections()
+        if each.status == psutil.CONN_LISTEN and each.laddr.port == port
+    }
+    opened = [Path(each.path) for each in psutil.Process(pid).open_files()]
+    [streams] = {each.parents[2] for each in opened if each.suffix == ".blk"}
+
+    def counts():
+        files = b"".join(each.read_bytes() for each in streams.glob("*/msgs/*.blk"))
+        return [files.count(each) for each in marks]
+
+    await eventually(lambda: counts() == [41, 10])
+    await erased(doomed)
+    assert counts() == [0, 10]
+    assert (await other.summary()).head == 1
 
 
 async def test_a_running_session_goes_only_by_force_and_stays_gone(here, tmp_path):

@@ -3,6 +3,7 @@ import hashlib
 import json
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,36 @@ async def test_only_a_well_formed_name_is_put_in_a_header(product):
         assert (await http("GET", {**get, "url": f"{get['url']}?name={name}"}))[0] == status
 
 
+async def test_a_part_is_as_much_as_there_is_and_a_bad_one_is_refused(product, installation):
+    await http("PUT", await grant(product, PUT), DATA)
+    await check_parts(product)
+    folder = Path(installation.settings["payload_store"], "default")
+    (folder / "s").rename(folder / "x=s")  # As the collector would set it aside.
+    await check_parts(product)
+
+
+async def check_parts(product):
+    async def part(text):
+        get = await grant(product, GET)
+        return (await http("GET", {**get, "url": f"{get['url']}?part={text}"}))[:2]
+
+    for start, length in [(0, 4), (3, 4), (5, 99), (10, 1), (99, 1)]:
+        assert await part(f"{start}-{length}") == (200, DATA[start : start + length])
+    for bad in (
+        "",
+        "1",
+        "0-0",
+        "-1-2",
+        "a-b",
+        "1-2-3",
+        f"0-{2**24 + 1}",
+        "9" * 13 + "-1",
+        "%D9%A1-2",
+    ):
+        status, body = await part(bad)
+        assert (status, json.loads(body)["message"][:5]) == (400, "part:"), bad
+
+
 async def test_a_payload_past_the_limit_gets_no_grant(product):
     answer = await grant(product, {"put": {"sha256": SHA, "byteSize": 2**40}})
     assert answer["error"]["message"].startswith("put.byteSize")
@@ -85,5 +116,5 @@ async def test_a_payload_past_the_limit_gets_no_grant(product):
 
 async def test_verify_reports_a_checkpoint_of_a_later_format(product):
     payloads, session = Payloads(product.nats), SessionKey("default", "s")
-    manifest = await payloads.put(session, b'{"version": 2}')
-    assert await _Checker(payloads).fault(session, manifest, True) == "cannot be read"
+    manifest = await payloads.put(session, b'{"version": 3}')
+    assert await _Checker(None, payloads, set()).fault(session, manifest, True) == "cannot be read"

@@ -11,7 +11,7 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 from longhaul_contracts.requests import GrantRequest, Upload
 from longhaul_contracts.subjects import SessionKey
-from tests.payloads.test_payloads import DATA, PUT, SHA, grant, http
+from tests.payloads.test_payloads import DATA, PUT, SHA, check_parts, grant, http
 
 SESSION = SessionKey("default", "s")
 
@@ -38,7 +38,8 @@ class Trusting(Extension):
 
     async def get(self, session, sha256):
         async def chunks():
-            yield self.kept[sha256]
+            for at in range(0, len(self.kept[sha256]), 3):
+                yield self.kept[sha256][at : at + 3]
 
         if sha256 not in self.kept:
             raise Refusal(Code.UNKNOWN_PAYLOAD, "Not here.")
@@ -61,6 +62,7 @@ async def test_an_extensions_store_keeps_only_what_was_promised(store, installat
         await payloads.get(SESSION, Stored.of(io.BytesIO(DATA)))
     assert await payloads.get(SESSION, await payloads.put(SESSION, DATA)) == DATA
     assert store.kept == {SHA: DATA}
+    await check_parts(product)
 
 
 async def test_a_refusal_is_heard_though_the_upload_has_far_to_go(store, installation, product):

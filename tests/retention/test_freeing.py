@@ -233,3 +233,16 @@ async def test_wrong_counts_are_found_and_mended_and_a_copy_hides_no_damage(offi
     assert office.sql("SELECT length > 2000 FROM chunks WHERE is_damaged") == [(True,)]
     await other.reopen(is_kept=False)
     assert await is_restorable(other, await other.save())
+
+
+async def test_mending_a_chunk_sets_its_children_right(office, bare):
+    """An import that could not check a listing may have left out what it names."""
+    desk = await desk_with(office, f="walrus")
+    manifest = await desk.save()
+    office.sql("UPDATE chunks SET is_damaged = true, children = '', parents = 0")
+    await desk.reopen(is_kept=False)
+    assert await desk.save() == manifest
+    office.sql("INSERT INTO loose_chunks SELECT tenant, id FROM chunks")
+    await sweep(bare)
+    assert await is_restorable(desk, manifest)
+    assert await bare.verified()

@@ -22,7 +22,7 @@ class _Chunk(NamedTuple):
     id: bytes
     start: int
     length: int
-    is_damaged: bool
+    is_lost: bool
     children: bytes | None
 
 
@@ -80,7 +80,7 @@ class _Records:
             stored, children = pack.chunk(each.start, each.length) if pack else b"", each.children
             if packs.is_clear(self._codec, each.id, stored):
                 form = Form.CLEAR
-            elif pack and pack.is_sound and not each.is_damaged:
+            elif pack and pack.is_sound and not each.is_lost:
                 form = Form.SEALED
             else:
                 form, self.are_sound = Form.SUSPECT, False

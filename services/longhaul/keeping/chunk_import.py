@@ -140,7 +140,7 @@ class Checked:
                 "lengths": pack.lengths,
                 "families": [each.children for each in lacking],
                 "unsound": pack.unsound,
-                "locked": [each in self.locked for each in pack.ids],
+                "lost": [each in self.unsound and each not in self.locked for each in pack.ids],
             }
             await db.run("moving.add_pack", values | entry)
 

@@ -14,19 +14,19 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import NotFoundError
 
 from longhaul.bus import streams
-from longhaul.bus.connection import BUS_ERRORS, Bus
+from longhaul.bus.connection import Bus
 from longhaul.causes import first_cause
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import errands, inheriting
 from longhaul.log.database import Database, Unavailable
-from longhaul.nats_client import staying_cancelled
+from longhaul.retention import overwriting
 from longhaul.retention.freeing import Sweeper
 from longhaul_contracts import subjects, work
-from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
 
 _POLL_SECONDS = 0.5
@@ -40,8 +40,6 @@ _STORE_SECONDS = 15
 _SESSIONS_AT_ONCE = 4
 _FORKS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2000
-# JetStream's codes for a stream that it does not have, and for a message.
-_NO_STREAM, _NO_MESSAGE = 10059, 10037
 
 _logger = logging.getLogger(__name__)
 
@@ -157,7 +155,7 @@ class Eraser:
         values = deletion.values | {"limit": _ROWS_AT_ONCE}
         while await self._db.run("deletions.erase_events", values) == [(True,)]:
             pass
-        await self._erase_messages(session)
+        await overwriting.erase_messages(self._bus, session)
         if not await self._sweeper.free_session(session):
             raise _NotYet("A backup is running.")
         return "freed" if is_last else "erased", await self._erase_payloads(session)
@@ -193,32 +191,3 @@ class Eraser:
             )
             if answer.done:
                 return answer.note
-
-    async def _erase_messages(self, session: SessionKey) -> None:
-        """Frames that a product has sent are left to the services, which refuse and drop them."""
-        filters: dict[subjects.Channel, str] = {
-            "event": session.subject("event"),
-            "ack": session.subject("ack"),
-            "rpc": session.rpc_subject(">"),
-        }
-        for channel, subject in filters.items():
-            try:
-                await self._overwrite(subjects.stream_name(session.tenant, channel), subject)
-            except BUS_ERRORS as error:
-                if getattr(error, "err_code", None) not in (_NO_STREAM, _NO_MESSAGE):
-                    raise Refusal(Code.UNAVAILABLE, f"JetStream failed: {error!r}") from None
-
-    async def _overwrite(self, stream: str, subject: str) -> None:
-        """One by one, since a purge leaves them readable in its files. It ends by raising."""
-        jetstream, seq = self._bus.nats.jetstream(), 0
-        while True:
-            with staying_cancelled():
-                found = await jetstream.get_msg(stream, seq + 1, subject, next=True)
-            assert found.seq
-            seq = found.seq
-            try:
-                with staying_cancelled():
-                    await jetstream.delete_msg(stream, seq)
-            except APIError as error:  # It may have aged out meanwhile.
-                if not (isinstance(error, NotFoundError) or "no message" in str(error)):
-                    raise

@@ -95,7 +95,7 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
         return Response(status_code=204, headers=_HEADERS)
 
     async def get(request: Request, session: SessionKey, sha256: str) -> Response:
-        if part := request.query_params.get(PART):
+        if (part := request.query_params.get(PART)) is not None:
             data = await _from_store(parts.read(store, session, sha256, part), get_seconds)
             return Response(data, headers=_HEADERS, media_type=OCTETS)
         name = request.query_params.get("name") or files.encode_name(sha256)

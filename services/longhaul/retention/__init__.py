@@ -1,1 +1,1 @@
-"""Frees the chunks that no checkpoint needs any more, and thins old checkpoints."""
+"""Frees what is no longer needed: chunks, old checkpoints, and a deleted session's messages."""

@@ -1,7 +1,12 @@
-"""Checks a tenant's packs and their index for `longhaul verify`. It reads each pack once."""
+"""Checks a tenant's packs and their index for `longhaul verify`. It reads each pack once.
 
+It marks the chunks of a bad pack as damaged, so that a save with their content mends them.
+"""
+
+import asyncio
 from dataclasses import dataclass
 
+from longhaul.checkpoints.codec import Codec
 from longhaul.client.payloads import Payloads
 from longhaul.log.database import Database
 from longhaul.retention import packs
@@ -25,9 +30,12 @@ async def check_tenant(db: Database, payloads: Payloads, tenant: str) -> Checked
         for pack_id, sha256 in rows:
             count, values["after"] = count + 1, pack_id
             pack = await packs.read(payloads, tenant, sha256)
-            # One that has been replaced meanwhile only looks missing.
-            if not (pack and pack.is_sound) and await db.run("checks.has_pack", {"pack": pack_id}):
-                bad.append(pack_id)
+            if pack and pack.is_sound:
+                continue
+            # One that has been replaced meanwhile only looks missing, and has no chunks.
+            if inside := await db.run("sweeps.chunks", {"pack": pack_id}):
+                await db.run("chunks.mark_damaged", values | {"ids": [inside[0][0]]})
+                bad += await asyncio.to_thread(_unproven, pack, inside)
                 damage.append(f"the pack sha256:{sha256} is {'damaged' if pack else 'missing'}")
     for miscounted, adds_up in await db.run("checks.counts", values):
         if miscounted:
@@ -36,8 +44,17 @@ async def check_tenant(db: Database, payloads: Payloads, tenant: str) -> Checked
             )
         if not adds_up:
             damage.append("its stored bytes are not the sum of its packs; run `longhaul rebuild`")
-    roots = await db.run("checks.broken_roots", values | {"packs": bad})
+    roots = await db.run("checks.broken_roots", values | {"ids": bad})
     return Checked(count, damage, {root for (root,) in roots})
+
+
+def _unproven(pack: packs.Pack | None, inside: list[tuple[bytes, int, int]]) -> list[bytes]:
+    codec = Codec(None)
+    return [
+        chunk_id
+        for chunk_id, start, length in inside
+        if not (pack and packs.is_clear(codec, chunk_id, pack.chunk(start, length)))
+    ]
 
 
 async def hold_fault(db: Database, session: SessionKey, name: str, root: bytes) -> str | None:

@@ -60,6 +60,7 @@ class Sweeper:
                 continue
 
     async def sweep(self) -> None:
+        await self._db.run("environments.expire")
         tenants = self._settings.served_tenants
         quotas = map(self._settings.quota_bytes_of, tenants)
         marks = [None if each is None else each - _SHORT_BYTES for each in quotas]

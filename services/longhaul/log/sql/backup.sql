@@ -10,7 +10,7 @@ SELECT EXISTS (
 -- name: settings
 -- Values are spelt alike on every server, and none of the operator's timeouts ends the job.
 SET LOCAL DateStyle = 'ISO'; SET LOCAL TimeZone = 'UTC'; SET LOCAL bytea_output = 'hex';
-SET LOCAL client_encoding = 'UTF8'; SET LOCAL extra_float_digits = 3;
+SET LOCAL client_encoding = 'UTF8'; SET LOCAL extra_float_digits = 3; SET LOCAL jit = off;
 SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
 
 -- name: snapshot

@@ -21,6 +21,9 @@ FROM unnest(%(ids)b::bytea[]) asked (id), LATERAL (
     WHERE (c.id, c.tenant) = (asked.id, %(tenant)s) LIMIT 1) c;
 
 -- name: mark_damaged
+-- And the rest of their packs, which no reader may have tried.
 UPDATE longhaul.chunks SET is_damaged = true
 FROM (SELECT longhaul.lock_chunks(%(tenant)s)) locked
-WHERE tenant = %(tenant)s AND id = ANY (%(ids)b::bytea[]);
+WHERE NOT is_damaged AND pack = ANY (ARRAY(
+    SELECT DISTINCT pack FROM longhaul.chunks
+    WHERE tenant = %(tenant)s AND id = ANY (%(ids)b::bytea[])));

@@ -61,7 +61,7 @@ WITH RECURSIVE below (id) AS (
         SELECT children FROM longhaul.chunks c WHERE (c.id, c.tenant) = (below.id, %(tenant)s))) child
 )
 SELECT (SELECT sha256 FROM longhaul.packs WHERE id = c.pack), below.id, start, length,
-       is_damaged AND NOT is_locked, children
+       is_lost, children
 FROM below LEFT JOIN LATERAL (
     SELECT * FROM longhaul.chunks c WHERE (c.id, c.tenant) = (below.id, %(tenant)s) LIMIT 1) c ON true
 ORDER BY pack, start;
@@ -73,7 +73,7 @@ WHERE tenant = %(tenant)s AND id = ANY (%(ids)s::text[]) ORDER BY id;
 -- name: add_pack
 SELECT longhaul.add_pack(
     %(tenant)s, %(token)s, %(sha256)s, %(byte_size)s::bigint, %(ids)b::bytea[], %(starts)b::integer[],
-    %(lengths)b::integer[], %(families)b::bytea[], %(unsound)b::boolean[], %(locked)b::boolean[]);
+    %(lengths)b::integer[], %(families)b::bytea[], %(unsound)b::boolean[], %(lost)b::boolean[]);
 
 -- name: add_key
 -- It has no number, so no save uses it. Only a copy that opens replaces one that was imported.

@@ -47,10 +47,10 @@ CREATE TABLE longhaul.chunks (
     length integer NOT NULL,
     -- How many chunks have it among their `children`.
     parents integer NOT NULL DEFAULT 0 CHECK (parents >= 0),
-    -- It could not be read, so the next save that has its content uploads it again.
+    -- It may not be readable, so the next save that has its content uploads it again.
     is_damaged boolean NOT NULL DEFAULT false,
-    -- It counts as damaged only because it was imported without its key, and so was not checked.
-    is_locked boolean NOT NULL DEFAULT false,
+    -- It was copied from a damaged or missing pack, which its own pack's hash does not show.
+    is_lost boolean NOT NULL DEFAULT false,
     tenant text NOT NULL,
     id bytea NOT NULL,
     -- Distinct ids, end to end.
@@ -75,7 +75,7 @@ CREATE TABLE longhaul.holds (
     is_reviewed boolean NOT NULL DEFAULT false,
     PRIMARY KEY (tenant, holder, name)
 );
-CREATE INDEX holds_by_root ON longhaul.holds (root, tenant);
+CREATE INDEX holds_by_root ON longhaul.holds (root);
 CREATE INDEX holds_pending ON longhaul.holds (tenant) WHERE is_pending;
 CREATE INDEX holds_unreviewed ON longhaul.holds (tenant, held_at) WHERE NOT is_reviewed;
 
@@ -114,12 +114,31 @@ $$;
 
 -- The chunks whose `parents` is wrong, with what it should be. It reads all of the tenant's.
 CREATE FUNCTION longhaul.miscounted(of_tenant text) RETURNS TABLE (id bytea, parents bigint)
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS $$
     SELECT c.id, coalesce(named.count, 0) FROM longhaul.chunks c LEFT JOIN (
         SELECT child, count(*) FROM longhaul.chunks, longhaul.ids_in(children) child
         WHERE tenant = of_tenant GROUP BY 1
     ) named ON child = c.id
     WHERE tenant = of_tenant AND c.parents <> coalesce(named.count, 0)
+$$;
+
+-- The held chunks that have a missing one below them, or one of these. It reads all of the tenant's.
+CREATE FUNCTION longhaul.broken_roots(of_tenant text, bad bytea[]) RETURNS SETOF bytea
+LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS $$
+    WITH RECURSIVE own AS NOT MATERIALIZED (
+        SELECT * FROM longhaul.chunks WHERE tenant = of_tenant
+    ), edges AS MATERIALIZED (
+        SELECT id AS parent, child FROM own, longhaul.ids_in(children) child
+    ), broken (id) AS (
+        SELECT unnest(bad)
+        UNION
+        SELECT own.id FROM own LEFT JOIN longhaul.packs p ON p.id = pack WHERE is_lost OR p.id IS NULL
+        UNION
+        SELECT parent FROM edges WHERE NOT EXISTS (SELECT FROM own WHERE id = child)
+        UNION
+        SELECT parent FROM edges JOIN broken ON child = broken.id
+    )
+    SELECT DISTINCT root FROM longhaul.holds JOIN broken ON root = id WHERE tenant = of_tenant
 $$;
 
 CREATE FUNCTION longhaul.lock_chunks(of_tenant text) RETURNS void LANGUAGE plpgsql AS $$
@@ -132,35 +151,38 @@ BEGIN
 END $$;
 
 -- Each child in these families gains a parent, or with -1 loses one. Raises LH002 if one that is to
--- gain is missing. The tables grow faster than their statistics, so here and below the planner is
--- left nothing but lookups by key.
+-- gain is missing. The tables grow faster than their statistics, and given a join, the planner may
+-- read all of a tenant's chunks for each. So here and below, each is looked up by itself.
 CREATE FUNCTION longhaul.add_parents(of_tenant text, families bytea[], change integer) RETURNS void
-LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    is_whole boolean;
+    alike record;
 BEGIN
-    WITH given AS MATERIALIZED (
-        SELECT child, count(*) FROM unnest(families) family, longhaul.ids_in(family) child GROUP BY 1
-    ), counted AS (
-        UPDATE longhaul.chunks c SET parents = parents + change * given.count FROM given
-        WHERE (c.id, c.tenant) = (child, of_tenant) RETURNING id, parents
-    ), loosened AS (
-        INSERT INTO longhaul.loose_chunks SELECT of_tenant, id FROM counted WHERE parents = 0
-    )
-    SELECT (SELECT count(*) FROM counted) = (SELECT count(*) FROM given) INTO is_whole;
-    IF change > 0 AND NOT is_whole THEN
-        RAISE EXCEPTION 'a chunk names one that is missing' USING ERRCODE = 'LH002';
-    END IF;
+    FOR alike IN
+        SELECT count, array_agg(place) AS places, bool_or(place IS NULL) AS is_lacking FROM (
+            SELECT count(*), (SELECT ctid FROM longhaul.chunks
+                              WHERE (id, tenant) = (child, of_tenant)) AS place
+            FROM unnest(families) family, longhaul.ids_in(family) child GROUP BY child OFFSET 0
+        ) given GROUP BY count
+    LOOP
+        IF change > 0 AND alike.is_lacking THEN
+            RAISE EXCEPTION 'a chunk names one that is missing' USING ERRCODE = 'LH002';
+        END IF;
+        WITH counted AS (
+            UPDATE longhaul.chunks SET parents = parents + change * alike.count
+            WHERE ctid = ANY (alike.places) RETURNING id, parents
+        )
+        INSERT INTO longhaul.loose_chunks SELECT of_tenant, id FROM counted WHERE parents = 0;
+    END LOOP;
 END $$;
 
--- Raises LH002 if a child is missing. Only an import has chunks that are unsound, or locked.
+-- Raises LH002 if a child is missing. Only an import has chunks that are unsound, or lost.
 CREATE FUNCTION longhaul.add_pack(
     of_tenant text, by_token text, pack_sha256 text, pack_bytes bigint,
     ids bytea[], starts integer[], lengths integer[], families bytea[],
-    unsound boolean[] DEFAULT NULL, locked boolean[] DEFAULT NULL
+    unsound boolean[] DEFAULT NULL, lost boolean[] DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     new_pack bigint;
     added bigint;
@@ -179,10 +201,10 @@ BEGIN
 
     WITH inserted AS (
         INSERT INTO longhaul.chunks (
-            tenant, id, pack, start, length, children, is_damaged, is_locked)
-        SELECT of_tenant, id, new_pack, start, length, children, is_unsound IS true, is_locked IS true
-        FROM unnest(ids, starts, lengths, families, unsound, locked)
-            given (id, start, length, children, is_unsound, is_locked)
+            tenant, id, pack, start, length, children, is_damaged, is_lost)
+        SELECT of_tenant, id, new_pack, start, length, children, is_unsound IS true, is_lost IS true
+        FROM unnest(ids, starts, lengths, families, unsound, lost)
+            given (id, start, length, children, is_unsound, is_lost)
         ON CONFLICT DO NOTHING RETURNING children
     )
     SELECT count(*), array_agg(children) FILTER (WHERE children <> '') INTO added, adopted
@@ -194,9 +216,10 @@ BEGIN
         FOR mended IN
             SELECT given.*, c.pack, c.children AS old_children
             FROM unnest(ids, starts, lengths, families, unsound)
-                given (id, start, length, children, is_unsound)
-            JOIN longhaul.chunks c ON (c.id, c.tenant) = (given.id, of_tenant)
-            WHERE is_damaged AND is_unsound IS NOT true
+                given (id, start, length, children, is_unsound),
+            LATERAL (SELECT pack, children FROM longhaul.chunks
+                     WHERE (id, tenant) = (given.id, of_tenant) AND is_damaged LIMIT 1) c
+            WHERE is_unsound IS NOT true
         LOOP
             -- An import may have told any tale of a chunk that it could not check.
             IF mended.children IS DISTINCT FROM mended.old_children THEN
@@ -204,7 +227,7 @@ BEGIN
                 PERFORM longhaul.add_parents(of_tenant, ARRAY[mended.old_children], -1);
             END IF;
             UPDATE longhaul.chunks
-            SET (pack, start, length, children, is_damaged, is_locked) =
+            SET (pack, start, length, children, is_damaged, is_lost) =
                 (new_pack, mended.start, mended.length, mended.children, false, false)
             WHERE (id, tenant) = (mended.id, of_tenant);
             UPDATE longhaul.packs SET has_waste = true WHERE id = mended.pack AND NOT has_waste;
@@ -285,7 +308,7 @@ END $$;
 
 -- One step of the cascade. Gives whether there was anything to look at.
 CREATE FUNCTION longhaul.free_chunks(of_tenant text, most integer) RETURNS boolean LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     taken bytea[];
     pack_ids bigint[];
@@ -299,10 +322,13 @@ BEGIN
     )
     SELECT array_agg(DISTINCT id) INTO taken FROM loose;
     WITH freed AS (
-        DELETE FROM longhaul.chunks c USING unnest(taken) loose (id)
-        WHERE (c.id, c.tenant) = (loose.id, of_tenant) AND parents = 0
-          AND (SELECT true FROM longhaul.holds h
-               WHERE (h.root, h.tenant) = (c.id, of_tenant) LIMIT 1) IS NULL
+        DELETE FROM longhaul.chunks WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM longhaul.chunks
+                    WHERE (id, tenant) = (loose, of_tenant) AND parents = 0)
+            FROM unnest(taken) loose
+            -- This comparison keeps the planner off the index by tenant.
+            WHERE (SELECT true FROM longhaul.holds
+                   WHERE root = loose AND tenant IS NOT DISTINCT FROM of_tenant LIMIT 1) IS NULL))
         RETURNING pack, children
     )
     SELECT array_agg(DISTINCT pack), array_agg(children) FILTER (WHERE children <> '')
@@ -317,10 +343,11 @@ CREATE FUNCTION longhaul.replace_packs(
     of_tenant text, old_packs bigint[], pack_sha256 text, pack_bytes bigint,
     ids bytea[], starts integer[], unsound boolean[]
 ) RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     new_pack bigint;
-    moved bigint;
+    given record;
+    moved integer := 0;
 BEGIN
     PERFORM longhaul.lock_chunks(of_tenant);
     DELETE FROM longhaul.dropped_packs
@@ -331,13 +358,14 @@ BEGIN
                bool_and(is_examined) IS true
         FROM longhaul.packs WHERE id = ANY (old_packs) RETURNING id INTO new_pack;
         UPDATE longhaul.chunk_stores SET byte_size = byte_size + pack_bytes WHERE tenant = of_tenant;
-        UPDATE longhaul.chunks c
-        SET pack = new_pack, start = given.start, is_damaged = is_damaged OR is_unsound,
-            is_locked = is_locked AND NOT is_unsound
-        FROM unnest(ids, starts, unsound) given (id, start, is_unsound)
-        -- The sum keeps the planner from reading the old packs once for each chunk.
-        WHERE (c.id, c.tenant) = (given.id, of_tenant) AND c.pack + 0 = ANY (old_packs);
-        GET DIAGNOSTICS moved = ROW_COUNT;
+        FOR given IN SELECT * FROM unnest(ids, starts, unsound) each (id, start, is_unsound) LOOP
+            UPDATE longhaul.chunks
+            SET pack = new_pack, start = given.start, is_damaged = is_damaged OR given.is_unsound,
+                is_lost = is_lost OR given.is_unsound
+            -- The sum keeps the planner off the index by pack.
+            WHERE (id, tenant) = (given.id, of_tenant) AND pack + 0 = ANY (old_packs);
+            moved := moved + FOUND::integer;
+        END LOOP;
         UPDATE longhaul.packs SET has_waste = true WHERE id = new_pack AND moved < cardinality(ids);
     END IF;
     WITH emptied AS (
@@ -366,7 +394,8 @@ BEGIN
 END $$;
 
 -- Counts the parents and the bytes anew, for `longhaul rebuild`.
-CREATE FUNCTION longhaul.recount_chunks(of_tenant text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION longhaul.recount_chunks(of_tenant text) RETURNS void
+LANGUAGE plpgsql SET enable_nestloop = off SET jit = off AS $$
 BEGIN
     PERFORM longhaul.lock_chunks(of_tenant);
     WITH mended AS (
