@@ -98,7 +98,8 @@ async def test_a_prepared_environment_reaches_every_kind_of_sandbox(
     look = 'cat made; [ "$(cat ~/where)" = "$PWD" ] && git config core.hooksPath'
     async with Client(nats_url) as client:
         built = await shell(await working(client, app), look)
-        assert await shell(second := await working(client, app), look) == built
+        second = await working(client, app)
+        assert await shell(second, look) == built
         [ended] = await logged(second, events.SetupCompleted)
     assert (ended.status, built.split()[1:]) == ("cached", ["hooks"])
 
