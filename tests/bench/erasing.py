@@ -23,4 +23,4 @@ async def erasure(stack, rounds):
             while not (await session.deletion()).erased:
                 await asyncio.sleep(0.02)
             seconds.append(time.perf_counter() - started)
-    yield Figure("erasing a session of 10,000 events", seconds, "s", at_most=2)
+    return [Figure("erasing a session of 10,000 events", seconds, "s", at_most=2)]

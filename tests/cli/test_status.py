@@ -46,7 +46,8 @@ async def test_status_shows_who_works_and_what_waits(installation, alone, server
     assert tenant.pop("storedBytes") >= 0
     assert tenant == {**counts, "limit": 1, "waitingCommands": 0}
     assert "\x1b" not in as_text.out
-    assert ["default", "1", "1", "2", "0"] in map(str.split, as_text.out.splitlines())
+    row = ["default", "1", "1", "2", "0", "0.0", "MiB", "-"]
+    assert row in map(str.split, as_text.out.splitlines())
 
 
 async def test_status_shows_what_stopped_services_have_left(

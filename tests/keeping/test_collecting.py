@@ -86,6 +86,7 @@ async def test_what_a_fork_has_inherited_and_a_damaged_sessions_payloads_stay(he
     await erased(root)
     hurt = await here.client.open("hurt", agent="scripted", policy=ALLOW)
     await shell(hurt, "echo walrus > f")
+    await hurt.payloads.put(io.BytesIO(b"what a lost manifest may have named"))
     await here.rest()
     for each in await logged(hurt, events.CheckpointSaved):
         if each.manifest:

@@ -60,6 +60,6 @@ def test_nothing_of_a_deleted_sessions_output_is_left_outside_postgres(tmp_path)
         done(machine.run("fork", machine.session, "--session", "fork"))
         steps = script({"shell": "echo narwhal | rev | tee f"})
         done(machine.run("run", "--session", "fork", steps))
-        assert holders() >= {"nats", "work"}
+        assert holders() >= {"nats", "payloads"}
         done(machine.run("delete", "fork"))
         assert not holders()
