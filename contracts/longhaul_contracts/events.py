@@ -459,7 +459,7 @@ class McpServerFailed(Payload):
 
 
 class SettingsSkipped(Payload):
-    """Part of a repository's settings for the agent was left out."""
+    """A skill, or part of a repository's settings for the agent, was left out."""
 
     type = "agent.settings.skipped"
     turn_id: Id | None = None

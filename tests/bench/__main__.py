@@ -22,6 +22,7 @@ from tests.bench import (
     console,
     costs,
     decisions,
+    erasing,
     footprint,
     growth,
     moves,
@@ -55,6 +56,7 @@ BENCHMARKS = {
     "prepared": workspaces.tenth_session,
     "long": workspaces.long_session,
     "big": workspaces.big_file,
+    "erasing": erasing.erasure,
     "sleeping": moves.sleeping,
     "soak": footprint.soak,
 }
