@@ -1,8 +1,8 @@
 """A session's files through moves, failed saves and damage, on workers with a disk each."""
 
 import asyncio
-import glob
 import io
+import os
 
 import psycopg
 import pytest
@@ -86,7 +86,9 @@ async def test_ignored_files_and_the_home_move_and_fork_without_credentials(
 
     for each in (session, fork):
         await each.stop()
-    await eventually(lambda: not glob.glob(f"{tmp_path}/b/*/*/*"))
+    await eventually(
+        lambda: not any(folders for _, folders, _ in os.walk(tmp_path / "b/longhaul-0"))
+    )
 
 
 @pytest.mark.parametrize("journal", [QUOTA])
@@ -100,7 +102,7 @@ async def test_files_that_cannot_be_saved_outlast_an_eviction_a_stop_and_a_resta
     )
     assert (error.code, "quota" in error.message) == ("longhaul.checkpoint-failed", True)
     assert (await logged(session, events.CheckpointSaved))[-1].conversation_only
-    with pytest.raises(checkpoints.CheckpointError, match="No checkpoint has.*quota"):
+    with pytest.raises(checkpoints.CheckpointError, match=r"No checkpoint has.*quota"):
         await diff(session)
     await session.stop()
     await eventually(lambda: asleep(session))

@@ -72,9 +72,11 @@ def open_arguments(folder: AgentFolder, case: Case) -> dict[str, Any]:
     ] or [Repository(root=".")]
     # As a setup, the files reach whichever worker and sandbox the session is given.
     setup = "\n".join([*_writing(case.files), first.setup or ""]).strip()
+    # A key is read before the setup, and so before the case's files are there.
+    changes = {"setup": setup or None, "cache_key": None if case.files else first.cache_key}
     policy = folder.policy or Policy()
     return given | {
-        "repositories": [first.model_copy(update={"setup": setup or None}), *others],
+        "repositories": [first.model_copy(update=changes), *others],
         "policy": policy if case.answers else policy.model_copy(update={"unattended": True}),
         "memory": given["memory"] and {"key": f"test/{uuid.uuid4().hex}"},
         "labels": given["labels"] | {"test": case.name},
