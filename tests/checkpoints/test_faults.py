@@ -1,6 +1,8 @@
 """Damage, hostile checkpoints, lost keys, limits, and saves that fail."""
 
+import errno
 import io
+import os
 import random
 import shutil
 import subprocess
@@ -187,6 +189,22 @@ async def test_folders_nested_too_deep_are_named_and_the_rest_is_saved(desk):
     other = await desk.moved()
     assert other.files() == {"main"}
     assert [why for _, why in other.restored.missing] == ["folders nest over 200 deep there"]
+
+
+async def test_an_ignored_folder_that_cannot_be_read_is_named_and_spoils_no_diff(desk, monkeypatch):
+    desk.write({".gitignore": "pgdata", "pgdata/table": "x", "main": "x"})
+    real_open = os.open
+
+    def refusing(name, *arguments, **options):  # Root may read anything.
+        if name == "pgdata":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real_open(name, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refusing)
+    other = await desk.moved()
+    assert other.restored.missing == [("workspace/pgdata", "it cannot be read")]
+    assert (await desk.patch(None, desk.saved.manifest)).count(b"diff --git") == 2
+    assert names(await desk.checked_out()) == {".gitignore", "main"}
 
 
 async def test_a_folder_of_the_users_is_held_to_its_limits(desk):

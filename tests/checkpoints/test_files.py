@@ -1,6 +1,7 @@
 """What comes back from a checkpoint, and what it costs."""
 
 import asyncio
+import errno
 import mmap
 import os
 import random
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from longhaul.checkpoints import CheckpointError
+from longhaul.checkpoints.repository import Repositories
 from tests.checkpoints.desk import contents, git, names, write
 from tests.installation import eventually
 
@@ -225,6 +227,52 @@ async def test_a_write_to_a_mapping_is_saved_once_it_is_closed_or_by_a_scan(desk
         assert (other.workspace / "db").read_text() == "1" + "0" * 9
         mapped[:1] = b"2"
     assert ((await desk.moved()).workspace / "db").read_text() == "2" + "0" * 9
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+async def test_a_scan_rereads_a_closed_mapping_whose_times_have_not_moved(desk):
+    desk.write({"data/db": "00"})
+    with (desk.workspace / "data/db").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:1] = b"1"
+        await asyncio.sleep(0.1)  # Old enough for its stamp to be trusted.
+        await desk.save()
+        mapped[1:] = b"2"  # Only a page's first write moves the times.
+    other = await (await desk.elsewhere()).restore(await desk.save(scan=True))
+    assert (other.workspace / "data/db").read_text() == "12"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+async def test_a_commit_that_lands_as_a_save_begins_is_saved_with_its_objects(desk, monkeypatch):
+    desk.commit()
+    await desk.save()
+    desk.commit()
+
+    def commit_once(_):
+        monkeypatch.undo()
+        desk.git("commit", "-qm", "late", "--allow-empty")
+
+    # It is asked between the watch and the scan.
+    monkeypatch.setattr(Repositories, "have_changed", commit_once)
+    assert (await desk.moved()).git("log", "--format=%s").split() == ["late", "work", "work"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+async def test_a_session_that_uses_up_the_watches_gives_them_back_and_scans(desk, monkeypatch):
+    from inotify_simple import INotify
+
+    add_watch, used = INotify.add_watch, []
+
+    def add_few(inotify, *arguments):
+        used.append(inotify)
+        if len(used) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return add_watch(inotify, *arguments)
+
+    monkeypatch.setattr(INotify, "add_watch", add_few)
+    for text in "old", "new":
+        desk.write({f"{name}/file": text for name in "abcd"})
+        assert contents((await desk.moved()).workspace) == contents(desk.workspace)
+    assert used[0].closed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")

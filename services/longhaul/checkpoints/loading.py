@@ -80,7 +80,7 @@ class Loader:
     def _leaves(self, nodes: Sequence[File | Folder]) -> dict[int, list[Piece]]:
         """Each node's pages or pieces, by its `id()`."""
         for node in nodes:
-            is_empty_folder = isinstance(node, Folder) and not node.entry.id
+            is_empty_folder = isinstance(node, Folder) and not (node.entry.id or node.entry.unsaved)
             if node.entry.sealed and not (is_empty_folder or self._downloader.can_unseal):
                 _lose(node, LOCKED)
         found = {id(each): [Piece(each.entry.id, each.entry.size)] for each in nodes}

@@ -98,14 +98,17 @@ class Scan:
                 return Folder(replace(entry, sealed=False))
             if entry.sealed and not self._can_seal:
                 return _unsaved(entry, NO_KEY if os.listdir(fd) else "")  # noqa: PTH208
-            changes = None if part == CONVERSATION else self._watch.changes(part, fd, place)
-            if part == WORKSPACE and self._repositories.have_changed():
-                changes = None
-            self._met_link = False
-            folder = self._part(fd, part, entry, old, changes)
-            if self._met_link and changes is not None:
-                folder = self._part(fd, part, entry, old, None)
-            return folder
+            if part == CONVERSATION:
+                return self._part(fd, part, entry, old, None)
+            changes, is_all = self._watch.changes(part, fd, place)
+            _doubt(old, changes)
+            if is_all and not (part == WORKSPACE and self._repositories.have_changed()):
+                self._met_link = False
+                folder = self._part(fd, part, entry, old, changes)
+                # A ref that was listed just now may name objects that came after `changes`.
+                if not (self._met_link or self._watch.has_git_changed(part)):
+                    return folder
+            return self._part(fd, part, entry, old, None)
 
     def _part(
         self, fd: int, part: Part, entry: Entry, old: Folder, changes: Changes | None
@@ -149,7 +152,7 @@ class Scan:
                 was = folder.files.pop(name, None) or folder.folders.pop(name, None)
                 self._met_link |= bool(was and was.has_links and changes[name] is None)
         folder.scope = scope
-        inner = self._list(fd, folder, old, scope, names, is_told=changes is not None)
+        inner = self._list(fd, folder, old, scope, names)
         if self._limits:
             kept = folder.folders.values()
             size = sum(each.entry.size for each in folder.files.values())
@@ -166,7 +169,7 @@ class Scan:
         return folder
 
     def _list(
-        self, fd: int, folder: Folder, old: Folder, scope: Scope, names: list[str], is_told: bool
+        self, fd: int, folder: Folder, old: Folder, scope: Scope, names: list[str]
     ) -> dict[str, os.stat_result]:
         """Adds the files among these names, and gives the folders."""
         left_out, sealed = scope.sort(names)
@@ -181,7 +184,7 @@ class Scan:
                 inner[name] = status
             elif name not in left_out and (S_ISREG(status.st_mode) or S_ISLNK(status.st_mode)):
                 file, stamp, is_sealed = known.get(name), stamp_of(status), name in sealed
-                if is_told or not file or file.stamp != stamp or file.entry.sealed != is_sealed:
+                if not file or file.stamp != stamp or file.entry.sealed != is_sealed:
                     file = File(entry_of(name, status, is_sealed), stamp, None, status.st_nlink > 1)
                     self._met_link |= file.has_links
                 files[name] = file
@@ -235,8 +238,18 @@ class Scan:
         )
 
 
+def _doubt(folder: Folder, changes: Changes) -> None:
+    """Has these files read again, since a write through a mapping may leave a stamp as it was."""
+    for name, inner in changes.items():
+        if name in folder.files:
+            folder.files[name].stamp = b""
+        elif inner and name in folder.folders:
+            _doubt(folder.folders[name], inner)
+
+
 def _unsaved(entry: Entry, why: str) -> Folder:
-    return Folder(replace(entry, unsaved=why, sealed=False))
+    sealed = entry.sealed and why in (UNREADABLE, _TOO_DEEP)
+    return Folder(replace(entry, unsaved=why, sealed=sealed))
 
 
 def _alike(folder: Folder, old: Folder) -> bool:

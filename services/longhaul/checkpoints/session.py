@@ -72,7 +72,7 @@ class Checkpoints:
         return files.digest() if files else None
 
     async def save(self, sources: Sources, *, scan: bool = False) -> Saved:
-        """With `scan` it looks at every file, which finds writes to a mapping that is still open.
+        """With `scan` it looks at every file, which finds changes that the kernel does not report.
 
         A conversation alone is saved whatever the quota.
         """

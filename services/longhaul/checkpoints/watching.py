@@ -39,39 +39,45 @@ class Watch:
             except OSError:  # The user has as many as the kernel allows.
                 return
 
-    def changes(self, part: str, fd: int, folder: Path) -> Changes | None:
-        """All since it was last asked, or None if every folder must be scanned."""
-        if not self._inotify:
-            return None
-        for event in self._inotify.read(timeout=0):
-            if event.mask & self._overflow:
-                self.distrust()
-            elif event.mask & self._ended:
-                self._paths.pop(event.wd, None)
-            elif event.name and event.wd in self._paths:
-                self._note((*self._paths[event.wd], event.name))
+    def changes(self, part: str, fd: int, folder: Path) -> tuple[Changes, bool]:
+        """What it was told since it was last asked, and whether that is surely all."""
+        self._read()
         status = os.fstat(fd)
-        if self._parts.get(part) != (status.st_dev, status.st_ino):
-            self._changes[part] = None
-            if _is_local(folder):
-                self._parts[part] = (status.st_dev, status.st_ino)
-        return self._changes.pop(part, {})
+        is_all = self._parts.get(part) == (status.st_dev, status.st_ino)
+        if not is_all and self._inotify and _is_local(folder):
+            self._parts[part] = (status.st_dev, status.st_ino)
+        return self._changes.pop(part, None) or {}, is_all
+
+    def has_git_changed(self, part: str) -> bool:
+        """Whether a .git may have, since `changes` was last asked."""
+        self._read()
+        return part not in self._parts or _has_git(self._changes.get(part) or {})
 
     def add(self, fd: int, path: tuple[str, ...]) -> None:
         """Before the folder is listed. For a folder that has moved, this gives its new path."""
         if self._inotify and path[0] in self._parts:
             try:
                 self._paths[self._inotify.add_watch(f"/proc/self/fd/{fd}", self._mask)] = path
-            except OSError:  # The user has as many as the kernel allows.
-                del self._parts[path[0]]
+            except OSError:  # The user has as many as the kernel allows, and agents need some too.
+                self.close()
 
     def distrust(self) -> None:
         self._parts.clear()
 
     def close(self) -> None:
+        self.distrust()
         inotify, self._inotify = self._inotify, None
         if inotify:
             inotify.close()
+
+    def _read(self) -> None:
+        for event in self._inotify.read(timeout=0) if self._inotify else ():
+            if event.mask & self._overflow:
+                self.distrust()
+            elif event.mask & self._ended:
+                self._paths.pop(event.wd, None)
+            elif event.name and event.wd in self._paths:
+                self._note((*self._paths[event.wd], event.name))
 
     def _note(self, path: tuple[str, ...]) -> None:
         at = self._changes
@@ -80,6 +86,10 @@ class Watch:
                 return
             at = inner
         at[path[-1]] = None
+
+
+def _has_git(changes: Changes) -> bool:
+    return ".git" in changes or any(map(_has_git, filter(None, changes.values())))
 
 
 def _is_local(folder: Path) -> bool:
