@@ -285,6 +285,14 @@ async def test_a_save_looks_only_where_something_has_changed(desk):
     assert desk.saved.tree.folders["workspace"].folders["quiet"] is quiet
 
 
+async def test_a_workspace_that_is_made_anew_is_scanned_though_it_has_the_same_inode(desk):
+    desk.write({"old": "x"})
+    await desk.save()
+    shutil.rmtree(desk.workspace)
+    desk.write({"new": "x"})
+    assert (await desk.moved()).files() == {"new"}
+
+
 async def test_a_write_under_a_name_that_is_then_removed_is_saved_under_the_other(desk):
     desk.write({"gone/name": "old", "kept/x": ""})
     (desk.workspace / "kept/name").hardlink_to(desk.workspace / "gone/name")

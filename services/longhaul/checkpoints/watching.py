@@ -75,7 +75,9 @@ class Watch:
             if event.mask & self._overflow:
                 self.distrust()
             elif event.mask & self._ended:
-                self._paths.pop(event.wd, None)
+                # The next folder in a part's place may get the same inode.
+                if len(path := self._paths.pop(event.wd, ())) == 1:
+                    self._parts.pop(path[0], None)
             elif event.name and event.wd in self._paths:
                 self._note((*self._paths[event.wd], event.name))
 
