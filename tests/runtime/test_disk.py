@@ -77,7 +77,7 @@ async def test_a_worker_that_wakes_after_a_takeover_harms_nothing(tmp_path):
     async with disk.claim(tmp_path, kept=1) as frozen, disk.claim(tmp_path, kept=1) as successor:
         assert frozen.id != successor.id
         stay = await run(frozen)
-        assert await successor.adopt(S, after=0) is None
+        assert await successor.adopt(S, "then", after=0) is None
         await run(successor, generation=2)
         assert files(frozen.folder(S)) == ["1"]
 
@@ -93,8 +93,9 @@ async def test_a_worker_takes_over_the_only_copy_of_a_dead_one(tmp_path):
     async with disk.claim(tmp_path, kept=1) as own:
         async with disk.claim(tmp_path, kept=1) as dead:
             await run(dead, generation=3)
-        assert await own.adopt(S, after=3) is None
-        assert (await own.adopt(S, after=0)).stay.generation == 3
+        assert await own.adopt(S, "then", after=3) is None
+        assert await own.adopt(S, "a later binding", after=0) is None
+        assert (await own.adopt(S, "then", after=0)).stay.generation == 3
         assert files(tmp_path) == files(own.stowed(S)) == ["3"]
 
 

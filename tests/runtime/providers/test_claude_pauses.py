@@ -16,9 +16,9 @@ SECRET = "s3cret-walrus-value"
 class Pausing:
     """Sessions that wait on a person with no pause, asleep, or while their worker is replaced."""
 
-    def __init__(self, kind, installation, client, model):
+    def __init__(self, kind, installation, client, model, journal):
         self.kind, self.client, self.model = kind, client, model
-        self._installation = installation
+        self._installation, self._journal = installation, journal
 
     async def start(self):
         idle_seconds = 600 if self.kind == "none" else 0.3
@@ -33,9 +33,14 @@ class Pausing:
 
         if self.kind != "none":
             await eventually(asleep)
-        if self.kind == "restore":  # A worker starts with an empty disk.
+        if self.kind == "restore":  # A worker that stops leaves no saved folder.
             await self._worker.stop()
             await self.start()
+
+    async def lose_the_key(self):
+        """From now on, no restore has the ignored files that were saved so far."""
+        await self._journal.stop()
+        await self._installation.start("journal", secret_keys=["another key, which opens nothing"])
 
     async def decide(self, session, turn, decision):
         request = await first(turn, events.InputRequested)
@@ -52,9 +57,10 @@ class Pausing:
     params=[*(pytest.param(each, marks=pytest.mark.slow) for each in ("none", "sleep")), "restore"]
 )
 async def pausing(request, installation, nats_url, model):
-    await installation.start("binder", "journal", "rpc", "payloads")
+    await installation.start("binder", "rpc", "payloads")
+    journal = await installation.start("journal")
     async with Client(nats_url) as client:
-        await (pausing := Pausing(request.param, installation, client, model)).start()
+        await (pausing := Pausing(request.param, installation, client, model, journal)).start()
         yield pausing
     assert model.refusals == []
 
@@ -110,7 +116,10 @@ async def test_an_approved_call_does_not_run_where_its_folder_is_gone(pausing):
     session = await pausing.open(["shell(rm *)"])
     made = "git init -q; echo out > .gitignore; mkdir -p build out/build; cd out"
     turn = await play(session, {"shell": made}, {"shell": "rm -r build"}, {"shell": "ls"})
-    await pausing.decide(session, turn, "allow")
+    request = await first(turn, events.InputRequested)
+    await pausing.pause(session)
+    await pausing.lose_the_key()
+    await session.answer(request.request_id, "allow")
     await turn.result()
     _, removal, listing = await ends(session)
     assert (removal[0], listing[0]) == ("denied", "ok")

@@ -93,12 +93,16 @@ class Disk:
         left = self._left.pop(session, None)
         return left if _is_whole(self.folder(session)) else None
 
-    async def adopt(self, session: SessionKey, after: int) -> Left | None:
+    async def adopt(self, session: SessionKey, bound_at: str, after: int) -> Left | None:
         """Takes over an only copy of a later generation, from a part whose worker is dead."""
         own = self.folder(session)
         found = {each: stay for each in _folders_like(own) if (stay := stays.read(each))}
         for folder in sorted(found, key=lambda each: -found[each].generation):
-            if folder == own or found[folder].generation <= after:
+            if (
+                folder == own
+                or found[folder].bound_at != bound_at
+                or found[folder].generation <= after
+            ):
                 continue
             with _locked(folder.parent) as is_ours:
                 if is_ours and (stay := await asyncio.to_thread(_recover, folder)):

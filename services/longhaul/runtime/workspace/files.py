@@ -26,7 +26,7 @@ from longhaul.runtime.workspace.saving import Saver
 from longhaul.runtime.workspace.stays import Stay
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import Repository
-from longhaul_contracts.errors import Code
+from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import (
     CheckpointSaved,
     CheckpointSkipped,
@@ -221,11 +221,11 @@ class Workspace:
     async def _keep_what_is_current(self) -> None:
         """Leaves this disk with the session's latest files, or else with empty folders."""
         disk, session = self._disk, self._session
-        if self._reporter.orders.generation > 1:
-            own = self._left.stay.generation if self._left else 0
-            self._left = await disk.adopt(session, after=own) or self._left
         if self._left and self._left.stay.bound_at != self.bound_at:
             self._left = None
+        if self._reporter.orders.generation > 1:
+            own = self._left.stay.generation if self._left else 0
+            self._left = await disk.adopt(session, self.bound_at, after=own) or self._left
         if self._left and await restoring.is_superseded(self._reporter, self._left.stay):
             self._left = None
             await disk.supersede(session)
@@ -311,8 +311,9 @@ class Workspace:
             except checkpoints.CheckpointError:
                 return reports
             missing = losses.everything(self._in_place, self.failure)
-        except Exception:
-            await self._record(is_unsaved=True)
+        except Exception as error:
+            if not (isinstance(error, Refusal) and error.code == Code.FENCED):
+                await self._record(is_unsaved=True)
             raise
         else:
             saved = outcome.saved
