@@ -39,8 +39,10 @@ class Pausing:
 
     async def lose_the_key(self):
         """From now on, no restore has the ignored files that were saved so far."""
+        await self._worker.stop()
         await self._journal.stop()
         await self._installation.start("journal", secret_keys=["another key, which opens nothing"])
+        await self.start()
 
     async def decide(self, session, turn, decision):
         request = await first(turn, events.InputRequested)
