@@ -7,6 +7,7 @@ import pytest
 
 from longhaul import Client, Refusal
 from longhaul_contracts import events, memory, work
+from longhaul_contracts.errors import Code
 from tests.e2e.machine import Machine
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
@@ -216,3 +217,35 @@ async def test_a_takeover_after_a_merge_repeats_none_of_it(
         assert await in_memory(session, "ls") == "log"
         merges = (await logged(session, events.MemoryMerged))[1:]
         assert sorted(path for e in merges for path in (*e.written, *e.removed)) == ["log", "new"]
+
+
+@pytest.mark.slow
+async def test_a_file_that_a_restore_lacks_is_not_taken_for_a_deletion(
+    installation, nats_url, tmp_path, machine
+):
+    await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=4)
+    builder = await installation.start("runtime")
+    async with Client(nats_url) as client:
+        session = await opened(client)
+        for path in ("~/memory/noise", "noise"):
+            await shell(session, f"head -c 200000 /dev/urandom > {path}")
+        await builder.stop()
+        for pack in (tmp_path / "payloads").rglob("*"):
+            if pack.is_file() and len(data := pack.read_bytes()) > 200_000:
+                pack.chmod(0o600)
+                pack.write_bytes(data[:90_000] + bytes(20_000) + data[110_000:])
+        env = {"LONGHAUL_NATS_URL": nats_url, "LONGHAUL_WORK_DIR": str(tmp_path / "second")}
+        worker = machine.start("serve", "runtime", env=env)
+        assert (await (await session.prompt("hello")).result()).error.code == Code.FILES_LOST
+
+        # The next worker finds the same loss, which only the turn before has logged.
+        turn = await play(session, {"ask": "Go on?"})
+        request = await first(turn, events.InputRequested)
+        worker.process.kill()
+        await asyncio.to_thread(worker.process.wait)
+        await installation.start("runtime", worker_name="worker-3", work_dir=tmp_path / "third")
+        await session.answer(request.request_id, {request.questions[0].id: ["yes"]})
+        assert (await turn.result()).status == "completed"
+        [lost] = await logged(session, events.FilesLost)
+        assert "~/memory/noise" in [each.path for each in lost.files]
+        assert (await shared(client)).keys() == {"noise"}

@@ -232,10 +232,13 @@ class Memory:
         return text.encode(errors="surrogateescape")
 
     async def _earlier_in(self, turn: work.TurnOrders) -> tuple[set[str], bool]:
-        """The files that the turn has logged as merged, and whether it has lost any files."""
+        """The files that the turn has logged as merged, and whether the restore may lack any."""
         logged, has_lost = set[str](), False
-        async for event in self._reporter.events(turn.started_seq, self._reporter.orders.head):
-            if isinstance(merged := event.payload, MemoryMerged):
+        # A loss is logged once, so an earlier turn that restored the same checkpoint may have it.
+        saved_seq, _ = self._workspace.restored or (turn.started_seq, None)
+        after = min(saved_seq, turn.started_seq)
+        async for event in self._reporter.events(after, self._reporter.orders.head):
+            if isinstance(merged := event.payload, MemoryMerged) and event.seq > turn.started_seq:
                 logged |= {*merged.written, *merged.removed, *merged.conflicts}
             has_lost |= isinstance(event.payload, FilesLost)
         return logged, has_lost
