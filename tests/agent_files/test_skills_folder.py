@@ -32,6 +32,12 @@ def test_a_skill_is_read_however_it_was_saved(tmp_path, name, data):
     assert skills.unpack(loaded.skills) == {"fish": {"SKILL.md": (GOOD.encode(), False)}}
 
 
+def test_a_name_that_is_added_lines_up_with_indented_front_matter(tmp_path):
+    files = {"skills/fish/SKILL.md": "---\n# Mine\n  description: To fish\n---\n"}
+    [(data, _)] = skills.unpack(agent_files.load(agent(tmp_path, files)).skills)["fish"].values()
+    assert data == b'---\n  name: "fish"\n# Mine\n  description: To fish\n---\n'
+
+
 @pytest.mark.parametrize(
     ("files", "why"),
     [
@@ -39,6 +45,7 @@ def test_a_skill_is_read_however_it_was_saved(tmp_path, name, data):
         ({"SKILL.md": "---\ndescription: a\nWade."}, "no line `---` to end"),
         ({"SKILL.md": "---\nname: fish\n---\n"}, "needs a `description`"),
         ({"SKILL.md": "---\nname: a\ndescription: 'open\n---\n"}, r"SKILL.md:\d: .* not YAML"),
+        ({"SKILL.md": "---\n{description: a}\n---\n"}, "not YAML"),
         ({"SKILL.md": b"---\ndescription: caf\xe9\n---\n"}, "not UTF-8"),
         ({"SKILL.md.txt": GOOD}, "Rename SKILL.md.txt"),
         ({"SKILL.md": GOOD, "../more/Fish/SKILL.md": GOOD}, "Two skills are named"),

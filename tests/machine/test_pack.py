@@ -71,14 +71,16 @@ def test_an_agents_program_is_packed_only_when_asked_for():
 def test_a_pack_runs_tests_and_serves_with_a_bare_python(machine, tmp_path):
     bot = written(tmp_path / "Help Desk", {"agent.yaml": AGENT, "tests.yaml": "cases: 3"})
     assert machine.run("pack", bot).status == 78
-    written(bot, {"tests.yaml": TESTS, ".env": "A=1"})
+    skill = {"skills/notes/SKILL.md": "---\ndescription: a\n---\n", "skills/notes/run": "echo made"}
+    written(bot, {"tests.yaml": TESTS, ".env": "A=1", **skill})
+    (bot / "skills/notes/run").chmod(0o755)
     packing = machine.start("pack", bot)
     assert packing.process.wait(600) == 0, packing.err
     file = Path(shutil.move(machine.folder / "help-desk.pyz", tmp_path / "a bot"))
     shutil.rmtree(bot)
     with zipfile.ZipFile(file) as packed:
         own = [each for each in packed.namelist() if each.startswith("agent/")]
-    assert own == ["agent/Help Desk/agent.yaml", "agent/Help Desk/tests.yaml"]
+    assert own == [f"agent/Help Desk/{each}" for each in ("agent.yaml", *skill, "tests.yaml")]
 
     (programs := tmp_path / "bin").mkdir()
     (programs / "python3").symlink_to(Path(sys.executable).resolve())
@@ -115,7 +117,7 @@ def test_a_pack_runs_tests_and_serves_with_a_bare_python(machine, tmp_path):
     [agent] = answer.json()["agents"]
     assert (agent["name"], agent["triggers"][0]["name"]) == ("Help Desk", "nightly")
 
-    run("run", script({"shell": "echo made > note"}))
+    run("run", script({"shell": "~/.claude/skills/notes/run > note"}))
     assert (machine.folder / "note").read_text() == "made\n"
     assert json.loads(run("test", "--json"))["passed"]
     assert "Good day" in run("chat", typed=b"Good day\n")

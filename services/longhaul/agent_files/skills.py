@@ -19,6 +19,7 @@ _FRONT_CHARS = 16 * limits.KIB
 _DEPTH = 16
 # A value that people write as it is, though YAML wants it in quotes.
 _UNQUOTED = re.compile(r"^([\w-]+): +((?:[`@*]|[^\"'{|>\s].*(?:: |\] \[)).*)$", re.MULTILINE)
+_FIRST_KEY = re.compile(r"^( *)[^#\s]", re.MULTILINE)
 _EXAMPLE = "Start it with the lines `---`, `description: When to use this skill` and `---`."
 
 
@@ -61,7 +62,9 @@ def _mend(name: str, skill: Skill, shown: str) -> None:
         front = _UNQUOTED.sub(lambda line: f"{line[1]}: {_quoted(line[2].strip())}", front)
         fields = _fields(front, shown)
     if "name" not in fields:
-        front, fields["name"] = f"name: {_quoted(name)}\n{front}", name
+        indent = _FIRST_KEY.search(front)
+        front = f"{indent[1] if indent else ''}name: {_quoted(name)}\n{front}"
+        fields = _fields(front, shown)
     for key in ("description", "name"):
         if not (isinstance(value := fields.get(key), str) and value.strip()):
             raise BadSkill(f"{shown} needs a `{key}` in its front matter, as text.")
