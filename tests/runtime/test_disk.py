@@ -1,6 +1,7 @@
 """What a worker's disk keeps of sessions that have left, and what it takes care not to harm."""
 
 import asyncio
+import shutil
 import time
 
 import pytest
@@ -52,7 +53,7 @@ async def test_only_what_may_be_the_only_copy_outlasts_a_killed_worker(tmp_path)
 
     async with disk.claim(tmp_path, kept=0) as own:
         assert own.id == killed.id
-        assert {each.token for each in own.only_copies} == {"working", "unsaved", "written"}
+        assert {each.token for each in own.sessions} == {"working", "unsaved", "written"}
         assert files(tmp_path) == ["1", "2", "4"]
         await own.tidy(stopped=own.sessions, superseded=[keys["working"], keys["unsaved"]])
         assert (files(tmp_path), files(tmp_path / "longhaul-0/superseded")) == (["2", "4"], ["2"])
@@ -71,6 +72,28 @@ async def test_saved_folders_are_evicted_and_go_with_their_worker(tmp_path):
         await own.tidy(deleted=[S])
         await own.keep(stay, is_clean=False)
     assert files(tmp_path) == ["1"]
+
+
+async def test_an_only_copy_is_kept_though_the_lease_ends_as_its_session_leaves(tmp_path):
+    async with disk.claim(tmp_path, kept=0) as own:
+        keeping = asyncio.create_task(own.keep(await run(own, is_unsaved=True), is_clean=False))
+        await asyncio.sleep(0)
+        assert keeping.cancel()
+        await asyncio.wait([keeping])
+        assert own.reclaim(S).is_only_copy
+
+
+async def test_folders_that_the_agent_made_anew_or_deleted_are_kept_and_erased(tmp_path):
+    async with disk.claim(tmp_path, kept=0) as own:
+        stay = await run(own, is_unsaved=True)
+        for part in "workspace", "home":
+            shutil.rmtree(own.placed(S, part))
+        own.placed(S).mkdir()
+        (own.placed(S) / "work").write_text("anew")
+        await own.keep(stay, is_clean=False)
+        assert (own.sessions, files(own.stowed(S))) == ([S], ["anew"])
+        await own.tidy(deleted=[S])
+        assert files(tmp_path) == []
 
 
 async def test_a_worker_that_wakes_after_a_takeover_harms_nothing(tmp_path):

@@ -72,10 +72,6 @@ class Disk:
         """Those that have left, and of which it still has files."""
         return [*self._left, *self._set_aside - self._left.keys() - self._in_use.keys()]
 
-    @property
-    def only_copies(self) -> list[SessionKey]:
-        return [key for key, each in self._left.items() if each.is_only_copy]
-
     def folder(self, session: SessionKey) -> Path:
         # The hash keeps ids apart that differ only in case, on file systems that ignore it.
         digest = hashlib.sha256(session.subject("cmd").encode()).hexdigest()
@@ -151,14 +147,17 @@ class Disk:
         """Ends a stay. Of folders that are not the only copy, the oldest are evicted."""
         session, folder = stay.session, self.folder(stay.session)
         self._stow(session)
-        await asyncio.to_thread(left_out.remove_from, folder / "home")
-        is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, stay)
         if self._in_use.pop(session, False):
             await self.tidy(deleted=[session])
             return
-        if not is_only_copy:
-            (folder / stays.FILE).unlink(missing_ok=True)
-        self._left[session] = Left(stay, is_only_copy, is_clean)
+        # Before any wait, since the end of the lease cancels this.
+        left = self._left[session] = Left(stay, not is_clean, is_clean)
+        await asyncio.to_thread(left_out.remove_from, folder / "home")
+        is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, stay)
+        if is_only_copy or self._left.get(session) is not left:
+            return
+        (folder / stays.FILE).unlink(missing_ok=True)
+        self._left[session] = Left(stay, is_only_copy=False, is_clean=is_clean)
         saved = self._saved()
         await self.discard(*saved[: max(0, len(saved) - self._kept)])
 
@@ -247,11 +246,18 @@ class Disk:
         return self._root / _SUPERSEDED / self.folder(session).name
 
     def _stow(self, session: SessionKey) -> None:
+        """Where nothing confines an agent, it may have deleted a folder, or made it anew."""
+        folder = self.folder(session)
         for part in _PLACES:
             if (ours := self._placed.pop((session, part), None)) is not None:
+                placed = self.placed(session, part)
                 with contextlib.suppress(OSError):
-                    if os.path.samestat(os.fstat(ours), self.placed(session, part).lstat()):
-                        _move_back(self.folder(session), part)
+                    is_ours = os.path.samestat(os.fstat(ours), placed.lstat())
+                    if is_ours or _owner(folder, part) == folder:
+                        _move_back(folder, part)
+                if part == "home" and not os.path.lexists(placed):
+                    with contextlib.suppress(OSError):
+                        (folder / part).mkdir()
                 os.close(ours)
 
     @contextlib.asynccontextmanager
@@ -286,7 +292,7 @@ def _folders_like(folder: Path) -> list[Path]:
 
 
 def _is_whole(folder: Path) -> bool:
-    return all((folder / each).is_dir() for each in _PLACES)
+    return all(each.is_dir() and not each.is_symlink() for each in map(folder.joinpath, _PLACES))
 
 
 def _owner(folder: Path, part: Part) -> Path | None:
