@@ -234,9 +234,18 @@ async def test_a_users_folder_that_is_too_big_to_keep_fails_no_turn(client, work
     (folder / "big").write_bytes(bytes(99_999))
     await worker(checkpoint_bytes=10_000, allowed_folders=[str(folder)])
     session = await client.open(agent={"provider": "scripted", "cwd": str(folder)}, policy=ALLOW)
-    assert await shell(session, "ls") == "big"
+    assert await shell(session, "echo plum > ~/f; ls") == "big"
     [skipped] = await logged(session, events.CheckpointSkipped)
     assert skipped.reason.startswith("Only the conversation is kept")
+
+    # Only a fork that works in a folder of the user's can do without a copy.
+    with pytest.raises(Refusal, match="lacks the workspace"):
+        await client.fork(session.id)
+    fork = await client.fork(session.id, agent={"provider": "scripted", "cwd": str(folder)})
+    grandchild = await client.fork(fork.id)
+    assert await shell(fork, "ls; cat ~/f") == "big\nplum"
+    result = await (await play(grandchild, {"shell": "ls"})).result()
+    assert result.error.code == "longhaul.files-lost"
 
 
 async def test_a_fork_has_the_conversation_and_files_of_its_turn(client, worker, model):

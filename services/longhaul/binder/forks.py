@@ -95,6 +95,10 @@ async def _placed(
     origin, lacks_account = first.origin, first.has_account
     if found := await _checkpoint(db, parent.id, until):
         seq, saved = found
+        # With nothing `missing`, it only leaves out a folder of the user's that was too big.
+        has_the_rest = saved.manifest and not saved.missing
+        if saved.conversation_only and not (has_the_rest and _works_in_place(bound.body)):
+            raise _unusable(f"the one at event {seq} lacks the workspace")
         folders = list(filter(None, [*(saved.earlier_folders or ()), saved.folder]))
         origin = events.Origin(
             session_id=fork.session_id, seq=seq, manifest=saved.manifest, folders=folders
@@ -103,6 +107,11 @@ async def _placed(
     is_handoff = first.body.agent.provider != bound.body.agent.provider
     placed = bound.model_copy(update={"origin": origin, "forked_at": forked_at})
     return placed, is_handoff or lacks_account, None if found else origin
+
+
+def _works_in_place(body: BootstrapBody) -> bool:
+    roots = (each.root for each in body.repositories or ())
+    return (body.agent.cwd or next(roots, "")).startswith("/")
 
 
 def _refuse_parents_branch(fork: BootstrapBody, parent: BootstrapBody) -> None:
@@ -123,8 +132,6 @@ async def _checkpoint(db: Database, row_id: int, until: int) -> tuple[int, Check
     find = partial(reader.nearest, db, row_id, backwards=True)
     while event := await find(until, CheckpointSaved, CheckpointSkipped):
         match event.payload:
-            case CheckpointSaved(conversation_only=True):
-                raise _unusable(f"the one at event {event.seq} lacks the workspace")
             case CheckpointSaved() as saved:
                 return event.seq, saved
             case CheckpointSkipped(seq=int(), previous=int(previous)):

@@ -31,6 +31,7 @@ from longhaul_contracts.subjects import SessionKey
 Checkpoint = tuple[int, CheckpointSaved]
 
 _ELSEWHERE = "the latest changes were never saved, and this worker does not have them"
+_NOT_KEPT = "the session that this one was forked from saved no copy of its folder"
 _DAMAGED = "the checkpoints with the latest changes are damaged or missing"
 
 
@@ -118,6 +119,8 @@ class Restoring:
         await self._put_conversation_back()
 
         lost = losses.named(restored.missing if restored else (), self.reporter.mask)
+        if restored and not (self.in_place or checkpoints.WORKSPACE in restored.parts):
+            lost.insert(0, events.MissingFile(path=losses.WORKSPACE, reason=_NOT_KEPT))
         last_kept = None
         if since.has_failed or source != newest:
             is_unsaved = since.has_failed or (newest and not _has_files(newest[1]))
