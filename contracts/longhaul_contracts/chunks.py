@@ -92,6 +92,6 @@ class AskKeys(Model):
 
 
 class SealedKeys(Model):
-    """The tenant's data keys that `secret_keys` opens. The first encrypts."""
+    """The tenant's data keys that the journal can open. The first encrypts."""
 
     sealed: list[str]

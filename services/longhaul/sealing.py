@@ -1,6 +1,7 @@
 """Encrypts secrets: at rest under the operator's keys, and in transit to one worker."""
 
 import base64
+import contextlib
 import hashlib
 from collections.abc import Sequence
 
@@ -35,6 +36,17 @@ class Keyring:
                 "Put it back, or reconnect with the credentials."
             )
             raise Refusal(Code.CREDENTIAL_MISSING, detail) from None
+
+
+def data_keyring(keys: Sequence[str]) -> Keyring:
+    """For tenants' data keys. With no `secret_keys`, only Postgres's access rules guard them."""
+    return Keyring([*keys, "no secret"])
+
+
+def is_unprotected(data_key: str) -> bool:
+    with contextlib.suppress(Refusal):
+        return bool(data_keyring(()).decrypt(data_key.encode()))
+    return False
 
 
 class Recipient:

@@ -25,6 +25,9 @@ from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.job import in_thread
 from longhaul.checkpoints.tree import Entry
 from longhaul.checkpoints.uploading import Known, Uploader
+from longhaul.log import credentials
+from longhaul.log.database import connect
+from longhaul.sealing import data_keyring, is_unprotected
 from tests.checkpoints.desk import contents, names, write
 
 FILE, FOLDER, LINK = 0o100644, 0o40755, 0o120777
@@ -163,16 +166,24 @@ async def test_a_restore_without_the_key_brings_the_rest_and_names_what_it_lacks
         assert contents((await both.moved()).workspace) == contents(both.workspace)
 
 
-async def test_with_no_secret_keys_nothing_is_stored_in_clear_in_their_place(desk, office):
+async def test_with_no_secret_keys_files_are_still_kept_and_a_rekey_protects_their_key(office):
+    def is_bare():
+        [(key,)] = office.sql("SELECT encrypted FROM chunk_keys")
+        return is_unprotected(key)
+
     await restart(office, secret_keys=[])
-    await desk.reopen()
-    desk.write({".gitignore": ".env\ndeps", ".env": noise(99), "deps/a": noise(99), "main": "z"})
-    write(desk.home, {".npmrc": noise(99)})
-    other = await desk.moved()
-    assert other.files() == {".gitignore", "main"}
-    for missing in desk.saved.missing, other.restored.missing:
-        assert [path for path, _ in missing] == ["home", "workspace/.env", "workspace/deps"]
+    desk = await office.desk()
+    desk.write({".gitignore": ".env", ".env": noise(99)})
+    manifest = await desk.save()
     assert not any(noise(99) in each.read_bytes() for each in office.packs())
+    assert is_bare()
+    settings = office.installation.settings
+    async with connect(settings["postgres_url"]) as db:
+        assert await credentials.rekey(db, data_keyring(settings["secret_keys"])) == (1, 0)
+    assert not is_bare()
+    await restart(office)
+    other = await (await desk.elsewhere()).restore(manifest)
+    assert contents(other.workspace) == contents(desk.workspace)
 
 
 async def test_a_restore_refuses_a_folder_in_use(desk):

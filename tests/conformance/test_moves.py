@@ -80,6 +80,8 @@ async def test_own_turns(bench):
     script = json.dumps([{"shell": "echo by myself"}, {"say": "The task is done."}])
     command = f"until [ -e {gate} ]; do sleep 0.02; done"
     given = {"command": command, "description": script, "run_in_background": True}
+    if bench.subject.provider == "acp:opencode":  # It runs the command in the foreground.
+        gate.touch()
     await (await play(session, {"tool": "Bash", "input": given, "force": True})).result()
     gate.touch()
     if "own_turns" not in bench.lacks:

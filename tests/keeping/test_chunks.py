@@ -7,6 +7,7 @@ from longhaul.checkpoints.codec import DATA, Codec
 from longhaul.cli.data import importing
 from longhaul.cli.upkeep import rekey
 from longhaul.keeping.export_format import CHUNK_START, Form
+from longhaul.sealing import data_keyring
 from tests.keeping.places import CONTROL, erased
 from tests.keeping.test_backup import backed_up, restore
 from tests.keeping.test_moving import exported, packed, unpacked
@@ -60,6 +61,19 @@ async def test_without_its_key_an_import_brings_the_rest_and_a_restore_says_so(h
     there.sql("DROP SCHEMA longhaul CASCADE")
     await restore(there, backup, database_only=True)
     assert "ignored files and homes are encrypted under another key" in capsys.readouterr().err
+
+
+async def test_an_export_leaves_out_a_data_key_that_no_secret_key_protects(here):
+    await shell(await here.client.open("s", agent="scripted", policy=ALLOW), WRITE)
+    await here.rest()
+    [(protected,)] = here.sql("SELECT encrypted FROM longhaul.chunk_keys")
+    bare = data_keyring(()).encrypt(
+        data_keyring(here.settings().secret_keys).decrypt(protected.encode())
+    )
+    for key, is_carried in (protected.encode(), True), (bare, False):
+        here.sql(f"UPDATE longhaul.chunk_keys SET encrypted = '{key.decode()}'")
+        (path := await exported(here, "s")).rename(path := path.with_suffix(".read"))
+        assert (key.decode() in str(unpacked(path.read_bytes()))) == is_carried
 
 
 async def test_no_import_can_mislead_the_tenants_other_sessions(here):

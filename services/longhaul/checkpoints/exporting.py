@@ -15,7 +15,6 @@ from longhaul.checkpoints.git_packs.trees import encode_tree
 from longhaul.checkpoints.job import Job, in_thread
 from longhaul.checkpoints.loading import DAMAGED, LOCKED, Loader
 from longhaul.checkpoints.manifest import GitManifest, Manifest, read_manifest
-from longhaul.checkpoints.scanning import NO_KEY
 from longhaul.checkpoints.store import Store
 from longhaul.checkpoints.tree import MAX_DEPTH, WORKSPACE, File, Folder
 from longhaul.checkpoints.writing import Missing
@@ -33,7 +32,7 @@ async def checkout(store: Store, manifest: Stored, folder: Path) -> list[Missing
         restored = await restoring.restore(store, manifest, places)
     if WORKSPACE not in restored.parts:
         raise _no_workspace()
-    return [each for each in restored.missing if each.reason not in (LOCKED, NO_KEY)]
+    return [each for each in restored.missing if each.reason != LOCKED]
 
 
 async def diff(store: Store, before: Stored | None, after: Stored | None, out: IO[bytes]) -> None:
@@ -99,7 +98,7 @@ def _differing(downloader: Downloader, manifests: list[Manifest | None]) -> list
 
 
 def _is_shown(name: str, node: File | Folder) -> bool:
-    return not (name.lower() == ".git" or node.entry.sealed or node.entry.unsaved == NO_KEY)
+    return not (name.lower() == ".git" or node.entry.sealed)
 
 
 def _drop_alike(old: Folder, new: Folder) -> None:

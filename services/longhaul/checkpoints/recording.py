@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from longhaul.checkpoints import pieces
 from longhaul.checkpoints.codec import DATA, TREE
-from longhaul.checkpoints.scanning import GONE, NO_KEY, UNREADABLE, opened
+from longhaul.checkpoints.scanning import GONE, UNREADABLE, opened
 from longhaul.checkpoints.tree import (
     OPEN_FILE,
     Entry,
@@ -85,8 +85,6 @@ class Recording:
     def _file(self, name: str, at: int, listed: File, old: File | None) -> File | None:
         """None if it is gone."""
         entry = listed.entry
-        if entry.sealed and not self._uploader.can_seal:
-            return File(replace(entry, size=0, sealed=False, unsaved=NO_KEY), b"", ())
         old = old if old and old.entry.sealed == entry.sealed else None
         try:
             if stat.S_ISLNK(entry.mode):

@@ -39,7 +39,6 @@ from longhaul.checkpoints.watching import Changes, Watch
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
 UNREADABLE = "it cannot be read"
-NO_KEY = "the operator has set no secret_keys to encrypt it with"
 _TOO_DEEP = f"folders nest over {MAX_DEPTH} deep there"
 _NOTHING = empty_folder()
 
@@ -77,9 +76,9 @@ class Sources:
 
 class Scan:
     def __init__(
-        self, job: Job, sources: Sources, watch: Watch, repositories: Repositories, can_seal: bool
+        self, job: Job, sources: Sources, watch: Watch, repositories: Repositories
     ) -> None:
-        self._job, self._sources, self._can_seal = job, sources, can_seal
+        self._job, self._sources = job, sources
         self._watch, self._repositories = watch, repositories
         self._count = self._size = 0
         self._limits: Limits | None = None
@@ -96,8 +95,6 @@ class Scan:
         with opened(str(place), None) as fd:
             if fd is None:
                 return Folder(replace(entry, sealed=False))
-            if entry.sealed and not self._can_seal:
-                return _unsaved(entry, NO_KEY if os.listdir(fd) else "")  # noqa: PTH208
             if part == CONVERSATION:
                 return self._part(fd, part, entry, old, None)
             changes, is_all = self._watch.changes(part, fd, place)
@@ -207,11 +204,8 @@ class Scan:
             with opened(name, at) as fd:
                 if fd is None:
                     return
-                if entry.sealed and not self._can_seal:
-                    folder = _unsaved(entry, NO_KEY)
-                else:
-                    folder = parent.folders[name] = Folder(entry)
-                    self._fill(fd, folder, old, scope, changes)
+                folder = parent.folders[name] = Folder(entry)
+                self._fill(fd, folder, old, scope, changes)
         except PermissionError:
             folder = _unsaved(entry, "" if scope.ignored and scope.is_users else UNREADABLE)
         is_on_the_way = scope.only is not None or (scope.ignored and scope.is_users)

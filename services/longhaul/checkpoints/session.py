@@ -41,7 +41,7 @@ class Checkpoints:
 
     def __init__(self, private: Path, store: Store, keys: Sequence[bytes], is_new: bool) -> None:
         self._private, self._store, self._keys, self._is_new = private, store, keys, is_new
-        self._codec = Codec(keys[0] if keys else None)
+        self._codec = Codec(keys[0])
         self._watch, self._repositories = Watch(), Repositories()
         # Each part as it was last saved or restored.
         self._last = read_memo(private / "memo", self._codec.key_id) or empty_folder()
@@ -158,7 +158,7 @@ class Checkpoints:
         places, root = sources.places, empty_folder()
         has_quota = list(places) != [CONVERSATION]
         uploader = Uploader(job, self._store, self._codec, self._known, has_quota)
-        scan = Scan(job, sources, self._watch, self._repositories, uploader.can_seal)
+        scan = Scan(job, sources, self._watch, self._repositories)
         for part, place in places.items():
             old = self._last.folders.get(part)
             for _ in range(_SCAN_ATTEMPTS):

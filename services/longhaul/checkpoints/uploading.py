@@ -55,10 +55,6 @@ class Uploader:
         self._sending: Future[None] | None = None
 
     @property
-    def can_seal(self) -> bool:
-        return self._codec.key_id is not None
-
-    @property
     def has_chunks(self) -> bool:
         """Whether any that it was given may not be stored yet."""
         return bool(self._asked or self._packed or self._sent)

@@ -75,7 +75,7 @@ async def mark_damaged(db: Database, message: Msg) -> chunks.Ids:
 async def sealed_keys(db: Database, keyring: sealing.Keyring, message: Msg) -> chunks.SealedKeys:
     request = chunks.AskKeys.model_validate_json(message.data, extra="ignore")
     reader.check_held(await reader.find(db, request.session), request.lease)
-    keys = await _keys(db, keyring, request.session.tenant) if keyring else []
+    keys = await _keys(db, keyring, request.session.tenant)
     return chunks.SealedKeys(sealed=[sealing.seal(each, request.seal_to) for each in keys])
 
 

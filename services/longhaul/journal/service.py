@@ -12,7 +12,7 @@ from longhaul.journal.reads import Reads
 from longhaul.keeping import collecting, errands
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
-from longhaul.sealing import Keyring
+from longhaul.sealing import Keyring, data_keyring
 from longhaul_contracts import chunks as chunk_subjects
 from longhaul_contracts import work
 
@@ -58,7 +58,9 @@ async def start(
     await serve(chunk_subjects.ADD, partial(chunks.add, db), at_once=_PACKS_AT_ONCE)
     await serve(chunk_subjects.FIND, partial(chunks.find_for_worker, db))
     await serve(chunk_subjects.DAMAGED, partial(chunks.mark_damaged, db), at_once=1)
-    await serve(chunk_subjects.KEYS, partial(chunks.sealed_keys, db, keyring))
+    await serve(
+        chunk_subjects.KEYS, partial(chunks.sealed_keys, db, data_keyring(settings.secret_keys))
+    )
     await serve(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
     await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
     await environments.serve(bus, db, _QUEUE)

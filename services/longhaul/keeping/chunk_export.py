@@ -13,6 +13,7 @@ from longhaul.keeping import archive, connecting
 from longhaul.keeping import export_format as entries
 from longhaul.keeping.export_format import Form
 from longhaul.retention import packs
+from longhaul.sealing import is_unprotected
 from longhaul_contracts.subjects import SessionKey
 
 
@@ -50,7 +51,10 @@ async def add(
             for name in manifests:
                 yield entries.Hold(name=name, is_thinned=name in thinned).encode() + b"\n"
 
-        keys = [entries.DataKey(id=key_id, encrypted=encrypted) for key_id, encrypted in rows]
+        # Whoever has the file could open a key that no secret key protects.
+        keys = [
+            entries.DataKey(id=name, encrypted=key) for name, key in rows if not is_unprotected(key)
+        ]
         await writer.add(entries.Holds(keys=keys), holds())
         records = _Records(payloads, session.tenant)
         await writer.add(entries.Chunks(), records.of(chunks))

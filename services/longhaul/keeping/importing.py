@@ -27,7 +27,7 @@ from longhaul.log import ledger, snapshots
 from longhaul.log.database import Database, Unavailable, statement
 from longhaul.log.draft import chain
 from longhaul.log.reader import Record
-from longhaul.sealing import Keyring
+from longhaul.sealing import data_keyring
 from longhaul.settings import Settings
 from longhaul_contracts.envelope import decode_event, encode_durable
 from longhaul_contracts.errors import Code, Refusal
@@ -146,7 +146,9 @@ async def add(db: Database, settings: Settings, payloads: Payloads, checked: Imp
     url, tenant = settings.required("postgres_url"), settings.tenant
     session, chunks = SessionKey.of(tenant, checked.bound.body.session_id), None
     if checked.chunks:
-        chunks = await chunk_import.check(db, Keyring(settings.secret_keys), tenant, checked.chunks)
+        chunks = await chunk_import.check(
+            db, data_keyring(settings.secret_keys), tenant, checked.chunks
+        )
     async with connecting.transaction(url) as connection:
         await _require_free(connection, session, checked.heading.head)
     async with connecting.transaction(url) as connection:

@@ -13,7 +13,7 @@ from longhaul.cli.operating import is_local
 from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.keeping import backup, restoring
 from longhaul.payloads.opening import open_store
-from longhaul.sealing import Keyring
+from longhaul.sealing import data_keyring
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.address import running_stack
 from longhaul.stack.folder import secret_keys
@@ -103,7 +103,7 @@ def _advice(restored: restoring.Restored, settings: Settings, is_local: bool) ->
     for what, samples in encrypted.items():
         try:
             for sample in samples:
-                Keyring(settings.secret_keys).decrypt(sample.encode())
+                data_keyring(settings.secret_keys).decrypt(sample.encode())
         except Refusal:
             yield f"Its {what} are encrypted under another key. Add that key to {keys}."
     if unserved := set(restored.contents.tenants) - {*settings.served_tenants}:

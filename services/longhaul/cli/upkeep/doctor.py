@@ -20,8 +20,8 @@ from longhaul_contracts import limits
 
 _LOW_DISK_BYTES = 1024 * limits.MIB
 _NO_KEYS = (
-    "secret_keys is not set. Unless the journals have it, checkpoints leave out ignored files and "
-    "the agents' homes."
+    "secret_keys is not set. Unless the journals have it, whoever has the database or a backup can "
+    "decrypt sessions' ignored files and homes."
 )
 
 

@@ -5,7 +5,7 @@ import psutil
 from longhaul.cli import connecting, exits
 from longhaul.cli.operating import operating
 from longhaul.log import credentials
-from longhaul.sealing import Keyring
+from longhaul.sealing import data_keyring
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.address import running_stack
 from longhaul.stack.folder import secret_keys
@@ -14,9 +14,9 @@ from longhaul.stack.folder import secret_keys
 async def main(settings: Settings) -> int:
     _check_stack_has_the_keys(settings)
     async with operating(settings) as (db, bus):
-        if not (keyring := Keyring(bus.settings.secret_keys)):
+        if not (keys := bus.settings.secret_keys):
             raise BadSettings("secret_keys is not set. List the new key first, then the old ones.")
-        done, unreadable = await credentials.rekey(db, keyring)
+        done, unreadable = await credentials.rekey(db, data_keyring(keys))
     print(f"Encrypted {done:,} credentials under the first key.")
     if unreadable:
         print(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from longhaul import checkpoints
 from longhaul.checkpoints.loading import LOCKED
-from longhaul.checkpoints.scanning import NO_KEY
 from longhaul.core.retelling import quoted
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import scrub
@@ -75,7 +74,7 @@ def event(files: Sequence[MissingFile], since: int | None) -> FilesLost:
 
 def _is_grave(file: MissingFile) -> bool:
     """Without its home or its ignored files, a session still has its work."""
-    return not (file.path.startswith(HOME) or file.reason in (LOCKED, NO_KEY))
+    return not (file.path.startswith(HOME) or file.reason == LOCKED)
 
 
 def _described(file: MissingFile) -> str:
