@@ -137,6 +137,21 @@ async def test_a_save_that_the_quota_refused_gives_its_room_back(office, bare):
     assert await is_restorable(desk, manifest)
 
 
+async def test_prepared_environments_give_way_to_a_quota_the_least_used_first(office, bare):
+    results = {"old": os.urandom(2000), "new": os.urandom(2000)}
+    for key, content in results.items():
+        desk = await desk_with(office, f=content)
+        await desk.save()
+        office.sql("INSERT INTO environments VALUES ('default', %s, 'f')", key)
+        keep = "SELECT keep_environment(tenant, %s, 'id', '{}', root) FROM holds WHERE holder = %s"
+        office.sql(keep, key, desk.session.id)
+        await erased(desk.session, force=True)
+    for quota, left in (100 * MIB, ["old", "new"]), (5000, ["new"]), (5000, []):
+        await sweep(bare, quota_bytes=quota)
+        assert [key for key, content in results.items() if content in stored(bare)] == left
+    assert not {"environments", *INDEX} & bare.tables().keys()
+
+
 async def test_a_backup_keeps_every_pack_and_a_crash_leaves_none_behind(office, bare):
     shared, own = os.urandom(2000), os.urandom(2000)
     first = await desk_with(office, shared=shared, own=own)

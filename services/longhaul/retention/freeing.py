@@ -29,7 +29,7 @@ _STORE_SECONDS = 15
 _CHUNKS_AT_ONCE = 500
 _PACKS_AT_ONCE = 100
 # A save that the quota refuses stops within two packs of it. With less room than this, what a save
-# has left unfinished gets no grace.
+# has left unfinished gets no grace, and each sweep drops a prepared environment.
 _SHORT_BYTES = 64 * MIB
 
 _logger = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ class Sweeper:
                 await self._examine(tenant, "sweeps.old_packs")
                 if is_short:
                     await self._examine(tenant, "sweeps.packs_of_ended_saves")
+                    # Even if that makes room: the save that was refused needs more than it took.
+                    await self._db.run("environments.drop_least_used", {"tenant": tenant})
                 await self._free(tenant)
             except Exception as error:  # One tenant's trouble must not stop the others' sweeps.
                 _logger.warning("Freeing the chunks of %s will be tried again: %s", tenant, error)

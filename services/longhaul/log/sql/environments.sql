@@ -20,3 +20,13 @@ SELECT longhaul.trim_environments(tenant, interval '7 days', 8) FROM (
     SELECT DISTINCT tenant FROM longhaul.environments GROUP BY tenant, family
     HAVING min(used_at) < now() - interval '7 days' OR count(prepared) > 8 ORDER BY 1
 ) due;
+
+-- name: drop_least_used
+WITH dropped AS (
+    DELETE FROM longhaul.environments WHERE tenant = %(tenant)s AND key = (
+        SELECT key FROM longhaul.environments WHERE tenant = %(tenant)s AND prepared IS NOT NULL
+        ORDER BY used_at LIMIT 1)
+    RETURNING key
+)
+DELETE FROM longhaul.holds
+WHERE (tenant, holder) = (%(tenant)s, 'environment:') AND name IN (SELECT key FROM dropped);
