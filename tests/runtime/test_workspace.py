@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import shutil
 
 import psycopg
 import pytest
@@ -207,3 +208,30 @@ async def test_without_the_key_the_rest_comes_back_and_setup_runs_again(
         [lost] = await logged(session, events.FilesLost)
         assert sorted(each.path for each in lost.files) == ["build", "~/"]
         assert await shell(session, "cat f") == "kept"
+
+
+async def test_folders_that_vanish_are_restored_and_never_saved_as_empty(client, worker, tmp_path):
+    def wipe(pattern):
+        for each in list(tmp_path.glob(pattern)):
+            shutil.rmtree(each) if each.is_dir() else each.unlink()
+
+    old = await worker("a")
+    session = await client.open(agent="scripted", policy=ALLOW)
+    await shell(session, "touch gone")
+    await shell(session, 'w=$PWD; cd; rm -r "$w"; mkdir "$w"; echo plum | tee "$w/f" > ~/g')
+    look, whole = "ls; cat f ~/g", "f\nplum\nplum"
+    for pattern in "a/workspaces/*", "a/homes/*", "a/*":
+        wipe(pattern)
+        assert await shell(session, look) == whole
+    [home] = tmp_path.glob("a/homes/*")
+    wipe("a/homes/*")
+    home.mkdir()
+    await old.stop()
+    await worker("a")
+    assert await shell(session, look) == whole
+    assert await logged(session, events.FilesLost) == []
+
+    error = await failure(session, {"shell": 'rm -r "$PWD" ~'})
+    assert error.code == "longhaul.files-lost"
+    assert await shell(session, look) == whole
+    assert len(await logged(session, events.FilesLost)) == 1

@@ -104,7 +104,9 @@ class Attachment:
         assert isinstance(bound, events.SessionBound)
         await reporter.until(bool)
         body = bound.body
-        workspace = Workspace(settings, self._disk, self._payloads, reporter, bound)
+        # Whoever claims it next restores it, and logs what no checkpoint has.
+        start_anew = partial(self.leave, "drain")
+        workspace = Workspace(settings, self._disk, self._payloads, reporter, bound, start_anew)
         self._workspace = workspace
         rpcs = Rpcs(reporter, body)
         context = SessionContext(reporter, rpcs, workspace, body)
@@ -131,6 +133,8 @@ class Attachment:
         reporter, presence = self.reporter, self.presence
         while True:
             turn = reporter.orders.turn
+            if process.workspace.notice_vanished():
+                presence.leaving = "drain"
             if turn and presence.leaving != "drain":
                 presence.leaving = None
                 if spent := await runner.run(turn):
@@ -164,8 +168,10 @@ class Attachment:
         # A background command may have gone on writing, or a save that failed may work now.
         must_save = process.has_run and (process.agent or process.workspace.failure)
         await process.close()
-        if must_save and (
-            reports := await process.workspace.checkpoint_changes(None, is_last=True)
+        if (
+            must_save
+            and not process.workspace.notice_vanished()
+            and (reports := await process.workspace.checkpoint_changes(None, is_last=True))
         ):
             self.reporter.add(*reports)
             await self.reporter.until(lambda _: not self.reporter.behind)

@@ -52,6 +52,9 @@ class Errands:
         """Commits, checkpoints and then pushes, so that a takeover pushes the same commit again."""
         process, repositories = self._process, self._repositories
         await process.settle()
+        if ran and process.workspace.notice_vanished():  # Nothing is merged, committed or pushed.
+            await process.close()
+            return await self._checkpointed(turn_id, replace(result, status="suspended"))
         if result.status == "suspended":
             await process.close()
         if self._opened == turn_id and (result.status == "suspended" or not ran):

@@ -193,6 +193,8 @@ class LoggedTurn:
         self, call_id: str, tool: ToolUse, rules: Sequence[RepositoryRule] = ()
     ) -> Denied | None:
         workspace = self._process.workspace
+        if not self.busy:  # Before this call can make a part of a lost folder again.
+            workspace.notice_vanished()
         objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
         objection = objection or memory.objection(workspace, tool.input)
         return await self._decided(call_id, tool, rules, objection)

@@ -134,6 +134,31 @@ class Disk:
         if lost := owners.get("home"):
             await asyncio.to_thread(left_out.remove_from, lost / "home")
 
+    def has_vanished(self, session: SessionKey, may_be_new: bool) -> bool:
+        """Whether a folder that was put in place is gone. With `may_be_new`, another will do."""
+        folder = self.folder(session)
+        for part in _PLACES:
+            ours, placed = self._placed.get((session, part)), self.placed(session, part)
+            if ours is None or os.path.lexists(folder / part):  # A successor has moved it back.
+                continue
+            try:
+                if os.path.samestat(os.fstat(ours), placed.lstat()):
+                    continue
+                if not (may_be_new and _owner(folder, part) == folder):
+                    return True
+                self._placed[session, part] = os.open(placed, os.O_DIRECTORY | os.O_NOFOLLOW)
+            except OSError:
+                return True
+            os.close(ours)
+        return False
+
+    async def abandon(self, stay: Stay) -> None:
+        """Ends a stay that has lost a folder. A workspace that no save got is set aside."""
+        self._stow(session := stay.session)
+        if stay.is_unsaved and self.stowed(session).is_dir() and not self._in_use.get(session):
+            await self.supersede(session)
+        await self.discard(session)
+
     async def record(self, stay: Stay, *, flush: bool) -> None:
         folder = self.folder(stay.session)
         try:

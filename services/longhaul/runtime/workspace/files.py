@@ -39,6 +39,7 @@ Clone = Callable[[Sandbox], Awaitable[None]]
 Reports = list[CheckpointSaved | CheckpointSkipped]
 
 _EARLIER_FOLDERS = 7
+_VANISHED = "The session's workspace or home was removed from the worker's disk."
 
 
 class Workspace:
@@ -49,7 +50,9 @@ class Workspace:
         payloads: Payloads,
         reporter: Reporter,
         bound: SessionBound,
+        on_vanished: Callable[[], None],
     ) -> None:
+        self._on_vanished = on_vanished
         self._settings = settings
         self._disk = disk
         self._payloads = payloads
@@ -85,6 +88,7 @@ class Workspace:
         self._logged: CheckpointSaved | None = None
         # Why the last save failed, if it did.
         self.failure: str | None = None
+        self._is_between_turns = self._has_vanished = False
 
     @property
     def restored(self) -> Checkpoint | None:
@@ -128,6 +132,22 @@ class Workspace:
     @property
     def files_id(self) -> bytes | None:
         return self._store.files_id if self._store else None
+
+    def notice_vanished(self) -> bool:
+        """Once a folder is seen to be gone, nothing more is saved, and the session must leave.
+
+        In a turn the agent may make one anew. Between turns, a new one is a stray write's.
+        """
+        if not self._has_vanished and self._disk.has_vanished(
+            self._session, may_be_new=not self._is_between_turns
+        ):
+            self._has_vanished = True
+            self._on_vanished()
+        return self._has_vanished
+
+    def _require_folders(self) -> None:
+        if self.notice_vanished():
+            raise AgentError(Code.WORKSPACE_FAILED, _VANISHED, retryable=True)
 
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
@@ -234,11 +254,14 @@ class Workspace:
 
     async def set_up(self, sandbox: Sandbox, clone: Clone) -> None:
         """Before each turn."""
+        self._require_folders()
+        self._is_between_turns = False
         if self._arrival.loss and (turn := self._reporter.orders.turn):
             self._arrival.loss.refuse_unless_asked(turn)
         if not self._is_set_up:
             with _preparing():
                 await self._clone_and_set_up(sandbox, clone)
+                self._require_folders()
                 self.cwd = await self.resolve(self._given_cwd)
             if self._reporter.orders.checkpoint_seq is None:
                 # What `longhaul diff` compares with, and what a first turn is resumed from.
@@ -274,7 +297,7 @@ class Workspace:
         return is_first and not await asyncio.to_thread(os.listdir, root)
 
     async def sync(self) -> None:
-        if self.sandbox:
+        if self.sandbox and not self.notice_vanished():
             await self.sandbox.sync()
 
     async def sync_if_possible(self) -> None:
@@ -298,14 +321,19 @@ class Workspace:
         started, started_ns = time.monotonic(), time.time_ns()
         reports: Reports = []
         try:
+            self._require_folders()
+            self._is_between_turns = is_last
             await self.sync()
             outcome = await self._saver.everything(
                 self.cwd if self._in_place else self.own, is_last
             )
+            self._require_folders()
         except (AgentError, checkpoints.CheckpointError) as error:
             await self._record(is_unsaved=True)
             self.failure = self._shown(str(error))
             reports.append(CheckpointSkipped(turn_id=turn_id, reason=self.failure))
+            if self.notice_vanished():
+                return reports
             try:
                 saved = await self._saver.conversation()
             except checkpoints.CheckpointError:
@@ -373,7 +401,9 @@ class Workspace:
             if self._store:
                 await self._store.close(is_kept)
         finally:
-            if stay and is_kept:
+            if stay and self.notice_vanished():
+                await self._disk.abandon(stay)
+            elif stay and is_kept:
                 await self._disk.keep(stay, is_clean)
             else:
                 await self._disk.discard(self._session)
