@@ -26,7 +26,7 @@ SETTINGS = {
     "kept_workspaces": 4,
 }
 
-SECRET_KEY = "a key for chaos, and for nothing else"
+SECRET_KEY = "a key for chaos and for nothing else"
 
 _LOOK_SECONDS = 0.2
 # For each request to the git server, so that faults find clones and pushes under way.

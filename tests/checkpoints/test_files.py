@@ -387,7 +387,8 @@ async def test_what_is_ignored_and_the_home_are_encrypted_and_out_of_diffs(desk,
 async def test_a_fork_gets_scripts_and_links_that_name_its_own_folders(desk, office):
     here = str(desk.workspace)
     desk.write({".gitignore": "venv", "notes": here, "venv/pip": f"#!{here}/venv/python {here}-2"})
-    desk.write({"venv/binary": f"\0{here}"})
+    desk.write({"venv/binary": f"\0{here}", ".git/description": here})
+    write(desk.home, {"agent/history": here})
     (desk.workspace / "venv/python").symlink_to(desk.home / "python")
     fork = await office.desk()
     moved = {desk.workspace: fork.workspace, desk.home: fork.home}
@@ -395,7 +396,9 @@ async def test_a_fork_gets_scripts_and_links_that_name_its_own_folders(desk, off
     again = await fork.moved()
     assert (again.workspace / "venv/pip").read_text() == f"#!{fork.workspace}/venv/python {here}-2"
     assert (again.workspace / "venv/python").readlink() == fork.home / "python"
-    assert (again.workspace / "notes").read_text() == here
+    assert (again.workspace / "notes").read_text() == str(fork.workspace)
+    assert (again.workspace / ".git/description").read_text() == here
+    assert (again.home / "agent/history").read_text() == here
     assert (again.workspace / "venv/binary").read_text() == f"\0{here}"
 
 

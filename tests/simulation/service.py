@@ -77,7 +77,7 @@ class Service:
             attach = partial(
                 leases._attach,
                 lease,
-                Claimable("default", "s", worker, "host", None),
+                Claimable("default", "s", worker, "host", "default", None),
                 GuardsConfigured(),
             )
             self._change(attach, self._claimed)

@@ -84,7 +84,7 @@ class Applying:
 
     def run(self, job: Job, layer: Manifest, saved: Folder) -> Applied | None:
         downloader = Downloader(job, self.store, self.codec)
-        loader, writer = Loader(downloader), Writer(downloader, Relocation(self.moved, False))
+        loader, writer = Loader(downloader), Writer(downloader, Relocation(self.moved))
         shutil.rmtree(self.staging, ignore_errors=True)
         try:
             sides = loader.root(layer).folders

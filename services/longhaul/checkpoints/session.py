@@ -105,7 +105,7 @@ class Checkpoints:
     ) -> Restored:
         """See `restoring.restore`. `source` has the manifest, if that is another session's.
 
-        `moved` gives the new place of each folder that ignored files and the home may name.
+        `moved` gives the new place of each folder that scripts and links may name.
         """
         store = self._store.reading(source) if source else self._store
         async with self._lock:

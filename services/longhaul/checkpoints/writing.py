@@ -17,7 +17,15 @@ from longhaul.checkpoints.codec import DATA
 from longhaul.checkpoints.downloading import Downloader, Wanted
 from longhaul.checkpoints.errors import CheckpointError, Damaged
 from longhaul.checkpoints.loading import DAMAGED
-from longhaul.checkpoints.tree import OPEN_FOLDER, PERMISSIONS, File, Folder, settled, stamp_of
+from longhaul.checkpoints.tree import (
+    CONVERSATION,
+    OPEN_FOLDER,
+    PERMISSIONS,
+    File,
+    Folder,
+    settled,
+    stamp_of,
+)
 from longhaul_contracts.limits import MIB
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -36,15 +44,16 @@ class Missing(NamedTuple):
 class Relocation:
     """Text that names a folder from before a move: a script's first line, or a link's target."""
 
-    def __init__(self, moved: Mapping[Path, Path], sealed_only: bool = True) -> None:
+    def __init__(self, moved: Mapping[Path, Path]) -> None:
         self._new = {bytes(old): bytes(new) for old, new in moved.items() if old != new}
         longest_first = sorted(map(re.escape, self._new), key=len, reverse=True)
         self._old = re.compile(rb"(?:%b)(?![\w.-])" % b"|".join(longest_first))
-        self._sealed_only = sealed_only
 
-    def may_change(self, file: File) -> bool:
-        entry = file.entry
-        return bool(self._new) and entry.size <= _TEXT_BYTES and entry.sealed >= self._sealed_only
+    def may_change(self, file: File, path: str) -> bool:
+        """A conversation may be signed, and git's own files are mended with its help."""
+        if not self._new or file.entry.size > _TEXT_BYTES or path.startswith(CONVERSATION):
+            return False
+        return "/.git/" not in f"{path}/" or "/.git/hooks/" in path
 
     def of(self, data: bytes) -> bytes:
         if b"\0" in data or not any(each in data for each in self._new):
@@ -68,7 +77,7 @@ class Writer:
         if folder.entry.unsaved:
             self.missing.append(Missing(path, folder.entry.unsaved))
         for name, file in sorted(folder.files.items()):
-            is_written = file.entry.has_content and self._file(name, file, at)
+            is_written = file.entry.has_content and self._file(name, file, at, f"{path}/{name}")
             if why := file.entry.unsaved or ("" if is_written else DAMAGED):
                 self.missing.append(Missing(f"{path}/{name}", why))
                 del folder.files[name]
@@ -85,8 +94,8 @@ class Writer:
                 os.fchmod(fd, entry.mode & PERMISSIONS)
                 os.utime(fd, ns=(entry.mtime_ns, entry.mtime_ns))
 
-    def _file(self, name: str, file: File, at: int) -> bool:
-        entry, may_change = file.entry, self._relocation.may_change(file)
+    def _file(self, name: str, file: File, at: int, path: str) -> bool:
+        entry, may_change = file.entry, self._relocation.may_change(file, path)
         times = (entry.mtime_ns, entry.mtime_ns)
         if stat.S_ISLNK(entry.mode):
             if not 0 < entry.size <= _TARGET_BYTES:
