@@ -8,8 +8,10 @@ import shutil
 import psycopg
 import pytest
 
-from longhaul import Client, checkpoints
+from longhaul import Client, Refusal, checkpoints
 from longhaul.checkpoints.finding import manifests
+from longhaul.cli.data import export
+from longhaul.settings import Settings
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
@@ -235,3 +237,20 @@ async def test_folders_that_vanish_are_restored_and_never_saved_as_empty(client,
     assert error.code == "longhaul.files-lost"
     assert await shell(session, look) == whole
     assert len(await logged(session, events.FilesLost)) == 1
+
+
+@pytest.mark.parametrize("journal", [QUOTA])
+async def test_no_export_lacks_the_workspace_unless_it_is_known_to_be_lost(
+    client, worker, installation, tmp_path
+):
+    file, settings = tmp_path / "export", Settings(**installation.settings)
+    await worker("a")
+    session = await client.open(agent="scripted", policy=ALLOW)
+    await failure(session, {"shell": OVER_QUOTA})
+    with pytest.raises(Refusal, match=r"only on its worker's disk.*quota.*send a prompt"):
+        await export.main(settings, session.id, str(file), overwrite=False)
+    assert not file.exists()
+
+    shutil.rmtree(tmp_path / "a/workspaces")
+    assert (await failure(session, {"shell": "true"})).code == "longhaul.files-lost"
+    assert await export.main(settings, session.id, str(file), overwrite=False) == 0

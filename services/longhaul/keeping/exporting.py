@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import IO
 
 from longhaul.client.payloads import Payloads
+from longhaul.core.state import State
 from longhaul.keeping import archive, chunk_export, connecting, inheriting, naming
 from longhaul.keeping import export_format as entries
 from longhaul.log import reader
 from longhaul.log.database import Database, statement
 from longhaul.log.draft import chain
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, FilesLost, MissingFile
 from longhaul_contracts.limits import MIB
 from longhaul_contracts.subjects import SessionKey
 
@@ -26,6 +28,8 @@ class Exported:
     had_credentials: bool
     # Whether every checkpoint could be read.
     is_whole: bool
+    # Files that the last checkpoint had to leave out.
+    left_out: list[MissingFile]
 
 
 async def export(
@@ -36,7 +40,8 @@ async def export(
     inheritance = await inheriting.settle(db, payloads, session, row_id)
     writer = archive.Writer(file, "export")
     async with connecting.transaction(url, "moving.snapshot") as snapshot:
-        heading = await _heading(db, snapshot, session, row_id, inheritance)
+        heading, state = await _heading(db, snapshot, session, row_id, inheritance)
+        left_out = await _left_out(db, row_id, state)
         await writer.add(heading)
         await writer.add(entries.Events(), _events(db, row_id, heading))
         await writer.add(entries.Commands(), _commands(snapshot, row_id))
@@ -59,7 +64,7 @@ async def export(
     if (await reader.find(db, session)).id != row_id:  # Then some of it may have been erased.
         raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
     writer.finish()
-    return Exported(heading.head, count, heading.had_credentials, is_whole)
+    return Exported(heading.head, count, heading.had_credentials, is_whole, left_out)
 
 
 async def _heading(
@@ -68,7 +73,7 @@ async def _heading(
     session: SessionKey,
     row_id: int,
     inheritance: str | None,
-) -> entries.Session:
+) -> tuple[entries.Session, State]:
     rows = await connecting.rows(snapshot, "moving.session", session._asdict())
     if not rows or rows[0][0] != row_id:
         raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
@@ -77,13 +82,37 @@ async def _heading(
     if state.adopting or state.status in ("starting", "running"):
         detail = "The session is at work, and both copies would go on. Wait for it, or stop it."
         raise Refusal(Code.SESSION_BUSY, detail)
-    return entries.Session(
+    heading = entries.Session(
         head=head,
         digest=digest.hex(),
         connection_generation=generation,
         acked_event_seq=acked,
         inheritance=inheritance,
         had_credentials=had_credentials,
+    )
+    return heading, state
+
+
+async def _left_out(db: Database, row_id: int, state: State) -> list[MissingFile]:
+    """Refuses if the workspace is only on a worker's disk. A loss in the log is past mending."""
+    kinds = CheckpointSaved, CheckpointSkipped, FilesLost
+    last = await reader.nearest(db, row_id, state.head, *kinds, backwards=True)
+    if not last or last.seq <= state.adopted_until or (state.binding and state.binding.in_place):
+        return []
+    match last.payload:
+        case CheckpointSaved(conversation_only=True, missing=[first, *_]):
+            why = first.reason
+        case CheckpointSkipped(seq=None):
+            why = last.payload.reason
+        case CheckpointSaved():
+            return last.payload.missing or []
+        case _:
+            return []
+    raise Refusal(
+        Code.CHECKPOINT_FAILED,
+        "The session's latest files are only on its worker's disk, so an export would lack them. "
+        f"The last save failed: {why.rstrip('.')}. Mend that, and send a prompt, which saves "
+        "again. If the disk is gone, that prompt logs the loss, and the rest can then be exported.",
     )
 
 

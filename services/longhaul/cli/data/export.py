@@ -4,10 +4,12 @@ import sys
 
 from longhaul.cli import connecting
 from longhaul.cli.data import archives
+from longhaul.cli.file_events import about_files
 from longhaul.cli.operating import operating
 from longhaul.client.payloads import Payloads
 from longhaul.keeping.exporting import export
 from longhaul.settings import Settings
+from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.subjects import SessionKey
 
 
@@ -19,6 +21,8 @@ async def main(settings: Settings, session_id: str, name: str, overwrite: bool) 
             done = await export(db, url, Payloads(bus.nats), session, file)
     counts = f"{done.events:,} events and {done.payloads:,} payloads"
     archives.tell(name, f"Exported {session_id!r}: {counts}.")
+    if done.left_out:
+        print(about_files(CheckpointSaved(missing=done.left_out)), file=sys.stderr)
     if not done.is_whole:
         print(
             "Some of its data was missing or damaged already. See `longhaul verify`.",
