@@ -130,3 +130,17 @@ async def test_no_link_is_followed_to_a_credential_file(tmp_path):
         (own.placed(S, "home") / ".claude").symlink_to(outside)
         await own.keep(stay, is_clean=True)
     assert await asyncio.to_thread((outside / ".credentials.json").exists)
+
+
+async def test_the_id_and_the_lock_are_put_back_after_work_dir_is_emptied(tmp_path):
+    async with disk.claim(work_dir := tmp_path / "work", kept=0) as own:
+        shutil.rmtree(work_dir)
+        await own.keep(await run(own, is_unsaved=True), is_clean=False)
+        async with disk.claim(work_dir, kept=0) as other:
+            assert (other.id != own.id, other.sessions) == (True, [])
+    async with disk.claim(work_dir, kept=0) as restarted:
+        assert (restarted.id, restarted.sessions) == (own.id, [S])
+        shutil.rmtree(work_dir)
+        async with disk.claim(work_dir, kept=0):
+            with pytest.raises(OSError, match="another worker has taken it"):
+                await run(restarted)

@@ -152,6 +152,7 @@ class Jobs:
         place = visits.Place(self._bus.settings, key, self._disk.folder(key), self._lease.deadline)
         try:
             try:
+                self._disk.lock.renew()
                 async with asyncio.timeout(_SECONDS[job.kind]):
                     outcome = await self._perform(job, run, place, sealed, mask)
             finally:

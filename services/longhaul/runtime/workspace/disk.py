@@ -11,7 +11,6 @@ their place moves them back there.
 
 import asyncio
 import contextlib
-import fcntl
 import hashlib
 import itertools
 import logging
@@ -28,6 +27,7 @@ from typing import Literal
 from nats.aio.msg import Msg
 
 from longhaul.runtime.workspace import left_out, stays
+from longhaul.runtime.workspace.disk_lock import ID_FILE, DiskLock, locked
 from longhaul.runtime.workspace.mirrors import Mirrors
 from longhaul.runtime.workspace.stays import Stay
 from longhaul.settings import BadSettings
@@ -39,7 +39,6 @@ Part = Literal["workspace", "home"]
 
 _PLACES: dict[Part, str] = {"workspace": "workspaces", "home": "homes"}
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
-_ID = "id"
 _SUPERSEDED = "superseded"
 
 _logger = logging.getLogger(__name__)
@@ -54,9 +53,8 @@ class Left:
 
 
 class Disk:
-    def __init__(self, root: Path, kept: int, disk_id: str = "") -> None:
-        # It lasts as long as the folders do.
-        self.id = disk_id
+    def __init__(self, root: Path, kept: int) -> None:
+        self.lock = DiskLock(root)
         self.mirrors = Mirrors(root)
         self._root = root
         self._kept = kept
@@ -66,6 +64,11 @@ class Disk:
         self._in_use: dict[SessionKey, bool] = {}
         # Open descriptors, which tell our folder from one that a successor put in its place.
         self._placed: dict[tuple[SessionKey, Part], int] = {}
+
+    @property
+    def id(self) -> str:
+        """It lasts as long as the folders or the worker do."""
+        return self.lock.id
 
     @property
     def sessions(self) -> list[SessionKey]:
@@ -91,6 +94,7 @@ class Disk:
 
     async def adopt(self, session: SessionKey, bound_at: str, after: int) -> Left | None:
         """Takes over an only copy of a later generation, from a part whose worker is dead."""
+        self.lock.renew()
         own = self.folder(session)
         found = {each: stay for each in _folders_like(own) if (stay := stays.read(each))}
         for folder in sorted(found, key=lambda each: -found[each].generation):
@@ -100,7 +104,7 @@ class Disk:
                 or found[folder].generation <= after
             ):
                 continue
-            with _locked(folder.parent) as is_ours:
+            with locked(folder.parent) as is_ours:
                 if is_ours and (stay := await asyncio.to_thread(_recover, folder)):
                     await self.supersede(session)
                     folder.rename(own)
@@ -108,8 +112,9 @@ class Disk:
         return None
 
     async def start_afresh(self, session: SessionKey) -> None:
+        self.lock.renew()
         async with self._trashing([self.folder(session)]):
-            self.folder(session).mkdir(0o700, parents=True)
+            self.folder(session).mkdir(0o700)
             for part in _PLACES:
                 self.stowed(session, part).mkdir()
 
@@ -249,7 +254,7 @@ class Disk:
             aside = map(stays.read, self._root.glob(f"{_SUPERSEDED}/*/*"))
             self._set_aside = {each.session for each in aside if each}
             for folder in list(self._root.iterdir()):
-                if folder.name in (_ID, _SUPERSEDED):
+                if folder.name in (ID_FILE, _SUPERSEDED):
                     continue
                 if stay := _recover(folder):
                     self._left[stay.session] = Left(stay, is_only_copy=True)
@@ -374,45 +379,21 @@ def home_beside(workspace: Path) -> Path | None:
 async def erase_left_behind(work_dir: Path, session: SessionKey) -> None:
     """Removes the session's folders from the parts of `work_dir` whose workers have stopped."""
     for path in await asyncio.to_thread(lambda: list(work_dir.glob("longhaul-*.lock"))):
-        with _locked(root := path.with_suffix("")) as is_ours:
+        with locked(root := path.with_suffix("")) as is_ours:
             if is_ours:
                 await Disk(root, kept=0).erase(session)
-
-
-@contextlib.contextmanager
-def _locked(root: Path) -> Iterator[bool]:
-    """Gives False if a living worker has that part."""
-    with root.with_suffix(".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            is_ours = False
-        else:
-            is_ours = True
-        yield is_ours
-
-
-def _id_of(root: Path) -> str:
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        return uuid.UUID((root / _ID).read_text()).hex
-    with (root / _ID).open("w") as file:
-        file.write(new := uuid.uuid4().hex)
-        file.flush()
-        os.fsync(file.fileno())
-    return new
 
 
 @contextlib.asynccontextmanager
 async def claim(work_dir: Path, kept: int) -> AsyncIterator[Disk]:
     """Takes the first part of `work_dir` that no living worker has, so workers can share one."""
     for number in itertools.count():
-        root = work_dir / f"longhaul-{number}"
+        disk = Disk((work_dir / f"longhaul-{number}").resolve(), kept)
         async with contextlib.AsyncExitStack() as stack:
+            stack.callback(disk.lock.release)
             try:
-                root.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if not stack.enter_context(_locked(root)):
+                if not disk.lock.take():
                     continue
-                disk = Disk(root.resolve(), kept, await asyncio.to_thread(_id_of, root))
             except OSError as error:
                 raise BadSettings(f"work_dir cannot be written to: {error}") from None
             await disk.recover()
