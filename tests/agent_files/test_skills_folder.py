@@ -65,3 +65,19 @@ def test_a_link_out_is_refused_and_a_pack_has_every_skill_or_says_why(tmp_path):
     (bot / "skills/fish/out").symlink_to(bot / "agent.yaml")
     with pytest.raises(agent_files.BadFile, match="out is a link out of"):
         agent_files.load(bot)
+
+
+@pytest.mark.parametrize(
+    ("files", "place"),
+    [
+        ({"notes.md": "Wade."}, "notes"),
+        ({"notes/notes.md": "Wade."}, "notes"),
+        ({"fish/SKILL.md": GOOD, "Notes.MD": "Wade."}, "Notes"),
+        ({"fish/SKILL.md": GOOD, "hunt/hunt.md": GOOD + "Wait."}, "hunt"),
+    ],
+)
+def test_a_file_that_is_no_part_of_a_skill_is_named(tmp_path, files, place):
+    harmless = dict.fromkeys(["skills/README.md", "skills/.a.md", "skills/.b/c.md"], "Hello.")
+    assert agent_files.load(agent(tmp_path, harmless)).skills is None
+    with pytest.raises(agent_files.BadFile, match=f"is not read.*skills/{place}/SKILL.md"):
+        agent_files.load(agent(tmp_path, {f"skills/{n}": each for n, each in files.items()}))

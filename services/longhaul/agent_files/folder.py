@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from longhaul.agent_files.definition import LABEL, Definition
-from longhaul.agent_files.skills import add_folder
+from longhaul.agent_files.skills import add_folder, refuse_strays
 from longhaul.client import skills
 from longhaul.core import policy
 from longhaul.documents import BadFile, Faults, document, find, finding, yaml
@@ -91,8 +91,11 @@ def _faults(parsed: BaseModel) -> Faults:
 
 def skill_folders(folder: Path) -> list[tuple[Path, Path]]:
     """Each of an agent's skills, and the folder that it is in or under."""
-    tops = (each for each in sorted(folder.iterdir()) if each.name.casefold() == SKILLS)
-    return [(each, top) for top in tops if top.is_dir() for each in skills.find(top)]
+    return [(each, top) for top in _skill_tops(folder) for each in skills.find(top)]
+
+
+def _skill_tops(folder: Path) -> list[Path]:
+    return [e for e in sorted(folder.iterdir()) if e.name.casefold() == SKILLS and e.is_dir()]
 
 
 def _skills(folder: Path) -> bytes | None:
@@ -100,6 +103,8 @@ def _skills(folder: Path) -> bytes | None:
     try:
         for each, top in skill_folders(folder):
             add_folder(found, each, top)
+        for top in _skill_tops(folder):
+            refuse_strays(top, found)
     except skills.BadSkill as error:
         raise BadFile(str(error)) from None
     return skills.archive(found) if found else None

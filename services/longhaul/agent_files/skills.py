@@ -1,7 +1,9 @@
 """Checks skills, and rewrites each SKILL.md as both Claude Code and Codex read it. It blocks."""
 
 import codecs
+import contextlib
 import json
+import os
 import re
 import warnings
 from pathlib import Path
@@ -21,6 +23,9 @@ _DEPTH = 16
 _UNQUOTED = re.compile(r"^([\w-]+): +((?:[`@*]|[^\"'{|>\s].*(?:: |\] \[)).*)$", re.MULTILINE)
 _FIRST_KEY = re.compile(r"^( *)[^#\s]", re.MULTILINE)
 _EXAMPLE = "Start it with the lines `---`, `description: When to use this skill` and `---`."
+_MAY_BE_A_SKILL = re.compile(
+    r"(?!\.|readme|licen[cs]e|notice|changelog|contributing).*\.(md|markdown)(\.txt)?", re.I
+)
 
 
 def add_folder(found: dict[str, Skill], folder: Path, top: Path) -> None:
@@ -87,3 +92,27 @@ def _fields(front: str, shown: str) -> dict[Any, Any]:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def refuse_strays(top: Path, found: dict[str, Skill]) -> None:
+    """Names a Markdown file that looks meant as a skill, and that no skill holds or links to."""
+    folders = set(skills.find(top))
+    held = {file.data for skill in found.values() for file in skill.values()}
+    for at, inner, names in os.walk(top):
+        folder = Path(at)
+        if folder in folders:
+            inner.clear()
+            continue
+        inner[:] = sorted(each for each in inner if not each.startswith("."))
+        for path in (folder / each for each in sorted(names) if _MAY_BE_A_SKILL.fullmatch(each)):
+            data = b""
+            with contextlib.suppress(OSError):
+                if path.is_file() and path.stat().st_size <= skills.TOTAL_BYTES:
+                    data = path.read_bytes()
+            has_front_matter = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"---")
+            if (folder == top or has_front_matter or not found) and data not in held:
+                name = path.stem if folder == top else folder.name
+                raise BadSkill(
+                    f"{path} is not read, since a skill is a folder with a {MAIN}. "
+                    f"Make it {top / name / MAIN}, or move it out of {top}."
+                )
