@@ -148,6 +148,7 @@ def test_setups_losses_and_memory_are_told_once_and_as_plain_text(transcript):
         ended("ok", exit_code=0, output="added 3 packages\n", note="Why."),
         ended("cached", output=""),
         ended("error", exit_code=3, output="The turn's error has this."),
+        ended("error", output=""),
         events.CheckpointSaved(missing=missing),
         events.CheckpointSaved(missing=missing),
         events.FilesLost(files=[events.MissingFile(path=".env", reason="gone")], more=2, since=7),
@@ -162,6 +163,7 @@ def test_setups_losses_and_memory_are_told_once_and_as_plain_text(transcript):
         "  added 3 packages",
         "The setup of app came from a prepared environment (1.2 s).",
         "The setup of app exited with 3 (1.2 s).",
+        "The setup of app did not finish (1.2 s).",
     ]
     assert unsaved.startswith("Not in the checkpoint: a")
     assert unsaved.endswith("b (it cannot be read).")

@@ -40,7 +40,7 @@ def about_files(event: FileEvent) -> str:
 
 
 def _setup(event: events.SetupCompleted) -> str:
-    failed = f"exited with {event.exit_code}" if event.exit_code else "was stopped"
+    failed = f"exited with {event.exit_code}" if event.exit_code else "did not finish"
     what = {
         "ok": "ran",
         "cached": "came from a prepared environment",
