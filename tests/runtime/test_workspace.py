@@ -8,9 +8,10 @@ import shutil
 import psycopg
 import pytest
 
-from longhaul import Client, Refusal, checkpoints
+from longhaul import Client, checkpoints
 from longhaul.checkpoints.finding import manifests
 from longhaul.cli.data import export
+from longhaul.cli.exits import Failure
 from longhaul.settings import Settings
 from longhaul_contracts import events
 from tests.installation import eventually
@@ -247,7 +248,7 @@ async def test_no_export_lacks_the_workspace_unless_it_is_known_to_be_lost(
     await worker("a")
     session = await client.open(agent="scripted", policy=ALLOW)
     await failure(session, {"shell": OVER_QUOTA})
-    with pytest.raises(Refusal, match=r"only on its worker's disk.*quota.*send a prompt"):
+    with pytest.raises(Failure, match=r"only on its worker's disk.*quota.*send a prompt"):
         await export.main(settings, session.id, str(file), overwrite=False)
     assert not file.exists()
 

@@ -21,6 +21,10 @@ from longhaul_contracts.limits import MIB
 from longhaul_contracts.subjects import SessionKey
 
 
+class Unsaved(Exception):
+    """No checkpoint has the session's workspace. Its message says how to mend that."""
+
+
 @dataclass(frozen=True)
 class Exported:
     events: int
@@ -108,11 +112,10 @@ async def _left_out(db: Database, row_id: int, state: State) -> list[MissingFile
             return last.payload.missing or []
         case _:
             return []
-    raise Refusal(
-        Code.CHECKPOINT_FAILED,
+    raise Unsaved(
         "The session's latest files are only on its worker's disk, so an export would lack them. "
         f"The last save failed: {why.rstrip('.')}. Mend that, and send a prompt, which saves "
-        "again. If the disk is gone, that prompt logs the loss, and the rest can then be exported.",
+        "again. If the disk is gone, that prompt logs the loss, and the rest can then be exported."
     )
 
 

@@ -4,10 +4,11 @@ import sys
 
 from longhaul.cli import connecting
 from longhaul.cli.data import archives
+from longhaul.cli.exits import Failure
 from longhaul.cli.file_events import about_files
 from longhaul.cli.operating import operating
 from longhaul.client.payloads import Payloads
-from longhaul.keeping.exporting import export
+from longhaul.keeping.exporting import Unsaved, export
 from longhaul.settings import Settings
 from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.subjects import SessionKey
@@ -18,7 +19,10 @@ async def main(settings: Settings, session_id: str, name: str, overwrite: bool) 
     with archives.writing(name, overwrite) as file, connecting.known(session_id):
         async with operating(settings) as (db, bus):
             url = bus.settings.required("postgres_url")
-            done = await export(db, url, Payloads(bus.nats), session, file)
+            try:
+                done = await export(db, url, Payloads(bus.nats), session, file)
+            except Unsaved as error:
+                raise Failure(str(error)) from None
     counts = f"{done.events:,} events and {done.payloads:,} payloads"
     archives.tell(name, f"Exported {session_id!r}: {counts}.")
     if done.left_out:
