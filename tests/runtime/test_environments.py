@@ -129,6 +129,7 @@ async def test_whatever_could_change_the_result_is_in_the_key_and_old_results_ar
         return (await prepared(client, app(setup, **fields), agent=agent)).status
 
     assert await status() == "ok"
+    [(first,)] = sql(postgres_url, "SELECT key FROM longhaul.environments")
     server.commit("app", "main", {"README": "not in the key"})
     server.commit("app", "next", {"lock": "2"})
     assert await asyncio.gather(
@@ -141,7 +142,8 @@ async def test_whatever_could_change_the_result_is_in_the_key_and_old_results_ar
 
     held = "SELECT count(*) FROM longhaul.holds WHERE holder = 'environment:'"
     assert sql(postgres_url, held) == [(5,)]
-    sql(postgres_url, "UPDATE longhaul.environments SET used_at = now() - interval '8 days'")
+    age = f"CASE key WHEN '{first}' THEN interval '6 days' ELSE interval '8 days' END"
+    sql(postgres_url, f"UPDATE longhaul.environments SET used_at = now() - {age}")
     assert [await status(), await status(root="elsewhere")] == ["cached", "ok"]
     assert sql(postgres_url, held) == [(2,)]
 
