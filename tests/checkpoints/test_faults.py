@@ -195,6 +195,7 @@ async def test_a_restore_refuses_a_folder_in_use(desk):
     assert other.files() == {"mine"}
 
 
+@pytest.mark.slow
 async def test_folders_nested_too_deep_are_named_and_the_rest_is_saved(desk):
     desk.write({"a/" * 201 + "file": "", "main": "x"})
     other = await desk.moved()

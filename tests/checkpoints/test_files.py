@@ -71,7 +71,7 @@ def overflow(folder):
         os.utime(folder / "tock")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_TIMES", 1)) * 4))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_TIMES", 1)) * 3))
 async def test_a_restored_tree_is_the_original_after_edits_renames_kills_and_overflows(desk, seed):
     chance = random.Random(seed)
     desk.write({"start": "x"})

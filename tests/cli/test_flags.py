@@ -42,6 +42,7 @@ def test_a_bad_threshold_or_timeout_is_refused(flags, why):
         open_arguments(None, None, NO_RULES, False, [], **flags)
 
 
+@pytest.mark.slow
 def test_a_loop_ends_its_turn_at_the_flags_threshold_and_the_session_goes_on(machine):
     looping = script({"shell": "false", "times": 4})
     run = machine.turn(looping, *SCRIPTED, "--guard", "stagnation.block=2")

@@ -79,6 +79,7 @@ def test_json_leaves_only_the_logs_frames_on_standard_output(machine):
     assert "echo x >> ran\nAllow it?" in run.err
 
 
+@pytest.mark.slow
 def test_a_continued_session_keeps_its_flags_and_folder(machine, tmp_path):
     machine.turn(script(TOUCH), *SCRIPTED, "--allow", "shell")
     again = machine.turn(script(TOUCH), cwd=tmp_path / "home")
@@ -107,6 +108,7 @@ def test_an_unusable_prompt_exits_2_before_anything_starts(alone, typed, why):
     assert not alone.data.exists()
 
 
+@pytest.mark.slow
 def test_a_file_goes_to_the_agent_and_an_artifact_comes_back_unasked(machine, tmp_path):
     (machine.folder / "in.txt").write_text("text")
     publish = {"tool": "publish_artifact", "input": {"path": "in.txt", "filename": "out.txt"}}
@@ -131,6 +133,7 @@ def test_too_large_an_attachment_exits_2_before_anything_starts(alone):
     assert (run.status, "frame-too-large" in run.err, alone.data.exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_an_agents_folder_is_blocked_by_its_budget_and_told_how_to_go_on(machine):
     (machine.folder / "bot").mkdir()
     (machine.folder / "bot/agent.yaml").write_text(

@@ -67,7 +67,12 @@ class Bench:
         return json.dumps(text)[1:-1] in json.dumps(self.model.requests[-1])
 
 
-@pytest.fixture(params=SUBJECTS)
+# OpenCode takes twice as long as the others, and tests/runtime/providers runs it too.
+@pytest.fixture(
+    params=[
+        pytest.param(each, marks=[pytest.mark.slow] * (each == "opencode")) for each in SUBJECTS
+    ]
+)
 async def bench(request, installation, nats_url, model, tmp_path):
     await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=4)
     async with Client(nats_url) as client:

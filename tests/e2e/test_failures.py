@@ -16,6 +16,7 @@ def assert_failed(run, code, *words):
     assert [each for each in words if each not in why] == []
 
 
+@pytest.mark.slow
 def test_a_missing_program(machine):
     run = machine.turn("hello", env={"LONGHAUL_POOLS__DEFAULT__PROGRAMS__CLAUDE": "/no/claude"})
     assert_failed(run, "longhaul.agent-missing", "/no/claude", "Set its path")

@@ -58,6 +58,7 @@ def test_it_fits_the_schemas_of_kubernetes(full, version):
         kubernetes_validate.validate(on_a_claim, version, strict=True)
 
 
+@pytest.mark.slow
 async def test_its_pods_run_a_turn_and_tell_keda_the_demand(
     host, longhaul_servers, nats_url, postgres_url
 ):

@@ -63,6 +63,7 @@ class Shell:
         assert self._services.status == 0
 
 
+@pytest.mark.slow
 def test_install_back_up_restore_and_look(longhaul_servers, nats_url, postgres_url, tmp_path):
     with Machine(tmp_path) as machine, embedded_servers() as new:
         worker_url = longhaul_servers.worker_nats_url

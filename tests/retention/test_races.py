@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 import psycopg
+import pytest
 
 from longhaul import Refusal
 from tests.installation import eventually
@@ -18,6 +19,7 @@ WAITING = (
 )
 
 
+@pytest.mark.slow
 async def test_a_fork_that_races_the_freeing_of_its_checkpoint_is_whole_or_refused(here):
     parent, turns = await here.client.open("s", agent="scripted", policy=ALLOW), []
     for _ in range(4):

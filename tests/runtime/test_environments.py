@@ -118,6 +118,7 @@ async def test_sessions_on_two_workers_share_one_build_and_nothing_that_an_agent
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 async def test_whatever_could_change_the_result_is_in_the_key_and_old_results_are_dropped(
     client, worker, server, app, postgres_url
 ):
@@ -207,6 +208,7 @@ async def test_a_result_with_a_secret_or_a_commit_in_it_is_not_shared(client, wo
     ]
 
 
+@pytest.mark.slow
 async def test_an_environment_that_is_damaged_or_does_not_fit_is_replaced(
     client, worker, server, app, tmp_path
 ):

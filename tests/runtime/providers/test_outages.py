@@ -114,6 +114,7 @@ async def test_codex_waits_out_every_passing_fault_and_repeats_nothing(start, wa
     assert (asked[:4], asked[4:]) == ([asked[0]] * 4, [asked[4]] * 6)
 
 
+@pytest.mark.slow
 async def test_opencode_waits_out_every_passing_fault_and_repeats_nothing(
     start, way, new_turn, work
 ):

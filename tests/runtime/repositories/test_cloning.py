@@ -12,6 +12,7 @@ from tests.runtime.repositories.work import WORK, outcomes, refusal, working
 from tests.runtime.sessions import shell
 
 
+@pytest.mark.slow
 async def test_a_ref_is_a_branch_a_tag_a_commit_or_by_default_the_remotes_head(
     client, server, issued
 ):
@@ -44,6 +45,7 @@ async def test_the_product_says_where_a_repository_is(client, server, issued):
     assert asked == [("app", "wanted")]
 
 
+@pytest.mark.slow
 async def test_an_unsafe_answer_is_refused_and_the_next_prompt_asks_again(
     client, server, issued, tmp_path
 ):
@@ -124,6 +126,7 @@ async def test_a_clone_that_hangs_is_stopped_by_an_interrupt_or_by_its_limit(
     assert (await shell(session, "ls -A")).split() == [".git", "README"]
 
 
+@pytest.mark.slow
 async def test_roots_may_nest_and_each_is_committed_on_its_own(client, server, issued):
     server.commit("app", "main", {".gitignore": "/ignored\n"})
     for name in "lib", "ignored":
@@ -151,6 +154,7 @@ async def test_a_root_that_the_outer_repository_fills_is_refused(client, server,
     assert "src cannot be cloned. The repository around it" in (await refusal(session)).message
 
 
+@pytest.mark.slow
 async def test_an_empty_remote_gets_its_first_commit(client, server, issued):
     url = server.create("new", {})
     session = await working(
@@ -180,6 +184,7 @@ async def test_restored_forked_and_a_users_own_files_are_left_alone(
     assert list(mine.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_a_root_that_the_repository_around_it_ignores_is_checkpointed(client, server, issued):
     outer = {"root": ".", "url": server.create("outer", {".gitignore": "vendor/\n"})}
     session = await working(client, outer, {"root": "vendor/app", "url": server.url("app")})

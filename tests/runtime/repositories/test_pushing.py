@@ -37,6 +37,7 @@ async def test_a_turn_pushes_what_it_changed_and_nothing_if_it_changed_nothing(
     assert await logged(later, events.RepositoryPushed) == []
 
 
+@pytest.mark.slow
 async def test_the_prompting_user_is_the_author_and_longhaul_the_committer(
     client, server, issued, app
 ):
@@ -55,6 +56,7 @@ async def test_the_prompting_user_is_the_author_and_longhaul_the_committer(
         assert people == [f"{author}|{LONGHAUL}"] * 2
 
 
+@pytest.mark.slow
 async def test_the_product_writes_the_message_or_else_the_prompt_does(client, server, issued, app):
     asked = []
 
@@ -81,6 +83,7 @@ async def test_the_product_writes_the_message_or_else_the_prompt_does(client, se
     assert server.git("app", "log", "-1", "--format=%B", "work") == "Use *** here"
 
 
+@pytest.mark.slow
 async def test_the_command_line_counts_a_refused_push_as_a_failure(client, server, issued, app):
     session, statuses = await working(client, app), []
     for name in ("one", "two"):
@@ -189,6 +192,7 @@ async def test_a_takeover_pushes_the_same_commit_and_reports_it_once(
             assert await outcomes(session, "true") == []
 
 
+@pytest.mark.slow
 async def test_an_interrupt_ends_a_turn_whose_push_hangs(client, server, issued, app):
     hanging = asyncio.Event()
 

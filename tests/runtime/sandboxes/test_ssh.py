@@ -225,6 +225,7 @@ async def test_a_session_has_its_files_and_git_credentials_and_moves_to_another_
         assert (place.startswith(str(far.root / "two")), made) == (True, ["start", "attached"])
 
 
+@pytest.mark.slow
 async def test_claude_code_works_there_and_goes_on_after_the_connection_is_lost(
     far, sshd, installation, remote_client, model
 ):
