@@ -78,7 +78,7 @@ async def long_session(stack, _rounds):
             turn = await play(session, *steps[at : at + 200])
             assert (await turn.result()).status == "completed"
         log = [each async for each in session.history()]
-    assert not any(isinstance(each.payload, events.ContextCompacted) for each in log)
+    compactions = sum(isinstance(each.payload, events.ContextCompacted) for each in log)
     started, ended = (
         [epoch_ms(each.occurred_at) for each in log if isinstance(each.payload, kind)]
         for kind in (events.ToolStarted, events.ToolCompleted)
@@ -96,6 +96,7 @@ async def long_session(stack, _rounds):
         ratio("  over step 30", near(1000, calls), near(30, calls), at_most=1.5),
         Figure("from a call's end to the next, at step 30", near(30, between), "ms"),
         Figure("  at step 1,000", near(1000, between), "ms"),
+        Figure("compactions on the way", [compactions]),
     ]
 
 

@@ -26,11 +26,15 @@ class Codec:
     """For one thread at a time. A sealed chunk's id is keyed, so it confirms no guess."""
 
     def __init__(self, key: bytes | None) -> None:
+        self._key = key
         self.key_id = key_id(key) if key else None
         self._compressor = zstandard.ZstdCompressor(level=3)
         self._decompressor = zstandard.ZstdDecompressor()
         self._cipher = AESGCM(hmac.digest(key, b"cipher", "sha256")) if key else None
         self._keyed = hmac.new(hmac.digest(key, b"id", "sha256"), None, "sha256") if key else None
+
+    def for_another_thread(self) -> "Codec":
+        return Codec(self._key)
 
     def id_of(self, kind: Kind, data: bytes, sealed: bool) -> bytes:
         assert self._keyed or not sealed

@@ -8,16 +8,18 @@ from typing import NamedTuple
 from longhaul.causes import first_cause
 from longhaul.checkpoints.codec import Codec, Kind
 from longhaul.checkpoints.errors import Damaged
-from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.job import Job, in_thread
 from longhaul.checkpoints.store import Store
 from longhaul.client.payloads import PART_BYTES
 from longhaul_contracts import chunks
 from longhaul_contracts.limits import KIB, MIB
 
-_WINDOW_BYTES = 32 * MIB
+_WINDOW_BYTES = 24 * MIB
 # Bytes that nobody wants are read too, if that saves a request.
 _GAP_BYTES = 256 * KIB
 _READS_AT_ONCE = 4
+# Decoding this much is done mostly without the interpreter's lock, so a second core can do it.
+_AHEAD_BYTES = 16 * KIB
 
 
 class Wanted(NamedTuple):
@@ -40,27 +42,34 @@ class Downloader:
 
     def read(self, kind: Kind, wanted: Iterable[Wanted]) -> Iterator[bytes | None]:
         """Each one's content, or None if it is missing or damaged. It fetches one window ahead."""
-        started = ((each, self._job.start(self._fetch(each))) for each in _windows(wanted))
+        started = ((each, self._job.start(self._ahead(kind, each))) for each in _windows(wanted))
         coming = next(started, None)
         while coming:
-            window, stored = coming[0], coming[1].result()
+            window, (stored, decoded) = coming[0], coming[1].result()
             coming = next(started, None)
             for each in window:
-                yield self._decoded(kind, each, stored.get(each.id, b""))
-
-    def _decoded(self, kind: Kind, wanted: Wanted, stored: bytes) -> bytes | None:
-        self._job.check()
-        if (data := self._codec.decode(wanted.id, kind, stored, wanted.sealed)) is None:
-            self._damaged.append(wanted.id)
-        else:
-            self.seen.add(wanted.id)
-        return data
+                self._job.check()
+                data = decoded.get(each) or _decode(self._codec, kind, each, stored)
+                if data is None:
+                    self._damaged.append(each.id)
+                else:
+                    self.seen.add(each.id)
+                yield data
 
     def report_damage(self) -> None:
         """So that no save builds on those chunks, and the next to have their content mends them."""
         damaged, self._damaged = self._damaged, []
         for at in range(0, len(damaged), chunks.AT_ONCE):
             self._job.wait(self._store.mark_damaged(damaged[at : at + chunks.AT_ONCE]))
+
+    async def _ahead(
+        self, kind: Kind, window: list[Wanted]
+    ) -> tuple[dict[bytes, bytes], dict[Wanted, bytes | None]]:
+        """The window's chunks as they are stored, and the big ones decoded."""
+        stored, codec = await self._fetch(window), self._codec.for_another_thread()
+        if not (big := {each for each in window if each.size >= _AHEAD_BYTES}):
+            return stored, {}
+        return stored, await in_thread(lambda _: {e: _decode(codec, kind, e, stored) for e in big})
 
     async def _fetch(self, window: list[Wanted]) -> dict[bytes, bytes]:
         """A pack that is gone may just have been written again, so the index is asked anew."""
@@ -94,6 +103,10 @@ class Downloader:
                 data = await self._store.read(pack, start, end - start)
             for chunk_id, at, length in run:
                 stored[bytes.fromhex(chunk_id)] = data[at - start : at - start + length]
+
+
+def _decode(codec: Codec, kind: Kind, wanted: Wanted, stored: dict[bytes, bytes]) -> bytes | None:
+    return codec.decode(wanted.id, kind, stored.get(wanted.id, b""), wanted.sealed)
 
 
 def _windows(wanted: Iterable[Wanted]) -> Iterator[list[Wanted]]:
