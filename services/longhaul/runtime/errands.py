@@ -69,10 +69,10 @@ class Errands:
             await self._memory.merge(turn_id)
             pushes += await repositories.commit(process.sandbox, prompt, result.text)
         result = await self._checkpointed(turn_id, result)
-        if ran:
-            pushes += await repositories.push(process.sandbox)
         for each in pushes:
             self._reporter.add(each)
+        if ran:
+            pushes += await repositories.push(process.sandbox)
         end = replace(end, status="failed" if result.error else end.status, pushes=pushes)
         return await _unless_refused(self._hooks.after_turn(end), result)
 

@@ -11,6 +11,7 @@ from longhaul.cli.turns.watching import watch
 from longhaul_contracts import events, rpc
 from longhaul_contracts.commands import User
 from tests.e2e.machine import Machine
+from tests.installation import eventually
 from tests.runtime.repositories.work import WORK, outcomes, working
 from tests.runtime.sessions import logged, play, shell
 
@@ -144,6 +145,22 @@ async def test_a_users_own_clone_is_pushed_to_its_origin(installation, nats_url,
         assert await outcomes(session, "true") == []
         [pushed] = await outcomes(session, "touch f")
     assert server.git("app", "rev-parse", "work") == pushed.sha
+
+
+async def test_the_log_has_a_push_before_the_files_know_of_it(client, server, app, tmp_path):
+    """Or a session that lost its worker in between, and came back to them, would not report it."""
+    server.tokens.add("given-token")
+    session, gate = await working(client, app, git_token="given-token"), tmp_path / "gate"
+    wait = f"touch {gate}.reached; until [ -e {gate} ]; do sleep 0.05; done"
+    hook = f"#!/bin/sh\nif grep -q refs/remotes/; then {wait}; fi\n"
+    path = ".git/hooks/reference-transaction"
+    install = f"mkdir -p .git/hooks; cat > {path} <<'END'\n{hook}END\nchmod +x {path}; touch f"
+    turn = await play(session, {"shell": install})
+    await eventually(gate.with_suffix(".reached").exists)
+    pushes = await logged(session, events.RepositoryPushed)
+    gate.touch()
+    assert (await turn.result()).status == "completed"
+    assert len(pushes) == 1
 
 
 @pytest.mark.slow

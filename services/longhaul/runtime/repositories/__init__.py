@@ -146,6 +146,7 @@ class Repositories:
         return failures
 
     async def push(self, sandbox: Sandbox) -> list[RepositoryPushed | RepositoryFailed]:
+        """Reports each outcome, and gives them all."""
         events: list[RepositoryPushed | RepositoryFailed] = []
         for repository, branch in self._branches:
             if not (work := self._work.pop(repository.root, None)):
@@ -156,9 +157,14 @@ class Repositories:
                 )
             except GitError as error:
                 events.append(self._failed(repository, branch, error))
+                self._reporter.add(events[-1])
             else:
                 turn_id, root, sha = self._reporter.turn_id, repository.root, work.tip
                 events.append(RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha))
+                await self._reporter.commit(events[-1])
+                with contextlib.suppress(GitError):  # The push stands, whatever becomes of this.
+                    delivery = await self._delivery(sandbox, repository, branch)
+                    await bounded(partial(delivery.note_pushed, work), self._interrupted)
         return events
 
     @property

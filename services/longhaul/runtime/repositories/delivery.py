@@ -102,10 +102,11 @@ class Delivery:
                 f"The remote's {self.branch} has commits that the session's lacks, and "
                 f"{_NEVER_BY_FORCE} Have the agent pull them. {error}"
             ) from None
-        # The push stands, whatever becomes of our note of it.
-        with contextlib.suppress(GitError):
-            async with self._noting() as note:
-                await self._record(note, work.tip)
+
+    async def note_pushed(self, work: Work) -> None:
+        """Only once the log has the push: files that knew of it would never report it again."""
+        async with self._noting() as note:
+            await self._record(note, work.tip)
 
     async def _commit(
         self, note: Note, rpcs: Rpcs, request: rpc.CommitMessageRequest
