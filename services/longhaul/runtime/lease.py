@@ -66,7 +66,13 @@ class Lease:
         self._has_news.set()
 
     async def take(self) -> None:
-        await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
+        """Raises `LeaseEnded` if it expired between two tries, as when an answer was lost."""
+        try:
+            await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
+        except Refusal as refusal:
+            if refusal.code != Code.FENCED:
+                raise
+            raise LeaseEnded(refusal.detail) from refusal
 
     async def keep(self, on_held: Callable[[list[work.Held]], None]) -> None:
         """Raises `LeaseEnded` once the journal has expired it, or it has lapsed for too long."""
