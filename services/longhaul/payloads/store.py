@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import secrets
 import shutil
@@ -16,6 +15,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from longhaul.extensions.ports import KeptPayload
+from longhaul.fsync import fsync_paths
 from longhaul.settings import BadSettings
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
@@ -119,7 +119,8 @@ class Store:
     async def _sync(self, path: str) -> None:
         """An event is about to name this file, and obstore leaves it in the page cache."""
         if isinstance(self._objects, LocalStore) and (root := self._objects.prefix):
-            await asyncio.to_thread(_fsync, [root / path, *map(root.joinpath, Path(path).parents)])
+            folders = map(root.joinpath, Path(path).parents)
+            await asyncio.to_thread(fsync_paths, root / path, *folders)
 
 
 def _bucket(location: str) -> ObjectStore:
@@ -134,15 +135,6 @@ def _bucket(location: str) -> ObjectStore:
 
 def _path(session: SessionKey, sha256: str) -> str:
     return f"{session.tenant}/{session.token}/{sha256}"
-
-
-def _fsync(paths: list[Path]) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _reason(error: Exception) -> str:

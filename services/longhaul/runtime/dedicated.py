@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from longhaul.fsync import fsync_paths
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
@@ -100,12 +101,7 @@ class Dedication:
                 os.fsync(file.fileno())
             # Named by its content, so that one binding never replaces another.
             Path(file.name).replace(self._folder / f"{hashlib.sha256(data).hexdigest()[:16]}.json")
-            for folder in (self._folder, self._folder.parent):
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+            fsync_paths(self._folder, self._folder.parent)
         except OSError as error:
             raise self._failed(error) from None
 

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from longhaul.fsync import fsync_paths
 from longhaul.stack import FolderInUseError, StackError
 
 HOST = "127.0.0.1"
@@ -111,15 +112,7 @@ def write_private(path: Path, text: str) -> None:
 
 def rename_durably(draft: Path, path: Path) -> None:
     draft.replace(path)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    fsync_paths(path.parent)
 
 
 def _renew_state(data: Path) -> State:

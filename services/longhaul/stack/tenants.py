@@ -6,8 +6,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from longhaul.fsync import fsync_paths
 from longhaul.stack import StackError
-from longhaul.stack.folder import new_password, sync_folder
+from longhaul.stack.folder import new_password
 from longhaul_contracts.subjects import TENANT_PATTERN
 
 # It goes into a URL, and an empty one would let anybody in.
@@ -23,8 +24,7 @@ def add_tenant(data: Path, tenant: str) -> str:
         os.fsync(draft.fileno())
         with suppress(FileExistsError):  # Unlike a rename, a link never replaces a file.
             path.hardlink_to(draft.name)
-    sync_folder(path.parent)
-    sync_folder(data)
+    fsync_paths(path.parent, data)
     if not (password := _password_in(path)):
         raise StackError(f"{path} holds no password. Delete it, then add the tenant again.")
     return password

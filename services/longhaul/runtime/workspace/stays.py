@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 
+from longhaul.fsync import fsync_paths
 from longhaul_contracts.model import Model
 from longhaul_contracts.subjects import SessionKey
 
@@ -65,12 +66,7 @@ def write(folder: Path, stay: Stay) -> None:
 
 def flush(folder: Path) -> None:
     """Makes the record outlast a power cut."""
-    for path in (folder / FILE, folder, folder.parent):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    fsync_paths(folder / FILE, folder, folder.parent)
 
 
 def is_of_this_boot(stay: Stay) -> bool:
