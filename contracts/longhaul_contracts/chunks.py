@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from longhaul_contracts.limits import KIB
 from longhaul_contracts.model import Count, Id, Model, Number, Sha256, Stored
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.work import PublicKey
@@ -17,12 +18,15 @@ ADD = "longhaul._worker.chunks-add"
 FIND = "longhaul._worker.chunks-find"
 DAMAGED = "longhaul._worker.chunks-damaged"
 KEYS = "longhaul._worker.chunks-keys"
+PUT = "longhaul._worker.chunks-put"
 # `FIND` as a tenant's query.
 FIND_QUERY = "chunks"
 
 # The most chunks in one message, and the most children that they may have between them.
 AT_ONCE = 2000
 CHILDREN_AT_ONCE = 4000
+# The biggest pack or manifest that is sent in a message.
+PUT_BYTES = 128 * KIB
 
 # No session has this token.
 _PACKS = "p=packs"
@@ -62,6 +66,13 @@ class Hold(Model):
     # The SHA-256 of the checkpoint's manifest.
     name: Sha256
     root: Sha256
+
+
+class Put(Model):
+    """The first line of a message to the payload service. The rest is the payload."""
+
+    place: SessionKey
+    stored: Stored
 
 
 class Add(Model):

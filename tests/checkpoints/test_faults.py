@@ -28,6 +28,7 @@ from longhaul.checkpoints.uploading import Known, Uploader
 from longhaul.log import credentials
 from longhaul.log.database import connect
 from longhaul.sealing import data_keyring, is_unprotected
+from longhaul_contracts import chunks
 from tests.checkpoints.desk import contents, names, write
 
 FILE, FOLDER, LINK = 0o100644, 0o40755, 0o120777
@@ -304,3 +305,15 @@ async def test_a_full_disk_fails_a_restore_clearly_and_leaves_nothing(desk, smal
         await other.restore(await desk.save())
     assert not contents(other.home)
     assert not contents(other.workspace)
+
+
+@pytest.mark.parametrize("size", [10, 2 * chunks.PUT_BYTES], ids=["in a message", "over HTTP"])
+async def test_a_store_that_fails_fails_a_save_of_any_size_and_the_next_is_whole(desk, size):
+    packs = Path(desk.office.installation.settings["payload_store"], *chunks.packs_of("default"))
+    packs.parent.mkdir(parents=True, exist_ok=True)
+    packs.touch()
+    desk.write({"file": (data := noise(size))})
+    with pytest.raises(CheckpointError, match="Cannot store it"):
+        await desk.save()
+    packs.unlink()
+    assert ((await desk.moved()).workspace / "file").read_bytes() == data

@@ -12,7 +12,7 @@ from longhaul.causes import first_cause
 from longhaul.checkpoints.errors import Collected, download_faults, upload_faults
 from longhaul.checkpoints.manifest import Blobs, Manifest
 from longhaul.client import Session
-from longhaul.client.asking import ask, patiently
+from longhaul.client.asking import ask, patiently, request
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.sealing import Recipient
 from longhaul_contracts import chunks, subjects
@@ -29,7 +29,6 @@ _ADD_SECONDS = 10
 class Store:
     """With a `lease`, it acts as the session's worker. Without one it can only read."""
 
-    connection: Nats
     payloads: Payloads
     session: SessionKey
     # Where the manifests are.
@@ -41,12 +40,16 @@ class Store:
     def of(cls, session: Session) -> Self:
         """For a client, which has no key and so cannot read what is sealed."""
         own = session.payloads
-        return cls(own.payloads.connection, own.payloads, own.session, own, own.patience_seconds)
+        return cls(own.payloads, own.session, own, own.patience_seconds)
 
     @classmethod
     def on_worker(cls, payloads: Payloads, session: SessionKey, lease: str) -> Self:
         blobs = SessionPayloads(payloads, session)
-        return cls(payloads.connection, payloads, session, blobs, lease=lease)
+        return cls(payloads, session, blobs, lease=lease)
+
+    @property
+    def connection(self) -> Nats:
+        return self.payloads.connection
 
     def reading(self, blobs: Blobs) -> Self:
         """For a checkpoint of another of the tenant's sessions."""
@@ -76,26 +79,42 @@ class Store:
     async def lacking(self, ids: list[bytes]) -> chunks.Lacking:
         return await self._ask(chunks.LACKING, self._ids(ids), chunks.Lacking)
 
-    async def upload(self, pack: io.BytesIO, stored: Stored) -> None:
-        place = chunks.packs_of(self.session.tenant)
-        with upload_faults():
-            await SessionPayloads(self.payloads, place, self.patience_seconds).put(pack, stored)
-
-    async def hold(
-        self, manifest: Manifest, pack: Stored | None, inside: list[chunks.Chunk]
+    async def upload(
+        self,
+        pack: io.BytesIO,
+        stored: Stored | None,
+        inside: list[chunks.Chunk],
+        manifest: Manifest | None,
     ) -> None:
-        """Adds a save's last pack, and stores its manifest while Postgres commits that."""
-        hold = chunks.Hold(name=manifest.stored.sha256, root=manifest.root)
+        """Stores a pack, unless it is empty, and adds it. A save's last comes with a manifest."""
+        hold = chunks.Hold(name=manifest.stored.sha256, root=manifest.root) if manifest else None
+
+        async def put_and_add() -> None:
+            if stored:
+                await self._put(chunks.packs_of(self.session.tenant), pack, stored)
+            await self.add(stored, inside, hold)
+
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.add(pack, inside, hold))
-                tasks.create_task(self.blobs.put(io.BytesIO(manifest.encode()), manifest.stored))
+                tasks.create_task(put_and_add())
+                if manifest:
+                    file = io.BytesIO(manifest.encode())
+                    tasks.create_task(self._put(self.session, file, manifest.stored))
         except ExceptionGroup as failures:
             with upload_faults():
                 raise first_cause(failures) from None
 
+    async def _put(self, place: SessionKey, file: io.BytesIO, stored: Stored) -> None:
+        """Most saves are small, and a grant and an HTTP request would be most of their time."""
+        if stored.byte_size > chunks.PUT_BYTES:
+            await SessionPayloads(self.payloads, place, self.patience_seconds).put(file, stored)
+            return
+        data = chunks.Put(place=place, stored=stored).encode() + b"\n" + file.getvalue()
+        putting = partial(request, self.connection, chunks.PUT, data, timeout=_ADD_SECONDS)
+        await patiently(putting, self.patience_seconds)
+
     async def add(
-        self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None = None
+        self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None
     ) -> None:
         addition = chunks.Add(
             lease=self.lease, session=self.session, pack=pack, chunks=inside, hold=hold

@@ -3,8 +3,6 @@
 Chunks must be put after those that they name. One pack is on its way while the next is filled.
 """
 
-import io
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -14,17 +12,15 @@ from longhaul.checkpoints.codec import DATA, Codec, Kind
 from longhaul.checkpoints.errors import Oversize
 from longhaul.checkpoints.job import Job
 from longhaul.checkpoints.manifest import Manifest
+from longhaul.checkpoints.packs import PACK_BYTES, start_pack
 from longhaul.checkpoints.store import Store
 from longhaul_contracts import chunks
 from longhaul_contracts.limits import KIB, MIB
 from longhaul_contracts.model import Stored
 
 _ASKED_BYTES = 8 * MIB
-_PACK_BYTES = 8 * MIB
 # So little is sent without asking: it is nearly always new, and asking takes as long as sending.
 _UNASKED_BYTES = 64 * KIB
-# A pack starts with random bytes, so that no upload can be mistaken for one that is being removed.
-_SALT_BYTES = 16
 
 
 class _Chunk(NamedTuple):
@@ -94,7 +90,7 @@ class Uploader:
         self._asked_bytes += len(chunk.data)
         if self._asked_bytes >= _ASKED_BYTES:
             self._ask()
-            if self._packed_bytes >= _PACK_BYTES:
+            if self._packed_bytes >= PACK_BYTES:
                 self._send()
 
     def _ask(self) -> None:
@@ -125,8 +121,7 @@ class Uploader:
         packed, self._packed, self._packed_bytes, self._children = self._packed, {}, 0, 0
         if not (packed or manifest):
             return
-        pack, inside, sent = io.BytesIO(), [], dict.fromkeys(packed)
-        pack.write(os.urandom(_SALT_BYTES))
+        pack, inside, sent = start_pack(), [], dict.fromkeys(packed)
         # Listings come last, so that a restore can read them without the files between them.
         for chunk_id in sorted(packed, key=lambda each: bool(packed[each].children)):
             data, _, children = packed.pop(chunk_id)
@@ -138,21 +133,7 @@ class Uploader:
         stored = Stored.of(pack) if inside else None
         self._await_sent()
         self._sent, self._sent_bytes = sent, stored.byte_size if stored else 0
-        self._sending = self._job.start(self._enter(pack, stored, inside, manifest))
-
-    async def _enter(
-        self,
-        pack: io.BytesIO,
-        stored: Stored | None,
-        inside: list[chunks.Chunk],
-        manifest: Manifest | None,
-    ) -> None:
-        if stored:
-            await self._store.upload(pack, stored)
-        if manifest:
-            await self._store.hold(manifest, stored, inside)
-        else:
-            await self._store.add(stored, inside)
+        self._sending = self._job.start(self._store.upload(pack, stored, inside, manifest))
 
     def _await_sent(self) -> None:
         if self._sending:

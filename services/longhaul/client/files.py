@@ -23,7 +23,6 @@ from longhaul_contracts.events import ArtifactPublished
 from longhaul_contracts.model import Stored
 
 NAME_HEADER = "x-coding-agent-context-file-name"
-SIZE_HEADER = "x-coding-agent-context-file-declared-size"
 NAME_BYTES = 255
 # An attachment whose id starts so is among the session's payloads, whatever the product serves.
 UPLOADED = "longhaul:"

@@ -28,6 +28,7 @@ from longhaul_contracts.subjects import SessionKey
 T = TypeVar("T")
 
 OCTETS = "application/octet-stream"
+SIZE_HEADER = "x-coding-agent-context-file-declared-size"
 # As in `?part=START-LENGTH`. Proxies may drop a Range header.
 PART = "part"
 PART_BYTES = 16 * limits.MIB
@@ -308,3 +309,21 @@ class SessionPayloads:
         await patiently(
             partial(self.payloads.get_file, self.session, stored, file), self.patience_seconds
         )
+
+    async def find(self, sha256: str, file: IO[bytes], is_checked: bool = True) -> bool:
+        """For a payload of unknown size. Fills the file, unless the session has no such payload."""
+        payloads, expected = self.payloads, sha256 if is_checked else None
+
+        async def attempt() -> None:
+            grant = await payloads.grant(self.session, GrantRequest(get=f"sha256:{sha256}"))
+            await payloads.download(grant, file, lambda h: int(h[SIZE_HEADER]), expected)
+
+        try:
+            await patiently(attempt, self.patience_seconds)
+        except Refusal as refusal:
+            if refusal.code == Code.PAYLOAD_MISMATCH:
+                raise Refusal(refusal.code, f"The payload sha256:{sha256} is damaged.") from None
+            if refusal.code != Code.UNKNOWN_PAYLOAD:
+                raise
+            return False
+        return True

@@ -17,6 +17,7 @@ from pydantic import AfterValidator, ConfigDict
 from starlette.requests import HTTPConnection
 
 from longhaul.client import Client, Session
+from longhaul.client.payloads import OCTETS
 from longhaul.gateway import problems
 from longhaul.gateway.access import Access, Caller
 from longhaul.gateway.offer import Offer
@@ -24,6 +25,9 @@ from longhaul.settings import Gateway
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
+
+# A body of plain bytes, as OpenAPI describes it.
+BINARY: dict[str, Any] = {OCTETS: {"schema": {"type": "string", "format": "binary"}}}
 
 _DIFFS_AT_ONCE = 4
 _ID_DIGITS = 20

@@ -14,18 +14,19 @@ from starlette.routing import Route
 
 from longhaul.bus.connection import Bus
 from longhaul.client import files
-from longhaul.client.payloads import OCTETS, PART
+from longhaul.client.payloads import OCTETS, PART, SIZE_HEADER
 from longhaul.extensions import loading
 from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
 from longhaul.keeping import errands
 from longhaul.payloads import collecting, erasing, parts
 from longhaul.payloads.checking import put_checked
-from longhaul.payloads.grants import ROUTE, Grants
+from longhaul.payloads.grants import ROUTE, Grants, check_place
 from longhaul.payloads.opening import open_store
 from longhaul.retention.errands import REMOVE
-from longhaul_contracts import parsing, subjects, work
+from longhaul_contracts import chunks, parsing, subjects, work
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Stored
 from longhaul_contracts.requests import Grant, GrantRequest
 from longhaul_contracts.subjects import SessionKey
 
@@ -43,6 +44,7 @@ _STATUS: dict[str, int] = {
 # Enough for the largest payload at 10 Mbit/s.
 _UPLOAD_SECONDS = 3600
 _ERASURES_AT_ONCE = 16
+_PUTS_AT_ONCE = 64
 
 
 @contextlib.asynccontextmanager
@@ -63,6 +65,8 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
 
         for tenant in settings.served_tenants:
             await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=1)
+        put = partial(_put_inline, store, settings.hook_seconds)
+        await bus.serve(chunks.PUT, put, queue="payloads", at_once=_PUTS_AT_ONCE)
         erase = partial(erasing.erase, store)
         await bus.serve(errands.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
         remove = partial(erasing.remove_packs, store)
@@ -84,6 +88,20 @@ async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
+async def _put_inline(store: PayloadStore, seconds: float, message: Msg) -> Stored:
+    line, _, data = message.data.partition(b"\n")
+    put = chunks.Put.model_validate_json(line, extra="ignore")
+    check_place(put.place)
+
+    async def body() -> AsyncIterator[bytes]:
+        yield data
+
+    storing = put_checked(store, put.place, put.stored.sha256, put.stored.byte_size, body())
+    if fault := await _from_store(storing, seconds):
+        raise fault
+    return put.stored
+
+
 def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
     async def put(request: Request, session: SessionKey, sha256: str, size: int) -> Response:
         storing = put_checked(store, session, sha256, size, request.stream())
@@ -101,14 +119,14 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
         name = request.query_params.get("name") or files.encode_name(sha256)
         if not files.decode_name(name):
             raise Refusal(Code.INVALID_FILE, "name: must be 1 to 255 UTF-8 bytes in base64url")
-        size, chunks = await _from_store(collecting.find(store, session, sha256), get_seconds)
+        size, body = await _from_store(collecting.find(store, session, sha256), get_seconds)
         headers = {
             **_HEADERS,
             "content-length": str(size),
             files.NAME_HEADER: name,
-            files.SIZE_HEADER: str(size),
+            SIZE_HEADER: str(size),
         }
-        return StreamingResponse(chunks, headers=headers, media_type=OCTETS)
+        return StreamingResponse(body, headers=headers, media_type=OCTETS)
 
     async def payload(request: Request) -> Response:
         where, is_put = request.path_params, request.method == "PUT"

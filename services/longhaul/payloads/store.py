@@ -24,6 +24,7 @@ from longhaul_contracts.subjects import SessionKey
 # No tenant's name holds a dot.
 _GRANT_KEY = "grants.key"
 _PARTS_AT_ONCE = 2
+_WHOLE_BYTES = limits.MIB
 _LISTED_AT_ONCE = 1000
 # Whatever else is in the folder or the bucket is not ours to touch.
 _PAYLOAD = re.compile(r"([a-z0-9-]{1,32})/([A-Za-z0-9_=-]+)/([0-9a-f]{64})")
@@ -58,7 +59,9 @@ class Store:
         """If `chunks` raises, the upload is aborted and nothing appears in the store."""
         path = _path(session, sha256)
         try:
-            await obstore.put_async(self._objects, path, chunks, max_concurrency=_PARTS_AT_ONCE)
+            # A stream is always sent in parts, which takes three requests at the least.
+            body = chunks if size > _WHOLE_BYTES else b"".join([each async for each in chunks])
+            await obstore.put_async(self._objects, path, body, max_concurrency=_PARTS_AT_ONCE)
             await self._sync(path)
         except (BaseError, OSError, ValueError) as error:
             raise Refusal(Code.STORAGE_FAILED, f"Cannot store it: {_reason(error)}") from error

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from longhaul import Client, Refusal, checkpoints
-from longhaul.client.files import NAME_HEADER, SIZE_HEADER, File, encode_name
+from longhaul.client.files import NAME_HEADER, File, encode_name
+from longhaul.client.payloads import SIZE_HEADER
 from longhaul.runtime.files import naming
 from longhaul_contracts import events, limits, rpc
 from longhaul_contracts.commands import Attachment

@@ -16,6 +16,7 @@ from longhaul.client import files
 from longhaul.client.payloads import OCTETS
 from longhaul.gateway import front
 from longhaul.gateway.context import (
+    BINARY,
     Parts,
     Reader,
     Seq,
@@ -33,7 +34,6 @@ from longhaul_contracts.model import Model, Number
 
 routes = router("files")
 
-_BINARY: dict[str, Any] = {OCTETS: {"schema": {"type": "string", "format": "binary"}}}
 _TEXT: dict[str, Any] = {"text/plain": {"schema": {"type": "string"}}}
 # Even a browser that opened one would run nothing of it, and not in the console's origin.
 _INERT = {"content-security-policy": "default-src 'none'; sandbox"}
@@ -52,7 +52,7 @@ class Artifacts(Model):
 @routes.put(
     "/sessions/{sessionId}/uploads",
     status_code=201,
-    openapi_extra={"requestBody": {"required": True, "content": _BINARY}},
+    openapi_extra={"requestBody": {"required": True, "content": BINARY}},
 )
 async def upload(
     caller: Writer,
@@ -91,7 +91,7 @@ async def list_artifacts(caller: Reader, session_id: SessionId) -> Artifacts:
 @routes.get(
     "/sessions/{sessionId}/artifacts/{seq}",
     response_class=Response,
-    responses={200: {"content": _BINARY}},
+    responses={200: {"content": BINARY}},
 )
 async def download_artifact(caller: Reader, session_id: SessionId, seq: Seq) -> Response:
     """Always as a download, whatever its media type."""

@@ -1,6 +1,6 @@
 """Lists, gives and deletes the files that a tenant's sessions with one `memory.key` share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import Path, Query
@@ -8,12 +8,11 @@ from pydantic import BeforeValidator
 from starlette.responses import Response
 
 from longhaul.client.payloads import OCTETS
-from longhaul.gateway.context import Deleter, Reader, router
+from longhaul.gateway.context import BINARY, Deleter, Reader, router
 from longhaul_contracts import memory
 
 routes = router("memory")
 
-_BINARY: dict[str, Any] = {OCTETS: {"schema": {"type": "string", "format": "binary"}}}
 # An agent wrote it, so a browser must neither show nor run it.
 _INERT = {
     "content-disposition": "attachment",
@@ -42,7 +41,7 @@ async def delete_memory(caller: Deleter, key: Key) -> memory.MemoryDeleted:
     return memory.MemoryDeleted(files=await caller.client.memory(key).delete())
 
 
-@routes.get("/memories/{key}/file", response_class=Response, responses={200: {"content": _BINARY}})
+@routes.get("/memories/{key}/file", response_class=Response, responses={200: {"content": BINARY}})
 async def get_memory_file(
     caller: Reader, key: Key, path: Annotated[memory.MemoryPath, Query()]
 ) -> Response:

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Depends, Path, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from longhaul.client import files
+from longhaul.client.payloads import SIZE_HEADER
 from longhaul.gateway.front import check_size
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import limits, subjects
@@ -23,7 +24,7 @@ _RETURNED = (
     "content-length",
     "content-type",
     files.NAME_HEADER,
-    files.SIZE_HEADER,
+    SIZE_HEADER,
 )
 _VIA = "1.1 longhaul-gateway"
 # A quarter of what the payload service takes, which leaves room for workers.

@@ -3,8 +3,8 @@
 import re
 from email.message import Message
 
-from longhaul.client.files import NAME_BYTES, NAME_HEADER, SIZE_HEADER, decode_name
-from longhaul.client.payloads import OCTETS
+from longhaul.client.files import NAME_BYTES, NAME_HEADER, decode_name
+from longhaul.client.payloads import OCTETS, SIZE_HEADER
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 
