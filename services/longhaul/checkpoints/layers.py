@@ -24,12 +24,15 @@ from longhaul.checkpoints.store import Store
 from longhaul.checkpoints.tree import (
     CONVERSATION,
     PERMISSIONS,
-    File,
     Folder,
     Part,
     empty_folder,
+    have_same_content,
 )
 from longhaul.checkpoints.writing import Relocation, Writer, empty, filling, remove
+
+# What a layer has of a .git that was there before.
+CARRIED_OF_GIT = ("hooks", "info")
 
 _BEFORE, _AFTER = "before", "after"
 
@@ -59,11 +62,11 @@ def _compare(
             if was.entry.id != now.entry.id:
                 inner = Folder(was.entry), Folder(now.entry)
                 # The index and the refs are those of one commit.
-                inside = {"hooks", "info"} if name == ".git" else _names(was) | _names(now)
+                inside = set(CARRIED_OF_GIT) if name == ".git" else _names(was) | _names(now)
                 _compare(recording, was, now, inner, inside)
                 if _names(inner[0]) or _names(inner[1]):
                     sides[0].folders[name], sides[1].folders[name] = inner
-        elif not _is_same(old.files.get(name), new.files.get(name)):
+        elif not have_same_content(old.files.get(name), new.files.get(name)):
             for side, folder in zip(sides, (old, new), strict=True):
                 if name in folder.files:
                     side.files[name] = folder.files[name]
@@ -116,7 +119,7 @@ def _fits(before: Folder, after: Folder, current: Folder) -> bool:
             if not new and _names(inner) != _names(before.folders[name]):
                 return False
         elif name in before.files:
-            if not _is_same(before.files[name], current.files.get(name)):
+            if not have_same_content(before.files[name], current.files.get(name)):
                 return False
         elif name in current.files or name in current.folders:
             return False
@@ -160,9 +163,3 @@ def _merge(
 
 def _names(folder: Folder) -> set[str]:
     return {*folder.files, *folder.folders}
-
-
-def _is_same(one: File | None, other: File | None) -> bool:
-    if not (one and other):
-        return False
-    return (one.entry.mode, one.pieces) == (other.entry.mode, other.pieces)

@@ -1,6 +1,5 @@
 """A checkpoint's manifest: the payload of its session that an event names."""
 
-import hashlib
 import io
 import json
 from typing import IO, Annotated, Literal, Protocol
@@ -32,8 +31,7 @@ class Manifest(Model):
 
     @property
     def stored(self) -> Stored:
-        sha256 = hashlib.sha256(data := self.encode()).hexdigest()
-        return Stored(ref=f"sha256:{sha256}", byte_size=len(data), sha256=sha256)
+        return Stored.of(io.BytesIO(self.encode()))
 
 
 class GitPack(Model):

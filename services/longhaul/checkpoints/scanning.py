@@ -242,8 +242,7 @@ def _doubt(folder: Folder, changes: Changes) -> None:
 
 
 def _unsaved(entry: Entry, why: str) -> Folder:
-    sealed = entry.sealed and why in (UNREADABLE, _TOO_DEEP)
-    return Folder(replace(entry, unsaved=why, sealed=sealed))
+    return Folder(replace(entry, unsaved=why, sealed=entry.sealed and bool(why)))
 
 
 def _alike(folder: Folder, old: Folder) -> bool:

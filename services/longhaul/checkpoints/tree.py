@@ -107,6 +107,11 @@ class Folder:
         return self._digest
 
 
+def have_same_content(one: File | None, other: File | None) -> bool:
+    """And mode. Both must be there."""
+    return bool(one and other and (one.entry.mode, one.pieces) == (other.entry.mode, other.pieces))
+
+
 def empty_folder(name: str = "", sealed: bool = False) -> Folder:
     return Folder(Entry(os.fsencode(name), stat.S_IFDIR | 0o755, 0, sealed=sealed))
 

@@ -8,12 +8,11 @@ from nats.aio.msg import Msg
 
 from longhaul import sealing
 from longhaul.log import reader
-from longhaul.log.database import Database
+from longhaul.log.database import MISSING_CHUNK, Database
 from longhaul.settings import Settings
 from longhaul_contracts import chunks
 from longhaul_contracts.errors import Code, Refusal
 
-_MISSING_CHUNK = "LH002"
 _KEY_BYTES = 32
 
 
@@ -45,7 +44,7 @@ async def add(db: Database, message: Msg) -> chunks.Added:
     try:
         [(is_held,)] = await db.run("chunks.add", values)
     except psycopg.DatabaseError as error:
-        if error.sqlstate != _MISSING_CHUNK:
+        if error.sqlstate != MISSING_CHUNK:
             raise
         await db.run("chunks.drop_refused", values)
         return chunks.Added(is_whole=False)

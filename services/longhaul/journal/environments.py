@@ -36,7 +36,7 @@ async def _report(db: Database, message: Msg) -> Reported:
         text, root = prepared.encode().decode(), bytes.fromhex(prepared.root)
         values |= {"id": prepared.id, "prepared": text, "root": root}
         await db.run("environments.keep", values)
-        await db.run("environments.expire")
+        await db.run("environments.expire")  # Keeps each family to its newest few.
     elif report.status == "building":
         await db.run("environments.renew", values)
     else:

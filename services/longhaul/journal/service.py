@@ -42,7 +42,10 @@ async def start(
         for tenant in tenants - set(settings.served_tenants):
             _logger.warning("%s names %s, which is not a tenant that is served", name, tenant)
     if not settings.secret_keys:
-        _logger.warning("secret_keys is not set, so checkpoints lack ignored files and homes")
+        _logger.warning(
+            "secret_keys is not set, so the key that encrypts checkpoints' ignored files and homes "
+            "lies unprotected in Postgres"
+        )
     reads = Reads(bus, db, on_deletion)
     record = reports.Reports(db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings)).record
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)

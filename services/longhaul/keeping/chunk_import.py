@@ -15,6 +15,7 @@ import msgspec
 
 from longhaul.checkpoints.codec import CHUNK_BYTES, DATA, TREE, Codec
 from longhaul.checkpoints.manifest import Manifest
+from longhaul.checkpoints.packs import PACK_BYTES
 from longhaul.checkpoints.tree import Entry, Piece
 from longhaul.client.payloads import Payloads
 from longhaul.keeping import archive, connecting
@@ -92,7 +93,7 @@ async def _batches(carried: Carried) -> AsyncIterator[list[_Chunk]]:
                 break
             at, size, named = middle + length, size + length, named + count
             batch.append(_Chunk(chunk_id, form, unread[start:middle], unread[middle:at]))
-            if size >= packs.PACK_BYTES or len(batch) == AT_ONCE or named >= CHILDREN_AT_ONCE:
+            if size >= PACK_BYTES or len(batch) == AT_ONCE or named >= CHILDREN_AT_ONCE:
                 yield batch
                 batch, size, named = [], 0, 0
         unread = unread[at:]

@@ -24,7 +24,7 @@ from longhaul.keeping import archive, chunk_import, connecting, naming
 from longhaul.keeping import export_format as entries
 from longhaul.keeping.archive import damaged
 from longhaul.log import ledger, snapshots
-from longhaul.log.database import Database, Unavailable, statement
+from longhaul.log.database import DELETED_ID, MISSING_CHUNK, Database, Unavailable, statement
 from longhaul.log.draft import chain
 from longhaul.log.reader import Record
 from longhaul.sealing import data_keyring
@@ -39,7 +39,6 @@ from longhaul_contracts.subjects import SessionKey
 _TRACEPARENT = re.compile(rb"[0-9a-f-]{1,128}")
 _PRODUCTS = "product."
 _LAST: tuple[type[Model], type[Model]] = entries.Payload, entries.Holds
-_MISSING_CHUNK = "LH002"
 _ATTEMPTS = 3
 
 
@@ -190,7 +189,7 @@ def _unless_collected() -> Iterator[None]:
     try:
         yield
     except psycopg.DatabaseError as error:
-        if error.sqlstate != _MISSING_CHUNK:
+        if error.sqlstate != MISSING_CHUNK:
             raise
 
 
@@ -240,7 +239,7 @@ async def _insert(db: connecting.Connection, session: SessionKey, checked: Impor
     except psycopg.DatabaseError as error:
         if error.diag.table_name == "sessions" and error.sqlstate == "23505":
             raise _taken(session) from None
-        if error.sqlstate == "LH001":
+        if error.sqlstate == DELETED_ID:
             raise Refusal(Code.SESSION_DELETED, "A session with its id is being erased.") from None
         if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
             raise damaged(f"Postgres refuses a value in it ({type(error).__name__})") from None

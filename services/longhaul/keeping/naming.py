@@ -14,15 +14,12 @@ from functools import partial
 from typing import IO
 
 from longhaul.checkpoints.manifest import Manifest
-from longhaul.client.asking import patiently
-from longhaul.client.files import SIZE_HEADER
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CheckpointSaved, SessionBound, Unknown
-from longhaul_contracts.requests import GrantRequest
 from longhaul_contracts.subjects import SessionKey
 
 PATIENCE_SECONDS = 30
@@ -64,20 +61,7 @@ async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
 
 async def fetch(payloads: Payloads, session: SessionKey, sha256: str, file: IO[bytes]) -> bool:
     """Fills the file, unless the session has no such payload. Raises if it is damaged."""
-
-    async def attempt() -> None:
-        grant = await payloads.grant(session, GrantRequest(get=f"sha256:{sha256}"))
-        await payloads.download(grant, file, lambda headers: int(headers[SIZE_HEADER]), sha256)
-
-    try:
-        await patiently(attempt, PATIENCE_SECONDS)
-    except Refusal as refusal:
-        if refusal.code == Code.PAYLOAD_MISMATCH:
-            raise Refusal(refusal.code, f"The payload sha256:{sha256} is damaged.") from None
-        if refusal.code != Code.UNKNOWN_PAYLOAD:
-            raise
-        return False
-    return True
+    return await SessionPayloads(payloads, session, PATIENCE_SECONDS).find(sha256, file)
 
 
 @dataclass

@@ -21,6 +21,8 @@ from longhaul.settings import BadSettings
 from longhaul_contracts.errors import Code, Refusal
 
 SQL = files(__package__) / "sql"
+# The SQLSTATEs that the migrations' functions raise.
+DELETED_ID, MISSING_CHUNK = "LH001", "LH002"
 
 _WAIT_SECONDS = 3
 # For so long, a server that had no synchronous standby is taken to have none.
@@ -135,7 +137,7 @@ class Database:
                 await self._pool.check()  # A restart has killed the idle ones too.
             raise Unavailable(error) from error
         except psycopg.DatabaseError as error:
-            if error.sqlstate == "LH001":  # See `refuse_deleted_id` in the migrations.
+            if error.sqlstate == DELETED_ID:
                 detail = "The session has been deleted. Its id is free again in a few minutes."
                 raise Refusal(Code.SESSION_DELETED, detail) from None
             raise

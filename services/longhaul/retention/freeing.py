@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from longhaul.checkpoints.codec import Codec
+from longhaul.checkpoints.packs import PACK_BYTES
 from longhaul.client.asking import ask
 from longhaul.client.payloads import Payloads
 from longhaul.log.database import Database, Unavailable
@@ -157,7 +158,7 @@ def _batches(wasteful: list[_Wasteful]) -> Iterator[list[_Wasteful]]:
     """Each makes one pack. What a session uploaded stays together, and apart from the rest."""
     batch, size = list[_Wasteful](), 0
     for each in sorted(wasteful, key=lambda pack: pack.uploader or ""):
-        is_full = size + each.live_bytes > packs.PACK_BYTES
+        is_full = size + each.live_bytes > PACK_BYTES
         if batch and (is_full or each.uploader != batch[0].uploader):
             yield batch
             batch, size = [], 0

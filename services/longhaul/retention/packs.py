@@ -3,22 +3,14 @@
 import asyncio
 import hashlib
 import io
-import os
 from dataclasses import dataclass
 
 from longhaul.checkpoints.codec import DATA, TREE, Codec
-from longhaul.client.asking import patiently
-from longhaul.client.files import SIZE_HEADER
+from longhaul.checkpoints.packs import start_pack
 from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul_contracts.chunks import packs_of
-from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.limits import MIB
 from longhaul_contracts.model import Stored
-from longhaul_contracts.requests import GrantRequest
 
-PACK_BYTES = 8 * MIB
-
-_SALT_BYTES = 16
 _PATIENCE_SECONDS = 10
 
 
@@ -36,16 +28,8 @@ class Pack:
 async def read(payloads: Payloads, tenant: str, sha256: str) -> Pack | None:
     """None if the store lacks it."""
     file = io.BytesIO()
-
-    async def attempt() -> None:
-        grant = await payloads.grant(packs_of(tenant), GrantRequest(get=f"sha256:{sha256}"))
-        await payloads.download(grant, file, lambda headers: int(headers[SIZE_HEADER]), None)
-
-    try:
-        await patiently(attempt, _PATIENCE_SECONDS)
-    except Refusal as refusal:
-        if refusal.code != Code.UNKNOWN_PAYLOAD:
-            raise
+    packs = SessionPayloads(payloads, packs_of(tenant), _PATIENCE_SECONDS)
+    if not await packs.find(sha256, file, is_checked=False):
         return None
     digest = await asyncio.to_thread(hashlib.sha256, data := file.getvalue())
     return Pack(data, digest.hexdigest() == sha256)
@@ -57,11 +41,8 @@ def is_clear(codec: Codec, chunk_id: bytes, stored: bytes) -> bool:
 
 
 class NewPack:
-    """It starts with random bytes, so that it cannot be mistaken for one that is being removed."""
-
     def __init__(self) -> None:
-        self._file = io.BytesIO()
-        self._file.write(os.urandom(_SALT_BYTES))
+        self._file = start_pack()
         self.ids: list[bytes] = []
         self.starts: list[int] = []
         self.lengths: list[int] = []

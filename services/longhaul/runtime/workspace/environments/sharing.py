@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from longhaul.checkpoints.job import Job
-from longhaul.checkpoints.tree import HOME, OPEN_FILE, File, Folder, Part, empty_folder
+from longhaul.checkpoints.layers import CARRIED_OF_GIT
+from longhaul.checkpoints.tree import (
+    HOME,
+    OPEN_FILE,
+    File,
+    Folder,
+    Part,
+    empty_folder,
+    have_same_content,
+)
 from longhaul.runtime import linkless
 from longhaul.runtime.masking import Mask
 from longhaul.runtime.workspace import left_out
@@ -17,8 +26,6 @@ from longhaul_contracts.limits import KIB, MIB
 
 Config = dict[str, list[str]]
 
-# What a layer has of a .git that was there before.
-_CARRIED = ("hooks", "info")
 # Git rewrites these when it only looks.
 _INCIDENTAL = ("index", "FETCH_HEAD")
 _BLOCK_BYTES = 4 * MIB
@@ -69,13 +76,13 @@ class Check:
             self._refuse_secret(os.fsencode(names), f"a name in {self._shown(part, path)}")
             with linkless.entered(place, path.relative_to(place).parts) as fd:
                 for name, file in new.files.items():
-                    if not _is_same(old.files.get(name), file):
+                    if not have_same_content(old.files.get(name), file):
                         self._file(job, fd, name, file, self._shown(part, path / name))
         for name, inner in new.folders.items():
             was = old.folders.get(name, _NOTHING)
             if name == ".git" and was is not _NOTHING:
                 own = ("config",) if path == self.top else ()
-                if changed := _first_change(was, inner, (*_CARRIED, *own)):
+                if changed := _first_change(was, inner, (*CARRIED_OF_GIT, *own)):
                     shown = self._shown(part, path / name / changed)
                     raise Unshareable(f"It changed {shown}, which is each clone's own.")
             self._folder(job, part, path / name, was, inner)
@@ -104,13 +111,9 @@ def _first_change(old: Folder, new: Folder, but: Sequence[str] = ()) -> str | No
     if old.entry.id == new.entry.id:
         return None
     for name in sorted({*old.files, *new.files} - {*but, *_INCIDENTAL}):
-        if not _is_same(old.files.get(name), new.files.get(name)):
+        if not have_same_content(old.files.get(name), new.files.get(name)):
             return name
     for name in sorted({*old.folders, *new.folders} - {*but}):
         if found := _first_change(old.folders.get(name, _NOTHING), new.folders.get(name, _NOTHING)):
             return f"{name}/{found}"
     return None
-
-
-def _is_same(one: File | None, other: File | None) -> bool:
-    return bool(one and other and (one.entry.mode, one.pieces) == (other.entry.mode, other.pieces))
