@@ -25,7 +25,7 @@ FIND_QUERY = "chunks"
 # The most chunks in one message, and the most children that they may have between them.
 AT_ONCE = 2000
 CHILDREN_AT_ONCE = 4000
-# The biggest pack or manifest that is sent in a message.
+# The biggest pack that is sent in a message.
 PUT_BYTES = 128 * KIB
 
 # No session has this token.
@@ -69,10 +69,11 @@ class Hold(Model):
 
 
 class Put(Model):
-    """The first line of a message to the payload service. The rest is the payload."""
+    """The first line of a message to the payload service. The pack and the manifest follow it."""
 
-    place: SessionKey
-    stored: Stored
+    session: SessionKey
+    pack: Stored | None = None
+    manifest: Stored | None = None
 
 
 class Add(Model):

@@ -1,6 +1,5 @@
 """Where a session's checkpoints are: its own payloads, its tenant's packs, and their index."""
 
-import asyncio
 import io
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +7,6 @@ from typing import Self, TypeVar
 
 from nats.aio.client import Client as Nats
 
-from longhaul.causes import first_cause
 from longhaul.checkpoints.errors import Collected, download_faults, upload_faults
 from longhaul.checkpoints.manifest import Blobs, Manifest
 from longhaul.client import Session
@@ -87,31 +85,21 @@ class Store:
         manifest: Manifest | None,
     ) -> None:
         """Stores a pack, unless it is empty, and adds it. A save's last comes with a manifest."""
-        hold = chunks.Hold(name=manifest.stored.sha256, root=manifest.root) if manifest else None
-
-        async def put_and_add() -> None:
-            if stored:
-                await self._put(chunks.packs_of(self.session.tenant), pack, stored)
+        named = manifest.stored if manifest else None
+        hold = chunks.Hold(name=named.sha256, root=manifest.root) if named and manifest else None
+        # Most saves are small, and a grant and an HTTP request would be most of their time.
+        inline = stored if stored and stored.byte_size <= chunks.PUT_BYTES else None
+        with upload_faults():
+            if stored and not inline:
+                packs = chunks.packs_of(self.session.tenant)
+                await SessionPayloads(self.payloads, packs, self.patience_seconds).put(pack, stored)
+            if inline or manifest:
+                data = chunks.Put(session=self.session, pack=inline, manifest=named).encode()
+                data += b"\n" + (pack.getvalue() if inline else b"")
+                data += manifest.encode() if manifest else b""
+                putting = partial(request, self.connection, chunks.PUT, data, timeout=_ADD_SECONDS)
+                await patiently(putting, self.patience_seconds)
             await self.add(stored, inside, hold)
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(put_and_add())
-                if manifest:
-                    file = io.BytesIO(manifest.encode())
-                    tasks.create_task(self._put(self.session, file, manifest.stored))
-        except ExceptionGroup as failures:
-            with upload_faults():
-                raise first_cause(failures) from None
-
-    async def _put(self, place: SessionKey, file: io.BytesIO, stored: Stored) -> None:
-        """Most saves are small, and a grant and an HTTP request would be most of their time."""
-        if stored.byte_size > chunks.PUT_BYTES:
-            await SessionPayloads(self.payloads, place, self.patience_seconds).put(file, stored)
-            return
-        data = chunks.Put(place=place, stored=stored).encode() + b"\n" + file.getvalue()
-        putting = partial(request, self.connection, chunks.PUT, data, timeout=_ADD_SECONDS)
-        await patiently(putting, self.patience_seconds)
 
     async def add(
         self, pack: Stored | None, inside: list[chunks.Chunk], hold: chunks.Hold | None

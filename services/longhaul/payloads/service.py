@@ -88,18 +88,26 @@ async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
-async def _put_inline(store: PayloadStore, seconds: float, message: Msg) -> Stored:
+async def _put_inline(store: PayloadStore, seconds: float, message: Msg) -> chunks.Put:
     line, _, data = message.data.partition(b"\n")
     put = chunks.Put.model_validate_json(line, extra="ignore")
-    check_place(put.place)
+    check_place(put.session)
 
-    async def body() -> AsyncIterator[bytes]:
-        yield data
+    async def keep(place: SessionKey, stored: Stored | None, data: bytes) -> None:
+        async def body() -> AsyncIterator[bytes]:
+            yield data
 
-    storing = put_checked(store, put.place, put.stored.sha256, put.stored.byte_size, body())
-    if fault := await _from_store(storing, seconds):
-        raise fault
-    return put.stored
+        if stored:
+            storing = put_checked(store, place, stored.sha256, stored.byte_size, body())
+            if fault := await _from_store(storing, seconds):
+                raise fault
+
+    cut = put.pack.byte_size if put.pack else 0
+    await asyncio.gather(
+        keep(chunks.packs_of(put.session.tenant), put.pack, data[:cut]),
+        keep(put.session, put.manifest, data[cut:]),
+    )
+    return put
 
 
 def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
