@@ -38,7 +38,7 @@ class Chunks:
         with self._payloads[pack].open("rb") as file:
             file.seek(start)
             data = file.read(length)
-        data = self._cipher.decrypt(data[:12], data[12:], None) if sealed else data
+        data = self._cipher.decrypt(data[:12], data[12:], chunk_id) if sealed else data
         data = zstandard.decompress(data)
         if not height:
             return [data]

@@ -82,7 +82,8 @@ async def test_no_import_can_mislead_the_tenants_other_sessions(here):
     path = await exported(here, "s")
     await erased(session)
     entries, codec = unpacked(path.read_bytes()), Codec(None)
-    walrus, rot = codec.id_of(DATA, b"walrus\n", False), codec.encode(b"walnut\n", False)
+    walrus = codec.id_of(DATA, b"walrus\n", False)
+    rot = codec.encode(walrus, b"walnut\n", False)
 
     for change in (
         lambda id, form, children, stored: (form, children, rot if id == walrus else stored),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from longhaul.causes import first_cause
-from longhaul.checkpoints.codec import Codec, Kind
+from longhaul.checkpoints.codec import Codec, Content, Encoded, Kind
 from longhaul.checkpoints.errors import Damaged
 from longhaul.checkpoints.job import Job, in_thread
 from longhaul.checkpoints.store import Store
@@ -18,14 +18,14 @@ _WINDOW_BYTES = 24 * MIB
 # Bytes that nobody wants are read too, if that saves a request.
 _GAP_BYTES = 256 * KIB
 _READS_AT_ONCE = 4
-# Decoding this much is done mostly without the interpreter's lock, so a second core can do it.
-_AHEAD_BYTES = 16 * KIB
+# More than any page of a listing takes.
+_PAGE_BYTES = 128 * KIB
 
 
 class Wanted(NamedTuple):
     id: bytes
     sealed: bool
-    # Of its content, if that is known.
+    # Of its content, unless it is a page.
     size: int = 0
 
 
@@ -40,17 +40,16 @@ class Downloader:
     def can_unseal(self) -> bool:
         return self._codec.key_id is not None
 
-    def read(self, kind: Kind, wanted: Iterable[Wanted]) -> Iterator[bytes | None]:
+    def read(self, kind: Kind, wanted: Iterable[Wanted]) -> Iterator[Content | None]:
         """Each one's content, or None if it is missing or damaged. It fetches one window ahead."""
         started = ((each, self._job.start(self._ahead(kind, each))) for each in _windows(wanted))
         coming = next(started, None)
         while coming:
-            window, (stored, decoded) = coming[0], coming[1].result()
+            window, decoded = coming[0], coming[1].result()
             coming = next(started, None)
             for each in window:
                 self._job.check()
-                data = decoded.get(each) or _decode(self._codec, kind, each, stored)
-                if data is None:
+                if (data := decoded[each]) is None:
                     self._damaged.append(each.id)
                 else:
                     self.seen.add(each.id)
@@ -62,14 +61,14 @@ class Downloader:
         for at in range(0, len(damaged), chunks.AT_ONCE):
             self._job.wait(self._store.mark_damaged(damaged[at : at + chunks.AT_ONCE]))
 
-    async def _ahead(
-        self, kind: Kind, window: list[Wanted]
-    ) -> tuple[dict[bytes, bytes], dict[Wanted, bytes | None]]:
-        """The window's chunks as they are stored, and the big ones decoded."""
+    async def _ahead(self, kind: Kind, window: list[Wanted]) -> dict[Wanted, Content | None]:
         stored, codec = await self._fetch(window), self._codec.for_another_thread()
-        if not (big := {each for each in window if each.size >= _AHEAD_BYTES}):
-            return stored, {}
-        return stored, await in_thread(lambda _: {e: _decode(codec, kind, e, stored) for e in big})
+        distinct = list(dict.fromkeys(window))
+        encoded = [
+            Encoded(e.id, stored.get(e.id, b""), e.sealed, e.size or _PAGE_BYTES) for e in distinct
+        ]
+        datas = await in_thread(lambda _: codec.decode_all(kind, encoded))
+        return dict(zip(distinct, datas, strict=True))
 
     async def _fetch(self, window: list[Wanted]) -> dict[bytes, bytes]:
         """A pack that is gone may just have been written again, so the index is asked anew."""
@@ -103,10 +102,6 @@ class Downloader:
                 data = await self._store.read(pack, start, end - start)
             for chunk_id, at, length in run:
                 stored[bytes.fromhex(chunk_id)] = data[at - start : at - start + length]
-
-
-def _decode(codec: Codec, kind: Kind, wanted: Wanted, stored: dict[bytes, bytes]) -> bytes | None:
-    return codec.decode(wanted.id, kind, stored.get(wanted.id, b""), wanted.sealed)
 
 
 def _windows(wanted: Iterable[Wanted]) -> Iterator[list[Wanted]]:

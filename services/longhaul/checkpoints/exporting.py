@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from longhaul.checkpoints import git_packs, restoring
-from longhaul.checkpoints.codec import DATA, Codec
+from longhaul.checkpoints.codec import DATA, Codec, Content
 from longhaul.checkpoints.downloading import Downloader, Wanted
 from longhaul.checkpoints.errors import CheckpointError, Damaged, local_faults
 from longhaul.checkpoints.git_packs.packs import PackWriter
@@ -120,13 +120,13 @@ def _wanted(folder: Folder) -> Iterator[Wanted]:
         yield from _wanted(inner)
 
 
-def _tree(pack: PackWriter, folder: Folder, datas: Iterator[bytes | None], path: str) -> bytes:
+def _tree(pack: PackWriter, folder: Folder, datas: Iterator[Content | None], path: str) -> bytes:
     def content(name: str, file: File) -> Iterator[bytes]:
         for piece in file.pieces or ():
             if not piece.id:
                 yield from (bytes(min(MIB, piece.size - at)) for at in range(0, piece.size, MIB))
             elif (data := next(datas)) and len(data) == piece.size:
-                yield data
+                yield bytes(data)
             else:
                 raise _unpatchable(path + name, DAMAGED)
 

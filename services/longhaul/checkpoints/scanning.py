@@ -251,10 +251,11 @@ def _alike(folder: Folder, old: Folder) -> bool:
         len(old.folders),
     ):
         return False
-    return all(each is old.files.get(name) for name, each in folder.files.items()) and all(
+    # What the scan has entered comes last, and is likeliest to differ.
+    return all(
         each.is_recorded and each.entry == old.folders.get(name, _NOTHING).entry
-        for name, each in folder.folders.items()
-    )
+        for name, each in reversed(folder.folders.items())
+    ) and all(each is old.files.get(name) for name, each in reversed(folder.files.items()))
 
 
 def _heaviest(folder: Folder, by_size: bool, at_least: int) -> tuple[int, str]:

@@ -113,7 +113,7 @@ class Uploader:
     def _pack(self, source: dict[bytes, _Chunk], ids: list[bytes]) -> None:
         for chunk_id in ids:
             chunk = source.pop(chunk_id)
-            encoded = self._codec.encode(chunk.data, chunk.sealed)
+            encoded = self._codec.encode(chunk_id, chunk.data, chunk.sealed)
             self._packed[chunk_id] = chunk._replace(data=encoded)
             self._packed_bytes += len(encoded)
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from longhaul.checkpoints.codec import DATA
+from longhaul.checkpoints.codec import DATA, Content
 from longhaul.checkpoints.downloading import Downloader, Wanted
 from longhaul.checkpoints.errors import CheckpointError, Damaged
 from longhaul.checkpoints.loading import DAMAGED
@@ -64,7 +64,7 @@ class Relocation:
 class Writer:
     def __init__(self, downloader: Downloader, relocation: Relocation) -> None:
         self._downloader, self._relocation = downloader, relocation
-        self._datas: Iterator[bytes | None] = iter(())
+        self._datas: Iterator[Content | None] = iter(())
         self.missing: list[Missing] = []
 
     def write(self, folder: Folder, at: int, path: str) -> None:
@@ -154,7 +154,7 @@ def _wanted(folder: Folder) -> Iterator[Wanted]:
         yield from _wanted(inner)
 
 
-def _write(fd: int, data: bytes, at: int) -> None:
+def _write(fd: int, data: Content, at: int) -> None:
     done = 0
     while done < len(data):
         done += os.pwrite(fd, data[done:], at + done)
