@@ -71,6 +71,7 @@ class Reporter:
         self._has_work = asyncio.Event()
         self._has_work.set()
         self._progress = asyncio.Event()
+        self._has_stopped = False
 
     @property
     def orders(self) -> work.Orders:
@@ -121,7 +122,7 @@ class Reporter:
 
     async def room(self) -> None:
         while self._buffered_bytes >= _FULL_BYTES:
-            await self._progress.wait()
+            await self._next_progress()
 
     async def commit(self, report: Payload) -> work.Orders:
         """Returns orders that take the report into account."""
@@ -131,7 +132,7 @@ class Reporter:
 
     async def until(self, found: Callable[[work.Orders], T | None]) -> T:
         while not (self._orders and (result := found(self._orders))):
-            await self._progress.wait()
+            await self._next_progress()
         return result
 
     async def newer_than(self, orders: work.Orders) -> None:
@@ -224,11 +225,21 @@ class Reporter:
 
     async def run(self) -> None:
         """Ends only by raising: `longhaul.fenced` once the session is not this worker's."""
+        self._has_stopped = False
         try:
             await self._send_forever()
         except Refusal as refusal:
             self.has_left = refusal.code == Code.FENCED
             raise Refusal(refusal.code, f"A report could not be logged. {refusal.detail}") from None
+        finally:
+            self._has_stopped = True
+            self._wake()
+
+    async def _next_progress(self) -> None:
+        """Waiters are cancelled along with `run`, but a task group can lose that in an error."""
+        if self._has_stopped:
+            raise asyncio.CancelledError
+        await self._progress.wait()
 
     async def _send_forever(self) -> None:
         while True:
