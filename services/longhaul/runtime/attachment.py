@@ -100,9 +100,10 @@ class Attachment:
 
     async def _serve(self) -> None:
         settings, reporter = self._settings, self.reporter
+        # Orders come first: they fix its generation, so no fault here can fail a later one's turn.
+        await reporter.until(bool)
         bound, _ = await reporter.event(1)
         assert isinstance(bound, events.SessionBound)
-        await reporter.until(bool)
         body = bound.body
         # Whoever claims it next restores it, and logs what no checkpoint has.
         start_anew = partial(self.leave, "drain")
