@@ -84,15 +84,19 @@ services:
     environment:
       SECRET_VOLUMES: /volumes/secrets
       PAYLOADS_VOLUME: /var/lib/longhaul/payloads
+      NATS_VOLUME: /volumes/nats
       NATS_PORT: ${NATS_PORT:-4222}
+      LONGHAUL_TENANTS:
       GRAFANA_PASSWORD:
       NATS_PASSWORD:
+      NATS_TENANT_PASSWORDS:
       NATS_WORKER_PASSWORD:
       POSTGRES_PASSWORD:
       S3_SECRET_KEY:
       SECRET_KEYS:
     volumes:
       - ./infra/compose/make_secrets.py:/etc/longhaul/make_secrets.py:ro
+      - nats:/volumes/nats
       - payloads:/var/lib/longhaul/payloads:ro
       - secrets:/volumes/secrets/kept
       - secrets-gateway:/volumes/secrets/gateway
@@ -110,6 +114,8 @@ services:
     <<: *confined
     image: nats:2.11.17-alpine
     command: [--config, /etc/nats/longhaul.conf]
+    # So that `up` restarts it when the tenants change.
+    environment: {LONGHAUL_TENANTS: "${LONGHAUL_TENANTS:-}"}
     volumes:
       - ./infra/nats.conf:/etc/nats/longhaul.conf:ro
       - secrets-nats:/etc/nats/secrets:ro
@@ -231,7 +237,7 @@ services:
       NODE_EXTRA_CA_CERTS: ${NODE_EXTRA_CA_CERTS:+/etc/longhaul/node-ca.pem}
       CODEX_CA_CERTIFICATE: ${CODEX_CA_CERTIFICATE:+/etc/longhaul/codex-ca.pem}
       SSL_CERT_FILE: ${SSL_CERT_FILE:+/etc/longhaul/ca.pem}
-      # An agent can read its worker's variables, so a cloud's secrets come only with its switch.
+      # A cloud's secrets come only with its switch.
       CLAUDE_CODE_USE_BEDROCK:
       CLAUDE_CODE_SKIP_BEDROCK_AUTH:
       ANTHROPIC_BEDROCK_BASE_URL:

@@ -11,6 +11,7 @@ import nats
 import pytest
 
 from longhaul import Client, serving
+from longhaul.cli.serving.confining import fetch_bubblewrap
 from longhaul.scripted.model import serve_model
 from longhaul.settings import Settings
 from tests.product import Product
@@ -67,15 +68,20 @@ class Installation:
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_from_outside(monkeypatch):
+def _no_settings_from_outside(request, monkeypatch):
+    """Most tests watch an agent through files outside its folders, and do not confine it."""
     for name in list(os.environ):
         if name.startswith(("LONGHAUL_", "ANTHROPIC_", "CLAUDE_", "OPENAI_", "GEMINI_", "OTEL_")):
             monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("confined"):
+        monkeypatch.setenv("LONGHAUL_POOLS__DEFAULT__SANDBOX", "local")
 
 
 @pytest.fixture
-async def installation(nats_url, postgres_url, tmp_path):
+async def installation(request, nats_url, postgres_url, tmp_path):
     """Servers with nothing running on them until the test starts it."""
+    if request.node.get_closest_marker("confined"):
+        await fetch_bubblewrap(Settings())
     installation = Installation(
         nats_url=nats_url,
         postgres_url=postgres_url,

@@ -21,6 +21,7 @@ from longhaul_contracts.model import (
     Stored,
     Word,
 )
+from longhaul_contracts.network import Network
 
 DEFAULT_POOL = "default"
 # The MCP server under which an agent finds the product's tools, and the one that longhaul adds.
@@ -131,6 +132,7 @@ class BootstrapBody(Model):
     agent: Agent
     repositories: list[Repository] | None = None
     memory: Memory | None = None
+    network: Network | None = None
     # A zip archive among the session's payloads, with a folder for each skill.
     skills: Stored | None = None
     profile: Profile | None = None

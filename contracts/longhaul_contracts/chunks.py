@@ -40,6 +40,8 @@ def packs_of(tenant: str) -> SessionKey:
 class Ids(Model):
     """A tenant's query is answered for its subject's tenant, whatever this says."""
 
+    # A worker's, which must hold a session of the tenant's.
+    lease: Id | None = None
     tenant: str
     ids: Annotated[list[Sha256], Field(max_length=AT_ONCE)]
 
@@ -48,8 +50,8 @@ class Lacking(Model):
     """Those of the ids that have to be uploaded."""
 
     ids: list[Sha256]
-    # What is left of the tenant's quota, if it has one.
-    room_bytes: Count | None = None
+    # What is left of the tenant's quota.
+    room_bytes: Count
 
 
 class Chunk(Model):
@@ -71,6 +73,7 @@ class Hold(Model):
 class Put(Model):
     """The first line of a message to the payload service. The pack and the manifest follow it."""
 
+    lease: Id
     session: SessionKey
     pack: Stored | None = None
     manifest: Stored | None = None

@@ -468,6 +468,25 @@ class SettingsSkipped(Payload):
     message: str
 
 
+class HostReached(Payload):
+    """The proxy let the agent connect to a host, for the first time in this turn."""
+
+    type = "supervisor.host.reached"
+    turn_id: Id | None = None
+    host: str
+    port: int
+
+
+class HostRefused(Payload):
+    """The proxy refused the agent a host, for the first time in this turn."""
+
+    type = "supervisor.host.refused"
+    turn_id: Id | None = None
+    host: str
+    port: int
+    message: str = Field(description="Why, and how to allow it.")
+
+
 class UsageReported(Payload):
     """The agent has spent this much more. Input tokens include cached ones."""
 

@@ -48,3 +48,6 @@ GIT_SECONDS = 600
 DOWNLOAD_SECONDS = 600
 AUTHORITY_LIFETIME_SECONDS = 15
 AUTHORITY_SKEW_SECONDS = 5
+
+# Those that an agent may ask the proxy for. Each is an event.
+HOSTS_PER_TURN = 1000

@@ -11,6 +11,7 @@ from longhaul_contracts import events, limits, management
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.events import DetachReason, Outcome, Payload, Questions, ToolUse
 from longhaul_contracts.model import Count, Failure, Id, Model, Number, Stored
+from longhaul_contracts.requests import GrantRequest
 from longhaul_contracts.rpc import MethodName
 from longhaul_contracts.subjects import SessionKey
 
@@ -22,6 +23,7 @@ REPORT = "longhaul._worker.report"
 READ = "longhaul._worker.read"
 RESULT = "longhaul._worker.result"
 CREDENTIALS = "longhaul._worker.credentials"
+GRANT = "longhaul._worker.grant"
 SIGN_IN = "longhaul._worker.sign-in"
 JOB_ENDED = "longhaul._worker.job-ended"
 # A `Held` whose session is erased. It is among the wake-ups, which every worker may hear.
@@ -78,6 +80,8 @@ class Renew(Model):
     disk: Id | None = None
     # It claims nothing more, so no session should wait for it.
     draining: bool = False
+    # The sandbox that its agents get, or `none` if it can give them none.
+    confinement: Id | None = None
 
 
 class RpcOutcome(Model):
@@ -133,6 +137,14 @@ class AskResult(Model):
 
     session: SessionKey
     request_id: RequestId
+
+
+class AskGrant(Model):
+    """For a session that the lease holds, for its tenant's packs, or to read from its ancestor."""
+
+    lease: Id
+    place: SessionKey
+    request: GrantRequest
 
 
 class AskCredentials(Model):
@@ -331,6 +343,8 @@ REPORTS: dict[str, type[Payload]] = {
         events.ModelRetrying,
         events.McpServerFailed,
         events.SettingsSkipped,
+        events.HostReached,
+        events.HostRefused,
         events.UsageReported,
         events.TurnSteered,
         events.CheckpointSaved,

@@ -2,7 +2,7 @@
 
     deal      writes each container's files; `docker compose up` does this
     s3        also points the payload service at the S3 profile's server, for good
-    nats-url  prints the URL for products on the host
+    nats-url  prints the URL for products on the host, or with a name after it, that tenant's
     show      prints every secret, as a .env file
 
 A variable of a secret's name takes the place of what is kept.
@@ -10,10 +10,15 @@ A variable of a secret's name takes the place of what is kept.
 
 import json
 import os
+import re
 import secrets
 import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
+
+from longhaul.stack import accounts
+from longhaul.stack.permissions import tenant_login
+from longhaul_contracts.subjects import DEFAULT_TENANT, TENANT_PATTERN
 
 NAMES = (
     "NATS_PASSWORD",
@@ -27,6 +32,14 @@ NAMES = (
 VOLUMES = Path(os.environ["SECRET_VOLUMES"])
 KEPT = VOLUMES / "kept" / "secrets.json"
 BAD_CONFIGURATION = 78
+# The default one is the operator's own, and goes with the services' user.
+TENANTS = sorted(
+    {*re.findall(r"[^\s,\[\]\"]+", os.environ.get("LONGHAUL_TENANTS", ""))} - {DEFAULT_TENANT}
+)
+
+
+def secret_of(tenant: str) -> str:
+    return f"NATS_PASSWORD_{tenant.upper().replace('-', '_')}"
 
 
 def settled() -> dict[str, str]:
@@ -35,14 +48,18 @@ def settled() -> dict[str, str]:
     if KEPT.exists():
         kept = json.loads(KEPT.read_text())
     values = kept["secrets"]
-    for name in NAMES:
-        value = os.environ.get(name, "").strip() or values.get(name) or secrets.token_hex(24)
+    if not all(re.fullmatch(TENANT_PATTERN, each) for each in TENANTS):
+        refuse("LONGHAUL_TENANTS takes names of lowercase letters, digits and hyphens.")
+    chosen = re.findall(r"([^\s,=]+)=([^\s,]+)", os.environ.get("NATS_TENANT_PASSWORDS", ""))
+    given = {**os.environ, **{secret_of(tenant): password for tenant, password in chosen}}
+    for name in (*NAMES, *map(secret_of, TENANTS)):
+        value = given.get(name, "").strip() or values.get(name) or secrets.token_hex(24)
         if values.get(name, value) != value:
             kept["former"].append({name: values[name]})
         values[name] = value
     if any(len(key.strip()) < 32 for key in values["SECRET_KEYS"].split(",")):
         refuse("SECRET_KEYS takes keys of at least 32 characters, with commas between them.")
-    for name in ("NATS_PASSWORD", "NATS_WORKER_PASSWORD"):
+    for name in (each for each in values if each.startswith("NATS_")):
         if quote(values[name], safe="") != values[name]:
             refuse(f"{name} goes into a URL, so keep it to letters, digits and -._~")
     write(KEPT, json.dumps(kept, indent=2))
@@ -53,7 +70,12 @@ def deal(values: dict[str, str]) -> None:
     password = quote(values["POSTGRES_PASSWORD"], safe="")
     bus = {"nats_url": f"nats://longhaul:{values['NATS_PASSWORD']}@nats:4222"}
     log = {**bus, "postgres_url": f"postgresql://longhaul:{password}@postgres:5432/longhaul"}
-    passwords = (f'{name}: "{values[name]}"\n' for name in NAMES if name.startswith("NATS_"))
+    streams = Path(os.environ["NATS_VOLUME"])
+    tenants = dict.fromkeys(accounts.with_streams(streams))
+    tenants |= {each: values[secret_of(each)] for each in TENANTS}
+    users = accounts.accounts(values["NATS_PASSWORD"], values["NATS_WORKER_PASSWORD"], tenants)
+    # Only a change of tenants moves any, and for that Compose has stopped nats-server.
+    accounts.move_streams(streams, tenants)
     key = {"accessKey": "longhaul", "secretKey": values["S3_SECRET_KEY"]}
     identity = {"name": "longhaul", "credentials": [key], "actions": ["Admin"]}
     files = {
@@ -63,7 +85,7 @@ def deal(values: dict[str, str]) -> None:
         "payloads": {**bus, "payload_store": store(values)},
         "operator": {**log, "secret_keys": values["SECRET_KEYS"], "payload_store": store(values)},
         "worker": {"nats_url": f"nats://worker:{values['NATS_WORKER_PASSWORD']}@nats:4222"},
-        "nats": {"passwords.conf": "".join(passwords)},
+        "nats": {"accounts.conf": f"accounts: {json.dumps(users, indent=2)}\n"},
         "postgres": {"password": values["POSTGRES_PASSWORD"]},
         "s3": {"identities.json": json.dumps({"identities": [identity]})},
         "grafana": {"password": values["GRAFANA_PASSWORD"]},
@@ -117,8 +139,18 @@ match sys.argv[1:]:
         deal(settled())
     case ["nats-url"]:
         print(f"nats://longhaul:{settled()['NATS_PASSWORD']}@127.0.0.1:{os.environ['NATS_PORT']}")
+    case ["nats-url", tenant] if tenant in TENANTS:
+        login = f"{tenant_login(tenant)}:{settled()[secret_of(tenant)]}"
+        print(f"nats://{login}@127.0.0.1:{os.environ['NATS_PORT']}")
+    case ["nats-url", tenant]:
+        refuse(f"{tenant} has no user. Add it to LONGHAUL_TENANTS, and run `docker compose up`.")
     case ["show"]:
-        print(*(f"{name}={value}" for name, value in settled().items()), sep="\n")
+        values = settled()
+        print(*(f"{name}={values[name]}" for name in NAMES), sep="\n")
+        if TENANTS:
+            print(
+                f"NATS_TENANT_PASSWORDS={','.join(f'{e}={values[secret_of(e)]}' for e in TENANTS)}"
+            )
     case _:
         print(__doc__, file=sys.stderr)
         sys.exit(2)

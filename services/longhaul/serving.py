@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nats.js.errors import APIError, ServiceUnavailableError
 
 from longhaul import telemetry
-from longhaul.bus import stalls, streams
+from longhaul.bus import stalls, streams, threaded
 from longhaul.bus.connection import BUS_ERRORS, Bus, connect
 from longhaul.health import Health, reporting
 from longhaul.settings import BadSettings, Settings
@@ -57,6 +57,12 @@ async def serve(
             async with asyncio.timeout(None) as start:
                 watcher = spawn(_cut_short(stop, start))
                 bus, lease_bus = await _start(names, settings, rules, health, stack)
+                connections = [bus.nats, lease_bus.nats]
+                if "runtime" in names:
+                    renewing = await stack.enter_async_context(threaded.connect(settings, "leases"))
+                    connections.append(renewing.bus.nats)
+                    watch = await stack.enter_async_context(_background())
+                    watch(renewing.bus.watch())
                 if GATEWAY in names:
                     loops = await stack.enter_async_context(gateway.serving(settings, offer))
                     run = await stack.enter_async_context(_background())
@@ -70,13 +76,13 @@ async def serve(
         stack.push_async_callback(bus.stop_listening)
 
         def ready() -> None:
-            health.connections = [bus.nats, lease_bus.nats]
+            health.connections = connections
             on_ready()
 
         if "runtime" in names:
             from longhaul.runtime import worker
 
-            await worker.run(bus, lease_bus, dedication, stop, ready)
+            await worker.run(bus, renewing, dedication, stop, ready)
         else:
             ready()
             await stop.wait()
@@ -118,7 +124,7 @@ async def _start(
     for name in (name for name, wanted in needed.items() if wanted):
         settings.required(name)
     bus = lease_bus = await stack.enter_async_context(connect(settings, " ".join(names)))
-    if "journal" in names or "runtime" in names:
+    if "journal" in names:
         lease_bus = await stack.enter_async_context(connect(settings, "leases"))
     if "payloads" in names:
         from longhaul.payloads import service as payloads

@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from longhaul.cache import cache_dir
+
 LOCK = Path(__file__).parents[2] / "requirements-dev.lock"
+WHEELS = cache_dir().with_name("longhaul-bench")
 AGENTS = ("claude-agent-sdk", "openai-codex")
 
 
@@ -18,8 +21,7 @@ def requirements():
 
 def setup_command():
     """Installs `requirements.txt` into `.venv`. No network is timed: the wheels are on disk."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    wheels = cache / "longhaul-bench" / hashlib.sha256(requirements().encode()).hexdigest()[:16]
+    wheels = WHEELS / hashlib.sha256(requirements().encode()).hexdigest()[:16]
     if not (wheels / "whole").exists():
         wheels.mkdir(parents=True, exist_ok=True)
         (listed := wheels / "requirements.txt").write_text(requirements())

@@ -1,6 +1,7 @@
 """Whole sessions: the tenth of a repository, a very long one, and one with a very big file."""
 
 import asyncio
+import json
 import statistics
 import tempfile
 import time
@@ -23,6 +24,11 @@ STEPS = 1010
 # A step's figure is the median of those this near to it.
 AROUND = 10
 BIG_BYTES = 3 << 30
+SHOWING_WHEELS = {
+    "LONGHAUL_POOLS__DEFAULT__SANDBOX_OPTIONS": json.dumps(
+        {"read_only": [str(dependencies.WHEELS)]}
+    )
+}
 
 
 async def tenth_session(stack, _rounds):

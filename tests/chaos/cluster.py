@@ -20,6 +20,8 @@ from tests.chaos.proxy import HOST, Proxy
 from tests.git_server import git_server
 
 SETTINGS = {
+    # Each step notes its effects in a file that all of them share.
+    "pools__default__sandbox": "local",
     "lease_seconds": LEASE_SECONDS,
     "idle_seconds": 0.7,
     "drain_seconds": 2,

@@ -158,3 +158,12 @@ async def test_no_configuration_runs_a_program_or_alters_bytes(desk, tmp_path, m
     assert not (tmp_path / "sprung").exists()
     desk.git("status")
     assert (tmp_path / "sprung").exists()
+
+
+async def test_a_git_file_that_names_a_repository_elsewhere_brings_none_of_its_rules(
+    desk, tmp_path
+):
+    (tmp_path / "other" / "info").mkdir(parents=True)
+    (tmp_path / "other" / "info" / "exclude").write_text("guess\n")
+    desk.write({"app/.git": f"gitdir: {tmp_path}/other\n", "app/guess": "in clear"})
+    assert (await desk.checked_out() / "app" / "guess").read_text() == "in clear"

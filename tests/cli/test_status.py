@@ -39,14 +39,15 @@ async def test_status_shows_who_works_and_what_waits(installation, alone, server
         await sessions[0].stop()
     status = json.loads(as_json.out)
     [worker], [pool], [tenant] = status["workers"], status["pools"], status["tenants"]
+    assert worker.pop("sandbox") == "local"
     assert worker == {"name": "w\x1b[2J", "host": "h", "pool": "default", "slots": 4, "attached": 1}
     assert pool.pop("longestWaitSeconds") > 0
     counts = {"name": "default", "attached": 1, "queued": 2}
     assert pool == {**counts, "workers": 1, "slots": 4, "heldBack": 2}
     assert tenant.pop("storedBytes") >= 0
-    assert tenant == {**counts, "limit": 1, "waitingCommands": 0}
+    assert tenant == {**counts, "limit": 1, "waitingCommands": 0, "quotaBytes": 2**40}
     assert "\x1b" not in as_text.out
-    row = ["default", "1", "1", "2", "0", "0.0", "MiB", "-"]
+    row = ["default", "1", "1", "2", "0", "0.0", "MiB", "1,048,576.0", "MiB"]
     assert row in map(str.split, as_text.out.splitlines())
 
 

@@ -2,6 +2,8 @@ import copy
 import functools
 import itertools
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,12 +19,16 @@ class Bench:
     """One agent, a product, and workers that each have a disk of their own."""
 
     def __init__(self, subject, installation, client, model, folder):
-        self.subject, self.client, self.model, self.folder = subject, client, model, folder
+        self.subject, self.client, self.model = subject, client, model
+        # The one folder outside its own in which an agent can leave marks.
+        self.folder = folder / "marks"
+        self.folder.mkdir()
         self.lacks = subject.lacks
         self._installation, self._disks = installation, folder
         self._sessions, self._shares = {}, False
         self._numbers = itertools.count(1)
-        self._pools = {"default": subject.pool(model)}
+        options = {"writable": [self.folder], "read_only": [Path(__file__).parents[1], sys.prefix]}
+        self._pools = {"default": {**subject.pool(model), "sandbox_options": options}}
 
     def _settings(self):
         name = f"worker-{next(self._numbers)}"

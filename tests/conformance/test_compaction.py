@@ -5,6 +5,8 @@ import pytest
 from longhaul_contracts import events
 from tests.runtime.sessions import logged, play
 
+pytestmark = pytest.mark.confined
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)

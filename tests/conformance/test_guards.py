@@ -7,6 +7,8 @@ import pytest
 from longhaul_contracts import commands, events
 from tests.runtime.sessions import first, logged, play
 
+pytestmark = pytest.mark.confined
+
 
 async def outcome(session, *steps):
     return await (await play(session, *steps)).result()

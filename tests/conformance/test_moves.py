@@ -3,9 +3,13 @@
 import asyncio
 import json
 
+import pytest
+
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.runtime.sessions import first, logged, play
+
+pytestmark = pytest.mark.confined
 
 
 async def asleep(session):

@@ -19,6 +19,8 @@ from tests.conformance.conftest import SUBJECTS, Bench
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, logged, play
 
+pytestmark = pytest.mark.confined
+
 ASKING = {**ALLOW, "approve": ["shell(uname*)"]}
 SECRET = "walrus-4f9c2e71b8"
 _WORKSPACE = re.compile(r"worker-\d+/\w+/[0-9a-f-]+")
@@ -183,9 +185,8 @@ def results(paused, expected):
 async def test_a_pause_changes_nothing(name, scenario, installation, nats_url, model, tmp_path):
     await installation.start("binder", "journal", "rpc", "payloads")
     bench, expected = Pausing(SUBJECTS[name], installation, None, model, tmp_path), None
-    bench.folder = tmp_path / "files"
     for pause in ("none", "sleep", "move"):
-        bench.folder.mkdir()
+        bench.folder.mkdir(exist_ok=True)
         async with Client(nats_url) as bench.client:
             await bench.start(pause)
             await scenario(bench)

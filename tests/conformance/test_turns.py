@@ -2,13 +2,17 @@
 
 import json
 import sys
+import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.runtime.sessions import first, logged, play
+
+pytestmark = pytest.mark.confined
 
 
 def waiting_for(gate):
@@ -115,12 +119,18 @@ async def check_questions(bench):
 
 async def check_interrupt(bench):
     """An interrupt ends the turn and its command, and the next prompt gets its own reply."""
-    session, pid_file = await bench.open(), bench.folder / "pid"
-    turn = await play(session, {"shell": f"echo $$ > {pid_file}; sleep 600"}, {"say": "too late"})
-    pid = await eventually(lambda: pid_file.exists() and pid_file.read_text().strip())
+    session, seconds = await bench.open(), f"600.{uuid.uuid4().int}"[:16]
+
+    def is_running():
+        return any(
+            e.info["cmdline"] == ["sleep", seconds] for e in psutil.process_iter(["cmdline"])
+        )
+
+    turn = await play(session, {"shell": f"sleep {seconds}"}, {"say": "too late"})
+    await eventually(is_running)
     await session.interrupt()
     assert (await turn.result()).status == "interrupted"
-    await eventually(lambda: not Path("/proc", pid).exists())
+    await eventually(lambda: not is_running())
     assert (await (await session.prompt("the next")).result()).text == "the next"
     assert "too late" not in await said(session)
 

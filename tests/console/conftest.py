@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.console.browser import chromium, launch
-from tests.e2e.machine import WAIT_SECONDS, Machine
+from tests.e2e.machine import UNCONFINED, WAIT_SECONDS, Machine
 
 SETTINGS = {
     "LONGHAUL_LEASE_SECONDS": "2",
@@ -43,7 +43,7 @@ def collector():
 def host(browser, collector, tmp_path_factory):
     with Machine(tmp_path_factory.mktemp("console")) as host:
         host.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector
-        address = host.up("--scripted-model", "--workers", 2, env=SETTINGS).address
+        address = host.up("--scripted-model", "--workers", 2, env=SETTINGS | UNCONFINED).address
         host.url, host.token = address["httpUrl"], address["token"]
         yield host
 

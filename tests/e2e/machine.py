@@ -14,9 +14,13 @@ from functools import cache
 
 import psutil
 
+from longhaul.cli.serving.confining import fetch_bubblewrap
+from longhaul.settings import Settings
 from longhaul.stack import programs
 
 WAIT_SECONDS = 60
+# For a test that watches an agent through its process ids, or through files outside its folders.
+UNCONFINED = {"LONGHAUL_POOLS__DEFAULT__SANDBOX": "local"}
 LONGHAUL = (sys.executable, "-m", "longhaul")
 
 
@@ -49,6 +53,9 @@ def _fetch_servers():
     with ThreadPoolExecutor(1) as thread:
         for ensure in (programs.ensure_nats, programs.ensure_postgres):
             thread.submit(asyncio.run, ensure()).result()
+        thread.submit(
+            asyncio.run, fetch_bubblewrap(Settings(pools={"default": {"sandbox": "auto"}}))
+        ).result()
 
 
 class Command:

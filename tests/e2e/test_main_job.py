@@ -1,10 +1,10 @@
 """What longhaul is for: real agents change a real repository, many at once, on a flaky model."""
 
 import asyncio
+import json
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -43,7 +43,7 @@ def steps(agent, name, outside):
             {"shell": f"git grep -l '^{LINE}$'"},
             {"tool": "apply_patch", "input": {"input": f"*** Begin Patch\n{patch}*** End Patch\n"}},
         ]
-    check = shlex.join([sys.executable, "-m", "py_compile", EDITED])
+    check = shlex.join(["python3", "-m", "py_compile", EDITED])
     return [
         *work,
         {"shell": f"{check} && git diff --check && git diff --shortstat"},
@@ -90,13 +90,16 @@ async def git(folder, *arguments):
 @pytest.mark.parametrize("count", [2, pytest.param(20, marks=pytest.mark.slow)])
 async def test_sessions_at_once_each_push_the_right_change(machine, tmp_path, count):
     agents = {f"job-{number}": ("claude", "codex")[number % 2] for number in range(count)}
-    faults, outside = Faults(share=0.2, seed=SEED), tmp_path / "approved"
+    faults, outside = Faults(share=0.2, seed=SEED), tmp_path / "marks" / "approved"
+    outside.parent.mkdir()
     async with serve_model(faults=faults) as model, git_server(tmp_path / "remote") as remote:
         remote.tokens.add(TOKEN)
         url = remote.create("app", {})
         remote.git("app", "fetch", "--update-shallow", str(THIS_REPOSITORY), "HEAD:refs/heads/main")
         start = remote.git("app", "rev-parse", "main")
         env = {**model.env, "LONGHAUL_IDLE_SECONDS": "1"}
+        options = json.dumps({"writable": [str(outside.parent)]})
+        env["LONGHAUL_POOLS__DEFAULT__SANDBOX_OPTIONS"] = options
         stack = await asyncio.to_thread(machine.up, "--workers", 2, env=env)
 
         async with Client(stack.address["natsUrl"]) as client:

@@ -10,10 +10,10 @@ import pytest
 from longhaul import Client, Refusal
 from longhaul.stack.address import running_stack
 from longhaul_contracts import events
-from tests.e2e.machine import Machine, alive, until
+from tests.e2e.machine import UNCONFINED, Machine, alive, until
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
 
-SHORT_LEASE = {"LONGHAUL_LEASE_SECONDS": "2"}
+SHORT_LEASE = {"LONGHAUL_LEASE_SECONDS": "2", **UNCONFINED}
 
 
 @pytest.fixture(scope="module")

@@ -71,5 +71,23 @@ def test_for_an_operators_nats_it_only_prints_permissions(machine):
     remote = {"LONGHAUL_NATS_URL": "nats://127.0.0.1:1", "LONGHAUL_DATA": ""}
     answer = printed(machine.run("tenant", "add", "ada", "--json", env=remote))
     assert "longhaul.ada.cmd.*" in answer["permissions"]["publish"]["allow"]
-    assert answer.keys() == {"tenant", "inboxPrefix", "permissions", "workerPermissions"}
+    assert answer.keys() == {
+        "tenant",
+        "inboxPrefix",
+        "permissions",
+        "workerPermissions",
+        "accounts",
+    }
     assert not list(machine.data.parent.rglob("tenants"))
+
+
+@pytest.mark.slow
+async def test_a_tenant_that_has_streams_takes_them_into_its_new_account(machine):
+    async with await nats.connect(machine.up().address["natsUrl"]) as operator:
+        await operator.jetstream().add_consumer("LONGHAUL_default_EVENT", durable_name="product")
+    assert machine.turn("hello", "--agent", "scripted").status == 0
+    added = printed(machine.run("tenant", "add", "default", "--json"))
+    async with await nats.connect(added["natsUrl"]) as product:
+        pulls = await product.jetstream().pull_subscribe_bind("product", "LONGHAUL_default_EVENT")
+        assert json.loads((await pulls.fetch(1, 10))[0].data)["seq"] == 1
+    assert machine.turn("again", "--agent", "scripted").status == 0

@@ -74,6 +74,7 @@ async def test_a_signed_webhook_starts_one_run_with_its_body_as_data(stopped, ag
     assert json.loads(run["text"].splitlines()[-1]) == {"event": "push", "body": body.decode()}
     await gateway.start(agents=agent(triggers=HOOKS, model="changed"))
     assert await gateway.call("POST", path, **github(body, "d1")) == first
+    assert await gateway.call("POST", path, **github(body, "replayed under a new id")) == first
     assert await gateway.call("POST", path, **github(body, "d2", "star")) == {}
     await gateway.call("POST", path, status=401, **github(body, "d3", secret="wrong"))
     await gateway.call("POST", "hooks/bot/nothing", status=404, **github(body, "d4"))

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -198,10 +200,26 @@ def test_prometheus_scrapes_every_service_and_reads_the_mounted_rules(everything
     assert set(settings["rule_files"]) < {m["target"] for m in everything["prometheus"]["volumes"]}
 
 
-def test_the_workers_nats_user_is_as_restricted_as_in_the_local_stack():
-    settings = (ROOT / "infra/nats.conf").read_text()
-    found = re.findall(r"(publish|subscribe): \{ allow: (\[.*\]) \}", settings)
-    assert {verb: {"allow": json.loads(allowed)} for verb, allowed in found} == WORKER_PERMISSIONS
+def test_each_tenant_gets_an_account_and_keeps_its_password_and_streams(tmp_path, everything):
+    for each in everything["secrets"]["volumes"]:
+        if each["target"].startswith("/volumes/"):
+            (tmp_path / each["target"].removeprefix("/volumes/")).mkdir(parents=True)
+    (tmp_path / "nats/jetstream/$G/streams/LONGHAUL_ada_EVENT").mkdir(parents=True)
+    env = {"SECRET_VOLUMES": tmp_path / "secrets", "NATS_VOLUME": tmp_path / "nats"}
+    env |= {"NATS_PORT": "1", "LONGHAUL_TENANTS": "default,ada,b-2"}
+
+    def run(*words, **more):
+        command = [sys.executable, ROOT / "infra/compose/make_secrets.py", *words]
+        return subprocess.check_output(command, env=env | more, text=True).strip()
+
+    run("deal", NATS_TENANT_PASSWORDS="ada=issued-before")
+    run("deal")
+    assert run("nats-url", "ada") == "nats://tenant-ada:issued-before@127.0.0.1:1"
+    text = (tmp_path / "secrets/nats/accounts.conf").read_text()
+    accounts = json.loads(text.removeprefix("accounts:"))
+    assert list(accounts) == ["LONGHAUL", "tenant-ada", "tenant-b-2"]
+    assert accounts["LONGHAUL"]["users"][1]["permissions"] == WORKER_PERMISSIONS
+    assert (tmp_path / "nats/jetstream/tenant-ada/streams/LONGHAUL_ada_EVENT").is_dir()
 
 
 def test_every_longhaul_variable_is_a_setting(everything):

@@ -9,7 +9,7 @@ import pytest
 
 from longhaul import Refusal
 from longhaul.client.asking import ask, request
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import LeasedPayloads
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
@@ -125,7 +125,7 @@ async def test_a_commit_is_bounded_by_the_size_of_the_reports_that_were_uploaded
     await installation.start("binder", "journal", "payloads", lease_seconds=60)
     url = longhaul_servers.worker_nats_url
     async with await nats.connect(url, inbox_prefix=work.INBOX_PREFIX) as connection:
-        worker, store = Worker(connection, "w1"), Payloads(connection)
+        worker, store = Worker(connection, "w1"), LeasedPayloads(connection, "w1")
         await worker.renew(first=True)
         batches = []
         for name in "abcd":

@@ -13,7 +13,7 @@ from longhaul_contracts.subjects import SessionKey
 from tests.installation import eventually
 from tests.product import bootstrap, command, payloads, prompt
 
-POOLS = {"boxes": {"dedicated": True}}
+POOLS = {"boxes": {"dedicated": True, "sandbox": "local"}}
 CONFLICT = "agent-core.bootstrap-session-conflict"
 STALE = "longhaul.stale-generation"
 BOUND = "runtime.state"

@@ -8,10 +8,31 @@ import pytest
 from longhaul import Client
 from longhaul_contracts import events, work
 from tests.chaos.proxy import Proxy
+from tests.e2e.machine import Machine
 from tests.installation import eventually
 from tests.runtime.sandboxes.far import is_gone
 from tests.runtime.sandboxes.freezing import is_frozen
-from tests.runtime.sessions import ALLOW, logged, play
+from tests.runtime.sessions import ALLOW, logged, play, shell
+
+BUSY = """
+import time
+from longhaul.extensions import Extension
+
+class Busy(Extension):
+    async def instructions(self, context, instructions):
+        until = time.monotonic() + 4
+        while time.monotonic() < until:
+            pass
+        print("was busy", flush=True)
+        return instructions
+"""
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with Machine(tmp_path) as machine:
+        yield machine
+
 
 HUNG_JOURNALS = 2
 REQUESTS = 30
@@ -116,3 +137,21 @@ async def test_a_renewal_thaws_only_the_sessions_that_the_lease_still_holds(
     assert (await turn.result()).status == "completed"
     await eventually(lambda: is_gone(shell.pid))
     assert (await outcomes(kept), (tmp_path / "deleted" / "acted").exists()) == (["ok"], False)
+
+
+async def test_a_worker_whose_loop_is_blocked_for_longer_than_its_lease_keeps_it(
+    installation, nats_url, machine, tmp_path
+):
+    (site := tmp_path / "site" / "busy-1.dist-info").mkdir(parents=True)
+    (site / "METADATA").write_text("Name: busy\nVersion: 1\n")
+    (site / "entry_points.txt").write_text("[longhaul.extensions]\nbusy = busy:Busy")
+    (site.parent / "busy.py").write_text(BUSY)
+    await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=2)
+    env = {"LONGHAUL_NATS_URL": nats_url, "LONGHAUL_WORK_DIR": str(tmp_path / "work")}
+    worker = machine.start("serve", "runtime", env={**env, "PYTHONPATH": str(site.parent)})
+    async with Client(nats_url) as client:
+        session = await client.open(agent="scripted", policy=ALLOW)
+        assert await shell(session, "echo hello") == "hello"
+        assert len(await logged(session, events.RuntimeAttached)) == 1
+    assert "was busy" in worker.out
+    assert "lapsed" not in worker.err

@@ -113,3 +113,8 @@ def test_a_saved_conversation_gets_back_the_secrets_that_its_session_still_has()
         == b'{"text": "***, *** and second-secret"}'
     )
     assert b"second-secret" not in masking("second-secret").filled_in(saved, "another")
+
+
+def test_a_count_is_no_secret_and_a_number_that_is_a_key_is():
+    (mask := Mask()).add_variables({"CLAUDE_CODE_MAX_OUTPUT_TOKENS": "128000", "API_KEY": "907341"})
+    assert mask.text("128000 907341") == "128000 ***"

@@ -12,6 +12,7 @@ import ssl
 import pytest
 
 from longhaul import Client
+from longhaul.cache import cache_dir
 from longhaul.cli.upkeep import doctor_models
 from longhaul.httpd import serve_http
 from longhaul.scripted.model import serve_model
@@ -86,7 +87,7 @@ async def start(bubblewrap, installation, nats_url, export, tmp_path):
         async def start(provider="claude", sandbox="local", options=None, settings=None, **more):
             chosen = {"sandbox": sandbox, "sandbox_options": options or {}}
             chosen = bubblewrap if sandbox == "bubblewrap" else chosen
-            export(HOME=tmp_path / "user")
+            export(XDG_CACHE_HOME=cache_dir().parent, HOME=tmp_path / "user")
             await installation.start(pools={"default": {**chosen, **more}}, **(settings or {}))
             return await client.open(agent={"provider": provider}, policy=ALLOW)
 
@@ -115,7 +116,8 @@ async def test_a_model_with_a_private_ca_is_reached_through_the_proxy(
         export(ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY=KEY, ANTHROPIC_MODEL="acme-model")
         export(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY=KEY, **{variable: issued.ca})
         session = await start(provider, sandbox, gateway=gateway)
-        assert (await shell(session, "echo $HTTPS_PROXY")).startswith("http://***@127.0.0.1:")
+        login = "***@" if sandbox == "local" else ""
+        assert (await shell(session, "echo $HTTPS_PROXY")).startswith(f"http://{login}127.0.0.1:")
     assert proxy.tunnels
     assert not [each for each in proxy.asked if "127.0.0.1" in each]
     assert provider == "codex" or front.seen[-1][2]["model"] == "acme-model"
@@ -231,9 +233,10 @@ async def test_files_that_variables_name_are_readable_and_current_in_a_sandbox(
     export(**BEDROCK, SSL_CERT_DIR=unseen / "certs", NODE_EXTRA_CA_CERTS="ca.pem")
     export(AWS_WEB_IDENTITY_TOKEN_FILE=unseen / "token", CURL_CA_BUNDLE="/in/the/image.pem")
     session = await start("scripted", kind, options, {"work_dir": unseen / "work"})
-    read = "cat $NODE_EXTRA_CA_CERTS $SSL_CERT_DIR/* $AWS_WEB_IDENTITY_TOKEN_FILE"
+    read = "grep -x ca $NODE_EXTRA_CA_CERTS; cat $SSL_CERT_DIR/* $AWS_WEB_IDENTITY_TOKEN_FILE"
     shown = await shell(session, f"{read}; echo $CURL_CA_BUNDLE; ls {unseen}/ca.pem 2>&- || true")
-    assert shown.split() == ["ca", "hashed", "***", "/in/the/image.pem"]
+    assert shown.split()[:-1] == ["ca", "hashed", "***"]
+    assert shown.endswith("/in/the/image.pem" if kind == "container" else "/authorities.pem")
     (unseen / "token").write_text("token-2")
     assert await shell(session, "cut -c7 $AWS_WEB_IDENTITY_TOKEN_FILE") == "2"
     assert len(list(unseen.rglob("token"))) == 2

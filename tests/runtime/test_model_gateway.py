@@ -19,8 +19,10 @@ from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway import proxy
 from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.model_gateway.vendors import VENDORS
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from longhaul.scripted import anthropic
+from longhaul.settings import Pool
 from tests.installation import eventually
 from tests.runtime.sandboxes.enclosed import pool
 from tests.runtime.sessions import ALLOW, shell
@@ -57,12 +59,13 @@ async def host(monkeypatch):
 
 
 @pytest.fixture
-async def guard(host):
+async def guard(host, tmp_path):
     """Gives an agent's variables. Each `session` has a gateway of its own."""
     gateways, sandbox = {}, LocalSandbox({}, Deadline(time.monotonic()))
 
     async def guard(session="s", **env):
-        return await gateways.setdefault(session, ModelGateway()).guard(env, sandbox)
+        egress = Egress(Pool(), None, tmp_path, lambda _, why: why)
+        return await gateways.setdefault(session, ModelGateway(egress)).guard(env, sandbox)
 
     yield guard
     await asyncio.gather(*(each.close() for each in gateways.values()))
@@ -161,11 +164,9 @@ async def test_placeholders_last_between_turns_and_end_with_their_keys(guard, ho
     assert (await http.post(**messages(env))).status_code == 401
 
 
-async def test_a_session_cannot_send_a_key_to_a_host_of_its_choice(guard, host, http):
+async def test_an_agent_cannot_steer_the_gateway_to_another_host(guard, host, http):
     other = Host()
     async with serve_http(other, "127.0.0.1", 0) as elsewhere:
-        with pytest.raises(AgentError, match="cannot set ANTHROPIC_BASE_URL"):
-            await guard(ANTHROPIC_API_KEY=REAL, ANTHROPIC_BASE_URL=elsewhere)
         env = await guard(ANTHROPIC_API_KEY=REAL)
         moved = await guard(OPENAI_API_KEY=env["ANTHROPIC_API_KEY"])
         assert "OPENAI_BASE_URL" not in moved
@@ -286,6 +287,7 @@ async def test_the_workers_proxy_and_ca_variables_apply(guard, host, http, monke
             assert (await http.post(**messages(env), content="hi")).text == "hi"
     assert (len(forward.seen), len(host.seen)) == (1, 1)
 
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    (tmp_path / "damaged.pem").write_text("no certificate")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "damaged.pem"))
     with pytest.raises(AgentError, match="SSL_CERT_FILE"):
         await guard("second", ANTHROPIC_API_KEY=REAL)

@@ -168,7 +168,15 @@ async def test_an_agent_inherits_only_what_its_pool_lists(client, monkeypatch):
     session = await client.open(agent={"provider": "scripted", "env": {"OWN": "1"}}, policy=ALLOW)
     output = (await first(await play(session, {"shell": "env"}), events.ToolCompleted)).output
     names = {line.partition("=")[0] for line in output.splitlines()} - {"PWD", "SHLVL", "_"}
-    assert names == {"ANTHROPIC_API_KEY", "GIT_CEILING_DIRECTORIES", "HOME", "LANG", "OWN", "PATH"}
+    assert "fake" not in output
+    assert names - {"ANTHROPIC_BASE_URL"} == {
+        "ANTHROPIC_API_KEY",
+        "GIT_CEILING_DIRECTORIES",
+        "HOME",
+        "LANG",
+        "OWN",
+        "PATH",
+    }
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,6 @@ from longhaul.stack.programs import ensure_nats
 from longhaul_contracts import subjects, work
 from tests.installation import Installation, eventually
 
-SERVICES_USER = '{"user": "longhaul", "password": "secret"}'
-
 
 class User:
     """A plain connection, which notes what the server refuses it."""
@@ -65,7 +63,7 @@ class User:
 
 async def printed(name, url):
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        assert await tenant.main(Settings(nats_url=url), name, as_json=False) == 0
+        assert await tenant.main(Settings(nats_url=url, tenants=["ada"]), name, as_json=False) == 0
     return out.getvalue()
 
 
@@ -86,9 +84,7 @@ async def world(longhaul_servers, tmp_path_factory):
             environment.delenv(name)
         environment.setenv("XDG_DATA_HOME", str(folder))
 
-        first, second = [await printed(name, f"nats://{server}") for name in ("ada", "bob")]
-        bob = json.dumps(json.loads(second.partition("authorization:")[2])["users"][0])
-        config = first.replace('"users": [', f'"users": [\n{SERVICES_USER},\n{bob},')
+        config = await printed("bob", f"nats://{server}")
         (folder / "nats.conf").write_text(f'listen: "{server}"\n{config}')
         logins = re.findall(r'"user": "(.*?)",\s+"password": "(.*?)"', config)
         urls = {user: f"nats://{user}:{password}@{server}" for user, password in logins}

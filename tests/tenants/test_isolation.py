@@ -10,7 +10,7 @@ from nats.js import api
 
 from longhaul import Refusal
 from longhaul.bus import connection, streams
-from longhaul_contracts import work
+from longhaul_contracts import chunks, work
 from longhaul_contracts.errors import Code
 from tests.product import bootstrap
 
@@ -163,9 +163,9 @@ async def test_a_tenant_downloads_only_its_own_payloads(world):
 
 
 async def test_a_worker_publishes_nothing_as_a_product_or_a_service(world):
-    for subject in (work.RENEW, work.CREDENTIALS, "longhaul.ada.live.x", "longhaul.ada.grant.x"):
+    for subject in (work.RENEW, work.CREDENTIALS, "longhaul.ada.live.x", work.GRANT):
         assert await world.worker.may_publish(subject), subject
-    channels = [f"longhaul.ada.{each}.x" for each in ("cmd", "reply", "event", "ack", "replay")]
+    channels = [f"longhaul.ada.{each}.x" for each in ("cmd", "reply", "event", "ack", "grant")]
     inner = [connection.COMMAND_DELIVERY, connection.REPLY_DELIVERY, streams.RPC_NEWS]
     hints = [work.inbox_subject("x"), work.wake_subject("default"), f"{work.INBOX_PREFIX}.x"]
     for subject in (*channels, *inner, *hints, "$JS.API.STREAM.LIST"):
@@ -179,3 +179,19 @@ async def test_a_worker_hears_only_hints_and_replies(world):
     inner = [connection.COMMAND_DELIVERY, connection.REPLY_DELIVERY, streams.RPC_NEWS]
     for subject in (*channels, *inner, work.REPORT, work.CLAIM, "longhaul._worker.>", ">"):
         assert not await world.worker.may_subscribe(subject), subject
+
+
+async def test_a_worker_gets_nothing_of_a_session_that_it_does_not_hold(world):
+    session, stored = ["bob", "of-bob"], {"sha256": "0" * 64, "byteSize": 1}
+    chunk_ids = {"lease": "other", "tenant": "bob", "ids": ["0" * 64]}
+    asked = [
+        *((each, chunk_ids) for each in (chunks.FIND, chunks.LACKING, chunks.DAMAGED)),
+        (chunks.PUT, {"lease": "other", "session": session}),
+        *(
+            (work.GRANT, {"lease": "other", "place": place, "request": request})
+            for place in (session, chunks.packs_of("bob"))
+            for request in ({"get": f"sha256:{'0' * 64}"}, {"put": stored})
+        ),
+    ]
+    for subject, body in asked:
+        assert (await world.worker.request(subject, body))["error"]["code"] == Code.FENCED, subject

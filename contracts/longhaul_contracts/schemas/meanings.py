@@ -16,6 +16,7 @@ LIMITS = {
     "DELTA_BYTES": ("a delta", "split"),
     "ATTACHMENT_BYTES": ("an attachment or a context file", "refused before it is read"),
     "FILES_PER_PROMPT": ("a prompt's attachments and context files", "rejected"),
+    "HOSTS_PER_TURN": ("the hosts that an agent asks for in a turn", "further ones are refused"),
     "ARTIFACT_BYTES": ("an artifact", "`longhaul.invalid-file`"),
     "PAYLOAD_BYTES": ("a stored payload", "no grant: `longhaul.frame-too-large`"),
     "OPAQUE_BYTES": ("`profile.data`, `extensions`", "rejected"),

@@ -150,10 +150,10 @@ poolDefaults:
   slots: 8
   # How long a stopping worker lets a tool call run on. Its grace period is 30 s longer.
   drainSeconds: 120
-  # local, bubblewrap, ssh, kubernetes or an installed one.
-  sandbox: local
+  # auto (in a pod, that is Landlock), ssh, kubernetes, an installed one, or local for none.
+  sandbox: auto
   sandboxOptions: {}
-  # The pool's other settings, such as env, gateway and programs.
+  # The pool's other settings, such as env, network, tenants and programs.
   settings: {}
   workspace:
     # emptyDir, ephemeral (a claim for each pod) or claim (existingClaim, ReadWriteMany).

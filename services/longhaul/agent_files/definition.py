@@ -24,6 +24,7 @@ from longhaul_contracts.commands import Budget, ReasoningEffort, ResourceLimits
 from longhaul_contracts.guards import Guards
 from longhaul_contracts.management import ProviderName
 from longhaul_contracts.model import Amount, Model, Name, Word
+from longhaul_contracts.network import Network
 
 LABEL = "agent"
 PROVIDERS = ("claude", "codex", "acp", "muse", "scripted")
@@ -106,6 +107,7 @@ class Definition(Model):
     turn_timeout_seconds: Amount | None = None
     repositories: list[Repository] | None = None
     memory: Memory | None = None
+    network: Network | None = None
     pool: Word | None = None
     labels: dict[Name, str] = Field(default_factory=dict)
     policy: Policy | None = None

@@ -49,7 +49,15 @@ class AgentFolder:
             "labels": {**self.definition.labels, LABEL: self.name},
             **{
                 name: given[name]
-                for name in ("repositories", "memory", "pool", "policy", "budget", "guards")
+                for name in (
+                    "repositories",
+                    "memory",
+                    "network",
+                    "pool",
+                    "policy",
+                    "budget",
+                    "guards",
+                )
             },
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from longhaul import prices, schemas
+from longhaul import prices
 from longhaul.binder import repositories
 from longhaul.binder.rules import Rules
 from longhaul.core import policy
@@ -23,9 +23,11 @@ _NAME_BYTES = 255
 _HOOK_SECONDS = 5
 
 
-def admit(body: BootstrapBody, rules: Rules) -> None:
-    if (body.pool or DEFAULT_POOL) not in rules.pools:
-        raise Refusal(Code.UNKNOWN_POOL, f"body.pool: no pool named {body.pool} is configured")
+def admit(tenant: str, body: BootstrapBody, rules: Rules) -> None:
+    name = body.pool or DEFAULT_POOL
+    if not (name in rules.pools and rules.pools[name].serves(tenant)):
+        detail = f"body.pool: no pool named {name} is configured for this tenant"
+        raise Refusal(Code.UNKNOWN_POOL, detail)
     faults = chain(
         _guards(body, rules),
         _beginnings(body),
@@ -63,14 +65,8 @@ def admit_command(body: commands.CommandBody, path: str) -> None:
 
 
 def _command(body: commands.CommandBody) -> _Faults:
-    match body:
-        case commands.SendPrompt():
-            if body.output_schema:
-                try:
-                    schemas.validator(body.output_schema)
-                except ValueError as error:
-                    yield "outputSchema", f"is not a JSON Schema that can be used: {error}"
-            yield from _files(body)
+    if isinstance(body, commands.SendPrompt):
+        yield from _files(body)
 
 
 def _files(prompt: commands.SendPrompt) -> _Faults:

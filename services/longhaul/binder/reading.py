@@ -143,7 +143,7 @@ def _bootstrap(
     try:
         if token and not token.timely:  # So that no extension is asked about it.
             raise denied("unverified")
-        admission.admit(bootstrap.body, rules)
+        admission.admit(key.tenant, bootstrap.body, rules)
     except Refusal as refusal:
         binding = replace(binding, objection=refusal)
     return Bootstrapping(*name, initial_key, binding)

@@ -18,6 +18,7 @@ from longhaul.binder import changes, reading, reservations
 from longhaul.binder.bootstraps import Bootstraps
 from longhaul.binder.changes import Result
 from longhaul.binder.order import Order
+from longhaul.binder.output_schemas import OutputSchemas
 from longhaul.binder.rules import Rules
 from longhaul.bus import answers, connection, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
@@ -56,13 +57,15 @@ class Binder:
         self._rules = rules
         self._bootstraps = Bootstraps(bus, db, writer, rules.extensions)
         self._order = Order()
+        self._schemas = OutputSchemas()
 
     async def start(self) -> None:
         await self._bus.subscribe(
             connection.COMMAND_DELIVERY,
             self._on_frame,
             queue=streams.BINDERS,
-            at_once=streams.COMMANDS_IN_FLIGHT,
+            # So that one tenant's frames, however slow, leave room for another's.
+            at_once=streams.COMMANDS_IN_FLIGHT * len(self._settings.served_tenants),
         )
 
     async def _on_frame(self, message: Msg) -> None:
@@ -98,6 +101,7 @@ class Binder:
         at, size = message.metadata.timestamp, len(message.data)
         read = reading.read(key, message.data, frame, at, message.headers or {}, self._rules)
         with self._order.place(key) as wait:
+            read = await self._schemas.checked(key.tenant, read)
             if isinstance(read, reading.Bootstrapping):
                 async with _held(message) if read.has_past else contextlib.nullcontext():
                     return await self._bootstraps.commit(key, read, size, wait)

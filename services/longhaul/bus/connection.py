@@ -144,11 +144,12 @@ def _stored_as(channel: subjects.Channel, message: Msg) -> bool:
 
 def _may_reply(message: Msg) -> bool:
     tenant = message.subject.split(".")[1]
-    # Workers also ask for grants, which are on a tenant's subjects.
+    # The services also ask for grants, which are on a tenant's subjects.
     from_worker = work.owns_inbox(message.reply)
     if tenant == "_worker" or (from_worker and message.subject.split(".")[2] == "grant"):
         return from_worker
-    return subjects.owns_inbox(tenant, message.reply)
+    # The server gives such a subject to a request from a tenant's own account.
+    return message.reply.startswith("_R_.") or subjects.owns_inbox(tenant, message.reply)
 
 
 @contextlib.asynccontextmanager

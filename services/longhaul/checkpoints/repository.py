@@ -12,6 +12,7 @@ from longhaul_contracts.limits import MIB
 _TEXT_BYTES = MIB
 _INDEX_BYTES = 256 * MIB
 _PATH_BYTES = 4096
+_WORKTREE = re.compile(r"\s*worktree\s*=\s*(.+?)\s*", re.I)
 _SHA256 = re.compile(r"objectformat\s*=\s*sha256", re.I)
 
 
@@ -23,11 +24,12 @@ class Repositories:
         self._in_use: set[str] = set()
         self._lines: dict[str, list[str]] = {}
 
-    def at(self, root: str) -> "Repository":
+    def at(self, root: str, top: str) -> "Repository":
+        """`top` is the folder around it that its files may lead into."""
         self._in_use.add(root)
         if known := self._known.get(root):
             known.refresh()
-        return known or self._known.setdefault(root, Repository(root))
+        return known or self._known.setdefault(root, Repository(root, top))
 
     def lines(self, path: str) -> list[str]:
         self._lines[path] = lines(path)
@@ -45,8 +47,8 @@ class Repositories:
 
 
 class Repository:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, top: str) -> None:
+        self._root, self._top = root, os.path.realpath(top)
         self.excludes: list[str] = []
         # The linked worktrees that lie inside this one, each as the parts of a relative path.
         self.worktrees: list[tuple[str, ...]] = []
@@ -57,13 +59,17 @@ class Repository:
     def refresh(self) -> bool:
         """Gives whether its rules have changed."""
         root, before = self._root, (self.excludes, self.worktrees, self._index and self._index[1])
-        self._git = f"{root}/.git"
-        # In a submodule or a linked worktree, .git is a file that names the real folder.
-        if link := lines(self._git)[0].removeprefix("gitdir: "):
-            self._git = link if link.startswith("/") else f"{root}/{link}"
-        shared = lines(f"{self._git}/commondir")[0]
-        self._shared = shared if shared.startswith("/") else f"{self._git}/{shared}"
-        self.excludes, self.worktrees = lines(f"{self._shared}/info/exclude"), self._worktrees()
+        self._git = _git_folder(root)
+        self._shared = _follow(self._git, lines(f"{self._git}/commondir")[0])
+        # The agent writes these files, and the worker can read more than the agent may.
+        known = (self._top, *linked_from(root))
+        info = os.path.realpath(f"{self._shared}/info")
+        if not all(
+            any(map(PurePosixPath(e).is_relative_to, known))
+            for e in (self._git, self._shared, info)
+        ):
+            self._git = self._shared = info = os.devnull
+        self.excludes, self.worktrees = lines(f"{info}/exclude"), self._worktrees()
         self._index = self._index and self._read_index()
         return before != (self.excludes, self.worktrees, self._index and self._index[1])
 
@@ -102,6 +108,30 @@ class Repository:
                 while (path := path.rpartition("/")[0]) and f"{path}/" not in paths:
                     paths.add(f"{path}/")
         return stamp, paths
+
+
+def linked_from(root: str) -> list[str]:
+    """For a linked worktree or a submodule: its git folder, and last the one that has its objects.
+
+    Whoever can write a .git file can name any folder in it, so the folder must name `root` too.
+    """
+    git, root = _git_folder(root), os.path.realpath(root)
+    if PurePosixPath(git).is_relative_to(root):
+        return []
+    shared, kind = str(PurePosixPath(git).parent.parent), PurePosixPath(git).parent.name
+    if kind == "worktrees" and _follow(git, lines(f"{git}/gitdir")[0]) == f"{root}/.git":
+        return [git, shared] if lines(f"{shared}/HEAD")[0] else []
+    named = (found[1] for each in lines(f"{git}/config") if (found := _WORKTREE.fullmatch(each)))
+    return [git] if any(_follow(git, each) == root for each in named) else []
+
+
+def _git_folder(root: str) -> str:
+    """In a submodule or a linked worktree, .git is a file that names the real one."""
+    return _follow(root, lines(f"{root}/.git")[0].removeprefix("gitdir: ") or ".git")
+
+
+def _follow(folder: str, path: str) -> str:
+    return os.path.realpath(PurePosixPath(folder, path.rstrip("\r").partition("\0")[0]))
 
 
 def lines(path: str, folder: int | None = None) -> list[str]:

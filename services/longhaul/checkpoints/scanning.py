@@ -7,6 +7,7 @@ cannot swap a folder for a way out of the workspace.
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +61,8 @@ class Sources:
     # Paths in the home that are never kept. A file's name may be a pattern.
     credential_paths: Sequence[str] = ()
     workspace: Path | None = None
+    # Paths in the workspace that are never kept.
+    private_paths: Sequence[str] = ()
     # Folders of the workspace that no rule from above can ignore.
     roots: Sequence[str] = ()
     # Patterns of ignored files that are treated like any other.
@@ -129,7 +132,8 @@ class Scan:
             without = (*conversation, *paths_of(sources.credential_paths))
             return Scope(path, (part,), without=without, uniform=True, sealed=True)
         keep, roots = Rules().plus(sources.keep_ignored), paths_of(sources.roots)
-        scope = Scope(path, (part,), keep=keep, roots=roots, is_users=bool(sources.limits))
+        without, is_users = paths_of(sources.private_paths), bool(sources.limits)
+        scope = Scope(path, (part,), keep=keep, without=without, roots=roots, is_users=is_users)
         return scope.under_repository(self._repositories) if scope.is_users else scope
 
     def _fill(
@@ -279,6 +283,10 @@ def opened(name: str, at: int | None, flags: int = OPEN_FOLDER) -> Iterator[int 
         if error.errno not in GONE:
             raise
     try:
+        # Another session may work in a folder above, and have put a link on the way.
+        is_checked = fd is not None and at is None and sys.platform == "linux"
+        if is_checked and Path(f"/proc/self/fd/{fd}").readlink() != Path(name):
+            raise CheckpointError(f"{name} has been moved, or lies behind a link. Put it back.")
         yield fd
     finally:
         if fd is not None:

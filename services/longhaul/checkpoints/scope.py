@@ -46,7 +46,7 @@ class Scope:
         root = next((each for each in folder.parents if os.path.lexists(each / ".git")), None)
         if not root:
             return self
-        repository = repositories.at(str(root))
+        repository = repositories.at(str(root), str(root))
         ignore = _NO_RULES.plus(repository.excludes)
         for name in folder.relative_to(root).parts:
             ignore = ignore.plus(repositories.lines(f"{root}/.gitignore"))
@@ -61,7 +61,7 @@ class Scope:
         if self.uniform:
             return scope
         if ".git" in names and (not self.ignored or self._tracks(self.path)):
-            repository = repositories.at(self.path)
+            repository = repositories.at(self.path, self.path.rsplit("/", len(self.names) - 1)[0])
             ignore = _NO_RULES.plus(repository.excludes)
             scope = replace(scope, repository=repository, ignore=ignore, ignored=False)
             # An agent's worktrees are commonly ignored. In a folder of the user's they stay put.
@@ -83,7 +83,8 @@ class Scope:
             return left_out, set(names) if self.sealed else set()
         suspects = names if self.ignored else self.ignore.named(names)
         ignored = {each for each in suspects if not self._is_rescued(each)}
-        return (ignored, set()) if self.is_users else (set(), ignored)
+        never = {each[0] for each in self.without if len(each) == 1}
+        return (ignored | never, set()) if self.is_users else (never, ignored)
 
     def within(self, name: str) -> "Scope | None":
         """The scope of an inner folder, or None if nothing in it is kept."""
@@ -105,7 +106,14 @@ class Scope:
             return None if self.is_users else sealed
         ignore = self.ignore.inside(name)
         return replace(
-            self, path=path, names=names, ignore=ignore, keep=keep, roots=roots, ignored=ignored
+            self,
+            path=path,
+            names=names,
+            ignore=ignore,
+            keep=keep,
+            roots=roots,
+            ignored=ignored,
+            without=_inside(self.without, name),
         )
 
     def _is_rescued(self, name: str) -> bool:

@@ -94,7 +94,9 @@ class Store:
                 packs = chunks.packs_of(self.session.tenant)
                 await SessionPayloads(self.payloads, packs, self.patience_seconds).put(pack, stored)
             if inline or manifest:
-                data = chunks.Put(session=self.session, pack=inline, manifest=named).encode()
+                data = chunks.Put(
+                    lease=self.lease, session=self.session, pack=inline, manifest=named
+                ).encode()
                 data += b"\n" + (pack.getvalue() if inline else b"")
                 data += manifest.encode() if manifest else b""
                 putting = partial(request, self.connection, chunks.PUT, data, timeout=_ADD_SECONDS)
@@ -115,7 +117,9 @@ class Store:
             )
 
     def _ids(self, ids: list[bytes]) -> chunks.Ids:
-        return chunks.Ids(tenant=self.session.tenant, ids=[each.hex() for each in ids])
+        return chunks.Ids(
+            lease=self.lease or None, tenant=self.session.tenant, ids=[each.hex() for each in ids]
+        )
 
     async def _ask(self, subject: str, question: Model, answer: type[M]) -> M:
         asking = partial(ask, self.connection, subject, question, answer)

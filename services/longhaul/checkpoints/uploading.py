@@ -21,6 +21,8 @@ from longhaul_contracts.model import Stored
 _ASKED_BYTES = 8 * MIB
 # So little is sent without asking: it is nearly always new, and asking takes as long as sending.
 _UNASKED_BYTES = 64 * KIB
+# With so much room left in the quota, such saves cannot spend it unnoticed.
+_FAR_BYTES = 1024 * MIB
 
 
 class _Chunk(NamedTuple):
@@ -34,7 +36,7 @@ class Known:
     """What a session's earlier saves and restores have learned of the index."""
 
     ids: set[bytes] = field(default_factory=set)
-    has_no_quota: bool = False
+    is_quota_far: bool = False
 
 
 class Uploader:
@@ -68,7 +70,7 @@ class Uploader:
 
     def finish(self, manifest: Manifest) -> Stored:
         """Stores the manifest, and has the session hold its root."""
-        if self._known.has_no_quota and self._asked_bytes <= _UNASKED_BYTES:
+        if self._known.is_quota_far and self._asked_bytes <= _UNASKED_BYTES:
             self._pack(self._asked, list(self._asked))
         self._ask()
         self._send(manifest)
@@ -101,10 +103,10 @@ class Uploader:
             self._await_sent()
         answer = self._job.wait(self._store.lacking(list(asked)))
         self._pack(asked, [bytes.fromhex(each) for each in answer.ids])
-        self._known.has_no_quota = answer.room_bytes is None
+        self._known.is_quota_far = answer.room_bytes > _FAR_BYTES
         self._known.ids.update(asked)
-        room_bytes = answer.room_bytes if self._has_quota and answer.ids else None
-        if room_bytes is not None and self._packed_bytes + self._sent_bytes > room_bytes:
+        is_over = self._packed_bytes + self._sent_bytes > answer.room_bytes
+        if is_over and self._has_quota and answer.ids:
             raise Oversize(
                 "The tenant's quota for checkpoints is spent. Delete sessions that are no longer "
                 "needed, or have the operator raise quota_bytes."

@@ -52,6 +52,13 @@ def unserved(address: Address, tenant: str) -> str | None:
     return f"The local stack does not serve {tenant}. Run `longhaul tenant add {tenant}`."
 
 
+def project_folder() -> Path:
+    """The current folder, or the top of the repository that it is in, which git needs to see."""
+    here = Path.cwd()
+    around = (each for each in (here, *here.parents) if not Path.home().is_relative_to(each))
+    return next((each for each in around if (each / ".git").exists()), here)
+
+
 def allow_folder(data: Path, folder: Path) -> None:
     """Lets the local stack's sessions work in `folder`, from now on."""
     link = data / "allowed" / hashlib.sha256(bytes(folder)).hexdigest()[:16]

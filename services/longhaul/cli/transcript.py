@@ -82,7 +82,12 @@ class Transcript:
                 known = (("from", payload.tokens_before), ("to", payload.tokens_after))
                 counts = "".join(f" {word} {count:,} tokens" for word, count in known if count)
                 self.note(f"The conversation was compacted{counts}.", "yellow")
-            case events.ModelRetrying() | events.McpServerFailed() | events.SettingsSkipped():
+            case (
+                events.ModelRetrying()
+                | events.McpServerFailed()
+                | events.SettingsSkipped()
+                | events.HostRefused()
+            ):
                 self.note(trouble(payload), "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
@@ -240,7 +245,12 @@ class Transcript:
         self._streaming, self._shown, self._prompting = None, 0, False
 
 
-def trouble(event: events.ModelRetrying | events.McpServerFailed | events.SettingsSkipped) -> str:
+def trouble(
+    event: events.ModelRetrying
+    | events.McpServerFailed
+    | events.SettingsSkipped
+    | events.HostRefused,
+) -> str:
     """One line, whatever the model, the server or the repository has put in it."""
     match event:
         case events.ModelRetrying():
@@ -249,6 +259,8 @@ def trouble(event: events.ModelRetrying | events.McpServerFailed | events.Settin
             what = f"The model failed ({status}attempt {event.attempt}). Trying again{when}."
         case events.McpServerFailed():
             what = f"The MCP server {one_line(event.server, _LINE_CHARS)} did not start."
+        case events.HostRefused():
+            what = "A connection was refused."
         case events.SettingsSkipped():
             keys = f"{one_line(', '.join(event.keys), _LINE_CHARS)} of " if event.keys else ""
             what = f"Left out {keys}{one_line(event.path, _LINE_CHARS)}."

@@ -197,7 +197,7 @@ class Client:
         not bound, and a reconnect refreshes them. `headers` may be a function, called for each
         send. `timeout` replaces the client's, for this call. `skills` takes folders that are skills
         or hold some, or a zip archive's bytes. `body` takes the bootstrap's other fields, such as
-        `labels`, `memory` and `pool`.
+        `labels`, `memory`, `network` and `pool`.
         """
         session_id = uuid.uuid4().hex[:12] if session_id is None else session_id
         archive = await asyncio.to_thread(_archive, skills) if skills else None

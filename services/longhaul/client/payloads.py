@@ -19,7 +19,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from nats.aio.client import Client as Nats
 
 from longhaul.client.asking import ask, patiently
-from longhaul_contracts import limits
+from longhaul_contracts import limits, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 from longhaul_contracts.requests import Grant, GrantRequest, Upload
@@ -118,6 +118,18 @@ class Payloads:
         """Gives the response's headers. `size` sees them before the body is read, and may raise."""
         transfer = _Transfer(self._opener, grant, ours)
         return await transfer.run(partial(transfer.download, file, size, sha256))
+
+
+class LeasedPayloads(Payloads):
+    """A worker's, which is granted only what the sessions under its lease need."""
+
+    def __init__(self, connection: Nats, lease: str) -> None:
+        super().__init__(connection)
+        self._lease = lease
+
+    async def grant(self, session: SessionKey, request: GrantRequest) -> Grant:
+        asked = work.AskGrant(lease=self._lease, place=session, request=request)
+        return await ask(self.connection, work.GRANT, asked, Grant)
 
 
 class _Transfer:

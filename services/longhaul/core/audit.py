@@ -1,4 +1,4 @@
-"""Folds a session's events into one row for each tool call.
+"""Folds a session's events into one row for each tool call, and each host in a turn.
 
 A row is given once nothing more can become of its call, so only open calls are remembered.
 """
@@ -71,6 +71,8 @@ class Audit:
                 self._running[payload.tool_call_id] = row, event.seq, event.occurred_at
             case events.ToolCompleted() if payload.tool_call_id in self._running:
                 return [self._ended(event, payload)]
+            case events.HostReached() | events.HostRefused():
+                return [self._connection(event, payload)]
             case events.TurnCompleted():
                 return self.rest()
         return []
@@ -100,6 +102,25 @@ class Audit:
             rule=first.rule,
             request=first.request_id,
             outcome="waiting",
+        )
+
+    def _connection(
+        self, event: Event[events.Payload], host: events.HostReached | events.HostRefused
+    ) -> Row:
+        why = host.message if isinstance(host, events.HostRefused) else None
+        return Row(
+            session=self._session,
+            turn=host.turn_id or "",
+            seq=event.seq,
+            time=event.occurred_at,
+            call=None,
+            tool="network",
+            kind="fetch",
+            input={"host": host.host, "port": host.port},
+            decision="denied" if why else "allowed",
+            decider="system",
+            outcome="denied" if why else "ok",
+            reason=why,
         )
 
     def _started(self, event: Event[events.Payload], call: events.ToolStarted) -> Row:

@@ -150,6 +150,8 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             events.ContextCompacted()
             | events.McpServerFailed()
             | events.SettingsSkipped()
+            | events.HostReached()
+            | events.HostRefused()
             | events.FilesLost()
             | events.SetupStarted()
             | events.SetupCompleted()

@@ -12,6 +12,7 @@ _HOST = r"(\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
 _USER = r"\w([\w.+~-]|%(?!3[Aa]))*@"
 _GOOD_URL = re.compile(rf"([a-z+]+)://({_USER})?(?P<host>{_HOST}(:\d+)?)(/.*)?")
 _GOOD_SHORT = re.compile(rf"({_USER})?{_HOST}:(?![:-]|//)[^@]+")
+_SHORT_HOST = re.compile(rf"(?:[^/@:]*@)?{_HOST}:(?!//)")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _HELPER = re.compile(r"[A-Za-z0-9+.-]*::")
@@ -39,6 +40,11 @@ def is_ref_name(name: str) -> bool:
 def local_path(url: str) -> str | None:
     path = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
     return path if path.startswith("/") else None
+
+
+def as_url(url: str) -> str:
+    """With ssh's short form written out, as far as its host."""
+    return f"ssh://{found[1]}" if (found := _SHORT_HOST.match(url)) else url
 
 
 def origin(url: str) -> str | None:

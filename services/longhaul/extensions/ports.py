@@ -90,6 +90,8 @@ class KeptPayload:
     sha256: str
     # Of its latest `put`, in milliseconds since 1970.
     stored_at_ms: int
+    # It counts towards its tenant's quota.
+    byte_size: int = 0
 
 
 @runtime_checkable

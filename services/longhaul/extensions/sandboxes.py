@@ -70,6 +70,10 @@ class Enclosure:
     deadline: Deadline
     # What a confining sandbox must hide even if it lies in a folder that it shows.
     private: Sequence[Path] = ()
+    # A folder of the worker's for temporary files, which goes when the session's files do.
+    scratch: Path | None = None
+    # Files of the worker's that the agent's command line names, such as its script.
+    scripts: Sequence[Path] = ()
 
 
 class Sandbox(Protocol):

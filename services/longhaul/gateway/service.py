@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import resource
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from longhaul.gateway.context import Context
 from longhaul.gateway.notifying import Notifier
 from longhaul.gateway.offer import Offer
 from longhaul.gateway.routes import payloads
-from longhaul.httpd import serve_http
+from longhaul.httpd import allow_open_files, serve_http
 from longhaul.settings import BadSettings, Settings, tls
 from longhaul_contracts import subjects
 
@@ -53,7 +52,7 @@ async def serving(settings: Settings, offer: Offer) -> AsyncIterator[list[Loop]]
         context = Context(settings.gateway, offer, clients, Access(settings, clients))
         payload_service = await stack.enter_async_context(payloads.connect(settings))
         connections = settings.gateway.streams + _OTHER_CONNECTIONS
-        _allow_files(2 * connections)
+        allow_open_files(2 * connections)
         host, _, port = (settings.gateway.listen or _LISTEN).rpartition(":")
         server = serve_http(
             app.whole(context, payload_service),
@@ -85,10 +84,3 @@ async def _loops(offer: Offer, clients: dict[str, Client]) -> list[Loop]:
             await notifier.prepare()
             loops.append(notifier.run)
     return loops
-
-
-def _allow_files(count: int) -> None:
-    """The usual 1,024 would be a lower limit on streams than the setting."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))

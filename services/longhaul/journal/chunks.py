@@ -7,6 +7,7 @@ import psycopg
 from nats.aio.msg import Msg
 
 from longhaul import sealing
+from longhaul.journal import holdings
 from longhaul.log import reader
 from longhaul.log.database import MISSING_CHUNK, Database
 from longhaul.settings import Settings
@@ -17,12 +18,12 @@ _KEY_BYTES = 32
 
 
 async def lacking(db: Database, settings: Settings, message: Msg) -> chunks.Lacking:
-    request = chunks.Ids.model_validate_json(message.data, extra="ignore")
+    request = await _ids_in(db, message)
     [(held, stored_bytes)] = await db.run("chunks.held", _values(request.tenant, request.ids))
     quota, known = settings.quota_bytes_of(request.tenant), {each.hex() for each in held}
     return chunks.Lacking(
         ids=[each for each in request.ids if each not in known],
-        room_bytes=None if quota is None else max(0, quota - stored_bytes),
+        room_bytes=max(0, quota - stored_bytes),
     )
 
 
@@ -61,12 +62,12 @@ async def find(db: Database, tenant: str, ids: list[str]) -> chunks.Found:
 
 
 async def find_for_worker(db: Database, message: Msg) -> chunks.Found:
-    request = chunks.Ids.model_validate_json(message.data, extra="ignore")
+    request = await _ids_in(db, message)
     return await find(db, request.tenant, request.ids)
 
 
 async def mark_damaged(db: Database, message: Msg) -> chunks.Ids:
-    request = chunks.Ids.model_validate_json(message.data, extra="ignore")
+    request = await _ids_in(db, message)
     await db.run("chunks.mark_damaged", _values(request.tenant, request.ids))
     return request
 
@@ -95,6 +96,12 @@ async def _keys(db: Database, keyring: sealing.Keyring, tenant: str) -> list[byt
             "encrypted": keyring.encrypt(key).decode(),
         }
         await db.run("chunk_keys.add", values)
+
+
+async def _ids_in(db: Database, message: Msg) -> chunks.Ids:
+    request = chunks.Ids.model_validate_json(message.data, extra="ignore")
+    await holdings.require_tenant(db, request.lease, request.tenant)
+    return request
 
 
 def _values(tenant: str, ids: list[str]) -> dict[str, object]:

@@ -6,7 +6,16 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.client.payloads import Payloads
-from longhaul.journal import chunks, environments, memory, reports, rules, secrets, sign_ins
+from longhaul.journal import (
+    chunks,
+    environments,
+    holdings,
+    memory,
+    reports,
+    rules,
+    secrets,
+    sign_ins,
+)
 from longhaul.journal.leases import Leases
 from longhaul.journal.reads import Reads
 from longhaul.keeping import collecting, errands
@@ -68,6 +77,7 @@ async def start(
     await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
     await environments.serve(bus, db, _QUEUE)
     await memory.serve(bus, db, _QUEUE)
+    await serve(errands.NEEDS, partial(holdings.needs, db))
     await serve(errands.BEGIN, partial(collecting.begin, db))
     await serve(errands.SIFT, partial(collecting.sift, db, Payloads(bus.nats)))
     await serve(errands.END, partial(collecting.end, db))

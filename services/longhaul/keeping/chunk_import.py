@@ -113,7 +113,7 @@ class Checked:
     locked: set[bytes]
 
     async def upload(
-        self, db: Database, payloads: Payloads, session: SessionKey, quota_bytes: int | None
+        self, db: Database, payloads: Payloads, session: SessionKey, quota_bytes: int
     ) -> None:
         """Only what the tenant lacks. Until `hold` commits, it is an unfinished save."""
         values: dict[str, object] = dict(session._asdict())
@@ -125,7 +125,7 @@ class Checked:
                 continue
             for each in lacking:
                 pack.add(each.id, each.stored or b"\0", each.id not in self.unsound)
-            if quota_bytes is not None and stored_bytes + pack.byte_size > quota_bytes:
+            if stored_bytes + pack.byte_size > quota_bytes:
                 detail = (
                     f"Its checkpoints do not fit in the quota of the tenant {session.tenant}. "
                     "Delete sessions that are no longer needed, or raise quota_bytes."

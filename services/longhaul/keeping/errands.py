@@ -3,13 +3,14 @@
 The subjects have four tokens, and a worker may publish only on those with three.
 """
 
-from longhaul_contracts.model import Count, Model, Sha256
+from longhaul_contracts.model import Count, Id, Model, Sha256
 from longhaul_contracts.subjects import SessionKey
 
 ERASE = "longhaul._worker.store.erase"
 BEGIN = "longhaul._worker.store.begin"
 SIFT = "longhaul._worker.store.sift"
 END = "longhaul._worker.store.end"
+NEEDS = "longhaul._worker.store.needs"
 
 HASHES_AT_ONCE = 5000
 
@@ -54,3 +55,11 @@ class Sifted(Model):
 class End(Model):
     tenant: str
     until_ms: Count
+
+
+class Needs(Model):
+    """Asks whether a lease's sessions need a place's payloads. It is refused if they do not."""
+
+    lease: Id
+    place: SessionKey
+    only_to_read: bool

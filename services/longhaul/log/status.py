@@ -17,6 +17,7 @@ class WorkerStatus:
     pool: str
     slots: int
     attached: int
+    sandbox: str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class TenantStatus:
     queued: int
     # Of its checkpoints' packs.
     stored_bytes: int
-    quota_bytes: int | None
+    quota_bytes: int
 
 
 @dataclass(frozen=True)

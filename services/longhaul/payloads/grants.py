@@ -13,17 +13,13 @@ from longhaul_contracts.subjects import SessionKey
 ROUTE = "/payloads/{tenant}/{token}/{sha256}"
 
 
-def check_place(place: SessionKey) -> None:
-    if not (place.well_formed or place == chunks.packs_of(place.tenant)):
-        raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
-
-
 class Grants:
     def __init__(self, key: bytes) -> None:
         self._key = key
 
     def issue(self, url: str, session: SessionKey, request: GrantRequest) -> Grant:
-        check_place(session)
+        if not (session.well_formed or session == chunks.packs_of(session.tenant)):
+            raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
         if request.put:
             method, sha256, size = "PUT", request.put.sha256, request.put.byte_size
         else:

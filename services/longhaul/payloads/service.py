@@ -21,7 +21,8 @@ from longhaul.httpd import serve_http
 from longhaul.keeping import errands
 from longhaul.payloads import collecting, erasing, parts
 from longhaul.payloads.checking import put_checked
-from longhaul.payloads.grants import ROUTE, Grants, check_place
+from longhaul.payloads.entitlement import Leases, Quotas
+from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.opening import open_store
 from longhaul.retention.errands import REMOVE
 from longhaul_contracts import chunks, parsing, subjects, work
@@ -44,35 +45,46 @@ _STATUS: dict[str, int] = {
 # Enough for the largest payload at 10 Mbit/s.
 _UPLOAD_SECONDS = 3600
 _ERASURES_AT_ONCE = 16
-_PUTS_AT_ONCE = 64
+_AT_ONCE = 64
 
 
 @contextlib.asynccontextmanager
 async def serving(bus: Bus) -> AsyncIterator[None]:
     settings = bus.settings
     store, key = await open_store(settings)
-    grants = Grants(key)
+    grants, leases, quotas = Grants(key), Leases(bus), Quotas(bus, store)
     host, _, port = settings.payloads_listen.rpartition(":")
     async with serve_http(_app(store, grants, settings.hook_seconds), host, int(port)) as url:
+        public_url = settings.payloads_url or url
+        internal_url = settings.payloads_internal_url or public_url
 
         async def issue(message: Msg) -> Grant:
             request = parsing.parse(GrantRequest, message.data)
             session = SessionKey.in_subject(message.subject)
-            reply = message.reply
-            ours = work.owns_inbox(reply) or subjects.is_gateway_inbox(session.tenant, reply)
-            internal_url = settings.payloads_internal_url if ours else None
-            return grants.issue(internal_url or settings.payloads_url or url, session, request)
+            is_services = work.owns_inbox(message.reply)
+            is_inside = is_services or subjects.is_gateway_inbox(session.tenant, message.reply)
+            grant = grants.issue(internal_url if is_inside else public_url, session, request)
+            if request.put and not is_services:
+                await quotas.charge(session.tenant, request.put.byte_size)
+            return grant
+
+        async def issue_to_worker(message: Msg) -> Grant:
+            asked = work.AskGrant.model_validate_json(message.data, extra="ignore")
+            await leases.require(asked.lease, asked.place, only_to_read=not asked.request.put)
+            return grants.issue(internal_url, asked.place, asked.request)
 
         for tenant in settings.served_tenants:
-            await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=1)
-        put = partial(_put_inline, store, settings.hook_seconds)
-        await bus.serve(chunks.PUT, put, queue="payloads", at_once=_PUTS_AT_ONCE)
+            await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=_AT_ONCE)
+        await bus.serve(work.GRANT, issue_to_worker, queue="payloads", at_once=_AT_ONCE)
+        put = partial(_put_inline, store, leases, settings.hook_seconds)
+        await bus.serve(chunks.PUT, put, queue="payloads", at_once=_AT_ONCE)
         erase = partial(erasing.erase, store)
         await bus.serve(errands.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
         remove = partial(erasing.remove_packs, store)
         await bus.serve(REMOVE, remove, queue="payloads", at_once=_ERASURES_AT_ONCE)
-        async with _collecting(bus, store):
-            yield
+        with contextlib.closing(quotas):
+            async with _collecting(bus, store):
+                yield
 
 
 @contextlib.asynccontextmanager
@@ -88,10 +100,12 @@ async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
-async def _put_inline(store: PayloadStore, seconds: float, message: Msg) -> chunks.Put:
+async def _put_inline(
+    store: PayloadStore, leases: Leases, seconds: float, message: Msg
+) -> chunks.Put:
     line, _, data = message.data.partition(b"\n")
     put = chunks.Put.model_validate_json(line, extra="ignore")
-    check_place(put.session)
+    await leases.require(put.lease, put.session)
 
     async def keep(place: SessionKey, stored: Stored | None, data: bytes) -> None:
         async def body() -> AsyncIterator[bytes]:

@@ -102,7 +102,9 @@ class Store:
                 for each in page:
                     if found := _PAYLOAD.fullmatch(each["path"]):
                         at_ms = int(1000 * each["last_modified"].timestamp())
-                        yield KeptPayload(SessionKey(found[1], found[2]), found[3], at_ms)
+                        yield KeptPayload(
+                            SessionKey(found[1], found[2]), found[3], at_ms, each["size"]
+                        )
         except (BaseError, OSError) as error:
             raise Refusal(Code.STORAGE_FAILED, f"Cannot list it: {_reason(error)}") from error
 

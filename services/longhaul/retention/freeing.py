@@ -64,7 +64,7 @@ class Sweeper:
         await self._db.run("environments.expire")
         tenants = self._settings.served_tenants
         quotas = map(self._settings.quota_bytes_of, tenants)
-        marks = [None if each is None else each - _SHORT_BYTES for each in quotas]
+        marks = [each - _SHORT_BYTES for each in quotas]
         values = {"tenants": tenants, "marks": marks, "grace": self._grace}
         for tenant, is_short in await self._db.run("sweeps.due", values):
             try:

@@ -12,10 +12,14 @@ from longhaul.extensions import Extension
 from longhaul.nats_client import staying_cancelled
 from longhaul.runtime import faults
 from longhaul.runtime.credentials import Credentials
-from longhaul.runtime.enclosing import Enclosing, private_paths
+from longhaul.runtime.enclosing import Enclosing
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
+from longhaul.runtime.folders import private_paths
 from longhaul.runtime.hooks import Hooks, SessionContext
+from longhaul.runtime.network.audit import HostAudit
+from longhaul.runtime.network.egress import Egress
+from longhaul.runtime.notices import Notices
 from longhaul.runtime.process import AgentProcess
 from longhaul.runtime.product import ProductLine
 from longhaul.runtime.reporter import Reporter
@@ -112,14 +116,20 @@ class Attachment:
         rpcs = Rpcs(reporter, body)
         context = SessionContext(reporter, rpcs, workspace, body)
         hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
-        credentials = Credentials(reporter, rpcs, hooks)
+        notices, pool = Notices(), settings.known_pools[settings.pool]
+        egress = Egress(pool, body.network, workspace.home, HostAudit(reporter, notices.add))
+        credentials = Credentials(reporter, rpcs, hooks, egress, workspace.data_key)
         files = Files(self._payloads, reporter, rpcs, workspace, private_paths(settings))
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)
-        enclosing = Enclosing(settings, reporter.deadline, reporter, workspace)
-        process = AgentProcess(reporter, workspace, enclosing, rpcs, credentials, hooks, product)
+        enclosing = Enclosing(settings, reporter, workspace, egress)
+        process = AgentProcess(
+            reporter, workspace, enclosing, rpcs, credentials, hooks, product, notices
+        )
         self._process = process
         try:
-            async with Repositories(body, workspace, reporter, rpcs, credentials) as repositories:
+            async with Repositories(
+                body, workspace, reporter, rpcs, credentials, egress
+            ) as repositories:
                 errands = Errands(reporter, process, files, repositories, hooks)
                 runner = TurnRunner(self._bus, reporter, process, errands, self.presence, body)
                 self._runner = runner

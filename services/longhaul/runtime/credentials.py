@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.hooks import Hooks
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
 from longhaul_contracts import bootstrap, frames, rpc
@@ -23,7 +24,16 @@ def is_fresh(expires_at: str | None) -> bool:
 
 
 class Credentials:
-    def __init__(self, reporter: Reporter, rpcs: Rpcs, hooks: Hooks) -> None:
+    def __init__(
+        self,
+        reporter: Reporter,
+        rpcs: Rpcs,
+        hooks: Hooks,
+        egress: Egress,
+        data_key: Callable[[], Awaitable[bytes]],
+    ) -> None:
+        self._egress = egress
+        self._data_key = data_key
         self._reporter = reporter
         self._rpcs = rpcs
         self._hooks = hooks
@@ -47,10 +57,12 @@ class Credentials:
         supplied = (await self.supplied()).credentials or {}
         cited = config.model_dump(include={"env", "mcp_servers"}, exclude_none=True)
         names = (name for escape, name in _CITATION.findall(str(cited)) if not escape)
-        values = {
-            name: supplied[name] if name in supplied else await self._find(name, inherited)
-            for name in dict.fromkeys(names)
-        }
+        values = {}
+        for name in dict.fromkeys(names):
+            found = supplied[name] if name in supplied else await self._find(name, inherited)
+            if self._egress.is_bound(name):
+                found = self._egress.conceal(name, found, await self._data_key())
+            values[name] = found
         if not _CITATION.search(str(cited)):
             return config
         whole = config.model_dump(exclude_none=True) | _replaced(cited, values)

@@ -8,19 +8,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError, Provider
-from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
-from longhaul.runtime import management, model_gateway, sandboxes
+from longhaul.extensions.sandboxes import Enclosure, Sandbox
+from longhaul.runtime import folders, management, sandboxes
 from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management.installing import PACKAGES
+from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace import Workspace
 from longhaul.settings import FILE, Settings, variables
+from longhaul_contracts.bootstrap import Agent
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure
 
 _KILLED = f"exited with {128 + signal.SIGKILL}"
-_STACK_FILE = "secret.keys"
 
 _logger = logging.getLogger(__name__)
 
@@ -29,18 +31,18 @@ class Enclosing:
     """`open` and `close` must be called from one task."""
 
     def __init__(
-        self, settings: Settings, deadline: Deadline, reporter: Reporter, workspace: Workspace
+        self, settings: Settings, reporter: Reporter, workspace: Workspace, egress: Egress
     ) -> None:
         self.pool = settings.known_pools[settings.pool]
         self._settings = settings
-        self._deadline = deadline
+        self._egress = egress
         self._reporter = reporter
         self._workspace = workspace
         self._env: dict[str, str] = {}
         # Old keys to the current one, since one may be replaced while a turn's are gathered.
         self._replaced: dict[str, str] = {}
         self._limits = ResourceLimits()
-        self._gateway = model_gateway.new() if self.pool.gateway else None
+        self._gateway = ModelGateway(egress) if self.pool.gateway else None
         self._files = InheritedFiles(settings, workspace.home, reporter.mask)
         self._stack = contextlib.AsyncExitStack()
 
@@ -70,12 +72,13 @@ class Enclosing:
         self._env[name] = value
         return value
 
-    async def open(self, name: str, provider: Provider, env: Mapping[str, str]) -> Sandbox:
+    async def open(self, provider: Provider, agent: Agent, env: Mapping[str, str]) -> Sandbox:
         """Gives the same sandbox for as long as it works."""
+        require_served(self._settings, self._reporter.session.tenant)
         limits = self._allowed(self._reporter.orders.limits or ResourceLimits())
         if not (sandbox := self._workspace.sandbox):
             try:
-                sandbox = await self._open(name, provider, limits)
+                sandbox = await self._open(agent.provider, provider, limits)
             except BaseException:
                 await self.close()
                 raise
@@ -86,8 +89,11 @@ class Enclosing:
         self._limits = limits
         env = {variable: self._replaced.get(value, value) for variable, value in env.items()}
         guarded = await self._gateway.guard(env, sandbox) if self._gateway else env
+        servers = (each.url for each in (agent.mcp_servers or {}).values() if each.url)
+        await self._egress.admit(*servers, *variables.model_urls(agent.env or {}))
+        guarded = await self._egress.variables(guarded, agent.env or {})
         self._env.clear()
-        self._env.update(guarded, **variables.no_proxy_for_loopback(guarded))
+        self._env.update(guarded)
         return sandbox
 
     def explained(self, failure: Failure) -> Failure:
@@ -115,23 +121,28 @@ class Enclosing:
         for why in self.pool.withheld(settings.payload_store):
             _logger.warning("%s", why)
         programs = await asyncio.to_thread(programs_for, settings, name, provider)
+        own, *users = await workspace.place(provider.conversation)
         enclosure = Enclosure(
             session=self._reporter.session,
             generation=self._reporter.orders.generation,
             home=workspace.home,
-            folders=await workspace.place(provider.conversation),
+            folders=[own, *users],
             env=self._env,
             programs=programs,
             options=self.pool.sandbox_options,
             limits=limits,
-            deadline=self._deadline,
-            private=private_paths(settings),
+            deadline=self._reporter.deadline,
+            private=[*folders.private_paths(settings), *(each / FILE.name for each in users)],
+            scratch=workspace.private,
+            scripts=self.pool.scripts_of(name),
         )
         await self._stack.enter_async_context(self._files.kept())
         opening = await asyncio.to_thread(sandboxes.load, self.pool.sandbox)
         sandbox = await self._stack.enter_async_context(opening(enclosure))
         if programs and not sandbox.program:
             raise missing(name, programs)
+        await self._stack.enter_async_context(self._egress.serving(sandbox))
+        await workspace.share_repositories_around(sandbox, users)
         if self._gateway:
             self._stack.push_async_callback(self._gateway.close)
         workspace.sandbox = sandbox
@@ -145,23 +156,19 @@ class Enclosing:
         return asked.model_copy(update=lowest)
 
 
+def require_served(settings: Settings, tenant: str) -> None:
+    """The binder refuses such a session, unless its settings differ or the session is older."""
+    if not settings.known_pools[settings.pool].serves(tenant):
+        message = f"The pool {settings.pool} does not serve the tenant {tenant}. Use another pool."
+        raise AgentError(Code.UNKNOWN_POOL, message)
+
+
 def programs_for(settings: Settings, name: str, provider: Provider) -> list[Path]:
     """Where to look, best first. An operator's own program has no stand-in. It blocks."""
     if own := settings.known_pools[settings.pool].programs.get(name):
         return [own if len(own.parts) == 1 else own.absolute()]
     installed = management.installed(settings, name)
     return [installed, *provider.programs] if installed else list(provider.programs)
-
-
-def private_paths(settings: Settings) -> list[Path]:
-    """Where this worker's credentials and other sessions' files are."""
-    paths = [FILE, settings.work_dir, settings.data]
-    # A local stack tells its workers only of their `work_dir`, which lies in its data folder.
-    if settings.work_dir and (settings.work_dir.parent / _STACK_FILE).exists():
-        paths.append(settings.work_dir.parent)
-    if (store := settings.payload_store) and "://" not in store.removeprefix("file://"):
-        paths.append(Path(store.removeprefix("file://")))
-    return [each.absolute() for each in paths if each]
 
 
 def missing(name: str, programs: list[Path]) -> AgentError:

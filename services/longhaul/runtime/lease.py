@@ -9,10 +9,11 @@ import contextlib
 import logging
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from longhaul.bus.connection import Bus
+from longhaul.bus.threaded import ThreadedBus
 from longhaul.client.asking import ask, patiently
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.local import Deadline
@@ -30,6 +31,11 @@ _SAFETY = 0.95
 # The worker gives up before its keepers do, so it never takes their kill for an agent's failure.
 _PATIENCE_SECONDS = keeper.FROZEN_SECONDS - 5
 
+# A worker whose loop stands still for so long is not busy but stuck, and its sessions must move.
+_STUCK_SECONDS = 60
+
+OnHeld = Callable[[list[work.Held]], None]
+
 _logger = logging.getLogger(__name__)
 
 
@@ -38,15 +44,16 @@ class LeaseEnded(Exception):
 
 
 class Lease:
-    """`bus` is a connection of its own, so that a backlog of reports delays no renewal."""
+    """It is renewed on the thread of `line`, so neither reports nor a busy loop delay that."""
 
-    def __init__(self, bus: Bus, disk_id: str, freezes: bool) -> None:
+    def __init__(self, line: ThreadedBus, disk_id: str, confinement: str, freezes: bool) -> None:
         """Unless the pool's sandbox `freezes`, a lapse has killed the agents and ends the lease."""
         self.id = uuid.uuid4().hex
         self.deadline = Deadline(0)
         self.recipient = Recipient()
         self.patience_seconds = _PATIENCE_SECONDS if freezes else 0
-        self._bus = bus
+        self._line, self._bus = line, line.bus
+        self._confinement = confinement
         self._disk_id = disk_id
         self._seconds = 0.0
         self._draining = False
@@ -63,19 +70,50 @@ class Lease:
     def drain(self) -> None:
         """Tells the journal at once that no session should wait for this worker."""
         self._draining = True
-        self._has_news.set()
+        self._line.loop.call_soon_threadsafe(self._has_news.set)
 
     async def take(self) -> None:
         """Raises `LeaseEnded` if it expired between two tries, as when an answer was lost."""
         try:
-            await patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
+            await self._line.run(
+                patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
+            )
         except Refusal as refusal:
             if refusal.code != Code.FENCED:
                 raise
             raise LeaseEnded(refusal.detail) from refusal
 
-    async def keep(self, on_held: Callable[[list[work.Held]], None]) -> None:
-        """Raises `LeaseEnded` once the journal has expired it, or it has lapsed for too long."""
+    async def keep(self, extend: OnHeld, on_held: OnHeld) -> None:
+        """Raises `LeaseEnded` once the journal has expired it, or it has lapsed for too long.
+
+        After each renewal it calls `extend` on the lease's thread, and `on_held` on this one.
+        """
+        loop, unheard, arrived = (
+            asyncio.get_running_loop(),
+            deque[list[work.Held]](),
+            asyncio.Event(),
+        )
+
+        def renewed(held: list[work.Held]) -> None:
+            if len(unheard) * self._seconds / _RENEWALS_PER_LEASE > _STUCK_SECONDS:
+                raise LeaseEnded(f"The worker has done nothing for {_STUCK_SECONDS} s.")
+            extend(held)
+            unheard.append(held)
+            loop.call_soon_threadsafe(arrived.set)
+
+        renewing = asyncio.create_task(self._line.run(self._renew_forever(renewed)))
+        renewing.add_done_callback(lambda _: arrived.set())
+        try:
+            while not renewing.done():
+                await arrived.wait()
+                arrived.clear()
+                while unheard:
+                    on_held(unheard.popleft())
+            renewing.result()
+        finally:
+            renewing.cancel()
+
+    async def _renew_forever(self, on_held: OnHeld) -> None:
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
@@ -92,7 +130,9 @@ class Lease:
     async def end(self, patience_seconds: float | None) -> None:
         """Frees its sessions at once. Failing that, they are freed when it expires."""
         with contextlib.suppress(Refusal):
-            await patiently(partial(self._ask, first=False, last=True), patience_seconds)
+            await self._line.run(
+                patiently(partial(self._ask, first=False, last=True), patience_seconds)
+            )
 
     async def _renew_insistently(self) -> list[work.Held]:
         """Asks again without giving up on earlier attempts, and takes the first answer.
@@ -156,6 +196,7 @@ class Lease:
             sandbox=settings.sandbox_id,
             disk=self._disk_id,
             draining=self._draining,
+            confinement=self._confinement,
         )
         seconds = _REPLY_SECONDS if first or last else self._seconds
         return await ask(self._bus.nats, work.RENEW, request, work.Renewed, seconds)

@@ -4,14 +4,16 @@ A confined agent can plant a link to anywhere, at any moment, and the worker is 
 """
 
 import contextlib
+import fnmatch
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from longhaul.checkpoints.tree import OPEN_FILE, OPEN_FOLDER
+from longhaul.checkpoints.writing import remove
 
 NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 
@@ -48,6 +50,17 @@ def replace(root: Path, path: Path, data: bytes, mode: int = 0o600) -> None:
         with os.fdopen(os.open(draft, NEW_FILE, mode, dir_fd=folder), "wb") as file:
             file.write(data)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def remove_from(root: Path, paths: Iterable[str]) -> None:
+    """As much as it can. The last name in a path may be a pattern."""
+    for path in map(PurePosixPath, paths):
+        with (
+            contextlib.suppress(OSError, RecursionError),
+            entered(root, path.parent.parts) as folder,
+        ):
+            for name in fnmatch.filter(os.listdir(folder), path.name):  # noqa: PTH208
+                remove(name, folder)
 
 
 @contextlib.contextmanager

@@ -14,20 +14,29 @@ from longhaul_contracts.model import Model
 M = TypeVar("M", bound=Model)
 
 MARK = "***"
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HEADERS", re.IGNORECASE)
 # A shorter value is a flag, a count or a common word, and hiding it would garble everything.
 SECRET_CHARS = 6
 
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|HEADERS", re.IGNORECASE)
+_COUNT_NAME = re.compile(
+    "TOKENS|KEYS|(^|_)(MAX|MIN|LIMIT|COUNT|TTL|TIMEOUT|MS)($|_)", re.IGNORECASE
+)
 _LINE_CHARS = 16
 _REMEMBERED_SECRETS = 256
 # Where messages hold an agent's words. A secret may equal one of our ids, codes or statuses.
 _FREE_FIELDS = {
     *("text", "output", "input", "message", "description", "label", "objection", "value"),
-    *("filename", "prompt", "summary", "diff"),
+    *("filename", "prompt", "summary", "diff", "host"),
 }
 _PLACEHOLDER = re.compile(rb"\*\*\*#[0-9a-f]{24}")
 _LOGIN = re.compile(r"(?:\w+://)?+([^/:]*:([^/]+))@")
 _WORD = re.compile(rb"[A-Za-z_]+")
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Of a variable. A count, such as CLAUDE_CODE_MAX_OUTPUT_TOKENS, is none."""
+    is_count = value.strip().isdecimal() and _COUNT_NAME.search(name)
+    return bool(_SECRET_NAME.search(name)) and not is_count
 
 
 class Mask:
@@ -57,7 +66,7 @@ class Mask:
             self.version += 1
 
     def add_variables(self, env: Mapping[str, str]) -> None:
-        self.add(*(value for name, value in env.items() if SECRET_NAME.search(name)))
+        self.add(*(value for name, value in env.items() if is_secret(name, value)))
         for name, value in env.items():
             if name.upper().endswith(("_PROXY", "_URL")) and (login := _LOGIN.match(value)):
                 # With its user too, as a Basic header has it, and since it may be short.

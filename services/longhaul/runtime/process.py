@@ -30,11 +30,12 @@ class AgentProcess:
         credentials: Credentials,
         hooks: Hooks,
         product: ProductLine,
+        notices: Notices,
     ) -> None:
         self.agent: Agent | None = None
         self.workspace = workspace
         self.product = product
-        self.notices = Notices()
+        self.notices = notices
         # Set by `open`.
         self.sandbox: Sandbox
         self._provider: Provider
@@ -62,7 +63,7 @@ class AgentProcess:
         citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
         self._wanted = await self._credentials.filled_in(self._bound, citable)
         env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
-        self.sandbox = await enclosing.open(name, self._provider, env)
+        self.sandbox = await enclosing.open(self._provider, self._wanted, env)
         await self.workspace.set_up(self.sandbox, clone)
 
     async def ready(self) -> Agent:

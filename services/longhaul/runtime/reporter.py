@@ -146,16 +146,14 @@ class Reporter:
         """Asks for orders afresh, which wakes whoever waits on them."""
         self._has_work.set()
 
-    def renewed(self) -> None:
-        """The lease has been renewed, and holds the session.
+    def extend(self) -> None:
+        """The lease has been renewed, and holds the session. It is called on the lease's thread.
 
         It may hold a later generation. So frozen commands go on only once the journal has also
         answered a batch of this one, which brings what they have missed, such as an interrupt.
         """
         self._listed_until = self._lease.deadline.monotonic
-        if self.deadline.late_seconds:
-            self.poke()
-        else:
+        if not self.deadline.late_seconds:
             self.deadline.move(self._listed_until)
 
     def hear(self, held: work.Held) -> None:

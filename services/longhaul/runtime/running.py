@@ -99,7 +99,7 @@ class TurnRunner:
         result = replace(result, text=reporter.mask.text(scrub.text(result.text or turn.last_text)))
         try:
             if (schema := command.output_schema) is not None:
-                result = await asyncio.to_thread(structured.checked, result, schema)
+                result = await structured.checked(result, schema)
             result = await self._errands.after(turn_id, command, result, ran)
         except Exception as raised:
             # The session stays here, since this disk may have the only copy of the turn's work.

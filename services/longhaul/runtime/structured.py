@@ -1,5 +1,6 @@
 """Structured output, alike for every provider: the agent is asked for JSON, and held to it."""
 
+import asyncio
 import json
 import re
 from dataclasses import replace
@@ -22,19 +23,17 @@ def instruction(schema: dict[str, Any]) -> str:
     )
 
 
-def checked(result: TurnResult, schema: dict[str, Any]) -> TurnResult:
-    """Gives a completed turn its output, or fails it. It blocks."""
+async def checked(result: TurnResult, schema: dict[str, Any]) -> TurnResult:
+    """Gives a completed turn its output, or fails it."""
     if result.status != "completed":
         return result
     try:
-        output = scrub.data(_parsed(result.text))
+        output = await asyncio.to_thread(lambda: scrub.data(_parsed(result.text)))
     except (RecursionError, ValueError) as error:
         why = f"is not JSON: {error}"
     else:
-        if not (fault := next(schemas.validator(schema).iter_errors(output), None)):
+        if not (why := await schemas.misfit(schema, output) or ""):
             return replace(result, output=output)
-        where = "".join(f"/{part}" for part in fault.instance_path) or "/"
-        why = f"does not fit outputSchema at {where}: {fault.message}"
     message = f"The agent's last message {why[:_REASON_CHARS]}"
     failure = Failure(code=Code.INVALID_OUTPUT, message=message, retryable=True)
     return replace(result, status="failed", error=failure)

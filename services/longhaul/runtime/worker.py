@@ -11,10 +11,12 @@ from pathlib import Path
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
+from longhaul.bus.threaded import ThreadedBus
 from longhaul.causes import first_cause
 from longhaul.client.asking import ask
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import LeasedPayloads, Payloads
 from longhaul.extensions import Extension, loading
+from longhaul.httpd import allow_open_files
 from longhaul.runtime import deadline, faults, sandboxes
 from longhaul.runtime.attachment import Attachment
 from longhaul.runtime.dedicated import Dedication, Stopped
@@ -36,13 +38,15 @@ _HANDOVER_SECONDS = 20
 _GOODBYE_SECONDS = 2
 _DRAIN_POLL_SECONDS = 0.2
 _TIDY_SECONDS = 2
+# Most are an agent's connections through the proxy.
+_OPEN_FILES_PER_SLOT = 4096
 
 _logger = logging.getLogger(__name__)
 
 
 async def run(
     bus: Bus,
-    lease_bus: Bus,
+    renewing: ThreadedBus,
     dedication: Dedication | None,
     stop: asyncio.Event,
     on_ready: Callable[[], None],
@@ -51,16 +55,20 @@ async def run(
     settings = bus.settings
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
-    payloads, extensions, previous = Payloads(bus.nats), loading.load(settings), None
-    freezes = await asyncio.to_thread(
-        sandboxes.freezes, settings.known_pools[settings.pool].sandbox
-    )
+    pool, extensions, previous = settings.known_pools[settings.pool], loading.load(settings), None
+    freezes = await asyncio.to_thread(sandboxes.freezes, pool.sandbox)
+    if (confinement := await asyncio.to_thread(sandboxes.in_force, pool)) == "none":
+        _logger.warning(
+            "This worker cannot confine agents, and fails turns. Run `longhaul doctor`."
+        )
+    allow_open_files(_OPEN_FILES_PER_SLOT * settings.slots)
     async with (
         disk.claim(Path(settings.required("work_dir")), settings.kept_workspaces) as own,
         bus.listening(work.ERASED, own.hear_erased),
     ):
         while not stop.is_set():
-            lease = Lease(lease_bus, own.id, freezes)
+            lease = Lease(renewing, own.id, confinement, freezes)
+            payloads = LeasedPayloads(bus.nats, lease.id)
             shift = _Shift(bus, lease, own, payloads, extensions, dedication)
             try:
                 await shift.run(stop, on_ready, previous)
@@ -137,7 +145,7 @@ class _Shift:
 
     async def _keep_lease(self) -> None:
         try:
-            await self._lease.keep(self._renewed)
+            await self._lease.keep(self._extend, self._renewed)
         except LeaseEnded:
             self._kill_agents()
             raise
@@ -217,6 +225,11 @@ class _Shift:
         ):
             self._look_for_work.set()  # Another session may be waiting for this one's place.
 
+    def _extend(self, held: list[work.Held]) -> None:
+        for each in held:
+            if attachment := self._attachments.get(each.session):
+                attachment.reporter.extend()
+
     def _renewed(self, held: list[work.Held]) -> None:
         listed = {each.session for each in held}
         for session, attachment in self._attachments.items():
@@ -224,8 +237,8 @@ class _Shift:
                 attachment.reporter.poke()
             elif attachment.reporter.deadline.late_seconds > self._lease.patience_seconds:
                 raise LeaseEnded("The journal did not answer a frozen session in time.")
-            else:
-                attachment.reporter.renewed()
+            elif attachment.reporter.deadline.late_seconds:
+                attachment.reporter.poke()
         self._hold(held)
 
     def _hold(self, held: list[work.Held]) -> None:

@@ -107,8 +107,8 @@ class Settings(BaseSettings):
     # The most sessions that a tenant may have on workers at once, and the exceptions to it.
     concurrency: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] | None = None
     tenant_concurrency: dict[Slug, Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]] = {}
-    # The most that a tenant's checkpoints may take in the payload store, and the exceptions to it.
-    quota_bytes: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] | None = None
+    # The most that a tenant may have in the payload store, and the exceptions to it.
+    quota_bytes: Annotated[int, Field(ge=1, le=limits.SAFE_INTEGER)] = limits.MIB * limits.MIB
     tenant_quota_bytes: dict[Slug, Annotated[int, Field(ge=0, le=limits.SAFE_INTEGER)]] = {}
     # By model, ahead of the price library's.
     prices: dict[str, Price] = {}
@@ -138,6 +138,8 @@ class Settings(BaseSettings):
     slots: Annotated[int, Field(ge=1, le=1000)] = 16
     work_dir: Path | None = None
     allowed_folders: Annotated[list[str], NoDecode, COMMAS] = []
+    # For these tenants, in place of `allowed_folders`.
+    tenant_folders: dict[Slug, Annotated[list[str], NoDecode, COMMAS]] = {}
     idle_seconds: Seconds = 60
     silence_seconds: Seconds = 300
     model_retry_seconds: Seconds = 3600
@@ -157,10 +159,13 @@ class Settings(BaseSettings):
     def known_pools(self) -> dict[str, Pool]:
         return {DEFAULT_POOL: Pool(), **self.pools}
 
+    def folders_of(self, tenant: str) -> list[str]:
+        return self.tenant_folders.get(tenant, self.allowed_folders)
+
     def concurrency_of(self, tenant: str) -> int | None:
         return self.tenant_concurrency.get(tenant, self.concurrency)
 
-    def quota_bytes_of(self, tenant: str) -> int | None:
+    def quota_bytes_of(self, tenant: str) -> int:
         return self.tenant_quota_bytes.get(tenant, self.quota_bytes)
 
     def required(self, name: str) -> str:

@@ -14,9 +14,10 @@ from pydantic_settings import (
 )
 
 from longhaul.settings import variables
-from longhaul.settings.values import COMMAS, Listen, Url, Variable
+from longhaul.settings.values import COMMAS, Listen, Slug, Url, Variable
 from longhaul.settings.variables import MODEL_VARIABLES as MODEL_VARIABLES
 from longhaul_contracts.model import Model
+from longhaul_contracts.network import Host
 
 
 class AcpAgent(BaseModel):
@@ -30,6 +31,13 @@ class AcpAgent(BaseModel):
     conversation: list[str] = []
 
 
+class PoolNetwork(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    # By default: public hosts, and those of the session's repositories, MCP servers and model.
+    allow: Annotated[list[Host] | None, NoDecode, COMMAS] = None
+
+
 class Pool(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -41,17 +49,27 @@ class Pool(BaseModel):
     dedicated: bool = False
     # The agents that `acp:<name>` names, beside the presets.
     acp: dict[str, AcpAgent] = {}
-    sandbox: str = "local"
+    # The only tenants whose sessions it runs. By default, all.
+    tenants: Annotated[list[Slug] | None, NoDecode, COMMAS] = None
+    sandbox: str = "auto"
     sandbox_options: dict[str, Any] = {}
+    network: PoolNetwork = PoolNetwork()
     # The most that a session may have, and what it gets if it names none.
     memory_mb: Annotated[int, Field(ge=1)] | None = None
     cpus: Annotated[float, Field(gt=0)] | None = None
     # Whether agents get placeholders for the model keys.
-    gateway: bool = False
+    gateway: bool = True
     # Whether a repository's hooks, MCP servers, slash commands and `env` take effect.
     trust: bool = False
     # Folders on the worker, each a skill or holding skills, that all its agents are given.
     skills: Annotated[list[Path], NoDecode, COMMAS] = []
+
+    def scripts_of(self, provider: str) -> list[Path]:
+        own = self.acp.get(provider.removeprefix("acp:")) if provider.startswith("acp:") else None
+        return [Path(each) for each in own.command[1:] if each.startswith("/")] if own else []
+
+    def serves(self, tenant: str) -> bool:
+        return self.tenants is None or tenant in self.tenants
 
     def inherited(self, payload_store: str | None) -> dict[str, str]:
         """What this process's environment has for the pool's agents."""
@@ -59,7 +77,7 @@ class Pool(BaseModel):
         if self.env is not None:
             return {name: given[name] for name in self.env if name in given}
         # Other sandboxes have a loopback of their own, where the worker's proxy is not.
-        is_apart = self.sandbox not in ("local", "bubblewrap")
+        is_apart = self.sandbox not in ("auto", "bubblewrap", "landlock", "local")
         return {
             name: value
             for name, value in variables.by_default(given, payload_store).items()

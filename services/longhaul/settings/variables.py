@@ -46,6 +46,7 @@ _ALWAYS = re.compile(
     r"|ANTHROPIC_(MODEL|SMALL_FAST_MODEL|DEFAULT_\w*MODEL\w*|CUSTOM_HEADERS)"
     r"|CLAUDE_CODE_SUBAGENT_MODEL"
 )
+_MODEL_URL = re.compile(r"(ANTHROPIC(_\w+)?|OPENAI|GOOGLE_GEMINI)_BASE_URL|AWS_ENDPOINT_URL_\w+")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -158,6 +159,10 @@ def without_keys(env: Mapping[str, str]) -> dict[str, str]:
         if name not in MODEL_KEYS
         and not any(each.owns(name) or re.fullmatch(each.credentials, name) for each in CLOUDS)
     }
+
+
+def model_urls(env: Mapping[str, str]) -> list[str]:
+    return [value for name, value in env.items() if _MODEL_URL.fullmatch(name)]
 
 
 def no_proxy_for_loopback(env: Mapping[str, str]) -> dict[str, str]:

@@ -9,14 +9,16 @@ from contextlib import closing
 from pathlib import Path
 from signal import SIGHUP, SIGINT
 
+from longhaul.stack import accounts
 from longhaul.stack.children import Child, end_leftovers
 from longhaul.stack.folder import HOST, State, write_private
-from longhaul.stack.permissions import tenant_user, worker_user
 from longhaul.stack.programs import ensure_nats
+from longhaul.stack.tenants import tenant_passwords
 
 # The default of two seconds turns clients away on a busy machine.
 LOGIN_SECONDS = 10
 GREETING_SECONDS = 2.0
+_STORE = "nats"
 _USERS_FILE = "nats-users.conf"
 
 
@@ -28,27 +30,21 @@ def worker_nats_url(state: State) -> str:
     return f"nats://worker:{state.worker_password}@{HOST}:{state.ports['nats']}"
 
 
-def authorization(state: State, tenants: Mapping[str, str]) -> dict[str, object]:
-    """The `authorization` block of the server's configuration, given the tenants' passwords."""
-    users = [
-        {"user": "longhaul", "password": state.nats_password},
-        worker_user(state.worker_password),
-        *(tenant_user(*each) for each in tenants.items()),
-    ]
-    return {"timeout": LOGIN_SECONDS, "users": users}
-
-
-async def nats_child(
-    data: Path, state: State, tenants: Mapping[str, str], env: Mapping[str, str]
-) -> Child:
+async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
     """nats-server over `data`, not started yet. Fetches the program if need be."""
     program = await ensure_nats()
     port, name = state.ports["nats"], f"longhaul-{secrets.token_hex(4)}"
     config = data / "nats.conf"
-    await asyncio.to_thread(write_private, config, _configuration(name, port, data / "nats"))
-    await asyncio.to_thread(_write_users, data, state, tenants)
+    await asyncio.to_thread(write_private, config, _configuration(name, port, data / _STORE))
     options = ["--config", str(config)]
     ending = " ".join(["nats-server", *options])
+
+    def tidy() -> None:
+        # Without a parent-death signal, the server of a killed supervisor still has the store.
+        end_leftovers(os.getuid(), lambda command: command.endswith(ending))
+        _write_users(data, state, admitted := tenant_passwords(data))
+        accounts.move_streams(data / _STORE, [*accounts.with_streams(data / _STORE), *admitted])
+
     return Child(
         "nats",
         [str(program.path), *options],
@@ -56,13 +52,17 @@ async def nats_child(
         data / "logs" / "nats.log",
         stop_signal=SIGINT,
         is_ready=lambda: _greets(port, name),
-        # Without a parent-death signal, the server of a killed supervisor still has the store.
-        tidy=lambda: end_leftovers(os.getuid(), lambda command: command.endswith(ending)),
+        tidy=tidy,
     )
 
 
 async def admit(nats: Child, data: Path, state: State, tenants: Mapping[str, str]) -> None:
-    """Have the server take exactly these tenants from now on. Other connections stay open."""
+    """Have the server take exactly these tenants from now on.
+
+    Other connections stay open, unless a new one has streams that must move to its account.
+    """
+    if await asyncio.to_thread(accounts.misplaced, data / _STORE, tenants):
+        await nats.stop()
     await asyncio.to_thread(_write_users, data, state, tenants)
     await nats.start()  # One that is restarting may have read the file already.
     nats.signal(SIGHUP)
@@ -75,13 +75,16 @@ def _configuration(name: str, port: int, store: Path) -> str:
         f'server_name: "{name}"\n'
         f'listen: "{HOST}:{port}"\n'
         f'jetstream: {{store_dir: "{escaped}"}}\n'
+        f"authorization: {{timeout: {LOGIN_SECONDS}}}\n"
         f'include "{_USERS_FILE}"\n'
     )
 
 
 def _write_users(data: Path, state: State, tenants: Mapping[str, str]) -> None:
-    block = json.dumps(authorization(state, tenants), indent=2)
-    write_private(data / _USERS_FILE, f"authorization: {block}\n")
+    """A tenant whose credentials are revoked keeps its account, where its streams are."""
+    known = dict.fromkeys(accounts.with_streams(data / _STORE)) | dict(tenants)
+    block = accounts.accounts(state.nats_password, state.worker_password, known)
+    write_private(data / _USERS_FILE, f"accounts: {json.dumps(block, indent=2)}\n")
 
 
 async def _greets(port: int, name: str) -> bool:

@@ -4,10 +4,10 @@ from longhaul_contracts import subjects, work
 
 Permissions = dict[str, dict[str, list[str]]]
 
-_SENT = ("cmd", "reply", "replay", "query", "grant")
-_HEARD = ("ack", "event", "live", "rpc")
+SENT = ("cmd", "reply", "replay", "query", "grant")
+HEARD = ("ack", "event", "live", "rpc")
 # The other two streams hold secrets, and our own consumers.
-_CONSUMED: tuple[subjects.Channel, ...] = ("ack", "event", "rpc")
+CONSUMED: tuple[subjects.Channel, ...] = ("ack", "event", "rpc")
 # No wildcard but a verb comes before the stream's name, or the rule could match another's stream.
 _JETSTREAM = (
     "$JS.API.STREAM.INFO.{}",
@@ -20,7 +20,7 @@ _JETSTREAM = (
 )
 
 WORKER_PERMISSIONS: Permissions = {
-    "publish": {"allow": ["longhaul._worker.*", "longhaul.*.live.*", "longhaul.*.grant.*"]},
+    "publish": {"allow": ["longhaul._worker.*", "longhaul.*.live.*"]},
     "subscribe": {
         "allow": [work.wake_subject("*"), work.inbox_subject("*"), f"{work.INBOX_PREFIX}.>"]
     },
@@ -42,10 +42,10 @@ def tenant_login(tenant: str) -> str:
 
 
 def tenant_permissions(tenant: str) -> Permissions:
-    streams = [subjects.stream_name(tenant, channel) for channel in _CONSUMED]
-    publish = [f"longhaul.{tenant}.{channel}.*" for channel in _SENT]
+    streams = [subjects.stream_name(tenant, channel) for channel in CONSUMED]
+    publish = [f"longhaul.{tenant}.{channel}.*" for channel in SENT]
     publish += [rule.format(stream) for stream in streams for rule in _JETSTREAM]
-    subscribe = [f"longhaul.{tenant}.{channel}.>" for channel in _HEARD]
+    subscribe = [f"longhaul.{tenant}.{channel}.>" for channel in HEARD]
     subscribe.append(f"{subjects.inbox_prefix(tenant)}.>")
     if tenant == subjects.DEFAULT_TENANT:
         subscribe.append("_INBOX.>")

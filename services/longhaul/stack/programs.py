@@ -1,4 +1,4 @@
-"""Find nats-server and Postgres on this machine, or fetch them once into the user's cache."""
+"""Find the programs that longhaul runs on this machine, or fetch them into the user's cache."""
 
 import asyncio
 import os
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 
+from longhaul.cache import cache_dir
 from longhaul.stack import StackError
 from longhaul.stack.folder import take_lock
 
@@ -43,10 +44,6 @@ class Program:
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.version))} at {self.path}"
-
-
-def cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "longhaul"
 
 
 def find_nats() -> Program | None:
@@ -112,6 +109,17 @@ async def ensure_postgres(major: int | None = None) -> Program:
             raise StackError(
                 f"Cannot fetch Postgres. Install version {wanted} and put it on the PATH.\n{error}"
             ) from error
+
+
+async def fetch_bubblewrap() -> None:
+    from longhaul.stack import sources
+
+    async with _fetching() as drafts:
+        draft, home = drafts / "bubblewrap", cache_dir() / "bubblewrap"
+        if not any(_programs("bwrap", [home / "bin"])):
+            records = await sources.solve_conda("bubblewrap >=0.10")
+            await sources.install_conda("bubblewrap", records, draft, home)
+            await asyncio.to_thread(_adopt, draft, home, "bwrap", (0, 10))
 
 
 @asynccontextmanager

@@ -44,7 +44,7 @@ async def prepare_servers(data: Path) -> AsyncIterator[Servers]:
     env["LC_ALL"] = "C"
     async with hold_folder(data) as state:
         tenants = await asyncio.to_thread(tenant_passwords, data)
-        nats = await nats_child(data, state, tenants, env)
+        nats = await nats_child(data, state, env)
         postgres = await postgres_child(data, state, env)
         urls = nats_url(state), worker_nats_url(state), postgres_url(state)
         try:

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psycopg
 
+from longhaul.stack.accounts import accounts
 from longhaul.stack.folder import State
-from longhaul.stack.nats_server import authorization
+from longhaul.stack.nats_server import LOGIN_SECONDS
 from longhaul.stack.postgres import NAME
 from longhaul.stack.servers import run_servers
 
@@ -51,7 +52,8 @@ def container_servers() -> Iterator[ServerUrls]:
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
     state = State()
-    config = json.dumps({"authorization": authorization(state, {})}, indent=2)
+    users = accounts(state.nats_password, state.worker_password, {})
+    config = json.dumps({"accounts": users, "authorization": {"timeout": LOGIN_SECONDS}}, indent=2)
     broker = (
         DockerContainer(NATS_IMAGE)
         .with_copy_into_container(config.encode(), "/etc/longhaul.conf")

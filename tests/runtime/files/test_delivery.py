@@ -15,6 +15,7 @@ from longhaul.client.payloads import SIZE_HEADER
 from longhaul.runtime.files import naming
 from longhaul_contracts import events, limits, rpc
 from longhaul_contracts.commands import Attachment
+from longhaul_contracts.work import GRANT
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
 
@@ -239,7 +240,7 @@ async def test_an_outage_of_the_payload_service_is_waited_out(
         await session.payloads.put(io.BytesIO(DATA))
         await outcome(session)
         await payloads.stop()
-        unanswered = await product.nats.subscribe(f"longhaul.default.grant.{session.id}")
+        unanswered = await product.nats.subscribe(GRANT)
         turn = await session.prompt("hello", attachments=[attachment()])
         assert b'"get"' in (await unanswered.next_msg(30)).data
         await installation.start("payloads")

@@ -6,6 +6,8 @@ from longhaul import Client, Refusal
 from tests.runtime.repositories.work import by_user, pushed, working
 from tests.runtime.sessions import ALLOW, shell
 
+pytestmark = pytest.mark.confined
+
 COMMIT = "echo idea > idea; git add -A; git commit -qm Idea; git log --format=%s"
 slow = pytest.mark.slow
 

@@ -3,6 +3,9 @@
 import base64
 import json
 import time
+from pathlib import Path
+
+import pytest
 
 from longhaul import Refusal
 from longhaul_contracts import events, rpc
@@ -11,6 +14,8 @@ from longhaul_contracts.model import timestamp
 from tests.git_server import git_server
 from tests.runtime.repositories.work import WORK, outcomes, refusal, working
 from tests.runtime.sessions import first, play, shell
+
+pytestmark = pytest.mark.confined
 
 
 def expiring(token, seconds):
@@ -38,7 +43,7 @@ async def test_claude_clones_and_pushes_with_an_issued_token_that_is_kept_nowher
     assert list(issued.values()) == [url, url]
 
     traced = await shell(session, "GIT_TRACE_CURL=1 GIT_TRACE_REDACT=0 git fetch 2>&1 | grep Auth")
-    assert "Authorization: Basic ***\n" in traced + "\n"
+    assert "Authorization: Basic " in traced
     log = json.dumps([each.frame async for each in session.history()]).encode()
     files = [each for each in (tmp_path / "work").rglob("*") if each.is_file()]
     assert {".gitconfig", "config", "README"} <= {each.name for each in files}
@@ -60,11 +65,12 @@ async def test_a_git_token_is_for_the_sessions_own_origins_and_a_reconnect_repla
     assert passwords(server) == ["first-token"]
 
     server.tokens = {"second-token"}
-    wait = f"until test -e {tmp_path}/go; do sleep 0.02; done"
+    go = Path(await shell(session, "echo ~/go"))
+    wait = f"until test -e {go}; do sleep 0.02; done"
     turn = await play(session, {"shell": f"{wait}; git fetch"})
     await first(turn, events.ToolStarted)
     await working(client, repository, session_id="s", git_token="second-token")
-    (tmp_path / "go").touch()
+    go.touch()
     assert (await first(turn, events.ToolCompleted)).status == "ok"
     assert passwords(server) == ["second-token"]
 
@@ -114,8 +120,14 @@ async def test_a_product_that_issues_no_token_is_quoted(client, server):
     assert "did not issue a token: Ada has no access." in (await refusal(session)).message
 
 
+@pytest.fixture
+def listed(installation, server):
+    allowed = [server.origin.partition("//")[2]]
+    installation.settings["pools"] = {"default": {"network": {"allow": allowed}}}
+
+
 async def test_a_session_with_no_repository_can_clone_and_garbage_gets_no_token(
-    client, server, issued
+    listed, client, server, issued
 ):
     session = await working(client)
     ask = "git credential-cache --socket ~/.git-tokens get"

@@ -2,37 +2,35 @@
 
 import asyncio
 import contextlib
-import shutil
-import subprocess
 import time
 
 import pytest
 
+from longhaul.cli.serving.confining import fetch_bubblewrap
 from longhaul.extensions.sandboxes import Enclosure
 from longhaul.runtime import sandboxes
+from longhaul.runtime.sandboxes import bubblewrap, landlock
+from longhaul.runtime.sandboxes.confined import Options
 from longhaul.runtime.sandboxes.local import Deadline
-from longhaul.stack import programs, sources
+from longhaul.settings import Settings
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.subjects import SessionKey
 
+CONFINING = pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
+
 
 async def bwrap():
-    """Its path. Skips the test where the kernel gives no user namespaces."""
-    if subprocess.run(["unshare", "--user", "--map-root-user", "true"]).returncode:
-        pytest.skip("This kernel gives this user no user namespaces.")
-    home = programs.cache_dir() / "bubblewrap"
-    if not (found := shutil.which("bwrap")) and not home.exists():
-        async with programs._fetching() as drafts:
-            if not home.exists():
-                records = await sources.solve_conda("bubblewrap >=0.10")
-                await sources.install_conda("bubblewrap", records, drafts / "bubblewrap", home)
-                (drafts / "bubblewrap").rename(home)
-    return found or str(home / "bin" / "bwrap")
+    """Its path. Skips the test where it cannot work."""
+    await fetch_bubblewrap(Settings(pools={"default": {"sandbox": "bubblewrap"}}))
+    path, why = bubblewrap.find(Options())
+    return path or pytest.skip(why)
 
 
 async def pool(name, **options):
     if name == "bubblewrap" and "bwrap" not in options:
-        options["bwrap"] = await bwrap()
+        await bwrap()
+    if name == "landlock" and (why := landlock.obstacle()):
+        pytest.skip(why)
     return {"sandbox": name, "sandbox_options": options}
 
 

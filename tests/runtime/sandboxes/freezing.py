@@ -45,7 +45,7 @@ async def check_freezing(sandbox, deadline, folder):
     async with sandbox.start(["sh", "-c", _TREE, mark], folder) as process:
         await process.stdout.readline()
         lines = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])}
-        [keeper] = [each for each, line in lines.items() if mark in line and "-I" in line]
+        [keeper] = [e for e, line in lines.items() if mark in line and "keeper" in str(line)]
         [paused] = [each for each in keeper.children(True) if _is_paused(each)]
         there = Path(f"/proc/{paused.pid}/cwd")  # The sandbox may have a copy of its own.
         for _ in range(2):

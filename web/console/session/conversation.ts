@@ -29,6 +29,7 @@ export type Entry =
   | Takeover
   | Retries
   | (Protocol["McpServerFailed"] & { type: "mcp-failure"; seq: number })
+  | (Protocol["HostRefused"] & { type: "refused-host"; seq: number })
   | (Protocol["SettingsSkipped"] & { type: "skipped-settings"; seq: number })
   | (Protocol["SetupStarted"] & { type: "setup-start"; seq: number })
   | (Protocol["SetupCompleted"] & { type: "setup"; seq: number })
@@ -165,6 +166,8 @@ export class Conversation {
     switch (event.type) {
       case "agent.mcp-server.failed":
         return this.add({ ...event.payload, seq, type: "mcp-failure" });
+      case "supervisor.host.refused":
+        return this.add({ ...event.payload, seq, type: "refused-host" });
       case "agent.settings.skipped":
         return this.add({ ...event.payload, seq, type: "skipped-settings" });
       case "supervisor.setup.started":

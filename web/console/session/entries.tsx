@@ -91,6 +91,14 @@ function view(session: Session, entry: Entry, output?: string) {
           </span>
         </p>
       );
+    case "refused-host":
+      return (
+        <p class="notice warn">
+          <span>
+            <strong>A connection was refused.</strong> {entry.message}
+          </span>
+        </p>
+      );
     case "skipped-settings":
       return (
         <p class="notice info">

@@ -1,9 +1,10 @@
-"""`longhaul tenant add`: NATS credentials that reach one tenant, or the permissions for them."""
+"""`longhaul tenant add`: NATS credentials that reach one tenant, or the accounts for them."""
 
 import asyncio
 import json
 import re
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from longhaul.cli import connecting, exits
@@ -11,7 +12,7 @@ from longhaul.cli.terminal import print_json
 from longhaul.client import Client, Refusal
 from longhaul.client.asking import patiently
 from longhaul.settings import Settings
-from longhaul.stack import permissions
+from longhaul.stack import accounts, permissions
 from longhaul.stack.address import running_stack
 from longhaul.stack.folder import create_folder, new_password
 from longhaul.stack.tenants import add_tenant
@@ -31,9 +32,10 @@ async def main(settings: Settings, name: str, as_json: bool) -> int:
         print_json({**answer, "natsUrl": url}) if as_json else print(_announcement(name, url))
     elif as_json:
         own, workers = permissions.tenant_permissions(name), permissions.WORKER_PERMISSIONS
-        print_json({**answer, "permissions": own, "workerPermissions": workers})
+        rules = {"permissions": own, "workerPermissions": workers}
+        print_json({**answer, **rules, "accounts": _accounts(settings, name)})
     else:
-        print(_configuration(name))
+        print(_configuration(settings, name))
     return 0
 
 
@@ -80,15 +82,21 @@ def _announcement(name: str, url: str) -> str:
     )
 
 
-def _configuration(name: str) -> str:
-    users = [permissions.tenant_user(name, new_password()), permissions.worker_user(new_password())]
+def _accounts(settings: Settings, name: str) -> dict[str, Any]:
+    """The default tenant is the operator's own, unless it is added."""
+    others = (each for each in settings.served_tenants if each != subjects.DEFAULT_TENANT)
+    passwords = {each: new_password() for each in (*others, name)}
+    return accounts.accounts(new_password(), new_password(), passwords)
+
+
+def _configuration(settings: Settings, name: str) -> str:
     return (
         "# Nothing was changed. (For a stack of `longhaul up`, name its folder with --data.)\n"
-        "# 1. Add these users to your nats-server, beside the services' own, and reload it.\n"
+        "# 1. Give your nats-server these accounts in place of longhaul's users, and restart it.\n"
         "#    The passwords are new and kept nowhere; a user that exists can keep its own.\n"
         f"# 2. Add {name} to the setting `tenants` of binder, journal, rpc and payloads,\n"
-        "#    and restart them.\n"
+        "#    and restart them. With that setting, this command prints every tenant's account.\n"
         f"# 3. Have the product set LONGHAUL_TENANT={name}, or use the inbox prefix "
         f"{subjects.inbox_prefix(name)}.\n"
-        f"authorization: {json.dumps({'users': users}, indent=2)}"
+        f"accounts: {json.dumps(_accounts(settings, name), indent=2)}"
     )

@@ -34,6 +34,11 @@ async def main(settings: Settings, names: list[str], trust: bool) -> int:
     if settings.ready_file:
         settings.ready_file.unlink(missing_ok=True)
 
+    if "runtime" in chosen:
+        from longhaul.cli.serving.confining import fetch_bubblewrap
+
+        await fetch_bubblewrap(settings)
+
     def ready() -> None:
         # What is loaded stays for good. Looking through it again would pause streams for 0.3 s.
         gc.collect()

@@ -23,7 +23,7 @@ async def main(
         policy = Policy(allow=["read", "search", ARTIFACT_TOOL])
         if not connecting.is_remote(settings):  # This may be the first session on the machine.
             await stack.enter_async_context(connecting.local_stack(settings, create=True))
-            connecting.allow_folder(connecting.data_dir(settings), Path.cwd())
+            connecting.allow_folder(connecting.data_dir(settings), connecting.project_folder())
         client = await stack.enter_async_context(connecting.connect(settings))
         with exits.if_taken(into):
             session = await client.adopt(found, into=into, agent=config, policy=policy)

@@ -29,7 +29,12 @@ def _gist(event: Event[events.Payload]) -> str:
     match event.payload:
         case events.GuardWarned() | events.GuardBlocked() as notice:
             return f"{notice.guard}: {visible_line(notice.detail)}"
-        case events.ModelRetrying() | events.McpServerFailed() | events.SettingsSkipped():
+        case (
+            events.ModelRetrying()
+            | events.McpServerFailed()
+            | events.SettingsSkipped()
+            | events.HostRefused()
+        ):
             return trouble(event.payload)
         case (
             events.SetupStarted()

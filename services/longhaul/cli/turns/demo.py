@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -15,10 +14,12 @@ from rich.console import Console
 from longhaul import checkpoints
 from longhaul.checkpoints.finding import last_manifest
 from longhaul.cli import exits
+from longhaul.cli.serving.confining import fetch_bubblewrap
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
+from longhaul.runtime import sandboxes
 from longhaul.scripted.model import ScriptedModel, serve_model
-from longhaul.settings import Settings
+from longhaul.settings import Pool, Settings
 from longhaul.stack.local import Stack, run_stack
 from longhaul_contracts import events
 from longhaul_contracts.commands import User
@@ -42,6 +43,10 @@ class Discounts(unittest.TestCase):
 _TEST = "python3 -B -m unittest 2>&1 | tail -n 6"
 _SLOW = "sleep 60  # stands for a slow build"
 _DIAGNOSIS = "`discounted` subtracts the percentage as if it were an amount."
+_UNCONFINED = (
+    "This machine cannot confine an agent, so the demo's script runs unconfined.\n"
+    "For real work, `longhaul doctor` says what to do.\n"
+)
 _EDIT = {
     "file_path": "prices.py",
     "old_string": "return price - percent",
@@ -71,9 +76,14 @@ async def main(settings: Settings) -> int:
     with tempfile.TemporaryDirectory(prefix="longhaul-demo-") as name:
         folder = Path(name)
         await asyncio.to_thread(write_sample, folder / "shop")
+        env = {"LONGHAUL_ALLOWED_FOLDERS": json.dumps([str(folder / "shop")])}
+        await fetch_bubblewrap(settings)
+        if await asyncio.to_thread(sandboxes.in_force, Pool()) == "none":
+            transcript.note(_UNCONFINED, "yellow")
+            env[f"LONGHAUL_POOLS__{settings.pool.upper()}__SANDBOX"] = "local"
         async with (
             serve_model() as model,
-            run_stack(folder / "data", workers=2, env=model.env) as stack,
+            run_stack(folder / "data", workers=2, env=model.env | env) as stack,
             Client(stack.address.nats_url, tenant=settings.tenant) as client,
         ):
             session = await _open(client, folder / "shop")
@@ -94,12 +104,10 @@ def write_sample(repository: Path) -> None:
 
 async def _open(client: Client, sample: Path) -> Session:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    # `setup` runs again after a restore, and then finds the repository there.
-    setup = f"test -d .git || git clone -q {shlex.quote(str(sample))} ."
     return await client.open(
         "demo",
         agent={"provider": "claude", "env": {"PATH": path}},
-        repositories=[{"root": "shop", "setup": setup}],
+        repositories=[{"root": "shop", "url": str(sample)}],
         policy={"allow": ["shell", "read"]},
     )
 

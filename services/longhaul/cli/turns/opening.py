@@ -44,7 +44,7 @@ async def opened(
         session = await _session(client, session_id, arguments, insist)
         transcript.folder = await _folder(session)
         if not remote and transcript.folder == Path.cwd():
-            connecting.allow_folder(data, Path.cwd())
+            connecting.allow_folder(data, connecting.project_folder())
         _introduce(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")

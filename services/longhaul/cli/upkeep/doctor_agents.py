@@ -12,7 +12,9 @@ from longhaul.causes import first_cause
 from longhaul.cli import connecting
 from longhaul.cli.agents.agent_status import described
 from longhaul.extensions.agents import AgentError
+from longhaul.runtime import sandboxes
 from longhaul.runtime.management import commands, installing, visits
+from longhaul.runtime.sandboxes.auto import lacks_bubblewrap
 from longhaul.runtime.sandboxes.local import Deadline
 from longhaul.settings import Settings
 from longhaul_contracts.errors import Code
@@ -28,7 +30,12 @@ async def findings(settings: Settings) -> AsyncIterator[Finding]:
         return
     if not connecting.is_remote(settings):
         settings = settings.model_copy(update={"work_dir": connecting.data_dir(settings) / "work"})
-    title = f"The {pool.sandbox} sandbox of the pool {settings.pool}"
+    if not connecting.is_remote(settings) and await asyncio.to_thread(lacks_bubblewrap, pool):
+        yield "note", "bubblewrap is not installed; a worker will fetch it when it starts."
+    chosen = await asyncio.to_thread(sandboxes.in_force, pool)
+    title = (
+        f"The {pool.sandbox if chosen == 'none' else chosen} sandbox of the pool {settings.pool}"
+    )
     try:
         async with _place(settings) as place, visits.opened(place, []) as sandbox:
             await commands.run(sandbox, ["true"], place.cwd, "true", Code.SANDBOX_FAILED)
@@ -36,6 +43,12 @@ async def findings(settings: Settings) -> AsyncIterator[Finding]:
         yield "FAIL", f"{title} does not open. {error}"
         return
     yield "ok", f"{title} opens" + ", and confines nothing" * (pool.sandbox == "local")
+    if chosen in ("bubblewrap", "landlock"):
+        listed = pool.network.allow
+        hosts = "public hosts, and those that their sessions name" if listed is None else None
+        yield "ok", f"Agents reach their model and {hosts or ', '.join(listed or ['nothing else'])}"
+    if not pool.gateway:
+        yield "note", "The model gateway is off, so agents hold the model's keys."
     configured = [*pool.programs, *(f"acp:{name}" for name in pool.acp)]
     for name in dict.fromkeys([*installing.PACKAGES, "muse", *configured]):
         try:

@@ -54,8 +54,10 @@ def _in_camel_case(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _print(found: status.Status, commands: list[int | None]) -> None:
-    workers = [(w.name, w.host, w.pool, f"{w.attached}/{w.slots}") for w in found.workers]
-    _table(("WORKER", "HOST", "POOL", "SESSIONS"), workers, "No worker holds a lease.")
+    workers = [
+        (w.name, w.host, w.pool, w.sandbox, f"{w.attached}/{w.slots}") for w in found.workers
+    ]
+    _table(("WORKER", "HOST", "POOL", "SANDBOX", "SESSIONS"), workers, "No worker holds a lease.")
     pools = [
         (p.name, p.workers, f"{p.attached}/{p.slots}", p.queued, p.held_back, _wait(p))
         for p in found.pools
@@ -81,9 +83,9 @@ def _print(found: status.Status, commands: list[int | None]) -> None:
             print(f"{each.tenant}/{each.session}: {each.reason}")
 
 
-def _storage(tenant: status.TenantStatus) -> list[str | None]:
+def _storage(tenant: status.TenantStatus) -> list[str]:
     sizes = tenant.stored_bytes, tenant.quota_bytes
-    return [None if each is None else f"{each / limits.MIB:,.1f} MiB" for each in sizes]
+    return [f"{each / limits.MIB:,.1f} MiB" for each in sizes]
 
 
 def _wait(pool: status.PoolStatus) -> str | None:

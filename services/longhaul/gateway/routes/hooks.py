@@ -65,13 +65,12 @@ async def deliver_webhook(parts: Parts, request: Request, agent: str, trigger: s
 
 
 def _github(secret: str, request: Request, body: bytes) -> tuple[str, str]:
-    """Gives the delivery's id, and the event's name."""
+    """Gives the delivery's id, and the event's name. GitHub signs the body, and not its own id."""
     expected = "sha256=" + hmac.new(secret.encode(), body, "sha256").hexdigest()
     given = request.headers.get("x-hub-signature-256", "")
     if not hmac.compare_digest(given.encode(), expected.encode()):
         raise Refusal(Code.UNAUTHENTICATED, "X-Hub-Signature-256: is missing or does not match")
-    delivery = request.headers.get("x-github-delivery") or hashlib.sha256(body).hexdigest()
-    return delivery, request.headers.get("x-github-event", "")
+    return hashlib.sha256(body).hexdigest(), request.headers.get("x-github-event", "")
 
 
 def _standard(secret: str, request: Request, body: bytes) -> tuple[str, str]:

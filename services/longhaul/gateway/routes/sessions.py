@@ -29,6 +29,7 @@ from longhaul_contracts.events import SessionState
 from longhaul_contracts.guards import Guards
 from longhaul_contracts.management import ProviderName
 from longhaul_contracts.model import Argument, Id, Model, Name, Number, Word
+from longhaul_contracts.network import Network
 from longhaul_contracts.requests import SessionsPage, SessionSummary
 from longhaul_contracts.transcripts import TranscriptPage
 
@@ -38,7 +39,7 @@ Labels = Annotated[list[str] | None, Query(description="As NAME=VALUE. A session
 Limit = Annotated[int | None, Query(ge=1, le=limits.SESSIONS_PER_PAGE)]
 Cursor = Annotated[int | None, Query(ge=1, le=limits.SAFE_INTEGER)]
 
-_OF_A_FOLDER = {"policy", "budget", "guards", "repositories", "memory", "pool"}
+_OF_A_FOLDER = {"policy", "budget", "guards", "repositories", "memory", "network", "pool"}
 
 
 class Receipt(Model):
@@ -58,6 +59,7 @@ class Setup(Given):
     guards: Guards | None = None
     repositories: list[bootstrap.Repository] | None = None
     memory: bootstrap.Memory | None = None
+    network: Network | None = None
     pool: Word | None = None
     labels: dict[Name, str] | None = None
     credentials: dict[str, Argument] | None = Field(None, repr=False)

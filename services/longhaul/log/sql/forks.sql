@@ -48,3 +48,13 @@ WHERE session = %(session)s AND inheritance IS NULL;
 
 -- name: hold
 SELECT longhaul.hold_for_fork(%(tenant)s, %(token)s, %(name)s, %(root)b);
+
+-- name: held_descendant
+WITH RECURSIVE family (id, name) AS (
+    SELECT %(session)s::bigint, (SELECT longhaul.name_in(frame, 'sessionId') FROM longhaul.events
+                                 WHERE session = %(session)s AND seq = 1)
+    UNION
+    SELECT session, forks.name FROM family
+    JOIN longhaul.forks ON tenant = %(tenant)s AND parent_name = family.name
+)
+SELECT id FROM family JOIN longhaul.sessions USING (id) WHERE lease = %(lease)s LIMIT 1;

@@ -1,6 +1,6 @@
 -- name: take
-INSERT INTO longhaul.leases (id, worker, host, pool, slots, sandbox, disk, expires_at)
-VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s, %(sandbox)s, %(disk)s,
+INSERT INTO longhaul.leases (id, worker, host, pool, slots, sandbox, disk, confinement, expires_at)
+VALUES (%(lease)s, %(worker)s, %(host)s, %(pool)s, %(slots)s, %(sandbox)s, %(disk)s, %(confinement)s,
         now() + make_interval(secs => %(seconds)s))
 ON CONFLICT DO NOTHING;
 
@@ -158,3 +158,9 @@ SELECT worker, pool, slots,
        (SELECT count(*) FROM longhaul.sessions s WHERE s.lease = lease.id AND tenant = %(tenant)s)
 FROM longhaul.leases lease WHERE expires_at > now() AND excused IS NULL
 ORDER BY worker LIMIT %(limit)s;
+
+-- name: holds
+-- With no token: any session of the tenant's.
+SELECT EXISTS (
+    SELECT FROM longhaul.sessions
+    WHERE lease = %(lease)s AND tenant = %(tenant)s AND token = coalesce(%(token)s, token));

@@ -1,5 +1,6 @@
 -- name: workers
-SELECT worker, host, pool, slots, (SELECT count(*) FROM longhaul.sessions s WHERE s.lease = lease.id)
+SELECT worker, host, pool, slots, (SELECT count(*) FROM longhaul.sessions s WHERE s.lease = lease.id),
+       confinement
 FROM longhaul.leases lease WHERE expires_at > now() AND excused IS NULL
 ORDER BY pool, worker;
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from typing import Any
 
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
-from longhaul.runtime import enclosing, model_gateway, providers, sandboxes, scrub
+from longhaul.runtime import enclosing, folders, providers, sandboxes, scrub
 from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management import commands
 from longhaul.runtime.management.installing import installed
 from longhaul.runtime.masking import Mask
+from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.network.egress import Egress
+from longhaul.runtime.network.rules import Target
 from longhaul.runtime.providers import jsonrpc
 from longhaul.settings import Pool, Settings, variables
 from longhaul_contracts import limits
@@ -25,6 +29,8 @@ from longhaul_contracts.subjects import SessionKey
 
 _RECORD_BYTES = 64 * limits.KIB
 _VERSION_CHARS = 100
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ async def visit(
     pool, provider = settings.known_pools[settings.pool], await provider_of(settings, name)
     programs = await asyncio.to_thread(enclosing.programs_for, settings, name, provider)
     own = await asyncio.to_thread(installed, settings, name)
-    async with opened(place, programs, keys) as sandbox:
+    async with opened(place, programs, keys, pool.scripts_of(name)) as sandbox:
         if not (program := sandbox.program):
             raise enclosing.missing(name, programs)
         source: Source = "path"
@@ -131,10 +137,15 @@ async def visit(
 
 @contextlib.asynccontextmanager
 async def opened(
-    place: Place, programs: Sequence[Path], keys: Mapping[str, str] | None = None
+    place: Place,
+    programs: Sequence[Path],
+    keys: Mapping[str, str] | None = None,
+    scripts: Sequence[Path] = (),
 ) -> AsyncIterator[Sandbox]:
     settings, home, cwd = place.settings, place.home, place.cwd
     pool = settings.known_pools[settings.pool]
+    if keys is not None:
+        enclosing.require_served(settings, place.key.tenant)
     for folder in (place.folder, home, cwd):
         await asyncio.to_thread(folder.mkdir, mode=0o700)
     listed, files = pool.inherited(settings.payload_store), InheritedFiles(settings, home, Mask())
@@ -150,17 +161,27 @@ async def opened(
         options=pool.sandbox_options,
         limits=ResourceLimits(memory_mb=pool.memory_mb, cpus=pool.cpus),
         deadline=place.deadline,
-        private=enclosing.private_paths(settings),
+        private=folders.private_paths(settings),
+        scratch=place.folder,
+        scripts=scripts,
     )
     opening = await asyncio.to_thread(sandboxes.load, pool.sandbox)
     async with files.kept(), opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
         wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
+        egress = Egress(pool, None, home, _logged)
+        await stack.enter_async_context(egress.serving(sandbox))
         if pool.gateway:
-            gateway = model_gateway.new()
+            gateway = ModelGateway(egress)
             stack.push_async_callback(gateway.close)
             wanted = await gateway.guard(wanted, sandbox)
-        env.update(wanted, **variables.no_proxy_for_loopback(wanted))
+        env.update(await egress.variables(wanted, {}))
         yield sandbox
+
+
+def _logged(_: Target, why: str | None) -> str | None:
+    if why:
+        _logger.warning("An agent's program was refused a connection. %s", why)
+    return why
 
 
 async def _refuse(method: str, _: jsonrpc.Json) -> Any:

@@ -3,30 +3,38 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 import httpx
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.httpd import serve_http
-from longhaul.runtime.model_gateway.proxy import DISTINCT_CHARS, Key, Proxy, new_client
-from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, in_use
+from longhaul.runtime.model_gateway.proxy import Key, Proxy, new_client
+from longhaul.runtime.model_gateway.vendors import CUSTOM_HEADERS, FOUNDRY_RESOURCE, in_use
+from longhaul.runtime.network.egress import Egress
+from longhaul.runtime.network.secrets import DISTINCT_CHARS, for_url
 from longhaul.settings import variables
 from longhaul_contracts.errors import Code
 
 _HOST = "127.0.0.1"
+_SESSION = "session"
 
 
 class ModelGateway:
     """One session's, on one worker. `guard` and `close` must be called from one task."""
 
-    def __init__(self) -> None:
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
         # By whose the key is, and its variable. A key that changes keeps its placeholder.
         self._keys: dict[tuple[str, str], Key] = {}
         # Those that the agent has been given.
         self._valid: list[Key] = []
+        # The session's own that go to a host of its choosing, which the gateway never calls.
+        self._elsewhere: list[tuple[Key, str]] = []
         self._url: str | None = None
         self._stack = contextlib.AsyncExitStack()
 
@@ -52,25 +60,44 @@ class ModelGateway:
         old = self._keys[owner, name]
         self._keys[owner, name] = new = Key(old.vendor, _placeholder(), real)
         self._valid.append(new)
+        self._tell_egress()
         return new.placeholder
 
     async def guard(self, env: Mapping[str, str], sandbox: Sandbox) -> dict[str, str]:
         """The agent's variables. It is called before each turn."""
-        guarded = self.conceal(env, "session")
-        text = "\n".join(guarded.values())
-        self._valid[:] = [each for each in self._keys.values() if each.placeholder in text]
-        for vendor in {each.vendor for each in self._valid}:
-            if (env.get(vendor.url_variable) or vendor.url).rstrip("/") != vendor.url:
-                message = (
-                    f"This pool's gateway sends keys only to the operator's model host, so a "
-                    f"session cannot set {vendor.url_variable}. Remove it, or use another pool."
-                )
-                raise AgentError(Code.SANDBOX_FAILED, message)
+        guarded = self.conceal(env, _SESSION)
+        text, self._valid[:], self._elsewhere = "\n".join(guarded.values()), [], []
+        for (owner, _), key in self._keys.items():
+            url = (env.get(key.vendor.url_variable) or key.vendor.url).rstrip("/")
+            if key.placeholder not in text:
+                continue
+            if url == key.vendor.url:
+                self._valid.append(key)
+            elif owner == _SESSION and self._egress.confines:
+                self._elsewhere.append((key, url))
+            elif owner == _SESSION:
+                guarded = {n: v.replace(key.placeholder, key.real) for n, v in guarded.items()}
+        self._tell_egress()
+        vendors = {each.vendor for each in self._valid}
+        for vendor in vendors:
             self._url = self._url or await self._serve(sandbox)
             guarded[vendor.url_variable] = f"{self._url}/{vendor.name}"
             if vendor.name == "foundry":  # Claude Code refuses to have both.
                 guarded.pop(FOUNDRY_RESOURCE, None)
+        is_keyed = any(each.vendor.takes_custom_headers for each in self._keys.values())
+        if is_keyed and guarded.get(CUSTOM_HEADERS) == os.environ.get(CUSTOM_HEADERS):
+            guarded.pop(CUSTOM_HEADERS, None)
         return guarded
+
+    def _tell_egress(self) -> None:
+        """For a program that heeds no base URL, and for a session's own key at its own host."""
+        found = []
+        for key, url in [*((each, None) for each in self._valid), *self._elsewhere]:
+            with contextlib.suppress(ValueError):  # No request could go there.
+                base = re.escape(urlsplit(key.vendor.url).path)
+                paths = None if url else re.compile(f"{base}(?:{key.vendor.paths.pattern})", re.A)
+                found.append(for_url(key.placeholder, key.real, url or key.vendor.url, paths))
+        self._egress.secrets.set("model keys", *found)
 
     async def close(self) -> None:
         """The next `guard` serves again, for another sandbox."""

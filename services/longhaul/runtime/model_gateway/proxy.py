@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import logging
-import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +14,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from longhaul.runtime.masking import SECRET_CHARS
 from longhaul.runtime.model_gateway.vendors import Vendor
+from longhaul.runtime.network import certificates
+from longhaul.runtime.network.secrets import Hider
 from longhaul_contracts.limits import MIB
 
 REQUEST_BYTES = 64 * MIB
-# A shorter key, such as a local server's "ollama", is a word that honest text may hold too.
-DISTINCT_CHARS = 16
 
 _CONNECTIONS = 64
 _CONNECT_SECONDS = 30
@@ -55,16 +53,8 @@ class _Refused(Exception):
 def new_client() -> httpx.AsyncClient:
     """It follows no redirect, and takes proxies and CAs from the worker's variables. It blocks."""
     timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
-    env, tls = os.environ, httpx.create_ssl_context()
-    # What the agents' own programs would have trusted, and shown, had they asked the host.
-    named = (env.get(name, "") for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))
-    for file in filter(os.path.isfile, named):  # Any other may be a file of the sandbox's image.
-        tls.load_verify_locations(file)
-    if certificate := env.get("CLAUDE_CODE_CLIENT_CERT"):
-        key, passphrase = "CLAUDE_CODE_CLIENT_KEY", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
-        tls.load_cert_chain(certificate, env.get(key) or None, env.get(passphrase, ""))
     return httpx.AsyncClient(
-        verify=tls,
+        verify=certificates.model_context(),
         timeout=timeout,
         limits=httpx.Limits(max_connections=_CONNECTIONS),
         mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},
@@ -120,7 +110,13 @@ class Proxy:
         headers = [(n, value) for n, value in request.headers.raw if _PASSED_UP.fullmatch(n)]
         if is_chunked := "transfer-encoding" in request.headers:
             headers = [each for each in headers if each[0] != b"content-length"]
-        headers += [(n.encode(), (_KEY_HEADERS[n] + key.real).encode()) for n, key in keys.items()]
+        own = vendor.headers
+        headers = [*(each for each in headers if each[0] not in own), *own.items()]
+        headers += [
+            (n.encode(), (_KEY_HEADERS[n] + key.real).encode())
+            for n, key in keys.items()
+            if n.encode() not in own
+        ]
         headers.append((b"accept-encoding", b"identity"))
         if not (has_body := is_chunked or "content-length" in request.headers):
             uploaded.set()
@@ -169,24 +165,10 @@ async def _bounded(request: Request, uploaded: asyncio.Event) -> AsyncIterator[b
 
 
 async def _pass_down(response: httpx.Response, keys: Sequence[Key], send: Send) -> None:
-    """A host may quote the key, above all when it rejects it."""
-    least = DISTINCT_CHARS if response.is_success else SECRET_CHARS
-    swaps = {e.real.encode(): e.placeholder.encode() for e in keys if len(e.real) >= least}
-
-    def hidden(data: bytes) -> bytes:
-        for real, placeholder in swaps.items():
-            data = data.replace(real, placeholder)
-        return data
-
-    headers = [(name.lower(), hidden(value)) for name, value in response.headers.raw]
+    hider = Hider({e.real.encode(): e.placeholder.encode() for e in keys}, response.is_success)
+    headers = [(name.lower(), hider.whole(value)) for name, value in response.headers.raw]
     headers = [each for each in headers if not _NOT_PASSED_DOWN.fullmatch(each[0])]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-    held = b""
     async for chunk in response.aiter_bytes():
-        data = hidden(held + chunk)
-        # Only an end that could be the start of a key waits for the next chunk.
-        starts = (n for real in swaps for n in range(len(real)) if data.endswith(real[:n]))
-        cut = len(data) - max(starts, default=0)
-        held = data[cut:]
-        await send({"type": "http.response.body", "body": data[:cut], "more_body": True})
-    await send({"type": "http.response.body", "body": held})
+        await send({"type": "http.response.body", "body": hider.part(chunk), "more_body": True})
+    await send({"type": "http.response.body", "body": hider.end()})

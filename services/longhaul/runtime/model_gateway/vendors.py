@@ -21,6 +21,17 @@ class Vendor:
         """Only the operator has a say in this."""
         return (os.environ.get(self.url_variable) or self.default_url).rstrip("/")
 
+    @property
+    def headers(self) -> dict[bytes, bytes]:
+        """Those that the operator has Claude Code add, which often hold a key too."""
+        given = os.environ.get(CUSTOM_HEADERS, "") if self.takes_custom_headers else ""
+        lines = (os.fsencode(each).partition(b":") for each in given.splitlines())
+        return {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
+
+    @property
+    def takes_custom_headers(self) -> bool:
+        return self.url_variable.startswith("ANTHROPIC_")
+
 
 def in_use() -> tuple[Vendor, ...]:
     """With the clouds that the operator has switched on, whose hosts are the operator's own."""
@@ -48,6 +59,7 @@ def in_use() -> tuple[Vendor, ...]:
     return (*VENDORS, *(held[each] for each in clouds if each in held))
 
 
+CUSTOM_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"
 _MODEL = r"(/\w[\w.:@-]*)"
 VENDORS = (

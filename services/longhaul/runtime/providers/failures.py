@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.masking import SECRET_CHARS, SECRET_NAME
+from longhaul.runtime.masking import SECRET_CHARS, is_secret
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure
 
@@ -34,6 +34,6 @@ def logged(error: AgentError) -> Failure:
 def redacted(text: str, env: Mapping[str, str]) -> str:
     """For a text that is about to be cut, since half a secret would not be masked later."""
     for name, value in env.items():
-        if SECRET_NAME.search(name) and len(value) >= SECRET_CHARS:
+        if is_secret(name, value) and len(value) >= SECRET_CHARS:
             text = text.replace(value, f"${{{name}}}")
     return text

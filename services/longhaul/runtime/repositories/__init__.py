@@ -12,6 +12,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders
 from longhaul.runtime.credentials import Credentials
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.repositories import cloning, configuration, relocation, seeding
 from longhaul.runtime.repositories.delivery import Delivery, Work
@@ -39,7 +40,9 @@ class Repositories:
         reporter: Reporter,
         rpcs: Rpcs,
         credentials: Credentials,
+        egress: Egress,
     ) -> None:
+        self._egress = egress
         self._all = body.repositories or []
         # Inner ones first, since an outer one may link to their commits.
         self._branches = [
@@ -50,11 +53,14 @@ class Repositories:
         self._workspace = workspace
         self._reporter = reporter
         self._rpcs = rpcs
-        self._remotes = Remotes(body, workspace, rpcs)
-        self._tokens = Tokens(reporter, rpcs, credentials, self._remotes)
+        self._remotes = Remotes(body, workspace, rpcs, egress)
+        self._tokens = Tokens(reporter, rpcs, credentials, self._remotes, egress)
         self._wants_tokens = self._tokens.can_issue or any(map(self._remotes.knows, self._all))
         self._helper: configuration.Settings = []
+        self._ignoring: configuration.Settings = []
         self._written: configuration.Settings = []
+        given = [body.agent.cwd or "", *(each.root for each in self._all)]
+        self._users_folders = list(filter(folders.is_users, given))
         self._reached_from: Sandbox | None = None
         self._stack = contextlib.AsyncExitStack()
         # By root: why this turn's changes cannot be told from earlier ones, and what to push.
@@ -187,16 +193,34 @@ class Repositories:
                 serving = serve_tokens(home / configuration.SOCKET, self._tokens)
                 await self._stack.enter_async_context(serving)
                 self._helper = configuration.helper(home)
-            if self._helper and sandbox is not self._reached_from:
-                await self._stack.enter_async_context(sandbox.reach(home / configuration.SOCKET))
+            if sandbox is not self._reached_from:
+                await self._connect(sandbox)
                 self._reached_from = sandbox
-            if (settings := configuration.identity(user) + self._helper) != self._written:
+            if (
+                settings := configuration.identity(user) + self._helper + self._ignoring
+            ) != self._written:
                 self._written = []
                 await asyncio.to_thread(configuration.write, home, settings)
                 self._written = settings
         except OSError as error:
             message = f"Git cannot be set up in the session's home on this worker: {error}"
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from error
+
+    async def _connect(self, sandbox: Sandbox) -> None:
+        """Lets a new sandbox reach the tokens, and the remotes that need no asking after."""
+        if self._helper:
+            home = self._workspace.home
+            await self._stack.enter_async_context(sandbox.reach(home / configuration.SOCKET))
+            self._helper = configuration.helper(home)
+            if self._egress.confines:
+                proxy = await self._egress.proxy_for_git(self._tokens.may_be_for)
+                self._helper.append(("http.proxy", proxy))
+        if self._egress.confines and self._users_folders:
+            ignoring = partial(configuration.ignoring_settings, self._workspace.home)
+            self._ignoring = await asyncio.to_thread(ignoring, self._users_folders)
+        for repository in (each for each in self._all if each.url):
+            with contextlib.suppress(GitError, AgentError):  # A clone or a push will say so.
+                await self._remotes.find(repository)
 
     async def _clone(self, sandbox: Sandbox, repository: Repository, root: Path) -> None:
         branch = checked_name(repository.push.branch) if repository.push else None
@@ -257,7 +281,7 @@ class Repositories:
             if self._remotes.knows(repository):
                 return await self._remotes.find(repository)
             return await self._remotes.checked(
-                await git.run("remote", "get-url", "--push", "origin")
+                await git.run("remote", "get-url", "--push", "origin"), is_pushed_to=True
             )
 
         return Delivery(

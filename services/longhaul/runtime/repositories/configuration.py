@@ -11,6 +11,8 @@ import shlex
 from pathlib import Path
 
 from longhaul.runtime import linkless
+from longhaul.runtime.workspace.left_out import INHERITED
+from longhaul.settings import FILE
 from longhaul_contracts.commands import User
 
 SOCKET = ".git-tokens"
@@ -46,6 +48,14 @@ def helper(home: Path) -> Settings:
         ("credential.helper", f"cache --socket {shlex.quote(str(home / SOCKET))}"),
         ("credential.useHttpPath", "true"),
     ]
+
+
+def ignoring_settings(home: Path, folders: list[str]) -> Settings:
+    """Git refuses to add what a sandbox shows in the place of a hidden longhaul.toml. It blocks."""
+    if not any(Path(each, FILE).exists() for each in folders):
+        return []
+    linkless.replace(home, ignored := home / INHERITED / "gitignore", f"/{FILE}\n".encode())
+    return [("core.excludesFile", str(ignored))]
 
 
 def as_options(settings: Settings) -> list[str]:

@@ -1,11 +1,15 @@
 """Where each repository lives, checked before git hears of it."""
 
+import asyncio
 import contextlib
 from dataclasses import dataclass
 
 from longhaul.core import remotes
+from longhaul.runtime import folders
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.repositories.git import GitError
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
+from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.workspace import Workspace
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
@@ -25,7 +29,10 @@ def checked_name(name: str) -> str:
 
 
 class Remotes:
-    def __init__(self, body: BootstrapBody, workspace: Workspace, rpcs: Rpcs) -> None:
+    def __init__(
+        self, body: BootstrapBody, workspace: Workspace, rpcs: Rpcs, egress: Egress
+    ) -> None:
+        self._egress = egress
         self._repositories = body.repositories or []
         self._workspace = workspace
         self._rpcs = rpcs
@@ -36,7 +43,9 @@ class Remotes:
 
     async def find(self, repository: Repository) -> Remote:
         url, ref = await self._address(repository)
-        return await self.checked(url, ref)
+        remote = await self.checked(url, ref, is_pushed_to=bool(repository.push))
+        await self._egress.admit(remotes.as_url(url))
+        return remote
 
     def forget(self, repository: Repository) -> None:
         """After a failure the product is asked again, since its answer may have been the cause."""
@@ -50,12 +59,16 @@ class Remotes:
                     return True
         return False
 
-    async def checked(self, url: str, ref: str | None = None) -> Remote:
+    async def checked(self, url: str, ref: str | None = None, is_pushed_to: bool = False) -> Remote:
+        """One that is a folder of the worker's is shown to the sandbox."""
         ref = checked_name(ref) if ref and ref != "HEAD" else None
         if not (protocols := remotes.transports(url)):
             raise GitError(f"The URL {remotes.USABLE}.", retryable=False)
         if path := remotes.local_path(url):
-            url = str(await self._workspace.resolve(path))
+            url = str(folder := await self._workspace.resolve(path))
+            if isinstance(sandbox := self._workspace.sandbox, Confined):
+                for each in await asyncio.to_thread(folders.needed_as_remote, folder):
+                    await sandbox.share(each, writable=is_pushed_to and each.is_dir())
         return Remote(url, protocols, ref)
 
     async def _address(self, repository: Repository) -> tuple[str, str | None]:

@@ -56,7 +56,7 @@ def _bind(listener: socket.socket, path: Path) -> None:
 
 async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, tokens: Tokens) -> None:
     # With no answer, git fails as it would with no helper.
-    with contextlib.suppress(OSError, Refusal):
+    with contextlib.suppress(OSError, Refusal, ValueError):
         request = b""
         async with asyncio.timeout(_REQUEST_SECONDS):
             while chunk := await reader.read(_REQUEST_BYTES):

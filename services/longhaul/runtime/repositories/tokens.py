@@ -7,6 +7,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from longhaul.runtime.credentials import Credentials, is_fresh
+from longhaul.runtime.network.egress import Egress
+from longhaul.runtime.network.rules import Target
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.repositories.remotes import Remotes
 from longhaul.runtime.rpcs import RpcFailed, Rpcs
@@ -25,8 +27,14 @@ class Login:
 
 class Tokens:
     def __init__(
-        self, reporter: Reporter, rpcs: Rpcs, credentials: Credentials, remotes: Remotes
+        self,
+        reporter: Reporter,
+        rpcs: Rpcs,
+        credentials: Credentials,
+        remotes: Remotes,
+        egress: Egress,
     ) -> None:
+        self._egress = egress
         self.can_issue = rpcs.serves(rpc.ISSUE_TOKEN.name)
         # Git hears neither of these; they let our own commands try again, and say why they failed.
         self.rejections = 0
@@ -48,10 +56,20 @@ class Tokens:
         login = Login(token.username or username or _USERNAME, token.token)
         basic = f"{login.username}:{login.password}".encode(errors="replace")
         self._reporter.mask.add(base64.b64encode(basic).decode())
-        return login
+        return Login(login.username, self._egress.conceal_token(url, login.password))
+
+    async def may_be_for(self, target: Target) -> bool:
+        if self.can_issue:
+            return True
+        if not (await self._credentials.supplied()).git_token:
+            return False
+        return any(
+            [await self._remotes.has_origin_of(f"{e}://{target}") for e in ("https", "http")]
+        )
 
     async def reject(self, url: str, password: str) -> None:
         self.rejections += 1
+        password = self._egress.secrets.value_of(password)
         if url in self._issued and self._issued[url].token == password:
             del self._issued[url]
         supplied = (await self._credentials.supplied()).git_token

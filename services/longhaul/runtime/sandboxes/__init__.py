@@ -8,9 +8,10 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import OpenSandbox
 from longhaul.runtime.importing import imported
 from longhaul.runtime.sandboxes import hosted
+from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
 
-NAMES = ("local", "bubblewrap", "container", "ssh", "kubernetes")
+NAMES = ("auto", "bubblewrap", "landlock", "local", "container", "ssh", "kubernetes")
 GROUP = "longhaul.sandboxes"
 
 
@@ -22,6 +23,17 @@ def freezes(name: str) -> bool:
         installed = entry_points(group=GROUP)
         return name in installed.names and getattr(installed[name].load(), "freezes", None) is True
     return False
+
+
+def in_force(pool: Pool) -> str:
+    """The sandbox that its agents get on this machine, or `none` if they are refused. It blocks."""
+    if pool.sandbox != "auto":
+        return pool.sandbox
+    try:
+        chosen: str = imported(f"{__name__}.auto").choose(pool.sandbox_options)
+    except AgentError:
+        return "none"
+    return chosen
 
 
 def load(name: str) -> OpenSandbox:

@@ -39,7 +39,8 @@ _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 def main(pipe: int, argv: list[str], cgroups: list[str]) -> int:
-    os.set_inheritable(pipe, False)
+    given, pipe = pipe, os.dup(pipe)  # `select` takes only low numbers.
+    os.close(given)
     if _LINUX:
         # Orphans become our children, so not even a daemon that forks twice gets away.
         _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -30,6 +31,8 @@ class Deadline:
         self.has_ended = False
         self._frozen_before_seconds = 0.0
         self._pipes: set[int] = set()
+        # The lease's thread moves it too.
+        self._lock = threading.Lock()
 
     @property
     def late_seconds(self) -> float:
@@ -41,15 +44,17 @@ class Deadline:
         return self._frozen_before_seconds + self.late_seconds
 
     def move(self, monotonic: float) -> None:
-        if not self.has_ended:
-            thawed = min(monotonic, time.monotonic())
-            self._frozen_before_seconds += max(0, thawed - self.monotonic)
-            self._publish(monotonic)
+        with self._lock:
+            if not self.has_ended:
+                thawed = min(monotonic, time.monotonic())
+                self._frozen_before_seconds += max(0, thawed - self.monotonic)
+                self._publish(monotonic)
 
     def end(self) -> None:
         """Kills every command without thawing it, and lets none start again."""
-        self._frozen_before_seconds, self.has_ended = self.frozen_seconds, True
-        self._publish(min(self.monotonic, time.monotonic()) - keeper.FROZEN_SECONDS)
+        with self._lock:
+            self._frozen_before_seconds, self.has_ended = self.frozen_seconds, True
+            self._publish(min(self.monotonic, time.monotonic()) - keeper.FROZEN_SECONDS)
 
     def _publish(self, monotonic: float) -> None:
         self.monotonic = monotonic
@@ -58,12 +63,14 @@ class Deadline:
 
     @contextlib.contextmanager
     def telling(self, pipe: int) -> Iterator[None]:
-        self._pipes.add(pipe)
         try:
-            self._tell(pipe)
+            with self._lock:
+                self._pipes.add(pipe)
+                self._tell(pipe)
             yield
         finally:
-            self._pipes.remove(pipe)
+            with self._lock:
+                self._pipes.remove(pipe)
             os.close(pipe)
 
     def _tell(self, pipe: int) -> None:

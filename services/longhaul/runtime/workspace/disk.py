@@ -26,6 +26,8 @@ from typing import Literal
 
 from nats.aio.msg import Msg
 
+from longhaul.runtime import linkless
+from longhaul.runtime.sandboxes.confined import SCRATCH_PREFIX
 from longhaul.runtime.workspace import left_out, stays
 from longhaul.runtime.workspace.disk_lock import ID_FILE, DiskLock, locked
 from longhaul.runtime.workspace.mirrors import Mirrors
@@ -308,7 +310,7 @@ def _delete(trash: list[Path]) -> None:
         with contextlib.suppress(RecursionError):
             shutil.rmtree(each, ignore_errors=True)
         # This gets past the read-only folders that some tools leave.
-        left_out.remove_from(each.parent, [each.name])
+        linkless.remove_from(each.parent, [each.name])
 
 
 def _place_of(folder: Path, part: Part) -> Path:
@@ -357,6 +359,7 @@ def _recover(folder: Path) -> Stay | None:
         if _owner(folder, part) == folder:
             _move_back(folder, part)
     left_out.remove_from(folder / "home")
+    linkless.remove_from(folder, [f"{SCRATCH_PREFIX}*"])
     stay = stays.read(folder)
     # A machine that went down may have lost writes that the checkpoint has.
     is_sound = stay and (stay.is_unsaved or stays.is_of_this_boot(stay))

@@ -17,6 +17,7 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
 from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.workspace import losses, restoring
 from longhaul.runtime.workspace.disk import Disk, workspace_of
 from longhaul.runtime.workspace.environments import Environments
@@ -305,8 +306,21 @@ class Workspace:
             await self.sync()
 
     async def resolve(self, given: str) -> Path:
-        allowed = self._settings.allowed_folders
+        allowed = self._settings.folders_of(self._session.tenant)
         return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
+
+    async def share_repositories_around(self, sandbox: Sandbox, users: Sequence[Path]) -> None:
+        allowed = self._settings.folders_of(self._session.tenant)
+        for folder in users if isinstance(sandbox, Confined) else ():
+            assert isinstance(sandbox, Confined)
+            for path, writable in await asyncio.to_thread(folders.needed_by_git, folder, allowed):
+                with contextlib.suppress(AgentError):  # As when the user's home is a repository.
+                    await sandbox.share(path, writable=writable)
+
+    async def data_key(self) -> bytes:
+        """The tenant's, which is the same on every worker."""
+        lease = self._reporter.lease_id
+        return (await checkpoints.Store.on_worker(self._payloads, self._session, lease).keys())[0]
 
     async def _save_all(self) -> checkpoints.Saved:
         await self.sync()

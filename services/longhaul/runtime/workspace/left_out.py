@@ -4,13 +4,8 @@ The lists hold for every session, since any agent can run another, and a fork ma
 Paths are relative to the home, and a file's name may be a pattern.
 """
 
-import contextlib
-import fnmatch
-import os
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from longhaul.checkpoints.writing import remove
 from longhaul.runtime import linkless
 
 INHERITED = ".longhaul-inherited"
@@ -50,12 +45,6 @@ def has_own_gitconfig(home: Path) -> bool:
     return found not in (None, _WORKERS_GITCONFIG)
 
 
-def remove_from(home: Path, paths: Iterable[str] = PATHS) -> None:
+def remove_from(home: Path) -> None:
     """It blocks, and follows no link."""
-    for path in map(PurePosixPath, paths):
-        with (
-            contextlib.suppress(OSError, RecursionError),
-            linkless.entered(home, path.parent.parts) as folder,
-        ):
-            for name in fnmatch.filter(os.listdir(folder), path.name):  # noqa: PTH208
-                remove(name, folder)
+    linkless.remove_from(home, PATHS)

@@ -19,7 +19,6 @@ from longhaul.checkpoints import CheckpointError
 from longhaul.checkpoints.tree import PERMISSIONS, stamp_of
 from longhaul.runtime import linkless
 from longhaul.runtime.masking import Mask
-from longhaul.runtime.workspace import left_out
 from longhaul_contracts import limits
 
 _TAIL_BYTES = 64 * limits.KIB
@@ -73,7 +72,7 @@ class MaskedHome:
 
     def put_back(self, restored: Path, home: Path, conversation: Sequence[str]) -> None:
         """Moves a restored conversation into a home, in place of any that it has. It blocks."""
-        left_out.remove_from(home, map(glob.escape, conversation))
+        linkless.remove_from(home, map(glob.escape, conversation))
         for path in list(_files(restored, ["."])):
             source = restored / path
             data = source.read_bytes()

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longhaul import checkpoints
+from longhaul.runtime import folders
 from longhaul.runtime.workspace import left_out
 from longhaul.runtime.workspace.masked_home import MaskedHome
-from longhaul.settings import Settings
+from longhaul.settings import FILE, Settings
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Saver:
         self._masked = masked
         self._home = home
         self._in_place = in_place
+        self._private = folders.private_paths(settings)
         limits = checkpoints.Limits(settings.checkpoint_bytes, settings.checkpoint_files)
         self._sources = checkpoints.Sources(
             home,
@@ -52,7 +54,7 @@ class Saver:
         refusal = None
         if self._keeps_workspace:
             try:
-                whole = replace(sources, workspace=workspace)
+                whole = replace(sources, workspace=workspace, private_paths=self._within(workspace))
                 return Outcome(await self._store.save(whole, scan=must_scan))
             except checkpoints.CheckpointError as error:
                 if not self._in_place:
@@ -67,6 +69,11 @@ class Saver:
         paths = self._sources.conversation_paths
         copy = await asyncio.to_thread(self._masked.updated, paths)
         return await self._store.save(checkpoints.Sources(copy, paths))
+
+    def _within(self, workspace: Path) -> list[str]:
+        """The operator's files in a folder of the user's."""
+        paths = [*self._private, workspace / FILE.name] if self._in_place else []
+        return [str(each.relative_to(workspace)) for each in paths if workspace in each.parents]
 
     def _prepared(self, scan: bool) -> tuple[checkpoints.Sources, bool]:
         copy = self._masked.updated(self._sources.conversation_paths, thorough=scan)

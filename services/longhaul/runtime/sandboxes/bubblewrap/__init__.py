@@ -4,138 +4,116 @@ import asyncio
 import contextlib
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
-from longhaul.extensions.agents import AgentError
-from longhaul.extensions.sandboxes import Address, Enclosure, Sandbox
-from longhaul.runtime.deadline import timeout
+from longhaul.cache import cache_dir
+from longhaul.extensions.sandboxes import Enclosure, Sandbox
 from longhaul.runtime.pipes import Process
-from longhaul.runtime.sandboxes.bubblewrap import doors, installations
-from longhaul.runtime.sandboxes.bubblewrap.view import View
-from longhaul.runtime.sandboxes.local import LocalSandbox
-from longhaul_contracts.errors import Code
-from longhaul_contracts.limits import KIB
+from longhaul.runtime.sandboxes import confined
+from longhaul.runtime.sandboxes.bubblewrap import port_forward
+from longhaul.runtime.sandboxes.bubblewrap.mounts import Mounts
+from longhaul.runtime.sandboxes.confined import Confined, Options, seccomp
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     # In a user namespace of its own making, a command could mount its cgroup and lift its limits.
     *("--disable-userns", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--clearenv"),
+    "--unshare-net",
 )
-# bwrap itself would exit with 1 for a missing program.
-_EXEC = ("/bin/sh", "-c", 'exec "$@"', "sh")
 _TRIAL_SECONDS = 30
+# New user, mount and network namespaces.
+_UNSHARE = "import ctypes, sys; sys.exit(ctypes.CDLL(None).unshare(0x50020000))"
+
+# The programs that have been seen to work.
+_working: set[str] = set()
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    bwrap: str = "bwrap"
-    read_only: list[Path] = []
-    network: bool = True
-
-
-class Bubblewrap(LocalSandbox):
-    def __init__(self, enclosure: Enclosure, options: Options) -> None:
-        """It blocks."""
-        super().__init__(enclosure.env, enclosure.deadline)
-        if not (bwrap := shutil.which(options.bwrap)):
-            raise _failed(
-                f"This worker has no {options.bwrap}. Install bubblewrap, or give its path as "
-                "`bwrap` in the pool's `sandbox_options`."
-            )
-        self._bwrap = str(Path(bwrap).absolute())
-        self._has_network = options.network
-        self._ports: list[int] = []
-        found = next(filter(None, map(shutil.which, enclosure.programs)), None)
-        self.program = Path(found).absolute() if found else None
-        programs = filter(None, (self.program, None if options.network else doors.PYTHON))
-        writable = [enclosure.home, *enclosure.folders]
-        needed = [path for each in programs for path in installations.needs(each, writable)]
-        self._view = View(enclosure, options.read_only, needed)
-
-    @contextlib.asynccontextmanager
-    async def reach(self, address: Address) -> AsyncIterator[Address]:
-        """Without the network, a port is open to the commands that start from now on."""
-        with contextlib.ExitStack() as stack:
-            if isinstance(address, int):
-                self._ports.append(address)
-                stack.callback(self._ports.remove, address)
-            yield address
+class Bubblewrap(Confined):
+    def __init__(self, enclosure: Enclosure, options: Options, scratch: Path) -> None:
+        self._bwrap, why = find(options)
+        if why:
+            raise confined.failed(why)
+        super().__init__(enclosure, options, scratch)
+        self._mounts = Mounts(self._access.rights, self._access.links, self._tmp)
 
     @contextlib.asynccontextmanager
     async def start(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
     ) -> AsyncIterator[Process]:
+        if self._mounts.rights is not (rights := self._access.rights):
+            self._mounts = await asyncio.to_thread(Mounts, rights, self._access.links, self._tmp)
         async with contextlib.AsyncExitStack() as running:
             # The keeper and bwrap run outside, so the session's variables (LD_PRELOAD, say) must
-            # not be theirs. Nor may they be on a command line, which every user can read.
+            # not be theirs.
             options = [*_ISOLATION, "--chdir", str(cwd)]
             for name, value in self._variables(env).items():
                 options += ["--setenv", name, value]
-            command, fds = [*_EXEC, *argv], []
-            if not self._has_network:
-                options.append("--unshare-net")
             with contextlib.ExitStack() as passed:
-                if self._ports and not self._has_network:
-                    opening = doors.opened(self._ports)
-                    prefix, door = await running.enter_async_context(opening)
-                    command, fds = [*prefix, *command], [passed.enter_context(door).fileno()]
-                try:
-                    mounts, folders = self._view.arguments(passed)
-                except OSError as error:
-                    raise _failed(f"bubblewrap cannot be given a folder: {error}") from None
-                fds += [*folders, listed := _in_memory([*options, *mounts], passed)]
-                bwrap = [self._bwrap, "--args", str(listed), "--", *command]
+                prefix, theirs = await running.enter_async_context(port_forward.opened(self._ports))
+                with confined.blamed():
+                    mounts, fds = self._mounts.arguments(passed)
+                fds.append(passed.enter_context(theirs).fileno())
+                if seccomp.is_supported():
+                    fds.append(confined.in_memory(seccomp.program(seccomp.NO_KEYRINGS), passed))
+                    options += ["--seccomp", str(fds[-1])]
+                listed = b"".join(os.fsencode(each) + b"\0" for each in (*options, *mounts))
+                fds.append(confined.in_memory(listed, passed))
+                bwrap = [self._bwrap, "--args", str(fds[-1]), "--", *prefix, *argv]
                 process = await running.enter_async_context(self._kept(bwrap, Path("/"), {}, fds))
             yield process
 
-    async def try_out(self) -> None:
-        try:
-            async with timeout(_TRIAL_SECONDS), self.start(["true"], Path("/")) as process:
-                assert process.stderr
-                complaint = (await process.stderr.read(4 * KIB)).decode(errors="replace").strip()
-                if not (status := await process.wait()):
-                    return
-                why = complaint or f"it exited with {status}"
-        except TimeoutError:
-            why = f"it did not finish within {_TRIAL_SECONDS} s"
-        raise _failed(
-            f"bubblewrap cannot run a command on this worker: {why}\nIt needs version 0.10 or "
-            "later, and a kernel that lets the worker's user create user namespaces."
+
+def open_sandbox(enclosure: Enclosure) -> AbstractAsyncContextManager[Sandbox]:
+    return confined.opened(Bubblewrap, enclosure)
+
+
+def find(options: Options) -> tuple[str, str | None]:
+    """A `bwrap` that works here, or why there is none. It blocks."""
+    if sys.platform != "linux":
+        return "", "bubblewrap needs Linux."
+    names = [options.bwrap] if options.bwrap else ["bwrap", f"{cache_dir()}/bubblewrap/bin/bwrap"]
+    why = (
+        f"This worker has no {names[0]}. Install bubblewrap, or give its path as `bwrap` in the "
+        "pool's `sandbox_options`."
+    )
+    for found in filter(None, map(shutil.which, names)):
+        path = str(Path(found).absolute())
+        if path in _working or not (complaint := _try_out(path)):
+            _working.add(path)
+            return path, None
+        why = (
+            f"bubblewrap cannot run a command on this worker: {complaint}\nIt needs version 0.10 "
+            "or later, and a kernel that lets the worker's user create user namespaces."
         )
+    return "", why
 
 
-@contextlib.asynccontextmanager
-async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
+def is_worth_fetching(options: Options) -> bool:
+    """Whether this machine lacks a `bwrap` that works, and one would. It blocks."""
+    if options.bwrap or sys.platform != "linux" or not find(options)[1]:
+        return False
+    return not subprocess.run([sys.executable, "-I", "-S", "-c", _UNSHARE]).returncode
+
+
+def _try_out(bwrap: str) -> str | None:
+    root = os.open("/", os.O_PATH)
+    mounts = ["--ro-bind-fd", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
     try:
-        options = Options.model_validate(enclosure.options)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise _failed(
-            f"The sandbox option {fault['loc'][0]} is wrong: {fault['msg']}. "
-            f"bubblewrap takes {', '.join(Options.model_fields)}."
-        ) from None
-    try:
-        sandbox = await asyncio.to_thread(Bubblewrap, enclosure, options)
-    except (OSError, RuntimeError) as error:  # The second is a loop of links.
-        raise _failed(f"bubblewrap cannot be given a path: {error}") from None
-    await sandbox.try_out()
-    async with sandbox.limited(enclosure.limits):
-        yield sandbox
-
-
-def _in_memory(arguments: Sequence[str], stack: contextlib.ExitStack) -> int:
-    """A file for `--args`."""
-    if any("\0" in each for each in arguments):  # What follows it would be read as an option.
-        raise _failed("A variable of the session holds a NUL character. Remove it.")
-    file = stack.enter_context(os.fdopen(os.memfd_create("bwrap-arguments"), "w+b"))
-    file.writelines(os.fsencode(each) + b"\0" for each in arguments)
-    file.seek(0)
-    return file.fileno()
-
-
-def _failed(message: str) -> AgentError:
-    return AgentError(Code.SANDBOX_FAILED, message)
+        done = subprocess.run(
+            [bwrap, *_ISOLATION, *mounts, "--", "/bin/sh", "-c", ":"],
+            env={},
+            pass_fds=[root],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TRIAL_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    finally:
+        os.close(root)
+    complaint = done.stderr.decode(errors="replace").strip() or f"it exited with {done.returncode}"
+    return complaint if done.returncode else None

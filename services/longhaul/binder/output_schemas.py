@@ -1,0 +1,67 @@
+"""Refuses a prompt whose `outputSchema` cannot be compiled, without making other sessions wait."""
+
+import asyncio
+import hashlib
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from longhaul import schemas
+from longhaul.binder.reading import Binding, Bootstrapping, Incoming
+from longhaul.core.decide import rejection
+from longhaul_contracts.commands import SendPrompt
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CommandReceived
+from longhaul_contracts.frames import EventAck
+
+Frame = Bootstrapping | Incoming | EventAck
+
+_REMEMBERED = 1024
+# With the check itself, this is short of the wait after which JetStream delivers a frame again.
+_WAIT_SECONDS = 5
+_BUSY = "frame: too many of this tenant's output schemas wait to be checked; send it again"
+
+
+class OutputSchemas:
+    def __init__(self) -> None:
+        # By a schema's hash, what is wrong with it.
+        self._faults: dict[bytes, str | None] = {}
+        self._tenants_turn = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def checked(self, tenant: str, frame: Frame) -> Frame:
+        match frame:
+            case Incoming():
+                return await self._command(tenant, frame, "body")
+            case Bootstrapping(binding=Binding(initial=Incoming() as initial) as binding):
+                initial = await self._command(tenant, initial, "body.initialCommand.body")
+                return replace(frame, binding=replace(binding, initial=initial))
+        return frame
+
+    async def _command(self, tenant: str, incoming: Incoming, path: str) -> Incoming:
+        match received := incoming.proposal:
+            case CommandReceived(body=SendPrompt(output_schema=dict(schema))) if schema:
+                if why := await self._fault(tenant, schema):
+                    detail = f"{path}.outputSchema: is not a JSON Schema that can be used: {why}"
+                    refusal = Refusal(Code.INVALID_COMMAND, detail)
+                    name = received.command_id, received.command_seq
+                    return replace(incoming, proposal=rejection(*name, refusal))
+        return incoming
+
+    async def _fault(self, tenant: str, schema: dict[str, Any]) -> str | None:
+        key, turn = hashlib.sha256(to_json(schema)).digest(), self._tenants_turn[tenant]
+        if key in self._faults:
+            return self._faults[key]
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                await turn.acquire()
+        except TimeoutError:
+            raise Refusal(Code.UNAVAILABLE, _BUSY) from None
+        try:
+            if key not in self._faults:
+                why = await schemas.fault_in(schema)
+                self._faults = dict([*self._faults.items(), (key, why)][-_REMEMBERED:])
+            return self._faults[key]
+        finally:
+            turn.release()

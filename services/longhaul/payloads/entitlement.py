@@ -1,0 +1,86 @@
+"""Decides who may have a grant: a worker by its lease, and a product by its tenant's quota."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from longhaul.bus.connection import Bus
+from longhaul.client.asking import ask
+from longhaul.extensions import loading
+from longhaul.extensions.ports import PayloadStore, RemovingStore
+from longhaul.keeping import errands
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.subjects import SessionKey
+
+_HELD_SECONDS = 5
+_REMEMBERED = 4096
+_RECOUNT_SECONDS = 3600
+# For a tenant that seems to be over its quota, and may have deleted something since.
+_SOONEST_RECOUNT_SECONDS = 10
+_COUNT_WAIT_SECONDS = 1
+
+
+class Leases:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._good_until: dict[errands.Needs, float] = {}
+
+    async def require(self, lease: str, place: SessionKey, *, only_to_read: bool = False) -> None:
+        needs = errands.Needs(lease=lease, place=place, only_to_read=only_to_read)
+        if (now := time.monotonic()) >= self._good_until.get(needs, 0):
+            await ask(self._bus.nats, errands.NEEDS, needs, errands.Needs)
+            if len(self._good_until) >= _REMEMBERED:
+                self._good_until.clear()
+            self._good_until[needs] = now + _HELD_SECONDS
+
+
+@dataclass
+class _Usage:
+    # What the store was last seen to hold, and what this replica has granted since.
+    stored_bytes: int = 0
+    granted_bytes: int = 0
+    counted_at: float = -math.inf
+    counting: asyncio.Task[None] | None = None
+
+
+class Quotas:
+    """The store itself is counted, since uploads that no event names are in no table."""
+
+    def __init__(self, bus: Bus, store: PayloadStore) -> None:
+        self._settings, self._store = bus.settings, store
+        self._usage = defaultdict[str, _Usage](_Usage)
+
+    async def charge(self, tenant: str, byte_size: int) -> None:
+        usage, quota = self._usage[tenant], self._settings.quota_bytes_of(tenant)
+
+        def is_over() -> bool:
+            return usage.stored_bytes + usage.granted_bytes + byte_size > quota
+
+        age = time.monotonic() - usage.counted_at
+        if age > (_SOONEST_RECOUNT_SECONDS if is_over() else _RECOUNT_SECONDS):
+            usage.counted_at = math.inf
+            usage.counting = asyncio.create_task(self._count(tenant, usage))
+            await asyncio.wait([usage.counting], timeout=_COUNT_WAIT_SECONDS)
+        if is_over():
+            detail = (
+                f"The tenant's quota of {quota:,} bytes has no room for it. Delete sessions that "
+                "are no longer needed, or have the operator raise quota_bytes."
+            )
+            raise Refusal(Code.STORAGE_FAILED, detail)
+        usage.granted_bytes += byte_size
+
+    def close(self) -> None:
+        for each in self._usage.values():
+            if each.counting:
+                each.counting.cancel()
+
+    async def _count(self, tenant: str, usage: _Usage) -> None:
+        granted = usage.granted_bytes
+        with contextlib.suppress(Refusal), loading.blamed("Counting payloads"):
+            if isinstance(self._store, RemovingStore):
+                usage.stored_bytes = sum([e.byte_size async for e in self._store.kept(tenant)])
+            usage.granted_bytes -= granted
+        usage.counted_at = time.monotonic()

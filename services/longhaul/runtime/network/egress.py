@@ -1,0 +1,205 @@
+"""One session's way to the network: its rules, its secrets, and the proxy that applies them."""
+
+import asyncio
+import contextlib
+import hmac
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from longhaul.extensions.agents import AgentError
+from longhaul.extensions.sandboxes import Sandbox
+from longhaul.runtime.network import client_setup, streams
+from longhaul.runtime.network.certificates import Authority
+from longhaul.runtime.network.dialling import Dialler
+from longhaul.runtime.network.proxy import Expects, Proxy
+from longhaul.runtime.network.rules import Rules, Target
+from longhaul.runtime.network.secrets import Secret, Secrets, for_url, placeholder_like
+from longhaul.runtime.sandboxes.confined import Confined
+from longhaul.settings import Pool, variables
+from longhaul_contracts.errors import Code
+from longhaul_contracts.network import HostPattern, Network
+
+Audit = Callable[[Target, str | None], str | None]
+
+# Programs are told to reach these without the proxy.
+_FORWARDED_HOSTS = ("localhost", streams.LOOPBACK)
+_FORWARDED_PORTS = 64
+_NAMED_HOSTS = 256
+
+# Where this process's proxies listen. No session is given another's.
+_listening: set[int] = set()
+
+
+class Egress:
+    """It lasts while the session is on the worker, and serves one sandbox at a time."""
+
+    def __init__(self, pool: Pool, network: Network | None, home: Path, audit: Audit) -> None:
+        """`audit` hears of each connection, and why it is refused. What it gives back stands."""
+        self.secrets = Secrets()
+        self._sandbox_name, self._home, self._audit = pool.sandbox, home, audit
+        inherited = [os.environ, *(each.env for each in pool.acp.values())]
+        self._rules = Rules(
+            _patterns(pool.network.allow),
+            _patterns(network.allow if network else None),
+            models=_targets(*(url for env in inherited for url in variables.model_urls(env))),
+        )
+        self._expects_token: Expects = _never
+        self._credential_hosts = (network and network.credentials) or {}
+        self._open: _Open | None = None
+
+    @property
+    def confines(self) -> bool:
+        """Whether the open sandbox has no other way out."""
+        return bool(self._open and isinstance(self._open.sandbox, Confined))
+
+    @contextlib.asynccontextmanager
+    async def serving(self, sandbox: Sandbox) -> AsyncIterator[None]:
+        is_listed = self._rules.pool is not None or self._rules.session is not None
+        if is_listed and not isinstance(sandbox, Confined):
+            message = (
+                f"The sandbox {self._sandbox_name} cannot hold an agent to a list of hosts. Remove "
+                "`network.allow`, or use a pool whose sandbox is auto, bubblewrap or landlock."
+            )
+            raise AgentError(Code.SANDBOX_FAILED, message)
+        if isinstance(sandbox, Confined) and not sandbox.has_network:
+            self._rules = replace(self._rules, pool=[], models=())
+        async with contextlib.AsyncExitStack() as stack:
+            self._open = _Open(sandbox, stack, self._new_proxy)
+            try:
+                listed = (Target(e.host, e.port) for e in self._rules.pool or () if e.port)
+                for target in (*self._rules.models, *self._rules.named, *listed):
+                    await self._forward(target)
+                yield
+            finally:
+                self._open = None
+
+    async def admit(self, *urls: str) -> None:
+        """Hosts that the session's product has named, and the agent has not."""
+        for target in _targets(*urls):
+            named = [each for each in self._rules.named if each != target][-_NAMED_HOSTS:]
+            self._rules = replace(self._rules, named=(*named, target))
+            await self._forward(target)
+
+    def is_bound(self, credential: str) -> bool:
+        return credential in self._credential_hosts
+
+    def conceal(self, name: str, value: str, key: bytes) -> str:
+        """Gives its placeholder, which the same key makes again: files such as .npmrc keep it."""
+        noise = hmac.new(key, f"placeholder {name}".encode(), "sha256").hexdigest()
+        placeholder = placeholder_like(value.strip(), noise)
+        hosts = list(map(HostPattern.parse, self._credential_hosts[name]))
+        self.secrets.set(("credential", name), Secret(placeholder, value, hosts))
+        return placeholder
+
+    def conceal_token(self, url: str, token: str) -> str:
+        """Gives what git is to send to that URL's host."""
+        if not self.confines:
+            return token
+        key = "token", Target.of(url), token
+        new = for_url(placeholder_like(token, os.urandom(32).hex()), token, url)
+        self.secrets.set(key, secret := self.secrets.get(key) or new)
+        return secret.placeholder
+
+    async def proxy_for_git(self, expects_token: Expects) -> str:
+        """Git asks for a token only once it has been refused, on a connection that is open.
+
+        So it has a port of its own, where a host counts as having a secret from the start.
+        """
+        assert self._open
+        self._expects_token = expects_token
+        port = await self._open.port("git", lambda proxy: partial(proxy.serve, expects_token))
+        return f"http://{streams.LOOPBACK}:{port}"
+
+    async def variables(self, env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+        """`env` with the proxy, if the sandbox confines or a credential needs it.
+
+        The session's `own` variables may name other authorities, but no other proxy.
+        """
+        assert self._open
+        if not (self.confines or self._credential_hosts):
+            return {**env, **variables.no_proxy_for_loopback(env)}
+        port = await self._open.port("all", lambda proxy: partial(proxy.serve, _never))
+        try:
+            certificate = self._open.authority.certificate
+            added = await asyncio.to_thread(client_setup.write_authorities, self._home, certificate)
+            if self.confines:
+                more, shims = await asyncio.to_thread(client_setup.write_tunnels, self._home, port)
+                path = env.get("PATH") or os.environ.get("PATH", os.defpath)
+                added, env = added | more, {**env, "PATH": f"{shims}{os.pathsep}{path}"}
+        except OSError as error:
+            message = f"The agent cannot be given the proxy's certificates: {error}"
+            raise AgentError(Code.SANDBOX_FAILED, message) from None
+        added = {name: value for name, value in added.items() if name not in own}
+        return {**env, **added, **client_setup.proxy_variables(port)}
+
+    async def _forward(self, target: Target) -> None:
+        async def expects(target: Target) -> bool:
+            return await self._expects_token(target)
+
+        is_local = target.host in _FORWARDED_HOSTS and not self._rules.objection_to_name(target)
+        if self._open and is_local:
+            await self._open.forward(target.port, lambda p: partial(p.forward, target, expects))
+
+    def _new_proxy(self, authority: Authority) -> Proxy:
+        def audit(target: Target, why: str | None) -> str | None:
+            if target.is_on_loopback and target.port in _listening:
+                why = f"{target} is a port of the worker's own."
+            return self._audit(target, why)
+
+        return Proxy(Dialler(lambda: self._rules, audit), self.secrets, authority)
+
+
+class _Open:
+    """The ports that serve one sandbox."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        stack: contextlib.AsyncExitStack,
+        new_proxy: Callable[[Authority], Proxy],
+    ) -> None:
+        self.sandbox, self._stack = sandbox, stack
+        self.authority = Authority()
+        self._proxy = new_proxy(self.authority)
+        self._ports: dict[str, int] = {}
+        self._forwarded: set[int] = set()
+
+    async def port(self, name: str, handler: Callable[[Proxy], streams.Handler]) -> int:
+        if name not in self._ports:
+            reaching = self.sandbox.reach(await self._listen(handler))
+            self._ports[name] = await self._stack.enter_async_context(reaching)
+        return self._ports[name]
+
+    async def forward(self, port: int, handler: Callable[[Proxy], streams.Handler]) -> None:
+        is_new = port not in self._forwarded and len(self._forwarded) < _FORWARDED_PORTS
+        if is_new and isinstance(self.sandbox, Confined):
+            self._forwarded.add(port)
+            self._stack.enter_context(self.sandbox.forwarding(port, await self._listen(handler)))
+
+    async def _listen(self, handler: Callable[[Proxy], streams.Handler]) -> int:
+        listener = socket.create_server((streams.LOOPBACK, 0), backlog=1024)
+        port: int = listener.getsockname()[1]
+        _listening.add(port)
+        self._stack.callback(_listening.discard, port)
+        await self._stack.enter_async_context(streams.serve(handler(self._proxy), listener))
+        return port
+
+
+async def _never(_: Target) -> bool:
+    return False
+
+
+def _patterns(entries: list[str] | None) -> list[HostPattern] | None:
+    return None if entries is None else list(map(HostPattern.parse, entries))
+
+
+def _targets(*urls: str) -> list[Target]:
+    found = []
+    for url in urls:
+        with contextlib.suppress(ValueError):  # Its program will say what is wrong with it.
+            found.append(Target.of(url))
+    return found

@@ -1,0 +1,133 @@
+"""Confines an agent's commands with Landlock and seccomp, which need no user namespace."""
+
+import asyncio
+import contextlib
+import errno
+import marshal
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from longhaul.extensions.sandboxes import Enclosure, Sandbox
+from longhaul.runtime.pipes import Process
+from longhaul.runtime.sandboxes import confined
+from longhaul.runtime.sandboxes.confined import Confined, Options, seccomp
+from longhaul.runtime.sandboxes.confined.seccomp import ALLOW, NOTIFY, Is, Rule, fail_with
+from longhaul.runtime.sandboxes.landlock import ruleset
+
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+_SUPERVISED = ("connect", "chmod", "fchmod", "fchmodat", "fchmodat2")
+# Git gives up at a file of settings that it can see and cannot read.
+_NO_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+_SOCKET_TYPE = 0xF
+_FAST_OPEN = 0x2000_0000
+_PR_SET_DUMPABLE = 4
+_ON_A_PROCESS = (
+    *("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler"),
+)
+
+
+def _rules() -> list[Rule]:
+    """For what Landlock leaves open."""
+    stream, refuse = Is(1, socket.SOCK_STREAM, _SOCKET_TYPE), fail_with(errno.EPERM)
+    return [
+        *seccomp.NO_KEYRINGS,
+        *(Rule(each, NOTIFY) for each in _SUPERVISED),
+        # Only sockets that can send nothing before they are connected.
+        *(
+            Rule("socket", ALLOW, [Is(0, family), stream, Is(2, protocol)])
+            for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6)
+            for protocol in (0, socket.IPPROTO_TCP)
+        ),
+        Rule("socket", ALLOW, [Is(0, socket.AF_NETLINK), Is(2, socket.NETLINK_ROUTE)]),
+        Rule("socket", fail_with(errno.EACCES)),
+        Rule("socketpair", ALLOW, [Is(0, socket.AF_UNIX), stream]),
+        Rule("socketpair", ALLOW, [Is(1, socket.SOCK_SEQPACKET, _SOCKET_TYPE)]),
+        Rule("socketpair", fail_with(errno.EACCES)),
+        *(
+            Rule(call, fail_with(errno.EOPNOTSUPP), [Is(flags, _FAST_OPEN, _FAST_OPEN)])
+            for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
+        ),
+        # Its operations pass no filter.
+        Rule("io_uring_setup", fail_with(errno.ENOSYS)),
+        # An access control list is a mode by another name.
+        *(
+            Rule(each, fail_with(errno.EOPNOTSUPP))
+            for each in ("setxattr", "lsetxattr", "fsetxattr", "setxattrat")
+        ),
+        # The worker has the same user, so a process may limit or slow only itself.
+        *(Rule(each, ALLOW, [Is(0, 0)]) for each in _ON_A_PROCESS),
+        Rule("setpriority", ALLOW, [Is(0, os.PRIO_PROCESS), Is(1, 0)]),
+        *(Rule(each, refuse) for each in (*_ON_A_PROCESS, "setpriority", "ioprio_set")),
+        # It would hide the arguments of its calls from the supervisor.
+        Rule("prctl", fail_with(0), [Is(0, _PR_SET_DUMPABLE)]),
+    ]
+
+
+class Landlock(Confined):
+    def __init__(self, enclosure: Enclosure, options: Options, scratch: Path) -> None:
+        if why := obstacle():
+            raise confined.failed(why)
+        super().__init__(enclosure, options, scratch)
+        self._filter = seccomp.program(_rules())
+        self._rights = self._access.rights
+        self._ruleset = ruleset.create(self._rights, self._tmp)
+        self._ports_file = scratch / "ports"
+        self._ports_changed()
+        # A socket's path has room for only a hundred bytes.
+        self._short_tmp = Path(tempfile.gettempdir(), f"longhaul-{os.urandom(6).hex()}")
+        self._short_tmp.symlink_to(self._tmp)
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Process]:
+        if self._rights is not (rights := self._access.rights):
+            with confined.blamed():
+                new = await asyncio.to_thread(ruleset.create, rights, self._tmp)
+            os.close(self._ruleset)
+            self._rights, self._ruleset = rights, new
+        writable = [self._tmp, *(path for path, right in rights.items() if right == "write")]
+        async with contextlib.AsyncExitStack() as running:
+            with contextlib.ExitStack() as passed:
+                passed.callback(os.close, rules := os.dup(self._ruleset))
+                orders = {
+                    "cwd": str(cwd),
+                    "env": {"TMPDIR": str(self._short_tmp), **_NO_SETTINGS, **self._variables(env)},
+                    "ruleset": rules,
+                    "filter": self._filter,
+                    "calls": {each: seccomp.number(each) for each in (*_SUPERVISED, "seccomp")},
+                    "writable": list(map(bytes, writable)),
+                    "ports": str(self._ports_file),
+                }
+                fds = [rules, given := confined.in_memory(marshal.dumps(orders), passed)]
+                command = [sys.executable, "-I", "-S", _SUPERVISOR, str(given), *argv]
+                process = await running.enter_async_context(self._kept(command, Path("/"), {}, fds))
+            yield process
+
+    def close(self) -> None:
+        os.close(self._ruleset)
+        self._short_tmp.unlink(missing_ok=True)
+
+    def _ports_changed(self) -> None:
+        with contextlib.suppress(FileNotFoundError):  # The sandbox has closed.
+            (draft := self._ports_file.with_suffix(".new")).write_bytes(marshal.dumps(self._ports))
+            draft.replace(self._ports_file)
+
+
+def open_sandbox(enclosure: Enclosure) -> AbstractAsyncContextManager[Sandbox]:
+    return confined.opened(Landlock, enclosure)
+
+
+def obstacle() -> str | None:
+    """Why it cannot be used on this machine, if it cannot."""
+    if sys.platform != "linux" or not seccomp.is_supported():
+        return "Landlock needs Linux, on x86-64 or ARM64."
+    if (version := ruleset.version()) < ruleset.LEAST_VERSION:
+        has = f"has version {version} of Landlock" if version else "offers no Landlock"
+        return f"This kernel {has}. Version {ruleset.LEAST_VERSION} came with Linux 6.12."
+    return None

@@ -1,0 +1,330 @@
+"""What a confined command can reach. Each refusal is beside the same act under `local`."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from longhaul import Client
+from longhaul.cache import cache_dir
+from longhaul.checkpoints import Store, checkout
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.sandboxes.local import Deadline
+from longhaul_contracts import events
+from tests.git_server import git_server
+from tests.runtime.repositories.work import WORK, by_user, outcomes, pushed, working
+from tests.runtime.sandboxes.enclosed import CONFINING, enclosed, pool, run
+from tests.runtime.sandboxes.freezing import check_freezing
+from tests.runtime.sessions import ALLOW, logged, play, shell
+
+ALL = pytest.mark.parametrize("name", ["local", "bubblewrap", "landlock"])
+
+
+def written(path, text="walrus"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@ALL
+async def test_only_a_local_agent_reads_what_is_the_workers(
+    name, installation, nats_url, tmp_path, monkeypatch
+):
+    # The hardest case is a user's folder that holds all the rest. Landlock refuses that one.
+    (users := tmp_path / "users").mkdir()
+    around = tmp_path if name == "landlock" else users
+    data, home = around / "deep" / "data", around / "worker-home"
+    files = {
+        "settings": written(around / "longhaul.toml", "# walrus"),
+        "data": written(data / "secret.keys"),
+        "home": written(home / ".netrc"),
+        "elsewhere": written(tmp_path / "elsewhere"),
+    }
+    written(data / ".gitignore", "*")
+    pools = {"default": await pool(name)}
+    monkeypatch.chdir(around)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_dir().parent))
+    monkeypatch.setenv("HOME", str(home))
+    await installation.start(pools=pools, work_dir=data / "work", allowed_folders=[str(users)])
+    async with Client(nats_url) as client:
+        other = await client.open(agent="scripted", policy=ALLOW)
+        theirs = await shell(other, "echo walrus | tee note ~/note >/dev/null; echo $PWD $HOME")
+        their_workspace, their_home = theirs.split()
+        reads = {what: f"grep -q walrus {path}" for what, path in files.items()} | {
+            "environment": f"grep -qa PATH= /proc/{os.getpid()}/environ",
+            "memory": f"(exec </proc/{os.getpid()}/mem)",
+            "other-workspace": f"grep -q walrus {their_workspace}/note",
+            "other-home": f"grep -q walrus {their_home}/note",
+            "signal": f"kill -0 {os.getpid()}",
+            "mode": f"chmod 644 {files['elsewhere']}",
+            "limits": f"prlimit --pid {os.getpid()} --core=0:",
+            "writing": f"touch {tmp_path}/planted && test -e {files['elsewhere']}",
+            "disk": f"cat {data}/work/longhaul-*/id",
+        }
+        if (await run_plainly(reads["memory"])) != 0:  # Yama keeps a child from its parent's.
+            del reads["memory"]
+        reads["own"] = "t=$(mktemp) && echo walrus | tee mine ~/mine $t && chmod 600 mine && rm $t"
+        script = [f"({read}) >/dev/null 2>&1 && echo {what}" for what, read in reads.items()]
+        session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
+        found = await shell(session, "\n".join(script))
+    assert found.split() == (list(reads) if name == "local" else ["own"])
+    assert (users / "mine").read_text() == "walrus\n"
+
+
+async def run_plainly(command):
+    process = await asyncio.create_subprocess_shell(command, stderr=asyncio.subprocess.DEVNULL)
+    return await process.wait()
+
+
+@CONFINING
+async def test_claude_works_with_tools_tokens_and_checkpoints(
+    name, model, installation, nats_url, tmp_path
+):
+    await installation.start("binder", "journal", "rpc", "payloads")
+    pools = {"default": await pool(name)}
+    worker = await installation.start("runtime", pools=pools)
+    async with git_server(tmp_path / "server") as server, Client(nats_url) as client:
+        server.tokens.add("walrus-token")
+        repository = {"root": "app", "url": server.create("app", {"README": "a\n"}), "push": WORK}
+
+        @client.tool
+        def lookup(order: int) -> str:
+            """Finds an order."""
+            return f"{order} has shipped"
+
+        session = await working(
+            client, repository, agent="claude", git_token="walrus-token", tools=[lookup]
+        )
+        await outcomes(session, f"! ls {tmp_path}/server && git fetch && echo b >> README")
+        assert server.git("app", "show", "work:README") == "a\nb"
+        await (await play(session, {"tool": "lookup", "input": {"order": 7}})).result()
+        assert (await logged(session, events.ToolCompleted))[-1].output == "7 has shipped"
+
+        await worker.stop()
+        await installation.start("runtime", pools=pools, work_dir=tmp_path / "second")
+        assert await shell(session, "cat README") == "a\nb"
+        assert "7 has shipped" in str(model.requests[-1])
+
+
+async def test_a_command_has_no_privileges_and_namespaces_of_its_own(tmp_path):
+    async with enclosed("bubblewrap", tmp_path) as sandbox:
+        _, status = await run(sandbox, "grep -E '^Cap[IPEA]|NoNewPrivs' /proc/self/status")
+        assert [int(line.split()[1], 16) for line in status.splitlines()] == [0] * 4 + [1]
+        links = [f"/proc/self/ns/{each}" for each in ("user", "pid", "ipc", "uts", "mnt", "net")]
+        _, inside = await run(sandbox, ["readlink", *links])
+        outside = [str(Path(each).readlink()) for each in links]
+        assert not set(inside.split()) & set(outside)
+        places = "/ /usr /etc /etc/passwd /proc/sys/kernel/core_pattern /tmp /dev/null"
+        _, writable = await run(sandbox, f"for p in {places}; do test -w $p && echo $p; done")
+        assert writable.split() == ["/tmp", "/dev/null"]
+        assert (await run(sandbox, "test -e /etc/shadow"))[0] == 1
+        assert (await run(sandbox, "unshare --user true"))[0] == 1
+        assert (await run(sandbox, ["no-such-program"]))[0] == 127
+        assert await run(sandbox, "pwd; exit 3", tmp_path / "home") == (3, f"{tmp_path}/home")
+
+
+@CONFINING
+async def test_a_sessions_variables_apply_only_inside(name, tmp_path):
+    async with enclosed(name, tmp_path) as sandbox:
+        async with sandbox.start(["sh", "-c", "echo $A; cat"], tmp_path, {"A": "a b"}) as process:
+            assert await process.stdout.readline() == b"a b\n"
+            keeper = psutil.Process(process.pid)
+            for outside in (keeper, *keeper.children()):
+                assert "A" not in outside.environ()
+                assert "a b" not in outside.cmdline()
+        with pytest.raises(AgentError, match="NUL"):
+            await run(sandbox, "true", env={"A": "a\0--version"})
+
+
+@CONFINING
+async def test_a_deadline_freezes_even_a_daemon(name, tmp_path):
+    deadline, users = Deadline(time.monotonic() + 600), tmp_path / "users"
+    users.mkdir()
+    async with enclosed(name, tmp_path, deadline=deadline, users=[users]) as sandbox:
+        await check_freezing(sandbox, deadline, users)
+
+
+async def test_what_is_hidden_cannot_be_renamed_into_view_or_linked_to(tmp_path):
+    users, second = tmp_path / "users", tmp_path / "second"
+    key = written(users / "deep" / "data" / "key")
+    second.mkdir()
+    (inner := users / "outer" / "inner").mkdir(parents=True)
+    options = {"users": [users, second, inner], "private": [key.parent]}
+    async with enclosed("bubblewrap", tmp_path, **options) as sandbox:
+        moves = "mv deep moved || mv deep/data deep/moved || mv outer moved"
+        assert (await run(sandbox, moves, users))[0] == 1
+        assert await run(sandbox, "touch deep/new; find . -type f", users) == (0, "./deep/new")
+        second.rmdir()
+        second.symlink_to(key.parent)
+        with pytest.raises(AgentError, match="has become a link"):
+            await run(sandbox, "cat key", second)
+    with pytest.raises(AgentError, match="cannot show"):
+        async with enclosed("bubblewrap", tmp_path, users=[key.parent], private=[users]):
+            pass
+
+
+@CONFINING
+async def test_a_program_comes_with_its_package_and_interpreter_and_no_more(name, tmp_path):
+    source = "import pathlib, sqlite3; print(pathlib.Path(__file__).resolve().with_name('words')"
+    package = tmp_path / "lib" / "node_modules" / "agent"
+    script = written(package / "main", f"#!{sys.executable}\n{source}.read_text())")
+    script.chmod(0o755)
+    written(package / "words", "hello")
+    beside, manual = written(tmp_path / "bin" / "beside"), written(tmp_path / "manual" / "page")
+    (link := tmp_path / "bin" / "agent").symlink_to(script)
+    programs, options = [tmp_path / "missing", link], {"read_only": [manual.parent]}
+    async with enclosed(name, tmp_path, options, programs=programs) as sandbox:
+        assert await run(sandbox, [str(sandbox.program)]) == (0, "hello")
+        assert await run(sandbox, f"cat {manual}") == (0, "walrus")
+        assert (await run(sandbox, f"cat {beside} || tee -a {manual} </dev/null || rm {script}"))[
+            0
+        ] == 1
+
+    # The agent could have written this one, to ask for whatever it wants to see.
+    shutil.copy(script, own := tmp_path / "workspace" / "agent")
+    own.write_text(f"#!{script}\n")
+    async with enclosed(name, tmp_path, programs=[own]) as sandbox:
+        assert (await run(sandbox, f"cat {script}"))[0] == 1
+
+
+@CONFINING
+async def test_toolchains_on_the_path_work_and_their_sign_ins_are_hidden(
+    name, tmp_path, monkeypatch
+):
+    home = tmp_path / "person"
+    tool = written(home / ".tool" / "bin" / "tool", f"#!/bin/sh\ncat {home}/.tool/lib/words")
+    linked = written(home / ".local/share/tools/other/bin/other", '#!/bin/sh\necho " there"')
+    written(home / ".tool" / "lib" / "words", "hello")
+    keys = [written(home / ".tool" / "credentials"), written(home / ".local/share/keyrings/login")]
+    (home / ".local" / "bin").mkdir()
+    (home / ".local" / "bin" / "other").symlink_to(linked)
+    for each in (tool, linked):
+        each.chmod(0o755)
+    await pool(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_dir().parent))
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{tool.parent}:{home}/.local/bin:{os.environ['PATH']}")
+    async with enclosed(name, tmp_path) as sandbox:
+        assert await run(sandbox, "tool; other") == (0, "hello there")
+        assert "walrus" not in (await run(sandbox, ["cat", *map(str, keys)]))[1]
+        assert (await run(sandbox, f"touch {tool}.planted"))[0] == 1
+        pooled = "import multiprocessing as m; print(m.Pool(1).map(abs, [-7]))"
+        assert await run(sandbox, ["python3", "-c", pooled]) == (0, "[7]")
+        assert await run(sandbox, ["node", "-p", "6 * 7"]) == (0, "42")
+
+
+_CONNECT = """
+import socket, sys
+def connects(family, address, kind=socket.SOCK_STREAM):
+    try:
+        with socket.socket(family, kind) as client:
+            client.connect(address)
+            client.send(b"walrus")
+        return True
+    except OSError:
+        return False
+"""
+
+
+@ALL
+async def test_a_command_reaches_its_own_servers_and_those_that_it_is_offered(name, tmp_path):
+    abstract, heard = f"\0longhaul-{os.urandom(4).hex()}", []
+    with contextlib.ExitStack() as stack:
+        offered, other = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab")
+        for address in (abstract, str(path := tmp_path / "s")):
+            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+        datagrams = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        datagrams.bind(("127.0.0.1", 0))
+        script = f"""{_CONNECT}
+own = socket.create_server(("127.0.0.1", 0))
+names = "own", {abstract + "2"!r}
+named, unnamed = (socket.create_server(each, family=socket.AF_UNIX) for each in names)
+tries = {{
+    "own": (socket.AF_INET, own.getsockname()),
+    "own-path": (socket.AF_UNIX, "own"),
+    "own-abstract": (socket.AF_UNIX, unnamed.getsockname()),
+    "offered": (socket.AF_INET, ("127.0.0.1", int(sys.argv[1]))),
+    "other": (socket.AF_INET, {other.getsockname()}),
+    "path": (socket.AF_UNIX, {str(path)!r}),
+    "abstract": (socket.AF_UNIX, {abstract!r}),
+}}
+print(*(name for name, how in tries.items() if connects(*how)))
+connects(socket.AF_INET, {datagrams.getsockname()}, socket.SOCK_DGRAM)
+"""
+        async with (
+            enclosed(name, tmp_path) as sandbox,
+            sandbox.reach(offered.getsockname()[1]) as port,
+        ):
+            _, said = await run(sandbox, ["python3", "-c", script, str(port)], tmp_path / "home")
+        with contextlib.suppress(BlockingIOError):
+            heard.append(datagrams.recv(10, socket.MSG_DONTWAIT))
+    outside = ["other", "path", "abstract"] if name == "local" else []
+    assert said.split() == ["own", "own-path", "own-abstract", "offered", *outside]
+    assert heard == ([b"walrus"] if name == "local" else [])
+
+
+async def test_landlock_refuses_a_folder_that_holds_what_it_would_have_to_hide(tmp_path):
+    settings = written(tmp_path / "users" / "longhaul.toml")
+    with pytest.raises(AgentError, match=r"cannot hide .*longhaul\.toml"):
+        async with enclosed("landlock", tmp_path, users=[settings.parent], private=[settings]):
+            pass
+
+
+@CONFINING
+async def test_a_folder_that_is_allowed_can_be_cloned_from_and_pushed_to(
+    name, installation, nats_url, tmp_path
+):
+    (source := tmp_path / "allowed" / "app").mkdir(parents=True)
+    by_user(source, "git init -qb main; echo a >README; git add .; git commit -qm a; echo w >.env")
+    pools = {"default": await pool(name)}
+    await installation.start(pools=pools, allowed_folders=[str(source.parent)])
+    async with Client(nats_url) as client:
+        session = await working(client, {"root": "app", "url": str(source), "push": WORK})
+        await pushed(session, f"git fetch && echo b >> README && ! cat {source}/.env")
+        assert by_user(source, "git show work:README") == "a\nb"
+        reader = await working(client, {"root": "app", "url": str(source)})
+        await outcomes(reader, f"git fetch && ! touch {source}/.git/hooks/pre-commit")
+
+
+@CONFINING
+async def test_git_works_in_a_worktree_and_a_forged_link_shows_no_other_repository(
+    name, installation, nats_url, tmp_path
+):
+    for each in ("main", "allowed/forged"):
+        (tmp_path / each).mkdir(parents=True)
+    start = "git init -qb main; echo a >README; git add .; git commit -qm a"
+    by_user(tmp_path / "main", f"{start}; git worktree add -q ../allowed/linked")
+    written(tmp_path / "allowed/forged/.git", f"gitdir: {tmp_path}/main/.git/worktrees/linked\n")
+    pools = {"default": await pool(name)}
+    await installation.start(pools=pools, allowed_folders=[str(tmp_path / "allowed")])
+    async with Client(nats_url) as client:
+        for folder, works in ("linked", True), ("forged", False):
+            agent = {"provider": "scripted", "cwd": str(tmp_path / "allowed" / folder)}
+            session = await client.open(agent=agent, policy=ALLOW)
+            said = await shell(session, f"git commit -qm {folder} --allow-empty && echo done")
+            assert (said == "done") == works
+    assert by_user(tmp_path / "main", "git log --format=%s linked") == "linked\na"
+
+
+async def test_the_settings_in_a_users_folder_are_hidden_and_in_no_checkpoint(
+    installation, nats_url, tmp_path
+):
+    settings = written(tmp_path / "users" / "longhaul.toml", "# walrus")
+    by_user(users := settings.parent, "git init -q")
+    pools = {"default": await pool("bubblewrap")}
+    await installation.start(pools=pools, allowed_folders=[str(users)])
+    async with Client(nats_url) as client:
+        session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
+        said = await shell(session, "cat longhaul.toml 2>&-; echo a >a; git add -A && git ls-files")
+        [*_, saved] = await logged(session, events.CheckpointSaved)
+        await checkout(Store.of(session), saved.manifest, tmp_path / "out")
+    assert said == "a"
+    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [".git", "a"]
+    assert settings.read_text() == "# walrus"
