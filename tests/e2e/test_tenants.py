@@ -39,7 +39,7 @@ async def test_tenants_are_served_from_when_they_are_added_until_they_are_delete
     added = list(map(printed, adding))
     assert [await answers_at_once(each) for each in added] == [True, True]
     after = running_stack(machine.data).pids
-    assert [name for name in before if before[name] != after[name]] == ["control"]
+    assert [name for name in before if before[name] != after[name]] == ["nats", "control"]
 
     again = machine.run("tenant", "add", "ada").out
     exported = dict(re.findall(r"export (\w+)=(\S+)", again))
@@ -81,7 +81,6 @@ def test_for_an_operators_nats_it_only_prints_permissions(machine):
     assert not list(machine.data.parent.rglob("tenants"))
 
 
-@pytest.mark.slow
 async def test_a_tenant_that_has_streams_takes_them_into_its_new_account(machine):
     async with await nats.connect(machine.up().address["natsUrl"]) as operator:
         await operator.jetstream().add_consumer("LONGHAUL_default_EVENT", durable_name="product")

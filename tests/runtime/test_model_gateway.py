@@ -64,7 +64,7 @@ async def guard(host, tmp_path):
     gateways, sandbox = {}, LocalSandbox({}, Deadline(time.monotonic()))
 
     async def guard(session="s", **env):
-        egress = Egress(Pool(), None, tmp_path, lambda _, why: why)
+        egress = Egress(Pool(), "default", None, tmp_path, lambda _, why: why)
         return await gateways.setdefault(session, ModelGateway(egress)).guard(env, sandbox)
 
     yield guard

@@ -101,7 +101,7 @@ class Binder:
         at, size = message.metadata.timestamp, len(message.data)
         read = reading.read(key, message.data, frame, at, message.headers or {}, self._rules)
         with self._order.place(key) as wait:
-            read = await self._schemas.checked(key.tenant, read)
+            read = await self._schemas.checked(key.tenant, read, wait)
             if isinstance(read, reading.Bootstrapping):
                 async with _held(message) if read.has_past else contextlib.nullcontext():
                     return await self._bootstraps.commit(key, read, size, wait)

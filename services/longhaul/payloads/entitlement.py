@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from longhaul.bus.connection import Bus
 from longhaul.client.asking import ask
@@ -13,6 +13,7 @@ from longhaul.extensions import loading
 from longhaul.extensions.ports import PayloadStore, RemovingStore
 from longhaul.keeping import errands
 from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.requests import Upload
 from longhaul_contracts.subjects import SessionKey
 
 _HELD_SECONDS = 5
@@ -21,6 +22,8 @@ _RECOUNT_SECONDS = 3600
 # For a tenant that seems to be over its quota, and may have deleted something since.
 _SOONEST_RECOUNT_SECONDS = 10
 _COUNT_WAIT_SECONDS = 1
+# By then a grant has expired, and an upload that it began has ended.
+_UPLOAD_SECONDS = 2 * 3600
 
 
 class Leases:
@@ -39,8 +42,10 @@ class Leases:
 
 @dataclass
 class _Usage:
-    # What the store was last seen to hold, and what this replica has granted since.
+    # What the store was last seen to hold.
     stored_bytes: int = 0
+    # What this replica has granted and not seen there, each with its size and the grant's time.
+    granted: dict[tuple[SessionKey, str], tuple[int, float]] = field(default_factory=dict)
     granted_bytes: int = 0
     counted_at: float = -math.inf
     counting: asyncio.Task[None] | None = None
@@ -53,7 +58,8 @@ class Quotas:
         self._settings, self._store = bus.settings, store
         self._usage = defaultdict[str, _Usage](_Usage)
 
-    async def charge(self, tenant: str, byte_size: int) -> None:
+    async def charge(self, place: SessionKey, upload: Upload) -> None:
+        tenant, byte_size = place.tenant, upload.byte_size
         usage, quota = self._usage[tenant], self._settings.quota_bytes_of(tenant)
 
         def is_over() -> bool:
@@ -70,7 +76,9 @@ class Quotas:
                 "are no longer needed, or have the operator raise quota_bytes."
             )
             raise Refusal(Code.STORAGE_FAILED, detail)
-        usage.granted_bytes += byte_size
+        earlier, _ = usage.granted.get((place, upload.sha256), (0, 0))
+        usage.granted[place, upload.sha256] = max(earlier, byte_size), time.monotonic()
+        usage.granted_bytes += max(0, byte_size - earlier)
 
     def close(self) -> None:
         for each in self._usage.values():
@@ -78,9 +86,13 @@ class Quotas:
                 each.counting.cancel()
 
     async def _count(self, tenant: str, usage: _Usage) -> None:
-        granted = usage.granted_bytes
+        since = time.monotonic() - _UPLOAD_SECONDS
+        settled, stored_bytes = {key for key, (_, at) in usage.granted.items() if at < since}, 0
         with contextlib.suppress(Refusal), loading.blamed("Counting payloads"):
             if isinstance(self._store, RemovingStore):
-                usage.stored_bytes = sum([e.byte_size async for e in self._store.kept(tenant)])
-            usage.granted_bytes -= granted
+                async for each in self._store.kept(tenant):
+                    stored_bytes += each.byte_size
+                    settled |= usage.granted.keys() & {(each.session, each.sha256)}
+            usage.stored_bytes = stored_bytes
+            usage.granted_bytes -= sum(usage.granted.pop(key)[0] for key in settled)
         usage.counted_at = time.monotonic()

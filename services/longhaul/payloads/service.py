@@ -65,7 +65,7 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
             is_inside = is_services or subjects.is_gateway_inbox(session.tenant, message.reply)
             grant = grants.issue(internal_url if is_inside else public_url, session, request)
             if request.put and not is_services:
-                await quotas.charge(session.tenant, request.put.byte_size)
+                await quotas.charge(session, request.put)
             return grant
 
         async def issue_to_worker(message: Msg) -> Grant:

@@ -117,7 +117,13 @@ class Attachment:
         context = SessionContext(reporter, rpcs, workspace, body)
         hooks = Hooks(self._extensions, context, settings.hook_seconds, reporter.mask.text)
         notices, pool = Notices(), settings.known_pools[settings.pool]
-        egress = Egress(pool, body.network, workspace.home, HostAudit(reporter, notices.add))
+        egress = Egress(
+            pool,
+            reporter.session.tenant,
+            body.network,
+            workspace.home,
+            HostAudit(reporter, notices.add),
+        )
         credentials = Credentials(reporter, rpcs, hooks, egress, workspace.data_key)
         files = Files(self._payloads, reporter, rpcs, workspace, private_paths(settings))
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)

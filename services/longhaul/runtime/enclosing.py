@@ -12,7 +12,7 @@ from longhaul.extensions.sandboxes import Enclosure, Sandbox
 from longhaul.runtime import folders, management, sandboxes
 from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management.installing import PACKAGES
-from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.workspace import Workspace
@@ -50,6 +50,7 @@ class Enclosing:
     def inherited(self) -> dict[str, str]:
         listed = self._files.placed(self.pool.inherited(self._settings.payload_store))
         concealed = self.concealed(listed, "operator")
+        concealed = {n: v for n, v in concealed.items() if n not in self.pool.kept_by_proxies}
         # `work_dir` may lie in a repository, which git must not take for the session's.
         defaults = {"LANG": "C.UTF-8", "GIT_CEILING_DIRECTORIES": str(self._workspace.own.parent)}
         return {**defaults, **concealed, "HOME": str(self._workspace.home)}
@@ -132,7 +133,10 @@ class Enclosing:
             options=self.pool.sandbox_options,
             limits=limits,
             deadline=self._reporter.deadline,
-            private=[*folders.private_paths(settings), *(each / FILE.name for each in users)],
+            private=[
+                *folders.private_paths(settings),
+                *(up / FILE.name for e in users for up in (e, *e.parents)),
+            ],
             scratch=workspace.private,
             scripts=self.pool.scripts_of(name),
         )

@@ -73,15 +73,12 @@ def private_paths(settings: Settings) -> list[Path]:
     return [each.absolute() for each in paths if each]
 
 
-def needed_by_git(folder: Path, allowed: Sequence[str]) -> list[tuple[Path, bool]]:
-    """What git needs outside a folder of the user's, each with whether it writes there."""
+def needed_by_git(folder: Path, allowed: Sequence[str]) -> list[Path]:
+    """What git writes to from a folder of the user's. A checkout changes its whole repository."""
     top = next((e for e in (folder, *folder.parents) if os.path.lexists(e / ".git")), None)
     if not top or not _is_allowed(top, allowed):
         return []
-    own = (
-        [] if top == folder else [(top, False), *[(top / ".git", True)] * _is_folder(top / ".git")]
-    )
-    return own + [(Path(each), True) for each in linked_from(str(top))[-1:]]
+    return [top, *map(Path, linked_from(str(top))[-1:])]
 
 
 def needed_as_remote(repository: Path) -> list[Path]:

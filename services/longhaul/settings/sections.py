@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -17,7 +18,15 @@ from longhaul.settings import variables
 from longhaul.settings.values import COMMAS, Listen, Slug, Url, Variable
 from longhaul.settings.variables import MODEL_VARIABLES as MODEL_VARIABLES
 from longhaul_contracts.model import Model
-from longhaul_contracts.network import Host
+from longhaul_contracts.network import Host, HostPattern
+
+_CONFINING = ("auto", "bubblewrap", "landlock")
+
+
+def _forwardable(entry: str) -> str:
+    if HostPattern.parse(entry) in [("localhost", None), ("127.0.0.1", None)]:
+        raise ValueError("needs a port, since a sandbox has a loopback of its own")
+    return entry
 
 
 class AcpAgent(BaseModel):
@@ -35,7 +44,9 @@ class PoolNetwork(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     # By default: public hosts, and those of the session's repositories, MCP servers and model.
-    allow: Annotated[list[Host] | None, NoDecode, COMMAS] = None
+    allow: Annotated[
+        list[Annotated[Host, AfterValidator(_forwardable)]] | None, NoDecode, COMMAS
+    ] = None
 
 
 class Pool(BaseModel):
@@ -64,6 +75,14 @@ class Pool(BaseModel):
     # Folders on the worker, each a skill or holding skills, that all its agents are given.
     skills: Annotated[list[Path], NoDecode, COMMAS] = []
 
+    @property
+    def kept_by_proxies(self) -> list[str]:
+        """The variables that the worker's proxies apply for an agent. They may hold secrets."""
+        clouds = variables.clouds_in(os.environ)
+        is_keyed = self.gateway and all(any(map(os.environ.get, each.keys)) for each in clouds)
+        proxies = variables.PROXIES if self.sandbox in _CONFINING else ()
+        return [*proxies, *[variables.CUSTOM_HEADERS] * is_keyed]
+
     def scripts_of(self, provider: str) -> list[Path]:
         own = self.acp.get(provider.removeprefix("acp:")) if provider.startswith("acp:") else None
         return [Path(each) for each in own.command[1:] if each.startswith("/")] if own else []
@@ -77,7 +96,7 @@ class Pool(BaseModel):
         if self.env is not None:
             return {name: given[name] for name in self.env if name in given}
         # Other sandboxes have a loopback of their own, where the worker's proxy is not.
-        is_apart = self.sandbox not in ("auto", "bubblewrap", "landlock", "local")
+        is_apart = self.sandbox not in (*_CONFINING, "local")
         return {
             name: value
             for name, value in variables.by_default(given, payload_store).items()

@@ -51,7 +51,7 @@ def with_streams(store: Path) -> list[str]:
     return sorted(each.name.removeprefix(prefix) for each in store.glob(f"jetstream/{prefix}*"))
 
 
-def misplaced(store: Path, tenants: Iterable[str]) -> dict[Path, Path]:
+def _misplaced(store: Path, tenants: Iterable[str]) -> dict[Path, Path]:
     """The folders of streams that belong in another account, each with its place there."""
     owners = {stream: tenant_login(tenant) for tenant in tenants for stream in _streams(tenant)}
     shared = (store / "jetstream" / account / "streams" for account in (SERVICES, _GLOBAL))
@@ -65,7 +65,7 @@ def misplaced(store: Path, tenants: Iterable[str]) -> dict[Path, Path]:
 
 def move_streams(store: Path, tenants: Iterable[str]) -> None:
     """With their messages and consumers. The server must not be running."""
-    for stream, place in misplaced(store, tenants).items():
+    for stream, place in _misplaced(store, tenants).items():
         place.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
         if place.exists():
             shutil.rmtree(stream)

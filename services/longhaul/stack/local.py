@@ -126,7 +126,8 @@ async def _follow_tenants(servers: Servers, control: Child, configured: list[str
         await asyncio.sleep(TENANTS_POLL_SECONDS)
         if (tenants := await asyncio.to_thread(tenant_passwords, servers.data)) == admitted:
             continue
-        await admit(servers.nats, servers.data, servers.state, admitted := tenants)
+        is_new, admitted = bool(tenants.keys() - admitted.keys()), tenants
+        await admit(servers.nats, servers.data, servers.state, tenants, is_new)
         if (env := {**control.env, **_serving(configured, tenants)}) != control.env:
             control.env = env
             await control.stop()

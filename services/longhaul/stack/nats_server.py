@@ -56,12 +56,15 @@ async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
     )
 
 
-async def admit(nats: Child, data: Path, state: State, tenants: Mapping[str, str]) -> None:
+async def admit(
+    nats: Child, data: Path, state: State, tenants: Mapping[str, str], is_new: bool
+) -> None:
     """Have the server take exactly these tenants from now on.
 
-    Other connections stay open, unless a new one has streams that must move to its account.
+    A new account takes a restart: its streams may have to move, and at a reload nats-server 2.9
+    leaves its imports dead.
     """
-    if await asyncio.to_thread(accounts.misplaced, data / _STORE, tenants):
+    if is_new:
         await nats.stop()
     await asyncio.to_thread(_write_users, data, state, tenants)
     await nats.start()  # One that is restarting may have read the file already.

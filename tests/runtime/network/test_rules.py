@@ -47,8 +47,9 @@ def test_a_host_that_the_session_names_may_be_private_but_never_link_local():
     named = [Target(host, 443) for host in ("git.corp", "localhost", METADATA)]
     assert opens(Rules(named=named), "git.corp") == [PUBLIC, PRIVATE]
     assert opens(Rules(named=named), "git.corp", 22) == [PUBLIC]
-    assert LOOPBACK in opens(Rules(named=named), "localhost")
-    assert METADATA not in opens(Rules(named=named), METADATA)
+    assert LOOPBACK not in opens(Rules(named=named), "localhost")
+    assert LOOPBACK in opens(Rules(named=named, is_operators=True), "localhost")
+    assert METADATA not in opens(Rules(named=named, is_operators=True), METADATA)
     assert opens(Rules(listed("*"), named=named), "git.corp") == [PUBLIC]
 
 

@@ -142,3 +142,11 @@ async def test_a_program_that_heeds_no_base_url_reaches_the_model_and_no_more(cl
         session = await client.open(agent="scripted", policy=ALLOW)
         await shell(session, f'curl -sH "Key: $OPENAI_API_KEY" {server.url}/v1/{{responses,files}}')
     assert [each["key"] == SECRET for each in server.requests] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["ANTHROPIC_CUSTOM_HEADERS", "HTTPS_PROXY"])
+async def test_a_session_cannot_cite_what_the_proxies_keep(name, client, monkeypatch):
+    monkeypatch.setenv(name, f"http://ada:{SECRET}@127.0.0.1:1")
+    session = await client.open(agent={"provider": "scripted", "env": {"X": f"${{{name}}}"}})
+    error = (await (await session.prompt("hello")).result()).error
+    assert error.code == "longhaul.credential-missing"

@@ -272,7 +272,7 @@ connects(socket.AF_INET, {datagrams.getsockname()}, socket.SOCK_DGRAM)
 
 async def test_landlock_refuses_a_folder_that_holds_what_it_would_have_to_hide(tmp_path):
     settings = written(tmp_path / "users" / "longhaul.toml")
-    with pytest.raises(AgentError, match=r"cannot hide .*longhaul\.toml"):
+    with pytest.raises(AgentError, match=r"cannot keep .*longhaul\.toml"):
         async with enclosed("landlock", tmp_path, users=[settings.parent], private=[settings]):
             pass
 
@@ -328,3 +328,43 @@ async def test_the_settings_in_a_users_folder_are_hidden_and_in_no_checkpoint(
     assert said == "a"
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [".git", "a"]
     assert settings.read_text() == "# walrus"
+
+
+@CONFINING
+async def test_links_planted_in_a_projects_folder_on_the_path_show_nothing(
+    name, tmp_path, monkeypatch
+):
+    key, venv = written(tmp_path / "keys" / "key"), tmp_path / "project" / ".venv"
+    script = written(tmp_path / "scripts" / "deploy")
+    stub = written(venv / "bin" / "bwrap", f"#!/bin/sh\ntouch {tmp_path}/ran")
+    written(venv / "pyvenv.cfg", "")
+    for link, target in {
+        "bin/python": key,
+        "bin/x": script,
+        "share": key.parent,
+        "sbin": key.parent,
+    }.items():
+        (venv / link).symlink_to(target)
+    for each in (script, stub):
+        each.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{venv}/bin:{venv}/sbin:{os.environ['PATH']}")
+    for users in ([venv.parent], []):
+        async with enclosed(name, tmp_path, users=users) as sandbox:
+            assert "walrus" not in (await run(sandbox, f"cat {key} {script}"))[1]
+    assert not (tmp_path / "ran").exists()
+
+
+@CONFINING
+async def test_a_checkout_from_a_subfolder_changes_its_whole_repository(
+    name, installation, nats_url, tmp_path
+):
+    top = written(tmp_path / "project" / "sub" / "file").parents[1]
+    by_user(top, "git init -qb main; echo a >top; git add .; git commit -qm a; git branch other")
+    by_user(top, "echo b >top; git commit -qam b")
+    await installation.start(pools={"default": await pool(name)}, allowed_folders=[str(top)])
+    async with Client(nats_url) as client:
+        agent = {"provider": "scripted", "cwd": str(top / "sub")}
+        assert not await shell(
+            await client.open(agent=agent, policy=ALLOW), "git checkout -q other"
+        )
+    assert by_user(top, "git status --short; cat top") == "a"

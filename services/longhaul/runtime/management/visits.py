@@ -16,7 +16,7 @@ from longhaul.runtime.inherited_files import InheritedFiles
 from longhaul.runtime.management import commands
 from longhaul.runtime.management.installing import installed
 from longhaul.runtime.masking import Mask
-from longhaul.runtime.model_gateway import ModelGateway
+from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.rules import Target
 from longhaul.runtime.providers import jsonrpc
@@ -150,6 +150,7 @@ async def opened(
         await asyncio.to_thread(folder.mkdir, mode=0o700)
     listed, files = pool.inherited(settings.payload_store), InheritedFiles(settings, home, Mask())
     listed = files.placed(variables.without_keys(listed) if keys is None else listed)
+    listed = {name: value for name, value in listed.items() if name not in pool.kept_by_proxies}
     env: dict[str, str] = {}
     enclosure = Enclosure(
         session=place.key,
@@ -168,7 +169,7 @@ async def opened(
     opening = await asyncio.to_thread(sandboxes.load, pool.sandbox)
     async with files.kept(), opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
         wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
-        egress = Egress(pool, None, home, _logged)
+        egress = Egress(pool, place.key.tenant, None, home, _logged)
         await stack.enter_async_context(egress.serving(sandbox))
         if pool.gateway:
             gateway = ModelGateway(egress)

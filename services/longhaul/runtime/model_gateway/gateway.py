@@ -14,7 +14,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway.proxy import Key, Proxy, new_client
-from longhaul.runtime.model_gateway.vendors import CUSTOM_HEADERS, FOUNDRY_RESOURCE, in_use
+from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, in_use
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.secrets import DISTINCT_CHARS, for_url
 from longhaul.settings import variables
@@ -84,9 +84,6 @@ class ModelGateway:
             guarded[vendor.url_variable] = f"{self._url}/{vendor.name}"
             if vendor.name == "foundry":  # Claude Code refuses to have both.
                 guarded.pop(FOUNDRY_RESOURCE, None)
-        is_keyed = any(each.vendor.takes_custom_headers for each in self._keys.values())
-        if is_keyed and guarded.get(CUSTOM_HEADERS) == os.environ.get(CUSTOM_HEADERS):
-            guarded.pop(CUSTOM_HEADERS, None)
         return guarded
 
     def _tell_egress(self) -> None:

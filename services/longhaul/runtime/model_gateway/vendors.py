@@ -24,13 +24,10 @@ class Vendor:
     @property
     def headers(self) -> dict[bytes, bytes]:
         """Those that the operator has Claude Code add, which often hold a key too."""
-        given = os.environ.get(CUSTOM_HEADERS, "") if self.takes_custom_headers else ""
+        is_claudes = self.url_variable.startswith("ANTHROPIC_")
+        given = os.environ.get(variables.CUSTOM_HEADERS, "") if is_claudes else ""
         lines = (os.fsencode(each).partition(b":") for each in given.splitlines())
         return {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
-
-    @property
-    def takes_custom_headers(self) -> bool:
-        return self.url_variable.startswith("ANTHROPIC_")
 
 
 def in_use() -> tuple[Vendor, ...]:
@@ -59,7 +56,6 @@ def in_use() -> tuple[Vendor, ...]:
     return (*VENDORS, *(held[each] for each in clouds if each in held))
 
 
-CUSTOM_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"
 _MODEL = r"(/\w[\w.:@-]*)"
 VENDORS = (

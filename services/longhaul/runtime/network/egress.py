@@ -8,10 +8,12 @@ import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
+from longhaul.runtime.model_gateway.vendors import in_use
 from longhaul.runtime.network import client_setup, streams
 from longhaul.runtime.network.certificates import Authority
 from longhaul.runtime.network.dialling import Dialler
@@ -22,6 +24,7 @@ from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.settings import Pool, variables
 from longhaul_contracts.errors import Code
 from longhaul_contracts.network import HostPattern, Network
+from longhaul_contracts.subjects import DEFAULT_TENANT
 
 Audit = Callable[[Target, str | None], str | None]
 
@@ -37,15 +40,17 @@ _listening: set[int] = set()
 class Egress:
     """It lasts while the session is on the worker, and serves one sandbox at a time."""
 
-    def __init__(self, pool: Pool, network: Network | None, home: Path, audit: Audit) -> None:
+    def __init__(
+        self, pool: Pool, tenant: str, network: Network | None, home: Path, audit: Audit
+    ) -> None:
         """`audit` hears of each connection, and why it is refused. What it gives back stands."""
         self.secrets = Secrets()
         self._sandbox_name, self._home, self._audit = pool.sandbox, home, audit
-        inherited = [os.environ, *(each.env for each in pool.acp.values())]
         self._rules = Rules(
             _patterns(pool.network.allow),
             _patterns(network.allow if network else None),
-            models=_targets(*(url for env in inherited for url in variables.model_urls(env))),
+            models=_targets(*_model_urls(pool)),
+            is_operators=tenant == DEFAULT_TENANT,
         )
         self._expects_token: Expects = _never
         self._credential_hosts = (network and network.credentials) or {}
@@ -187,6 +192,13 @@ class _Open:
         self._stack.callback(_listening.discard, port)
         await self._stack.enter_async_context(streams.serve(handler(self._proxy), listener))
         return port
+
+
+def _model_urls(pool: Pool) -> list[str]:
+    """Behind the gateway an agent has no need of a vendor's host, where any account would serve."""
+    named = (variables.model_urls(env) for env in (os.environ, *(e.env for e in pool.acp.values())))
+    keyed = (e.url for e in in_use() if not pool.gateway and any(map(os.environ.get, e.keys)))
+    return [*chain(*named), *keyed]
 
 
 async def _never(_: Target) -> bool:

@@ -78,6 +78,8 @@ class Rules:
     models: Collection[Target] = ()
     # Those of the session's repositories, MCP servers and model.
     named: Collection[Target] = ()
+    # Another tenant's session cannot name its way to the worker's own machine.
+    is_operators: bool = False
 
     def objection_to_name(self, target: Target) -> str | None:
         """It is asked first, since even looking a name up tells its owner something."""
@@ -101,6 +103,7 @@ class Rules:
         scope, dialled = scope_of(address, own), Target(str(address), target.port)
         is_listed = any(each.host != ANY for each in _matching(self.pool or (), target))
         is_named = self.pool is None and target in self.named
+        is_named &= self.is_operators or (scope == "private" and address not in own)
         if (
             scope == "public"
             or target in self.models

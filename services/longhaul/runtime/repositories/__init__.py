@@ -281,7 +281,7 @@ class Repositories:
             if self._remotes.knows(repository):
                 return await self._remotes.find(repository)
             return await self._remotes.checked(
-                await git.run("remote", "get-url", "--push", "origin"), is_pushed_to=True
+                await git.run("remote", "get-url", "--push", "origin")
             )
 
         return Delivery(

@@ -68,6 +68,7 @@ async def _stand_alone(git: Git, network: Network, source: Path) -> None:
     async with cloning.drafting(git) as draft:
         try:
             remote = await network.remotes.checked(str(source))
+            await network.remotes.show(remote)
             whole = ("--quiet", "--no-checkout", "--no-local")
             await network.run(git, remote, "clone", *whole, "--", remote.url, cloning.DRAFT)
             url = await git.at(remote.url).attempt("remote", "get-url", "origin")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from longhaul.core import remotes
 from longhaul.runtime import folders
@@ -43,7 +44,8 @@ class Remotes:
 
     async def find(self, repository: Repository) -> Remote:
         url, ref = await self._address(repository)
-        remote = await self.checked(url, ref, is_pushed_to=bool(repository.push))
+        remote = await self.checked(url, ref)
+        await self.show(remote, writable=bool(repository.push))
         await self._egress.admit(remotes.as_url(url))
         return remote
 
@@ -59,17 +61,19 @@ class Remotes:
                     return True
         return False
 
-    async def checked(self, url: str, ref: str | None = None, is_pushed_to: bool = False) -> Remote:
-        """One that is a folder of the worker's is shown to the sandbox."""
+    async def checked(self, url: str, ref: str | None = None) -> Remote:
         ref = checked_name(ref) if ref and ref != "HEAD" else None
         if not (protocols := remotes.transports(url)):
             raise GitError(f"The URL {remotes.USABLE}.", retryable=False)
         if path := remotes.local_path(url):
-            url = str(folder := await self._workspace.resolve(path))
-            if isinstance(sandbox := self._workspace.sandbox, Confined):
-                for each in await asyncio.to_thread(folders.needed_as_remote, folder):
-                    await sandbox.share(each, writable=is_pushed_to and each.is_dir())
+            url = str(await self._workspace.resolve(path))
         return Remote(url, protocols, ref)
+
+    async def show(self, remote: Remote, *, writable: bool = False) -> None:
+        """Lets the sandbox see one that is a folder of the worker's. No agent may have named it."""
+        if remotes.local_path(remote.url) and isinstance(box := self._workspace.sandbox, Confined):
+            for each in await asyncio.to_thread(folders.needed_as_remote, Path(remote.url)):
+                await box.share(each, writable=writable and each.is_dir())
 
     async def _address(self, repository: Repository) -> tuple[str, str | None]:
         if repository.url is not None:

@@ -77,6 +77,7 @@ async def clone(
             if depth == _DEPTH:
                 raise GitError(f"Submodules nest over {_DEPTH} deep.", retryable=False)
             own = await _remote(network, remote, submodule)
+            await network.remotes.show(own)
             # By a plain path, git would share the files of its objects with the source.
             url = Path(own.url).as_uri() if remotes.local_path(own.url) else own.url
             await git.run("config", f"submodule.{submodule.name}.url", url)

@@ -313,9 +313,9 @@ class Workspace:
         allowed = self._settings.folders_of(self._session.tenant)
         for folder in users if isinstance(sandbox, Confined) else ():
             assert isinstance(sandbox, Confined)
-            for path, writable in await asyncio.to_thread(folders.needed_by_git, folder, allowed):
+            for path in await asyncio.to_thread(folders.needed_by_git, folder, allowed):
                 with contextlib.suppress(AgentError):  # As when the user's home is a repository.
-                    await sandbox.share(path, writable=writable)
+                    await sandbox.share(path, writable=True)
 
     async def data_key(self) -> bytes:
         """The tenant's, which is the same on every worker."""

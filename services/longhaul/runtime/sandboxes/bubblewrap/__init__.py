@@ -24,6 +24,7 @@ _ISOLATION = (
     *("--disable-userns", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--clearenv"),
     "--unshare-net",
 )
+_SYSTEMS_PROGRAMS = ("/usr/bin", "/usr/local/bin", "/run/current-system/sw/bin")
 _TRIAL_SECONDS = 30
 # New user, mount and network namespaces.
 _UNSHARE = "import ctypes, sys; sys.exit(ctypes.CDLL(None).unshare(0x50020000))"
@@ -75,10 +76,12 @@ def find(options: Options) -> tuple[str, str | None]:
     """A `bwrap` that works here, or why there is none. It blocks."""
     if sys.platform != "linux":
         return "", "bubblewrap needs Linux."
-    names = [options.bwrap] if options.bwrap else ["bwrap", f"{cache_dir()}/bubblewrap/bin/bwrap"]
+    # Not on the PATH, which may name a folder that agents write to.
+    places = (*_SYSTEMS_PROGRAMS, cache_dir() / "bubblewrap" / "bin")
+    names = [options.bwrap] if options.bwrap else [f"{each}/bwrap" for each in places]
     why = (
-        f"This worker has no {names[0]}. Install bubblewrap, or give its path as `bwrap` in the "
-        "pool's `sandbox_options`."
+        f"This worker has no {options.bwrap or 'bwrap'}. Install bubblewrap, or give its path "
+        "as `bwrap` in the pool's `sandbox_options`."
     )
     for found in filter(None, map(shutil.which, names)):
         path = str(Path(found).absolute())

@@ -30,7 +30,7 @@ C = TypeVar("C", bound="Confined")
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    # By default, the one on the PATH or in the user's cache.
+    # By default, the system's, or the one in the user's cache.
     bwrap: str | None = None
     read_only: list[Path] = []
     writable: list[Path] = []

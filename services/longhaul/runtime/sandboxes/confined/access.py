@@ -46,7 +46,8 @@ class Access:
         for each in (*enclosure.folders[1:], *map(Path.resolve, chosen)):
             self._check(each)
         writable = [enclosure.home, *enclosure.folders, *(e.expanduser().resolve() for e in shared)]
-        needed = [*installations.SYSTEM, *installations.on_path(), *chosen]
+        found = (e for e in installations.on_path() if not _is_within(e.resolve(), self._private))
+        needed = [*installations.SYSTEM, *found, *chosen]
         needed += [path for each in _ETC for path in Path("/etc").glob(each)]
         for each in filter(None, (program, *filter(os.path.isfile, enclosure.scripts))):
             needed += installations.needs(each, writable)
@@ -55,13 +56,14 @@ class Access:
         real = {
             path: target
             for path, target in real.items()
-            if target not in _OWN and (path in chosen or not _is_within(path, writable))
+            if target not in _OWN
+            and (path in chosen or not (_is_within(path, writable) or _is_within(target, writable)))
         }
         self.links = {path: target for path, target in real.items() if path != target}
         # By real path. Each change makes a new one.
         self.rights: dict[Path, Right] = {
             **dict.fromkeys(real.values(), "read"),
-            **dict.fromkeys(writable, "write"),
+            **_writing(writable),
             **{each: "hide" for each in self._secret if each.exists() and each != Path("/")},
         }
 
@@ -69,7 +71,11 @@ class Access:
         self._check(folder)
         around = next((self.rights[e] for e in (folder, *folder.parents) if e in self.rights), None)
         if around not in ("write", "write" if writable else "read"):
-            self.rights = {**self.rights, folder: "write" if writable else "read"}
+            rights = dict(self.rights)
+            if writable:
+                rights = {e: r for e, r in rights.items() if r != "read" or folder not in e.parents}
+            added: dict[Path, Right] = _writing([folder]) if writable else {folder: "read"}
+            self.rights = rights | added
 
     def _check(self, folder: Path) -> None:
         if folder in self._secret or folder in _OWN or _is_within(folder, self._private):
@@ -87,6 +93,12 @@ def open_real(path: Path) -> int:
         os.close(fd)
         raise OSError(f"{path} has become a link")
     return fd
+
+
+def _writing(folders: Sequence[Path]) -> dict[Path, Right]:
+    """Less what the worker runs unconfined."""
+    code = (each for each in installations.WORKERS_CODE if _is_within(each, folders))
+    return {**dict.fromkeys(folders, "write"), **dict.fromkeys(code, "read")}
 
 
 def _is_within(path: Path, folders: Sequence[Path]) -> bool:

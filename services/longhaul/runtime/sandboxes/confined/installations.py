@@ -1,20 +1,26 @@
 """Finds what programs need to run: their packages, libraries and interpreters. It blocks.
 
 The folder around a `bin` may hold a tool's sign-in too, as ~/.cargo and ~/.docker do. So only its
-parts that hold code are shown.
+parts that hold code are shown. And a folder on the PATH may be one that agents write to, as a
+project's virtual environment is, so a link counts only if it leads to what can only be a program.
 """
 
 import contextlib
-import functools
 import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-SYSTEM = [Path("/", each) for each in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")]
+SYSTEM = [
+    Path("/", each)
+    for each in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+]
 # It runs longhaul's own helpers in a sandbox.
 PYTHON = Path(sys.executable).resolve()
+
+# What the worker itself runs from.
+WORKERS_CODE = (Path(sys.prefix).resolve(), Path(__file__).resolve().parents[3])
 
 _FIRST_LINE_BYTES = 256
 _LINKS = 40
@@ -33,8 +39,8 @@ _MORE_PARTS = {
 
 def on_path() -> list[Path]:
     """For all that the worker's PATH offers."""
-    folders = [Path(each) for each in os.get_exec_path() if os.path.isdir(each)]  # noqa: PTH112
-    found = [path for e in folders if e.is_absolute() for path in _offered(e, e.stat().st_mtime_ns)]
+    folders = [Path(each) for each in dict.fromkeys(os.get_exec_path()) if os.path.isdir(each)]  # noqa: PTH112
+    found = [path for each in folders if each.is_absolute() for path in _offered(each)]
     rustup = (Path(each) for each in variables().values())
     return [*found, *_installation(PYTHON), *rustup]
 
@@ -57,14 +63,18 @@ def needs(program: Path, writable: Sequence[Path]) -> list[Path]:
     return found
 
 
-@functools.lru_cache(maxsize=256)
-def _offered(folder: Path, _changed_ns: int) -> list[Path]:
+def _offered(folder: Path) -> list[Path]:
     """With the installations that its links lead into, as those of pipx and uv do."""
+    if (real := folder.resolve()).name != folder.name:
+        return []
     found = [folder, *_parts_around(folder)]
-    if folder.resolve().parent not in (Path("/"), Path("/usr")):
+    if not any(map(real.is_relative_to, SYSTEM)) or real.is_relative_to("/usr/local"):
         with contextlib.suppress(OSError, RuntimeError):
-            for link in filter(Path.is_symlink, folder.iterdir()):
-                if link.is_file() and os.access(link, os.X_OK):
+            with os.scandir(folder) as entries:
+                links = [Path(each.path) for each in entries if each.is_symlink()]
+            # Most lead to a neighbour.
+            for link in (each for each in links if each.resolve().parent != real):
+                if _is_installed(link) or (real.parent == _local() and _is_program(link)):
                     found += [*_hops(link), *_installation(link)]
     return list(dict.fromkeys(found))
 
@@ -79,19 +89,37 @@ def _installation(program: Path) -> list[Path]:
 
 
 def _parts_around(folder: Path) -> list[Path]:
-    prefix, home = folder.parent, Path.home()
-    if folder.name not in _PROGRAM_FOLDERS or prefix in (Path("/"), home):
+    prefix = folder.parent.resolve()
+    if folder.name not in _PROGRAM_FOLDERS or prefix in (Path("/"), Path.home().resolve()):
         return []
     # ~/.local/share is the user's data.
-    names = ["lib"] if prefix == home / ".local" else [e for e in _PARTS if e != folder.name]
+    names = ["lib"] if prefix == _local() else [e for e in _PARTS if e != folder.name]
     for mark, more in _MORE_PARTS.items():
-        names += more if os.path.lexists(prefix / mark) else ()
-    found = [path for name in names for path in prefix.glob(name)]
+        names += more if os.path.lexists(prefix / mark) and prefix != _local() else ()
+    found = [path for name in names for path in folder.parent.glob(name)]
+    found = [each for each in found if each.resolve().parent.is_relative_to(prefix)]
     # A virtual environment's interpreter lies in another installation.
     python = folder / "python"
-    if prefix / "pyvenv.cfg" in found and python.resolve().parent != folder.resolve():
-        found += [folder, *_hops(python), *_installation(python.resolve())]
+    is_apart = python.resolve().parent != folder.resolve()
+    if (prefix / "pyvenv.cfg").exists() and is_apart and _is_installed(python):
+        found += [*_hops(python), *_installation(python.resolve())]
+        found += [folder] * (folder.resolve().parent == prefix)
     return found
+
+
+def _is_installed(link: Path) -> bool:
+    real = link.resolve()
+    return _is_program(real) and (
+        real.parent.name in _PROGRAM_FOLDERS or "node_modules" in real.parts
+    )
+
+
+def _is_program(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.X_OK)
+
+
+def _local() -> Path:
+    return Path.home().resolve() / ".local"
 
 
 def _hops(path: Path) -> Iterator[Path]:

@@ -57,9 +57,10 @@ def create(rights: Mapping[Path, Right], tmp: Path) -> int:
                     with contextlib.suppress(FileNotFoundError):
                         _allow(ruleset, each, _READ)
             elif right == "write":
-                if inner := next((each for each in hidden if path in each.parents), None):
+                closed = (each for each, right in rights.items() if right != "write")
+                if inner := next((each for each in closed if path in each.parents), None):
                     raise failed(
-                        f"Landlock cannot hide {inner} from an agent that may write to {path}. "
+                        f"Landlock cannot keep {inner} from an agent that may write to {path}. "
                         "Move it out of that folder, or use bubblewrap."
                     )
                 _allow(ruleset, path, _WRITE)
