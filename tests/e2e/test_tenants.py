@@ -81,6 +81,7 @@ def test_for_an_operators_nats_it_only_prints_permissions(machine):
     assert not list(machine.data.parent.rglob("tenants"))
 
 
+@pytest.mark.slow
 async def test_a_tenant_that_has_streams_takes_them_into_its_new_account(machine):
     async with await nats.connect(machine.up().address["natsUrl"]) as operator:
         await operator.jetstream().add_consumer("LONGHAUL_default_EVENT", durable_name="product")

@@ -16,7 +16,7 @@ from tests.git_server import GitServer
 from tests.ports import free_ports
 from tests.runtime.network.hosts import host, packages, trusted_tls
 from tests.runtime.repositories.work import working
-from tests.runtime.sandboxes.enclosed import CONFINING, pool
+from tests.runtime.sandboxes.enclosed import EITHER, pool
 from tests.runtime.sessions import ALLOW, logged, shell
 
 pytestmark = pytest.mark.confined
@@ -26,7 +26,7 @@ async def start(installation, name="auto", **settings):
     await installation.start(pools={"default": await pool(name) | settings})
 
 
-@CONFINING
+@EITHER
 async def test_with_one_host_listed_pip_and_npm_install_and_another_is_refused_and_logged(
     name, installation, nats_url, tmp_path, monkeypatch
 ):

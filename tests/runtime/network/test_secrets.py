@@ -27,7 +27,9 @@ EVERYWHERE = "env; cat /proc/[0-9]*/environ; find ~ . ${TMPDIR:-/tmp}/ -type f -
 
 
 @CONFINING
-@pytest.mark.parametrize("by", ["gitToken", "git.issue-token"])
+@pytest.mark.parametrize(
+    "by", ["gitToken", pytest.param("git.issue-token", marks=pytest.mark.slow)]
+)
 async def test_a_push_succeeds_with_a_token_found_nowhere_in_the_sandbox(
     name, by, installation, nats_url, tmp_path, monkeypatch
 ):

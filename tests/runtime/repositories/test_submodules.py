@@ -7,8 +7,6 @@ from tests.git_server import git_server
 from tests.runtime.repositories.work import WORK, outcomes, pushed, refusal, refused, working
 from tests.runtime.sessions import shell
 
-pytestmark = pytest.mark.confined
-
 slow = pytest.mark.slow
 
 

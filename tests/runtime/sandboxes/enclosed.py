@@ -17,6 +17,10 @@ from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.subjects import SessionKey
 
 CONFINING = pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
+# For what the two share, where one of them is enough for `make test`.
+EITHER = pytest.mark.parametrize(
+    "name", ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)]
+)
 
 
 async def bwrap():

@@ -20,7 +20,7 @@ from longhaul.runtime.sandboxes.local import Deadline
 from longhaul_contracts import events
 from tests.git_server import git_server
 from tests.runtime.repositories.work import WORK, by_user, outcomes, pushed, working
-from tests.runtime.sandboxes.enclosed import CONFINING, enclosed, pool, run
+from tests.runtime.sandboxes.enclosed import CONFINING, EITHER, enclosed, pool, run
 from tests.runtime.sandboxes.freezing import check_freezing
 from tests.runtime.sessions import ALLOW, logged, play, shell
 
@@ -83,6 +83,7 @@ async def run_plainly(command):
     return await process.wait()
 
 
+@pytest.mark.slow
 @CONFINING
 async def test_claude_works_with_tools_tokens_and_checkpoints(
     name, model, installation, nats_url, tmp_path
@@ -277,7 +278,7 @@ async def test_landlock_refuses_a_folder_that_holds_what_it_would_have_to_hide(t
             pass
 
 
-@CONFINING
+@EITHER
 async def test_a_folder_that_is_allowed_can_be_cloned_from_and_pushed_to(
     name, installation, nats_url, tmp_path
 ):
@@ -293,7 +294,7 @@ async def test_a_folder_that_is_allowed_can_be_cloned_from_and_pushed_to(
         await outcomes(reader, f"git fetch && ! touch {source}/.git/hooks/pre-commit")
 
 
-@CONFINING
+@EITHER
 async def test_git_works_in_a_worktree_and_a_forged_link_shows_no_other_repository(
     name, installation, nats_url, tmp_path
 ):
@@ -354,7 +355,7 @@ async def test_links_planted_in_a_projects_folder_on_the_path_show_nothing(
     assert not (tmp_path / "ran").exists()
 
 
-@CONFINING
+@EITHER
 async def test_a_checkout_from_a_subfolder_changes_its_whole_repository(
     name, installation, nats_url, tmp_path
 ):
