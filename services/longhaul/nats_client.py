@@ -66,6 +66,8 @@ class NatsClient(Client):
                     await super().flush(timeout)  # type: ignore[arg-type]
         except TimeoutError:
             raise nats.errors.FlushTimeoutError from None
+        except ConnectionError:  # It is lost, and the reader has yet to notice.
+            raise nats.errors.ConnectionReconnectingError from None
 
     async def close(self) -> None:
         """Gives up on what a lost or stalled server has not taken, where nats-py fails or hangs."""
@@ -132,7 +134,10 @@ class NatsClient(Client):
         task = asyncio.current_task()
         assert task
         before = task.cancelling()  # Spelled out, since every publish may come here.
-        await super()._flush_pending(force_flush)
+        try:  # noqa: SIM105
+            await super()._flush_pending(force_flush)
+        except ConnectionError:  # What is pending is sent once it has reconnected.
+            pass
         if task.cancelling() > before:
             raise asyncio.CancelledError
 
