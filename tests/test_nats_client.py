@@ -212,10 +212,12 @@ async def test_a_service_refuses_a_server_whose_messages_are_too_small(cable):
 
 async def test_a_service_outlasts_a_connection_that_is_lost_as_it_starts(nats_url):
     async with connect(Settings(nats_url=nats_url), "test") as bus:
+        heard = await bus.nats.subscribe("walrus")
+        await bus.round_trip()
+        await bus.nats._flush_pending(force_flush=True)
         # As under TLS, where the reader learns of a loss well after the writer.
         bus.nats._transport._io_writer.is_closing = lambda: True
         asyncio.get_running_loop().call_later(0.1, bus.nats._abort)
-        heard = await bus.nats.subscribe("walrus")
         await bus.round_trip()
         await bus.nats.publish("walrus", b"hello")
         assert (await heard.next_msg(30)).data == b"hello"
