@@ -20,6 +20,7 @@ from longhaul.stack import FolderInUseError, StackError
 from longhaul.stack.folder import hold_folder
 from longhaul.stack.nats_server import admit
 from longhaul.stack.servers import run_servers
+from longhaul.stack.tenants import add_tenant
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 on_linux = pytest.mark.skipif(not psutil.LINUX, reason="needs Linux")
@@ -104,15 +105,23 @@ async def test_wrong_credentials_are_refused(servers):
         await client.close()
 
 
-async def test_admitting_a_tenant_keeps_connections_and_streams(servers, until):
+async def test_admitting_a_tenant_keeps_streams_and_revoking_it_keeps_connections(servers, until):
     async with await nats.connect(servers.nats_url, allow_reconnect=False) as client:
         await client.jetstream().add_stream(name="KEPT", subjects=["kept"])
-        await admit(servers.nats, servers.data, servers.state, {"ada": "secret"})
-        await until(lambda: "Reloaded server configuration" in servers.nats.log.read_text())
-        assert (await client.jetstream().publish("kept")).seq == 1
-    url = f"nats://tenant-ada:secret@{servers.nats_url.split('@')[1]}"
-    async with await nats.connect(url, allow_reconnect=False) as tenant:
-        assert tenant.is_connected
+    password = add_tenant(servers.data, "ada")
+    await admit(servers.nats, servers.data, servers.state, {"ada": password}, is_new=True)
+    url = f"nats://tenant-ada:{password}@{servers.nats_url.split('@')[1]}"
+    async with (
+        await nats.connect(servers.nats_url, allow_reconnect=False) as client,
+        await nats.connect(url, allow_reconnect=False) as tenant,
+    ):
+        heard = await client.subscribe("longhaul.ada.query.x")
+        await client.jetstream().publish("kept")
+        await tenant.publish("longhaul.ada.query.x", b"hello")
+        assert (await heard.next_msg(30)).data == b"hello"
+        await admit(servers.nats, servers.data, servers.state, {}, is_new=False)
+        await until(lambda: tenant.is_closed)
+        assert (await client.jetstream().publish("kept")).seq == 2
 
 
 async def test_a_folder_in_use_is_refused(data, supervise):
