@@ -126,3 +126,18 @@ async def test_a_command_can_open_its_streams_by_name_and_none_is_left_open(tmp_
 
 def open_pipes():
     return sum(each.is_fifo() for each in Path("/dev/fd").iterdir())
+
+
+async def test_no_process_lives_to_record_the_killing_of_its_children(tmp_path):
+    watching = """
+import os, subprocess
+children = [subprocess.Popen(["sleep", "600"], start_new_session=True) for _ in range(100)]
+print(flush=True)
+os.wait()
+os.mkdir("seen")
+"""
+    started = sandbox(Deadline(time.monotonic() + 600))
+    for _ in range(3):
+        async with started.start([sys.executable, "-Sc", watching], tmp_path) as process:
+            await process.stdout.readline()
+        assert not (tmp_path / "seen").exists()

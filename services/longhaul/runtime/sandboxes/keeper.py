@@ -220,6 +220,11 @@ def _descendants() -> Iterator[int]:
 
 
 def _kill_tree(group: int) -> None:
+    # An agent that saw its helper die would tell its model that the waiting call had failed.
+    for pid in _descendants():
+        for thread in _threads(pid):
+            with contextlib.suppress(OSError):
+                _stop(pid, thread)
     # Whole groups, and children first: the kernel continues a stopped group that a death orphans.
     for pid in reversed(list(_descendants())):
         with contextlib.suppress(OSError):
