@@ -1,8 +1,8 @@
 """What every provider must do within a turn. A check's docstring is its row of the docs' table."""
 
 import json
+import os
 import sys
-import uuid
 from pathlib import Path
 
 import psutil
@@ -119,7 +119,7 @@ async def check_questions(bench):
 
 async def check_interrupt(bench):
     """An interrupt ends the turn and its command, and the next prompt gets its own reply."""
-    session, seconds = await bench.open(), f"600.{uuid.uuid4().int}"[:16]
+    session, seconds = await bench.open(), f"600.{os.getpid()}"
 
     def is_running():
         return any(
