@@ -20,13 +20,7 @@ SELECT id, (SELECT inheritance FROM longhaul.forks WHERE session = id) FROM (
 
 -- name: dependants
 -- The descendants that have no inheritance yet, and a row of nulls if another is being made.
-WITH RECURSIVE family (id, name) AS (
-    SELECT %(session)s::bigint, (SELECT longhaul.name_in(frame, 'sessionId') FROM longhaul.events
-                                 WHERE session = %(session)s AND seq = 1)
-    UNION
-    SELECT session, forks.name FROM family
-    JOIN longhaul.forks ON tenant = %(tenant)s AND parent_name = family.name
-)
+WITH family AS (SELECT id FROM longhaul.family(%(tenant)s, %(session)s))
 (SELECT id, token FROM family JOIN longhaul.sessions USING (id) JOIN longhaul.forks ON session = id
  WHERE inheritance IS NULL ORDER BY id LIMIT %(limit)s)
 UNION ALL
@@ -50,11 +44,5 @@ WHERE session = %(session)s AND inheritance IS NULL;
 SELECT longhaul.hold_for_fork(%(tenant)s, %(token)s, %(name)s, %(root)b);
 
 -- name: held_descendant
-WITH RECURSIVE family (id, name) AS (
-    SELECT %(session)s::bigint, (SELECT longhaul.name_in(frame, 'sessionId') FROM longhaul.events
-                                 WHERE session = %(session)s AND seq = 1)
-    UNION
-    SELECT session, forks.name FROM family
-    JOIN longhaul.forks ON tenant = %(tenant)s AND parent_name = family.name
-)
-SELECT id FROM family JOIN longhaul.sessions USING (id) WHERE lease = %(lease)s LIMIT 1;
+SELECT id FROM longhaul.family(%(tenant)s, %(session)s) JOIN longhaul.sessions USING (id)
+WHERE lease = %(lease)s LIMIT 1;
