@@ -28,6 +28,7 @@ _FILE_BYTES = 4 * MIB
 _COPY_AGAIN_SECONDS = 30.0
 # The names under which OpenSSL looks for certificates in a folder.
 _HASHED = re.compile(r"[0-9a-f]{8}\.r?\d+")
+_SYSTEMS_AUTHORITIES = Path("/etc/ssl/certs")
 _AWS_FILES = {"AWS_CONFIG_FILE": ".aws/config", "AWS_SHARED_CREDENTIALS_FILE": ".aws/credentials"}
 _GOOGLE_FILE = ".config/gcloud/application_default_credentials.json"
 _SECRET_FIELD = re.compile(r"aws_(secret_access_key|session_token)|private_key|\w+_(secret|token)")
@@ -40,8 +41,7 @@ class InheritedFiles:
         self._settings = settings
         self._home = home
         self._mask = mask
-        # Under `local` the agent can read the files themselves.
-        self._is_copying = settings.known_pools[settings.pool].sandbox != "local"
+        self._pool = settings.known_pools[settings.pool]
         # Each variable's files or folders on the worker.
         self._sources: dict[str, list[Path]] = {}
         self._profile = "default"
@@ -89,7 +89,7 @@ class InheritedFiles:
         """What a cloud's library finds in the user's home, which is not the agent's."""
         settings = self._settings
         found: dict[str, str] = {}
-        if settings.known_pools[settings.pool].env is None:
+        if self._pool.env is None:
             lent = variables.lent_clouds(env, settings.payload_store)
             if variables.BEDROCK in lent and not env.get("AWS_ACCESS_KEY_ID"):
                 found |= _AWS_FILES
@@ -101,19 +101,24 @@ class InheritedFiles:
     def _targets(self, name: str) -> Iterator[tuple[Path, Path]]:
         for number, source in enumerate(self._sources[name]):
             copy = self._home / INHERITED / f"{name.lower()}-{number}" / source.name
-            yield source, copy if self._is_copying else source
+            yield source, source if self._is_shown(source) else copy
+
+    def _is_shown(self, path: Path) -> bool:
+        is_systems = _SYSTEMS_AUTHORITIES in (path, path.parent) and not path.is_symlink()
+        return self._pool.sandbox == "local" or (self._pool.confines and is_systems)
 
     def _copy(self) -> list[str]:
         """Gives the secrets that the files hold."""
         secrets: list[str] = []
         for name in list(self._sources):
-            if not (self._is_copying or name in variables.CREDENTIAL_FILES):
+            is_copied = not all(map(self._is_shown, self._sources[name]))
+            if not (is_copied or name in variables.CREDENTIAL_FILES):
                 continue
             try:
                 for target, data in self._contents(name):
                     if name in variables.CREDENTIAL_FILES:
                         secrets += _secrets(name, data.decode("utf-8-sig", "replace"))
-                    if self._is_copying and self._copied.get(target) != hash(data):
+                    if target.is_relative_to(self._home) and self._copied.get(target) != hash(data):
                         linkless.replace(self._home, target, data)
                         self._copied[target] = hash(data)
             except (OSError, ValueError, configparser.Error) as error:

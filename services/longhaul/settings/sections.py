@@ -76,11 +76,16 @@ class Pool(BaseModel):
     skills: Annotated[list[Path], NoDecode, COMMAS] = []
 
     @property
+    def confines(self) -> bool:
+        """Whether its agents run on the worker's machine, under bubblewrap or Landlock."""
+        return self.sandbox in _CONFINING
+
+    @property
     def kept_by_proxies(self) -> list[str]:
         """The variables that the worker's proxies apply for an agent. They may hold secrets."""
         clouds = variables.clouds_in(os.environ)
         is_keyed = self.gateway and all(any(map(os.environ.get, each.keys)) for each in clouds)
-        proxies = variables.PROXIES if self.sandbox in _CONFINING else ()
+        proxies = variables.PROXIES if self.confines else ()
         return [*proxies, *[variables.CUSTOM_HEADERS] * is_keyed]
 
     def scripts_of(self, provider: str) -> list[Path]:
@@ -96,7 +101,7 @@ class Pool(BaseModel):
         if self.env is not None:
             return {name: given[name] for name in self.env if name in given}
         # Other sandboxes have a loopback of their own, where the worker's proxy is not.
-        is_apart = self.sandbox not in (*_CONFINING, "local")
+        is_apart = not self.confines and self.sandbox != "local"
         return {
             name: value
             for name, value in variables.by_default(given, payload_store).items()
