@@ -145,6 +145,8 @@ class AskGrant(Model):
     lease: Id
     place: SessionKey
     request: GrantRequest
+    # Whether a spent quota refuses the upload. What the log itself needs is never refused.
+    in_quota: bool = False
 
 
 class AskCredentials(Model):

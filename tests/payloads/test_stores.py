@@ -74,7 +74,7 @@ async def test_a_refusal_is_heard_though_the_upload_has_far_to_go(store, install
     other = await payloads.grant(SESSION, GrantRequest(put=Upload(sha256=SHA, byte_size=1)))
     altered = other.model_copy(update={"url": other.url.replace("/s/", "/t/")})
     with pytest.raises(Refusal, match="grant-refused"):
-        await payloads.upload(altered, file, Stored.of(file), ours=False)
+        await payloads.upload(altered, file, Stored.of(file), foreign=lambda _: ["127.0.0.1"])
 
 
 async def test_an_extension_may_leave_the_store_to_longhaul_or_stop_the_start(

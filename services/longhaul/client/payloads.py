@@ -26,6 +26,8 @@ from longhaul_contracts.requests import Grant, GrantRequest, Upload
 from longhaul_contracts.subjects import SessionKey
 
 T = TypeVar("T")
+# From a URL to the addresses of its host, or a `Refusal` if they are not allowed. It blocks.
+Resolver = Callable[[str], list[str]]
 
 OCTETS = "application/octet-stream"
 SIZE_HEADER = "x-coding-agent-context-file-declared-size"
@@ -44,9 +46,9 @@ _TOKEN = re.compile(r"[^\s/?&=,;]{8,}")
 
 
 class Payloads:
-    """Where a method takes `ours`, that says whether longhaul's payload service issued the grant.
+    """A method is given `foreign` if the grant is a product's, and not the payload service's.
 
-    Its failures are `longhaul.unavailable` whenever a new grant or a later try may help.
+    The service's failures are `longhaul.unavailable` whenever a new grant or a later try may help.
     """
 
     def __init__(self, connection: Nats) -> None:
@@ -101,9 +103,9 @@ class Payloads:
         stored: Stored,
         media_type: str = OCTETS,
         *,
-        ours: bool = True,
+        foreign: Resolver | None = None,
     ) -> None:
-        transfer = _Transfer(self._opener, grant, ours)
+        transfer = _Transfer(self._opener, grant, foreign)
         await transfer.run(partial(transfer.upload, file, stored, media_type))
 
     async def download(
@@ -113,10 +115,10 @@ class Payloads:
         size: Callable[[Message], int],
         sha256: str | None,
         *,
-        ours: bool = True,
+        foreign: Resolver | None = None,
     ) -> Message:
         """Gives the response's headers. `size` sees them before the body is read, and may raise."""
-        transfer = _Transfer(self._opener, grant, ours)
+        transfer = _Transfer(self._opener, grant, foreign)
         return await transfer.run(partial(transfer.download, file, size, sha256))
 
 
@@ -127,19 +129,23 @@ class LeasedPayloads(Payloads):
         super().__init__(connection)
         self._lease = lease
 
-    async def grant(self, session: SessionKey, request: GrantRequest) -> Grant:
-        asked = work.AskGrant(lease=self._lease, place=session, request=request)
+    async def grant(
+        self, session: SessionKey, request: GrantRequest, *, in_quota: bool = False
+    ) -> Grant:
+        asked = work.AskGrant(lease=self._lease, place=session, request=request, in_quota=in_quota)
         return await ask(self.connection, work.GRANT, asked, Grant)
 
 
 class _Transfer:
     """One request, in a thread of its own so that a slow server holds up nobody else."""
 
-    def __init__(self, opener: urllib.request.OpenerDirector, grant: Grant, ours: bool) -> None:
+    def __init__(
+        self, opener: urllib.request.OpenerDirector, grant: Grant, foreign: Resolver | None
+    ) -> None:
         self._opener = opener
         self._grant = grant
-        self._ours = ours
-        self._server = "The payload service" if ours else "The file's server"
+        self._foreign, self._ours = foreign, not foreign
+        self._server = "The file's server" if foreign else "The payload service"
         self._socket: socket.socket | None = None
         self._cancelled = False
 
@@ -199,6 +205,7 @@ class _Transfer:
                     granted = {}
                 request = _Request(url, body(), {**defaults, **granted, **length}, method=method)
                 request.transfer = self
+                request.addresses = self._foreign(url) if self._foreign else None
                 response = self._opener.open(request, timeout=_SILENCE_SECONDS)
                 assert isinstance(response, http.client.HTTPResponse)
                 if 200 <= response.status < 300:
@@ -268,8 +275,19 @@ def _chunks(file: IO[bytes], stored: Stored) -> Iterator[bytes]:
         yield chunk
 
 
+def _connect_to_any(addresses: list[str], place: tuple[str, int], *options: Any) -> socket.socket:
+    for each in addresses[:-1]:
+        with contextlib.suppress(OSError):
+            return socket.create_connection((each, place[1]), *options)
+    if not addresses:
+        raise socket.gaierror(socket.EAI_NONAME, "its name is not known")
+    return socket.create_connection((addresses[-1], place[1]), *options)
+
+
 class _Request(urllib.request.Request):
     transfer: _Transfer
+    # If set, the only ones to connect to, unless the request goes to a proxy.
+    addresses: list[str] | None
 
 
 class _ProxyHandler(urllib.request.ProxyHandler):
@@ -278,7 +296,10 @@ class _ProxyHandler(urllib.request.ProxyHandler):
     def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> Any:
         if urlsplit(req.full_url).hostname in ("127.0.0.1", "localhost", "::1"):
             return None
-        return super().proxy_open(req, proxy, type)
+        host, response = req.host, super().proxy_open(req, proxy, type)
+        if req.host != host and isinstance(req, _Request):
+            req.addresses = None
+        return response
 
 
 class _Handler(urllib.request.AbstractHTTPHandler):
@@ -290,6 +311,8 @@ class _Handler(urllib.request.AbstractHTTPHandler):
 
         class Connection(plain):  # type: ignore[misc]
             def request(self, *given: Any, **options: Any) -> None:
+                if request.addresses is not None:
+                    self._create_connection = partial(_connect_to_any, request.addresses)
                 self.connect()
                 request.transfer.connected(self.sock)
                 # A server that refuses an upload answers, and hangs up before the body's end.

@@ -1,4 +1,4 @@
-"""Decides who may have a grant: a worker by its lease, and a product by its tenant's quota."""
+"""Decides who may have a grant: a worker by its lease, and an upload by its tenant's quota."""
 
 import asyncio
 import contextlib

@@ -71,6 +71,8 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         async def issue_to_worker(message: Msg) -> Grant:
             asked = work.AskGrant.model_validate_json(message.data, extra="ignore")
             await leases.require(asked.lease, asked.place, only_to_read=not asked.request.put)
+            if asked.in_quota and asked.request.put:
+                await quotas.charge(asked.place, asked.request.put)
             return grants.issue(internal_url, asked.place, asked.request)
 
         for tenant in settings.served_tenants:

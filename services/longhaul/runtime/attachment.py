@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from longhaul.bus.connection import Bus
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import LeasedPayloads
 from longhaul.extensions import Extension
 from longhaul.nats_client import staying_cancelled
 from longhaul.runtime import faults
@@ -15,7 +15,6 @@ from longhaul.runtime.credentials import Credentials
 from longhaul.runtime.enclosing import Enclosing
 from longhaul.runtime.errands import Errands
 from longhaul.runtime.files import Files
-from longhaul.runtime.folders import private_paths
 from longhaul.runtime.hooks import Hooks, SessionContext
 from longhaul.runtime.network.audit import HostAudit
 from longhaul.runtime.network.egress import Egress
@@ -38,7 +37,7 @@ class Attachment:
         self,
         bus: Bus,
         disk: Disk,
-        payloads: Payloads,
+        payloads: LeasedPayloads,
         reporter: Reporter,
         extensions: list[Extension],
         between_turns: Callable[["Attachment"], None],
@@ -125,7 +124,7 @@ class Attachment:
             HostAudit(reporter, notices.add),
         )
         credentials = Credentials(reporter, rpcs, hooks, egress, workspace.data_key)
-        files = Files(self._payloads, reporter, rpcs, workspace, private_paths(settings))
+        files = Files(self._payloads, reporter, rpcs, workspace, settings)
         product = ProductLine(body, rpcs, hooks, files, workspace.sync)
         enclosing = Enclosing(settings, reporter, workspace, egress)
         process = AgentProcess(

@@ -14,7 +14,7 @@ from longhaul.bus.connection import Bus
 from longhaul.bus.threaded import ThreadedBus
 from longhaul.causes import first_cause
 from longhaul.client.asking import ask
-from longhaul.client.payloads import LeasedPayloads, Payloads
+from longhaul.client.payloads import LeasedPayloads
 from longhaul.extensions import Extension, loading
 from longhaul.httpd import allow_open_files
 from longhaul.runtime import deadline, faults, sandboxes
@@ -90,7 +90,7 @@ class _Shift:
         bus: Bus,
         lease: Lease,
         own: disk.Disk,
-        payloads: Payloads,
+        payloads: LeasedPayloads,
         extensions: list[Extension],
         dedication: Dedication | None,
     ) -> None:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from longhaul import Refusal
+from longhaul import Client, Refusal
 from longhaul.cli.sessions import artifacts
 from longhaul.cli.upkeep import verify
 from longhaul.settings import Settings
@@ -43,6 +43,16 @@ async def test_a_published_file_is_logged_and_can_be_downloaded(session, tmp_pat
     assert (published[0].turn_id, published[0].ref) == (calls[0].turn_id, f"sha256:{SHA}")
     await session.download(published[1], tmp_path / "got")
     assert (tmp_path / "got").read_text() == "a,b\n"
+
+
+async def test_a_spent_quota_refuses_an_artifact(installation, nats_url):
+    await installation.start(quota_bytes=100_000)
+    async with Client(nats_url) as client:
+        session = await client.open(agent="scripted", policy=ALLOW)
+        await shell(session, "truncate -s 200000 big")
+        refused, published = await publish(session, {"path": "big"}, {"path": "t.csv"})
+    assert (refused.status, published.status) == ("error", "ok")
+    assert "quota" in refused.output
 
 
 async def test_only_a_regular_file_of_the_workspace_is_published(session, tmp_path):

@@ -1,20 +1,24 @@
 """Attachments and context files, from longhaul's store and from a product's server."""
 
+import contextlib
 import hashlib
 import io
 import json
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from longhaul import Client, Refusal, checkpoints
 from longhaul.client.files import NAME_HEADER, File, encode_name
-from longhaul.client.payloads import SIZE_HEADER
+from longhaul.client.payloads import SIZE_HEADER, Payloads
 from longhaul.runtime.files import naming
+from longhaul.runtime.network.dialling import for_grant
 from longhaul_contracts import events, limits, rpc
 from longhaul_contracts.commands import Attachment
+from longhaul_contracts.requests import Grant
 from longhaul_contracts.work import GRANT
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell
@@ -209,6 +213,32 @@ async def test_a_grants_headers_stay_with_its_origin(served, answers, server, el
     assert (await outcome(served, attachments=[attachment()])).status == "completed"
     requests = [*server.received, *elsewhere.received]
     assert ["authorization" in each.headers for each in requests] == [True, True, False]
+
+
+async def test_a_redirect_leads_no_further_than_the_pool_allows(server, elsewhere):
+    elsewhere.serve("/there", DATA)
+    grant = Grant(**server.serve("/a", status=307, headers={"location": f"{elsewhere.url}/there"}))
+    foreign = partial(for_grant, [server.url.removeprefix("http://")], "acme")
+    with pytest.raises(Refusal, match=r"loopback address.*network\.allow"):
+        await Payloads(None).download(grant, io.BytesIO(), len, None, foreign=foreign)
+    assert (len(server.received), elsewhere.received) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("listed", "tenant", "allowed"),
+    [
+        (None, "default", ["203.0.113.9", "10.255.0.5", "127.0.0.1"]),
+        (None, "acme", ["203.0.113.9", "10.255.0.5"]),
+        ([], "default", ["203.0.113.9"]),
+        (["10.255.0.5"], "acme", ["203.0.113.9", "10.255.0.5"]),
+    ],
+)
+def test_a_file_server_may_be_where_a_repository_may(listed, tenant, allowed):
+    found = []
+    for address in "203.0.113.9", "10.255.0.5", "127.0.0.1", "169.254.0.1":
+        with contextlib.suppress(Refusal):
+            found += for_grant(listed, tenant, f"http://{address}/a")
+    assert found == allowed
 
 
 async def test_an_interrupt_cuts_a_stalled_download_off(served, answers, server, work):

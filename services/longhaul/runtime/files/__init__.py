@@ -1,17 +1,19 @@
 """Moves files between the product and a session: attachments, context files and artifacts."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import LeasedPayloads
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
 from longhaul.runtime.files.delivery import Delivery
 from longhaul.runtime.files.overflows import Overflows
 from longhaul.runtime.files.transfers import Transfers
+from longhaul.runtime.folders import private_paths
+from longhaul.runtime.network.dialling import for_grant
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.workspace import Workspace
+from longhaul.settings import Settings
 from longhaul_contracts import rpc
 from longhaul_contracts.commands import SendPrompt
 
@@ -21,13 +23,15 @@ __all__ = ["ARTIFACT_TOOL", "Files"]
 class Files:
     def __init__(
         self,
-        payloads: Payloads,
+        payloads: LeasedPayloads,
         reporter: Reporter,
         rpcs: Rpcs,
         workspace: Workspace,
-        private: Sequence[Path],
+        settings: Settings,
     ) -> None:
-        transfers = Transfers(payloads, reporter.session, rpcs)
+        session, private = reporter.session, private_paths(settings)
+        listed = settings.known_pools[settings.pool].network.allow
+        transfers = Transfers(payloads, session, rpcs, partial(for_grant, listed, session.tenant))
         self._delivery = Delivery(transfers, reporter, workspace)
         self._artifacts = Artifacts(transfers, reporter, rpcs, workspace, private)
         self._overflows = Overflows(transfers, reporter, rpcs)

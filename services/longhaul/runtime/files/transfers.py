@@ -9,7 +9,7 @@ from typing import IO, TypeVar
 
 from longhaul.client import files
 from longhaul.client.asking import patiently
-from longhaul.client.payloads import Payloads
+from longhaul.client.payloads import LeasedPayloads, Resolver
 from longhaul.runtime.files import naming
 from longhaul.runtime.rpcs import Rpcs
 from longhaul_contracts import limits, rpc
@@ -25,7 +25,10 @@ _REFERENCE = re.compile(r"sha256:([0-9a-f]{64})(?:/(.+))?", re.DOTALL)
 
 
 class Transfers:
-    def __init__(self, payloads: Payloads, session: SessionKey, rpcs: Rpcs) -> None:
+    def __init__(
+        self, payloads: LeasedPayloads, session: SessionKey, rpcs: Rpcs, foreign: Resolver
+    ) -> None:
+        self._foreign = foreign
         self._payloads = payloads
         self._session = session
         self._rpcs = rpcs
@@ -47,7 +50,9 @@ class Transfers:
             asking = partial(self._rpcs.call, rpc.ATTACHMENT_GRANT, request)
             grant = await (self._get_grant(sha256) if ours else asking())
             size = attachment.byte_size
-            await self._payloads.download(grant, file, lambda _: size, sha256, ours=ours)
+            await self._payloads.download(
+                grant, file, lambda _: size, sha256, foreign=None if ours else self._foreign
+            )
 
         await _in_time(attempt, ours)
 
@@ -59,7 +64,9 @@ class Transfers:
         async def attempt() -> Message:
             grant = await self._rpcs.call(rpc.CONTEXT_FILE_GRANT, rpc.ContentRequest(id=reference))
             size = naming.context_size
-            return await self._payloads.download(grant, file, size, sha256, ours=ours)
+            return await self._payloads.download(
+                grant, file, size, sha256, foreign=None if ours else self._foreign
+            )
 
         headers = await _in_time(attempt, ours)
         name = naming.context_name(headers)
@@ -74,7 +81,9 @@ class Transfers:
 
         async def attempt() -> str:
             slot = await self._rpcs.call(rpc.INITIATE_ARTIFACT, upload)
-            await self._payloads.upload(slot.grant, file, stored, upload.media_type, ours=ours)
+            await self._payloads.upload(
+                slot.grant, file, stored, upload.media_type, foreign=None if ours else self._foreign
+            )
             return slot.artifact_id
 
         return await _in_time(attempt, ours)
@@ -83,7 +92,9 @@ class Transfers:
         await _in_time(partial(self._payloads.get_file, self._session, stored, scratch), True)
         upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
         grant = await self._rpcs.call(rpc.PAYLOAD_GRANT, upload)
-        await self._payloads.upload(grant, scratch, stored, "application/json", ours=False)
+        await self._payloads.upload(
+            grant, scratch, stored, "application/json", foreign=self._foreign
+        )
 
     async def _attachment_grant(self, request: rpc.ContentRequest) -> Grant:
         for each in self.attachments:
@@ -97,7 +108,8 @@ class Transfers:
         return grant.model_copy(update={"url": f"{grant.url}?name={files.encode_name(name)}"})
 
     async def _artifact_slot(self, upload: rpc.ArtifactUpload) -> rpc.ArtifactSlot:
-        grant = await self._put_grant(Upload(sha256=upload.sha256, byte_size=upload.byte_size))
+        request = GrantRequest(put=Upload(sha256=upload.sha256, byte_size=upload.byte_size))
+        grant = await self._payloads.grant(self._session, request, in_quota=True)
         return rpc.ArtifactSlot(artifact_id=upload.sha256, grant=grant)
 
     async def _stored_artifact(self, uploaded: rpc.ArtifactUploaded) -> rpc.StoredArtifact:

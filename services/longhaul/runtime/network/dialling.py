@@ -19,6 +19,9 @@ from longhaul.runtime.network import certificates, streams
 from longhaul.runtime.network.http import Peer, Unserved
 from longhaul.runtime.network.rules import Address, Rules, Target
 from longhaul.runtime.network.streams import Stream
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.network import ANY, HostPattern
+from longhaul_contracts.subjects import DEFAULT_TENANT
 
 # No proxy can reach these for us.
 _HERE = ("localhost", "127.0.0.1", "::1")
@@ -82,6 +85,23 @@ class Dialler:
         if why := self._audit(target, why):
             raise Unserved(403, why)
         return allowed
+
+
+def for_grant(listed: list[str] | None, tenant: str, url: str) -> list[str]:
+    """A product's file server may be where its repositories may, or at any public address.
+
+    `listed` is the pool's `network.allow`. It blocks.
+    """
+    target = Target.of(url)
+    pool = None if listed is None else [HostPattern.parse(each) for each in (ANY, *listed)]
+    rules = Rules(pool, named=[target], is_operators=tenant == DEFAULT_TENANT)
+    try:
+        found, own = _look_up(target.host)
+    except socket.gaierror:  # The operator's proxy may know it.
+        return []
+    if why := next(filter(None, (rules.objection(target, each, own) for each in found)), None):
+        raise Refusal(Code.GRANT_REFUSED, why)
+    return list(map(str, found))
 
 
 def _look_up(host: str) -> tuple[list[Address], list[Address]]:
