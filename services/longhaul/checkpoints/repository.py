@@ -59,7 +59,7 @@ class Repository:
     def refresh(self) -> bool:
         """Gives whether its rules have changed."""
         root, before = self._root, (self.excludes, self.worktrees, self._index and self._index[1])
-        self._git = _git_folder(root)
+        self._git = git_folder(root)
         self._shared = _follow(self._git, lines(f"{self._git}/commondir")[0])
         # The agent writes these files, and the worker can read more than the agent may.
         known = (self._top, *linked_from(root))
@@ -115,7 +115,7 @@ def linked_from(root: str) -> list[str]:
 
     Whoever can write a .git file can name any folder in it, so the folder must name `root` too.
     """
-    git, root = _git_folder(root), os.path.realpath(root)
+    git, root = git_folder(root), os.path.realpath(root)
     if PurePosixPath(git).is_relative_to(root):
         return []
     shared, kind = str(PurePosixPath(git).parent.parent), PurePosixPath(git).parent.name
@@ -125,7 +125,7 @@ def linked_from(root: str) -> list[str]:
     return [git] if any(_follow(git, each) == root for each in named) else []
 
 
-def _git_folder(root: str) -> str:
+def git_folder(root: str) -> str:
     """In a submodule or a linked worktree, .git is a file that names the real one."""
     return _follow(root, lines(f"{root}/.git")[0].removeprefix("gitdir: ") or ".git")
 

@@ -15,8 +15,9 @@ from longhaul.runtime.management.installing import PACKAGES
 from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.workspace import Workspace
-from longhaul.settings import FILE, Settings, variables
+from longhaul.settings import FILE, Settings, agent_folders, variables
 from longhaul_contracts.bootstrap import Agent
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
@@ -140,13 +141,21 @@ class Enclosing:
             scratch=workspace.private,
             scripts=self.pool.scripts_of(name),
         )
+        for folder in users if self.pool.sandbox != "local" else ():
+            self._stack.enter_context(agent_folders.given_to_agent(folder))
         await self._stack.enter_async_context(self._files.kept())
         opening = await asyncio.to_thread(sandboxes.load, self.pool.sandbox)
         sandbox = await self._stack.enter_async_context(opening(enclosure))
         if programs and not sandbox.program:
             raise missing(name, programs)
         await self._stack.enter_async_context(self._egress.serving(sandbox))
-        await workspace.share_repositories_around(sandbox, users)
+        if isinstance(sandbox, Confined):
+            allowed = workspace.allowed_folders
+            for folder in users:
+                needed = await asyncio.to_thread(folders.needed_by_git, folder, allowed)
+                for path, writable in needed.items():
+                    with contextlib.suppress(AgentError):  # As when the home is a repository.
+                        await sandbox.share(path, writable=writable)
         if self._gateway:
             self._stack.push_async_callback(self._gateway.close)
         workspace.sandbox = sandbox

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from longhaul.checkpoints.repository import linked_from
+from longhaul.checkpoints.repository import git_folder, lines, linked_from
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import linkless, scrub
-from longhaul.settings import FILE, Settings
+from longhaul.settings import FILE, Settings, agent_folders
 from longhaul_contracts.errors import Code
 
 _STACK_FILE = "secret.keys"
@@ -73,25 +73,49 @@ def private_paths(settings: Settings) -> list[Path]:
     return [each.absolute() for each in paths if each]
 
 
-def needed_by_git(folder: Path, allowed: Sequence[str]) -> list[Path]:
-    """What git writes to from a folder of the user's. A checkout changes its whole repository."""
+def needed_by_git(folder: Path, allowed: Sequence[str]) -> dict[Path, bool]:
+    """What git uses from a folder of the user's, and whether it writes there.
+
+    A checkout changes its whole repository.
+    """
     top = next((e for e in (folder, *folder.parents) if os.path.lexists(e / ".git")), None)
     if not top or not _is_allowed(top, allowed):
-        return []
-    return [top, *map(Path, linked_from(str(top))[-1:])]
+        return {}
+    return {top: True, **_git_folders(top, allowed)}
 
 
-def needed_as_remote(repository: Path) -> list[Path]:
+def needed_as_remote(repository: Path, allowed: Sequence[str]) -> dict[Path, bool]:
     """As much of a repository as a clone or a push needs: not its files, nor what it ignores."""
-    if linked := linked_from(str(repository)):
-        return [Path(linked[-1]), repository / ".git"]
-    if _is_folder(repository / ".git"):
-        return [repository / ".git"]
-    return [repository] if (repository / "HEAD").is_file() else []
+    if not os.path.lexists(dot_git := repository / ".git"):
+        is_bare = (repository / "HEAD").is_file()
+        return {repository: True, **_lenders(repository / "objects", allowed)} if is_bare else {}
+    found = _git_folders(repository, allowed)
+    return {dot_git: False, **found} if found else {}
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+def _git_folders(top: Path, allowed: Sequence[str]) -> dict[Path, bool]:
+    """The one that has the repository's objects, and those that it borrows more from."""
+    git = Path((linked_from(str(top)) or [git_folder(str(top))])[-1])
+    is_own = git.is_relative_to(top) or bool(linked_from(str(top)))
+    if (git / "HEAD").is_file() and (is_own or _may_follow(top / ".git", git, allowed)):
+        return {git: True, **_lenders(git / "objects", allowed)}
+    return {}
+
+
+def _lenders(objects: Path, allowed: Sequence[str]) -> dict[Path, bool]:
+    found = [objects]
+    for borrower in found:
+        for line in filter(None, lines(str(alternates := borrower / "info" / "alternates"))):
+            lender = Path(os.path.realpath(borrower / line.partition("\0")[0]))
+            is_new = lender not in found and (lender / "pack").is_dir()
+            if is_new and _may_follow(alternates, lender, allowed):
+                found.append(lender)
+    return dict.fromkeys(found[1:], False)
+
+
+def _may_follow(pointer: Path, target: Path, allowed: Sequence[str]) -> bool:
+    """An agent that wrote the pointer must not gain another of the allowed repositories by it."""
+    return _is_allowed(target, allowed) and not agent_folders.changed_under_agent(pointer)
 
 
 def _is_allowed(folder: Path, allowed: Sequence[str]) -> bool:

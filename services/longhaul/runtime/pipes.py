@@ -18,6 +18,7 @@ from longhaul_contracts import limits
 
 _LINE_BYTES = 64 * limits.KIB
 
+Streams = tuple[asyncio.StreamWriter, asyncio.StreamReader, asyncio.StreamReader]
 _Bytes = bytes | bytearray | memoryview
 
 
@@ -59,20 +60,29 @@ async def spawn(
 ) -> Process:
     """Starts a process in a session of its own. `stack` closes its streams, and does not end it."""
     with contextlib.ExitStack() as theirs:
-        their_input, our_input = os.pipe()
-        theirs.callback(os.close, their_input)
-        stdin = await _writer(stack, our_input)
-        stdout, their_output = await _output(stack, theirs, limit)
-        stderr, their_errors = await _output(stack, theirs, limit)
+        ours, (stdin, stdout, stderr) = await streams(stack, theirs, limit)
         running = await asyncio.create_subprocess_exec(
-            *argv,
-            stdin=their_input,
-            stdout=their_output,
-            stderr=their_errors,
-            start_new_session=True,
-            **options,
+            *argv, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True, **options
         )
-    return Process(running, stdin, stdout, stderr)
+    return Process(running, *ours)
+
+
+async def streams(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack, limit: int = _LINE_BYTES
+) -> tuple[Streams, tuple[int, int, int]]:
+    """Both ends of a process's standard input, output and error, each closed by its stack."""
+    stdin, their_input = await writable(ours, theirs)
+    stdout, their_output = await _output(ours, theirs, limit)
+    stderr, their_errors = await _output(ours, theirs, limit)
+    return (stdin, stdout, stderr), (their_input, their_output, their_errors)
+
+
+async def writable(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack
+) -> tuple[asyncio.StreamWriter, int]:
+    reading, writing = os.pipe()
+    theirs.callback(os.close, reading)
+    return await _writer(ours, writing), reading
 
 
 async def pair(

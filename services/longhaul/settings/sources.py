@@ -15,6 +15,7 @@ from pydantic_settings import (
 
 from longhaul.documents import BadFile, Document, finding, spelling, toml
 from longhaul.documents.document import text
+from longhaul.settings import agent_folders
 from longhaul.settings.edge import Edge
 from longhaul.settings.retention import Retention
 from longhaul.settings.sections import Authority, Gateway
@@ -48,7 +49,11 @@ def _secrets(model: type[BaseSettings], folder: Path) -> Document:
 
 def _file() -> Document:
     path = finding.find(Path(), FILE.name, finding.holds_rules)
-    return toml.read(path) if path else Document({}, lambda _: str(FILE))
+    if not path:
+        return Document({}, lambda _: str(FILE))
+    document = toml.read(path)
+    agent_folders.require_users_own(path)
+    return document
 
 
 def _variables(model: type[BaseSettings]) -> Document:

@@ -15,10 +15,14 @@ import pytest
 from longhaul import Client
 from longhaul.cache import cache_dir
 from longhaul.checkpoints import Store, checkout
+from longhaul.documents import BadFile
 from longhaul.extensions.agents import AgentError
+from longhaul.runtime.sandboxes.batch import batched
 from longhaul.runtime.sandboxes.local import Deadline
+from longhaul.settings import Settings
 from longhaul_contracts import events
 from tests.git_server import git_server
+from tests.installation import eventually
 from tests.runtime.repositories.work import WORK, by_user, outcomes, pushed, working
 from tests.runtime.sandboxes.enclosed import CONFINING, EITHER, enclosed, pool, run
 from tests.runtime.sandboxes.freezing import check_freezing
@@ -271,6 +275,80 @@ connects(socket.AF_INET, {datagrams.getsockname()}, socket.SOCK_DGRAM)
     assert heard == ([b"walrus"] if name == "local" else [])
 
 
+async def test_under_landlock_a_server_listens_only_on_loopback(tmp_path):
+    script = """
+import socket
+server = socket.socket()
+print(server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16), server.get_inheritable())
+server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"")
+"""
+    async with enclosed("landlock", tmp_path) as sandbox:
+        _, said = await run(sandbox, ["python3", "-c", script])
+    assert said.startswith(r"b'lo\x00' False")
+    assert "PermissionError" in said
+
+
+@EITHER
+async def test_settings_that_an_agent_has_written_are_not_used(
+    name, installation, nats_url, tmp_path, monkeypatch
+):
+    mine = written(tmp_path / "users" / "mine" / "longhaul.toml", "slots = 3")
+    users, pools = mine.parent.parent, {"default": await pool(name)}
+    services = await installation.start(pools=pools, allowed_folders=[str(users)])
+    async with Client(nats_url) as client:
+        session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
+        await shell(session, "echo 'slots = 5' > longhaul.toml; touch -d 2001-01-01 longhaul.toml")
+    monkeypatch.chdir(users)
+    with pytest.raises(BadFile, match="changed while an agent could write"):
+        Settings()
+    await services.stop()
+    with pytest.raises(BadFile, match="changed while an agent could write"):
+        Settings()
+
+    def is_used_once_touched():
+        (users / "longhaul.toml").touch()
+        with contextlib.suppress(BadFile):
+            return Settings().slots == 5
+
+    await eventually(is_used_once_touched)
+    monkeypatch.chdir(mine.parent)
+    assert Settings().slots == 3
+
+
+@ALL
+async def test_a_batch_runs_each_command_as_if_it_were_alone(name, tmp_path):
+    (later := tmp_path / "later").mkdir()
+    async with enclosed(name, tmp_path) as sandbox, batched(sandbox) as batch:
+        home = tmp_path / "home"
+        assert await run(batch, "echo $A $PWD; exit 3", home, {"A": "a"}) == (3, f"a {home}")
+        assert await run(batch, "echo $A", env={}) == (0, "")
+        assert (await run(batch, ["no-such-program"], env={}))[0] == 127
+        _, daemon = await run(batch, "setsid sleep 600 & echo $!", env={})
+        assert (await run(batch, f"kill -0 {daemon}", env={}))[0] == 1
+        async with batch.start(["sleep", "600"], home, {}):
+            pass
+        with pytest.raises(AgentError, match="sandbox exited"):
+            await run(batch, "kill -9 $PPID; sleep 600", env={})
+        if name != "local":
+            assert (await run(batch, f"touch {later}/a", env={}))[0] == 1
+            await sandbox.share(later, writable=True)
+        assert (await run(batch, f"touch {later}/a", env={}))[0] == 0
+
+
+@CONFINING
+async def test_a_program_that_is_installed_while_the_worker_runs_is_shown(
+    name, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "links" / "bin").mkdir(parents=True)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    async with enclosed(name, tmp_path) as sandbox:
+        assert (await run(sandbox, "tool"))[0] == 127
+    written(tool := tmp_path / "package" / "bin" / "tool", "#!/bin/sh\necho here").chmod(0o755)
+    (folder / "tool").symlink_to(tool)
+    async with enclosed(name, tmp_path) as sandbox:
+        assert await run(sandbox, "tool") == (0, "here")
+
+
 async def test_landlock_refuses_a_folder_that_holds_what_it_would_have_to_hide(tmp_path):
     settings = written(tmp_path / "users" / "longhaul.toml")
     with pytest.raises(AgentError, match=r"cannot keep .*longhaul\.toml"):
@@ -312,6 +390,27 @@ async def test_git_works_in_a_worktree_and_a_forged_link_shows_no_other_reposito
             said = await shell(session, f"git commit -qm {folder} --allow-empty && echo done")
             assert (said == "done") == works
     assert by_user(tmp_path / "main", "git log --format=%s linked") == "linked\na"
+
+
+@EITHER
+async def test_git_follows_the_users_links_and_not_the_agents(
+    name, installation, nats_url, tmp_path
+):
+    (top := tmp_path / "allowed").mkdir()
+    start = "git init -qb main main; git -C main commit -qm a --allow-empty"
+    by_user(top, f"{start}; git clone -q --shared --separate-git-dir=apart main mine; mkdir empty")
+    await installation.start(pools={"default": await pool(name)}, allowed_folders=[str(top)])
+
+    async def said(folder, command):
+        agent = {"provider": "scripted", "cwd": str(top / folder)}
+        return await shell(await client.open(agent=agent, policy=ALLOW), command)
+
+    async with Client(nats_url) as client:
+        log = "git commit -qm b --allow-empty 2>&- && git log --format=%s"
+        assert await said("mine", f"{log}; ! touch {top}/main/.git/objects/a 2>&-") == "b\na"
+        await said("empty", f"echo gitdir: {top}/main/.git > .git")
+        assert await said("empty", log) == "Exit code 128"
+    assert not (top / "main/.git/objects/a").exists()
 
 
 async def test_the_settings_in_a_users_folder_are_hidden_and_in_no_checkpoint(

@@ -23,6 +23,7 @@ from longhaul.runtime.repositories.remotes import Remote, Remotes, checked_name
 from longhaul.runtime.repositories.token_socket import serve_tokens
 from longhaul.runtime.repositories.tokens import Tokens
 from longhaul.runtime.rpcs import Rpcs
+from longhaul.runtime.sandboxes.batch import Batch, batched
 from longhaul.runtime.workspace import Workspace
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
@@ -79,9 +80,13 @@ class Repositories:
     async def clone(self, sandbox: Sandbox) -> None:
         """Fills each empty root of the session's own, and makes restored repositories its own."""
         await self._configure(sandbox, None)  # A setup may use git too.
+        async with batched(sandbox) as batch:
+            await self._fill(batch)
+
+    async def _fill(self, batch: Batch) -> None:
         workspace = self._workspace
         if earlier := workspace.restored_from:
-            git = Git(sandbox, workspace.own, self._reporter.mask, options=())
+            git = Git(batch, workspace.own, self._reporter.mask, options=())
             try:
                 await bounded(
                     partial(relocation.relocate, git, self._network, earlier, self._is_fork)
@@ -96,7 +101,7 @@ class Repositories:
             if folders.is_users(repository.root):
                 continue
             try:
-                await bounded(partial(self._clone, sandbox, repository, root))
+                await bounded(partial(self._clone, batch, repository, root))
             except GitError as error:
                 self._remotes.forget(repository)
                 message = self._reporter.mask.text(f"{repository.root} cannot be cloned. {error}")
@@ -108,69 +113,79 @@ class Repositories:
 
         async def begin(repository: Repository, branch: str) -> None:
             logged = await self._logged_pushes()
-            delivery = await self._delivery(sandbox, repository, branch)
+            delivery = await self._delivery(batch, repository, branch)
             await delivery.begin(turn_id, logged.get(repository.root))
             logged.pop(repository.root, None)
 
-        for repository, branch in self._branches:
-            try:
-                await bounded(partial(begin, repository, branch))
-            except GitError as error:
-                if folders.is_users(repository.root):
-                    self._unready[repository.root] = error
+        async with batched(sandbox) as batch:
+            for repository, branch in self._branches:
+                try:
+                    await bounded(partial(begin, repository, branch))
+                except GitError as error:
+                    if folders.is_users(repository.root):
+                        self._unready[repository.root] = error
 
     async def pause(self, sandbox: Sandbox) -> None:
         """For a turn that stops with no commit. What changes from here on is the user's doing."""
 
         async def pause(repository: Repository, branch: str) -> None:
-            await (await self._delivery(sandbox, repository, branch)).pause()
+            await (await self._delivery(batch, repository, branch)).pause()
 
-        for repository, branch in self._branches:
-            if folders.is_users(repository.root) and repository.root not in self._unready:
-                with contextlib.suppress(GitError):  # The next turn finds that this one is open.
-                    await bounded(partial(pause, repository, branch), self._interrupted)
+        async with batched(sandbox) as batch:
+            for repository, branch in self._branches:
+                if folders.is_users(repository.root) and repository.root not in self._unready:
+                    with contextlib.suppress(
+                        GitError
+                    ):  # The next turn finds that this one is open.
+                        await bounded(partial(pause, repository, branch), self._interrupted)
 
     async def commit(
         self, sandbox: Sandbox, prompt: SendPrompt, summary: str
     ) -> list[RepositoryFailed]:
         failures, self._work = [], {}
-        for repository, branch in self._branches:
-            request = rpc.CommitMessageRequest(
-                root=repository.root,
-                branch=branch,
-                prompt=prompt.prompt,
-                summary=summary,
-                diff="",
-                user=prompt.user,
-            )
-            try:
-                await bounded(
-                    partial(self._commit, sandbox, repository, request), self._interrupted
+        async with batched(sandbox) as batch:
+            for repository, branch in self._branches:
+                request = rpc.CommitMessageRequest(
+                    root=repository.root,
+                    branch=branch,
+                    prompt=prompt.prompt,
+                    summary=summary,
+                    diff="",
+                    user=prompt.user,
                 )
-            except GitError as error:
-                failures.append(self._failed(repository, branch, error))
+                try:
+                    await bounded(
+                        partial(self._commit, batch, repository, request), self._interrupted
+                    )
+                except GitError as error:
+                    failures.append(self._failed(repository, branch, error))
         return failures
 
     async def push(self, sandbox: Sandbox) -> list[RepositoryPushed | RepositoryFailed]:
         """Reports each outcome, and gives them all."""
         events: list[RepositoryPushed | RepositoryFailed] = []
-        for repository, branch in self._branches:
-            if not (work := self._work.pop(repository.root, None)):
-                continue
-            try:
-                await bounded(
-                    partial(self._push, sandbox, repository, branch, work), self._interrupted
-                )
-            except GitError as error:
-                events.append(self._failed(repository, branch, error))
-                self._reporter.add(events[-1])
-            else:
-                turn_id, root, sha = self._reporter.turn_id, repository.root, work.tip
-                events.append(RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha))
-                await self._reporter.commit(events[-1])
-                with contextlib.suppress(GitError):  # The push stands, whatever becomes of this.
-                    delivery = await self._delivery(sandbox, repository, branch)
-                    await bounded(partial(delivery.note_pushed, work), self._interrupted)
+        async with batched(sandbox) as batch:
+            for repository, branch in self._branches:
+                if not (work := self._work.pop(repository.root, None)):
+                    continue
+                try:
+                    await bounded(
+                        partial(self._push, batch, repository, branch, work), self._interrupted
+                    )
+                except GitError as error:
+                    events.append(self._failed(repository, branch, error))
+                    self._reporter.add(events[-1])
+                else:
+                    turn_id, root, sha = self._reporter.turn_id, repository.root, work.tip
+                    events.append(
+                        RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha)
+                    )
+                    await self._reporter.commit(events[-1])
+                    with contextlib.suppress(
+                        GitError
+                    ):  # The push stands, whatever becomes of this.
+                        delivery = await self._delivery(batch, repository, branch)
+                        await bounded(partial(delivery.note_pushed, work), self._interrupted)
         return events
 
     @property
@@ -222,9 +237,9 @@ class Repositories:
             with contextlib.suppress(GitError, AgentError):  # A clone or a push will say so.
                 await self._remotes.find(repository)
 
-    async def _clone(self, sandbox: Sandbox, repository: Repository, root: Path) -> None:
+    async def _clone(self, batch: Batch, repository: Repository, root: Path) -> None:
         branch = checked_name(repository.push.branch) if repository.push else None
-        git = Git(sandbox, root, self._reporter.mask)
+        git = Git(batch, root, self._reporter.mask)
         if names := await asyncio.to_thread(cloning.contents, root):
             if ".git" in names and self._is_fork:
                 with contextlib.suppress(GitError):  # The parent has broken it, for git too.
@@ -241,7 +256,7 @@ class Repositories:
             ]
             with_submodules = repository.submodules is not False
             git = replace(git, options=())
-            cache = self._cache(sandbox, remote)
+            cache = self._cache(batch.sandbox, remote)
             await cloning.clone(git, self._network, remote, note, inner, with_submodules, cache)
 
     def _cache(self, sandbox: Sandbox, remote: Remote) -> seeding.Cache | None:
@@ -253,26 +268,24 @@ class Repositories:
         return seeding.Cache(self._workspace.mirrors, key)
 
     async def _commit(
-        self, sandbox: Sandbox, repository: Repository, request: rpc.CommitMessageRequest
+        self, batch: Batch, repository: Repository, request: rpc.CommitMessageRequest
     ) -> None:
         if error := self._unready.get(repository.root):
             raise error
-        delivery = await self._delivery(sandbox, repository, request.branch, request.user)
+        delivery = await self._delivery(batch, repository, request.branch, request.user)
         if work := await delivery.commit(self._rpcs, request):
             self._work[repository.root] = work
 
-    async def _push(
-        self, sandbox: Sandbox, repository: Repository, branch: str, work: Work
-    ) -> None:
+    async def _push(self, batch: Batch, repository: Repository, branch: str, work: Work) -> None:
         # Until the log has the checkpoint, a takeover would make another commit than this.
         await self._reporter.refresh()
         await self._reporter.until(lambda _: not self._reporter.behind)
-        await (await self._delivery(sandbox, repository, branch)).push(work)
+        await (await self._delivery(batch, repository, branch)).push(work)
 
     async def _delivery(
-        self, sandbox: Sandbox, repository: Repository, branch: str, user: User | None = None
+        self, batch: Batch, repository: Repository, branch: str, user: User | None = None
     ) -> Delivery:
-        git = Git(sandbox, await self._workspace.resolve(repository.root), self._reporter.mask)
+        git = Git(batch, await self._workspace.resolve(repository.root), self._reporter.mask)
         identity = configuration.as_options(configuration.identity(user))
         git = replace(git, options=[*git.options, *identity])
         roots = [await self._workspace.resolve(each.root) for each in self._all]

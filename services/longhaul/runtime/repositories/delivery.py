@@ -87,7 +87,8 @@ class Delivery:
             return await self._commit(note, rpcs, request)
 
     async def push(self, work: Work) -> None:
-        git, network, remote = work.git, self.network, await self.find_remote()
+        git = replace(work.git, batch=self.git.batch)  # The commit's has ended.
+        network, remote = self.network, await self.find_remote()
         await submodules.check_links(git, network, remote, work.bases, work.tip)
         await lfs.upload(git, network, remote, work.tip)
         only = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from longhaul.extensions.agents import AgentError
-from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import deadline, scrub
 from longhaul.runtime.masking import Mask
 from longhaul.runtime.output import head
 from longhaul.runtime.rpcs import RpcFailed
+from longhaul.runtime.sandboxes.batch import Batch
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 
@@ -74,7 +74,7 @@ async def bounded(
 
 @dataclass(frozen=True)
 class Git:
-    sandbox: Sandbox
+    batch: Batch
     folder: Path
     mask: Mask
     # With the repository named, git does not settle for one that lies around the folder.
@@ -90,7 +90,7 @@ class Git:
     async def run(self, *args: str, input: str = "", cut_bytes: int | None = None) -> str:
         """Gives the whole output, or its first `cut_bytes`. Raises `GitError`."""
         argv = ["git", "-C", str(self.folder), *_OPTIONS, *self.options, *args]
-        starting = self.sandbox.start(argv, self.cwd or self.folder, {**_ENV, **self.env})
+        starting = self.batch.start(argv, self.cwd or self.folder, {**_ENV, **self.env})
         async with starting as process:
             assert process.stdin and process.stdout and process.stderr  # noqa: PT018
             if not process.stdin.is_closing():  # As a sandbox from another package may leave it.

@@ -14,7 +14,7 @@ async def fetch(git: Git, network: Network, remote: Remote) -> None:
     """After a checkout."""
     if not (files := await git.fields("ls-files", "-z", "--", _FILES)):
         return
-    wants_pointers = git.sandbox.env.get(_SKIP, "").lower() in ("1", "true", "on", "yes", "t")
+    wants_pointers = git.batch.sandbox.env.get(_SKIP, "").lower() in ("1", "true", "on", "yes", "t")
     if await git.attempt("lfs", "version"):
         # With no hooks, which may be the repository's own to set. `upload` does their work.
         await git.run("lfs", "install", "--local", "--skip-repo")

@@ -37,6 +37,8 @@ async def relocate(git: Git, network: Network, earlier: Sequence[Path], is_fork:
         await _stand_alone(git.at(folder), network, move.source(folder))
     for folder in move.borrowing:
         # If the lender is out of reach, nothing can be written to it either.
+        with contextlib.suppress(GitError, AgentError):
+            await network.remotes.show(await network.remotes.checked(str(move.source(folder))))
         inner = replace(git, options=[f"--git-dir={folder}"])
         if await inner.attempt("repack", "-a", "-d", "--quiet") is not None:
             await asyncio.to_thread((folder / _ALTERNATES).unlink)

@@ -72,8 +72,10 @@ class Remotes:
     async def show(self, remote: Remote, *, writable: bool = False) -> None:
         """Lets the sandbox see one that is a folder of the worker's. No agent may have named it."""
         if remotes.local_path(remote.url) and isinstance(box := self._workspace.sandbox, Confined):
-            for each in await asyncio.to_thread(folders.needed_as_remote, Path(remote.url)):
-                await box.share(each, writable=writable and each.is_dir())
+            path, allowed = Path(remote.url), self._workspace.allowed_folders
+            needed = await asyncio.to_thread(folders.needed_as_remote, path, allowed)
+            for each, is_written in needed.items():
+                await box.share(each, writable=writable and is_written)
 
     async def _address(self, repository: Repository) -> tuple[str, str | None]:
         if repository.url is not None:

@@ -7,11 +7,17 @@ tree is frozen with SIGSTOP, and a later one thaws it. A deadline that is FROZEN
 end of the pipe, SIGTERM and the command's own exit each kill every descendant, frozen or not.
 The command joins each CGROUP, an absolute path. The keeper stays out, so no limit can kill it.
 
+    keeper.py FD
+
+With no program it runs inside a sandbox, and starts the commands of a batch (see batch.py).
+
 It runs under `python -I -S`, so it starts in milliseconds and imports only the standard library.
 """
 
+import _socket
 import contextlib
 import ctypes
+import marshal
 import math
 import os
 import select
@@ -22,6 +28,7 @@ import time
 from collections.abc import Iterator
 
 DEADLINE = struct.Struct("d")
+STATUS = struct.Struct("i")
 FROZEN_SECONDS = 600
 # For so long, a process is stopped only after its parent, which might take it for a paused job.
 _IN_ORDER_SECONDS = 0.05
@@ -41,9 +48,6 @@ _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 def main(pipe: int, argv: list[str], cgroups: list[str]) -> int:
     given, pipe = pipe, os.dup(pipe)  # `select` takes only low numbers.
     os.close(given)
-    if _LINUX:
-        # Orphans become our children, so not even a daemon that forks twice gets away.
-        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -71,11 +75,39 @@ def main(pipe: int, argv: list[str], cgroups: list[str]) -> int:
     return code if code >= 0 else 128 - code
 
 
+def serve(fd: int) -> int:
+    """Runs one command after another. Each comes as four pipes: its three streams, and itself."""
+    os.set_inheritable(fd, False)
+    worker, pipes = _socket.socket(fileno=fd), struct.Struct("4i")
+    while passed := worker.recvmsg(1, _socket.CMSG_SPACE(pipes.size))[1]:
+        *streams, request = pipes.unpack(passed[0][2])
+        with open(request, "rb") as file:
+            argv, cwd, env = marshal.load(file)
+        if not (child := os.fork()):
+            try:
+                for number, stream in enumerate(streams):
+                    os.dup2(stream, number)
+                    os.close(stream)
+                os.chdir(cwd)
+                _become(argv, env)
+            finally:
+                os._exit(_COMMAND_NOT_FOUND)
+        for stream in streams:
+            os.close(stream)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        _kill_tree(child)
+        worker.sendall(STATUS.pack(code if code >= 0 else 128 - code))
+    return 0
+
+
 def _spawn(argv: list[str], cgroups: list[str]) -> int:
     if not cgroups:
         return os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON)
-    if child := os.fork():
-        return child
+    return os.fork() or _become(argv, dict(os.environ), *cgroups)
+
+
+def _become(argv: list[str], env: dict[str, str], *cgroups: str) -> int:
+    """In a child. It never returns."""
     try:
         os.setpgid(0, 0)
         for number in _IGNORED_BY_PYTHON:
@@ -83,7 +115,7 @@ def _spawn(argv: list[str], cgroups: list[str]) -> int:
         for cgroup in cgroups:
             with open(f"{cgroup}/cgroup.procs", "wb", buffering=0) as members:
                 members.write(b"0")
-        os.execvp(argv[0], argv)
+        os.execvpe(argv[0], argv, env)
     except OSError as error:
         print(f"{argv[0]}: {error}", file=sys.stderr, flush=True)
     finally:
@@ -255,4 +287,8 @@ def children() -> dict[int, list[int]]:
 
 if __name__ == "__main__":
     at = next(at for at, each in enumerate(sys.argv) if at and each.isdigit())
-    sys.exit(main(int(sys.argv[at]), sys.argv[at + 1 :], sys.argv[1:at]))
+    if _LINUX:
+        # Orphans become our children, so not even a daemon that forks twice gets away.
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    fd, command = int(sys.argv[at]), sys.argv[at + 1 :]
+    sys.exit(main(fd, command, sys.argv[1:at]) if command else serve(fd))

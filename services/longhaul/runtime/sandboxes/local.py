@@ -111,16 +111,25 @@ class LocalSandbox:
             await asyncio.to_thread(self._cgroups.remove)
 
     def start(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str] | None = None,
+        fds: Sequence[int] = (),
     ) -> AbstractAsyncContextManager[Process]:
         """Starts a command with piped streams, and with `self.env` and `env` as its only variables.
 
         Leaving the block kills it and all its descendants. A missing program exits with 127.
-        Past the deadline, it starts only once that has moved.
+        Past the deadline, it starts only once that has moved. It inherits `fds`.
         """
-        return self._kept(argv, cwd, self._variables(env))
+        return self._kept(argv, cwd, self.variables(env), fds)
 
-    def _variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
+    @property
+    def grants(self) -> object:
+        """What a command is given when it starts. A running one does not get what is added."""
+        return None
+
+    def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
         return {"PATH": os.environ.get("PATH", os.defpath), **self.env, **(env or {})}
 
     @contextlib.asynccontextmanager

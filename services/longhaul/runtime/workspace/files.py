@@ -17,7 +17,6 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime import folders, scrub
 from longhaul.runtime.briefing import Briefing
 from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.workspace import losses, restoring
 from longhaul.runtime.workspace.disk import Disk, workspace_of
 from longhaul.runtime.workspace.environments import Environments
@@ -305,17 +304,12 @@ class Workspace:
         with contextlib.suppress(AgentError):  # The checkpoint that follows will report it.
             await self.sync()
 
-    async def resolve(self, given: str) -> Path:
-        allowed = self._settings.folders_of(self._session.tenant)
-        return await asyncio.to_thread(folders.resolve, self.own, given, allowed)
+    @property
+    def allowed_folders(self) -> Sequence[str]:
+        return self._settings.folders_of(self._session.tenant)
 
-    async def share_repositories_around(self, sandbox: Sandbox, users: Sequence[Path]) -> None:
-        allowed = self._settings.folders_of(self._session.tenant)
-        for folder in users if isinstance(sandbox, Confined) else ():
-            assert isinstance(sandbox, Confined)
-            for path in await asyncio.to_thread(folders.needed_by_git, folder, allowed):
-                with contextlib.suppress(AgentError):  # As when the user's home is a repository.
-                    await sandbox.share(path, writable=True)
+    async def resolve(self, given: str) -> Path:
+        return await asyncio.to_thread(folders.resolve, self.own, given, self.allowed_folders)
 
     async def data_key(self) -> bytes:
         """The tenant's, which is the same on every worker."""

@@ -43,7 +43,11 @@ class Bubblewrap(Confined):
 
     @contextlib.asynccontextmanager
     async def start(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str] | None = None,
+        fds: Sequence[int] = (),
     ) -> AsyncIterator[Process]:
         if self._mounts.rights is not (rights := self._access.rights):
             self._mounts = await asyncio.to_thread(Mounts, rights, self._access.links, self._tmp)
@@ -51,13 +55,13 @@ class Bubblewrap(Confined):
             # The keeper and bwrap run outside, so the session's variables (LD_PRELOAD, say) must
             # not be theirs.
             options = [*_ISOLATION, "--chdir", str(cwd)]
-            for name, value in self._variables(env).items():
+            for name, value in self.variables(env).items():
                 options += ["--setenv", name, value]
             with contextlib.ExitStack() as passed:
                 prefix, theirs = await running.enter_async_context(port_forward.opened(self._ports))
                 with confined.blamed():
-                    mounts, fds = self._mounts.arguments(passed)
-                fds.append(passed.enter_context(theirs).fileno())
+                    mounts, mounted = self._mounts.arguments(passed)
+                fds = [*fds, *mounted, passed.enter_context(theirs).fileno()]
                 if seccomp.is_supported():
                     fds.append(confined.in_memory(seccomp.program(seccomp.NO_KEYRINGS), passed))
                     options += ["--seccomp", str(fds[-1])]

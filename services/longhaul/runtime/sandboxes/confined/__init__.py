@@ -20,6 +20,7 @@ from longhaul.runtime import linkless
 from longhaul.runtime.sandboxes.confined import installations
 from longhaul.runtime.sandboxes.confined.access import Access
 from longhaul.runtime.sandboxes.local import LocalSandbox
+from longhaul.settings import agent_folders
 from longhaul_contracts.errors import Code
 
 SCRATCH_PREFIX = "sandbox-"
@@ -50,6 +51,8 @@ class Confined(LocalSandbox):
         self._ports: dict[int, int] = {}
         self._access = Access(enclosure, self.program, options.read_only, options.writable)
         self._toolchain_variables = installations.variables()
+        self._given: set[Path] = set()
+        self._closing = contextlib.ExitStack()
 
     @contextlib.asynccontextmanager
     async def reach(self, address: Address) -> AsyncIterator[Address]:
@@ -73,15 +76,23 @@ class Confined(LocalSandbox):
         """Shows one more folder to the commands that start from now on."""
         with blamed():
             await asyncio.to_thread(self._access.share, folder, writable)
+        if writable and folder not in self._given:
+            self._given.add(folder)
+            self._closing.enter_context(agent_folders.given_to_agent(folder))
+
+    @property
+    def grants(self) -> object:
+        return self._access.rights, set(self._ports)
 
     def close(self) -> None:
         """Once its commands have ended."""
+        self._closing.close()
 
     def _ports_changed(self) -> None:
         pass
 
-    def _variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
-        variables = self._toolchain_variables | super()._variables(env)
+    def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        variables = self._toolchain_variables | super().variables(env)
         if any("\0" in each for each in variables.values()):
             raise failed("A variable of the session holds a NUL character. Remove it.")
         return variables

@@ -15,16 +15,6 @@ from longhaul_contracts.errors import Code
 
 Right = Literal["read", "write", "hide"]
 
-# Not all of /etc: it holds keys, and under root no file's mode would keep them from the agent.
-_ETC = (
-    *("alternatives", "ld.so.*", "localtime", "timezone", "locale.*", "os-release", "mime.types"),
-    *("passwd", "group", "nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf"),
-    *("services", "protocols", "ca-certificates*", "crypto-policies", "ssl/certs", "ssl/cert.pem"),
-    *("ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "fonts", "terminfo"),
-    *("java*", "python3*", "perl", "debian_version", "shells", "profile", "bash.bashrc"),
-    # An administrator's rules for the agents.
-    *("claude-code", "codex", "opencode"),
-)
 _OWN = (Path("/"), Path("/proc"), Path("/dev"), Path("/tmp"))
 
 
@@ -46,18 +36,17 @@ class Access:
         for each in (*enclosure.folders[1:], *map(Path.resolve, chosen)):
             self._check(each)
         writable = [enclosure.home, *enclosure.folders, *(e.expanduser().resolve() for e in shared)]
-        found = (e for e in installations.on_path() if not _is_within(e.resolve(), self._private))
-        needed = [*installations.SYSTEM, *found, *chosen]
-        needed += [path for each in _ETC for path in Path("/etc").glob(each)]
+        common = installations.common().items()
+        real = {path: target for path, target in common if not is_within(target, self._private)}
+        real |= installations.resolved(chosen)
         for each in filter(None, (program, *filter(os.path.isfile, enclosure.scripts))):
-            needed += installations.needs(each, writable)
-        real = {each: each.resolve() for each in needed if os.path.exists(each)}  # noqa: PTH110
+            real |= installations.resolved(installations.needs(each, writable))
         # What the agent may write to, it may have filled with links to whatever it wants to see.
         real = {
             path: target
             for path, target in real.items()
             if target not in _OWN
-            and (path in chosen or not (_is_within(path, writable) or _is_within(target, writable)))
+            and (path in chosen or not (is_within(path, writable) or is_within(target, writable)))
         }
         self.links = {path: target for path, target in real.items() if path != target}
         # By real path. Each change makes a new one.
@@ -70,7 +59,9 @@ class Access:
     def share(self, folder: Path, writable: bool) -> None:
         self._check(folder)
         around = next((self.rights[e] for e in (folder, *folder.parents) if e in self.rights), None)
-        if around not in ("write", "write" if writable else "read"):
+        if folder.is_symlink():
+            self.links, self.rights = self.links | {folder: folder.resolve()}, dict(self.rights)
+        elif around not in ("write", "write" if writable else "read"):
             rights = dict(self.rights)
             if writable:
                 rights = {e: r for e, r in rights.items() if r != "read" or folder not in e.parents}
@@ -78,7 +69,7 @@ class Access:
             self.rights = rights | added
 
     def _check(self, folder: Path) -> None:
-        if folder in self._secret or folder in _OWN or _is_within(folder, self._private):
+        if folder in self._secret or folder in _OWN or is_within(folder, self._private):
             message = (
                 f"The sandbox cannot show {folder}: it would give away the worker's own files or "
                 "other sessions'. Choose another folder."
@@ -97,9 +88,9 @@ def open_real(path: Path) -> int:
 
 def _writing(folders: Sequence[Path]) -> dict[Path, Right]:
     """Less what the worker runs unconfined."""
-    code = (each for each in installations.WORKERS_CODE if _is_within(each, folders))
+    code = (each for each in installations.WORKERS_CODE if is_within(each, folders))
     return {**dict.fromkeys(folders, "write"), **dict.fromkeys(code, "read")}
 
 
-def _is_within(path: Path, folders: Sequence[Path]) -> bool:
-    return any(map(path.is_relative_to, folders))
+def is_within(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.parts[: len(each.parts)] == each.parts for each in folders)

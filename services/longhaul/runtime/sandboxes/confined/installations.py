@@ -9,7 +9,7 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 SYSTEM = [
@@ -22,6 +22,16 @@ PYTHON = Path(sys.executable).resolve()
 # What the worker itself runs from.
 WORKERS_CODE = (Path(sys.prefix).resolve(), Path(__file__).resolve().parents[3])
 
+# Not all of /etc: it holds keys, and under root no file's mode would keep them from the agent.
+_ETC = (
+    *("alternatives", "ld.so.*", "localtime", "timezone", "locale.*", "os-release", "mime.types"),
+    *("passwd", "group", "nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf"),
+    *("services", "protocols", "ca-certificates*", "crypto-policies", "ssl/certs", "ssl/cert.pem"),
+    *("ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "fonts", "terminfo"),
+    *("java*", "python3*", "perl", "debian_version", "shells", "profile", "bash.bashrc"),
+    # An administrator's rules for the agents.
+    *("claude-code", "codex", "opencode"),
+)
 _FIRST_LINE_BYTES = 256
 _LINKS = 40
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims")
@@ -36,13 +46,31 @@ _MORE_PARTS = {
     "Cellar": ("Cellar", "opt"),
 }
 
+# The last search: what its paths looked like, and what it found.
+_searched: tuple[object, Mapping[Path, Path]] = None, {}
 
-def on_path() -> list[Path]:
-    """For all that the worker's PATH offers."""
-    folders = [Path(each) for each in dict.fromkeys(os.get_exec_path()) if os.path.isdir(each)]  # noqa: PTH112
-    found = [path for each in folders if each.is_absolute() for path in _offered(each)]
-    rustup = (Path(each) for each in variables().values())
-    return [*found, *_installation(PYTHON), *rustup]
+
+def common() -> Mapping[Path, Path]:
+    """What every session needs, with its real path: the system, and all that the PATH offers.
+
+    The search takes tens of milliseconds, so it is repeated only when one of its paths has changed.
+    """
+    global _searched
+    folders = [each for each in map(Path, dict.fromkeys(os.get_exec_path())) if each.is_absolute()]
+    rustup = [Path(each) for each in variables().values()]
+    starts = [*folders, *(each.parent for each in folders), *rustup, Path("/etc"), Path.home()]
+    stamps, found = _searched
+    if (before := _stamps(starts), _stamps(found)) != stamps:
+        offered = [path for each in filter(os.path.isdir, folders) for path in _offered(each)]
+        settings = [path for each in _ETC for path in Path("/etc").glob(each)]
+        found = resolved([*SYSTEM, *offered, *_installation(PYTHON), *rustup, *settings])
+        _searched = (before, _stamps(found)), found
+    return found
+
+
+def resolved(paths: Iterable[Path]) -> dict[Path, Path]:
+    """Those that exist."""
+    return {each: each.resolve() for each in filter(os.path.exists, dict.fromkeys(paths))}
 
 
 def variables() -> dict[str, str]:
@@ -61,6 +89,14 @@ def needs(program: Path, writable: Sequence[Path]) -> list[Path]:
             break
         found += [*hops, *_installation(each)]
     return found
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    stamps = {}
+    for each in paths:
+        with contextlib.suppress(OSError):
+            stamps[each] = (status := each.stat()).st_ino, status.st_ctime_ns
+    return stamps
 
 
 def _offered(folder: Path) -> list[Path]:

@@ -38,9 +38,10 @@ def _rules() -> list[Rule]:
         *seccomp.NO_KEYRINGS,
         *(Rule(each, NOTIFY) for each in _SUPERVISED),
         # Only sockets that can send nothing before they are connected.
+        Rule("socket", ALLOW, [Is(0, socket.AF_UNIX), stream]),
         *(
-            Rule("socket", ALLOW, [Is(0, family), stream, Is(2, protocol)])
-            for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6)
+            Rule("socket", NOTIFY, [Is(0, family), stream, Is(2, protocol)])
+            for family in (socket.AF_INET, socket.AF_INET6)
             for protocol in (0, socket.IPPROTO_TCP)
         ),
         Rule("socket", ALLOW, [Is(0, socket.AF_NETLINK), Is(2, socket.NETLINK_ROUTE)]),
@@ -84,7 +85,11 @@ class Landlock(Confined):
 
     @contextlib.asynccontextmanager
     async def start(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str] | None = None,
+        fds: Sequence[int] = (),
     ) -> AsyncIterator[Process]:
         if self._rights is not (rights := self._access.rights):
             with confined.blamed():
@@ -97,19 +102,23 @@ class Landlock(Confined):
                 passed.callback(os.close, rules := os.dup(self._ruleset))
                 orders = {
                     "cwd": str(cwd),
-                    "env": {"TMPDIR": str(self._short_tmp), **_NO_SETTINGS, **self._variables(env)},
+                    "env": self.variables(env),
                     "ruleset": rules,
                     "filter": self._filter,
-                    "calls": {each: seccomp.number(each) for each in (*_SUPERVISED, "seccomp")},
+                    "calls": {e: seccomp.number(e) for e in (*_SUPERVISED, "socket", "seccomp")},
                     "writable": list(map(bytes, writable)),
                     "ports": str(self._ports_file),
                 }
-                fds = [rules, given := confined.in_memory(marshal.dumps(orders), passed)]
+                fds = [*fds, rules, given := confined.in_memory(marshal.dumps(orders), passed)]
                 command = [sys.executable, "-I", "-S", _SUPERVISOR, str(given), *argv]
                 process = await running.enter_async_context(self._kept(command, Path("/"), {}, fds))
             yield process
 
+    def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        return {"TMPDIR": str(self._short_tmp), **_NO_SETTINGS, **super().variables(env)}
+
     def close(self) -> None:
+        super().close()
         os.close(self._ruleset)
         self._short_tmp.unlink(missing_ok=True)
 

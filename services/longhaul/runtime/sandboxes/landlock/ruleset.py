@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from longhaul.runtime.sandboxes.confined import failed, seccomp
-from longhaul.runtime.sandboxes.confined.access import Right, open_real
+from longhaul.runtime.sandboxes.confined.access import Right, is_within, open_real
 
 # The first that keeps a command from signalling the worker.
 LEAST_VERSION = 6
@@ -23,6 +23,7 @@ _WRITE = _ALL & ~(_MAKE_CHAR | _MAKE_BLOCK)
 _CONNECT_TCP = 2
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _PATH_BENEATH = 1
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _KERNELS_FILES = {
     # Landlock keeps other processes' memory, variables and open files closed.
     **dict.fromkeys(
@@ -50,15 +51,16 @@ def create(rights: Mapping[Path, Right], tmp: Path) -> int:
             with contextlib.suppress(FileNotFoundError):
                 _allow(ruleset, Path(name).resolve(), allowed)
         _allow(ruleset, tmp, _WRITE)
-        hidden = [path for path, right in rights.items() if right == "hide"]
+        hidden = {path for path, right in rights.items() if right == "hide"}
+        above = {each for path in hidden for each in path.parents}
         for path, right in rights.items():
             if right == "read":
-                for each in _around(path, hidden):
+                for each in _around(path, hidden, above):
                     with contextlib.suppress(FileNotFoundError):
                         _allow(ruleset, each, _READ)
             elif right == "write":
                 closed = (each for each, right in rights.items() if right != "write")
-                if inner := next((each for each in closed if path in each.parents), None):
+                if inner := next((each for each in closed if is_within(each, [path])), None):
                     raise failed(
                         f"Landlock cannot keep {inner} from an agent that may write to {path}. "
                         "Move it out of that folder, or use bubblewrap."
@@ -70,14 +72,14 @@ def create(rights: Mapping[Path, Right], tmp: Path) -> int:
     return ruleset
 
 
-def _around(path: Path, hidden: list[Path]) -> Iterator[Path]:
+def _around(path: Path, hidden: set[Path], above: set[Path]) -> Iterator[Path]:
     """A rule holds for all that is below it, so this gives what lies beside the hidden paths."""
-    if not any(path in each.parents for each in hidden):
+    if path not in above:
         yield path
         return
     for each in path.iterdir():
         if not (each in hidden or each.is_symlink()):
-            yield from _around(each, hidden)
+            yield from _around(each, hidden, above)
 
 
 def _allow(ruleset: int, path: Path, allowed: int) -> None:
@@ -91,6 +93,6 @@ def _allow(ruleset: int, path: Path, allowed: int) -> None:
 
 def _call(name: str, *arguments: bytes | int | None) -> int:
     given = [ctypes.c_long(e) if isinstance(e, int) else e for e in arguments]
-    if (result := ctypes.CDLL(None, use_errno=True).syscall(seccomp.number(name), *given)) < 0:
+    if (result := _LIBC.syscall(seccomp.number(name), *given)) < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return int(result)

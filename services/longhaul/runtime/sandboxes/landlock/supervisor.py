@@ -6,6 +6,7 @@ Landlock rules connections by port and not by address, and does not rule a file'
 hands each `connect` and `chmod` to this process, which is outside the sandbox. It never lets such a
 call go on, since the command could change its arguments after they were read: it makes the call
 itself, on its own copy of them, and a connected socket takes the place of the command's.
+It also makes each TCP socket, tied to the loopback device, so no other machine reaches a server.
 
 It runs under `python -I -S` before every command, and imports only what loads quickly.
 """
@@ -118,12 +119,14 @@ class _Supervisor:
     def _answer(self) -> None:
         data = fcntl.ioctl(self._listener, _RECEIVE, bytes(_NOTIFICATION.size))
         call, pid, _, number, _, _, *given = _NOTIFICATION.unpack(data)
-        first, code = ctypes.c_int(given[0]).value, 0
+        first, result, code = ctypes.c_int(given[0]).value, 0, 0
         try:
             match self._calls[number]:
                 case "connect":
                     size = min(given[2] & 0xFFFF_FFFF, _ADDRESS_BYTES)
                     self._connect(call, pid, first, _read(pid, given[1], size))
+                case "socket":
+                    result = self._new_socket(call, first, given[1])
                 case "fchmod":
                     self._chmod(pid, first, b"", given[1])
                 case "chmod":
@@ -135,7 +138,17 @@ class _Supervisor:
             code = error.errno or errno.ETIMEDOUT
         except (ValueError, OverflowError, struct.error):
             code = errno.EINVAL
-        fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(call, 0, -code, 0))
+        fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(call, result, -code, 0))
+
+    def _new_socket(self, call: int, family: int, flags: int) -> int:
+        """Gives its number in the command. To untie it takes a capability."""
+        new = _loopback_socket(family)
+        try:
+            new.setblocking(not flags & os.O_NONBLOCK)
+            added = _NEW_FD.pack(call, 0, new.fileno(), 0, flags & os.O_CLOEXEC)
+            return int(fcntl.ioctl(self._listener, _ADD_FD, bytearray(added)))
+        finally:
+            new.close()
 
     def _chmod(self, pid: int, at: int, path: bytes, mode: int, nofollow: bool = False) -> None:
         fd = self._open_own(pid, at, path, errno.EPERM, os.O_NOFOLLOW * nofollow)
@@ -163,7 +176,7 @@ class _Supervisor:
         (family,) = struct.unpack_from("H", address)
         if family not in (_socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6):
             raise OSError(errno.EAFNOSUPPORT, "")
-        new = _socket.socket(family)
+        new = _socket.socket(family) if family == _socket.AF_UNIX else _loopback_socket(family)
         try:
             new.settimeout(_CONNECT_SECONDS)
             if family == _socket.AF_UNIX:
@@ -222,6 +235,12 @@ class _Supervisor:
         if found := _held(inodes):
             self._own[port] = found
         return bool(found)
+
+
+def _loopback_socket(family: int) -> _socket.socket:
+    new = _socket.socket(family)
+    new.setsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
+    return new
 
 
 def _held(inodes: list[bytes]) -> tuple[str, str] | None:
