@@ -3,9 +3,13 @@
 import asyncio
 import base64
 import contextlib
+import hashlib
+import hmac
 import json
+import re
 import struct
 import zlib
+from urllib.parse import quote
 
 import httpx
 from starlette.requests import Request
@@ -22,12 +26,16 @@ class Front:
         self._model_url = model_url
         # Each request for a reply: its path as it was sent, its headers and its body.
         self.seen = []
+        # A test may replace it, to give an answer of its own to a request and its body.
+        self.intercept = lambda request, body: None
 
     async def __call__(self, scope, receive, send):
         await (await self._answer(Request(scope, receive)))(scope, receive, send)
 
     async def _answer(self, request):
         path = request.scope["raw_path"].decode()
+        if own := self.intercept(request, await request.body()):
+            return own
         endings = ("/messages", "/responses", "awPredict", "/invoke", "-response-stream")
         if not path.endswith(endings):
             return JSONResponse({}, 404)
@@ -45,6 +53,29 @@ class Front:
             kind = "application/vnd.amazon.eventstream"
             return Response(b"".join(map(_amazon_event, events)), media_type=kind)
         return Response(answer.content, answer.status_code, None, answer.headers["content-type"])
+
+
+def is_signed(request, body, key_id, secret):
+    """Checks SigV4 for Bedrock in eu-west-1, from AWS's description and with none of its code."""
+    scope = r"(\d{8}/eu-west-1/bedrock/aws4_request)"
+    form = rf"AWS4-HMAC-SHA256 Credential={key_id}/{scope}, ?SignedHeaders=(\S+), ?Signature=(\w+)"
+    if not (found := re.fullmatch(form, request.headers.get("authorization", ""))):
+        return False
+    scope, names, signature = found.groups()
+    canonical = [
+        request.method,
+        quote(request.scope["raw_path"]),
+        request.url.query,
+        "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";")),
+        names,
+        hashlib.sha256(body).hexdigest(),
+    ]
+    digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
+    text = "\n".join(["AWS4-HMAC-SHA256", request.headers["x-amz-date"], scope, digest])
+    key = f"AWS4{secret}".encode()
+    for part in (*scope.split("/"), text):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return "host" in names.split(";") and key.hex() == signature
 
 
 def _amazon_event(data):

@@ -18,7 +18,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway import proxy
 from longhaul.runtime.model_gateway.gateway import ModelGateway
-from longhaul.runtime.model_gateway.vendors import VENDORS
+from longhaul.runtime.model_gateway.vendors import VENDORS, in_use
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
 from longhaul.scripted import anthropic
@@ -65,7 +65,9 @@ async def guard(host, tmp_path):
 
     async def guard(session="s", **env):
         egress = Egress(Pool(), "default", None, tmp_path, lambda _, why: why)
-        return await gateways.setdefault(session, ModelGateway(egress)).guard(env, sandbox)
+        return await gateways.setdefault(session, ModelGateway(egress, Pool().clouds)).guard(
+            env, sandbox
+        )
 
     yield guard
     await asyncio.gather(*(each.close() for each in gateways.values()))
@@ -267,6 +269,83 @@ async def test_errors_pass_on_without_the_key(guard, host, http, monkeypatch, ca
     assert (unsendable.status_code, unheard.status_code) == (502, 502)
     assert "ConnectError" in unheard.text
     assert REAL not in unsendable.text + unheard.text + caplog.text
+
+
+@pytest.fixture
+def clouds(host, monkeypatch, tmp_path):
+    """Gives the switches. No library may ask a cloud's metadata service."""
+    switches = {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_USE_VERTEX": "1"}
+    for name in [each for each in os.environ if each.startswith(("AWS_", "GOOGLE_"))]:
+        monkeypatch.delenv(name)
+    env = {
+        **switches,
+        "HOME": str(tmp_path),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "ANTHROPIC_BEDROCK_BASE_URL": host.url,
+        "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1",
+        "ANTHROPIC_VERTEX_BASE_URL": host.url,
+        "ANTHROPIC_VERTEX_PROJECT_ID": "acme",
+        "VERTEX_REGION_CLAUDE_HAIKU": "global",
+    }
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    return switches
+
+
+def placeholders(env):
+    return [dict([each.split(": ")]) for each in env["ANTHROPIC_CUSTOM_HEADERS"].splitlines()]
+
+
+async def test_the_workers_identity_opens_only_its_own_projects_models(clouds, guard, host, http):
+    env = await guard(**clouds)
+    bedrock, vertex = placeholders(env)
+    model = "publishers/anthropic/models/claude@1:streamRawPredict"
+    for path, headers, status in [
+        (f"acme/locations/us-east5/{model}", vertex, 200),
+        (f"acme/locations/global/{model}", vertex, 200),
+        (f"acme/locations/global/{model}", bedrock, 401),
+        (f"acme/locations/global/{model}", {}, 401),
+        (f"other/locations/global/{model}", vertex, 403),
+        (f"acme/locations/asia-east1/{model}", vertex, 403),
+        ("acme/locations/global/datasets", vertex, 403),
+    ]:
+        url = f"{env['ANTHROPIC_VERTEX_BASE_URL']}/projects/{path}"
+        assert (await http.post(url, headers=headers)).status_code == status, path
+    assert [proxy.CLOUD_HEADER in each.headers for each in host.seen] == [False, False]
+
+
+def test_vertex_is_asked_at_the_host_of_each_location(clouds, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_VERTEX_BASE_URL")
+    [vertex] = (each for each in in_use() if each.name == "vertex")
+    hosts = {"global": "aiplatform", "eu": "aiplatform.eu.rep", "us-east5": "us-east5-aiplatform"}
+    for location, name in hosts.items():
+        url = vertex.url_for(f"/projects/acme/locations/{location}/publishers")
+        assert url == f"https://{name}.googleapis.com/v1"
+
+
+async def test_aws_keys_are_read_again_once_refused_and_no_answer_quotes_them(
+    clouds, guard, host, http, tmp_path, monkeypatch
+):
+    async def reject(request):
+        return Response(f"Bad token {request.headers['x-amz-security-token']}", 403)
+
+    host.answer, env = reject, await guard(**clouds)
+    url = f"{env['ANTHROPIC_BEDROCK_BASE_URL']}/model/claude/invoke"
+    request = {"url": url, "headers": placeholders(env)[0], "content": "{}"}
+    (file := tmp_path / ".aws/credentials").parent.mkdir()
+    file.write_text(REAL)
+    unusable = await http.post(**request)
+    assert (unusable.status_code, REAL in unusable.text) == (424, False)
+    assert str(file) in unusable.text
+    for token in (REAL, OWN):
+        keys = f"aws_access_key_id=a\naws_secret_access_key=b\naws_session_token={token}"
+        file.write_text(f"[default]\n{keys}")
+        assert (await http.post(**request)).text == "Bad token ***"
+        assert host.seen[-1].headers["x-amz-security-token"] == token
+
+    monkeypatch.setattr(proxy, "_HELD_BYTES", 3)
+    for content, status in [("{}", 403), ("{  }", 429), ("{}", 403)]:
+        assert (await http.post(**{**request, "content": content})).status_code == status
 
 
 async def test_an_authority_that_only_the_image_has_is_passed_over(

@@ -43,15 +43,14 @@ class Enclosing:
         # Old keys to the current one, since one may be replaced while a turn's are gathered.
         self._replaced: dict[str, str] = {}
         self._limits = ResourceLimits()
-        self._gateway = ModelGateway(egress) if self.pool.gateway else None
+        self._gateway = ModelGateway(egress, self.pool.clouds) if self.pool.gateway else None
         self._files = InheritedFiles(settings, workspace.home, reporter.mask)
         self._stack = contextlib.AsyncExitStack()
 
     @property
     def inherited(self) -> dict[str, str]:
-        listed = self._files.placed(self.pool.inherited(self._settings.payload_store))
-        concealed = self.concealed(listed, "operator")
-        concealed = {n: v for n, v in concealed.items() if n not in self.pool.kept_by_proxies}
+        listed = self.pool.inherited(self._settings.payload_store)
+        concealed = self._files.placed(self.concealed(listed, "operator"))
         # `work_dir` may lie in a repository, which git must not take for the session's.
         defaults = {"LANG": "C.UTF-8", "GIT_CEILING_DIRECTORIES": str(self._workspace.own.parent)}
         return {**defaults, **concealed, "HOME": str(self._workspace.home)}
@@ -60,6 +59,11 @@ class Enclosing:
         """For variables that a session may cite: behind a gateway, it cites a placeholder."""
         self._reporter.mask.add_variables(env)
         return self._gateway.conceal(env, owner) if self._gateway else env
+
+    def concealed_chatgpt(self, token: str) -> str:
+        """For an open sandbox. Gives what Codex is to have for its sign-in's access token."""
+        self._reporter.mask.add(token)
+        return self._gateway.conceal_chatgpt(token) if self._gateway else token
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -99,7 +103,12 @@ class Enclosing:
         return sandbox
 
     def explained(self, failure: Failure) -> Failure:
-        """The kernel ends what is over a memory limit with SIGKILL, and says no more."""
+        """Names the causes that an agent's program cannot know."""
+        gateway, provider = self._gateway, self._workspace.bound.body.agent.provider
+        is_refused = failure.code == Code.MODEL_AUTHENTICATION
+        if is_refused and gateway and (why := gateway.why_refused(provider)):
+            return failure.model_copy(update={"message": why})
+        # The kernel ends what is over a memory limit with SIGKILL, and says no more.
         if not ((limit := self._limits.memory_mb) and _KILLED in failure.message):
             return failure
         message = (

@@ -83,10 +83,19 @@ class Pool(BaseModel):
     @property
     def kept_by_proxies(self) -> list[str]:
         """The variables that the worker's proxies apply for an agent. They may hold secrets."""
-        clouds = variables.clouds_in(os.environ)
-        is_keyed = self.gateway and all(any(map(os.environ.get, each.keys)) for each in clouds)
-        proxies = variables.PROXIES if self.confines else ()
-        return [*proxies, *[variables.CUSTOM_HEADERS] * is_keyed]
+        kept = list(variables.PROXIES if self.confines else ())
+        if self.gateway and self.env is None:
+            kept += variables.CLIENT_CERTIFICATE
+            kept += (name for each in variables.CLOUDS for name in each.credentials_in(os.environ))
+        given = {name: value for name, value in self.inherited(None).items() if name not in kept}
+        # An agent that has a cloud's credentials goes there by itself, and needs the headers.
+        is_direct = any(each.credentials_in(given) for each in variables.clouds_in(given))
+        return [*kept, *[variables.CUSTOM_HEADERS] * (self.gateway and not is_direct)]
+
+    @property
+    def clouds(self) -> list[variables.Cloud]:
+        """Those that are switched on for its agents."""
+        return variables.clouds_in(self.inherited(None))
 
     def scripts_of(self, provider: str) -> list[Path]:
         own = self.acp.get(provider.removeprefix("acp:")) if provider.startswith("acp:") else None
@@ -96,15 +105,16 @@ class Pool(BaseModel):
         return self.tenants is None or tenant in self.tenants
 
     def inherited(self, payload_store: str | None) -> dict[str, str]:
-        """What this process's environment has for the pool's agents."""
+        """What this process's environment has for the pool's agents, or for their proxies."""
         given = {name: value for name, value in os.environ.items() if value}
         if self.env is not None:
             return {name: given[name] for name in self.env if name in given}
         # Other sandboxes have a loopback of their own, where the worker's proxy is not.
         is_apart = not self.confines and self.sandbox != "local"
+        store = None if self.gateway else payload_store  # The gateway opens only the model to them.
         return {
             name: value
-            for name, value in variables.by_default(given, payload_store).items()
+            for name, value in variables.by_default(given, store).items()
             if not (is_apart and name in variables.PROXIES and variables.is_on_loopback(value))
         }
 
@@ -112,9 +122,10 @@ class Pool(BaseModel):
         """Says which cloud's credentials its agents need and do not get."""
         return [
             f"Agents get no general credentials for {cloud.name}, since the payload store uses "
-            "the same. Run `runtime` by itself with its own, or list them in the pool's `env`."
+            "the same. Turn the pool's `gateway` on, or list them in the pool's `env`."
             for cloud in variables.clouds_in(os.environ)
             if self.env is None
+            and not self.gateway
             and cloud.needs_credentials(os.environ)
             and cloud.holds(payload_store)
         ]

@@ -28,6 +28,7 @@ CA_FILES = (
     "AWS_CA_BUNDLE",
 )
 CA_FOLDERS = "SSL_CERT_DIR"
+CLIENT_CERTIFICATE = tuple(f"CLAUDE_CODE_CLIENT_{e}" for e in ("CERT", "KEY", "KEY_PASSPHRASE"))
 CREDENTIAL_FILES = (
     "CLAUDE_CODE_CLIENT_KEY",
     "AWS_CONFIG_FILE",
@@ -42,8 +43,8 @@ CREDENTIAL_FILES = (
 FILES = (*CA_FILES, "CLAUDE_CODE_CLIENT_CERT", *CREDENTIAL_FILES)
 
 _ALWAYS = re.compile(
-    "|".join([*MODEL_VARIABLES, *PROXIES, *CA_FILES, CA_FOLDERS])
-    + r"|NO_PROXY|no_proxy|CLAUDE_CODE_(CERT_STORE|CLIENT_(CERT|KEY|KEY_PASSPHRASE))"
+    "|".join([*MODEL_VARIABLES, *PROXIES, *CA_FILES, CA_FOLDERS, *CLIENT_CERTIFICATE])
+    + r"|NO_PROXY|no_proxy|CLAUDE_CODE_CERT_STORE"
     r"|ANTHROPIC_(MODEL|SMALL_FAST_MODEL|DEFAULT_\w*MODEL\w*|CUSTOM_HEADERS)"
     r"|CLAUDE_CODE_SUBAGENT_MODEL"
 )
@@ -68,6 +69,9 @@ class Cloud:
 
     def needs_credentials(self, env: Mapping[str, str]) -> bool:
         return not (is_on(env, self.skip_auth) or any(map(env.get, self.keys)))
+
+    def credentials_in(self, env: Mapping[str, str]) -> list[str]:
+        return [n for n, value in env.items() if value and re.fullmatch(self.credentials, n)]
 
     def holds(self, payload_store: str | None) -> bool:
         return (payload_store or "").lower().partition("://")[0] in self.stores
@@ -135,14 +139,12 @@ def keys_of(provider: str, env: Mapping[str, str]) -> list[str]:
     return [*(each.switch for each in clouds), *filter(env.get, _KEYS_OF.get(provider, ()))]
 
 
-def lent_clouds(env: Mapping[str, str], payload_store: str | None) -> list[Cloud]:
-    """Those whose general credentials agents get: they are needed, and not the payload store's."""
-    needing = (each for each in clouds_in(env) if each.needs_credentials(env))
-    return [each for each in needing if not each.holds(payload_store)]
-
-
 def by_default(env: Mapping[str, str], payload_store: str | None) -> dict[str, str]:
-    clouds, lent = clouds_in(env), lent_clouds(env, payload_store)
+    """With a cloud's general credentials if they are needed, and are not the payload store's."""
+    clouds = clouds_in(env)
+    lent = [
+        each for each in clouds if each.needs_credentials(env) and not each.holds(payload_store)
+    ]
     return {
         name: value
         for name, value in env.items()

@@ -2,13 +2,20 @@
 
 import asyncio
 import json
+import shlex
+import ssl
 
 import pytest
 
+from longhaul.httpd import serve_http
+from longhaul.runtime import providers
+from longhaul.settings import Pool
 from longhaul_contracts import events
 from longhaul_contracts.errors import Code
+from tests.chaos.certificates import Authority
 from tests.runtime.management.vendor import WHOLE_CODE
-from tests.runtime.sessions import ALLOW, first, logged, play
+from tests.runtime.sandboxes.enclosed import pool
+from tests.runtime.sessions import ALLOW, first, logged, play, shell
 
 slow = pytest.mark.slow
 
@@ -119,6 +126,52 @@ async def test_a_sub_agent_goes_on_with_the_new_token(
     assert (await turn.result()).error is None
     assert (tmp_path / "done").exists()
     assert len(vendor.renewals) == 1
+
+
+@pytest.fixture
+async def under_tls(vendor, tmp_path):
+    """The variables that give Codex the same mock under TLS, as its real host is."""
+    issued = Authority(tmp_path / "authority").issue("vendor")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(issued.cert, issued.key)
+    async with serve_http(vendor.app, "127.0.0.1", 0, tls=tls) as url:
+        yield {"OPENAI_BASE_URL": f"{url}/v1", "CODEX_CA_CERTIFICATE": str(issued.ca)}
+
+
+@pytest.mark.parametrize(
+    ("provider", "sandbox"),
+    [
+        ("codex", "bubblewrap"),
+        pytest.param("codex", "landlock", marks=slow),
+        pytest.param("claude", "bubblewrap", marks=slow),
+    ],
+)
+async def test_a_confined_agent_is_never_given_its_sign_ins_token(
+    worker, operator, vendor, stand_in, under_tls, monkeypatch, tmp_path, provider, sandbox
+):
+    signing = await worker("signing", programs=stand_in)
+    await sign_in(operator, vendor, provider)
+    await signing.stop()
+    for name, value in under_tls.items():
+        monkeypatch.setenv(name, value)
+    # The real program, with a note in its home of all that it is told.
+    real = providers.load(provider, Pool()).programs[0]
+    (program := tmp_path / "programs" / provider).parent.mkdir()
+    noting = f'env >> ~/told\ntee -a ~/told | {shlex.quote(str(real))} "$@"'
+    program.write_text(f"#!/bin/sh\n{noting}\n")
+    program.chmod(0o755)
+    confined = await pool(sandbox, read_only=[str(real.parent.parent)])
+    await worker(**confined, programs={provider: program})
+    session = await operator.open(agent={"provider": provider}, policy=ALLOW)
+    if provider == "codex":  # So that it is given a second token too.
+        vendor.revoked.update(vendor.access_tokens)
+    assert await shell(session, "cat /proc/[0-9]*/environ >> ~/told 2>&-; echo hi") == "hi"
+    assert set(vendor.bearers) == set(vendor.access_tokens)
+    [told] = (tmp_path / "worker-1").rglob("told")
+    files = [e.read_bytes() for e in (tmp_path / "worker-1").rglob("*") if e.is_file()]
+    for claims, _, signature in (each.rpartition(".") for each in vendor.access_tokens):
+        assert (claims.encode() in told.read_bytes()) == (provider == "codex")
+        assert not any(signature.encode() in each for each in files)
 
 
 @slow

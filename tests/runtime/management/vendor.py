@@ -21,7 +21,7 @@ def jwt(**claims):
     about = {"chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "plus"}
     about["chatgpt_user_id"] = "user-1"
     claims = {"https://api.openai.com/auth": about, "jti": uuid.uuid4().hex, **claims}
-    parts = (b'{"alg":"none"}', json.dumps(claims).encode(), b"unsigned")
+    parts = (b'{"alg":"none"}', json.dumps(claims).encode(), uuid.uuid4().hex.encode())
     return ".".join(base64.urlsafe_b64encode(each).decode().rstrip("=") for each in parts)
 
 

@@ -41,7 +41,7 @@ class Loan:
         if provider == "claude":
             self._given = tokens
         elif tokens:
-            loan = _CodexLoan(reporter, tokens)
+            loan = _CodexLoan(reporter, self._enclosing, tokens)
             rpcs.answer(rpc.CODEX_AUTH_START, loan.start)
             rpcs.answer(rpc.CODEX_AUTH_REFRESH, loan.refresh)
 
@@ -78,8 +78,9 @@ class Loan:
 
 
 class _CodexLoan:
-    def __init__(self, reporter: Reporter, tokens: work.Tokens) -> None:
+    def __init__(self, reporter: Reporter, enclosing: "Enclosing", tokens: work.Tokens) -> None:
         self._reporter = reporter
+        self._enclosing = enclosing
         self._given = tokens
 
     async def start(self, _: rpc.CodexAuthStart) -> rpc.CodexAuth:
@@ -99,7 +100,7 @@ class _CodexLoan:
             raise RpcFailed(Code.MODEL_AUTHENTICATION, message)
         self._given = tokens
         return rpc.CodexAuth(
-            access_token=tokens.access_token,
+            access_token=self._enclosing.concealed_chatgpt(tokens.access_token),
             account_id=tokens.account_id,
             plan_type=tokens.plan_type,
         )

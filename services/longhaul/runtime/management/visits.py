@@ -150,7 +150,6 @@ async def opened(
         await asyncio.to_thread(folder.mkdir, mode=0o700)
     listed, files = pool.inherited(settings.payload_store), InheritedFiles(settings, home, Mask())
     listed = files.placed(variables.without_keys(listed) if keys is None else listed)
-    listed = {name: value for name, value in listed.items() if name not in pool.kept_by_proxies}
     env: dict[str, str] = {}
     enclosure = Enclosure(
         session=place.key,
@@ -172,7 +171,7 @@ async def opened(
         egress = Egress(pool, place.key.tenant, None, home, _logged)
         await stack.enter_async_context(egress.serving(sandbox))
         if pool.gateway:
-            gateway = ModelGateway(egress)
+            gateway = ModelGateway(egress, pool.clouds)
             stack.push_async_callback(gateway.close)
             wanted = await gateway.guard(wanted, sandbox)
         env.update(await egress.variables(wanted, {}))

@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 import httpx
@@ -13,28 +13,34 @@ import httpx
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.httpd import serve_http
-from longhaul.runtime.model_gateway.proxy import Key, Proxy, new_client
-from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, in_use
+from longhaul.runtime.model_gateway.proxy import CLOUD_HEADER, Key, Proxy, new_client
+from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, OPENAI, Vendor, in_use
 from longhaul.runtime.network.egress import Egress
-from longhaul.runtime.network.secrets import DISTINCT_CHARS, for_url
+from longhaul.runtime.network.secrets import DISTINCT_CHARS, Secret, for_url, placeholder_like
 from longhaul.settings import variables
 from longhaul_contracts.errors import Code
+from longhaul_contracts.network import HostPattern
 
 _HOST = "127.0.0.1"
 _SESSION = "session"
+_CHATGPT = [HostPattern.parse(each) for each in ("chatgpt.com", "*.chatgpt.com")]
 
 
 class ModelGateway:
     """One session's, on one worker. `guard` and `close` must be called from one task."""
 
-    def __init__(self, egress: Egress) -> None:
+    def __init__(self, egress: Egress, clouds: Collection[variables.Cloud] = ()) -> None:
+        """`clouds` are those in which agents may use the worker's identity."""
         self._egress = egress
+        self._clouds = clouds
         # By whose the key is, and its variable. A key that changes keeps its placeholder.
         self._keys: dict[tuple[str, str], Key] = {}
         # Those that the agent has been given.
         self._valid: list[Key] = []
         # The session's own that go to a host of its choosing, which the gateway never calls.
         self._elsewhere: list[tuple[Key, str]] = []
+        # Those for which the session has named another host, and has brought no key.
+        self._unkeyed: list[Vendor] = []
         self._url: str | None = None
         self._stack = contextlib.AsyncExitStack()
 
@@ -63,20 +69,49 @@ class ModelGateway:
         self._tell_egress()
         return new.placeholder
 
+    def conceal_chatgpt(self, token: str) -> str:
+        """Gives what Codex is to have. It reads a token's claims, so only the signature changes."""
+        if not self._egress.confines:
+            return token
+        claims, dot, signature = token.rpartition(".")
+        placeholder = claims + dot + placeholder_like(signature, secrets.token_hex(32))
+        found = [Secret(placeholder, token, _CHATGPT)]
+        with contextlib.suppress(ValueError):  # The operator has named no host in its place.
+            found.append(for_url(placeholder, token, os.environ.get(OPENAI.url_variable, "")))
+        self._egress.secrets.set("ChatGPT sign-in", *found)
+        return placeholder
+
+    def why_refused(self, provider: str) -> str | None:
+        """For an agent whose model has refused it, if the session's own base URL is the cause."""
+        prefix = {"claude": "ANTHROPIC_", "codex": "OPENAI_"}.get(provider, "")
+        for vendor in reversed(self._unkeyed):  # A cloud comes before Anthropic's own host.
+            if vendor.url_variable.startswith(prefix):
+                return (
+                    f"The host in the session's {vendor.url_variable} asks for a key. The "
+                    "operator's key or sign-in goes only to the operator's host. Set "
+                    f"{next(iter(vendor.keys), variables.CUSTOM_HEADERS)} in the session's "
+                    f"agent.env, citing a credential of its own, or remove {vendor.url_variable}."
+                )
+        return None
+
     async def guard(self, env: Mapping[str, str], sandbox: Sandbox) -> dict[str, str]:
         """The agent's variables. It is called before each turn."""
-        guarded = self.conceal(env, _SESSION)
+        guarded = self._for_clouds(self.conceal(env, _SESSION))
+        keyed = set()
         text, self._valid[:], self._elsewhere = "\n".join(guarded.values()), [], []
         for (owner, _), key in self._keys.items():
-            url = (env.get(key.vendor.url_variable) or key.vendor.url).rstrip("/")
             if key.placeholder not in text:
                 continue
-            if url == key.vendor.url:
+            if owner == _SESSION:
+                keyed.add(key.vendor)
+            if (url := key.vendor.url_in(env)) == key.vendor.url:
                 self._valid.append(key)
             elif owner == _SESSION and self._egress.confines:
                 self._elsewhere.append((key, url))
             elif owner == _SESSION:
                 guarded = {n: v.replace(key.placeholder, key.real) for n, v in guarded.items()}
+        keyed |= {each for each in in_use() if each.cloud and each.cloud.credentials_in(env)}
+        self._unkeyed = [e for e in in_use() if e not in keyed and e.url_in(env) != e.url]
         self._tell_egress()
         vendors = {each.vendor for each in self._valid}
         for vendor in vendors:
@@ -86,10 +121,23 @@ class ModelGateway:
                 guarded.pop(FOUNDRY_RESOURCE, None)
         return guarded
 
+    def _for_clouds(self, env: dict[str, str]) -> dict[str, str]:
+        """Has Claude Code leave each cloud to the gateway, unless it has credentials of its own."""
+        for vendor in in_use():
+            cloud = vendor.cloud
+            if not (cloud and cloud in self._clouds and variables.is_on(env, cloud.switch)):
+                continue
+            if not (any(map(env.get, cloud.keys)) or cloud.credentials_in(env)):
+                key = self._keys.setdefault(("worker", cloud.switch), Key(vendor, _placeholder()))
+                own = env.get(variables.CUSTOM_HEADERS, "").splitlines()
+                headers = "\n".join([*own, f"{CLOUD_HEADER}: {key.placeholder}"])
+                env = {**env, cloud.skip_auth: "1", variables.CUSTOM_HEADERS: headers}
+        return env
+
     def _tell_egress(self) -> None:
         """For a program that heeds no base URL, and for a session's own key at its own host."""
         found = []
-        for key, url in [*((each, None) for each in self._valid), *self._elsewhere]:
+        for key, url in [*((each, None) for each in self._valid if each.real), *self._elsewhere]:
             with contextlib.suppress(ValueError):  # No request could go there.
                 base = re.escape(urlsplit(key.vendor.url).path)
                 paths = None if url else re.compile(f"{base}(?:{key.vendor.paths.pattern})", re.A)

@@ -81,8 +81,7 @@ def client_context() -> ssl.SSLContext:
 
 def model_context() -> ssl.SSLContext:
     """With the certificate that Claude Code would have shown its model's host. It blocks."""
-    names = (f"CLAUDE_CODE_CLIENT_{each}" for each in ("CERT", "KEY", "KEY_PASSPHRASE"))
-    certificate, key, passphrase = (os.environ.get(each, "") for each in names)
+    certificate, key, passphrase = (os.environ.get(e, "") for e in variables.CLIENT_CERTIFICATE)
     if not certificate:
         return client_context()
     context = _client_context.__wrapped__(_files(), ssl.get_default_verify_paths().capath)
