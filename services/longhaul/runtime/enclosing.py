@@ -62,7 +62,6 @@ class Enclosing:
 
     def concealed_chatgpt(self, token: str) -> str:
         """For an open sandbox. Gives what Codex is to have for its sign-in's access token."""
-        self._reporter.mask.add(token)
         return self._gateway.conceal_chatgpt(token) if self._gateway else token
 
     @property

@@ -11,7 +11,7 @@ from pathlib import Path
 from longhaul.checkpoints.repository import git_folder, lines, linked_from
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import linkless, scrub
-from longhaul.settings import FILE, Settings, agent_folders
+from longhaul.settings import FILE, Settings, agent_folders, variables
 from longhaul_contracts.errors import Code
 
 _STACK_FILE = "secret.keys"
@@ -65,6 +65,7 @@ def private_paths(settings: Settings) -> list[Path]:
     """Where this worker's credentials and other sessions' files are."""
     paths = [FILE, settings.work_dir, settings.data, settings.secrets_dir]
     paths += [settings.nats_key_file, settings.gateway.key_file]
+    paths += [Path(each) for each in map(os.environ.get, variables.CREDENTIAL_FILES) if each]
     # A local stack tells its workers only of their `work_dir`, which lies in its data folder.
     if settings.work_dir and (settings.work_dir.parent / _STACK_FILE).exists():
         paths.append(settings.work_dir.parent)

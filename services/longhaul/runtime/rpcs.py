@@ -35,6 +35,7 @@ class Rpcs:
         self._reporter = reporter
         self._served = {rpc.EXECUTE_TOOL.name, *(body.serves or ())}
         self._own_answers: dict[str, Callable[[Any], Awaitable[Model]]] = {}
+        self._filters: dict[str, Callable[[Any], Any]] = {}
         self._room = asyncio.Semaphore(limits.OPEN_RPCS)
 
     def serves(self, method: str) -> bool:
@@ -47,6 +48,10 @@ class Rpcs:
     def answer(self, method: rpc.Method[B, R], answer: Callable[[B], Awaitable[R]]) -> None:
         """Says how longhaul answers a method itself, where the product does not."""
         self._own_answers[method.name] = answer
+
+    def filter(self, method: rpc.Method[B, R], change: Callable[[R], R]) -> None:
+        """Changes the method's results, whoever has answered."""
+        self._filters[method.name] = change
 
     async def call(self, method: rpc.Method[B, R], body: B) -> R:
         """Raises `RpcFailed`. The result's secrets are masked from here on."""
@@ -76,7 +81,7 @@ class Rpcs:
         result = method.result.model_validate(value, extra="ignore")
         hidden = (value for name, value in result if not method.result.model_fields[name].repr)
         self._reporter.mask.add(*(each for each in hidden if isinstance(each, str)))
-        return result
+        return change(result) if (change := self._filters.get(method.name)) else result
 
     async def _ask(self, method: str, body: Any, deadline_ms: int | None, step: str | None) -> Any:
         if not self.serves(method):

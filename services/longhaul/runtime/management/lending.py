@@ -35,15 +35,21 @@ class Loan:
         """For an agent that is about to start."""
         self._given, self._replaced_at = None, -math.inf
         reporter, rpcs = self._reporter, self._rpcs
+        rpcs.filter(rpc.CODEX_AUTH_START, self._concealed)
+        rpcs.filter(rpc.CODEX_AUTH_REFRESH, self._concealed)
         if provider == "codex" and rpcs.serves(rpc.CODEX_AUTH_START.name):
             return
         tokens = await reporter.sign_ins.tokens(reporter.session.tenant, provider)
         if provider == "claude":
             self._given = tokens
         elif tokens:
-            loan = _CodexLoan(reporter, self._enclosing, tokens)
+            loan = _CodexLoan(reporter, tokens)
             rpcs.answer(rpc.CODEX_AUTH_START, loan.start)
             rpcs.answer(rpc.CODEX_AUTH_REFRESH, loan.refresh)
+
+    def _concealed(self, auth: rpc.CodexAuth) -> rpc.CodexAuth:
+        placeholder = self._enclosing.concealed_chatgpt(auth.access_token)
+        return auth.model_copy(update={"access_token": placeholder})
 
     @property
     def variables(self) -> Mapping[str, str]:
@@ -78,9 +84,8 @@ class Loan:
 
 
 class _CodexLoan:
-    def __init__(self, reporter: Reporter, enclosing: "Enclosing", tokens: work.Tokens) -> None:
+    def __init__(self, reporter: Reporter, tokens: work.Tokens) -> None:
         self._reporter = reporter
-        self._enclosing = enclosing
         self._given = tokens
 
     async def start(self, _: rpc.CodexAuthStart) -> rpc.CodexAuth:
@@ -100,7 +105,7 @@ class _CodexLoan:
             raise RpcFailed(Code.MODEL_AUTHENTICATION, message)
         self._given = tokens
         return rpc.CodexAuth(
-            access_token=self._enclosing.concealed_chatgpt(tokens.access_token),
+            access_token=tokens.access_token,
             account_id=tokens.account_id,
             plan_type=tokens.plan_type,
         )
