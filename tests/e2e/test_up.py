@@ -70,8 +70,12 @@ def test_a_second_up_on_the_folder_is_refused(host):
 @pytest.mark.parametrize("child", ["control", "nats", "postgres", "worker-1"])
 def test_a_killed_child_is_restarted_and_the_session_goes_on(host, child):
     killed = running_stack(host.data).pids[child]
+    # As an agent might leave it. The child starts with the settings that the stack started with.
+    (planted := host.folder / "longhaul.toml").write_text("not TOML")
     os.kill(killed, signal.SIGKILL)
     until(lambda: running_stack(host.data).pids[child] != killed)
+    until(lambda: child in ("nats", "postgres") or (host.data / f"{child}.ready").exists())
+    planted.unlink()
     run = host.turn(script({"shell": f"echo x >> {child}"}), "--allow", "shell")
     assert run.status == 0, run.out + run.err
     assert (host.folder / child).read_text() == "x\n"

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from longhaul import agent_files
 from longhaul.agent_files import BadFile
 from longhaul.agent_files.cases import Suite
-from longhaul.documents import toml
+from longhaul.documents import document, toml
 from longhaul.scripted import script
 from longhaul_contracts import parsing
 from longhaul_contracts.bootstrap import Policy
@@ -127,5 +127,7 @@ def test_a_damaged_suite(folder, data):
 @example("otherwise = ", "0x" + "f" * 5000)
 def test_any_toml(folder, start, rest):
     data = (start + rest).encode()
-    if found := loaded(folder / "a.toml", data, lambda path: toml.read(path).parse(Policy)):
+    if found := loaded(
+        folder / "a.toml", data, lambda path: toml.parse(document.text(path), path).parse(Policy)
+    ):
         assert parsing.parse(Policy, found.encode()) == found

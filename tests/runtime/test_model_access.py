@@ -19,8 +19,9 @@ from longhaul import Client
 from longhaul.cache import cache_dir
 from longhaul.cli.upkeep import doctor_models
 from longhaul.httpd import serve_http
+from longhaul.runtime.model_gateway import clouds
 from longhaul.scripted.model import serve_model
-from longhaul.settings import Pool, Settings
+from longhaul.settings import Pool, Settings, variables
 from longhaul_contracts import events
 from longhaul_contracts.errors import Code
 from tests.chaos.certificates import Authority
@@ -369,6 +370,14 @@ async def test_a_worker_with_no_credentials_for_its_cloud_says_why(
     assert "The worker has no usable credentials for" in error.message
     assert cause in error.message
     assert front.seen == []
+
+
+async def test_googles_complaint_of_a_file_does_not_quote_it(export, tmp_path):
+    (file := tmp_path / "keys.json").write_bytes(b'{"private_key": "walrus", "name": "\xe9"}')
+    export(GOOGLE_APPLICATION_CREDENTIALS=file)
+    with pytest.raises(clouds.NoCredentials, match="not a valid json file") as raised:
+        await clouds.authorised(variables.VERTEX, None)
+    assert "walrus" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from longhaul.agent_files.skills import add_folder, refuse_strays
 from longhaul.client import skills
 from longhaul.core import policy
 from longhaul.documents import BadFile, Faults, document, find, finding, yaml
+from longhaul.settings import agent_folders
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Agent, Policy
 
@@ -121,6 +122,9 @@ def _skills(folder: Path) -> bytes | None:
 def _instructions(folder: Path) -> str | None:
     if not (file := find(folder, INSTRUCTIONS)):
         return None
+    # An agent may have worked in this folder, and could have any file of the user's read to it.
+    if not file.resolve().is_relative_to(folder.resolve()):
+        agent_folders.require_users_own(file)
     if "\0" in (text := document.text(file)):
         raise BadFile(f"{file} is not UTF-8 text. Save it as that.")
     return text.strip() or None

@@ -1,10 +1,11 @@
 """Reads what a workspace's repositories track and exclude, without running git in them."""
 
+import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from longhaul.checkpoints.tree import OPEN_FILE, stamp_of
 from longhaul_contracts.limits import MIB
@@ -123,6 +124,16 @@ def linked_from(root: str) -> list[str]:
         return [git, shared] if lines(f"{shared}/HEAD")[0] else []
     named = (found[1] for each in lines(f"{git}/config") if (found := _WORKTREE.fullmatch(each)))
     return [git] if any(_follow(git, each) == root for each in named) else []
+
+
+def is_in_index(file: Path) -> bool:
+    """Whether git holds it as it is. To forge that takes knowing what it holds."""
+    top = next((each for each in file.parents if os.path.lexists(each / ".git")), None)
+    if not (top and (data := _read(str(file), _TEXT_BYTES))):
+        return False
+    index = _read(f"{git_folder(str(top))}/index", _INDEX_BYTES)
+    blob = b"blob %d\0%b" % (len(data), data)
+    return any(hashlib.new(name, blob).digest() in index for name in ("sha1", "sha256"))
 
 
 def git_folder(root: str) -> str:

@@ -60,11 +60,14 @@ def project_folder() -> Path:
 
 
 def allow_folder(data: Path, folder: Path) -> None:
-    """Lets the local stack's sessions work in `folder`, from now on."""
-    link = data / "allowed" / hashlib.sha256(bytes(folder)).hexdigest()[:16]
-    link.parent.mkdir(exist_ok=True)
-    with contextlib.suppress(FileExistsError):
-        link.symlink_to(folder)
+    """Lets the local stack's sessions work in `folder`, and git there, from now on."""
+    from longhaul.runtime.folders import needed_by_git
+
+    (data / "allowed").mkdir(exist_ok=True)
+    needed = (each for each in needed_by_git(folder, ["/"]) if not folder.is_relative_to(each))
+    for each in (folder, *needed):
+        with contextlib.suppress(FileExistsError):
+            (data / "allowed" / hashlib.sha256(bytes(each)).hexdigest()[:16]).symlink_to(each)
 
 
 def stack_env(settings: Settings, data: Path, folders: Sequence[Path] = ()) -> dict[str, str]:

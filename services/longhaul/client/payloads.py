@@ -296,10 +296,9 @@ class _ProxyHandler(urllib.request.ProxyHandler):
     def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> Any:
         if urlsplit(req.full_url).hostname in ("127.0.0.1", "localhost", "::1"):
             return None
-        host, response = req.host, super().proxy_open(req, proxy, type)
-        if req.host != host and isinstance(req, _Request):
+        if isinstance(req, _Request) and not urllib.request.proxy_bypass(req.host):
             req.addresses = None
-        return response
+        return super().proxy_open(req, proxy, type)
 
 
 class _Handler(urllib.request.AbstractHTTPHandler):

@@ -5,15 +5,15 @@ import contextlib
 import tomllib
 from pathlib import Path
 
-from longhaul.documents.document import BadFile, Document, text
+from longhaul.documents.document import BadFile, Document
 from longhaul.documents.spelling import NO_BREAK, Keys
 
 # What ends a value that the end of a line may leave open.
 _CLOSERS = ("", "]", "]}", "]]", '"""', "'''")
 
 
-def read(path: Path) -> Document:
-    source = text(path)
+def parse(source: str, path: Path) -> Document:
+    """`path` is where the text is from."""
 
     def place(keys: Keys) -> str:
         """tomllib keeps no positions, so this seeks the fewest lines that hold the keys."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.reporter import Reporter
 from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.workspace import Workspace
-from longhaul.settings import FILE, Settings, agent_folders, variables
+from longhaul.settings import Settings, agent_folders, variables
 from longhaul_contracts.bootstrap import Agent
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
@@ -60,9 +61,10 @@ class Enclosing:
         self._reporter.mask.add_variables(env)
         return self._gateway.conceal(env, owner) if self._gateway else env
 
-    def concealed_chatgpt(self, token: str) -> str:
+    def concealed_chatgpt(self, token: str, is_products: bool) -> str:
         """For an open sandbox. Gives what Codex is to have for its sign-in's access token."""
-        return self._gateway.conceal_chatgpt(token) if self._gateway else token
+        owners = self._env if is_products else os.environ
+        return self._gateway.conceal_chatgpt(token, owners) if self._gateway else token
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -142,10 +144,7 @@ class Enclosing:
             options=self.pool.sandbox_options,
             limits=limits,
             deadline=self._reporter.deadline,
-            private=[
-                *folders.private_paths(settings),
-                *(up / FILE.name for e in users for up in (e, *e.parents)),
-            ],
+            private=await asyncio.to_thread(folders.hidden_from_agent, settings, users),
             scratch=workspace.private,
             scripts=self.pool.scripts_of(name),
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from longhaul.checkpoints.repository import git_folder, lines, linked_from
+from longhaul.checkpoints.repository import git_folder, is_in_index, lines, linked_from
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import linkless, scrub
 from longhaul.settings import FILE, Settings, agent_folders, variables
@@ -72,6 +72,13 @@ def private_paths(settings: Settings) -> list[Path]:
     if (store := settings.payload_store) and "://" not in store.removeprefix("file://"):
         paths.append(Path(store.removeprefix("file://")))
     return [each.absolute() for each in paths if each]
+
+
+def hidden_from_agent(settings: Settings, users: Sequence[Path]) -> list[Path]:
+    """`users` are its folders. Hiding a file that git holds would break git, and hide nothing."""
+    around = (up / FILE.name for each in users for up in (each, *each.parents))
+    paths = [*private_paths(settings), *around]
+    return [each for each in paths if not (each.name == FILE.name and is_in_index(each))]
 
 
 def needed_by_git(folder: Path, allowed: Sequence[str]) -> dict[Path, bool]:

@@ -39,8 +39,8 @@ def require_users_own(file: Path) -> None:
     if folder := changed_under_agent(file):
         raise BadFile(
             f"{file} changed while an agent could write to {folder}, so it is not used. Read it. "
-            f"If it is as you want it, run `touch -h {file}` once no agent is running there. "
-            "Otherwise delete it."
+            "If it is as you want it, stop longhaul or let the sessions there fall asleep, which "
+            f"they do a minute after their last turn. Then run `touch -h {file}`."
         )
 
 

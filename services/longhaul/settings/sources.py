@@ -23,6 +23,8 @@ from longhaul.settings.values import split
 
 FILE = Path("longhaul.toml")
 PREFIX = "LONGHAUL_"
+# A local stack hands its services the file as it was at the start, since an agent may write there.
+FILE_TEXT = "_LONGHAUL_TOML"
 _RULES = ("policy", "guards", "budget", "tenant_budgets")
 
 
@@ -47,13 +49,23 @@ def _secrets(model: type[BaseSettings], folder: Path) -> Document:
     return Document(given, lambda keys: str(paths[str(keys[0])] if keys else folder), split=split)
 
 
-def _file() -> Document:
+def file_text() -> str:
+    """What longhaul.toml holds, if there is one."""
     path = finding.find(Path(), FILE.name, finding.holds_rules)
-    if not path:
-        return Document({}, lambda _: str(FILE))
-    document = toml.read(path)
+    return _checked_text(path) if path else ""
+
+
+def _file() -> Document:
+    if (given := os.environ.get(FILE_TEXT)) is not None:
+        return toml.parse(given, FILE)
+    path = finding.find(Path(), FILE.name, finding.holds_rules)
+    return toml.parse(_checked_text(path) if path else "", path or FILE)
+
+
+def _checked_text(path: Path) -> str:
+    source = text(path)
     agent_folders.require_users_own(path)
-    return document
+    return source
 
 
 def _variables(model: type[BaseSettings]) -> Document:

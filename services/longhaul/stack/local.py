@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul import settings
-from longhaul.settings import variables
+from longhaul.settings import sources, variables
 from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
 from longhaul.stack.children import Child, all_of, first_of
 from longhaul.stack.folder import HOST, secret_keys
@@ -187,7 +187,7 @@ def _service(data: Path, name: str, services: tuple[str, ...], env: Mapping[str,
 
 
 def _shared(env: Mapping[str, str]) -> dict[str, str]:
-    shared = {**os.environ, **env}
+    shared = {**os.environ, sources.FILE_TEXT: sources.file_text(), **env}
     # Claude Code would put a cloud before the model that it is given, such as the scripted one.
     if "ANTHROPIC_BASE_URL" in env:
         shared |= {cloud.switch: "" for cloud in variables.clouds_in(os.environ)}

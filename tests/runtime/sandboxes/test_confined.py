@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from longhaul import Client
+from longhaul import Client, agent_files
 from longhaul.cache import cache_dir
 from longhaul.checkpoints import Store, checkout
 from longhaul.documents import BadFile
@@ -298,6 +298,10 @@ async def test_settings_that_an_agent_has_written_are_not_used(
     async with Client(nats_url) as client:
         session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
         await shell(session, "echo 'slots = 5' > longhaul.toml; touch -d 2001-01-01 longhaul.toml")
+        await shell(session, "echo {} > agent.yaml")
+        await shell(session, f"ln -s {written(tmp_path / 'diary')} instructions.md")
+    with pytest.raises(BadFile, match=r"instructions\.md changed while an agent"):
+        agent_files.load(users)
     monkeypatch.chdir(users)
     with pytest.raises(BadFile, match="changed while an agent could write"):
         Settings()
@@ -411,6 +415,16 @@ async def test_git_follows_the_users_links_and_not_the_agents(
         await said("empty", f"echo gitdir: {top}/main/.git > .git")
         assert await said("empty", log) == "Exit code 128"
     assert not (top / "main/.git/objects/a").exists()
+
+
+@EITHER
+async def test_settings_that_are_committed_do_not_break_git(name, installation, nats_url, tmp_path):
+    users = written(tmp_path / "users" / "longhaul.toml", "slots = 3").parent
+    by_user(users, "git init -q; git add -A; git commit -qm a")
+    await installation.start(pools={"default": await pool(name)}, allowed_folders=[str(users)])
+    async with Client(nats_url) as client:
+        session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
+        assert await shell(session, "touch a; git add -A && git status -s") == "A  a"
 
 
 async def test_the_settings_in_a_users_folder_are_hidden_and_in_no_checkpoint(

@@ -48,7 +48,8 @@ class Loan:
             rpcs.answer(rpc.CODEX_AUTH_REFRESH, loan.refresh)
 
     def _concealed(self, auth: rpc.CodexAuth) -> rpc.CodexAuth:
-        placeholder = self._enclosing.concealed_chatgpt(auth.access_token)
+        is_products = self._rpcs.serves(rpc.CODEX_AUTH_START.name)
+        placeholder = self._enclosing.concealed_chatgpt(auth.access_token, is_products)
         return auth.model_copy(update={"access_token": placeholder})
 
     @property

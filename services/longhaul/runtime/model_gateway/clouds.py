@@ -45,7 +45,10 @@ async def authorisation(cloud: Cloud, request: httpx.Request) -> dict[str, str]:
     except Exception as error:  # The libraries' errors have no common base.
         forget()
         (mask := Mask()).add_variables(env)
-        why = " ".join(mask.text(str(error)).split())[:_QUOTED_CHARS]
+        # An error within an error may quote the file of keys that it could not decode.
+        has_inner = any(isinstance(each, Exception) for each in error.args)
+        said = next((e for e in error.args if isinstance(e, str)), "") if has_inner else str(error)
+        why = " ".join(mask.text(said).split())[:_QUOTED_CHARS]
         if isinstance(error, ImportError):
             why += ". Install longhaul-agents[claude]."
         raise NoCredentials(

@@ -24,6 +24,8 @@ from longhaul_contracts.network import HostPattern
 _HOST = "127.0.0.1"
 _SESSION = "session"
 _CHATGPT = [HostPattern.parse(each) for each in ("chatgpt.com", "*.chatgpt.com")]
+# The token also opens its user's chats.
+_CODEX_PATHS = re.compile(r"/backend-api/(codex|wham/(usage|config|accounts))(/[\w/-]*)?", re.A)
 
 
 class ModelGateway:
@@ -69,15 +71,18 @@ class ModelGateway:
         self._tell_egress()
         return new.placeholder
 
-    def conceal_chatgpt(self, token: str) -> str:
-        """Gives what Codex is to have. It reads a token's claims, so only the signature changes."""
+    def conceal_chatgpt(self, token: str, env: Mapping[str, str]) -> str:
+        """Gives what Codex is to have. It reads a token's claims, so only the signature changes.
+
+        `env` is that of the token's owner, who may name a host in ChatGPT's place.
+        """
         if not self._egress.confines:
             return token
         claims, dot, signature = token.rpartition(".")
         placeholder = claims + dot + placeholder_like(signature, secrets.token_hex(32))
-        found = [Secret(placeholder, token, _CHATGPT)]
-        with contextlib.suppress(ValueError):  # The operator has named no host in its place.
-            found.append(for_url(placeholder, token, os.environ.get(OPENAI.url_variable, "")))
+        found = [Secret(placeholder, token, _CHATGPT, paths=_CODEX_PATHS)]
+        with contextlib.suppress(ValueError):
+            found.append(for_url(placeholder, token, env.get(OPENAI.url_variable, "")))
         self._egress.secrets.set("ChatGPT sign-in", *found)
         return placeholder
 

@@ -89,7 +89,10 @@ def serve(fd: int) -> int:
                     os.dup2(stream, number)
                     os.close(stream)
                 os.chdir(cwd)
-                _become(argv, env)
+                # Off Linux, the keeper outside reaches only this process's own group.
+                _become(argv, env, is_apart=_LINUX)
+            except OSError as error:
+                print(f"{argv[0]}: {error}", file=sys.stderr, flush=True)
             finally:
                 os._exit(_COMMAND_NOT_FOUND)
         for stream in streams:
@@ -106,10 +109,11 @@ def _spawn(argv: list[str], cgroups: list[str]) -> int:
     return os.fork() or _become(argv, dict(os.environ), *cgroups)
 
 
-def _become(argv: list[str], env: dict[str, str], *cgroups: str) -> int:
+def _become(argv: list[str], env: dict[str, str], *cgroups: str, is_apart: bool = True) -> int:
     """In a child. It never returns."""
     try:
-        os.setpgid(0, 0)
+        if is_apart:
+            os.setpgid(0, 0)
         for number in _IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
         for cgroup in cgroups:
