@@ -376,7 +376,7 @@ async def test_googles_complaint_of_a_file_does_not_quote_it(export, tmp_path):
     (file := tmp_path / "keys.json").write_bytes(b'{"private_key": "walrus", "name": "\xe9"}')
     export(GOOGLE_APPLICATION_CREDENTIALS=file)
     with pytest.raises(clouds.NoCredentials, match="not a valid json file") as raised:
-        await clouds.authorised(variables.VERTEX, None)
+        await clouds.authorisation(variables.VERTEX, None)
     assert "walrus" not in str(raised.value)
 
 
