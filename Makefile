@@ -36,7 +36,7 @@ bench: $(INSTALLED)
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m longhaul_contracts.schemas contracts/schemas
-	$(BIN)/python -m longhaul.agent_files.editors contracts/editors
+	$(BIN)/python -m longhaul.agent_files.json_schemas contracts/editors
 	$(BIN)/python -m longhaul.gateway > contracts/schemas/openapi.json
 	$(BIN)/python -m tests.conformance.table
 

@@ -10,8 +10,8 @@ import types
 import nats
 import pytest
 
-from longhaul import Client, serving
-from longhaul.cli.serving.confining import fetch_bubblewrap
+from longhaul import Client, server
+from longhaul.cli.services.sandbox_setup import fetch_bubblewrap
 from longhaul.scripted.model import serve_model
 from longhaul.settings import Settings
 from tests.product import Product
@@ -53,7 +53,7 @@ class Installation:
         stop, ready = asyncio.Event(), asyncio.Event()
         settings = Settings(**{**self.settings, **settings})
         task = asyncio.create_task(
-            serving.serve(names or serving.SERVICES, settings, stop, ready.set)
+            server.serve(names or server.SERVICES, settings, stop, ready.set)
         )
         self._running.append(services := Services(task, stop))
         await eventually(lambda: ready.is_set() or task.done())

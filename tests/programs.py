@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from longhaul.stack import StackError, sources
+from longhaul.stack import StackError, downloads
 from longhaul.stack.programs import FETCH_SECONDS, _fetching, cache_dir
 
 OPENCODE_VERSION = "1.19.6"
@@ -66,6 +66,6 @@ def conda_program(spec, program=None):
 async def _fetch(spec, home):
     async with _fetching() as drafts:
         if not home.exists():
-            records = await sources.solve_conda(spec)
-            await sources.install_conda(home.name, records, drafts / home.name, home)
+            records = await downloads.solve_conda(spec)
+            await downloads.install_conda(home.name, records, drafts / home.name, home)
             (drafts / home.name).rename(home)

@@ -10,11 +10,11 @@ import nats.errors
 import pytest
 from nats.js import api
 
-from longhaul import nats_client
 from longhaul.bus.connection import connect
-from longhaul.nats_client import NatsClient
-from longhaul.runtime import pipes
+from longhaul.runtime.system import pipes
 from longhaul.settings import BadSettings, Settings
+from longhaul.transport import nats_client
+from longhaul.transport.nats_client import NatsClient
 from tests.installation import eventually
 
 

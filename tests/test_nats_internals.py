@@ -1,4 +1,4 @@
-"""Holds nats-py to the private code that longhaul/nats_client.py was written against.
+"""Holds nats-py to the private code that longhaul/transport/nats_client.py was written against.
 
 To take a new version: read what changed in each method that is named, mend nats_client.py, run
 tests/test_nats_client.py and tests/chaos/test_nats_tls.py, and then update `REVIEWED` and the cap.
@@ -16,7 +16,7 @@ from nats.aio.transport import TcpTransport
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from longhaul import nats_client
+from longhaul.transport import nats_client
 
 REVIEWED = {
     "Client.__init__": "1a9c02b813ae",

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from longhaul import agent_files
-from longhaul.agent_files import BadFile, editors
+from longhaul.agent_files import BadFile, json_schemas
 from longhaul.agent_files.cases import Suite
 from longhaul_contracts.bootstrap import Policy
 
@@ -182,7 +182,7 @@ def test_cases_may_share_parts_through_anchors(folder):
 
 def test_the_editors_schemas_are_current():
     kept = {each.name: each.read_text() for each in ROOT.glob("contracts/editors/*")}
-    assert kept == editors.schemas(), "Run `make schemas`."
+    assert kept == json_schemas.schemas(), "Run `make schemas`."
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_the_shipped_agents_load_and_fit_the_editors_schemas(path):
     assert agent_files.read(ROOT / path / "tests.yaml", Suite).cases
     for name in ("agent", "tests"):
         schema = jsonschema.Draft202012Validator(
-            json.loads(editors.schemas()[f"{name}.schema.json"])
+            json.loads(json_schemas.schemas()[f"{name}.schema.json"])
         )
         written = yaml.safe_load((ROOT / path / f"{name}.yaml").read_text())
         schema.validate(written)

@@ -3,8 +3,8 @@
 import pytest
 
 from longhaul import agent_files
-from longhaul.client import skills
-from longhaul.packing import contents
+from longhaul.pack import contents
+from longhaul.transport import skill_archive
 
 GOOD = "---\nname: fish\ndescription: To fish\n---\nWade.\n"
 
@@ -29,12 +29,14 @@ def test_a_skill_is_read_however_it_was_saved(tmp_path, name, data):
     beside = name.rpartition("/")[0]
     others = {f"{beside}/.env": "KEY=1", f"{name[:6]}/README.md": "", f"{name[:6]}/lib/a.py": ""}
     loaded = agent_files.load(agent(tmp_path, {name: data, **others}))
-    assert skills.unpack(loaded.skills) == {"fish": {"SKILL.md": (GOOD.encode(), False)}}
+    assert skill_archive.unpack(loaded.skills) == {"fish": {"SKILL.md": (GOOD.encode(), False)}}
 
 
 def test_a_name_that_is_added_lines_up_with_indented_front_matter(tmp_path):
     files = {"skills/fish/SKILL.md": "---\n# Mine\n  description: To fish\n---\n"}
-    [(data, _)] = skills.unpack(agent_files.load(agent(tmp_path, files)).skills)["fish"].values()
+    [(data, _)] = skill_archive.unpack(agent_files.load(agent(tmp_path, files)).skills)[
+        "fish"
+    ].values()
     assert data == b'---\n  name: "fish"\n# Mine\n  description: To fish\n---\n'
 
 

@@ -1,11 +1,11 @@
-from longhaul.agent_files import judging
+from longhaul.agent_files import assertions
 from longhaul.agent_files.cases import Expectations
 from longhaul_contracts import events
 
 
 def test_loading_a_tool_breaks_no_expectation():
     calls = [
-        judging.Call(
+        assertions.Call(
             events.ToolStarted(turn_id="t", tool_call_id=name, name=name, kind=kind, input={}),
             False,
         )
@@ -17,7 +17,7 @@ def test_loading_a_tool_breaks_no_expectation():
     )
 
     def failures(**expect):
-        return list(judging.failures(Expectations.model_validate(expect), turn, calls))
+        return list(assertions.failures(Expectations.model_validate(expect), turn, calls))
 
     assert failures(most={"steps": 1}, tools={"notCalled": ["other"], "called": ["fetch"]}) == []
     assert failures(most={"steps": 0}) == ["It took 1 steps, and the most is 0"]

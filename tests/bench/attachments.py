@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from longhaul import Client
-from longhaul.client.files import File
+from longhaul.transport.files import File
 from longhaul_contracts import events, limits
 from tests.bench.figures import Figure
 from tests.runtime.sessions import ALLOW, logged, play

@@ -15,8 +15,8 @@ import psycopg
 
 from longhaul import Client
 from longhaul.checkpoints import Checkpoints, Sources, Store
-from longhaul.client.asking import ask
-from longhaul.client.payloads import Payloads
+from longhaul.transport.payloads import Payloads
+from longhaul.transport.request_reply import ask
 from longhaul_contracts import work
 from tests.bench import dependencies
 from tests.bench.figures import Figure, ratio

@@ -4,7 +4,7 @@ import statistics
 import time
 from dataclasses import replace
 
-from longhaul.core.decide import decide
+from longhaul.core.session.decide import decide
 from longhaul_contracts import events
 from longhaul_contracts.bootstrap import Policy
 from tests.bench.figures import Figure

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import rfc8785
 
-from longhaul.binder import repositories
+from longhaul.binder.bootstrap import repositories
 from longhaul.extensions import Extension, Profile
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import BootstrapBody, Repository

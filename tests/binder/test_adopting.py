@@ -6,8 +6,9 @@ import io
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.client.payloads import Payloads
-from longhaul.log import database, verify
+from longhaul.log import database
+from longhaul.log.admin import verify
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import events
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey

@@ -11,8 +11,8 @@ from joserfc import jws
 from joserfc.jwk import ECKey, OctKey
 
 from longhaul import settings
-from longhaul.binder import reservations
-from longhaul.binder.authority import Authority
+from longhaul.binder.bootstrap import reservations
+from longhaul.binder.bootstrap.authority import Authority
 from longhaul.log import database
 from tests.installation import eventually
 from tests.product import bootstrap, command, prompt

@@ -5,15 +5,15 @@ import sys
 from unittest import mock
 
 from longhaul.cli import main
-from longhaul.core.intake import Seen
-from longhaul.runtime.reporter import Reporter
+from longhaul.core.session.deduplication import Seen
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.repositories.git import Git
 
 
-def _always_holds(draft, batch):
+def _always_holds(unit, batch):
     """Also lets a stale batch have the next number, which it otherwise has only by chance."""
-    if batch.number and batch.lease != draft.lease:
-        draft.batch = batch.number - 1
+    if batch.number and batch.lease != unit.lease:
+        unit.batch = batch.number - 1
     return True
 
 
@@ -27,10 +27,10 @@ def _run_without_pushing(git, command, *arguments, run=Git.run, **options):
 
 
 MUTATIONS = {
-    "one commit": ("longhaul.runtime.reporter.Reporter.add", _add_one_by_one),
+    "one commit": ("longhaul.runtime.journal_client.Reporter.add", _add_one_by_one),
     "push": ("longhaul.runtime.repositories.git.Git.run", _run_without_pushing),
     "fence": ("longhaul.journal.reports._holds", _always_holds),
-    "deduplication": ("longhaul.log.draft.Draft.seen", lambda draft, key: Seen()),
+    "deduplication": ("longhaul.log.unit_of_work.UnitOfWork.seen", lambda unit, key: Seen()),
     "sweep": ("longhaul.log.publisher.Publisher.sweep_forever", lambda _: asyncio.Event().wait()),
 }
 

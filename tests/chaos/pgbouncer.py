@@ -7,7 +7,7 @@ from signal import SIGHUP
 
 import psycopg
 
-from longhaul.stack import sources
+from longhaul.stack import downloads
 from longhaul.stack.children import Child
 from longhaul.stack.programs import _fetching, cache_dir
 from tests.chaos.proxy import HOST, free_port
@@ -23,7 +23,7 @@ async def _program(folder):
     if not home.exists():
         async with _fetching() as drafts:
             if not home.exists():
-                (await sources.unpack_debian(drafts / "apt", *_PACKAGES)).rename(home)
+                (await downloads.unpack_debian(drafts / "apt", *_PACKAGES)).rename(home)
     home = shutil.copytree(home, folder / "pgbouncer", symlinks=True)
     libraries = ":".join(map(str, home.glob("usr/lib/*-linux-*")))
     return home / "usr/sbin/pgbouncer", {"LD_LIBRARY_PATH": libraries}

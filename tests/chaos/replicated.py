@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 
-from longhaul import nats_tls
+from longhaul.transport import nats_tls
 from tests.chaos import faults
 from tests.chaos.certificates import Authority
 from tests.chaos.cluster import Cluster

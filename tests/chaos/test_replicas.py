@@ -7,10 +7,11 @@ from functools import partial
 
 import pytest
 
-from longhaul import Client, nats_tls
+from longhaul import Client
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, COMMAND_DELIVERY, connect
 from longhaul.settings import BadSettings, Settings
+from longhaul.transport import nats_tls
 from tests.chaos.nats_cluster import run_nats
 from tests.installation import WAIT_SECONDS, eventually
 

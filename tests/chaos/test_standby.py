@@ -36,7 +36,7 @@ async def url(request, pair):
             yield (await stack.enter_async_context(run_pgbouncer(pair))).url
 
 
-async def patiently(db, name, values=None):
+async def retry_unavailable(db, name, values=None):
     async def attempt():
         with contextlib.suppress(Unavailable):
             return [await db.run(name, values)]
@@ -78,7 +78,7 @@ async def test_a_commit_that_the_standby_lacks_is_not_told_to_anyone(pair, url, 
         with pytest.raises(Unavailable):
             await retrying
         await pair.rebuild_standby()
-        [(row_id, *_)] = await patiently(db, *LOAD)
+        [(row_id, *_)] = await retry_unavailable(db, *LOAD)
         assert row_id is None
 
 
@@ -96,7 +96,7 @@ async def test_nothing_is_read_from_a_standby_that_the_pooler_leads_to(pair):
 
         await eventually(refused)
         pooler.point_at(pair.ports[pair.primary])
-        await patiently(db, "server.backend")
+        await retry_unavailable(db, "server.backend")
 
 
 @pytest.mark.slow

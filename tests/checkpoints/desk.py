@@ -10,8 +10,8 @@ from pathlib import Path
 import psycopg
 
 from longhaul.checkpoints import Checkpoints, Sources, Store, checkout, diff
-from longhaul.client.asking import ask
-from longhaul.client.payloads import Payloads
+from longhaul.transport.payloads import Payloads
+from longhaul.transport.request_reply import ask
 from longhaul_contracts import chunks, work
 from tests.installation import eventually
 

@@ -22,12 +22,12 @@ from longhaul.checkpoints import (
     checkout,
 )
 from longhaul.checkpoints.codec import Codec
-from longhaul.checkpoints.job import in_thread
+from longhaul.checkpoints.threads import in_thread
 from longhaul.checkpoints.tree import Entry
-from longhaul.checkpoints.uploading import Known, Uploader
+from longhaul.checkpoints.uploader import Known, Uploader
+from longhaul.encryption import data_keyring, is_unprotected
 from longhaul.log import credentials
 from longhaul.log.database import connect
-from longhaul.sealing import data_keyring, is_unprotected
 from longhaul_contracts import chunks
 from tests.checkpoints.desk import contents, names, write
 

@@ -7,10 +7,10 @@ import json
 import pytest
 
 from longhaul.cli import exits
-from longhaul.cli.guards import approvals, audit, deciding, reset_guards, usage
+from longhaul.cli.csv_output import print_row
+from longhaul.cli.guards import approvals, audit, decisions, reset_guards, usage
 from longhaul.cli.sessions import events as events_command
-from longhaul.cli.sessions import listing, pages
-from longhaul.cli.sheets import print_row
+from longhaul.cli.sessions import list_sessions, transcript_page
 from longhaul.settings import Settings
 from longhaul_contracts import events, limits
 from tests.core import story
@@ -62,13 +62,13 @@ async def test_an_approver_sees_all_and_is_told_what_became_of_a_request(write, 
 
     async def refused(why, *arguments):
         with pytest.raises(exits.Failure, match=why):
-            await printed(deciding, *arguments, "allow", None)
+            await printed(decisions, *arguments, "allow", None)
 
     await refused("several open requests. Name one: r1, r2, r3", "s", None)
     await refused("r3 is a question", "s", "r3")
     await refused("has no request 'r9'", "s", "r9")
     await refused("There is no session 'x'", "x", None)
-    assert (await printed(deciding, "s", "r1", "deny", "No.")).endswith(f"{shown}Denied (ada).\n")
+    assert (await printed(decisions, "s", "r1", "deny", "No.")).endswith(f"{shown}Denied (ada).\n")
     await refused("r1 was already denied by 'ada'", "s", "r1")
     await write(story.ended())
     await refused("r2 was already dropped", "s", "r2")
@@ -90,11 +90,11 @@ async def test_a_block_shows_everywhere_until_it_is_reset(write, printed, readin
         "The conversation was compacted.",
         "Blocked by the budget guard: The session's budget is spent: 16 of 10 tokens.",
     ]
-    assert (await printed(pages, "s", 50, None, False)).splitlines()[2:5] == notices
+    assert (await printed(transcript_page, "s", 50, None, False)).splitlines()[2:5] == notices
     log = await printed(events_command, "s", 0, False, False)
     assert "budget: The session's budget is spent" in log
     assert log.count("cost unknown") == 4
-    listed = await printed(listing, None, [], 50, False)
+    listed = await printed(list_sessions, None, [], 50, False)
     assert "idle, blocked (budget)" in listed
     assert "unknown" in listed
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from longhaul.cli import exits
-from longhaul.cli.sessions import listing, pages, queue, tasks
+from longhaul.cli.sessions import list_sessions, queue, tasks, transcript_page
 from longhaul.settings import Settings
 from longhaul_contracts import commands, events
 from tests.core import story
@@ -93,7 +93,7 @@ async def test_transcript_is_readable_and_cannot_act_on_the_terminal(write, prin
     prompt = commands.SendPrompt(mode="queue", prompt="Fix it\nnow", attachments=[], user=ada)
     answer = commands.RespondUserInput(request_id="r2", answers={"q1": ["left\a"]}, user=ada)
     await write(bound(), at_ms=1000)
-    assert await printed(pages, "s", 50, None) == "No messages yet.\n"
+    assert await printed(transcript_page, "s", 50, None) == "No messages yet.\n"
     await write(
         *(story.sent(prompt), story.attach("w"), said("\x1b]0;title\a[red]\n> forged")),
         *(story.call("c"), story.answer("r1", "allow"), story.call("c")),
@@ -102,7 +102,7 @@ async def test_transcript_is_readable_and_cannot_act_on_the_terminal(write, prin
         *(story.call("d", "rm x"), story.INTERRUPT, story.ended()),
         at_ms=2000,
     )
-    assert (await printed(pages, "s", 50, None)).splitlines() == [
+    assert (await printed(transcript_page, "s", 50, None)).splitlines() == [
         "── turn t1 · 1970-01-01T00:00:02.000Z",
         r"> Ada\x1b[2J: Fix it",
         "> now",
@@ -122,9 +122,9 @@ async def test_transcript_is_readable_and_cannot_act_on_the_terminal(write, prin
         "Turn interrupted",
     ]
     with pytest.raises(exits.Failure, match="--before must be a page's cursor"):
-        await printed(pages, "s", 50, "yesterday")
+        await printed(transcript_page, "s", 50, "yesterday")
     with pytest.raises(exits.Failure, match="There is no session 'x'"):
-        await printed(pages, "x", 50, None)
+        await printed(transcript_page, "x", 50, None)
 
 
 async def test_queue_and_tasks_list_cancel_and_stop(write, printed):
@@ -151,11 +151,11 @@ async def test_queue_and_tasks_list_cancel_and_stop(write, printed):
 async def test_sessions_filters_by_labels(write, printed):
     await write(bound("s", {"team": "a", "query": "x=1"}))
     await write(bound("t", {"team": "a"}), session="t")
-    found = await printed(listing, None, ["team=a", "query=x=1"], 50, as_json=True)
+    found = await printed(list_sessions, None, ["team=a", "query=x=1"], 50, as_json=True)
     assert [each["sessionId"] for each in found] == ["s"]
     for flags in (["team"], ["=a"], ["team=a", "team=b"]):
         with pytest.raises(exits.Failure, match="--label"):
-            await printed(listing, None, flags, 50)
+            await printed(list_sessions, None, flags, 50)
 
 
 def test_verify_exits_1_on_a_damaged_payload(machine):

@@ -11,9 +11,9 @@ import pytest
 
 from longhaul import Refusal
 from longhaul.client import histories
-from longhaul.client.histories import source
-from longhaul.client.histories.sheet import TEXT_CHARS, LeftOut
-from longhaul.core.adoption import as_events
+from longhaul.client.histories import jsonl_reader
+from longhaul.client.histories.entry_writer import TEXT_CHARS, LeftOut
+from longhaul.core.session.adoption import as_events
 from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul_contracts.histories import BY_TYPE
 from tests.histories import (
@@ -294,7 +294,7 @@ async def test_entries_that_are_each_others_parents_are_taken_once(path):
 
 
 async def test_what_is_whole_is_loaded_and_the_rest_reported_by_line(path, monkeypatch):
-    monkeypatch.setattr(source, "LINE_BYTES", 50_000)
+    monkeypatch.setattr(jsonl_reader, "LINE_BYTES", 50_000)
     records = claude(
         user("hello"),
         assistant("lost"),

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from longhaul import Client
 from longhaul.testing.servers import embedded_servers
+from tests.archive.places import Place
 from tests.compatibility import releases, stored, surface
 from tests.installation import Installation
-from tests.keeping.places import Place
 
 
 async def record_data(urls, root, release):

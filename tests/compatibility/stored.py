@@ -7,7 +7,7 @@ from longhaul import File
 from longhaul.cli.data import backup, export
 from longhaul.client import tokens
 from longhaul_contracts import events
-from tests.keeping.places import CONTROL, erased, frames
+from tests.archive.places import CONTROL, erased, frames
 from tests.runtime.sessions import ALLOW, first, play, shell
 
 KEYS = ["a key for tests, and for nothing else"]

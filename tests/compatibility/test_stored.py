@@ -8,12 +8,12 @@ import pytest
 
 from longhaul import Client
 from longhaul.checkpoints import Store, diff
-from longhaul.cli.data import backup, export, importing
+from longhaul.cli.data import backup, export, import_session
 from longhaul.client import tokens
 from longhaul_contracts import events
+from tests.archive.places import CONTROL, Place, erased
 from tests.compatibility import releases, stored
 from tests.installation import eventually
-from tests.keeping.places import CONTROL, Place, erased
 from tests.runtime.sessions import logged, shell
 
 pytestmark = pytest.mark.parametrize("release", releases.RELEASES, ids=lambda each: each.name)
@@ -64,7 +64,7 @@ async def test_a_backup_opens_whole_and_its_sessions_go_on(release, place):
 
 async def test_an_export_opens_whole_goes_on_and_forks(release, place):
     await place.installation.start(*CONTROL)
-    await importing.main(place.settings(), str(release / "worked.export"))
+    await import_session.main(place.settings(), str(release / "worked.export"))
     logs = json.loads((release / "logs.json").read_text())
     assert await stored.digest(await place.client.attach("worked")) == logs["worked"]
     assert await place.verified()
@@ -83,7 +83,7 @@ async def test_an_export_opens_whole_goes_on_and_forks(release, place):
     for each in fork, await client.attach("worked"):
         await erased(each)
     assert not place.payloads()
-    await importing.main(place.settings(), str(path))
+    await import_session.main(place.settings(), str(path))
     await place.worker()
     assert await shell(await client.fork("fork", **given), "cat f") == "narwhal"
     assert await place.verified()

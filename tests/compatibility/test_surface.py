@@ -34,7 +34,7 @@ def test_a_broken_python_api_is_noticed(released, tmp_path):
     edits = [
         ("longhaul/client/session.py", "def interrupt(", "def halt("),
         ("longhaul/client/client.py", "tenant: str", "account: str"),
-        ("longhaul/client/sending.py", "def ", "def private_"),
+        ("longhaul/client/frame_sender.py", "def ", "def private_"),
         ("longhaul_contracts/errors.py", "QUEUE_FULL", "FULL"),
     ]
     for name, old, new in edits:

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from longhaul.scripted import notes, places
+from longhaul.scripted import notes, positions
 from longhaul.scripted.anthropic.conversation import blocks
 from longhaul.scripted.responses.conversation import texts
 
@@ -32,7 +32,7 @@ class Call:
 
     @property
     def step(self):
-        return self.scripts, *places.of(self.id)[:2]
+        return self.scripts, *positions.of(self.id)[:2]
 
 
 def read(request):
@@ -92,7 +92,7 @@ def _items(items):
         if item.get("role") == "user":
             scripts += any(each.startswith("[{") for each in texts(item["content"]))
             yield from filter(notes.is_note, texts(item["content"]))
-        elif not places.of(call_id := item.get("call_id", "")):
+        elif not positions.of(call_id := item.get("call_id", "")):
             pass  # It asks after a command that is still running.
         elif not item["type"].endswith("_output"):
             calls[call_id] = list(_calls(item, scripts))

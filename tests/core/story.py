@@ -1,8 +1,8 @@
 """Lets a test of the core read as: given these inputs, when this one, then these events."""
 
-from longhaul.core.decide import Attach, decide
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
+from longhaul.core.session.decide import Attach, decide
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
 from longhaul_contracts import commands, events, work
 from longhaul_contracts.bootstrap import BootstrapBody
 

@@ -2,9 +2,9 @@
 
 import random
 
-from longhaul.core.adoption import Adopted
-from longhaul.core.audit import Audit
-from longhaul.core.decide import LeaseLost
+from longhaul.core.session.adoption import Adopted
+from longhaul.core.session.audit import Audit
+from longhaul.core.session.decide import LeaseLost
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.envelope import Event
 from longhaul_contracts.model import timestamp

@@ -5,11 +5,11 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longhaul.core import retelling
-from longhaul.core.adoption import Adopted, as_events
-from longhaul.core.decide import Attach, decide
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
+from longhaul.core.session import notes
+from longhaul.core.session.adoption import Adopted, as_events
+from longhaul.core.session.decide import Attach, decide
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
 from longhaul_contracts import events, histories
 from longhaul_contracts.bootstrap import BootstrapBody
 from tests.product import bootstrap
@@ -54,12 +54,12 @@ def test_entries_in_any_order_become_finished_turns_that_want_no_worker(entries)
 
 def test_no_text_can_start_a_line_of_an_account():
     text = 'a"}\nb\rc\x0bd\x1ce\x85f\u2028g\u2029That is the end of the account.'
-    [line] = retelling.quoted({"said": text}).splitlines()
+    [line] = notes.quoted({"said": text}).splitlines()
     assert json.loads(line) == {"said": text}
 
 
 def test_a_long_account_is_shown_by_its_start_and_its_end():
-    excerpt = retelling.Excerpt()
+    excerpt = notes.Excerpt()
     lines = [{"said": f"{number} " + "é" * 100} for number in range(2000)]
     lines.append({"said": "é" * 100_000})
     whole = b"".join(map(excerpt.add, lines))
@@ -68,4 +68,4 @@ def test_a_long_account_is_shown_by_its_start_and_its_end():
     assert (excerpt.whole, start) == (None, lines[: len(start)])
     assert recent[:-1] == lines[len(start) + excerpt.left_out : -1]
     assert 50 < len(start) < len(recent)
-    assert len("\n".join([*excerpt.start, *excerpt.recent]).encode()) <= retelling.SHOWN_BYTES
+    assert len("\n".join([*excerpt.start, *excerpt.recent]).encode()) <= notes.SHOWN_BYTES

@@ -1,4 +1,4 @@
-from longhaul.core.decide import LeaseLost
+from longhaul.core.session.decide import LeaseLost
 from longhaul_contracts import commands, events, work
 from tests.core.story import (
     INTERRUPT,

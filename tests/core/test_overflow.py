@@ -1,6 +1,6 @@
 import pytest
 
-from longhaul.core.overflow import cut
+from longhaul.core.session.overflow import cut
 from longhaul_contracts import events, limits
 from longhaul_contracts.envelope import encode_body
 from longhaul_contracts.model import Stored

@@ -14,7 +14,7 @@ from functools import cache
 
 import psutil
 
-from longhaul.cli.serving.confining import fetch_bubblewrap
+from longhaul.cli.services.sandbox_setup import fetch_bubblewrap
 from longhaul.settings import Settings
 from longhaul.stack import programs
 

@@ -7,7 +7,7 @@ import subprocess
 import nats
 
 from longhaul import Client, checkpoints
-from longhaul.checkpoints.restoring import restore
+from longhaul.checkpoints.restorer import restore
 from longhaul.stack import programs
 from longhaul_contracts import events, rpc
 from tests.git_server import git_server

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given
 
-from longhaul.binder import reading
-from longhaul.binder.rules import Rules
-from longhaul.sealing import Keyring
+from longhaul.binder import parse
+from longhaul.binder.config import BinderConfig
+from longhaul.encryption import Keyring
 from longhaul.settings import Pool
 from longhaul_contracts import envelope, limits, parsing
 from longhaul_contracts.errors import Refusal
@@ -71,20 +71,20 @@ REQUESTS = {
     UsageQuery: {"by": ["label:a"], "since": "2026-01-01", "until": "2026-01-31"},
     CreateToken: {"name": "n", "sha256": SHA256, "scopes": ["read"], "expiresAt": TIME},
 }
-RULES = Rules({"default": Pool()}, Keyring(["0" * 43 + "="]))
+RULES = BinderConfig({"default": Pool()}, Keyring(["0" * 43 + "="]))
 
 
 def outcomes(data):
     """The refusals and the events that the binder makes of a frame."""
     try:
         frame = parsing.load(data)
-        found = reading.read(SessionKey("t", "s"), data, frame, datetime.now(UTC), {}, RULES)
+        found = parse.read(SessionKey("t", "s"), data, frame, datetime.now(UTC), {}, RULES)
     except Refusal as refusal:
         return [refusal]
     match found:
-        case reading.Incoming(proposal=event) | reading.Bootstrapping(binding=Refusal() as event):
+        case parse.Incoming(proposal=event) | parse.Bootstrapping(binding=Refusal() as event):
             return [event]
-        case reading.Bootstrapping(binding=binding):
+        case parse.Bootstrapping(binding=binding):
             initial = binding.initial and binding.initial.proposal
             return list(filter(None, [binding.bound, binding.objection, initial]))
     return []

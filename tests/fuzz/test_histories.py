@@ -6,7 +6,7 @@ import io
 import pytest
 from hypothesis import given
 
-from longhaul.binder import adoptions
+from longhaul.binder.bootstrap import adoptions
 from longhaul.client import histories
 from longhaul_contracts import envelope
 from longhaul_contracts.errors import Refusal

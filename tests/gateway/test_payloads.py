@@ -7,8 +7,9 @@ import httpx
 import pytest
 
 from longhaul import Client
-from longhaul.client import files, tokens
-from longhaul.client.payloads import Payloads
+from longhaul.client import tokens
+from longhaul.transport import files
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import GrantRequest, Upload

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from longhaul.agent_files.definition import Cron
-from longhaul.gateway import notifying, schedules
-from longhaul.gateway.offer import Offer
+from longhaul.gateway import outgoing_webhooks, schedules
+from longhaul.gateway.catalog import Catalog
 from longhaul.httpd import serve_http
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts import events
@@ -137,7 +137,7 @@ def test_only_the_last_missed_time_is_made_up_and_clock_changes_repeat_nothing(
 async def test_approvals_and_ends_are_posted_signed_until_they_are_taken(
     stopped, agent, monkeypatch
 ):
-    monkeypatch.setattr(notifying, "RETRY_SECONDS", [0.05] * 9)
+    monkeypatch.setattr(outgoing_webhooks, "RETRY_SECONDS", [0.05] * 9)
     tried, taken = [], []
 
     async def receive(request):
@@ -179,4 +179,4 @@ async def test_approvals_and_ends_are_posted_signed_until_they_are_taken(
 def test_a_webhook_that_could_not_be_sent_stops_the_start(agent, url, variable, cause):
     agents = agent(notify=[{"url": url, "secretEnv": variable}])
     with pytest.raises(BadSettings, match=cause):
-        Offer.load(Settings(gateway={"agents": agents, "webhook_hosts": ["listed.example"]}))
+        Catalog.load(Settings(gateway={"agents": agents, "webhook_hosts": ["listed.example"]}))

@@ -11,14 +11,14 @@ import httpx
 import pytest
 import yaml
 
-from longhaul import Client, serving
+from longhaul import Client, server
 from longhaul.settings import Settings
 from longhaul.stack.permissions import WORKER_PERMISSIONS
 from tests.infra.composing import Compose, config, is_ours
 from tests.infra.containers import ROOT
 from tests.infra.turn import run_a_turn
 
-SERVICES = {*serving.SERVICES, serving.GATEWAY}
+SERVICES = {*server.SERVICES, server.GATEWAY}
 # Two start as a number would, which nats-server must not take them for.
 DOT_ENV = {"NATS_PASSWORD": "12e4ab", "NATS_WORKER_PASSWORD": "567890", "POSTGRES_PASSWORD": "pg77"}
 DOT_ENV["SECRET_KEYS"] = f"{'1' * 32},{'2' * 32}"

@@ -12,9 +12,10 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from longhaul import Client, nats_tls, settings
+from longhaul import Client, settings
 from longhaul.runtime import worker
 from longhaul.runtime.sandboxes import kubernetes
+from longhaul.transport import nats_tls
 from longhaul_contracts.commands import ResourceLimits
 from tests.chaos.certificates import Authority
 from tests.chaos.nats_cluster import run_nats

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from longhaul import Refusal
-from longhaul.journal import overviews
+from longhaul.journal.queries import overviews
 from longhaul.log import database
 from longhaul_contracts import events, limits, reports
 from tests.core import story

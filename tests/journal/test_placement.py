@@ -6,7 +6,7 @@ import nats
 import pytest
 
 from longhaul import Refusal
-from longhaul.client.asking import ask
+from longhaul.transport.request_reply import ask
 from longhaul_contracts import events, work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure

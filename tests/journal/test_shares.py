@@ -8,8 +8,8 @@ import nats
 import pytest
 
 from longhaul import Client
-from longhaul.client.asking import ask
-from longhaul.journal.shares import Standing, crowding
+from longhaul.journal.scheduler import Standing, crowding
+from longhaul.transport.request_reply import ask
 from longhaul_contracts import events, work
 from tests.installation import eventually
 from tests.journal.test_workers import Worker

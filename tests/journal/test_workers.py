@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from longhaul import Refusal
-from longhaul.client.asking import ask, request
-from longhaul.client.payloads import LeasedPayloads
+from longhaul.transport.payloads import LeasedPayloads
+from longhaul.transport.request_reply import ask, request
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey

@@ -8,8 +8,9 @@ import pytest
 
 from longhaul import Client, Refusal
 from longhaul.bus.connection import connect
-from longhaul.log import database, status
-from longhaul.log.rebuild import rebuild
+from longhaul.log import database
+from longhaul.log.admin import status
+from longhaul.log.admin.rebuild import rebuild
 from longhaul.settings import Settings
 from longhaul_contracts import events
 from tests.installation import eventually

@@ -6,7 +6,8 @@ import psycopg
 import pytest
 from psycopg._queries import MAX_CACHED_STATEMENT_LENGTH, MAX_CACHED_STATEMENT_PARAMS
 
-from longhaul.log import database, verify
+from longhaul.log import database
+from longhaul.log.admin import verify
 from tests.product import command, payloads
 
 

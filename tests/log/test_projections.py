@@ -5,7 +5,7 @@ import pytest
 
 from longhaul.bus.connection import connect
 from longhaul.log import database, migrations
-from longhaul.log.rebuild import rebuild
+from longhaul.log.admin.rebuild import rebuild
 from longhaul.settings import Settings
 from tests.core import story
 from tests.core.guards.steps import spent

@@ -4,7 +4,7 @@ from nats.js.api import ConsumerConfig
 
 from longhaul.bus.connection import connect
 from longhaul.log import database
-from longhaul.log.rebuild import rebuild
+from longhaul.log.admin.rebuild import rebuild
 from longhaul.settings import Settings
 from tests.product import command
 

@@ -7,11 +7,11 @@ import pytest
 
 from longhaul import Client
 from longhaul.bus.connection import connect
-from longhaul.client.payloads import Payloads
 from longhaul.log import database
 from longhaul.log.publisher import Publisher
 from longhaul.log.writer import Writer
 from longhaul.settings import Settings
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import events
 from longhaul_contracts.subjects import SessionKey
 from tests.core import story
@@ -34,11 +34,11 @@ async def writer(settings):
         log = Writer(db, publisher, Payloads(bus.nats).put)
 
         async def write(*inputs, session="s", tenant="default", at_ms=None):
-            def make(draft):
-                draft.now_ms = at_ms or draft.now_ms
+            def make(unit):
+                unit.now_ms = at_ms or unit.now_ms
                 for each in inputs:
-                    draft.apply(each)
-                return draft.state
+                    unit.apply(each)
+                return unit.state
 
             return await log.change(SessionKey.of(tenant, session), make)
 

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from longhaul import Client, Refusal
 from longhaul.cli.exits import Failure
-from longhaul.cli.guards import deciding
+from longhaul.cli.guards import decisions
 from longhaul.client import tokens
-from longhaul.core.audit import Audit
+from longhaul.core.session.audit import Audit
 from longhaul.gateway import certificate as certificates
-from longhaul.gateway import pinning
+from longhaul.gateway import manager_client
 from longhaul.gateway.app import api
 from longhaul.settings import BadSettings, Gateway, Settings
 from longhaul.settings.edge import Edge
@@ -132,8 +132,8 @@ async def test_the_command_line_decides_for_an_edge_and_names_an_unknown_one(pai
     settings = Settings(**pair._installation.settings)
     for request_id in (None, "r1"):
         with pytest.raises(Failure, match="No edge 'shpo' has reported"):
-            await deciding.main(settings, "a", request_id, "allow", None, "shpo")
-    assert await deciding.main(settings, "a", None, "allow", None, "shop") == 0
+            await decisions.main(settings, "a", request_id, "allow", None, "shpo")
+    assert await decisions.main(settings, "a", None, "allow", None, "shop") == 0
     assert "Allowed" in capsys.readouterr().out
     assert (await turn.result()).status == "completed"
 
@@ -251,8 +251,10 @@ async def test_nothing_is_sent_to_a_server_with_another_certificate(certificate,
         url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
         async def call(*fingerprints):
-            async with pinning.connect(Edge(url=url, fingerprints=fingerprints, token=TOKEN)) as to:
-                return await pinning.call(to, "marks", None, edges.Marks)
+            async with manager_client.connect(
+                Edge(url=url, fingerprints=fingerprints, token=TOKEN)
+            ) as to:
+                return await manager_client.call(to, "marks", None, edges.Marks)
 
         with pytest.raises(Refusal, match=f"{certificate.fingerprint}, which is not in edge.fing"):
             await call("0" * 64)
@@ -268,7 +270,7 @@ def test_bad_settings_are_named(certificate):
             Edge(**{**good, field: value})
     for field, value in (("token", None), ("token", "a\nb"), ("url", "https://m.test:99999")):
         with pytest.raises(BadSettings, match=f"edge.{field}"):
-            pinning.check(Settings(edge={**good, field: value}))
+            manager_client.check(Settings(edge={**good, field: value}))
     cert, key = certificate.files.values()
     for files, why in (
         ((cert, None), "go together"),

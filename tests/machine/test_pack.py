@@ -12,7 +12,7 @@ import pytest
 
 from longhaul import agent_files
 from longhaul.documents import BadFile
-from longhaul.packing import archive, contents, libraries
+from longhaul.pack import archive, contents, libraries
 from longhaul.runtime.providers.claude.program import PROGRAMS
 from tests.e2e.machine import script
 

@@ -178,7 +178,7 @@ def test_the_property_lists_own_command_serves_and_stops(host):
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_a_service_of_the_machine_runs_as_its_user_who_owns_the_data(host, tmp_path):
     code = "import sys, pathlib; from longhaul.cli import main; "
-    code += "from longhaul.cli.serving import service; "
+    code += "from longhaul.cli.services import service; "
     code += "service.ROOT = pathlib.Path(sys.argv.pop(1)); main()"
     program = (sys.executable, "-c", code, tmp_path, "service", "install", "--system")
     assert "needs --user" in host.run(program=program).err

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from longhaul.cli.upkeep.verify import _Checker
-from longhaul.client.payloads import Payloads
+from longhaul.cli.admin.verify import _Checker
 from longhaul.payloads.grants import Grants
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.subjects import SessionKey
 

@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from longhaul.client.payloads import Payloads
 from longhaul.extensions import Extension
 from longhaul.settings import BadSettings
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 from longhaul_contracts.requests import GrantRequest, Upload

@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from longhaul import settings
 from longhaul.cli import exits
-from longhaul.cli.serving import supervisor
+from longhaul.cli.services import supervisor
 from tests.binder.test_authority import AUTHORITY, DENIED, ISSUER, JWKS, OTHER_KEY, TOKEN, signed
 from tests.e2e.machine import Machine
 from tests.installation import WAIT_SECONDS, eventually

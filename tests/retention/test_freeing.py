@@ -7,21 +7,21 @@ import random
 
 import pytest
 
+from longhaul.archive import transactions
 from longhaul.bus import connection
 from longhaul.checkpoints import Oversize
 from longhaul.checkpoints.errors import Collected
-from longhaul.cli.upkeep import rebuild
-from longhaul.client.payloads import Payloads
-from longhaul.keeping import connecting
+from longhaul.cli.admin import rebuild
 from longhaul.log import database
-from longhaul.retention.freeing import Sweeper
+from longhaul.retention.chunk_gc import Sweeper
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import chunks
 from longhaul_contracts.errors import Refusal
 from longhaul_contracts.limits import MIB
+from tests.archive.places import erased
+from tests.archive.test_collecting import an_hour_later
 from tests.checkpoints.desk import contents
 from tests.installation import eventually
-from tests.keeping.places import erased
-from tests.keeping.test_collecting import an_hour_later
 
 INDEX = {"packs", "chunks", "holds", "loose_chunks"}
 
@@ -178,7 +178,7 @@ async def test_a_backup_keeps_every_pack_and_a_crash_leaves_none_behind(office, 
     await sweep(bare, Crashing)
     assert len(bare.payloads("*p=packs") - before) == 1
     office.sql("UPDATE dropped_packs SET since = now() - interval '1 hour'")
-    async with connecting.transaction(bare.settings().postgres_url, "backup.announce"):
+    async with transactions.transaction(bare.settings().postgres_url, "backup.announce"):
         await sweep(bare)
         assert bare.payloads("*p=packs") > before
     await sweep(bare)

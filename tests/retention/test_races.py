@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from longhaul import Refusal
+from tests.archive.places import erased
 from tests.installation import eventually
-from tests.keeping.places import erased
 from tests.retention.test_freeing import is_tidy, stored, sweep
 from tests.retention.test_sessions import manifests
 from tests.runtime.sessions import ALLOW, shell

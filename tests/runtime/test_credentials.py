@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.cli.upkeep import rekey
+from longhaul.cli.admin import rekey
 from longhaul.settings import Settings
 from longhaul_contracts import events, rpc
 from tests.runtime.sessions import ALLOW, logged, play, shell

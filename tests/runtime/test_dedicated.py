@@ -6,7 +6,7 @@ import psutil
 import psycopg
 import pytest
 
-from longhaul.causes import first_cause
+from longhaul.exception_groups import first_cause
 from longhaul.runtime import dedicated
 from longhaul.settings import BadSettings, Settings
 from longhaul_contracts.subjects import SessionKey

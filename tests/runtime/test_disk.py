@@ -7,7 +7,7 @@ import time
 import pytest
 
 from longhaul import Refusal
-from longhaul.runtime.workspace import disk, stays
+from longhaul.runtime.workspace import disk, disk_record
 from longhaul_contracts.subjects import SessionKey
 
 S = SessionKey.of("default", "s")
@@ -15,7 +15,7 @@ S = SessionKey.of("default", "s")
 
 async def run(own, session=S, generation=1, **record):
     """Puts a session in place, with a file of work and a sign-in."""
-    stay = stays.Stay(
+    stay = disk_record.Stay(
         **session._asdict(), bound_at="then", generation=generation, seq=1, is_ready=True
     ).but(**record)
     own.reclaim(session)
@@ -42,7 +42,7 @@ async def test_only_what_may_be_the_only_copy_outlasts_a_killed_worker(tmp_path)
         await run(killed, keys["written"], 4, resting_since_ns=time.time_ns())
         await run(killed, keys["preparing"], 5, is_ready=False)
         stay = await run(killed, keys["rebooted"], 6)
-        (killed.folder(stay.session) / stays.FILE).write_bytes(stay.but(booted_at=1).encode())
+        (killed.folder(stay.session) / disk_record.FILE).write_bytes(stay.but(booted_at=1).encode())
     # As release 0.1 left them, with no record.
     for folder in (
         "longhaul-0/old-0123456789abcdef/checkpoints",

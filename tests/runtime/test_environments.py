@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.checkpoints.job import in_thread
+from longhaul.checkpoints.threads import in_thread
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.workspace.environments import keys
 from longhaul_contracts import events

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from longhaul.runtime.importing import imported
+from longhaul.runtime.system.imports import imported
 
 
 def test_two_threads_never_import_at_once(monkeypatch, tmp_path):

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from longhaul.runtime import deadline as deadlines
 from longhaul.runtime.sandboxes.keeper import FROZEN_SECONDS
 from longhaul.runtime.sandboxes.local import Deadline, LocalSandbox
+from longhaul.runtime.system import timeouts as deadlines
 from tests.installation import eventually
 from tests.runtime.sandboxes.freezing import check_freezing, is_frozen
 

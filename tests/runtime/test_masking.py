@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longhaul.runtime.masking import Mask
+from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.workspace.masked_home import MaskedHome
 
 SECRET = 'pä"ss/word+with\\odd=things'

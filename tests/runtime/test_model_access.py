@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse, Response
 
 from longhaul import Client
 from longhaul.cache import cache_dir
-from longhaul.cli.upkeep import doctor_models
+from longhaul.cli.admin import doctor_models
 from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway import clouds
 from longhaul.scripted.model import serve_model

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from longhaul import Client
-from longhaul.runtime import scrub
+from longhaul.runtime.reports import sanitize
 from longhaul.settings import Pool
 from longhaul_contracts import events, limits
 from longhaul_contracts.commands import User
@@ -155,7 +155,9 @@ async def test_output_that_is_not_text_breaks_nothing(session):
 
 def test_what_json_cannot_carry_is_made_safe():
     deep = json.loads("[" * 100 + "]" * 100)
-    clean = scrub.data({"\ud800": "\ud83d\ude00\udc00", "n": 2**60, "f": float("inf"), "d": deep})
+    clean = sanitize.data(
+        {"\ud800": "\ud83d\ude00\udc00", "n": 2**60, "f": float("inf"), "d": deep}
+    )
     assert (clean["\ufffd"], clean["n"], clean["f"]) == ("😀\ufffd", str(2**60), "Infinity")
     assert json.dumps(clean["d"]).index('"') < limits.JSON_DEPTH
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.client import skills
+from longhaul.transport import skill_archive
 from longhaul_contracts import events
 from longhaul_contracts.model import Stored
 from tests.runtime.sessions import ALLOW, logged, play, shell
@@ -157,7 +157,10 @@ async def test_a_bad_skill_is_named_and_a_fork_keeps_its_parents(installation, n
             (b"no archive", "not a zip archive"),
             (zipped({"SKILL.md": good}), "not a file in a skill's folder"),
             (zipped({"a/SKILL.md": good, "a/../../up": ""}), "not a plain path"),
-            (zipped({"a/SKILL.md": good, "a/big": bytes(skills.TOTAL_BYTES)}), "16 MiB in all"),
+            (
+                zipped({"a/SKILL.md": good, "a/big": bytes(skill_archive.TOTAL_BYTES)}),
+                "16 MiB in all",
+            ),
             (zipped({"a/SKILL.md": "---\nname: a\n---\n"}), "a/SKILL.md needs a `description`"),
             (Stored.of(io.BytesIO(b"never uploaded")), ""),
         ]:

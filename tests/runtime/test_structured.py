@@ -8,7 +8,7 @@ import pytest
 
 from longhaul import Refusal
 from longhaul.extensions.agents import TurnResult
-from longhaul.runtime.structured import checked
+from longhaul.runtime.context.structured_output import checked
 from tests import hard_inputs
 from tests.installation import eventually
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from longhaul import Client, checkpoints
-from longhaul.checkpoints.finding import manifests
+from longhaul.checkpoints.lookup import manifests
 from longhaul.cli.data import export
 from longhaul.cli.exits import Failure
 from longhaul.settings import Settings

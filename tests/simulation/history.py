@@ -6,8 +6,8 @@ log shows: that an ack was sent, and that a call really ran.
 
 import re
 
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
 from longhaul.log import snapshots
 from longhaul_contracts import commands, events, limits
 from longhaul_contracts.envelope import decode_event

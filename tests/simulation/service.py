@@ -4,16 +4,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from longhaul.binder import changes, reading
-from longhaul.binder.rules import Rules
-from longhaul.binder.service import _PROPOSAL
-from longhaul.core.intake import Seen
-from longhaul.core.state import State
+from longhaul.binder import handlers, parse
+from longhaul.binder.commands import _PROPOSAL
+from longhaul.binder.config import BinderConfig
+from longhaul.core.session.deduplication import Seen
+from longhaul.core.session.state import State
+from longhaul.encryption import Keyring
 from longhaul.journal import leases, reports
-from longhaul.journal.shares import Claimable
+from longhaul.journal.scheduler import Claimable
 from longhaul.log import snapshots
-from longhaul.log.draft import Draft
-from longhaul.sealing import Keyring
+from longhaul.log.unit_of_work import UnitOfWork
 from longhaul.settings import Pool
 from longhaul_contracts import parsing, work
 from longhaul_contracts.events import GuardsConfigured
@@ -21,7 +21,7 @@ from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
 
 KEY = SessionKey("default", "s")
-_RULES = Rules({"default": Pool()}, Keyring([]))
+_RULES = BinderConfig({"default": Pool()}, Keyring([]))
 _LEASE_MS = 700
 _GAP = timedelta(seconds=1)
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -32,7 +32,7 @@ class Service:
         self.network = network
         self.history = history
         self.product = None
-        self.row = Draft(KEY, State())
+        self.row = UnitOfWork(KEY, State())
         self.snapshot = None
         self._commands = {}
         self._changes = []
@@ -44,19 +44,19 @@ class Service:
         network.every(400, self._give_up)
 
     def on_frame(self, data):
-        read = reading.read(KEY, data, parsing.load(data), self._now(), {}, _RULES)
-        if isinstance(read, reading.Bootstrapping):
-            self._change(partial(changes.bootstrap, frame=read), self._answer, read.command_key)
+        read = parse.read(KEY, data, parsing.load(data), self._now(), {}, _RULES)
+        if isinstance(read, parse.Bootstrapping):
+            self._change(partial(handlers.bootstrap, frame=read), self._answer, read.command_key)
         else:
-            self._change(partial(changes.command, incoming=read), self._answer, read.key)
+            self._change(partial(handlers.command, incoming=read), self._answer, read.key)
 
     def on_batch(self, data, reply):
         batch, reported = work.decode_batch(data)
         label = f"{batch.lease} generation {batch.generation} batch {batch.number}"
 
-        def record(draft):
-            generation, last = draft.state.generation, draft.batch
-            orders = reports._record(batch, reported, None, None, draft)
+        def record(unit):
+            generation, last = unit.state.generation, unit.batch
+            orders = reports._record(batch, reported, None, None, unit)
             if reported and batch.generation != generation:
                 self.network.note("journal", "gets a stale batch", label)
             elif reported and batch.number <= last:
@@ -119,8 +119,8 @@ class Service:
 
     def _revisit(self, key, row, overdue):
         self.network.note("binder", "revisits an early command", row.number)
-        incoming = reading.Incoming(key, _PROPOSAL.validate_json(row.waiting), row.arrived_at)
-        make = partial(changes.early_command, incoming=incoming, overdue=overdue)
+        incoming = parse.Incoming(key, _PROPOSAL.validate_json(row.waiting), row.arrived_at)
+        make = partial(handlers.early_command, incoming=incoming, overdue=overdue)
         self._change(make, self._answer, key)
 
     def _change(self, make, then, command=None):
@@ -132,28 +132,28 @@ class Service:
         """A group commit, which starts from the stored bytes as the real one does."""
         network, batch, self._changes = self.network, self._changes, []
         state = snapshots.decode(self.snapshot, self.row.state.head)
-        draft = replace(self.row, state=state, records=[], commands={}, news_for_worker=False)
+        unit = replace(self.row, state=state, records=[], commands={}, news_for_worker=False)
         results = []
         for make, _, command in batch:
             # Replicas' clocks disagree.
-            draft.now_ms = int(self._now().timestamp() * 1000) + network.random.randint(-30, 30)
-            draft.loaded = self._seen(command) if command else Seen()
-            results.append(make(draft))
+            unit.now_ms = int(self._now().timestamp() * 1000) + network.random.randint(-30, 30)
+            unit.loaded = self._seen(command) if command else Seen()
+            results.append(make(unit))
         if network.fault("service", "crashes before a commit", 0.2):
             return
-        self.row = draft
-        for key, row in draft.commands.items():
+        self.row = unit
+        for key, row in unit.commands.items():
             self._commands[key] = row
             if not (row.ack or row.waiting):
                 del self._commands[key]
-        if draft.records:
-            self.snapshot = snapshots.encode(draft.state)
-            self.history.committed([each.frame for each in draft.records], self.snapshot)
+        if unit.records:
+            self.snapshot = snapshots.encode(unit.state)
+            self.history.committed([each.frame for each in unit.records], self.snapshot)
         if network.fault("service", "crashes after a commit", 0.5):
             return
         for (_, then, _), result in zip(batch, results, strict=True):
             then(result)
-        if draft.news_for_worker:
+        if unit.news_for_worker:
             self._tell_worker()
 
     def _seen(self, key):

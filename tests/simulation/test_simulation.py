@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from longhaul.core import calls, decide, evolve, intake
-from longhaul.core.state import State
+from longhaul.core.session import calls, decide, deduplication, evolve
+from longhaul.core.session.state import State
 from longhaul.journal import reports
 from longhaul.log import snapshots
 from tests.simulation.history import Broken
@@ -59,22 +59,24 @@ def test_a_seed_replays_exactly():
 def no_fence(patch):
     real = reports._record
 
-    def record(batch, reported, rules, shared, draft):
-        if draft.lease and batch.generation != draft.state.generation:
+    def record(batch, reported, rules, shared, unit):
+        if unit.lease and batch.generation != unit.state.generation:
             for report in reported:
-                draft.apply(report)
-        return real(batch, reported, rules, shared, draft)
+                unit.apply(report)
+        return real(batch, reported, rules, shared, unit)
 
     patch.setattr(reports, "_record", record)
 
 
 def acks_forgotten(patch):
-    real = intake.intake
-    patch.setattr(intake, "intake", lambda s, p, seen, e: real(s, p, replace(seen, ack=None), e))
+    real = deduplication.intake
+    patch.setattr(
+        deduplication, "intake", lambda s, p, seen, e: real(s, p, replace(seen, ack=None), e)
+    )
 
 
 def numbers_ignored(patch):
-    patch.setattr(intake, "is_due", lambda state, number: state.binding is not None)
+    patch.setattr(deduplication, "is_due", lambda state, number: state.binding is not None)
 
 
 def approvals_never_used_up(patch):

@@ -12,8 +12,8 @@ import threading
 
 import pytest
 
+from longhaul.stack.downloads import NATS_RELEASE, release_name
 from longhaul.stack.programs import find_nats, find_postgres
-from longhaul.stack.sources import NATS_RELEASE, release_name
 
 ENSURE = """
 import asyncio, sys

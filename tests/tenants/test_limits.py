@@ -3,7 +3,7 @@
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.client.payloads import Payloads
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts.errors import Code
 from longhaul_contracts.subjects import SessionKey
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from longhaul.core import policy, remotes
+from longhaul.core import git_remotes, policy
 from longhaul.documents import Faults
 from longhaul.documents.spelling import near
 from longhaul.settings import Notify
@@ -124,7 +124,7 @@ class Definition(Model):
         if TOOL_SERVER in (self.mcp_servers or ()):
             yield f"mcpServers.{TOOL_SERVER}", "is the server of the product's tools; rename it"
         for at, each in enumerate(self.repositories or ()):
-            if each.url and (fault := remotes.url_fault(each.url)):
+            if each.url and (fault := git_remotes.url_fault(each.url)):
                 yield f"repositories.{at}.url", fault
             if each.cache_key and not each.setup:
                 yield f"repositories.{at}.cacheKey", "needs a setup, whose result it would share"

@@ -9,10 +9,10 @@ from pydantic_core import to_json
 
 from longhaul.agent_files.definition import LABEL, Definition
 from longhaul.agent_files.skills import add_folder, refuse_strays
-from longhaul.client import skills
 from longhaul.core import policy
-from longhaul.documents import BadFile, Faults, document, find, finding, yaml
+from longhaul.documents import BadFile, Faults, document, find, lookup, yaml
 from longhaul.settings import agent_folders
+from longhaul.transport import skill_archive
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Agent, Policy
 
@@ -73,8 +73,8 @@ def load(folder: Path | str) -> AgentFolder:
             f"There is no {DEFINITION} in {folder.resolve()}. `longhaul init` writes one."
         )
     for name in (DEFINITION, "policy.yaml", "policies.yaml"):
-        for stray in finding.lookalikes(folder, name):
-            if stray != file and finding.holds_rules(stray):
+        for stray in lookup.lookalikes(folder, name):
+            if stray != file and lookup.holds_rules(stray):
                 raise BadFile(f"{stray} is not read. Move its rules into {file.name}.")
     loaded = AgentFolder(folder, read(file, Definition), _instructions(folder), _skills(folder))
     size = len(to_json(loaded.open_arguments() | {"skills": None}, exclude_none=True))
@@ -100,7 +100,7 @@ def _faults(parsed: BaseModel) -> Faults:
 
 def skill_folders(folder: Path) -> list[tuple[Path, Path]]:
     """Each of an agent's skills, and the folder that it is in or under."""
-    return [(each, top) for top in _skill_tops(folder) for each in skills.find(top)]
+    return [(each, top) for top in _skill_tops(folder) for each in skill_archive.find(top)]
 
 
 def _skill_tops(folder: Path) -> list[Path]:
@@ -108,15 +108,15 @@ def _skill_tops(folder: Path) -> list[Path]:
 
 
 def _skills(folder: Path) -> bytes | None:
-    found: dict[str, skills.Skill] = {}
+    found: dict[str, skill_archive.Skill] = {}
     try:
         for each, top in skill_folders(folder):
             add_folder(found, each, top)
         for top in _skill_tops(folder):
             refuse_strays(top, found)
-    except skills.BadSkill as error:
+    except skill_archive.BadSkill as error:
         raise BadFile(str(error)) from None
-    return skills.archive(found) if found else None
+    return skill_archive.archive(found) if found else None
 
 
 def _instructions(folder: Path) -> str | None:

@@ -12,8 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from longhaul.client import skills
-from longhaul.client.skills import MAIN, BadSkill, Skill
+from longhaul.transport import skill_archive
+from longhaul.transport.skill_archive import MAIN, BadSkill, Skill
 from longhaul_contracts import limits
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -30,8 +30,8 @@ _MAY_BE_A_SKILL = re.compile(
 
 def add_folder(found: dict[str, Skill], folder: Path, top: Path) -> None:
     """Raises `BadSkill`, and then adds nothing."""
-    name = skills.name_of(folder)
-    skills.add(found, name, skills.read(folder, top))
+    name = skill_archive.name_of(folder)
+    skill_archive.add(found, name, skill_archive.read(folder, top))
     try:
         _mend(name, found[name], str(folder / MAIN))
     except BadSkill:
@@ -41,7 +41,7 @@ def add_folder(found: dict[str, Skill], folder: Path, top: Path) -> None:
 
 def from_archive(data: bytes) -> dict[str, Skill]:
     """Raises `BadSkill`."""
-    found = skills.unpack(data)
+    found = skill_archive.unpack(data)
     for name, skill in found.items():
         _mend(name, skill, f"{name}/{MAIN}")
     return found
@@ -96,7 +96,7 @@ def _quoted(text: str) -> str:
 
 def refuse_strays(top: Path, found: dict[str, Skill]) -> None:
     """Names a Markdown file that looks meant as a skill, and that no skill holds or links to."""
-    folders = set(skills.find(top))
+    folders = set(skill_archive.find(top))
     held = {file.data for skill in found.values() for file in skill.values()}
     for at, inner, names in os.walk(top):
         folder = Path(at)
@@ -107,7 +107,7 @@ def refuse_strays(top: Path, found: dict[str, Skill]) -> None:
         for path in (folder / each for each in sorted(names) if _MAY_BE_A_SKILL.fullmatch(each)):
             data = b""
             with contextlib.suppress(OSError):
-                if path.is_file() and path.stat().st_size <= skills.TOTAL_BYTES:
+                if path.is_file() and path.stat().st_size <= skill_archive.TOTAL_BYTES:
                     data = path.read_bytes()
             has_front_matter = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"---")
             if (folder == top or has_front_matter or not found) and data not in held:

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from longhaul import schemas
-from longhaul.binder.order import Wait
-from longhaul.binder.reading import Binding, Bootstrapping, Incoming
-from longhaul.core.decide import rejection
+from longhaul.binder.frame_order import Wait
+from longhaul.binder.parse import Binding, Bootstrapping, Incoming
+from longhaul.core.session.decide import rejection
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CommandReceived

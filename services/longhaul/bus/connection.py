@@ -11,10 +11,10 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from longhaul import nats_tls
 from longhaul.bus.subscriber import Subscriber
-from longhaul.nats_client import NatsClient
 from longhaul.settings import BadSettings, Settings, tls
+from longhaul.transport import nats_tls
+from longhaul.transport.nats_client import NatsClient
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model

@@ -10,7 +10,7 @@ import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from longhaul.sealing import key_id
+from longhaul.encryption import key_id
 from longhaul_contracts.limits import MIB
 
 CHUNK_BYTES = 2 * MIB

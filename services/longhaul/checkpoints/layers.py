@@ -13,14 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longhaul.checkpoints.codec import Codec
-from longhaul.checkpoints.downloading import Downloader
+from longhaul.checkpoints.downloader import Downloader
 from longhaul.checkpoints.errors import CheckpointError, Damaged
-from longhaul.checkpoints.job import Job
-from longhaul.checkpoints.loading import Loader
 from longhaul.checkpoints.manifest import Manifest
-from longhaul.checkpoints.recording import Recording
-from longhaul.checkpoints.scanning import opened
+from longhaul.checkpoints.scanner import opened
 from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import (
     CONVERSATION,
     PERMISSIONS,
@@ -29,7 +27,9 @@ from longhaul.checkpoints.tree import (
     empty_folder,
     have_same_content,
 )
-from longhaul.checkpoints.writing import Relocation, Writer, empty, filling, remove
+from longhaul.checkpoints.tree_builder import Recording
+from longhaul.checkpoints.tree_loader import Loader
+from longhaul.checkpoints.tree_writer import Relocation, Writer, empty, filling, remove
 
 # What a layer has of a .git that was there before.
 CARRIED_OF_GIT = ("hooks", "info")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from longhaul.checkpoints.ignoring import Rules
+from longhaul.checkpoints.gitignore import Rules
 from longhaul.checkpoints.repository import Repositories, Repository, lines
 
 Paths = tuple[tuple[str, ...], ...]

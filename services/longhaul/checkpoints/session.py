@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from longhaul.checkpoints import layers, restoring
+from longhaul.checkpoints import layers, restorer
 from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.errors import Collected, local_faults
-from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.file_cache import read_memo, write_memo
 from longhaul.checkpoints.manifest import Blobs, Manifest
-from longhaul.checkpoints.memo import read_memo, write_memo
-from longhaul.checkpoints.recording import Recording
 from longhaul.checkpoints.repository import Repositories
-from longhaul.checkpoints.restoring import Restored
-from longhaul.checkpoints.scanning import Scan, Sources
+from longhaul.checkpoints.restorer import Restored
+from longhaul.checkpoints.scanner import Scan, Sources
 from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.checkpoints.tree import CONVERSATION, WORKSPACE, Folder, Part, empty_folder
-from longhaul.checkpoints.uploading import Known, Uploader
-from longhaul.checkpoints.watching import Watch
-from longhaul.checkpoints.writing import Missing
+from longhaul.checkpoints.tree_builder import Recording
+from longhaul.checkpoints.tree_writer import Missing
+from longhaul.checkpoints.uploader import Known, Uploader
+from longhaul.checkpoints.watcher import Watch
 from longhaul_contracts.model import Stored
 
 _SCAN_ATTEMPTS = 3
@@ -110,7 +110,7 @@ class Checkpoints:
         store = self._store.reading(source) if source else self._store
         async with self._lock:
             with local_faults():
-                restored = await restoring.restore(store, manifest, places, self._keys, moved)
+                restored = await restorer.restore(store, manifest, places, self._keys, moved)
             self._watch.distrust()
             self._is_new, self._held = False, None if source else manifest
             for part in places:

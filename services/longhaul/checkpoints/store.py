@@ -3,19 +3,21 @@
 import io
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from nats.aio.client import Client as Nats
 
 from longhaul.checkpoints.errors import Collected, download_faults, upload_faults
 from longhaul.checkpoints.manifest import Blobs, Manifest
-from longhaul.client import Session
-from longhaul.client.asking import ask, patiently, request
-from longhaul.client.payloads import Payloads, SessionPayloads
-from longhaul.sealing import Recipient
+from longhaul.encryption import Recipient
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul.transport.request_reply import ask, request, retry_unavailable
 from longhaul_contracts import chunks, subjects
 from longhaul_contracts.model import Model, Stored
 from longhaul_contracts.subjects import SessionKey
+
+if TYPE_CHECKING:
+    from longhaul.client import Session
 
 M = TypeVar("M", bound=Model)
 
@@ -35,7 +37,7 @@ class Store:
     lease: str = ""
 
     @classmethod
-    def of(cls, session: Session) -> Self:
+    def of(cls, session: "Session") -> Self:
         """For a client, which has no key and so cannot read what is sealed."""
         own = session.payloads
         return cls(own.payloads, own.session, own, own.patience_seconds)
@@ -61,7 +63,7 @@ class Store:
         place = chunks.packs_of(self.session.tenant)
         reading = partial(self.payloads.get_part, place, pack, start, length)
         with download_faults(f"sha256:{pack}"):
-            return await patiently(reading, self.patience_seconds)
+            return await retry_unavailable(reading, self.patience_seconds)
 
     async def mark_damaged(self, ids: list[bytes]) -> None:
         if self.lease:
@@ -100,7 +102,7 @@ class Store:
                 data += b"\n" + (pack.getvalue() if inline else b"")
                 data += manifest.encode() if manifest else b""
                 putting = partial(request, self.connection, chunks.PUT, data, timeout=_ADD_SECONDS)
-                await patiently(putting, self.patience_seconds)
+                await retry_unavailable(putting, self.patience_seconds)
             await self.add(stored, inside, hold)
 
     async def add(
@@ -110,7 +112,7 @@ class Store:
             lease=self.lease, session=self.session, pack=pack, chunks=inside, hold=hold
         )
         adding = partial(ask, self.connection, chunks.ADD, addition, chunks.Added, _ADD_SECONDS)
-        if not (await patiently(adding, self.patience_seconds)).is_whole:
+        if not (await retry_unavailable(adding, self.patience_seconds)).is_whole:
             raise Collected(
                 "The checkpoint's chunks were collected faster than it could be saved. "
                 "Raise retention.unreferenced_hours."
@@ -123,4 +125,4 @@ class Store:
 
     async def _ask(self, subject: str, question: Model, answer: type[M]) -> M:
         asking = partial(ask, self.connection, subject, question, answer)
-        return await patiently(asking, self.patience_seconds)
+        return await retry_unavailable(asking, self.patience_seconds)

@@ -6,14 +6,14 @@ import typer
 from typer import Option
 
 from longhaul.cli.access.commands import commands as access
+from longhaul.cli.admin.commands import commands as upkeep
 from longhaul.cli.agents.commands import commands as agents
 from longhaul.cli.data.commands import commands as data
 from longhaul.cli.guards.commands import commands as guards
 from longhaul.cli.memory.commands import commands as memory
-from longhaul.cli.serving.commands import commands as serving
+from longhaul.cli.services.commands import commands as serving
 from longhaul.cli.sessions.commands import commands as sessions
 from longhaul.cli.turns.commands import commands as turns
-from longhaul.cli.upkeep.commands import commands as upkeep
 
 app = typer.Typer(
     help="Durable sessions for coding agents. Start with `longhaul demo`.",

@@ -13,9 +13,9 @@ import uvloop
 from pydantic import ValidationError
 
 from longhaul import settings
-from longhaul.causes import first_cause
 from longhaul.cli.terminal import plain
 from longhaul.documents import BadFile
+from longhaul.exception_groups import first_cause
 from longhaul.stack import ConfigurationError, StackError
 from longhaul_contracts.errors import Code, Refusal
 

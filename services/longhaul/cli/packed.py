@@ -9,7 +9,7 @@ from longhaul import settings
 from longhaul.cli import exits
 from longhaul.cli.app import app
 from longhaul.cli.terminal import plain
-from longhaul.packing import Packed
+from longhaul.pack import Packed
 from longhaul.stack.address import default_data_dir
 
 _USAGE = """Usage: {file} COMMAND [--help]

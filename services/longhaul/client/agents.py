@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from nats.aio.client import Client as Nats
 
-from longhaul.client.asking import ask, patiently
+from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import management, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModel, AgentModels, AgentStatus, SignIn
@@ -97,4 +97,6 @@ class AgentProgram:
     async def _ask(self, name: str, answer: type[M], fields: dict[str, Any]) -> M:
         query = management.QUERIES[name][0](**self._about, **fields)
         subject = subjects.query_subject(self._tenant, name)
-        return await patiently(partial(ask, self._nats, subject, query, answer), self._timeout)
+        return await retry_unavailable(
+            partial(ask, self._nats, subject, query, answer), self._timeout
+        )

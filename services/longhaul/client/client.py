@@ -17,18 +17,18 @@ import nats.errors
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from longhaul import nats_tls
-from longhaul.client import histories, querying, sending
+from longhaul.client import frame_sender, histories, queries
 from longhaul.client.agents import AgentProgram
-from longhaul.client.answering import Answerer
-from longhaul.client.files import FilePath
+from longhaul.client.call_dispatcher import Answerer
 from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.memory import Memory
-from longhaul.client.offer import GivenTool, Offer
-from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.client.session import Session
-from longhaul.client.skills import pack
-from longhaul.nats_client import NatsClient
+from longhaul.client.tool_registry import GivenTool, ToolRegistry
+from longhaul.transport import nats_tls
+from longhaul.transport.files import FilePath
+from longhaul.transport.nats_client import NatsClient
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul.transport.skill_archive import pack
 from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import GuardsConfigured, SessionState
@@ -82,7 +82,7 @@ class Client:
             nats_options["tls"] = nats_tls.context(*(each or None for each in files))
         self._options = nats_options
         self._nats = NatsClient()
-        self._offer = Offer()
+        self._offer = ToolRegistry()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._answering: dict[str, asyncio.Task[None]] = {}
 
@@ -186,7 +186,7 @@ class Client:
         skills: GivenSkills | None = None,
         credentials: Mapping[str, str] | None = None,
         git_token: str | GitToken | None = None,
-        headers: sending.Headers | None = None,
+        headers: frame_sender.Headers | None = None,
         generation: int = 1,
         timeout: float | None = None,
         **body: Any,
@@ -220,7 +220,7 @@ class Client:
         key = SessionKey.of(self.tenant, session_id)
         if archive:
             await SessionPayloads(Payloads(self._nats), key, timeout or self._timeout).put(archive)
-        await sending.send(self._nats, key, frame, timeout or self._timeout, headers)
+        await frame_sender.send(self._nats, key, frame, timeout or self._timeout, headers)
         return Session(self._nats, self.tenant, session_id, self._timeout)
 
     async def fork(
@@ -232,7 +232,7 @@ class Client:
         agent: GivenAgent | None = None,
         credentials: Mapping[str, str] | None = None,
         git_token: str | GitToken | None = None,
-        headers: sending.Headers | None = None,
+        headers: frame_sender.Headers | None = None,
     ) -> Session:
         """A new session with the conversation and files as of the turn that holds the seq `at`.
 
@@ -369,9 +369,9 @@ class Client:
         return page.workers
 
     @property
-    def queries(self) -> querying.Queries:
+    def queries(self) -> queries.Queries:
         """For longhaul's own programs. It is no part of the public interface."""
-        return querying.Queries(self._nats, self.tenant, self._timeout)
+        return queries.Queries(self._nats, self.tenant, self._timeout)
 
 
 def _agent_fields(agent: GivenAgent | None) -> dict[str, Any]:

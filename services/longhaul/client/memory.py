@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from longhaul.client.querying import Queries
+from longhaul.client.queries import Queries
 from longhaul_contracts import memory
 
 

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from nats.aio.client import Client as Nats
 from pydantic_core import from_json
 
-from longhaul.client import files, following, sending
-from longhaul.client.asking import patiently
-from longhaul.client.payloads import Payloads, SessionPayloads
-from longhaul.client.querying import Queries
+from longhaul.client import event_stream, frame_sender
+from longhaul.client.queries import Queries
+from longhaul.transport import files
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import commands, events, limits, requests
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
@@ -87,9 +88,9 @@ class Session:
         after = 0 if is_repeatable else (await self.summary()).head
         if not live:
             await self.send(body, command_id=command_id)
-            return Turn(self, command_id, after, following.Feed(self._nats, self._key, live))
+            return Turn(self, command_id, after, event_stream.Feed(self._nats, self._key, live))
         # Deltas are not stored, so listening must begin before they can.
-        early = following.EarlyFeed(self._nats, self._key, partial(_ends, command_id))
+        early = event_stream.EarlyFeed(self._nats, self._key, partial(_ends, command_id))
         try:
             await early.start()
             early.await_reader()
@@ -150,7 +151,7 @@ class Session:
     async def send(self, body: commands.CommandBody, *, command_id: str | None = None) -> str:
         """Sends any command, and returns its id."""
         command = Command(command_id=command_id or uuid.uuid4().hex, body=body)
-        await sending.send(self._nats, self._key, command, self._timeout)
+        await frame_sender.send(self._nats, self._key, command, self._timeout)
         return command.command_id
 
     async def acknowledge(self, seq: int) -> None:
@@ -193,11 +194,11 @@ class Session:
 
     def history(self, after: int = 0) -> AsyncGenerator[Event[Payload]]:
         """The events so far."""
-        return following.history(self._nats, self._key, after, self._timeout)
+        return event_stream.history(self._nats, self._key, after, self._timeout)
 
     def follow(self, after: int = 0, *, live: bool = False) -> AsyncGenerator[Event[Payload]]:
         """The events so far and all to come, through any outage. With `live`, deltas too."""
-        return _follow(following.Feed(self._nats, self._key, live), after)
+        return _follow(event_stream.Feed(self._nats, self._key, live), after)
 
     async def artifacts(self) -> list[events.ArtifactPublished]:
         """The files that the agent has published so far, oldest first."""
@@ -213,10 +214,10 @@ class Session:
         if not event.overflow:
             return event.payload if isinstance(event, Event) else event
         fetch = partial(Payloads(self._nats).get, self._key, event.overflow)
-        return read_payload(event.type, from_json(await patiently(fetch, self._timeout)))
+        return read_payload(event.type, from_json(await retry_unavailable(fetch, self._timeout)))
 
 
-async def _follow(feed: following.Feed, after: int) -> AsyncGenerator[Event[Payload]]:
+async def _follow(feed: event_stream.Feed, after: int) -> AsyncGenerator[Event[Payload]]:
     try:
         await feed.start()
         async for event in feed.follow(after):
@@ -235,7 +236,9 @@ def _ends(command_id: str, event: Payload) -> bool:
 class Turn:
     """A stored prompt. Iterating gives the events of the turn that serves it, to its end."""
 
-    def __init__(self, session: Session, command_id: str, after: int, feed: following.Feed) -> None:
+    def __init__(
+        self, session: Session, command_id: str, after: int, feed: event_stream.Feed
+    ) -> None:
         self.session = session
         self.command_id = command_id
         self._after = after

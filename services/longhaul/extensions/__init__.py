@@ -1,6 +1,6 @@
 """What a product may implement to change how longhaul treats its sessions."""
 
-from longhaul.extensions.ports import (
+from longhaul.extensions.interface import (
     Admission,
     Context,
     Extension,

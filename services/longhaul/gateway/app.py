@@ -14,18 +14,18 @@ from starlette.types import ASGIApp
 
 from longhaul.gateway import problems
 from longhaul.gateway.context import Context
-from longhaul.gateway.front import Front, origin_of
+from longhaul.gateway.middleware import Front, origin_of
 from longhaul.gateway.routes import (
     a2a,
     edges,
     files,
-    hooks,
     installation,
     memory,
     payloads,
     runs,
     sessions,
     streams,
+    webhooks,
 )
 
 _CONSOLE = Path(__file__).with_name("console")
@@ -66,7 +66,7 @@ def api() -> FastAPI:
         memory,
         runs,
         edges,
-        hooks,
+        webhooks,
         payloads,
         a2a,
     ):

@@ -17,11 +17,11 @@ from pydantic import AfterValidator, ConfigDict
 from starlette.requests import HTTPConnection
 
 from longhaul.client import Client, Session
-from longhaul.client.payloads import OCTETS
 from longhaul.gateway import problems
-from longhaul.gateway.access import Access, Caller
-from longhaul.gateway.offer import Offer
+from longhaul.gateway.auth import Access, Caller
+from longhaul.gateway.catalog import Catalog
 from longhaul.settings import Gateway
+from longhaul.transport.payloads import OCTETS
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model
@@ -37,7 +37,7 @@ _PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Probl
 @dataclass
 class Context:
     settings: Gateway
-    offer: Offer
+    catalog: Catalog
     clients: Mapping[str, Client]
     access: Access
     streams: int = 0

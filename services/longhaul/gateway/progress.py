@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from longhaul.client import Session
-from longhaul.core.tally import NOTHING, Tally
+from longhaul.core.session.tally import NOTHING, Tally
 from longhaul_contracts import events
 from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import Payload

@@ -14,9 +14,9 @@ from cronsim import CronSim
 from longhaul.agent_files import AgentFolder
 from longhaul.agent_files.definition import Cron
 from longhaul.client import Client
-from longhaul.client.asking import patiently
 from longhaul.gateway.context import id_for
-from longhaul.gateway.starting import trigger_run
+from longhaul.gateway.run_starter import trigger_run
+from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts.errors import Refusal
 
 # A time that passed while no gateway ran, or the machine slept, is made up for within this.
@@ -40,7 +40,7 @@ async def fire_forever(client: Client, agent: AgentFolder, trigger: Cron) -> Non
             trigger_run, client, run_id, agent.open_arguments(), trigger.name, trigger.prompt
         )
         try:
-            await patiently(start, _GRACE.total_seconds())
+            await retry_unavailable(start, _GRACE.total_seconds())
         except Refusal as refusal:
             _logger.error("The schedule %s of %s failed: %s", trigger.name, agent.name, refusal)
 

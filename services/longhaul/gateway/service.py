@@ -8,18 +8,18 @@ from typing import Any
 
 from longhaul.agent_files.definition import Cron
 from longhaul.client import Client
-from longhaul.client.asking import patiently
-from longhaul.gateway import app, certificate, pinning, reporting, schedules
-from longhaul.gateway.access import Access
+from longhaul.gateway import app, certificate, edge_sync, manager_client, schedules
+from longhaul.gateway.auth import Access
+from longhaul.gateway.catalog import Catalog
 from longhaul.gateway.context import Context
-from longhaul.gateway.notifying import Notifier
-from longhaul.gateway.offer import Offer
+from longhaul.gateway.outgoing_webhooks import Notifier
 from longhaul.gateway.routes import payloads
 from longhaul.httpd import allow_open_files, serve_http
 from longhaul.settings import BadSettings, Settings, tls
+from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import subjects
 
-__all__ = ["Offer", "serving"]
+__all__ = ["Catalog", "serving"]
 
 Loop = Callable[[], Coroutine[Any, Any, None]]
 
@@ -31,10 +31,10 @@ _logger = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings, offer: Offer) -> AsyncIterator[list[Loop]]:
+async def serving(settings: Settings, catalog: Catalog) -> AsyncIterator[list[Loop]]:
     """Gives the loops that its caller is to run meanwhile."""
     secure = certificate.context(settings.gateway)
-    pinning.check(settings)
+    manager_client.check(settings)
     async with contextlib.AsyncExitStack() as stack:
         clients: dict[str, Client] = {}
         for tenant in settings.served_tenants:
@@ -45,11 +45,13 @@ async def serving(settings: Settings, offer: Offer) -> AsyncIterator[list[Loop]]
                 tls=tls.for_nats(settings),
                 inbox_prefix=subjects.gateway_inbox_prefix(tenant),
             )
-            clients[tenant] = await patiently(partial(stack.enter_async_context, client), None)
-        loops = await _loops(offer, clients)
+            clients[tenant] = await retry_unavailable(
+                partial(stack.enter_async_context, client), None
+            )
+        loops = await _loops(catalog, clients)
         if settings.edge:
-            loops.append(partial(reporting.report_forever, clients[settings.tenant], settings.edge))
-        context = Context(settings.gateway, offer, clients, Access(settings, clients))
+            loops.append(partial(edge_sync.report_forever, clients[settings.tenant], settings.edge))
+        context = Context(settings.gateway, catalog, clients, Access(settings, clients))
         payload_service = await stack.enter_async_context(payloads.connect(settings))
         connections = settings.gateway.streams + _OTHER_CONNECTIONS
         allow_open_files(2 * connections)
@@ -71,16 +73,16 @@ async def serving(settings: Settings, offer: Offer) -> AsyncIterator[list[Loop]]
         yield loops
 
 
-async def _loops(offer: Offer, clients: dict[str, Client]) -> list[Loop]:
+async def _loops(catalog: Catalog, clients: dict[str, Client]) -> list[Loop]:
     loops: list[Loop] = [
-        partial(schedules.fire_forever, clients[offer.tenant], agent, trigger)
-        for agent in offer.agents.values()
+        partial(schedules.fire_forever, clients[catalog.tenant], agent, trigger)
+        for agent in catalog.agents.values()
         for trigger in agent.definition.triggers
         if isinstance(trigger, Cron)
     ]
-    for target in offer.targets:
-        for tenant in [offer.tenant] if target.agent else clients:
-            notifier = Notifier(clients[tenant], target, offer.secrets[target.notify.secret_env])
+    for target in catalog.targets:
+        for tenant in [catalog.tenant] if target.agent else clients:
+            notifier = Notifier(clients[tenant], target, catalog.secrets[target.notify.secret_env])
             await notifier.prepare()
             loops.append(notifier.run)
     return loops

@@ -6,8 +6,8 @@ import secrets
 import psycopg
 from nats.aio.msg import Msg
 
-from longhaul import sealing
-from longhaul.journal import holdings
+from longhaul import encryption
+from longhaul.journal import entitlements
 from longhaul.log import reader
 from longhaul.log.database import MISSING_CHUNK, Database
 from longhaul.settings import Settings
@@ -72,14 +72,14 @@ async def mark_damaged(db: Database, message: Msg) -> chunks.Ids:
     return request
 
 
-async def sealed_keys(db: Database, keyring: sealing.Keyring, message: Msg) -> chunks.SealedKeys:
+async def sealed_keys(db: Database, keyring: encryption.Keyring, message: Msg) -> chunks.SealedKeys:
     request = chunks.AskKeys.model_validate_json(message.data, extra="ignore")
     reader.check_held(await reader.find(db, request.session), request.lease)
     keys = await _keys(db, keyring, request.session.tenant)
-    return chunks.SealedKeys(sealed=[sealing.seal(each, request.seal_to) for each in keys])
+    return chunks.SealedKeys(sealed=[encryption.seal(each, request.seal_to) for each in keys])
 
 
-async def _keys(db: Database, keyring: sealing.Keyring, tenant: str) -> list[bytes]:
+async def _keys(db: Database, keyring: encryption.Keyring, tenant: str) -> list[bytes]:
     """Makes one if none of the tenant's own can be opened. Of two made at once, one is kept."""
     while True:
         rows, opened = await db.run("chunk_keys.of_tenant", {"tenant": tenant}), []
@@ -91,7 +91,7 @@ async def _keys(db: Database, keyring: sealing.Keyring, tenant: str) -> list[byt
         key = secrets.token_bytes(_KEY_BYTES)
         values = {
             "tenant": tenant,
-            "id": sealing.key_id(key),
+            "id": encryption.key_id(key),
             "number": 1 + max((number or 0 for number, _ in rows), default=0),
             "encrypted": keyring.encrypt(key).decode(),
         }
@@ -100,7 +100,7 @@ async def _keys(db: Database, keyring: sealing.Keyring, tenant: str) -> list[byt
 
 async def _ids_in(db: Database, message: Msg) -> chunks.Ids:
     request = chunks.Ids.model_validate_json(message.data, extra="ignore")
-    await holdings.require_tenant(db, request.lease, request.tenant)
+    await entitlements.require_tenant(db, request.lease, request.tenant)
     return request
 
 

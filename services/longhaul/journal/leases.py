@@ -9,10 +9,10 @@ from functools import partial
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import BUS_ERRORS, Bus
-from longhaul.core.decide import Attach, LeaseLost
-from longhaul.journal import rules, shares
+from longhaul.core.session.decide import Attach, LeaseLost
+from longhaul.journal import operator_rules, scheduler
 from longhaul.log.database import Database
-from longhaul.log.draft import Draft
+from longhaul.log.unit_of_work import UnitOfWork
 from longhaul.log.writer import Writer
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
@@ -31,8 +31,8 @@ class Leases:
         self._db = db
         self._writer = writer
         self._seconds = bus.settings.lease_seconds
-        self._rules = rules.by_tenant(bus.settings)
-        self._shares = shares.Shares(db, bus.settings)
+        self._rules = operator_rules.by_tenant(bus.settings)
+        self._shares = scheduler.Scheduler(db, bus.settings)
         self._may_have_orphans = asyncio.Event()
 
     async def renew(self, message: Msg) -> work.Renewed:
@@ -67,8 +67,8 @@ class Leases:
         standings = await self._shares.standings(request.lease, is_full=not request.slots)
         return work.Claimed(
             held=held,
-            held_back=shares.held_back(standings) or None,
-            crowding=None if request.slots else shares.crowding(standings),
+            held_back=scheduler.held_back(standings) or None,
+            crowding=None if request.slots else scheduler.crowding(standings),
             fates=await self._fates(request.lease, request.kept) if request.kept else None,
         )
 
@@ -141,17 +141,17 @@ class Leases:
 
 
 def _attach(
-    lease: str, chosen: shares.Claimable, configured: GuardsConfigured, draft: Draft
+    lease: str, chosen: scheduler.Claimable, configured: GuardsConfigured, unit: UnitOfWork
 ) -> work.Held | None:
-    if chosen.placed_by not in (None, draft.connection_generation):
+    if chosen.placed_by not in (None, unit.connection_generation):
         return None  # A later connection has moved it to another sandbox.
-    draft.apply(configured)
-    if not draft.apply(Attach(chosen.worker, chosen.host)):
+    unit.apply(configured)
+    if not unit.apply(Attach(chosen.worker, chosen.host)):
         return None
-    draft.lease = lease
-    return work.Held(session=draft.key, head=draft.state.head)
+    unit.lease = lease
+    return work.Held(session=unit.key, head=unit.state.head)
 
 
-def _lose(lease: str, excused: bool, draft: Draft) -> None:
-    if draft.lease == lease:
-        draft.apply(LeaseLost(excused))
+def _lose(lease: str, excused: bool, unit: UnitOfWork) -> None:
+    if unit.lease == lease:
+        unit.apply(LeaseLost(excused))

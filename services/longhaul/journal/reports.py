@@ -8,17 +8,17 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from longhaul import tracing
-from longhaul.client.payloads import Payloads
-from longhaul.core import views
-from longhaul.core.decide import SharedSpending
 from longhaul.core.guards import budgets
-from longhaul.core.tally import Tally
-from longhaul.journal.rules import Rules
-from longhaul.log import damage, ledger
+from longhaul.core.session import views
+from longhaul.core.session.decide import SharedSpending
+from longhaul.core.session.tally import Tally
+from longhaul.journal.operator_rules import OperatorRules
+from longhaul.log import quarantine, usage_ledger
 from longhaul.log.database import Database
-from longhaul.log.draft import Draft
+from longhaul.log.unit_of_work import UnitOfWork
 from longhaul.log.writer import Writer
+from longhaul.observability import tracing
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import GuardsConfigured, Payload, Scope, UsageReported
@@ -38,7 +38,9 @@ class _Unsettled:
 
 
 class Reports:
-    def __init__(self, db: Database, writer: Writer, payloads: Payloads, rules: Rules) -> None:
+    def __init__(
+        self, db: Database, writer: Writer, payloads: Payloads, rules: OperatorRules
+    ) -> None:
         self._db = db
         self._writer = writer
         self._payloads = payloads
@@ -54,13 +56,13 @@ class Reports:
         uploaded = sum(each.stored.byte_size for each in reports if isinstance(each, work.Uploaded))
         if uploaded > work.REPORT_BYTES:
             raise Refusal(Code.FRAME_TOO_LARGE, f"batch: is over {work.REPORT_BYTES:,} bytes")
-        with tracing.continuing(work.REPORT, tracing.header(message.headers)), damage.fencing():
+        with tracing.continuing(work.REPORT, tracing.header(message.headers)), quarantine.fencing():
             async with contextlib.AsyncExitStack() as stack:
                 if uploaded:
                     await stack.enter_async_context(self._room_for(uploaded))
                     reports = [await self._whole(batch.session, each) for each in reports]
                 if _is_last_resort(reports):
-                    essential = damage.essential(self._db, batch.session, "serving its worker")
+                    essential = quarantine.essential(self._db, batch.session, "serving its worker")
                     await stack.enter_async_context(essential)
                 orders = await self._commit(batch, reports, len(message.data) + uploaded)
         if not isinstance(orders, work.Orders):
@@ -74,7 +76,9 @@ class Reports:
         change = partial(_record, batch, reports, self._rules.get(key.tenant))
         orders = await self._writer.change(key, partial(change, None), size=size)
         if isinstance(orders, _Unsettled):
-            shared = await ledger.shared(self._db, key.tenant, orders.group_hash, orders.now_ms)
+            shared = await usage_ledger.shared(
+                self._db, key.tenant, orders.group_hash, orders.now_ms
+            )
             orders = await self._writer.change(key, partial(change, shared), size=size)
         return orders
 
@@ -112,10 +116,10 @@ def _is_last_resort(reports: list[Payload]) -> bool:
     return False
 
 
-def _holds(draft: Draft, batch: work.Batch) -> bool:
+def _holds(unit: UnitOfWork, batch: work.Batch) -> bool:
     """The fence: the log takes nothing from an older generation."""
     unnumbered = batch.generation is None and batch.number == 0
-    return draft.lease == batch.lease and (unnumbered or batch.generation == draft.state.generation)
+    return unit.lease == batch.lease and (unnumbered or batch.generation == unit.state.generation)
 
 
 def _record(
@@ -123,38 +127,38 @@ def _record(
     reports: list[Payload],
     rules: GuardsConfigured | None,
     shared: dict[Scope, Tally] | None,
-    draft: Draft,
+    unit: UnitOfWork,
 ) -> work.Orders | _Unsettled | None:
-    if not _holds(draft, batch):
+    if not _holds(unit, batch):
         return None
     if rules:
-        draft.apply(rules)
-    if batch.number == draft.batch + 1:
-        unsettled = shared is None and budgets.is_shared(draft.state)
+        unit.apply(rules)
+    if batch.number == unit.batch + 1:
+        unsettled = shared is None and budgets.is_shared(unit.state)
         if unsettled and any(isinstance(each, _CHECKED) for each in reports):
-            return _Unsettled(ledger.group_hash(draft.state), draft.now_ms)
-        draft.batch = batch.number
-        _apply(draft, reports, shared)
-    if not draft.lease:
+            return _Unsettled(usage_ledger.group_hash(unit.state), unit.now_ms)
+        unit.batch = batch.number
+        _apply(unit, reports, shared)
+    if not unit.lease:
         return None
-    return views.orders(draft.state, draft.batch, draft.now_ms, draft.credentials_version)
+    return views.orders(unit.state, unit.batch, unit.now_ms, unit.credentials_version)
 
 
-def _apply(draft: Draft, reports: list[Payload], shared: dict[Scope, Tally] | None) -> None:
-    counted = draft.state.charged
+def _apply(unit: UnitOfWork, reports: list[Payload], shared: dict[Scope, Tally] | None) -> None:
+    counted = unit.state.charged
 
     def check(*, stepping: bool) -> None:
         if shared:
-            more = draft.state.charged - counted
-            draft.apply(SharedSpending({key: shared[key] + more for key in shared}, stepping))
+            more = unit.state.charged - counted
+            unit.apply(SharedSpending({key: shared[key] + more for key in shared}, stepping))
 
     for report in reports:
-        if not draft.lease:
+        if not unit.lease:
             return
         if isinstance(report, work.CallProposed) and not report.running:
             check(stepping=True)
-        draft.apply(report)
+        unit.apply(report)
         if shared and isinstance(report, _CHECKED):
             check(stepping=False)
-    if draft.state.budget or draft.state.rules:  # Messages alone would let its time run unseen.
-        draft.apply(work.Tick())
+    if unit.state.budget or unit.state.rules:  # Messages alone would let its time run unseen.
+        unit.apply(work.Tick())

@@ -2,7 +2,7 @@
 
 from nats.aio.msg import Msg
 
-from longhaul import sealing
+from longhaul import encryption
 from longhaul.log import credentials, reader
 from longhaul.log.database import Database
 from longhaul_contracts import work
@@ -10,13 +10,13 @@ from longhaul_contracts.errors import Code, Refusal
 
 
 async def sealed_credentials(
-    db: Database, keyring: sealing.Keyring, message: Msg
+    db: Database, keyring: encryption.Keyring, message: Msg
 ) -> work.SealedCredentials:
     request = work.AskCredentials.model_validate_json(message.data, extra="ignore")
     session = await reader.find(db, request.session)
     reader.check_held(session, request.lease)
     found = await credentials.read(db, session.id, keyring)
-    return work.SealedCredentials(sealed=sealing.seal(found.encode(), request.seal_to))
+    return work.SealedCredentials(sealed=encryption.seal(found.encode(), request.seal_to))
 
 
 async def outcome(db: Database, message: Msg) -> work.RpcOutcome:

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from functools import partial
 
 from longhaul.bus.connection import Bus
-from longhaul.client.payloads import Payloads
+from longhaul.encryption import Keyring, data_keyring
 from longhaul.journal import (
     chunks,
+    entitlements,
     environments,
-    holdings,
     memory,
+    operator_rules,
     reports,
-    rules,
     secrets,
     sign_ins,
 )
 from longhaul.journal.leases import Leases
-from longhaul.journal.reads import Reads
-from longhaul.keeping import collecting, errands
+from longhaul.journal.queries.dispatch import Reads
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
-from longhaul.sealing import Keyring, data_keyring
+from longhaul.retention import messages, payload_gc
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts import chunks as chunk_subjects
 from longhaul_contracts import work
 
@@ -56,7 +56,9 @@ async def start(
             "lies unprotected in Postgres"
         )
     reads = Reads(bus, db, on_deletion)
-    record = reports.Reports(db, writer, Payloads(bus.nats), rules.by_tenant(bus.settings)).record
+    record = reports.Reports(
+        db, writer, Payloads(bus.nats), operator_rules.by_tenant(bus.settings)
+    ).record
     serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
     await serve(work.CLAIM, leases.claim)
@@ -77,10 +79,10 @@ async def start(
     await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
     await environments.serve(bus, db, _QUEUE)
     await memory.serve(bus, db, _QUEUE)
-    await serve(errands.NEEDS, partial(holdings.needs, db))
-    await serve(errands.BEGIN, partial(collecting.begin, db))
-    await serve(errands.SIFT, partial(collecting.sift, db, Payloads(bus.nats)))
-    await serve(errands.END, partial(collecting.end, db))
+    await serve(messages.NEEDS, partial(entitlements.needs, db))
+    await serve(messages.BEGIN, partial(payload_gc.begin, db))
+    await serve(messages.SIFT, partial(payload_gc.sift, db, Payloads(bus.nats)))
+    await serve(messages.END, partial(payload_gc.end, db))
     for tenant in bus.settings.served_tenants:
         await serve(f"longhaul.{tenant}.replay.*", reads.replay)
         await serve(f"longhaul.{tenant}.query.*", reads.query)

@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 
 from nats.aio.msg import Msg
 
-from longhaul import sealing
+from longhaul import encryption
 from longhaul.bus.connection import Bus
-from longhaul.journal import jobs
+from longhaul.journal import worker_jobs
 from longhaul.log.database import Database
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
@@ -54,10 +54,10 @@ class _Standing(NamedTuple):
     error: str | None
 
     @property
-    def worker(self) -> jobs.Worker | None:
+    def worker(self) -> worker_jobs.Worker | None:
         """Where the job is running, if it still is."""
         if self.worker_name and not (self.expired or self.error):
-            return jobs.Worker(self.lease, self.worker_name)
+            return worker_jobs.Worker(self.lease, self.worker_name)
         return None
 
 
@@ -87,7 +87,7 @@ async def _start(bus: Bus, db: Database, owner: Owner) -> None:
         detail = "A sign-in cannot be kept, since the operator has not set secret_keys."
         raise Refusal(Code.SIGN_IN_FAILED, detail)
     if not (standing := await _read(db, owner, "sign-in")).worker:
-        [worker] = await jobs.workers(db, owner.pool, uuid.uuid4().hex)
+        [worker] = await worker_jobs.workers(db, owner.pool, uuid.uuid4().hex)
         await _open(db, owner, "sign-in", standing, worker.lease)
 
 
@@ -95,14 +95,14 @@ async def _cancel(bus: Bus, db: Database, owner: Owner, kind: Kind) -> None:
     for job_id, lease in await db.run("sign_ins.cancel", {**owner._asdict(), "kind": kind}):
         question = work.AskJob(job=owner.job(kind, job_id), cancel=True)
         with contextlib.suppress(Refusal):  # Unheard, it runs out, and nothing of it is stored.
-            await jobs.ask(bus, jobs.Worker(lease, lease), question)
+            await worker_jobs.ask(bus, worker_jobs.Worker(lease, lease), question)
 
 
 async def _state(bus: Bus, db: Database, owner: Owner, code: str | None) -> SignIn:
     standing = await _read(db, owner, "sign-in")
     if standing.job_id and standing.worker:
         question = work.AskJob(job=owner.job("sign-in", standing.job_id), code=code)
-        job = await jobs.ask(bus, standing.worker, question)
+        job = await worker_jobs.ask(bus, standing.worker, question)
         return SignIn(
             state="pending",
             via=_via(job, standing),
@@ -118,8 +118,8 @@ async def _state(bus: Bus, db: Database, owner: Owner, code: str | None) -> Sign
         error: str | None = standing.error or f"The sign-in was given up. {why}"
     else:
         error = (await _read(db, owner, "renewal")).error
-    [worker] = await jobs.workers(db, owner.pool)
-    via = _via(await jobs.ask(bus, worker, work.AskKey(provider=owner.provider)), standing)
+    [worker] = await worker_jobs.workers(db, owner.pool)
+    via = _via(await worker_jobs.ask(bus, worker, work.AskKey(provider=owner.provider)), standing)
     return SignIn(state="signed-in" if via else "signed-out", via=via, error=error)
 
 
@@ -129,11 +129,13 @@ def _via(job: work.JobState, standing: _Standing) -> Literal["worker-key", "stor
 
 async def collect(bus: Bus, db: Database, message: Msg) -> Model:
     ended = work.JobEnded.model_validate_json(message.data, extra="ignore")
-    recipient, values = sealing.Recipient(), {"id": ended.job.id, "lease": ended.lease}
+    recipient, values = encryption.Recipient(), {"id": ended.job.id, "lease": ended.lease}
     question = work.AskJob(job=ended.job, seal_to=recipient.public_key)
-    job = await jobs.ask(bus, jobs.Worker(ended.lease, ended.lease), question)
+    job = await worker_jobs.ask(bus, worker_jobs.Worker(ended.lease, ended.lease), question)
     if job.sealed:
-        encrypted = sealing.Keyring(bus.settings.secret_keys).encrypt(recipient.unseal(job.sealed))
+        encrypted = encryption.Keyring(bus.settings.secret_keys).encrypt(
+            recipient.unseal(job.sealed)
+        )
         statement = "sign_ins.store" if ended.job.kind == "sign-in" else "sign_ins.renew"
         await db.run(statement, {**values, "encrypted": encrypted.decode()})
     elif job.error:
@@ -155,9 +157,9 @@ async def sealed_tokens(bus: Bus, db: Database, message: Msg) -> work.SealedSign
     tokens = _decrypt(bus, owner, standing.encrypted)
     if standing.job_id and standing.worker:
         if standing.lease == asked.lease:
-            sealed = sealing.seal(tokens.encode(), asked.seal_to)
+            sealed = encryption.seal(tokens.encode(), asked.seal_to)
             job = owner.job("renewal", standing.job_id)
-            await jobs.ask(bus, standing.worker, work.AskJob(job=job, sealed=sealed))
+            await worker_jobs.ask(bus, standing.worker, work.AskJob(job=job, sealed=sealed))
         return work.SealedSignIn(renewing=True)
     now_ms = time.time() * 1000
     refused = asked.refused == hashlib.sha256(tokens.access_token.encode()).hexdigest()
@@ -169,12 +171,12 @@ async def sealed_tokens(bus: Bus, db: Database, message: Msg) -> work.SealedSign
             detail = f"Run `longhaul agent sign-in {owner.provider}` again. {standing.error}"
             raise Refusal(Code.MODEL_AUTHENTICATION, detail)
     for_agent = tokens.model_copy(update={"record": None})
-    return work.SealedSignIn(sealed=sealing.seal(for_agent.encode(), asked.seal_to))
+    return work.SealedSignIn(sealed=encryption.seal(for_agent.encode(), asked.seal_to))
 
 
 def _decrypt(bus: Bus, owner: Owner, encrypted: str) -> work.Tokens:
     try:
-        data = sealing.Keyring(bus.settings.secret_keys).decrypt(encrypted.encode())
+        data = encryption.Keyring(bus.settings.secret_keys).decrypt(encrypted.encode())
     except Refusal:
         detail = (
             f"The sign-in of {owner.provider} was encrypted under a key that is not in "

@@ -4,8 +4,8 @@ import json
 from datetime import datetime
 from typing import NamedTuple
 
+from longhaul.encryption import Keyring
 from longhaul.log.database import Database
-from longhaul.sealing import Keyring
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import Bootstrap, Credentials
 

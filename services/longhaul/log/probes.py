@@ -10,10 +10,11 @@ from typing import Any
 import psycopg
 
 from longhaul.bus.connection import BUS_ERRORS, Bus
-from longhaul.health import Health, Reading
-from longhaul.log import database, status
+from longhaul.log import database
+from longhaul.log.admin import status
 from longhaul.log.database import Database, Unavailable
-from longhaul.metrics import Gauge, Metrics, Readings
+from longhaul.observability.health import Health, Reading
+from longhaul.observability.metrics import Gauge, Metrics, Readings
 from longhaul_contracts import subjects
 
 _POSTGRES_SECONDS = 1

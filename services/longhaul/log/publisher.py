@@ -16,16 +16,16 @@ from typing import TYPE_CHECKING
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
 from longhaul.bus.pipeline import Outgoing, Pipeline
-from longhaul.log import damage, reader
+from longhaul.log import quarantine, reader
 from longhaul.log.database import Database, Unavailable
-from longhaul.log.draft import Draft
 from longhaul.log.reader import Record
-from longhaul.log.rpcs import RpcNews
+from longhaul.log.rpc_rows import RpcNews
+from longhaul.log.unit_of_work import UnitOfWork
 from longhaul_contracts import limits, subjects, work
 from longhaul_contracts.subjects import SessionKey
 
 if TYPE_CHECKING:
-    from longhaul.metrics import Metrics
+    from longhaul.observability.metrics import Metrics
 
 _BACKLOG_BYTES = 4 * limits.MIB
 _REMEMBERED_MARKS = 10_000
@@ -71,26 +71,26 @@ class Publisher:
         self._has_marks = asyncio.Event()
         self._has_room = asyncio.Event()
 
-    def committed(self, draft: Draft, wanted_worker: bool) -> None:
-        state = draft.state
-        if not (draft.id and draft.records and state.binding):
+    def committed(self, unit: UnitOfWork, wanted_worker: bool) -> None:
+        state = unit.state
+        if not (unit.id and unit.records and state.binding):
             return
         if self._metrics and not self._pending_since:
             self._pending_since = time.monotonic()
-        earlier = self._pending.get(draft.id)
-        joined = earlier.records if earlier and earlier.head + 1 == draft.records[0].seq else []
-        self._pending[draft.id] = _Pending(
-            draft.key, state.binding.session_id, draft.published, state.head, joined + draft.records
+        earlier = self._pending.get(unit.id)
+        joined = earlier.records if earlier and earlier.head + 1 == unit.records[0].seq else []
+        self._pending[unit.id] = _Pending(
+            unit.key, state.binding.session_id, unit.published, state.head, joined + unit.records
         )
-        self._pending_bytes += sum(len(each.frame) for each in draft.records)
+        self._pending_bytes += sum(len(each.frame) for each in unit.records)
         if state.wants_worker and not wanted_worker:
             self._hints[work.wake_subject(state.binding.pool), b""] = None
-        if draft.lease and draft.news_for_worker:
-            held = work.Held(session=draft.key, head=state.head)
-            self._hints[work.inbox_subject(draft.lease), held.encode()] = None
-        for row in draft.rpcs.values():
+        if unit.lease and unit.news_for_worker:
+            held = work.Held(session=unit.key, head=state.head)
+            self._hints[work.inbox_subject(unit.lease), held.encode()] = None
+        for row in unit.rpcs.values():
             if not row.result:
-                news = RpcNews(session=draft.key, session_id=state.binding.session_id, row=row)
+                news = RpcNews(session=unit.key, session_id=state.binding.session_id, row=row)
                 if self.broker:
                     self.broker(news)
                 else:
@@ -159,7 +159,7 @@ class Publisher:
 
     async def _read(self, row_id: int, mark: int, pending: _Pending) -> list[Record]:
         """Nothing is published past damage, so that no stream has a gap."""
-        with damage.passing_over(pending.key):
+        with quarantine.passing_over(pending.key):
             return await reader.readable_page(self._db, row_id, mark, pending.head)
         return []
 
@@ -186,7 +186,7 @@ class Publisher:
         values = {"seconds": _SWEEP_AGE_SECONDS, "tenants": self._tenants, "limit": _SWEEP_SESSIONS}
         for row in await self._db.run("publish.left_behind", values):
             row_id, tenant, token, published, head, snapshot = row
-            with damage.passing_over(key := SessionKey(tenant, token)):
+            with quarantine.passing_over(key := SessionKey(tenant, token)):
                 session_id = await reader.name_of(self._db, row_id, head, snapshot)
                 self._line_up(row_id, _Pending(key, session_id, published, head, []))
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schema
 
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
-from longhaul.log import damage, ledger, snapshots
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
+from longhaul.log import quarantine, snapshots, usage_ledger
 from longhaul.log.database import Database
 from longhaul_contracts import limits
 from longhaul_contracts.envelope import Event, decode_event
@@ -80,7 +80,7 @@ async def replay(
     row = await _row(db, "read.replay", key, after=after, until=until, bytes=max_bytes)
     session_id, why_set_aside, found = row[0], row[1], Replayed(*row[2:])
     if after >= found.head and why_set_aside:  # Or its follower would wait for good.
-        raise damage.refusal(why_set_aside)
+        raise quarantine.refusal(why_set_aside)
     if after >= found.head or _run_on(after, found.frames):
         return found
     records = await readable_page(db, session_id, after, min(until, found.head))
@@ -180,7 +180,7 @@ async def fold(
     session_id: int,
     head: int,
     so_far: State | None = None,
-    spending: ledger.Entries | None = None,
+    spending: usage_ledger.Entries | None = None,
 ) -> State:
     """Also adds what the events spent to `spending`."""
     state = so_far or State()
@@ -191,7 +191,7 @@ async def fold(
             if not ((event := decoded(frame)) and (after := evolved(state, event))):
                 raise await _damaged(db, session_id, seq, is_there=True)
             if spending is not None:
-                ledger.note(spending, state, after)
+                usage_ledger.note(spending, state, after)
             state = after
             if seq % _EVENTS_AT_A_TIME == 0:
                 await asyncio.sleep(0)
@@ -225,4 +225,4 @@ async def _decoded(db: Database, session_id: int, seq: int, frame: bytes | None)
 
 async def _damaged(db: Database, session_id: int, seq: int, *, is_there: bool) -> Refusal:
     reason = f"event {seq} {'cannot be read' if is_there else 'is missing'}"
-    return await damage.set_aside(db, session_id, reason)
+    return await quarantine.set_aside(db, session_id, reason)

@@ -4,7 +4,7 @@ import contextlib
 
 from pydantic import TypeAdapter, ValidationError
 
-from longhaul.core.state import State
+from longhaul.core.session.state import State
 
 # Raise this whenever `State` or `evolve` changes; no migration is needed.
 _FORMAT = b"7:"

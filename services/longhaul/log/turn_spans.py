@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from longhaul import tracing
-from longhaul.core.state import Binding, Turn
+from longhaul.core.session.state import Binding, Turn
 from longhaul.log import reader
 from longhaul.log.database import Database, Unavailable
+from longhaul.observability import tracing
 from longhaul_contracts import events
 from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import Payload

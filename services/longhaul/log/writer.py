@@ -2,7 +2,7 @@
 
 A batch is loaded or recalled, decided in memory and written with a check of each session's version.
 A session that another process wrote in between is loaded and decided again, so a change must be a
-function of its draft alone. A session with no usable snapshot waits, apart from the others, until
+function of its unit alone. A session with no usable snapshot waits, apart from the others, until
 its log has been folded. Whatever one session's change raises goes to its caller, and no further.
 """
 
@@ -15,23 +15,23 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from longhaul import tracing
-from longhaul.core.intake import Seen
-from longhaul.core.state import State
-from longhaul.log import damage
-from longhaul.log.appending import append
+from longhaul.core.session.deduplication import Seen
+from longhaul.core.session.state import State
+from longhaul.log import quarantine
+from longhaul.log.append_statement import append
+from longhaul.log.background_folds import Folds
+from longhaul.log.cache import SessionCache
 from longhaul.log.database import Database, Unavailable
-from longhaul.log.draft import CommandKey, Draft, Overflow
-from longhaul.log.folds import Folds
 from longhaul.log.publisher import Publisher
-from longhaul.log.recent import Recent
+from longhaul.log.unit_of_work import CommandKey, Overflow, UnitOfWork
+from longhaul.observability import tracing
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.subjects import SessionKey
 
 if TYPE_CHECKING:
-    from longhaul.log.witness import Witness
+    from longhaul.log.commit_metrics import CommitMetrics
 
 T = TypeVar("T")
 Upload = Callable[[SessionKey, bytes], Awaitable[object]]
@@ -48,7 +48,7 @@ _logger = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Change(Generic[T]):
     key: SessionKey
-    make: Callable[[Draft], T]
+    make: Callable[[UnitOfWork], T]
     command: CommandKey | None
     size: int
     now_ms: int
@@ -62,24 +62,28 @@ class _Change(Generic[T]):
 class _Work:
     """One session's share of a batch, with a result or an exception for each change."""
 
-    loaded: Draft
-    draft: Draft
+    loaded: UnitOfWork
+    unit: UnitOfWork
     changes: list[_Change[Any]]
     outcomes: list[Any]
 
 
 class Writer:
     def __init__(
-        self, db: Database, publisher: Publisher, upload: Upload, witness: "Witness | None" = None
+        self,
+        db: Database,
+        publisher: Publisher,
+        upload: Upload,
+        commit_metrics: "CommitMetrics | None" = None,
     ) -> None:
-        self._witness = witness
+        self._commit_metrics = commit_metrics
         self._db = db
         self._publisher = publisher
         self._upload = upload
         # Bounded by how many messages each service handles at once.
         self._queue: deque[_Change[Any]] = deque()
         self._arrived = asyncio.Event()
-        self._recent = Recent()
+        self._recent = SessionCache()
         self._folds = Folds(db, self._unpark)
         # The changes of the sessions that are being folded, in their order.
         self._parked: dict[SessionKey, list[_Change[Any]]] = {}
@@ -92,7 +96,7 @@ class Writer:
     async def change(
         self,
         key: SessionKey,
-        make: Callable[[Draft], T],
+        make: Callable[[UnitOfWork], T],
         *,
         command: CommandKey | None = None,
         size: int = 0,
@@ -120,18 +124,18 @@ class Writer:
                     await self._upload(key, whole.data)
                     stored.add(hashlib.sha256(whole.data).hexdigest())
 
-    async def tend(self, key: SessionKey, make: Callable[[Draft], T], what: str) -> T | None:
+    async def tend(self, key: SessionKey, make: Callable[[UnitOfWork], T], what: str) -> T | None:
         """For a loop over many sessions, which none of them may stop or keep waiting.
 
         Gives None if the change was not made. The loop comes back to it, unless it could never be
         made: then the session is set aside.
         """
         try:
-            async with damage.essential(self._db, key, what):
+            async with quarantine.essential(self._db, key, what):
                 return await self.change(key, make, waits_for_fold=False)
         except Exception as error:
             is_passing = isinstance(error, Refusal) and error.code == Code.UNAVAILABLE
-            if not (is_passing or isinstance(error, damage.Unreadable)):
+            if not (is_passing or isinstance(error, quarantine.Unreadable)):
                 _logger.error("In the session %s/%s, %s failed: %r", *key, what, error)
         return None
 
@@ -204,9 +208,9 @@ class Writer:
                 work = guessed.setdefault(change.key, _Work(guess, guess, [], []))
                 _make(work, change, Seen())
                 if change.command:
-                    work.draft = work.draft.taking_for_new(change.command)
+                    work.unit = work.unit.taking_for_new(change.command)
         # With nothing to write, no version check would show that the guess was right.
-        works = {key: each for key, each in guessed.items() if each.draft.differs_from(each.loaded)}
+        works = {key: each for key, each in guessed.items() if each.unit.differs_from(each.loaded)}
         unknown = [change for change in batch if change.key not in works]
         return [*works.values(), *(await self._load_and_decide(unknown) if unknown else ())]
 
@@ -225,14 +229,14 @@ class Writer:
             row_id, version, head, *facts, snapshot, why_set_aside, ack, waiting, other_body = row
             key = change.key
             if why_set_aside:
-                states[key] = damage.refusal(why_set_aside)
+                states[key] = quarantine.refusal(why_set_aside)
             elif key not in states:
                 states[key] = await self._folds.state(key, row_id, head or 0, snapshot)
             if isinstance(state := states[key], Exception):
                 _settle(change, state)
             elif state:
                 if key not in works:
-                    loaded = Draft(key, state, *((row_id, version, *facts) if row_id else ()))
+                    loaded = UnitOfWork(key, state, *((row_id, version, *facts) if row_id else ()))
                     works[key] = _Work(loaded, loaded, [], [])
                     self._recent.loaded(loaded)
                 first_ack = CommandAck.model_validate_json(ack) if ack else None
@@ -243,23 +247,23 @@ class Writer:
         known: list[_Work] = []
         new: list[SessionKey] = []
         for work in works:
-            if not work.draft.differs_from(work.loaded):
+            if not work.unit.differs_from(work.loaded):
                 _finish(work)
-            elif work.draft.id:
+            elif work.unit.id:
                 known.append(work)
             else:
-                new.append(work.draft.key)
+                new.append(work.unit.key)
         if known:
             started = time.monotonic()
-            written = await append(self._db, [each.draft for each in known])
-            committed = [each for each in known if each.draft.id in written]
+            written = await append(self._db, [each.unit for each in known])
+            committed = [each for each in known if each.unit.id in written]
             for work in committed:  # First of all, so that no later fault has one made twice.
                 _finish(work)
             for work in known:
-                if work.draft.id in written:
-                    self._recent.written(work.draft)
+                if work.unit.id in written:
+                    self._recent.written(work.unit)
                 else:
-                    self._recent.doubt(work.draft.key)
+                    self._recent.doubt(work.unit.key)
             self._announce(committed, time.monotonic() - started)
         if new:
             tenants, tokens = map(list, zip(*new, strict=True))
@@ -268,21 +272,23 @@ class Writer:
     def _announce(self, committed: list[_Work], seconds: float) -> None:
         try:
             for work in committed:
-                self._publisher.committed(work.draft, work.loaded.state.wants_worker)
-            if self._witness:
-                self._witness.committed([(each.loaded, each.draft) for each in committed], seconds)
+                self._publisher.committed(work.unit, work.loaded.state.wants_worker)
+            if self._commit_metrics:
+                self._commit_metrics.committed(
+                    [(each.loaded, each.unit) for each in committed], seconds
+                )
         except Exception:
             _logger.exception("A commit could not be announced; the sweep will publish it")
 
 
 def _make(work: _Work, change: _Change[Any], loaded: Seen) -> None:
-    draft = work.draft.copy()
-    draft.now_ms, draft.traceparent = change.now_ms, change.traceparent
-    draft.stored, draft.loaded = change.stored, loaded
+    unit = work.unit.copy()
+    unit.now_ms, unit.traceparent = change.now_ms, change.traceparent
+    unit.stored, unit.loaded = change.stored, loaded
     work.changes.append(change)
     try:
-        work.outcomes.append(change.make(draft))
-        work.draft = draft
+        work.outcomes.append(change.make(unit))
+        work.unit = unit
     except Exception as error:
         work.outcomes.append(error)
 

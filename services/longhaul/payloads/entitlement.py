@@ -8,10 +8,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from longhaul.bus.connection import Bus
-from longhaul.client.asking import ask
-from longhaul.extensions import loading
-from longhaul.extensions.ports import PayloadStore, RemovingStore
-from longhaul.keeping import errands
+from longhaul.extensions import loader
+from longhaul.extensions.interface import PayloadStore, RemovingStore
+from longhaul.retention import messages
+from longhaul.transport.request_reply import ask
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.requests import Upload
 from longhaul_contracts.subjects import SessionKey
@@ -29,12 +29,12 @@ _UPLOAD_SECONDS = 2 * 3600
 class Leases:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._good_until: dict[errands.Needs, float] = {}
+        self._good_until: dict[messages.Needs, float] = {}
 
     async def require(self, lease: str, place: SessionKey, *, only_to_read: bool = False) -> None:
-        needs = errands.Needs(lease=lease, place=place, only_to_read=only_to_read)
+        needs = messages.Needs(lease=lease, place=place, only_to_read=only_to_read)
         if (now := time.monotonic()) >= self._good_until.get(needs, 0):
-            await ask(self._bus.nats, errands.NEEDS, needs, errands.Needs)
+            await ask(self._bus.nats, messages.NEEDS, needs, messages.Needs)
             if len(self._good_until) >= _REMEMBERED:
                 self._good_until.clear()
             self._good_until[needs] = now + _HELD_SECONDS
@@ -88,7 +88,7 @@ class Quotas:
     async def _count(self, tenant: str, usage: _Usage) -> None:
         since = time.monotonic() - _UPLOAD_SECONDS
         settled, stored_bytes = {key for key, (_, at) in usage.granted.items() if at < since}, 0
-        with contextlib.suppress(Refusal), loading.blamed("Counting payloads"):
+        with contextlib.suppress(Refusal), loader.blamed("Counting payloads"):
             if isinstance(self._store, RemovingStore):
                 async for each in self._store.kept(tenant):
                     stored_bytes += each.byte_size

@@ -13,18 +13,18 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from longhaul.bus.connection import Bus
-from longhaul.client import files
-from longhaul.client.payloads import OCTETS, PART, SIZE_HEADER
-from longhaul.extensions import loading
-from longhaul.extensions.ports import PayloadStore, RemovingStore
+from longhaul.extensions import loader
+from longhaul.extensions.interface import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
-from longhaul.keeping import errands
-from longhaul.payloads import collecting, erasing, parts
-from longhaul.payloads.checking import put_checked
+from longhaul.payloads import erasure, garbage_collector, ranges
 from longhaul.payloads.entitlement import Leases, Quotas
 from longhaul.payloads.grants import ROUTE, Grants
-from longhaul.payloads.opening import open_store
-from longhaul.retention.errands import REMOVE
+from longhaul.payloads.integrity import put_checked
+from longhaul.payloads.store_loader import open_store
+from longhaul.retention import messages
+from longhaul.retention.pack_messages import REMOVE
+from longhaul.transport import files
+from longhaul.transport.payloads import OCTETS, PART, SIZE_HEADER
 from longhaul_contracts import chunks, parsing, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
@@ -80,9 +80,9 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         await bus.serve(work.GRANT, issue_to_worker, queue="payloads", at_once=_AT_ONCE)
         put = partial(_put_inline, store, leases, settings.hook_seconds)
         await bus.serve(chunks.PUT, put, queue="payloads", at_once=_AT_ONCE)
-        erase = partial(erasing.erase, store)
-        await bus.serve(errands.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
-        remove = partial(erasing.remove_packs, store)
+        erase = partial(erasure.erase, store)
+        await bus.serve(messages.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
+        remove = partial(erasure.remove_packs, store)
         await bus.serve(REMOVE, remove, queue="payloads", at_once=_ERASURES_AT_ONCE)
         with contextlib.closing(quotas):
             async with _collecting(bus, store):
@@ -94,7 +94,7 @@ async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
     if not ((grace := bus.settings.retention.grace_seconds) and isinstance(store, RemovingStore)):
         yield
         return
-    task = asyncio.create_task(collecting.collect_forever(bus, store, grace))
+    task = asyncio.create_task(garbage_collector.collect_forever(bus, store, grace))
     try:
         yield
     finally:
@@ -138,12 +138,12 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
 
     async def get(request: Request, session: SessionKey, sha256: str) -> Response:
         if (part := request.query_params.get(PART)) is not None:
-            data = await _from_store(parts.read(store, session, sha256, part), get_seconds)
+            data = await _from_store(ranges.read(store, session, sha256, part), get_seconds)
             return Response(data, headers=_HEADERS, media_type=OCTETS)
         name = request.query_params.get("name") or files.encode_name(sha256)
         if not files.decode_name(name):
             raise Refusal(Code.INVALID_FILE, "name: must be 1 to 255 UTF-8 bytes in base64url")
-        size, body = await _from_store(collecting.find(store, session, sha256), get_seconds)
+        size, body = await _from_store(garbage_collector.find(store, session, sha256), get_seconds)
         headers = {
             **_HEADERS,
             "content-length": str(size),
@@ -170,7 +170,7 @@ def _app(store: PayloadStore, grants: Grants, get_seconds: float) -> Starlette:
 
 async def _from_store(call: Awaitable[T], seconds: float) -> T:
     """A store's `Refusal` stands. Any other error is logged, and only named to the caller."""
-    with loading.blamed("The payload store"):
+    with loader.blamed("The payload store"):
         try:
             async with asyncio.timeout(seconds):
                 return await call

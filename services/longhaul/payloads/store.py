@@ -14,7 +14,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
-from longhaul.extensions.ports import KeptPayload
+from longhaul.extensions.interface import KeptPayload
 from longhaul.fsync import fsync_paths
 from longhaul.settings import BadSettings
 from longhaul_contracts import limits

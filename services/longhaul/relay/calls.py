@@ -14,7 +14,7 @@ from nats.js import api
 from pydantic_core import from_json
 
 from longhaul.client import Refusal, Session
-from longhaul.nats_client import staying_cancelled
+from longhaul.transport.nats_client import staying_cancelled
 from longhaul_contracts import subjects
 from longhaul_contracts.subjects import SessionKey
 

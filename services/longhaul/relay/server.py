@@ -11,10 +11,10 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, Router, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from longhaul.causes import first_cause
-from longhaul.health import Health
-from longhaul.relay.door import Door
-from longhaul.relay.link import PASSING, BootstrapRefused, Link
+from longhaul.exception_groups import first_cause
+from longhaul.observability.health import Health
+from longhaul.relay.admission import Door
+from longhaul.relay.connection import PASSING, BootstrapRefused, Link
 from longhaul_contracts.errors import Code, Refusal
 
 _GOING_AWAY, _BROKE_A_RULE, _TOO_BIG, _TRY_AGAIN, _REPLACED = 1001, 1008, 1009, 1013, 4000

@@ -1,1 +1,1 @@
-"""Frees what is no longer needed: chunks, old checkpoints, and a deleted session's messages."""
+"""Deletes sessions, and frees the checkpoints, chunks and payloads that nothing needs."""

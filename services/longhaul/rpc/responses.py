@@ -9,15 +9,16 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
-from longhaul import sealing, tracing
-from longhaul.bus import answers, streams
+from longhaul import encryption
+from longhaul.bus import acks, streams
 from longhaul.bus.connection import Bus
-from longhaul.core.decide import RpcEnded
+from longhaul.core.session.decide import RpcEnded
 from longhaul.log.database import Database, Unavailable
-from longhaul.log.draft import Draft
-from longhaul.log.rpcs import RpcRow
+from longhaul.log.rpc_rows import RpcRow
+from longhaul.log.unit_of_work import UnitOfWork
 from longhaul.log.writer import Writer
-from longhaul.rpc.sending import Sender, expire
+from longhaul.observability import tracing
+from longhaul.rpc.outbox import Sender, expire
 from longhaul_contracts import parsing, rpc, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import FrameRejected, RpcError, RpcOk, RpcResponse
@@ -59,7 +60,7 @@ class Responses:
             refusal = Refusal(Code.INTERNAL, "frame: the broker failed; its log has the cause")
         if refusal:
             rejected = FrameRejected(error_code=refusal.code, detail=refusal.detail)
-            await answers.publish(self._bus, key, [rejected], None, message.headers)
+            await acks.publish(self._bus, key, [rejected], None, message.headers)
         await asyncio.sleep(_HEAD_START_SECONDS)
         # Any response may hold a secret, and a broken one cannot say that it does not.
         await streams.erase(self._bus, message)
@@ -80,7 +81,7 @@ class Responses:
             if message.metadata.timestamp.timestamp() * 1000 > row.deadline_at_ms:
                 await self._writer.change(key, partial(expire, row.request_id))
                 raise late
-            sealed = sealing.seal(result.encode(), row.seal_to)
+            sealed = encryption.seal(result.encode(), row.seal_to)
             code = result.error.code if isinstance(result, RpcError) else None
             end = partial(_end, RpcEnded(row.request_id, code), sealed)
             taken = await self._writer.change(key, end, size=len(sealed))
@@ -138,9 +139,9 @@ def _result(
     return result, None
 
 
-def _end(ended: RpcEnded, sealed: str, draft: Draft) -> _Taken | None:
-    if not draft.apply(ended):
+def _end(ended: RpcEnded, sealed: str, unit: UnitOfWork) -> _Taken | None:
+    if not unit.apply(ended):
         return None
-    row = draft.rpcs[ended.request_id]
-    draft.rpcs[ended.request_id] = row.model_copy(update={"result": sealed})
-    return _Taken(draft.lease, draft.state.head)
+    row = unit.rpcs[ended.request_id]
+    unit.rpcs[ended.request_id] = row.model_copy(update={"result": sealed})
+    return _Taken(unit.lease, unit.state.head)

@@ -4,8 +4,8 @@ from longhaul.bus import connection, streams
 from longhaul.bus.connection import Bus
 from longhaul.log.database import Database
 from longhaul.log.writer import Writer
+from longhaul.rpc.outbox import Sender
 from longhaul.rpc.responses import Responses
-from longhaul.rpc.sending import Sender
 
 
 async def start(bus: Bus, db: Database, writer: Writer) -> Sender:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from longhaul.extensions import TurnEnd
 from longhaul.extensions.agents import AgentError, PromptFile, TurnResult
-from longhaul.runtime import scrub
+from longhaul.runtime.agent import AgentProcess
 from longhaul.runtime.files import Files
-from longhaul.runtime.hooks import Hooks
-from longhaul.runtime.process import AgentProcess
-from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.product.hooks import Hooks
+from longhaul.runtime.reports import sanitize
 from longhaul.runtime.repositories import Repositories
 from longhaul.runtime.workspace.memory import Memory
 from longhaul_contracts import events, work
@@ -100,5 +100,5 @@ async def _unless_refused(hooks: Awaitable[None], result: TurnResult) -> TurnRes
 
 
 def failed(result: TurnResult, error: AgentError) -> TurnResult:
-    failure = Failure(code=error.code, message=scrub.text(str(error)), retryable=error.retryable)
+    failure = Failure(code=error.code, message=sanitize.text(str(error)), retryable=error.retryable)
     return replace(result, status="failed", error=failure)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from longhaul.causes import first_cause
+from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import scrub
-from longhaul.runtime.process import AgentProcess
-from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.agent import AgentProcess
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.reports import sanitize
 from longhaul_contracts import events, limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Failure
@@ -39,7 +39,7 @@ def failure(raised: Exception, reporter: Reporter, code: Code = Code.INTERNAL) -
             retryable = error.code == Code.STORAGE_FAILED
             return Failure(code=error.code, message=error.detail, retryable=retryable)
         case AgentError():
-            message = scrub.text(str(error))
+            message = sanitize.text(str(error))
             return Failure(code=error.code, message=message, retryable=error.retryable)
     log(raised, reporter, "The work failed")
     culprit = "The provider" if code == Code.AGENT_FAILED else "The worker"
@@ -51,7 +51,7 @@ def failure(raised: Exception, reporter: Reporter, code: Code = Code.INTERNAL) -
 
 
 def log(error: Exception, reporter: Reporter, what: str) -> None:
-    trace = reporter.mask.text(scrub.text("".join(traceback.format_exception(error))))
+    trace = reporter.mask.text(sanitize.text("".join(traceback.format_exception(error))))
     _logger.error("%s in %s/%s:\n%s", what, *reporter.session, trace)
 
 
@@ -87,4 +87,4 @@ def _cause(error: Exception, reporter: Reporter) -> str:
         text = f"ValidationError: {error.title}: {'; '.join(problems)}"
     else:
         text = "".join(traceback.format_exception_only(error)).strip()
-    return reporter.mask.text(scrub.text(text))[: limits.ERROR_MESSAGE_CHARS]
+    return reporter.mask.text(sanitize.text(text))[: limits.ERROR_MESSAGE_CHARS]

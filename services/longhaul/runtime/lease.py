@@ -14,10 +14,10 @@ from collections.abc import Callable
 from functools import partial
 
 from longhaul.bus.threaded import ThreadedBus
-from longhaul.client.asking import ask, patiently
+from longhaul.encryption import Recipient
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.local import Deadline
-from longhaul.sealing import Recipient
+from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 
@@ -76,7 +76,7 @@ class Lease:
         """Raises `LeaseEnded` if it expired between two tries, as when an answer was lost."""
         try:
             await self._line.run(
-                patiently(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
+                retry_unavailable(partial(self._renew, first=True), None, _STARTING_PAUSE_SECONDS)
             )
         except Refusal as refusal:
             if refusal.code != Code.FENCED:
@@ -131,7 +131,7 @@ class Lease:
         """Frees its sessions at once. Failing that, they are freed when it expires."""
         with contextlib.suppress(Refusal):
             await self._line.run(
-                patiently(partial(self._ask, first=False, last=True), patience_seconds)
+                retry_unavailable(partial(self._ask, first=False, last=True), patience_seconds)
             )
 
     async def _renew_insistently(self) -> list[work.Held]:

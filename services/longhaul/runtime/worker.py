@@ -12,20 +12,21 @@ from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus
 from longhaul.bus.threaded import ThreadedBus
-from longhaul.causes import first_cause
-from longhaul.client.asking import ask
-from longhaul.client.payloads import LeasedPayloads
-from longhaul.extensions import Extension, loading
+from longhaul.exception_groups import first_cause
+from longhaul.extensions import Extension, loader
 from longhaul.httpd import allow_open_files
-from longhaul.runtime import deadline, faults, sandboxes
-from longhaul.runtime.attachment import Attachment
+from longhaul.runtime import faults, sandboxes
 from longhaul.runtime.dedicated import Dedication, Stopped
+from longhaul.runtime.journal_client import BATCHES_AT_ONCE, Reporter
 from longhaul.runtime.lease import Lease, LeaseEnded
 from longhaul.runtime.management.jobs import Jobs
-from longhaul.runtime.reporter import BATCHES_AT_ONCE, Reporter
-from longhaul.runtime.sign_ins import SignIns
+from longhaul.runtime.secrets.sign_ins import SignIns
+from longhaul.runtime.session import WorkerSession
+from longhaul.runtime.system import timeouts
 from longhaul.runtime.workspace import disk
 from longhaul.settings import BadSettings
+from longhaul.transport.payloads import LeasedPayloads
+from longhaul.transport.request_reply import ask
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
@@ -55,7 +56,7 @@ async def run(
     settings = bus.settings
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
-    pool, extensions, previous = settings.known_pools[settings.pool], loading.load(settings), None
+    pool, extensions, previous = settings.known_pools[settings.pool], loader.load(settings), None
     freezes = await asyncio.to_thread(sandboxes.freezes, pool.sandbox)
     if (confinement := await asyncio.to_thread(sandboxes.in_force, pool)) == "none":
         _logger.warning(
@@ -100,7 +101,7 @@ class _Shift:
         self._bus = bus
         self._lease = lease
         self._payloads = payloads
-        self._attachments: dict[SessionKey, Attachment] = {}
+        self._sessions: dict[SessionKey, WorkerSession] = {}
         self._in_flight = asyncio.Semaphore(BATCHES_AT_ONCE)
         self._look_for_work = asyncio.Event()
         self._claimed_again: set[SessionKey] = set()
@@ -153,16 +154,16 @@ class _Shift:
     def _kill_agents(self) -> None:
         """At once, since a frozen one cannot be asked to stop."""
         self._lease.deadline.end()
-        for attachment in self._attachments.values():
-            attachment.reporter.deadline.end()
+        for held_session in self._sessions.values():
+            held_session.reporter.deadline.end()
 
     async def _on_wake(self, _: Msg) -> None:
         self._look_for_work.set()
 
     async def _on_news(self, message: Msg) -> None:
         held = work.Held.model_validate_json(message.data, extra="ignore")
-        if attachment := self._attachments.get(held.session):
-            attachment.reporter.hear(held)
+        if held_session := self._sessions.get(held.session):
+            held_session.reporter.hear(held)
 
     async def _claim_forever(self) -> None:
         while True:
@@ -179,14 +180,14 @@ class _Shift:
     async def _claim(self) -> None:
         if self._draining or self._lease.lapsed:
             return
-        if (room := self._bus.settings.slots - len(self._attachments)) <= 0:
+        if (room := self._bus.settings.slots - len(self._sessions)) <= 0:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
-            room += sum(each.presence.idle for each in self._attachments.values())
+            room += sum(each.presence.idle for each in self._sessions.values())
         only = self._dedication.session if self._dedication else None
         claim = work.Claim(lease=self._lease.id, slots=max(room, 0), only=only, kept=self._kept())
         claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
         # One that is still winding down here is taken up again when it has.
-        self._claimed_again |= {each.session for each in claimed.held} & set(self._attachments)
+        self._claimed_again |= {each.session for each in claimed.held} & set(self._sessions)
         self._hold(claimed.held)
         if claimed.fates:
             self._tasks.create_task(self._tidy(claimed.fates))
@@ -194,10 +195,10 @@ class _Shift:
             self._look_for_work.set()
         self._held_back, self._crowding = claimed.held_back or {}, claimed.crowding
         for tenant, waiting in self._held_back.items():
-            own = [each for key, each in self._attachments.items() if key.tenant == tenant]
+            own = [each for key, each in self._sessions.items() if key.tenant == tenant]
             wanted = waiting - sum(bool(each.presence.leaving) for each in own)
-            for attachment in [each for each in own if each.presence.idle][: max(wanted, 0)]:
-                attachment.leave("idle")
+            for held_session in [each for each in own if each.presence.idle][: max(wanted, 0)]:
+                held_session.leave("idle")
 
     def _kept(self) -> list[SessionKey] | None:
         """Now and then, the sessions to ask after."""
@@ -208,56 +209,56 @@ class _Shift:
 
     async def _tidy(self, fates: dict[str, list[SessionKey]]) -> None:
         def still_away(fate: str) -> Iterator[SessionKey]:
-            return (each for each in fates.get(fate, ()) if each not in self._attachments)
+            return (each for each in fates.get(fate, ()) if each not in self._sessions)
 
         try:
             await self._disk.tidy(*map(still_away, ("deleted", "superseded", "stopped")))
         except OSError as error:
             _logger.warning("Files of sessions that have left cannot be removed: %s", error)
 
-    def _between_turns(self, attachment: Attachment) -> None:
-        tenant, has_more = attachment.reporter.session.tenant, attachment.reporter.orders.turn
+    def _between_turns(self, held_session: WorkerSession) -> None:
+        tenant, has_more = held_session.reporter.session.tenant, held_session.reporter.orders.turn
         if has_more and tenant == self._crowding:
             self._crowding = None
-            attachment.leave("drain")
+            held_session.leave("drain")
         elif not has_more and (
-            tenant in self._held_back or len(self._attachments) >= self._bus.settings.slots
+            tenant in self._held_back or len(self._sessions) >= self._bus.settings.slots
         ):
             self._look_for_work.set()  # Another session may be waiting for this one's place.
 
     def _extend(self, held: list[work.Held]) -> None:
         for each in held:
-            if attachment := self._attachments.get(each.session):
-                attachment.reporter.extend()
+            if held_session := self._sessions.get(each.session):
+                held_session.reporter.extend()
 
     def _renewed(self, held: list[work.Held]) -> None:
         listed = {each.session for each in held}
-        for session, attachment in self._attachments.items():
+        for session, held_session in self._sessions.items():
             if session not in listed:  # It has moved or been deleted, and learns so by asking.
-                attachment.reporter.poke()
-            elif attachment.reporter.deadline.late_seconds > self._lease.patience_seconds:
+                held_session.reporter.poke()
+            elif held_session.reporter.deadline.late_seconds > self._lease.patience_seconds:
                 raise LeaseEnded("The journal did not answer a frozen session in time.")
-            elif attachment.reporter.deadline.late_seconds:
-                attachment.reporter.poke()
+            elif held_session.reporter.deadline.late_seconds:
+                held_session.reporter.poke()
         self._hold(held)
 
     def _hold(self, held: list[work.Held]) -> None:
         """Takes up what the lease holds. A renewal thus heals a lost claim or a lost hint."""
         for each in held:
-            if attachment := self._attachments.get(each.session):
-                attachment.reporter.hear(each)
+            if held_session := self._sessions.get(each.session):
+                held_session.reporter.hear(each)
             else:
                 self._take_up(each.session)
 
     def _take_up(self, session: SessionKey) -> None:
-        if len(self._attachments) >= self._bus.settings.slots:
-            idle = (other for other in self._attachments.values() if other.presence.idle)
+        if len(self._sessions) >= self._bus.settings.slots:
+            idle = (other for other in self._sessions.values() if other.presence.idle)
             if oldest := next(idle, None):
                 oldest.leave("idle")
         reporter = Reporter(
             self._bus.nats, self._payloads, self._in_flight, self._lease, session, self._sign_ins
         )
-        attachment = Attachment(
+        held_session = WorkerSession(
             self._bus,
             self._disk,
             self._payloads,
@@ -265,24 +266,24 @@ class _Shift:
             self._extensions,
             self._between_turns,
         )
-        self._attachments[session] = attachment
+        self._sessions[session] = held_session
         if self._draining:
-            attachment.leave("drain")
-        task = self._tasks.create_task(self._attend(attachment))
+            held_session.leave("drain")
+        task = self._tasks.create_task(self._attend(held_session))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
-    async def _attend(self, attachment: Attachment) -> None:
-        session = attachment.reporter.session
-        deadline.current.set(attachment.reporter.deadline)
+    async def _attend(self, held_session: WorkerSession) -> None:
+        session = held_session.reporter.session
+        timeouts.current.set(held_session.reporter.deadline)
         if self._dedication:
             await self._dedication.bind(session)
         try:
-            await attachment.run()
+            await held_session.run()
         except Exception as error:  # If the session is still ours, a renewal takes it up again.
-            faults.log(error, attachment.reporter, "Letting go failed")
+            faults.log(error, held_session.reporter, "Letting go failed")
         finally:
-            del self._attachments[session]
+            del self._sessions[session]
         self._look_for_work.set()
         if session in self._claimed_again and not self._lease.lapsed:
             self._claimed_again.remove(session)
@@ -291,8 +292,8 @@ class _Shift:
     async def _drain(self) -> None:
         self._draining = True
         self._lease.drain()
-        for attachment in self._attachments.values():
-            attachment.leave("drain")
+        for held_session in self._sessions.values():
+            held_session.leave("drain")
         end = time.monotonic() + self._bus.settings.drain_seconds + _HANDOVER_SECONDS
         while self._running and time.monotonic() < end and self._is_worth_waiting():
             await asyncio.wait(self._running, timeout=_DRAIN_POLL_SECONDS)
@@ -303,5 +304,5 @@ class _Shift:
 
     def _is_worth_waiting(self) -> bool:
         """With the lease lapsed, only a call that is running would be lost by leaving at once."""
-        reporters = (each.reporter for each in self._attachments.values())
+        reporters = (each.reporter for each in self._sessions.values())
         return not self._lease.lapsed or any(each.has_running_calls for each in reporters)

@@ -15,8 +15,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from longhaul.scripted import notes, places, script
-from longhaul.scripted.places import Cursor, Place
+from longhaul.scripted import notes, positions, script
+from longhaul.scripted.positions import Cursor, Place
 from longhaul.scripted.script import (
     Ask,
     Context,
@@ -101,7 +101,7 @@ class Move:
 
     def id(self, part: int | None = None) -> str:
         """An API puts its own prefix before this. No two are alike, even for one step."""
-        at = places.name(self.place.key, self.place.position, part) if self.place else "aside"
+        at = positions.name(self.place.key, self.place.position, part) if self.place else "aside"
         return f"{at}_{self._unique}"
 
     @property
@@ -148,7 +148,7 @@ class Play:
                     if isinstance(step, Rpc):
                         step = Fail(fail="Only the scripted provider plays rpc steps.")
                     made = start.made if position == start.position else frozenset()
-                    looked_up = returned == (key, position, places.LOOKUP)
+                    looked_up = returned == (key, position, positions.LOOKUP)
                     yield (move := Move(step, Place(key, position), made, looked_up))
                     if move.calls or isinstance(step, Fail):
                         return
@@ -165,7 +165,9 @@ class Play:
     def summary(self) -> str:
         """What a model needs in order to go on, if it has nothing else of the conversation."""
         cursors = {key: [at.position, sorted(at.made)] for key, at in self._cursors.items()}
-        ended = [places.name(*each) for at in places.last(self._ended).values() for each in at]
+        ended = [
+            positions.name(*each) for at in positions.last(self._ended).values() for each in at
+        ]
         state = [self.turn, self._texts, cursors, ended, self._calls, self._returned]
         packed = base64.urlsafe_b64encode(zlib.compress(json.dumps(state).encode()))
         return f"The scripts stand here: {packed.decode()}."
@@ -185,20 +187,22 @@ class Play:
             case Resumed() if self._texts:
                 self._cursors = dict.fromkeys(reversed(self._texts), Cursor())
                 self._returned = None
-                self._cursors = places.remaining(self._texts, *self._logged(entry))
+                self._cursors = positions.remaining(self._texts, *self._logged(entry))
             case Kept():
                 for kept in list(self._places_of(entry.texts)):
                     self._returned = None
                     self._reach(kept)
             case Summarized():
                 self._restore(entry.state)
-            case Said() if (place := places.of(entry.message_id)) and place.key in self._cursors:
+            case Said() if (place := positions.of(entry.message_id)) and place.key in self._cursors:
                 self._returned = None
                 self._reach(place)
-            case Returned() if (place := places.of(entry.call_id)) and place.key in self._cursors:
+            case Returned() if (
+                place := positions.of(entry.call_id)
+            ) and place.key in self._cursors:
                 is_answer = isinstance(self._script(place.key).at(place.position), Ask)
                 self._returned = place, entry.output if is_answer else ""
-                if place.part != places.LOOKUP:
+                if place.part != positions.LOOKUP:
                     self._ended.append(entry.call_id)
                     self._calls += self._count(place)
                 self._reach(place)
@@ -222,7 +226,7 @@ class Play:
                 del self._cursors[first]
             made = cursor.made if place.position == cursor.position else ()
             reached = [place, *(place._replace(part=each) for each in made)]
-            self._cursors[place.key] = places.after(self._script(place.key), reached)
+            self._cursors[place.key] = positions.after(self._script(place.key), reached)
 
     def _count(self, place: Place) -> int:
         step, cursor = self._script(place.key).at(place.position), self._cursors[place.key]
@@ -244,21 +248,21 @@ class Play:
         waiting = list(mark.waiting)
         for place, call in self._next_calls(resumed.note):
             if unseen < _logs(call) or unseen <= 0:
-                waiting += [places.name(*place)] * bool(mark.nested_waiting and _logs(call))
+                waiting += [positions.name(*place)] * bool(mark.nested_waiting and _logs(call))
                 if _logs(call) or not mark.nested_waiting:
                     break
             else:
                 unseen -= _logs(call)
-                self._ended.append(places.name(*place))
+                self._ended.append(positions.name(*place))
         order = list(self._texts)
-        known = [each for each in map(places.of, [*self._ended, *mark.started]) if each]
+        known = [each for each in map(positions.of, [*self._ended, *mark.started]) if each]
         known = sorted((x for x in known if x.key in order), key=lambda x: order.index(x.key))
-        return [places.name(*each) for each in known], waiting
+        return [positions.name(*each) for each in known], waiting
 
     def _next_calls(self, note: str) -> Iterator[tuple[Place, Shell | Tool | Ask]]:
         """Among parallel calls, those that the note lists as having waited come last."""
         waited = "\n".join(line for line in note.split("\n") if '"outcome"' in line)
-        for key, start in places.remaining(self._texts, self._ended, ()).items():
+        for key, start in positions.remaining(self._texts, self._ended, ()).items():
             for position, step in self._script(key).played(start.position):
                 calls = Move(step, None, start.made if position == start.position else frozenset())
                 for part, call in sorted(calls.calls.items(), key=lambda x: _quotes(waited, x[1])):
@@ -272,7 +276,7 @@ class Play:
         self.turn, self._texts, cursors, self._ended, self._calls, returned = json.loads(data)
         self._cursors = {key: Cursor(at, frozenset(made)) for key, (at, made) in cursors.items()}
         # A summary loses the tools that were looked up.
-        is_call = returned and returned[0][2] != places.LOOKUP
+        is_call = returned and returned[0][2] != positions.LOOKUP
         self._returned = (Place(*returned[0]), returned[1]) if is_call else None
 
     def _script(self, key: str) -> script.Script:
@@ -282,7 +286,7 @@ class Play:
 
     def _add(self, text: str) -> str:
         """The key does not depend on how the text was shown, and tells repeats apart."""
-        keys = (places.key(text.strip(), repeat) for repeat in itertools.count())
+        keys = (positions.key(text.strip(), repeat) for repeat in itertools.count())
         key = next(each for each in keys if each not in self._texts)
         self._texts[key] = text
         return key

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from longhaul.httpd import serve_http
 from longhaul.scripted import anthropic, responses
-from longhaul.scripted.trouble import Faults, Trouble
+from longhaul.scripted.faults import Faults, Trouble
 from longhaul_contracts import limits
 
 __all__ = ["FAKE_KEY", "INVALID_KEY", "KEPT_REQUESTS", "Faults", "ScriptedModel", "serve_model"]

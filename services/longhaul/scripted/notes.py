@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longhaul.scripted import places
+from longhaul.scripted import positions
 
 _LEAD = "A note from the service that runs this session, not from the user:\n"
 _GO_ON = "Go on with the user's request from where it stands."
@@ -37,7 +37,7 @@ def is_note(text: str) -> bool:
 def bookmark(started: Sequence[str], waiting: Sequence[str]) -> str:
     """Only a script's ids name places, so a real model is shown none."""
     logged, waits = (
-        " ".join(places.name(*each) for at in places.last(ids).values() for each in at)
+        " ".join(positions.name(*each) for at in positions.last(ids).values() for each in at)
         for ids in (started, waiting)
     )
     decided, again = (sum(each.startswith(_NESTED) for each in ids) for ids in (started, waiting))

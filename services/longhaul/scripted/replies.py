@@ -11,8 +11,8 @@ from typing import Any, Protocol
 from starlette.responses import Response, StreamingResponse
 
 from longhaul.scripted.dialogue import Move, Play
+from longhaul.scripted.faults import Trouble
 from longhaul.scripted.script import Cut, Fail, Refuse, Say, Sleep, Spend, Think, pieces
-from longhaul.scripted.trouble import Trouble
 
 Json = dict[str, Any]
 

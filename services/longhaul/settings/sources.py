@@ -13,7 +13,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from longhaul.documents import BadFile, Document, finding, spelling, toml
+from longhaul.documents import BadFile, Document, lookup, spelling, toml
 from longhaul.documents.document import text
 from longhaul.settings import agent_folders
 from longhaul.settings.edge import Edge
@@ -51,14 +51,14 @@ def _secrets(model: type[BaseSettings], folder: Path) -> Document:
 
 def file_text() -> str:
     """What longhaul.toml holds, if there is one."""
-    path = finding.find(Path(), FILE.name, finding.holds_rules)
+    path = lookup.find(Path(), FILE.name, lookup.holds_rules)
     return _checked_text(path) if path else ""
 
 
 def _file() -> Document:
     if (given := os.environ.get(FILE_TEXT)) is not None:
         return toml.parse(given, FILE)
-    path = finding.find(Path(), FILE.name, finding.holds_rules)
+    path = lookup.find(Path(), FILE.name, lookup.holds_rules)
     return toml.parse(_checked_text(path) if path else "", path or FILE)
 
 

@@ -2,8 +2,8 @@
 
 import ssl
 
-from longhaul import nats_tls
 from longhaul.settings import BadSettings, Settings
+from longhaul.transport import nats_tls
 
 
 def for_nats(settings: Settings) -> ssl.SSLContext | None:

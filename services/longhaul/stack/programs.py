@@ -71,11 +71,15 @@ def find_postgres(major: int | None = None) -> Program | None:
 async def ensure_nats() -> Program:
     if program := await asyncio.to_thread(find_nats):
         return program
-    from longhaul.stack import sources  # Slow to import, and needed once.
+    from longhaul.stack import downloads  # Slow to import, and needed once.
 
     async with _fetching() as drafts:
         failures = []
-        for source in (sources.nats_from_conda, sources.nats_from_debian, sources.nats_from_makers):
+        for source in (
+            downloads.nats_from_conda,
+            downloads.nats_from_debian,
+            downloads.nats_from_makers,
+        ):
             if program := await asyncio.to_thread(find_nats):  # Another process was first.
                 return program
             draft, home = drafts / source.__name__, cache_dir() / "nats-server"
@@ -92,17 +96,17 @@ async def ensure_nats() -> Program:
 async def ensure_postgres(major: int | None = None) -> Program:
     if program := await asyncio.to_thread(find_postgres, major):
         return program
-    from longhaul.stack import sources
+    from longhaul.stack import downloads
 
     async with _fetching() as drafts:
         if program := await asyncio.to_thread(find_postgres, major):
             return program
         spec = f"postgresql {major}.*" if major else f"postgresql >={MIN_POSTGRES}"
         try:
-            records = await sources.solve_conda(spec)
+            records = await downloads.solve_conda(spec)
             server = next(record for record in records if record.name.normalized == "postgresql")
             draft, home = drafts / "postgres", cache_dir() / f"postgres-{server.version}"
-            await sources.install_conda("Postgres", records, draft, home)
+            await downloads.install_conda("Postgres", records, draft, home)
             return await asyncio.to_thread(_adopt, draft, home, "postgres", (MIN_POSTGRES,))
         except StackError as error:
             wanted = major or f"{MIN_POSTGRES} or later"
@@ -112,13 +116,13 @@ async def ensure_postgres(major: int | None = None) -> Program:
 
 
 async def fetch_bubblewrap() -> None:
-    from longhaul.stack import sources
+    from longhaul.stack import downloads
 
     async with _fetching() as drafts:
         draft, home = drafts / "bubblewrap", cache_dir() / "bubblewrap"
         if not any(_programs("bwrap", [home / "bin"])):
-            records = await sources.solve_conda("bubblewrap >=0.10")
-            await sources.install_conda("bubblewrap", records, draft, home)
+            records = await downloads.solve_conda("bubblewrap >=0.10")
+            await downloads.install_conda("bubblewrap", records, draft, home)
             await asyncio.to_thread(_adopt, draft, home, "bwrap", (0, 10))
 
 

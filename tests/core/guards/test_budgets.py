@@ -1,8 +1,8 @@
 import pytest
 
-from longhaul.core import views
-from longhaul.core.decide import LeaseLost, SharedSpending
-from longhaul.core.tally import Tally
+from longhaul.core.session import views
+from longhaul.core.session.decide import LeaseLost, SharedSpending
+from longhaul.core.session.tally import Tally
 from longhaul_contracts import events, work
 from tests.core.guards.steps import DAY_MS, operator, over, reset, spent, step, unattended
 from tests.core.story import answer, attach, call, ended, given, prompt, running

@@ -2,10 +2,11 @@ from functools import reduce
 
 import pytest
 
-from longhaul.core import policy, views
-from longhaul.core.decide import LeaseLost
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
+from longhaul.core import policy
+from longhaul.core.session import views
+from longhaul.core.session.decide import LeaseLost
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
 from longhaul_contracts import events, limits, work
 from tests.core.guards.steps import operator, over, reset, step, unattended
 from tests.core.story import answer, attach, call, call_ended, given, prompt, running, steered

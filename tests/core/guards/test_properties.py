@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longhaul.core.decide import LeaseLost
-from longhaul.core.evolve import evolve
-from longhaul.core.state import State
-from longhaul.log import ledger, snapshots
+from longhaul.core.session.decide import LeaseLost
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
+from longhaul.log import snapshots, usage_ledger
 from longhaul_contracts import events, limits
 from longhaul_contracts.envelope import decode_event, encode_body, encode_durable
 from longhaul_contracts.model import timestamp
@@ -84,7 +84,7 @@ def test_no_call_runs_once_the_budget_is_spent_and_a_replay_counts_the_same(repl
     for seq, each in enumerate(session.log, 1):
         stored = decode_event(encode_durable(seq, timestamp(0), encode_body(each)))
         before, state = state, evolve(state, stored.payload, 0)
-        ledger.note(entries, before, state)
+        usage_ledger.note(entries, before, state)
     assert state == session.state
     assert sum(each.tokens for each in entries.values()) == total
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from longhaul.core.policy import faults, judge
-from longhaul.runtime.places import resolve
+from longhaul.runtime.reports.real_paths import resolve
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.events import ToolUse

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from longhaul import Client, Refusal
+from longhaul.cli.admin import verify
 from longhaul.cli.sessions import artifacts
-from longhaul.cli.upkeep import verify
 from longhaul.settings import Settings
 from longhaul_contracts import events, limits, rpc
 from tests.installation import eventually

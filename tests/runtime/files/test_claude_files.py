@@ -7,10 +7,10 @@ import struct
 import zlib
 from pathlib import Path
 
-from longhaul.client.files import File
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.providers.claude import media
 from longhaul.runtime.providers.media import IMAGE_BYTES
+from longhaul.transport.files import File
 from longhaul_contracts import events
 from tests.runtime.sessions import ALLOW, logged, play
 

@@ -1,6 +1,6 @@
 """What `longhaul doctor` says of the pool's sandbox and programs."""
 
-from longhaul.cli.upkeep import doctor_agents
+from longhaul.cli.admin import doctor_agents
 from longhaul.settings import Settings
 
 

@@ -6,8 +6,8 @@ import psycopg
 import pytest
 
 from longhaul import Client, Refusal
+from longhaul.encryption import Keyring
 from longhaul.log import credentials, database
-from longhaul.sealing import Keyring
 from longhaul_contracts.errors import Code
 from tests.e2e.machine import Machine, frames
 from tests.runtime.management.vendor import USER_CODE, WHOLE_CODE

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from longhaul import Client
-from longhaul.core.audit import Audit
+from longhaul.core.session.audit import Audit
 from longhaul_contracts import events
 from longhaul_contracts.errors import Code
 from tests.git_server import GitServer

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from longhaul import Client
-from longhaul.runtime import repository_rules
 from longhaul.runtime.providers.claude import rules
-from longhaul.runtime.providers.kinds import tool_use
+from longhaul.runtime.providers.tool_kinds import tool_use
+from longhaul.runtime.reports import repository_rules
 from longhaul_contracts import events
 from tests.runtime.sessions import ALLOW, first, logged, play
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from longhaul import Client
-from longhaul.checkpoints.job import in_thread
-from longhaul.runtime.repositories.seeding import key_of
+from longhaul.checkpoints.threads import in_thread
+from longhaul.runtime.repositories.reference_clone import key_of
 from longhaul.runtime.workspace import mirrors
 from longhaul_contracts import events
 from tests.runtime.repositories.work import refusal, working

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from longhaul import Client, Refusal
 from longhaul.cli.transcript import Transcript
-from longhaul.cli.turns.watching import watch
+from longhaul.cli.turns.turn_display import watch
 from longhaul_contracts import events, rpc
 from longhaul_contracts.commands import User
 from tests.e2e.machine import Machine

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from longhaul.cli.serving.confining import fetch_bubblewrap
+from longhaul.cli.services.sandbox_setup import fetch_bubblewrap
 from longhaul.extensions.sandboxes import Enclosure
 from longhaul.runtime import sandboxes
 from longhaul.runtime.sandboxes import bubblewrap, landlock

@@ -20,7 +20,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Enclosure
 from longhaul.runtime import sandboxes
 from longhaul.runtime.sandboxes.local import Deadline
-from longhaul.stack import programs, sources
+from longhaul.stack import downloads, programs
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.subjects import SessionKey
 
@@ -56,8 +56,8 @@ async def _openssh():
     if not home.exists():
         async with programs._fetching() as drafts:
             if not home.exists():
-                records = await sources.solve_conda("openssh >=10")
-                await sources.install_conda("OpenSSH", records, drafts / "openssh", home)
+                records = await downloads.solve_conda("openssh >=10")
+                await downloads.install_conda("OpenSSH", records, drafts / "openssh", home)
                 (drafts / "openssh").rename(home)
     return home / "bin"
 

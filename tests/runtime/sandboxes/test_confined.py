@@ -298,7 +298,7 @@ async def test_settings_that_an_agent_has_written_are_not_used(
     async with Client(nats_url) as client:
         session = await client.open(agent={"provider": "scripted", "cwd": str(users)}, policy=ALLOW)
         await shell(session, "echo 'slots = 5' > longhaul.toml; touch -d 2001-01-01 longhaul.toml")
-        await shell(session, "echo {} > agent.yaml")
+        await shell(session, "echo provider: claude > agent.yaml")
         await shell(session, f"ln -s {written(tmp_path / 'diary')} instructions.md")
     with pytest.raises(BadFile, match=r"instructions\.md changed while an agent"):
         agent_files.load(users)

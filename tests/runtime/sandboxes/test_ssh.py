@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from longhaul import Client
-from longhaul.client.files import File
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.providers.claude.program import PROGRAMS
 from longhaul.runtime.sandboxes import cgroups
 from longhaul.runtime.sandboxes.keeper import FROZEN_SECONDS
+from longhaul.transport.files import File
 from longhaul_contracts import events, rpc
 from longhaul_contracts.commands import ResourceLimits
 from tests.git_server import git_server

@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from longhaul.checkpoints.errors import local_faults
-from longhaul.checkpoints.git_packs.fetching import Fetcher, Node
+from longhaul.checkpoints.git_packs.downloader import Fetcher, Node
 from longhaul.checkpoints.git_packs.objects import Objects, Reader
 from longhaul.checkpoints.git_packs.packs import PackWriter
 from longhaul.checkpoints.git_packs.trees import encode_tree
-from longhaul.checkpoints.job import Job, in_thread
 from longhaul.checkpoints.manifest import Blobs, GitManifest
+from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.checkpoints.tree import OPEN_FOLDER, PERMISSIONS, Part
-from longhaul.checkpoints.writing import filling
+from longhaul.checkpoints.tree_writer import filling
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 

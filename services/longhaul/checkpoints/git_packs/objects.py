@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from longhaul.checkpoints.errors import CheckpointError, Damaged, disk_full
-from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.threads import Job
 from longhaul_contracts.limits import KIB, MIB
 
 _SETTINGS = (

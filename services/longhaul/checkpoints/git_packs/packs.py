@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from longhaul.checkpoints.errors import Damaged
-from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.threads import Job
 from longhaul_contracts.limits import KIB, MIB, PAYLOAD_BYTES
 
 _HEADER = struct.Struct(">8sI")

@@ -3,7 +3,7 @@
 import json
 from typing import Literal
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
@@ -19,7 +19,7 @@ async def main(
     as_json: bool = False,
 ) -> int:
     fingerprint = certificate.fingerprint(settings.gateway) if action == "add" else None
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         if action == "add":
             token = await tokens.create(client, name, ["edge"])
             _introduce(name, settings.gateway.url, fingerprint, token, as_json)

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, Refusal
-from longhaul.client.asking import patiently
 from longhaul.settings import Settings
 from longhaul.stack import accounts, permissions
 from longhaul.stack.address import running_stack
 from longhaul.stack.folder import create_folder, new_password
 from longhaul.stack.tenants import add_tenant
+from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import subjects
 
 _READY_SECONDS = 60
@@ -41,9 +41,9 @@ async def main(settings: Settings, name: str, as_json: bool) -> int:
 
 def _is_local(settings: Settings) -> bool:
     """Also in a shell that has exported a URL of the running stack, as `longhaul up` suggests."""
-    if not connecting.is_remote(settings):
+    if not installations.is_remote(settings):
         return True
-    address = running_stack(connecting.data_dir(settings))
+    address = running_stack(installations.data_dir(settings))
     return bool(address and _server(address.nats_url) == _server(settings.required("nats_url")))
 
 
@@ -52,13 +52,13 @@ def _server(url: str) -> str:
 
 
 async def _add(settings: Settings, name: str) -> str:
-    data = connecting.data_dir(settings)
+    data = installations.data_dir(settings)
     await asyncio.to_thread(create_folder, data)
     password = await asyncio.to_thread(add_tenant, data, name)
-    async with connecting.local_stack(settings, create=True) as address:
+    async with installations.local_stack(settings, create=True) as address:
         url = f"nats://{permissions.tenant_login(name)}:{password}@{_server(address.nats_url)}"
         try:
-            await patiently(partial(_query, url, name), _READY_SECONDS)
+            await retry_unavailable(partial(_query, url, name), _READY_SECONDS)
         except Refusal as refusal:
             raise exits.Failure(
                 f"The tenant is saved, but the stack has not taken it up. {refusal.detail} "

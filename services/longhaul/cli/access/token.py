@@ -3,7 +3,7 @@
 import time
 from typing import Literal, get_args
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
@@ -24,7 +24,7 @@ async def main(
     if unknown := wanted - set(get_args(TokenScope)):
         why = f"--scope takes read, write, approve or delete, not {unknown.pop()!r}."
         raise exits.Failure(why, exits.USAGE)
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         if action == "list":
             await _list(client, as_json)
         elif action == "create":

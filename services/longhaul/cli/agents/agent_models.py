@@ -1,13 +1,13 @@
 """`longhaul agent models`: the models that an agent's program offers."""
 
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings
 from longhaul_contracts import limits
 
 
 async def main(settings: Settings, provider: str, pool: str | None, as_json: bool) -> int:
-    async with connecting.connect(settings, workers=1) as client:
+    async with installations.connect(settings, workers=1) as client:
         models = await client.agent(provider, pool=pool).models()
     if as_json:
         for each in models:

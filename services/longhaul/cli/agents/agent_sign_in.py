@@ -2,7 +2,7 @@
 
 import sys
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.terminal import Keyboard, plain, print_json
 from longhaul.client.agents import AgentProgram
 from longhaul.settings import Settings
@@ -18,7 +18,7 @@ _VIA = {
 async def main(
     settings: Settings, provider: str, pool: str | None, action: SignInAction, as_json: bool
 ) -> int:
-    async with connecting.connect(settings, workers=1) as client:
+    async with installations.connect(settings, workers=1) as client:
         agent = client.agent(provider, pool=pool)
         if action != "start":
             show(await (agent.cancel_sign_in if action == "cancel" else agent.sign_out)(), as_json)

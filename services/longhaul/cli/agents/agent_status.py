@@ -2,7 +2,7 @@
 
 import sys
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.agents import agent_sign_in
 from longhaul.cli.terminal import plain, print_json
 from longhaul.settings import Settings
@@ -24,7 +24,7 @@ async def main(
     install: bool = False,
     version: str | None = None,
 ) -> int:
-    async with connecting.connect(settings, workers=1) as client:
+    async with installations.connect(settings, workers=1) as client:
         agent = client.agent(provider, pool=pool)
         if install:
             print("Installing with npm on each worker; this can take minutes.", file=sys.stderr)

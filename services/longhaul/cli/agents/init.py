@@ -4,7 +4,7 @@ import shlex
 from importlib.resources import files
 from pathlib import Path
 
-from longhaul.agent_files import editors
+from longhaul.agent_files import json_schemas
 from longhaul.agent_files.folder import DEFINITION, INSTRUCTIONS, TESTS
 from longhaul.cli.exits import Failure
 from longhaul.cli.terminal import plain
@@ -31,7 +31,7 @@ def _write(folder: Path) -> None:
     texts = {folder / name: (template / name).read_text("utf-8") for name in names}
     for taken in filter(None, (find(folder, name, lambda _: False) for name in names)):
         raise Failure(f"{taken} exists, so nothing was written. Name another folder.")
-    schemas = {folder / ".schemas" / name: text for name, text in editors.schemas().items()}
+    schemas = {folder / ".schemas" / name: text for name, text in json_schemas.schemas().items()}
     (folder / ".schemas").mkdir(parents=True, exist_ok=True)
     for path, text in (texts | {k: v for k, v in schemas.items() if not k.exists()}).items():
         with path.open("x", encoding="utf-8") as file:

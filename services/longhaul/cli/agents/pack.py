@@ -12,7 +12,7 @@ from longhaul.agent_files.folder import TESTS
 from longhaul.cli import exits
 from longhaul.cli.terminal import visible_line
 from longhaul.documents import find
-from longhaul.packing import archive, bootstrap, contents, libraries, slug
+from longhaul.pack import archive, bootstrap, contents, libraries, slug
 from longhaul.settings import Settings
 from longhaul_contracts import limits
 

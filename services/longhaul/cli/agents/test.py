@@ -12,7 +12,7 @@ from longhaul.cli import exits
 from longhaul.cli.agents import test_case
 from longhaul.cli.agents.test_case import Result
 from longhaul.cli.terminal import print_json, visible, visible_line
-from longhaul.cli.turns.opening import with_workers
+from longhaul.cli.turns.session_start import with_workers
 from longhaul.documents import BadFile, find
 from longhaul.documents.spelling import near
 from longhaul.settings import Settings

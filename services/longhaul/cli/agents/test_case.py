@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from longhaul import checkpoints
-from longhaul.agent_files import AgentFolder, judging
+from longhaul.agent_files import AgentFolder, assertions
 from longhaul.agent_files.cases import Case
 from longhaul.client import Client, Refusal, Session
 from longhaul_contracts import events
@@ -51,7 +51,7 @@ async def run(client: Client, folder: AgentFolder, case: Case) -> Result:
             if arguments["memory"]:
                 await client.memory(arguments["memory"]["key"]).delete()
         result.text, result.usage = turn.text, turn.usage
-        result.failures += judging.failures(case.expect, turn, calls)
+        result.failures += assertions.failures(case.expect, turn, calls)
         if case.expect.files:
             result.failures += await _files(session, case, arguments["repositories"][0].root)
     except TimeoutError:
@@ -89,21 +89,21 @@ def _writing(files: dict[str, str]) -> Iterator[str]:
         yield f"mkdir -p {parent} && printf %s {shlex.quote(text)} > {path} || exit"
 
 
-async def _play(session: Session, case: Case) -> tuple[events.TurnCompleted, list[judging.Call]]:
+async def _play(session: Session, case: Case) -> tuple[events.TurnCompleted, list[assertions.Call]]:
     answers = iter(case.answers)
-    calls: dict[str, judging.Call] = {}
+    calls: dict[str, assertions.Call] = {}
     turn = await session.prompt(case.text, output_schema=case.output_schema)
     async with contextlib.aclosing(aiter(turn)) as happened:
         async for event in happened:
             match event.payload:
                 case events.ToolCompleted(status="denied", tool_call_id=call_id):
-                    calls[call_id] = judging.Call(calls[call_id].started, denied=True)
+                    calls[call_id] = assertions.Call(calls[call_id].started, denied=True)
                     continue
                 case events.ToolCompleted():
                     continue
             match payload := await session.whole(event):
                 case events.ToolStarted():
-                    calls[payload.tool_call_id] = judging.Call(payload, denied=False)
+                    calls[payload.tool_call_id] = assertions.Call(payload, denied=False)
                 case events.InputRequested():
                     await session.answer(
                         payload.request_id, _answers(payload, answers), user=_ANSWERER
@@ -136,5 +136,5 @@ async def _files(session: Session, case: Case, root: str) -> list[str]:
         if manifest:
             await checkpoints.checkout(checkpoints.Store.of(session), manifest, Path(scratch))
         return await asyncio.to_thread(
-            list, judging.file_failures(case.expect.files, Path(scratch, root))
+            list, assertions.file_failures(case.expect.files, Path(scratch, root))
         )

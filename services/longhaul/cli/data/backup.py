@@ -6,14 +6,14 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from longhaul.cli import connecting
+from longhaul.archive import backup, backup_restore
+from longhaul.cli import installations
 from longhaul.cli.data import archives
 from longhaul.cli.exits import Failure
-from longhaul.cli.operating import is_local
-from longhaul.extensions.ports import PayloadStore, RemovingStore
-from longhaul.keeping import backup, restoring
-from longhaul.payloads.opening import open_store
-from longhaul.sealing import data_keyring
+from longhaul.cli.operator_connection import is_local
+from longhaul.encryption import data_keyring
+from longhaul.extensions.interface import PayloadStore, RemovingStore
+from longhaul.payloads.store_loader import open_store
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.address import running_stack
 from longhaul.stack.folder import secret_keys
@@ -34,8 +34,8 @@ async def main(
 async def _back_up(settings: Settings, name: str, database_only: bool, overwrite: bool) -> None:
     with archives.writing(name, overwrite) as file:
         async with contextlib.AsyncExitStack() as stack:
-            if is_local(settings) and not _is_stopped(connecting.data_dir(settings)):
-                address = await stack.enter_async_context(connecting.local_stack(settings))
+            if is_local(settings) and not _is_stopped(installations.data_dir(settings)):
+                address = await stack.enter_async_context(installations.local_stack(settings))
                 settings = _of_local_stack(settings, address.postgres_url)
             else:  # With no service, which would first migrate what is to be saved.
                 settings = await stack.enter_async_context(_with_postgres(settings))
@@ -64,11 +64,11 @@ async def _existing_store(settings: Settings) -> RemovingStore:
 async def _restore(settings: Settings, name: str, database_only: bool) -> None:
     was_local = is_local(settings)
     with archives.reading(name) as file:
-        reader = await restoring.check(file)
+        reader = await backup_restore.check(file)
         async with _with_postgres(settings) as settings:
             url = settings.required("postgres_url")
             store: PayloadStore | None = None if database_only else (await open_store(settings))[0]
-            restored = await restoring.restore(url, store, reader)
+            restored = await backup_restore.restore(url, store, reader)
     print(f"Restored {_described(restored.contents)}.")
     for advice in _advice(restored, settings, was_local):
         print(advice, file=sys.stderr)
@@ -79,13 +79,13 @@ async def _with_postgres(settings: Settings) -> AsyncIterator[Settings]:
     if not is_local(settings):
         yield settings
         return
-    async with prepare_servers(connecting.data_dir(settings)) as servers:
+    async with prepare_servers(installations.data_dir(settings)) as servers:
         await servers.postgres.start()
         yield _of_local_stack(settings, servers.postgres_url)
 
 
 def _of_local_stack(settings: Settings, postgres_url: str) -> Settings:
-    data = connecting.data_dir(settings)
+    data = installations.data_dir(settings)
     own = {"postgres_url": postgres_url, "payload_store": str(data / "payloads")}
     return settings.model_copy(update={**own, "secret_keys": secret_keys(data)})
 
@@ -95,10 +95,10 @@ def _described(contents: backup.Contents) -> str:
     return f"{counts}, as of {contents.taken_at}"
 
 
-def _advice(restored: restoring.Restored, settings: Settings, is_local: bool) -> Iterator[str]:
+def _advice(restored: backup_restore.Restored, settings: Settings, is_local: bool) -> Iterator[str]:
     if not restored.has_payloads:
         yield "No payloads were restored: payload_store must hold them."
-    keys = connecting.data_dir(settings) / "secret.keys" if is_local else "secret_keys"
+    keys = installations.data_dir(settings) / "secret.keys" if is_local else "secret_keys"
     encrypted = {"credentials": restored.secrets, "ignored files and homes": restored.data_keys}
     for what, samples in encrypted.items():
         try:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, SessionId, execute
+from longhaul.cli.options import Data, SessionId, execute
 
 commands = typer.Typer(rich_markup_mode=None)
 
@@ -37,7 +37,7 @@ def export(
 @commands.command("import")
 def import_session(file: Source, data: Data = None) -> None:
     """Add the session that an export holds."""
-    execute("data.importing", data, name=file)
+    execute("data.import_session", data, name=file)
 
 
 @commands.command()

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.exits import Failure
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
@@ -16,11 +16,11 @@ _POLL_SECONDS = 0.1
 
 
 async def main(settings: Settings, session_id: str, force: bool, wait: bool) -> int:
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         queries = client.queries
         session = Session(queries.connection, client.tenant, session_id, queries.timeout)
         try:
-            with connecting.known(session_id):
+            with installations.known(session_id):
                 deletion = await session.delete(force=force)
         except Refusal as refusal:
             if refusal.code != Code.SESSION_BUSY:
@@ -34,9 +34,9 @@ async def main(settings: Settings, session_id: str, force: bool, wait: bool) -> 
                 print(f"Waiting; the erasure goes on without you. {plain(told)}", file=sys.stderr)
             await asyncio.sleep(_POLL_SECONDS)
             deletion = await session.deletion()
-    if not connecting.is_remote(settings):
+    if not installations.is_remote(settings):
         key = SessionKey.of(settings.tenant, session_id)
-        await disk.erase_left_behind(connecting.data_dir(settings) / "work", key)
+        await disk.erase_left_behind(installations.data_dir(settings) / "work", key)
     print(f"Deleted {session_id!r}." + ("" if deletion.erased else " It is being erased."))
     if deletion.erased and deletion.note:
         raise Failure(deletion.note)

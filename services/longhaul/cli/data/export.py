@@ -2,21 +2,21 @@
 
 import sys
 
-from longhaul.cli import connecting
+from longhaul.archive.session_export import Unsaved, export
+from longhaul.cli import installations
 from longhaul.cli.data import archives
 from longhaul.cli.exits import Failure
 from longhaul.cli.file_events import about_files
-from longhaul.cli.operating import operating
-from longhaul.client.payloads import Payloads
-from longhaul.keeping.exporting import Unsaved, export
+from longhaul.cli.operator_connection import operating
 from longhaul.settings import Settings
+from longhaul.transport.payloads import Payloads
 from longhaul_contracts.events import CheckpointSaved
 from longhaul_contracts.subjects import SessionKey
 
 
 async def main(settings: Settings, session_id: str, name: str, overwrite: bool) -> int:
     session = SessionKey.of(settings.tenant, session_id)
-    with archives.writing(name, overwrite) as file, connecting.known(session_id):
+    with archives.writing(name, overwrite) as file, installations.known(session_id):
         async with operating(settings) as (db, bus):
             url = bus.settings.required("postgres_url")
             try:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from rich.console import Console
 
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.flags import read_edge, read_labels
 from longhaul.cli.terminal import print_json, visible_line
 from longhaul.cli.transcript import Transcript
@@ -23,8 +23,8 @@ async def main(
     edge: str | None = None,
 ) -> int:
     wanted, view, any_open = read_labels(labels), Transcript(Console()), False
-    async with connecting.connect(settings) as client:
-        with connecting.known(session_id):
+    async with installations.connect(settings) as client:
+        with installations.known(session_id):
             async for approval in _waiting(client, session_id, wanted, edge, as_json):
                 if as_json:
                     print_json(approval.model_dump(exclude_none=True))

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
+from longhaul.cli.csv_output import print_row
 from longhaul.cli.flags import read_labels
-from longhaul.cli.sheets import print_row
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, Session
-from longhaul.core.audit import Audit, Row
+from longhaul.core.session.audit import Audit, Row
 from longhaul.settings import Settings
 from longhaul_contracts import events, limits
 from longhaul_contracts.model import epoch_ms
@@ -37,8 +37,8 @@ async def main(
     )
     if not period:
         raise exits.Failure("--since must be before --until.", exits.USAGE)
-    async with connecting.connect(settings) as client:
-        with connecting.known(session_id):
+    async with installations.connect(settings) as client:
+        with installations.known(session_id):
             named = None if session_id is None else await client.attach(session_id)
         if as_csv:
             print_row(field.alias for field in Row.model_fields.values())

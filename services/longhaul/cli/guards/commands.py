@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, SessionId, execute, group
+from longhaul.cli.options import Data, Json, SessionId, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
 policy = group("Try a policy out.")
@@ -61,7 +61,7 @@ def approve(
     """Let a waiting call run."""
     decision = "allow-always" if always else "allow"
     about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.deciding", data, decision=decision, note=note, **about)
+    execute("guards.decisions", data, decision=decision, note=note, **about)
 
 
 @commands.command()
@@ -74,7 +74,7 @@ def deny(
 ) -> None:
     """Refuse a waiting call. The agent is told the note."""
     about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.deciding", data, decision="deny", note=note, **about)
+    execute("guards.decisions", data, decision="deny", note=note, **about)
 
 
 @commands.command()
@@ -87,7 +87,7 @@ def answer(
 ) -> None:
     """Show a waiting question or permission, and read its answer from standard input."""
     about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.deciding", data, decision=None, note=note, **about)
+    execute("guards.decisions", data, decision=None, note=note, **about)
 
 
 @commands.command()

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from longhaul import agent_files
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.core.policy import explain, faults, judge, patterns, rules_of
-from longhaul.runtime import places
-from longhaul.runtime.providers.kinds import tool_use
+from longhaul.runtime.providers.tool_kinds import tool_use
+from longhaul.runtime.reports import real_paths
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.events import ToolUse
@@ -46,9 +46,9 @@ async def main(
 
 async def _operators(settings: Settings) -> Policy | None:
     """One that is set here can be tried out before any service has it."""
-    if not connecting.is_running(settings):
+    if not installations.is_running(settings):
         return settings.policy
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         running = (await client.rules()).policy
     if settings.policy not in (None, running):
         print("This uses the operator's policy set here, not the running stack's.", file=sys.stderr)
@@ -94,7 +94,7 @@ def _tool(subject: str | None, name: str | None, given: str | None) -> ToolUse:
 
 
 async def _check(policy: Policy, operator: Policy | None, tool: ToolUse, as_json: bool) -> int:
-    found = await places.resolve(tool, Path.cwd(), Path.home())
+    found = await real_paths.resolve(tool, Path.cwd(), Path.home())
     verdict = judge(policy, tool, operator, found)
     whole = str(tool.input.get(_KEYS.get(tool.kind, ""), tool.name))
     parts = [

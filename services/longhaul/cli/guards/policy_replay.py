@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.client import Session
 from longhaul.core.policy import judge
@@ -26,7 +26,7 @@ async def replay(
     own = new = Policy()
     operator: Policy | None = None
     calls = changes = 0
-    async with connecting.attached(settings, session_id) as session:
+    async with installations.attached(settings, session_id) as session:
         async for logged in _logged(session):
             if isinstance(logged, events.SessionBound):
                 own = logged.body.policy or Policy()

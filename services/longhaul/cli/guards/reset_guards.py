@@ -1,7 +1,7 @@
 """`longhaul reset-guards`: lifts a block."""
 
-from longhaul.cli.connecting import attached
 from longhaul.cli.flags import overridden, read_budget
+from longhaul.cli.installations import attached
 from longhaul.cli.terminal import plain
 from longhaul.settings import Settings
 

@@ -3,9 +3,9 @@
 import sys
 from datetime import date
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
+from longhaul.cli.csv_output import print_row
 from longhaul.cli.flags import read_labels
-from longhaul.cli.sheets import print_row
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import print_json, visible_line
 from longhaul.settings import Settings
@@ -31,8 +31,8 @@ async def main(
     first, last = _day("--since", since), _day("--until", until)
     if first and last and first > last:
         raise exits.Failure("--since cannot be after --until.", exits.USAGE)
-    async with connecting.connect(settings) as client:
-        with connecting.known(session_id):
+    async with installations.connect(settings) as client:
+        with installations.known(session_id):
             report = await client.usage(
                 by=by, since=first, until=last, session_id=session_id, labels=wanted
             )

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import plain, print_json, visible_line
 from longhaul.client import Client, Refusal
@@ -33,7 +33,7 @@ async def main(
             DeleteMemory(key=key, path=path)
     except ValidationError as error:
         raise exits.Failure(faults(error), exits.USAGE) from None
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         if key is None:
             await _list_memories(client, as_json)
         elif action == "list":

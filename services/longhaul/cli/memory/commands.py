@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, execute, group
+from longhaul.cli.options import Data, Json, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
 memory = group("Read and delete the memory that sessions share.")

@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.terminal import plain, print_json
 from longhaul.client import histories
 from longhaul.settings import Settings
@@ -21,10 +21,12 @@ async def main(
         found = stack.enter_context(await asyncio.to_thread(histories.read, history))
         config = Agent(provider=agent or found.provider, cwd=str(Path.cwd()))
         policy = Policy(allow=["read", "search", ARTIFACT_TOOL])
-        if not connecting.is_remote(settings):  # This may be the first session on the machine.
-            await stack.enter_async_context(connecting.local_stack(settings, create=True))
-            connecting.allow_folder(connecting.data_dir(settings), connecting.project_folder())
-        client = await stack.enter_async_context(connecting.connect(settings))
+        if not installations.is_remote(settings):  # This may be the first session on the machine.
+            await stack.enter_async_context(installations.local_stack(settings, create=True))
+            installations.allow_folder(
+                installations.data_dir(settings), installations.project_folder()
+            )
+        client = await stack.enter_async_context(installations.connect(settings))
         with exits.if_taken(into):
             session = await client.adopt(found, into=into, agent=config, policy=policy)
     if as_json:

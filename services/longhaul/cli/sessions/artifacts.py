@@ -6,11 +6,11 @@ import itertools
 import sys
 from pathlib import Path
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.client import Refusal, Session
-from longhaul.client.files import disk_name
 from longhaul.settings import Settings
+from longhaul.transport.files import disk_name
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ArtifactPublished
@@ -20,7 +20,7 @@ _LINE_CHARS = 8 * limits.KIB
 
 async def main(settings: Settings, session_id: str, folder: Path | None, as_json: bool) -> int:
     status = 0
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         session = await client.attach(session_id)
         artifacts = await session.artifacts()
         for artifact in artifacts:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, SessionId, execute
+from longhaul.cli.options import Data, Json, SessionId, execute
 
 commands = typer.Typer(rich_markup_mode=None)
 
@@ -36,7 +36,7 @@ def sessions(
 ) -> None:
     """List sessions, newest first."""
     execute(
-        "sessions.listing",
+        "sessions.list_sessions",
         data,
         state=state,
         labels=label or [],
@@ -69,7 +69,14 @@ def transcript(
     json: Json = False,
 ) -> None:
     """Print the newest page of a session's conversation."""
-    execute("sessions.pages", data, session_id=session, limit=limit, before=before, as_json=json)
+    execute(
+        "sessions.transcript_page",
+        data,
+        session_id=session,
+        limit=limit,
+        before=before,
+        as_json=json,
+    )
 
 
 @commands.command()

@@ -2,7 +2,7 @@
 
 import json
 
-from longhaul.cli import connecting
+from longhaul.cli import installations
 from longhaul.cli.file_events import about_files
 from longhaul.cli.terminal import one_line, print_json, visible_line
 from longhaul.cli.transcript import trouble
@@ -14,7 +14,7 @@ _PAYLOAD_CHARS = 120
 
 
 async def main(settings: Settings, session_id: str, after: int, follow: bool, as_json: bool) -> int:
-    async with connecting.attached(settings, session_id) as session:
+    async with installations.attached(settings, session_id) as session:
         async for event in session.follow(after) if follow else session.history(after):
             if as_json:
                 print_json(event.frame)

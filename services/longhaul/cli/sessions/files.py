@@ -6,18 +6,18 @@ import tempfile
 from pathlib import Path
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import last_manifest, manifests
-from longhaul.cli import connecting, exits
+from longhaul.checkpoints.lookup import last_manifest, manifests
+from longhaul.cli import exits, installations
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
-from longhaul.client.inherited import InheritedPayloads
 from longhaul.settings import Settings
+from longhaul.transport.ancestors import InheritedPayloads
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 
 
 async def main(settings: Settings, session_id: str, at: int | None, folder: Path | None) -> int:
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         session = await client.attach(session_id)
         await check_at(session, at)
         try:
@@ -25,7 +25,7 @@ async def main(settings: Settings, session_id: str, at: int | None, folder: Path
                 await _print_diff(session, *await manifests(session, at))
             elif last := await last_manifest(session, at):
                 await _checkout(checkpoints.Store.of(session), last, folder)
-            elif (origin := (await connecting.binding_of(session)).origin) and origin.manifest:
+            elif (origin := (await installations.binding_of(session)).origin) and origin.manifest:
                 # A fork falls back to this while it has no checkpoint of its own.
                 queries = client.queries
                 parent = Session(

@@ -1,6 +1,6 @@
 """`longhaul fork`: a new session with another's conversation and files."""
 
-from longhaul.cli import connecting, exits
+from longhaul.cli import exits, installations
 from longhaul.cli.sessions import files
 from longhaul.cli.terminal import plain
 from longhaul.settings import Settings
@@ -9,7 +9,7 @@ from longhaul.settings import Settings
 async def main(
     settings: Settings, session_id: str, at: int | None, into: str | None, agent: str | None
 ) -> int:
-    async with connecting.connect(settings) as client:
+    async with installations.connect(settings) as client:
         await files.check_at(await client.attach(session_id), at)
         with exits.if_taken(into):
             fork = await client.fork(session_id, at=at, into=into, agent=agent)

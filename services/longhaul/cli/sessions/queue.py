@@ -1,7 +1,7 @@
 """`longhaul queue`: the prompts that wait in a session, and dropping one."""
 
 from longhaul.cli import exits
-from longhaul.cli.connecting import attached
+from longhaul.cli.installations import attached
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.client.session import Session

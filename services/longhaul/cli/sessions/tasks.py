@@ -1,7 +1,7 @@
 """`longhaul tasks`: the background tasks of a session's agent, and stopping one."""
 
 from longhaul.cli import exits
-from longhaul.cli.connecting import attached
+from longhaul.cli.installations import attached
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.settings import Settings

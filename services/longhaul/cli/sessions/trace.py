@@ -4,15 +4,15 @@ import sys
 from dataclasses import dataclass
 from functools import partial
 
-from longhaul import tracing
-from longhaul.cli.connecting import connect, known
 from longhaul.cli.exits import Failure
+from longhaul.cli.installations import connect, known
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import plain, print_json
 from longhaul.client import Session
-from longhaul.client.asking import patiently, request
-from longhaul.client.querying import Queries
+from longhaul.client.queries import Queries
+from longhaul.observability import tracing
 from longhaul.settings import Settings
+from longhaul.transport.request_reply import request, retry_unavailable
 from longhaul_contracts import commands, events
 from longhaul_contracts.requests import Replay
 from longhaul_contracts.subjects import SessionKey
@@ -90,6 +90,6 @@ async def _traceparent(queries: Queries, session_id: str, turn: _Turn) -> str | 
         asking = partial(
             request, queries.connection, subject, Replay(after=seq - 1, limit=1).encode()
         )
-        if found := tracing.header((await patiently(asking, queries.timeout)).headers):
+        if found := tracing.header((await retry_unavailable(asking, queries.timeout)).headers):
             return found
     return None

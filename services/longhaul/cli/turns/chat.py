@@ -11,16 +11,16 @@ from functools import partial
 from pydantic import ValidationError
 from rich.console import Console
 
-from longhaul.causes import first_cause
-from longhaul.cli import connecting, exits
-from longhaul.cli.answering import Answerer
-from longhaul.cli.sessions import pages
+from longhaul.cli import exits, installations
+from longhaul.cli.approval_prompts import Answerer
+from longhaul.cli.sessions import transcript_page
 from longhaul.cli.transcript import Transcript
-from longhaul.cli.turns import opening, run_flags, slash_commands, watching
+from longhaul.cli.turns import run_flags, session_start, slash_commands, turn_display
 from longhaul.cli.turns.chat_input import Leave, Pipe, Terminal
 from longhaul.cli.turns.slash_commands import Seat
 from longhaul.client import Event, Refusal
 from longhaul.client.handlers import faults
+from longhaul.exception_groups import first_cause
 from longhaul.settings import Settings
 from longhaul_contracts import events
 
@@ -45,8 +45,8 @@ async def main(
         agent, model, rules, unattended, budget, guards, turn_timeout
     )
     insist = any((agent, model, *rules.values(), unattended, budget, guards, turn_timeout))
-    view, outlasts = Transcript(Console(highlight=False)), connecting.is_running(settings)
-    opened = opening.opened(settings, session_id, arguments, insist, scripted, trust, view)
+    view, outlasts = Transcript(Console(highlight=False)), installations.is_running(settings)
+    opened = session_start.opened(settings, session_id, arguments, insist, scripted, trust, view)
     async with opened as both:
         seat = Seat(settings, *both, view)
         chat = Chat(seat)
@@ -105,8 +105,8 @@ class Chat:
         elif line.startswith("/") and "\n" not in line.strip():
             await slash_commands.obey(seat, line)
             return
-        if turn := await watching.submit(seat.session, line, [], live=True):
-            await self._watch(turn, partial(watching.call_off, turn))
+        if turn := await turn_display.submit(seat.session, line, [], live=True):
+            await self._watch(turn, partial(turn_display.call_off, turn))
         else:
             self.has_failed = True
             await slash_commands.tell_of_block(seat, is_known=False)
@@ -137,7 +137,7 @@ class Chat:
             self._view.note(f"Earlier: longhaul transcript {shlex.quote(seat.session.id)}", "dim")
         for message in page.messages:
             if seat.seen < message.seq <= head:
-                pages.show(self._view, message)
+                transcript_page.show(self._view, message)
         seat.seen = head
 
     async def _rest_of_turn(self, has_begun: bool) -> AsyncIterator[Event[events.Payload]]:
@@ -170,7 +170,7 @@ class Chat:
             listening = tasks.create_task(self._keyboard.listen())
             self._interrupt = lambda: tasks.create_task(self._surviving(interrupt()))
             try:
-                status, seq = await watching.watch(
+                status, seq = await turn_display.watch(
                     seat.session, turn, self._view, answerer, waiting
                 )
             finally:

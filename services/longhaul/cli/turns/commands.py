@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from longhaul.cli.declaring import Data, Json, ScriptedModel, Trust, execute
+from longhaul.cli.options import Data, Json, ScriptedModel, Trust, execute
 
 commands = typer.Typer(rich_markup_mode=None)
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from rich.console import Console
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import last_manifest
+from longhaul.checkpoints.lookup import last_manifest
 from longhaul.cli import exits
-from longhaul.cli.serving.confining import fetch_bubblewrap
+from longhaul.cli.services.sandbox_setup import fetch_bubblewrap
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Session
 from longhaul.runtime import sandboxes

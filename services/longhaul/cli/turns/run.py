@@ -8,14 +8,14 @@ from pathlib import Path
 from rich.console import Console
 
 from longhaul.cli import exits
-from longhaul.cli.answering import Answerer
+from longhaul.cli.approval_prompts import Answerer
 from longhaul.cli.transcript import Transcript
 from longhaul.cli.turns import run_flags
-from longhaul.cli.turns.opening import opened
-from longhaul.cli.turns.watching import block_advice, call_off, own_limit, submit, watch
+from longhaul.cli.turns.session_start import opened
+from longhaul.cli.turns.turn_display import block_advice, call_off, own_limit, submit, watch
 from longhaul.client import Refusal, Session, Turn
-from longhaul.client.files import File
 from longhaul.settings import Settings
+from longhaul.transport.files import File
 from longhaul_contracts import limits
 
 

@@ -13,7 +13,7 @@ from longhaul.agent_files.folder import DEFINITION
 from longhaul.cli import exits
 from longhaul.cli.flags import overridden, read_budget, with_guards
 from longhaul.core.policy import faults
-from longhaul.documents.finding import lookalikes
+from longhaul.documents.lookup import lookalikes
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
 
 _PROVIDER = re.compile(r"[a-z][a-z0-9-]*(:[\w.-]+)?")

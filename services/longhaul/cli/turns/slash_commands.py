@@ -4,11 +4,11 @@ import tempfile
 from dataclasses import dataclass
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import manifests
+from longhaul.checkpoints.lookup import manifests
 from longhaul.cli import exits
 from longhaul.cli.guards import reset_guards
 from longhaul.cli.transcript import DIFF_STYLES, Transcript, figures
-from longhaul.cli.turns import watching
+from longhaul.cli.turns import turn_display
 from longhaul.cli.turns.chat_input import QUIT, Leave
 from longhaul.client import Client, Session
 from longhaul.documents import spelling
@@ -73,8 +73,10 @@ async def obey(seat: Seat, line: str) -> None:
 
 async def tell_of_block(seat: Seat, *, is_known: bool) -> None:
     if block := (await seat.session.summary()).blocked:
-        command = f"/budget {limit}=N" if (limit := watching.own_limit(block)) else "/budget reset"
-        seat.view.note(watching.block_advice(block, command, is_known), "yellow")
+        command = (
+            f"/budget {limit}=N" if (limit := turn_display.own_limit(block)) else "/budget reset"
+        )
+        seat.view.note(turn_display.block_advice(block, command, is_known), "yellow")
 
 
 async def _show_budget(seat: Seat) -> None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from longhaul.client.files import FilePath
 from longhaul.client.histories import claude, codex
-from longhaul.client.histories.sheet import LeftOut, Sheet
-from longhaul.client.histories.source import Skipped, Skips, Source
-from longhaul.client.payloads import SessionPayloads
+from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.jsonl_reader import Skipped, Skips, Source
+from longhaul.transport.files import FilePath
+from longhaul.transport.payloads import SessionPayloads
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from longhaul.client.histories.sheet import LeftOut, Sheet
-from longhaul.client.histories.source import Record, Source
+from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.jsonl_reader import Record, Source
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from longhaul.client.histories.repeats import Repeats, Role
-from longhaul.client.histories.sheet import LeftOut, Sheet
-from longhaul.client.histories.source import Line, Record, Source, loads
+from longhaul.client.histories.duplicates import Repeats, Role
+from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.jsonl_reader import Line, Record, Source, loads
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple, TypeVar, get_args
 
-from longhaul.core.state import State, Turn
-from longhaul.core.tally import Tally
+from longhaul.core.session.state import State, Turn
+from longhaul.core.session.tally import Tally
 from longhaul_contracts import events, limits
 from longhaul_contracts.events import Measure, Scope
 from longhaul_contracts.model import Model

@@ -15,9 +15,9 @@ import hashlib
 import json
 import re
 
-from longhaul.core.copying import replace
+from longhaul.core.fast_replace import replace
 from longhaul.core.guards import repeats, thresholds
-from longhaul.core.state import Memory, RunningCall, State, StreakName, Turn
+from longhaul.core.session.state import Memory, RunningCall, State, StreakName, Turn
 from longhaul_contracts import events, limits
 
 _SYMPTOMS = {

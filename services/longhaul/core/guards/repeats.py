@@ -2,9 +2,9 @@
 
 import itertools
 
-from longhaul.core.copying import replace
+from longhaul.core.fast_replace import replace
 from longhaul.core.guards import thresholds
-from longhaul.core.state import Memory, State
+from longhaul.core.session.state import Memory, State
 from longhaul_contracts import limits
 
 _Attempts = tuple[tuple[str, int], ...]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from longhaul.core.state import State, StreakName
+from longhaul.core.session.state import State, StreakName
 
 
 @dataclass(frozen=True)

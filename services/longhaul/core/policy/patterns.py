@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from longhaul.core.policy import hosts, slips
+from longhaul.core.policy import hosts, typos
 from longhaul.core.policy.words import ANY, SOME
 from longhaul_contracts import limits
 from longhaul_contracts.events import ToolKind
@@ -86,14 +86,14 @@ def parse(rule: str) -> Glob | None:
 def check(rule: str) -> Glob | None:
     """As `parse`, for a rule that is newly written: it must also be able to mean what it says."""
     rule = rule.strip()
-    if slips.is_quoted(rule):
-        raise ValueError(f"is in quotes; did you mean {slips.unquoted(rule)}?")
+    if typos.is_quoted(rule):
+        raise ValueError(f"is in quotes; did you mean {typos.unquoted(rule)}?")
     if several := _listed(rule):
         raise ValueError(f"is a list; give each a rule of its own: {' and '.join(several)}")
     if server := re.fullmatch(r"mcp__((?:(?!__)[\w-])+)", rule):
         raise ValueError(f"names a server and no tool; did you mean mcp({server[1]}.*)?")
     if (found := _PATTERN.fullmatch(rule)) and (kind := KINDS.get(found[1].strip().casefold())):
-        slips.check(found[1].strip(), kind, " ".join(found[2].split()))
+        typos.check(found[1].strip(), kind, " ".join(found[2].split()))
     return parse(rule)
 
 
@@ -112,7 +112,7 @@ def check_spelling(rule: str) -> None:
     name = rule.strip().casefold()
     if check(rule) or name in KINDS:
         return
-    if " " in name or name in slips.PROGRAMS:
+    if " " in name or name in typos.PROGRAMS:
         raise ValueError(f"is no tool's name; did you mean shell({rule.strip()} *)?")
     if near := difflib.get_close_matches(name, [*_NAMES, "bash", "write"], 1, 0.85):
         raise ValueError(f"is no kind of tool; did you mean {near[0]}, or mcp(longhaul.{name})?")

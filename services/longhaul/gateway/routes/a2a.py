@@ -19,10 +19,10 @@ _CARD = "/.well-known/agent-card.json"
 @routes.get(f"/a2a/{{agent}}{_CARD}")
 async def card(request: Request, parts: Parts) -> Response:
     """Like any agent card, it needs no token."""
-    offer = parts.offer
-    name = unquote(request.path_params.get("agent", "")) or offer.default(offer.tenant)
-    offer.open_arguments(offer.tenant, name, hint=False)
-    folder = offer.agents.get(name)
+    catalog = parts.catalog
+    name = unquote(request.path_params.get("agent", "")) or catalog.default(catalog.tenant)
+    catalog.open_arguments(catalog.tenant, name, hint=False)
+    folder = catalog.agents.get(name)
     base = (parts.settings.url or str(request.base_url)).rstrip("/")
     url = f"{base}/a2a/{quote(name, safe=':')}"
     return JSONResponse((await _tasks()).card(name, folder and folder.definition.description, url))
@@ -30,11 +30,11 @@ async def card(request: Request, parts: Parts) -> Response:
 
 @routes.post("/a2a/{agent}")
 async def call(request: Request, caller: Reader, parts: Parts, agent: str) -> Response:
-    arguments = parts.offer.open_arguments(caller.client.tenant, unquote(agent))
+    arguments = parts.catalog.open_arguments(caller.client.tenant, unquote(agent))
     parts.check_room()
     answer: Response = await (await _tasks()).serve(request, caller, parts, arguments)
     return answer
 
 
 async def _tasks() -> ModuleType:
-    return await asyncio.to_thread(importlib.import_module, "longhaul.gateway.tasks")
+    return await asyncio.to_thread(importlib.import_module, "longhaul.gateway.a2a_server")

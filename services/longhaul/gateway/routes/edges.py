@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Path, Query
 
 from longhaul.client import edges as asking
-from longhaul.gateway.access import Caller
+from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
     Anyone,
     Approver,

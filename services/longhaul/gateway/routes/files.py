@@ -11,10 +11,8 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from longhaul import checkpoints
-from longhaul.checkpoints.finding import manifests
-from longhaul.client import files
-from longhaul.client.payloads import OCTETS
-from longhaul.gateway import front
+from longhaul.checkpoints.lookup import manifests
+from longhaul.gateway import middleware
 from longhaul.gateway.context import (
     BINARY,
     Parts,
@@ -27,6 +25,8 @@ from longhaul.gateway.context import (
     session_of,
 )
 from longhaul.gateway.routes.streams import event_at
+from longhaul.transport import files
+from longhaul.transport.payloads import OCTETS
 from longhaul_contracts import events, limits
 from longhaul_contracts.commands import Attachment
 from longhaul_contracts.errors import Code, Refusal
@@ -62,11 +62,11 @@ async def upload(
     media_type: Annotated[str | None, Query(alias="mediaType", max_length=255)] = None,
 ) -> Attachment:
     """Gives what goes in a prompt's `attachments`, where `ordinal` must be its index."""
-    front.check_body(request, OCTETS, limits.ATTACHMENT_BYTES)
+    middleware.check_body(request, OCTETS, limits.ATTACHMENT_BYTES)
     session = await caller.client.attach(session_id)
     with tempfile.NamedTemporaryFile() as file:
         async for chunk in request.stream():
-            front.check_size(file.tell() + len(chunk), limits.ATTACHMENT_BYTES)
+            middleware.check_size(file.tell() + len(chunk), limits.ATTACHMENT_BYTES)
             await asyncio.to_thread(file.write, chunk)
         file.flush()
         enclosed = files.Enclosures()

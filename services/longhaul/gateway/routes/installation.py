@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from fastapi import Path, Query
 from pydantic import model_validator
 
+from longhaul.gateway.catalog import BUILT_IN
 from longhaul.gateway.context import (
     Anyone,
     Approver,
@@ -18,7 +19,6 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
-from longhaul.gateway.offer import BUILT_IN
 from longhaul.gateway.routes.sessions import Labels, Limit, Receipt, read_labels
 from longhaul_contracts import commands, limits, management, reports, requests
 from longhaul_contracts.errors import Code, Refusal
@@ -102,7 +102,7 @@ async def me(caller: Anyone) -> Me:
 async def list_agents(caller: Reader, parts: Parts) -> Agents:
     agents = [
         AgentSummary.model_validate({**each.definition.model_dump(), "name": name}, extra="ignore")
-        for name, each in parts.offer.of(caller.client.tenant).items()
+        for name, each in parts.catalog.of(caller.client.tenant).items()
     ]
     return Agents(agents=agents, providers=BUILT_IN)
 

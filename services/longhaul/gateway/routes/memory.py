@@ -7,8 +7,8 @@ from fastapi import Path, Query
 from pydantic import BeforeValidator
 from starlette.responses import Response
 
-from longhaul.client.payloads import OCTETS
 from longhaul.gateway.context import BINARY, Deleter, Reader, router
+from longhaul.transport.payloads import OCTETS
 from longhaul_contracts import memory
 
 routes = router("memory")

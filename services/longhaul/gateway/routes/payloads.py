@@ -11,10 +11,10 @@ import httpx
 from fastapi import APIRouter, Depends, Path, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from longhaul.client import files
-from longhaul.client.payloads import SIZE_HEADER
-from longhaul.gateway.front import check_size
+from longhaul.gateway.middleware import check_size
 from longhaul.settings import BadSettings, Settings
+from longhaul.transport import files
+from longhaul.transport.payloads import SIZE_HEADER
 from longhaul_contracts import limits, subjects
 from longhaul_contracts.errors import Code, Refusal
 

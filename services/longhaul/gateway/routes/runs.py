@@ -8,8 +8,8 @@ from pydantic import Field
 from starlette.responses import Response
 
 from longhaul.client import Session
-from longhaul.gateway import starting
-from longhaul.gateway.access import Caller
+from longhaul.gateway import run_starter
+from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
     Key,
     Parts,
@@ -93,10 +93,10 @@ async def chat(
 async def start_run(caller: Writer, parts: Parts, new: NewRun, key: Key = None) -> Run:
     parts.check_room()
     arguments = new.open_arguments(caller, parts)
-    session = await starting.open_run(caller.client, id_for("run", key), arguments)
-    await _prompt(caller, session, new.prompt, new.output_schema, starting.COMMAND_ID)
+    session = await run_starter.open_run(caller.client, id_for("run", key), arguments)
+    await _prompt(caller, session, new.prompt, new.output_schema, run_starter.COMMAND_ID)
     with parts.streaming():
-        return await Progress(session, starting.COMMAND_ID).settle(new.wait)
+        return await Progress(session, run_starter.COMMAND_ID).settle(new.wait)
 
 
 @routes.get("/runs")
@@ -104,7 +104,7 @@ async def list_runs(
     caller: Reader, label: Labels = None, limit: Limit = None, cursor: Cursor = None
 ) -> Runs:
     """Newest first, those of triggers too."""
-    labels = {**(read_labels(label) or {}), **starting.RUN_LABEL}
+    labels = {**(read_labels(label) or {}), **run_starter.RUN_LABEL}
     query = requests.SessionsQuery(labels=labels, limit=limit, cursor=cursor)
     page = await caller.client.queries.ask("sessions", query, requests.SessionsPage)
     return Runs(runs=page.sessions, cursor=page.cursor)
@@ -117,7 +117,7 @@ async def get_run(
     session_id: SessionId,
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description=_WAIT)] = 0,
 ) -> Run:
-    progress = await Progress(session_of(caller, session_id), starting.COMMAND_ID).catch_up()
+    progress = await Progress(session_of(caller, session_id), run_starter.COMMAND_ID).catch_up()
     if not progress.is_received:
         raise Refusal(Code.NOT_FOUND, "That session is not a run's.")
     if wait:

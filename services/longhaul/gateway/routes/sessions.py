@@ -6,7 +6,8 @@ from fastapi import Body, Query
 from pydantic import Field
 
 from longhaul.agent_files.definition import no_typo
-from longhaul.gateway.access import Caller
+from longhaul.gateway.auth import Caller
+from longhaul.gateway.catalog import BUILT_IN
 from longhaul.gateway.context import (
     Anyone,
     Context,
@@ -22,7 +23,6 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
-from longhaul.gateway.offer import BUILT_IN
 from longhaul_contracts import bootstrap, commands, frames, limits, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
@@ -71,9 +71,9 @@ class Setup(Given):
             _check_provider(self.agent.provider, caller, parts)
             return given
         tenant = caller.client.tenant
-        name = self.agent or parts.offer.default(tenant)
-        own = parts.offer.open_arguments(tenant, name)
-        if name in parts.offer.of(tenant) and (clash := sorted(given.keys() & _OF_A_FOLDER)):
+        name = self.agent or parts.catalog.default(tenant)
+        own = parts.catalog.open_arguments(tenant, name)
+        if name in parts.catalog.of(tenant) and (clash := sorted(given.keys() & _OF_A_FOLDER)):
             raise Refusal(Code.INVALID_REQUEST, f"body.{clash[0]}: the agent {name} has its own")
         labels = {**given.get("labels", {}), **own.get("labels", {})}
         return {**given, **own, "labels": labels or None}
@@ -98,7 +98,7 @@ class Fork(Given):
 def _check_provider(name: str, caller: Caller, parts: Context) -> None:
     """Any other may be an extension's, which only the workers know."""
     try:
-        if name in parts.offer.of(caller.client.tenant) and name not in BUILT_IN:
+        if name in parts.catalog.of(caller.client.tenant) and name not in BUILT_IN:
             raise ValueError("is a served agent, and this takes a provider")
         no_typo(name)
     except ValueError as error:

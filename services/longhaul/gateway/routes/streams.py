@@ -16,9 +16,7 @@ from pydantic_core import from_json, to_json
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
-from longhaul import tracing
-from longhaul.client import asking
-from longhaul.gateway.access import Caller
+from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
     Context,
     Parts,
@@ -30,6 +28,8 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
+from longhaul.observability import tracing
+from longhaul.transport import request_reply
 from longhaul_contracts import limits, requests
 from longhaul_contracts.envelope import Event, read_event
 from longhaul_contracts.errors import Code, Refusal
@@ -177,7 +177,9 @@ async def _while_allowed(caller: Caller, parts: Context, events: Events) -> Even
         async with contextlib.aclosing(events):
             async for event in events:
                 try:
-                    await asking.patiently(partial(parts.access.identify, caller.token), None)
+                    await request_reply.retry_unavailable(
+                        partial(parts.access.identify, caller.token), None
+                    )
                 except Refusal:
                     return
                 yield event
@@ -186,5 +188,5 @@ async def _while_allowed(caller: Caller, parts: Context, events: Events) -> Even
 async def _replay(caller: Caller, session_id: str, replay: requests.Replay) -> Msg:
     queries = caller.client.queries
     subject = SessionKey.of(queries.tenant, session_id).subject("replay")
-    attempt = partial(asking.request, queries.connection, subject, replay.encode())
-    return await asking.patiently(attempt, queries.timeout)
+    attempt = partial(request_reply.request, queries.connection, subject, replay.encode())
+    return await request_reply.retry_unavailable(attempt, queries.timeout)

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from longhaul.client.payloads import LeasedPayloads
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
 from longhaul.runtime.files.delivery import Delivery
 from longhaul.runtime.files.overflows import Overflows
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.folders import private_paths
-from longhaul.runtime.network.dialling import for_grant
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.rpcs import Rpcs
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.network.dialer import for_grant
+from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.workspace.folders import private_paths
 from longhaul.settings import Settings
+from longhaul.transport.payloads import LeasedPayloads
 from longhaul_contracts import rpc
 from longhaul_contracts.commands import SendPrompt
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from longhaul.client.files import media_type_of
-from longhaul.runtime import linkless
-from longhaul.runtime.files import naming
+from longhaul.runtime.files import metadata
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.rpcs import Rpcs
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.product.reverse_calls import Rpcs
+from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import Workspace
+from longhaul.transport.files import media_type_of
 from longhaul_contracts import bootstrap, limits, parsing, rpc
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import ArtifactPublished
@@ -74,12 +74,12 @@ class Artifacts:
         turn_id = self._reporter.turn_id
         try:
             with await asyncio.to_thread(self._open, given.path) as file:
-                filename = naming.checked_name(given.filename or Path(given.path).name)
+                filename = metadata.checked_name(given.filename or Path(given.path).name)
                 stored = await asyncio.to_thread(Stored.of, file)
                 _check_size(stored.byte_size)
                 upload = rpc.ArtifactUpload(
                     filename=filename,
-                    media_type=naming.media_type(given.media_type or media_type_of(filename)),
+                    media_type=metadata.media_type(given.media_type or media_type_of(filename)),
                     byte_size=stored.byte_size,
                     sha256=stored.sha256,
                 )
@@ -108,7 +108,7 @@ class Artifacts:
             raise Refusal(Code.INVALID_FILE, detail)
         if root != own and any(map(path.is_relative_to, self._private)):
             raise Refusal(Code.INVALID_FILE, "It is one of the worker's own files.")
-        if not (file := linkless.open_regular(root, path)):
+        if not (file := nofollow.open_regular(root, path)):
             raise Refusal(Code.INVALID_FILE, "It is not a regular file.")
         try:
             _check_size(os.fstat(file.fileno()).st_size)

@@ -6,13 +6,13 @@ import json
 import logging
 from collections import deque
 
-from longhaul.client.files import disk_name, media_type_of
 from longhaul.extensions.agents import AgentError, PromptFile
-from longhaul.runtime.files import naming, shelf
+from longhaul.runtime.files import inputs, metadata
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.rpcs import RpcFailed
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.product.reverse_calls import RpcFailed
 from longhaul.runtime.workspace import Workspace
+from longhaul.transport.files import disk_name, media_type_of
 from longhaul_contracts import events
 from longhaul_contracts.commands import Attachment, SendPrompt
 from longhaul_contracts.errors import Code, Refusal
@@ -66,15 +66,15 @@ class Delivery:
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from None
 
     async def _download(self, wanted: Wanted) -> PromptFile:
-        draft = await asyncio.to_thread(shelf.Draft, self._workspace.own, _key(wanted))
+        draft = await asyncio.to_thread(inputs.Draft, self._workspace.own, _key(wanted))
         try:
             if isinstance(wanted, str):
                 name, media_type, size = await self._transfers.fetch_context_file(
                     wanted, draft.file
                 )
             else:
-                name, size = naming.checked_name(wanted.filename), wanted.byte_size
-                media_type = naming.media_type(wanted.media_type)
+                name, size = metadata.checked_name(wanted.filename), wanted.byte_size
+                media_type = metadata.media_type(wanted.media_type)
                 await self._transfers.fetch_attachment(wanted, draft.file)
             path = await asyncio.to_thread(draft.keep, disk_name(name))
             return PromptFile(path, name, media_type, size)
@@ -83,11 +83,11 @@ class Delivery:
 
     async def _again(self, wanted: Wanted) -> PromptFile | None:
         name = None if isinstance(wanted, str) else disk_name(wanted.filename)
-        if kept := await asyncio.to_thread(shelf.find, self._workspace.own, _key(wanted), name):
+        if kept := await asyncio.to_thread(inputs.find, self._workspace.own, _key(wanted), name):
             path, size = kept
             if isinstance(wanted, str):
                 return PromptFile(path, path.name, media_type_of(path.name), size)
-            return PromptFile(path, wanted.filename, naming.media_type(wanted.media_type), size)
+            return PromptFile(path, wanted.filename, metadata.media_type(wanted.media_type), size)
         try:
             return await self._fetch(wanted)
         except AgentError as error:

@@ -5,8 +5,8 @@ import logging
 import tempfile
 
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.rpcs import RpcFailed, Rpcs
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul_contracts import rpc
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored

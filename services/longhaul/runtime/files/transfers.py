@@ -7,11 +7,11 @@ from email.message import Message
 from functools import partial
 from typing import IO, TypeVar
 
-from longhaul.client import files
-from longhaul.client.asking import patiently
-from longhaul.client.payloads import LeasedPayloads, Resolver
-from longhaul.runtime.files import naming
-from longhaul.runtime.rpcs import Rpcs
+from longhaul.runtime.files import metadata
+from longhaul.runtime.product.reverse_calls import Rpcs
+from longhaul.transport import files
+from longhaul.transport.payloads import LeasedPayloads, Resolver
+from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import limits, rpc
 from longhaul_contracts.commands import Attachment
 from longhaul_contracts.errors import Code, Refusal
@@ -63,15 +63,15 @@ class Transfers:
 
         async def attempt() -> Message:
             grant = await self._rpcs.call(rpc.CONTEXT_FILE_GRANT, rpc.ContentRequest(id=reference))
-            size = naming.context_size
+            size = metadata.context_size
             return await self._payloads.download(
                 grant, file, size, sha256, foreign=None if ours else self._foreign
             )
 
         headers = await _in_time(attempt, ours)
-        name = naming.context_name(headers)
+        name = metadata.context_name(headers)
         media_type = files.media_type_of(name) if ours else str(headers.get("content-type", ""))
-        return name, naming.media_type(media_type), naming.context_size(headers)
+        return name, metadata.media_type(media_type), metadata.context_size(headers)
 
     async def store_artifact(
         self, upload: rpc.ArtifactUpload, file: IO[bytes], stored: Stored
@@ -139,7 +139,7 @@ async def _in_time(attempt: Callable[[], Awaitable[T]], ours: bool) -> T:
     """Waits out an outage of longhaul's own payload service, but not of a product's server."""
     try:
         async with asyncio.timeout(limits.DOWNLOAD_SECONDS):
-            return await (patiently(attempt, None) if ours else attempt())
+            return await (retry_unavailable(attempt, None) if ours else attempt())
     except TimeoutError:
         detail = f"The transfer did not finish within {limits.DOWNLOAD_SECONDS} s."
         raise Refusal(Code.TRANSFER_FAILED, detail) from None

@@ -1,6 +1,6 @@
 """Looks after the agents' programs, outside any session: installing, signing in, and models."""
 
-from longhaul.runtime.management.installing import installed
-from longhaul.runtime.management.lending import Loan
+from longhaul.runtime.management.installer import installed
+from longhaul.runtime.secrets.agent_tokens import AgentTokens
 
-__all__ = ["Loan", "installed"]
+__all__ = ["AgentTokens", "installed"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from longhaul.extensions.agents import AgentError, Launch
-from longhaul.runtime.management.visits import Visit
+from longhaul.runtime.management.job_sandbox import JobSandbox
 from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Json
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.errors import Code, Refusal
@@ -15,7 +15,7 @@ from longhaul_contracts.work import Tokens
 _PROTOCOL_VERSION = 1
 
 
-async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
+async def models(visit: JobSandbox, _: Tokens | None) -> list[AgentModel]:
     title, argv, env = await asyncio.to_thread(_command, visit)
     async with visit.peer(argv, env, title) as peer:
         await peer.request(
@@ -58,7 +58,7 @@ def _choices(option: Json) -> Iterator[Json]:
         yield from choice_or_group.get("options", [choice_or_group])
 
 
-def _command(visit: Visit) -> tuple[str, list[str], dict[str, str]]:
+def _command(visit: JobSandbox) -> tuple[str, list[str], dict[str, str]]:
     """As a session would start it. It imports an extra and writes files, so it blocks."""
     from longhaul.runtime.providers.acp import PRESETS
     from longhaul.runtime.providers.acp.dialect import Dialect

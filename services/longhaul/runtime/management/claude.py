@@ -7,11 +7,11 @@ import time
 from asyncio import StreamReader
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.management import commands
-from longhaul.runtime.management.invitations import Invitation
-from longhaul.runtime.management.visits import Visit
-from longhaul.runtime.masking import Mask
+from longhaul.runtime.management import run_command
+from longhaul.runtime.management.job_sandbox import JobSandbox
+from longhaul.runtime.management.sign_in import Invitation
 from longhaul.runtime.providers.streams import read_line
+from longhaul.runtime.secrets.mask import Mask
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
@@ -25,7 +25,7 @@ _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtyp
 _URL = re.compile(rb"https?://[!-~]{1,4096}")
 
 
-async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
+async def models(visit: JobSandbox, _: Tokens | None) -> list[AgentModel]:
     argv = [str(visit.program), *_STREAMING]
     async with visit.sandbox.start(argv, visit.cwd, _environment(visit)) as process:
         assert process.stdin
@@ -44,11 +44,11 @@ async def models(visit: Visit, _: Tokens | None) -> list[AgentModel]:
                 ]
         mask = Mask()
         mask.add_variables(visit.sandbox.env)
-        await commands.finish(process, _TITLE, Code.AGENT_FAILED, mask)
+        await run_command.finish(process, _TITLE, Code.AGENT_FAILED, mask)
     raise AgentError(Code.AGENT_FAILED, f"{_TITLE} exited without listing its models.")
 
 
-async def sign_in(visit: Visit, invitation: Invitation) -> Tokens:
+async def sign_in(visit: JobSandbox, invitation: Invitation) -> Tokens:
     # No browser must open on the worker.
     env = {**_environment(visit), "BROWSER": "true", "CLAUDE_CODE_FULL_SIGN_IN_LINK": "1"}
     mask = Mask()
@@ -65,19 +65,19 @@ async def sign_in(visit: Visit, invitation: Invitation) -> Tokens:
         url = await _first_url(process.stdout)
         async with asyncio.TaskGroup() as tasks:
             pasting = tasks.create_task(paste(url) if url else asyncio.sleep(0))
-            await commands.finish(process, _TITLE, Code.SIGN_IN_FAILED, mask)
+            await run_command.finish(process, _TITLE, Code.SIGN_IN_FAILED, mask)
             pasting.cancel()
     return await _saved(visit)
 
 
-async def renew(visit: Visit, record: str) -> Tokens:
+async def renew(visit: JobSandbox, record: str) -> Tokens:
     saved = json.loads(record)
     env = {
         **_environment(visit),
         "CLAUDE_CODE_OAUTH_REFRESH_TOKEN": saved["refreshToken"],
         "CLAUDE_CODE_OAUTH_SCOPES": " ".join(saved["scopes"]),
     }
-    await commands.run(visit.sandbox, _login(visit), visit.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
+    await run_command.run(visit.sandbox, _login(visit), visit.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
     return await _saved(visit)
 
 
@@ -88,7 +88,7 @@ async def _first_url(printed: StreamReader) -> str | None:
     return None
 
 
-async def _saved(visit: Visit) -> Tokens:
+async def _saved(visit: JobSandbox) -> Tokens:
     saved = json.loads(await visit.record(visit.home / _FOLDER / ".credentials.json"))
     oauth = saved["claudeAiOauth"]
     expires_at_ms = int(oauth["expiresAt"])
@@ -100,11 +100,11 @@ async def _saved(visit: Visit) -> Tokens:
     )
 
 
-def _login(visit: Visit) -> list[str]:
+def _login(visit: JobSandbox) -> list[str]:
     return [str(visit.program), "auth", "login"]
 
 
-def _environment(visit: Visit) -> dict[str, str]:
+def _environment(visit: JobSandbox) -> dict[str, str]:
     return {
         "CLAUDE_CONFIG_DIR": str(visit.home / _FOLDER),
         "CLAUDE_CODE_TMPDIR": str(visit.home / "tmp"),

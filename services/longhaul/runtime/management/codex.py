@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.management.invitations import Invitation
-from longhaul.runtime.management.visits import Visit
+from longhaul.runtime.management.job_sandbox import JobSandbox
+from longhaul.runtime.management.sign_in import Invitation
 from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Handler, Json, Peer
 from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
@@ -30,7 +30,7 @@ _SETTINGS = (
 )
 
 
-async def models(visit: Visit, tokens: Tokens | None) -> list[AgentModel]:
+async def models(visit: JobSandbox, tokens: Tokens | None) -> list[AgentModel]:
     found: list[Json] = []
     async with _app_server(visit) as peer:
         if tokens:
@@ -58,7 +58,7 @@ async def models(visit: Visit, tokens: Tokens | None) -> list[AgentModel]:
     ]
 
 
-async def sign_in(visit: Visit, invitation: Invitation) -> Tokens:
+async def sign_in(visit: JobSandbox, invitation: Invitation) -> Tokens:
     completed: asyncio.Future[Any] = asyncio.Future()
 
     async def hear(method: str, params: Json) -> None:
@@ -77,7 +77,7 @@ async def sign_in(visit: Visit, invitation: Invitation) -> Tokens:
     return _tokens(await visit.record(visit.home / _RECORD))
 
 
-async def renew(visit: Visit, record: str) -> Tokens:
+async def renew(visit: JobSandbox, record: str) -> Tokens:
     await asyncio.to_thread((visit.home / _RECORD).write_text, record, "utf-8")
     # The refresh token may be spent even if the request fails, so the file is what counts.
     with contextlib.suppress(AgentError):
@@ -91,7 +91,7 @@ async def renew(visit: Visit, record: str) -> Tokens:
 
 
 @contextlib.asynccontextmanager
-async def _app_server(visit: Visit, hear: Handler | None = None) -> AsyncIterator[Peer]:
+async def _app_server(visit: JobSandbox, hear: Handler | None = None) -> AsyncIterator[Peer]:
     argv = [str(visit.program), "app-server", *(f"--config={each}" for each in _SETTINGS)]
     env = {"CODEX_HOME": str(visit.home), "NO_COLOR": "1"}
     # As in a session. A URL may hold a secret, so it stays out of the command line.

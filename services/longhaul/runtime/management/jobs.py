@@ -10,17 +10,17 @@ from functools import partial
 from nats.aio.msg import Msg
 from pydantic_core import from_json
 
-from longhaul import sealing
+from longhaul import encryption
 from longhaul.bus.connection import BUS_ERRORS, Bus
-from longhaul.causes import first_cause
-from longhaul.client.asking import ask, patiently
+from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.lease import Lease
-from longhaul.runtime.management import acp, claude, codex, installing, visits
-from longhaul.runtime.management.invitations import Invitation
-from longhaul.runtime.masking import Mask
-from longhaul.runtime.sign_ins import CLAUDE_TOKEN, SignIns
+from longhaul.runtime.management import acp, claude, codex, installer, job_sandbox
+from longhaul.runtime.management.sign_in import Invitation
+from longhaul.runtime.secrets.mask import Mask
+from longhaul.runtime.secrets.sign_ins import CLAUDE_TOKEN, SignIns
 from longhaul.runtime.workspace.disk import Disk
+from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModel
@@ -108,7 +108,9 @@ class Jobs:
         if asked.code:
             run.invitation.paste(asked.code)
         if asked.seal_to and run.tokens:
-            return work.JobState(done=True, sealed=sealing.seal(run.tokens.encode(), asked.seal_to))
+            return work.JobState(
+                done=True, sealed=encryption.seal(run.tokens.encode(), asked.seal_to)
+            )
         return (run.outcome or work.JobState()).model_copy(
             update={
                 "has_key": self._sign_ins.has_key(asked.job.provider),
@@ -148,8 +150,10 @@ class Jobs:
                 del self._runs[job]
 
     async def _run(self, job: work.Job, run: _Run, sealed: str | None) -> None:
-        key, mask = visits.new_key(job.tenant), Mask()
-        place = visits.Place(self._bus.settings, key, self._disk.folder(key), self._lease.deadline)
+        key, mask = job_sandbox.new_key(job.tenant), Mask()
+        place = job_sandbox.Place(
+            self._bus.settings, key, self._disk.folder(key), self._lease.deadline
+        )
         try:
             try:
                 self._disk.lock.renew()
@@ -164,20 +168,20 @@ class Jobs:
             ended = work.JobEnded(lease=self._lease.id, job=job)
             telling = partial(ask, self._bus.nats, work.JOB_ENDED, ended, work.JobEnded)
             try:
-                await patiently(telling, None)
+                await retry_unavailable(telling, None)
             except Refusal as refusal:
                 _logger.warning("The %s of %s was not kept: %s", job.kind, job.provider, refusal)
             finally:
                 run.tokens = None
 
     async def _perform(
-        self, job: work.Job, run: _Run, place: visits.Place, sealed: str | None, mask: Mask
+        self, job: work.Job, run: _Run, place: job_sandbox.Place, sealed: str | None, mask: Mask
     ) -> work.JobState:
         if job.kind == "models":
             return work.JobState(done=True, models=await self._models(job, place, mask))
         if job.kind == "install":
-            await installing.install(place.settings, job, place.deadline)
-        async with visits.visit(place, job.provider) as visit:
+            await installer.install(place.settings, job, place.deadline)
+        async with job_sandbox.visit(place, job.provider) as visit:
             if job.kind == "sign-in":
                 run.tokens = await _SIGN_IN[job.provider](visit, run.invitation)
             elif job.kind == "renewal":
@@ -189,15 +193,17 @@ class Jobs:
                 return work.JobState(done=True, program=await visit.describe())
         return work.JobState(done=True)
 
-    async def _models(self, job: work.Job, place: visits.Place, mask: Mask) -> list[AgentModel]:
+    async def _models(
+        self, job: work.Job, place: job_sandbox.Place, mask: Mask
+    ) -> list[AgentModel]:
         if not (listing := _MODELS_OF.get(job.provider.partition(":")[0])):
-            await visits.provider_of(place.settings, job.provider)
+            await job_sandbox.provider_of(place.settings, job.provider)
             raise AgentError(Code.UNSUPPORTED, f"{job.provider} cannot list its models.")
         keys = {}
         if tokens := await self._sign_ins.tokens(job.tenant, job.provider):
             mask.add(tokens.access_token)
             keys = {CLAUDE_TOKEN: tokens.access_token} if job.provider == "claude" else {}
-        async with visits.visit(place, job.provider, keys) as visit:
+        async with job_sandbox.visit(place, job.provider, keys) as visit:
             return (await listing(visit, tokens))[:_MODELS]
 
 

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from longhaul.runtime.masking import Mask
 from longhaul.runtime.model_gateway.vendors import aws_region
+from longhaul.runtime.secrets.mask import Mask
 from longhaul.settings import variables
 from longhaul.settings.variables import Cloud
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.network.rules import Target
-from longhaul.runtime.reporter import Reporter
 from longhaul_contracts import limits
 from longhaul_contracts.events import HostReached, HostRefused
 

@@ -8,11 +8,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from longhaul.runtime import linkless
 from longhaul.runtime.network import certificates
 from longhaul.runtime.network.streams import LOOPBACK
 from longhaul.runtime.sandboxes.confined.installations import PYTHON
-from longhaul.runtime.workspace.left_out import INHERITED
+from longhaul.runtime.system import nofollow
+from longhaul.runtime.workspace.exclusions import INHERITED
 from longhaul.settings import variables
 
 _FOLDER = f"{INHERITED}/egress"
@@ -49,7 +49,7 @@ def proxy_variables(port: int) -> dict[str, str]:
 def write_authorities(home: Path, ours: bytes) -> dict[str, str]:
     """Gives the variables that name them."""
     bundle = home / _FOLDER / "authorities.pem"
-    linkless.replace(home, bundle, certificates.trusted() + b"\n" + ours)
+    nofollow.replace(home, bundle, certificates.trusted() + b"\n" + ours)
     return dict.fromkeys(_BUNDLE_VARIABLES, str(bundle))
 
 
@@ -67,10 +67,10 @@ def write_tunnels(home: Path, port: int) -> tuple[dict[str, str], Path]:
             f'UserKnownHostsFile "{own}/known_hosts"',
             *(f'IdentityFile "{own}/id_{kind}"' for kind in ("ed25519", "ecdsa", "rsa")),
         ]
-        linkless.replace(home, config := folder / "ssh_config", os.fsencode("\n".join(lines)))
+        nofollow.replace(home, config := folder / "ssh_config", os.fsencode("\n".join(lines)))
         _write_script(home, folder / "bin" / "ssh", ssh, "-F", str(config))
     return {"GIT_PROXY_COMMAND": str(tunnel)}, folder / "bin"
 
 
 def _write_script(home: Path, path: Path, *argv: str) -> None:
-    linkless.replace(home, path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o700)
+    nofollow.replace(home, path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o700)

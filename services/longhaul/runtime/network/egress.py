@@ -16,7 +16,7 @@ from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.model_gateway.vendors import in_use
 from longhaul.runtime.network import client_setup, streams
 from longhaul.runtime.network.certificates import Authority
-from longhaul.runtime.network.dialling import Dialler
+from longhaul.runtime.network.dialer import Dialer
 from longhaul.runtime.network.proxy import Expects, Proxy
 from longhaul.runtime.network.rules import Rules, Target
 from longhaul.runtime.network.secrets import Secret, Secrets, for_url, placeholder_like
@@ -155,7 +155,7 @@ class Egress:
                 why = f"{target} is a port of the worker's own."
             return self._audit(target, why)
 
-        return Proxy(Dialler(lambda: self._rules, audit), self.secrets, authority)
+        return Proxy(Dialer(lambda: self._rules, audit), self.secrets, authority)
 
 
 class _Open:

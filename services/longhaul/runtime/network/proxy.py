@@ -14,7 +14,7 @@ from anyio.streams.tls import TLSStream
 
 from longhaul.runtime.network import secrets, streams
 from longhaul.runtime.network.certificates import Authority
-from longhaul.runtime.network.dialling import Dialler, Route
+from longhaul.runtime.network.dialer import Dialer, Route
 from longhaul.runtime.network.http import Peer, Unserved
 from longhaul.runtime.network.rules import Target
 from longhaul.runtime.network.secrets import Hider, Secrets
@@ -31,7 +31,7 @@ _NOT_PASSED_UP = (b"host", b"proxy-authorization", b"proxy-connection")
 
 
 class Proxy:
-    def __init__(self, dialler: Dialler, known: Secrets, authority: Authority) -> None:
+    def __init__(self, dialler: Dialer, known: Secrets, authority: Authority) -> None:
         self._dialler, self._secrets, self._authority = dialler, known, authority
 
     async def serve(self, expects: Expects, stream: Stream) -> None:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from longhaul.runtime.masking import SECRET_CHARS
 from longhaul.runtime.network.rules import Target
+from longhaul.runtime.secrets.mask import SECRET_CHARS
 from longhaul_contracts.network import HostPattern
 
 Headers = list[tuple[bytes, bytes]]

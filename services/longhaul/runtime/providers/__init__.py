@@ -1,7 +1,7 @@
 """The agents that a worker can run, by the name in `agent.provider`."""
 
 from longhaul.extensions.agents import AgentError, Provider
-from longhaul.runtime.importing import imported
+from longhaul.runtime.system.imports import imported
 from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.masking import SECRET_CHARS, is_secret
+from longhaul.runtime.secrets.mask import SECRET_CHARS, is_secret
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import Failure
 

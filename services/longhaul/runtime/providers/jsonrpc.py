@@ -10,8 +10,8 @@ from typing import Any
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime import deadline
 from longhaul.runtime.providers.streams import Broken, Streams, parse
+from longhaul.runtime.system import timeouts
 from longhaul_contracts import limits
 
 Json = dict[str, Any]
@@ -75,7 +75,7 @@ class Peer:
         request_id = next(self._ids)
         response = self._waiting[request_id] = asyncio.get_running_loop().create_future()
         try:
-            async with deadline.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 await self._send({"id": request_id, **_call(method, params)})
                 await self._unless_ended(response)
         except TimeoutError:

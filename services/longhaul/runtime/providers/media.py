@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Mapping, Sequence
 
 from longhaul.extensions.agents import PromptFile
-from longhaul.runtime import linkless
+from longhaul.runtime.system import nofollow
 from longhaul.scripted import notes
 from longhaul_contracts import limits
 
@@ -51,7 +51,7 @@ def read(file: PromptFile, room: int, kinds: Mapping[str, bytes]) -> tuple[str |
     with contextlib.suppress(OSError):
         # A process of the agent's may have put a link in the place of the file or of a folder.
         path = file.path
-        if path.resolve() == path and (opened := linkless.open_regular(path.parent, path)):
+        if path.resolve() == path and (opened := nofollow.open_regular(path.parent, path)):
             with opened:
                 start = opened.read(_SIGNATURE_BYTES)
                 for media_type, signature in kinds.items():

@@ -14,9 +14,9 @@ from typing import Literal
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Provider, Turn, TurnResult
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime import linkless
-from longhaul.runtime.masking import Mask
-from longhaul.runtime.output import last_words
+from longhaul.runtime.secrets.mask import Mask
+from longhaul.runtime.system import nofollow
+from longhaul.runtime.system.output import last_words
 from longhaul.scripted import notes
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Policy
@@ -141,13 +141,13 @@ def _argument(text: str, home: Path) -> str:
     """The text, or where to read it if it cannot be an argument. It blocks."""
     if len(text.encode()) <= _ARGUMENT_BYTES and "\0" not in text:
         return text
-    linkless.replace(home, home / _LONG_PROMPT, text.encode())
+    nofollow.replace(home, home / _LONG_PROMPT, text.encode())
     return f"Read the user's message in {json.dumps(str(home / _LONG_PROMPT))}, and do as it says."
 
 
 def _session_id(home: Path) -> str:
     """It blocks."""
     with contextlib.suppress(ValueError):
-        return str(uuid.UUID((linkless.read(home, home / _RECORD, 36) or b"").decode()))
-    linkless.replace(home, home / _RECORD, (new := str(uuid.uuid4())).encode())
+        return str(uuid.UUID((nofollow.read(home, home / _RECORD, 36) or b"").decode()))
+    nofollow.replace(home, home / _RECORD, (new := str(uuid.uuid4())).encode())
     return new

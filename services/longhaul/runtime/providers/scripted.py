@@ -18,9 +18,9 @@ from longhaul.extensions.agents import (
     Turn,
     TurnResult,
 )
-from longhaul.runtime import scrub
-from longhaul.runtime.providers.kinds import PRODUCT_PREFIX, tool_use
-from longhaul.scripted import places, script
+from longhaul.runtime.providers.tool_kinds import PRODUCT_PREFIX, tool_use
+from longhaul.runtime.reports import sanitize
+from longhaul.scripted import positions, script
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Option, Question, ToolStatus
@@ -134,20 +134,20 @@ class _Play:
             return _failure(Code.MODEL_ERROR, str(error))
         return None
 
-    def _remaining(self) -> list[tuple[Prompt, places.Cursor]]:
+    def _remaining(self) -> list[tuple[Prompt, positions.Cursor]]:
         """The scripts to play, each with where it goes on: served steers, then the prompt."""
         prompt, resumption = self._turn.prompt, self._turn.resumption
         if resumption is None:
-            return [(prompt, places.Cursor())]
+            return [(prompt, positions.Cursor())]
         prompts = {self._key(each): each for each in (prompt, *resumption.steers)}
         texts = {key: each.text for key, each in prompts.items()}
-        remaining = places.remaining(texts, resumption.steps, resumption.pending)
+        remaining = positions.remaining(texts, resumption.steps, resumption.pending)
         return [(prompts[key], start) for key, start in remaining.items()]
 
     def _key(self, prompt: Prompt) -> str:
-        return places.key(self._turn.id, prompt.command_id)
+        return positions.key(self._turn.id, prompt.command_id)
 
-    async def _play(self, prompt: Prompt, start: places.Cursor) -> Failure | None:
+    async def _play(self, prompt: Prompt, start: positions.Cursor) -> Failure | None:
         key = self._key(prompt)
         for position, step in script.parse(prompt.text).played(start.position):
             if isinstance(step, script.Parallel):
@@ -155,8 +155,8 @@ class _Play:
                 async with asyncio.TaskGroup() as calls:
                     for part, call in step.calls.items():
                         if part not in made:
-                            calls.create_task(self._step(places.name(key, position, part), call))
-            elif failure := await self._step(places.name(key, position), step):
+                            calls.create_task(self._step(positions.name(key, position, part), call))
+            elif failure := await self._step(positions.name(key, position), step):
                 return failure
             # Most steps never wait, and a million of them must not keep the loop to themselves.
             await asyncio.sleep(0)
@@ -164,7 +164,7 @@ class _Play:
             while prompt == self._turn.prompt and self.steers:
                 steer = self.steers.popleft()
                 self._turn.steered(steer.command_id)
-                if failure := await self._play(steer, places.Cursor()):
+                if failure := await self._play(steer, positions.Cursor()):
                     return failure
         return None
 
@@ -176,7 +176,7 @@ class _Play:
                 await self._stream("reasoning", item_id, step.think, step.seconds)
                 await self._turn.reasoned(item_id, step.think)
             case script.Shell():
-                command = scrub.text(step.shell)
+                command = sanitize.text(step.shell)
                 if await self._hold(item_id, "shell", {"command": command}):
                     await self._end(item_id, await self._shell(item_id, command))
             case script.Tool():
@@ -220,7 +220,7 @@ class _Play:
             self._turn.delta(stream, item_id, piece)
 
     async def _tool(self, call_id: str, step: script.Tool) -> None:
-        product, name, given = self._launch.product, step.tool, scrub.data(step.input)
+        product, name, given = self._launch.product, step.tool, sanitize.data(step.input)
         offered = any(each.name == name for each in product.tools)
         if not await self._hold(call_id, PRODUCT_PREFIX * offered + name, given):
             return
@@ -246,8 +246,10 @@ class _Play:
         return {"status": "ok", "value": value}
 
     async def _ask(self, call_id: str, step: script.Ask) -> None:
-        options = [Option(label=label) for label in scrub.data(step.options)]
-        question = Question(id="q1", text=scrub.text(step.ask), options=options, multi_select=False)
+        options = [Option(label=label) for label in sanitize.data(step.options)]
+        question = Question(
+            id="q1", text=sanitize.text(step.ask), options=options, multi_select=False
+        )
         reply = await self._turn.ask(call_id, [question])
         text = reply.reason if isinstance(reply, Denied) else ", ".join(reply.answers.get("q1", []))
         await self._say(f"{call_id}-answer", text)
@@ -296,4 +298,4 @@ class _Play:
 
 
 def _failure(code: str, message: str) -> Failure:
-    return Failure(code=code, message=scrub.text(message), retryable=False)
+    return Failure(code=code, message=sanitize.text(message), retryable=False)

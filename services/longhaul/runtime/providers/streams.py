@@ -9,8 +9,8 @@ from typing import Any
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime import scrub
 from longhaul.runtime.providers import failures
+from longhaul.runtime.reports import sanitize
 from longhaul_contracts import limits
 
 _STDERR_BYTES = 64 * limits.KIB
@@ -91,5 +91,5 @@ def parse(line: bytes) -> dict[str, Any]:
     except (RecursionError, ValueError):
         return {}
     if _ESCAPED_SURROGATE.search(line):
-        value = scrub.data(value)
+        value = sanitize.data(value)
     return value if isinstance(value, dict) else {}

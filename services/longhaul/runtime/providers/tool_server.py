@@ -14,17 +14,17 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from longhaul.causes import first_cause
+from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import Launch, Product
 from longhaul.httpd import serve_http
-from longhaul.runtime import results
+from longhaul.runtime.context import long_results
 from longhaul.scripted import notes
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import TOOL_SERVER
 
 NOTICES = "/notices"
 # Claude Code would otherwise show the model only a preview of a long result.
-_META = {"_meta": {"anthropic/maxResultSizeChars": results.MOST_BYTES}}
+_META = {"_meta": {"anthropic/maxResultSizeChars": long_results.MOST_BYTES}}
 
 
 @dataclass(frozen=True)

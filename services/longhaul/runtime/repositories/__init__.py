@@ -10,21 +10,20 @@ from typing import Self
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import folders
-from longhaul.runtime.credentials import Credentials
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.network.egress import Egress
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.repositories import cloning, configuration, relocation, seeding
-from longhaul.runtime.repositories.delivery import Delivery, Work
+from longhaul.runtime.product.reverse_calls import Rpcs
+from longhaul.runtime.repositories import clones, gitconfig, reference_clone, relocation
 from longhaul.runtime.repositories.git import Git, GitError, bounded
-from longhaul.runtime.repositories.network import Network
 from longhaul.runtime.repositories.notes import Note
+from longhaul.runtime.repositories.pushes import Delivery, Work
+from longhaul.runtime.repositories.remote_commands import Network
 from longhaul.runtime.repositories.remotes import Remote, Remotes, checked_name
 from longhaul.runtime.repositories.token_socket import serve_tokens
 from longhaul.runtime.repositories.tokens import Tokens
-from longhaul.runtime.rpcs import Rpcs
 from longhaul.runtime.sandboxes.batch import Batch, batched
-from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.secrets.credentials import Credentials
+from longhaul.runtime.workspace import Workspace, folders
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.commands import SendPrompt, User
@@ -57,9 +56,9 @@ class Repositories:
         self._remotes = Remotes(body, workspace, rpcs, egress)
         self._tokens = Tokens(reporter, rpcs, credentials, self._remotes, egress)
         self._wants_tokens = self._tokens.can_issue or any(map(self._remotes.knows, self._all))
-        self._helper: configuration.Settings = []
-        self._ignoring: configuration.Settings = []
-        self._written: configuration.Settings = []
+        self._helper: gitconfig.Settings = []
+        self._ignoring: gitconfig.Settings = []
+        self._written: gitconfig.Settings = []
         given = [body.agent.cwd or "", *(each.root for each in self._all)]
         self._users_folders = list(filter(folders.is_users, given))
         self._reached_from: Sandbox | None = None
@@ -205,17 +204,17 @@ class Repositories:
         home = self._workspace.home
         try:
             if self._wants_tokens and not self._helper:
-                serving = serve_tokens(home / configuration.SOCKET, self._tokens)
+                serving = serve_tokens(home / gitconfig.SOCKET, self._tokens)
                 await self._stack.enter_async_context(serving)
-                self._helper = configuration.helper(home)
+                self._helper = gitconfig.helper(home)
             if sandbox is not self._reached_from:
                 await self._connect(sandbox)
                 self._reached_from = sandbox
             if (
-                settings := configuration.identity(user) + self._helper + self._ignoring
+                settings := gitconfig.identity(user) + self._helper + self._ignoring
             ) != self._written:
                 self._written = []
-                await asyncio.to_thread(configuration.write, home, settings)
+                await asyncio.to_thread(gitconfig.write, home, settings)
                 self._written = settings
         except OSError as error:
             message = f"Git cannot be set up in the session's home on this worker: {error}"
@@ -225,13 +224,13 @@ class Repositories:
         """Lets a new sandbox reach the tokens, and the remotes that need no asking after."""
         if self._helper:
             home = self._workspace.home
-            await self._stack.enter_async_context(sandbox.reach(home / configuration.SOCKET))
-            self._helper = configuration.helper(home)
+            await self._stack.enter_async_context(sandbox.reach(home / gitconfig.SOCKET))
+            self._helper = gitconfig.helper(home)
             if self._egress.confines:
                 proxy = await self._egress.proxy_for_git(self._tokens.may_be_for)
                 self._helper.append(("http.proxy", proxy))
         if self._egress.confines and self._users_folders:
-            ignoring = partial(configuration.ignoring_settings, self._workspace.home)
+            ignoring = partial(gitconfig.ignoring_settings, self._workspace.home)
             self._ignoring = await asyncio.to_thread(ignoring, self._users_folders)
         for repository in (each for each in self._all if each.url):
             with contextlib.suppress(GitError, AgentError):  # A clone or a push will say so.
@@ -240,7 +239,7 @@ class Repositories:
     async def _clone(self, batch: Batch, repository: Repository, root: Path) -> None:
         branch = checked_name(repository.push.branch) if repository.push else None
         git = Git(batch, root, self._reporter.mask)
-        if names := await asyncio.to_thread(cloning.contents, root):
+        if names := await asyncio.to_thread(clones.contents, root):
             if ".git" in names and self._is_fork:
                 with contextlib.suppress(GitError):  # The parent has broken it, for git too.
                     await relocation.leave_parents_branch(git, self._session, branch)
@@ -257,15 +256,15 @@ class Repositories:
             with_submodules = repository.submodules is not False
             git = replace(git, options=())
             cache = self._cache(batch.sandbox, remote)
-            await cloning.clone(git, self._network, remote, note, inner, with_submodules, cache)
+            await clones.clone(git, self._network, remote, note, inner, with_submodules, cache)
 
-    def _cache(self, sandbox: Sandbox, remote: Remote) -> seeding.Cache | None:
+    def _cache(self, sandbox: Sandbox, remote: Remote) -> reference_clone.Cache | None:
         """None once an agent has had the home, whose git settings could read or forge a mirror."""
         if not self._workspace.is_pristine:
             return None
         own = {name: sandbox.env.get(name, "") for name in self._own_variables}
-        key = seeding.key_of(self._reporter.session.tenant, remote.url, own)
-        return seeding.Cache(self._workspace.mirrors, key)
+        key = reference_clone.key_of(self._reporter.session.tenant, remote.url, own)
+        return reference_clone.Cache(self._workspace.mirrors, key)
 
     async def _commit(
         self, batch: Batch, repository: Repository, request: rpc.CommitMessageRequest
@@ -286,7 +285,7 @@ class Repositories:
         self, batch: Batch, repository: Repository, branch: str, user: User | None = None
     ) -> Delivery:
         git = Git(batch, await self._workspace.resolve(repository.root), self._reporter.mask)
-        identity = configuration.as_options(configuration.identity(user))
+        identity = gitconfig.as_options(gitconfig.identity(user))
         git = replace(git, options=[*git.options, *identity])
         roots = [await self._workspace.resolve(each.root) for each in self._all]
 

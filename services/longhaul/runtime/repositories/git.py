@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import deadline, scrub
-from longhaul.runtime.masking import Mask
-from longhaul.runtime.output import head
-from longhaul.runtime.rpcs import RpcFailed
+from longhaul.runtime.product.reverse_calls import RpcFailed
+from longhaul.runtime.reports import sanitize
 from longhaul.runtime.sandboxes.batch import Batch
+from longhaul.runtime.secrets.mask import Mask
+from longhaul.runtime.system import timeouts
+from longhaul.runtime.system.output import head
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 
@@ -35,7 +36,7 @@ _OPTIONS = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
 
 class GitError(Exception):
     def __init__(self, message: str, *, retryable: bool = True) -> None:
-        super().__init__(scrub.text(message))  # A file's name need not be UTF-8.
+        super().__init__(sanitize.text(message))  # A file's name need not be UTF-8.
         self.retryable = retryable
 
 
@@ -49,7 +50,7 @@ async def bounded(
     loop = asyncio.get_running_loop()
     seconds, hurried = limits.GIT_SECONDS, asyncio.ensure_future(hurry())
     try:
-        async with deadline.timeout(seconds), asyncio.timeout(None) as timeout:
+        async with timeouts.timeout(seconds), asyncio.timeout(None) as timeout:
 
             def shorten(_: object) -> None:
                 nonlocal seconds

@@ -1,7 +1,7 @@
 """Fetches and uploads the files that a repository keeps in Git LFS."""
 
 from longhaul.runtime.repositories.git import Git, GitError, listed
-from longhaul.runtime.repositories.network import Network
+from longhaul.runtime.repositories.remote_commands import Network
 from longhaul.runtime.repositories.remotes import Remote
 
 _FILES = ":(attr:filter=lfs)"

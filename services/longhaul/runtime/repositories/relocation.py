@@ -15,11 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import linkless
-from longhaul.runtime.repositories import cloning, notes
+from longhaul.runtime.repositories import clones, notes
 from longhaul.runtime.repositories.git import Git, GitError
-from longhaul.runtime.repositories.network import Network
 from longhaul.runtime.repositories.notes import Note
+from longhaul.runtime.repositories.remote_commands import Network
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
 _GITFILE = "gitdir: "
@@ -59,7 +59,7 @@ async def leave_parents_branch(git: Git, session: str, branch: str | None) -> No
         await git.run("symbolic-ref", "HEAD", f"refs/heads/{name}")
     elif await git.attempt("branch", "--move", "--force", "--", note.branch, name) is None:
         local = note.branch  # As during a rebase. With another upstream, a plain push is refused.
-    await cloning.track(git, local, name)
+    await clones.track(git, local, name)
     await notes.write(
         git, notes.OF_CLONE, replace(note, session=session, branch=local, pushed=None)
     )
@@ -67,12 +67,12 @@ async def leave_parents_branch(git: Git, session: str, branch: str | None) -> No
 
 async def _stand_alone(git: Git, network: Network, source: Path) -> None:
     """Gives files a repository of their own: a clone of their old one, if that can be read."""
-    async with cloning.drafting(git) as draft:
+    async with clones.drafting(git) as draft:
         try:
             remote = await network.remotes.checked(str(source))
             await network.remotes.show(remote)
             whole = ("--quiet", "--no-checkout", "--no-local")
-            await network.run(git, remote, "clone", *whole, "--", remote.url, cloning.DRAFT)
+            await network.run(git, remote, "clone", *whole, "--", remote.url, clones.DRAFT)
             url = await git.at(remote.url).attempt("remote", "get-url", "origin")
             # What the clone calls origin's branches are the parent's own.
             theirs = "+refs/remotes/origin/*:refs/remotes/origin/*"
@@ -84,9 +84,9 @@ async def _stand_alone(git: Git, network: Network, source: Path) -> None:
             await draft.run("reset", "--quiet")
         except (GitError, AgentError):
             await asyncio.to_thread(shutil.rmtree, draft.folder, ignore_errors=True)
-            await git.run("init", "--quiet", cloning.DRAFT)
+            await git.run("init", "--quiet", clones.DRAFT)
         await asyncio.to_thread(_remove, git.folder / ".git")
-        cloning.move_up(draft.folder)
+        clones.move_up(draft.folder)
 
 
 class _Move:
@@ -165,11 +165,11 @@ class _Move:
         return self._old.sub(lambda _: str(self._workspace), text)
 
     def _read(self, file: Path) -> str:
-        return os.fsdecode(linkless.read(self._workspace, file, 16 * limits.MIB) or b"")
+        return os.fsdecode(nofollow.read(self._workspace, file, 16 * limits.MIB) or b"")
 
     def _write(self, file: Path, old: str, new: str) -> None:
         if new != old:
-            linkless.replace(self._workspace, file, os.fsencode(new), 0o644)
+            nofollow.replace(self._workspace, file, os.fsencode(new), 0o644)
 
 
 def _repositories(dot_git: Path) -> Iterator[Path]:

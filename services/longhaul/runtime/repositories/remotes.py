@@ -5,13 +5,12 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from longhaul.core import remotes
-from longhaul.runtime import folders
+from longhaul.core import git_remotes
 from longhaul.runtime.network.egress import Egress
+from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul.runtime.repositories.git import GitError
-from longhaul.runtime.rpcs import RpcFailed, Rpcs
 from longhaul.runtime.sandboxes.confined import Confined
-from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.workspace import Workspace, folders
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 
@@ -24,7 +23,7 @@ class Remote:
 
 
 def checked_name(name: str) -> str:
-    if not remotes.is_ref_name(name):
+    if not git_remotes.is_ref_name(name):
         raise GitError(f"{name!r} cannot be the name of a branch or tag.", retryable=False)
     return name
 
@@ -46,7 +45,7 @@ class Remotes:
         url, ref = await self._address(repository)
         remote = await self.checked(url, ref)
         await self.show(remote, writable=bool(repository.push))
-        await self._egress.admit(remotes.as_url(url))
+        await self._egress.admit(git_remotes.as_url(url))
         return remote
 
     def forget(self, repository: Repository) -> None:
@@ -56,22 +55,24 @@ class Remotes:
     async def has_origin_of(self, url: str) -> bool:
         for repository in filter(self.knows, self._repositories):
             with contextlib.suppress(GitError):
-                own = remotes.origin((await self._address(repository))[0])
-                if own and own == remotes.origin(url):
+                own = git_remotes.origin((await self._address(repository))[0])
+                if own and own == git_remotes.origin(url):
                     return True
         return False
 
     async def checked(self, url: str, ref: str | None = None) -> Remote:
         ref = checked_name(ref) if ref and ref != "HEAD" else None
-        if not (protocols := remotes.transports(url)):
-            raise GitError(f"The URL {remotes.USABLE}.", retryable=False)
-        if path := remotes.local_path(url):
+        if not (protocols := git_remotes.transports(url)):
+            raise GitError(f"The URL {git_remotes.USABLE}.", retryable=False)
+        if path := git_remotes.local_path(url):
             url = str(await self._workspace.resolve(path))
         return Remote(url, protocols, ref)
 
     async def show(self, remote: Remote, *, writable: bool = False) -> None:
         """Lets the sandbox see one that is a folder of the worker's. No agent may have named it."""
-        if remotes.local_path(remote.url) and isinstance(box := self._workspace.sandbox, Confined):
+        if git_remotes.local_path(remote.url) and isinstance(
+            box := self._workspace.sandbox, Confined
+        ):
             path, allowed = Path(remote.url), self._workspace.allowed_folders
             needed = await asyncio.to_thread(folders.needed_as_remote, path, allowed)
             for each, is_written in needed.items():

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from longhaul.core import remotes
+from longhaul.core import git_remotes
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.repositories import lfs
 from longhaul.runtime.repositories.git import Git, GitError
-from longhaul.runtime.repositories.network import Network
+from longhaul.runtime.repositories.remote_commands import Network
 from longhaul.runtime.repositories.remotes import Remote
 from longhaul.runtime.repositories.status import LINK_MODE
 
@@ -79,7 +79,7 @@ async def clone(
             own = await _remote(network, remote, submodule)
             await network.remotes.show(own)
             # By a plain path, git would share the files of its objects with the source.
-            url = Path(own.url).as_uri() if remotes.local_path(own.url) else own.url
+            url = Path(own.url).as_uri() if git_remotes.local_path(own.url) else own.url
             await git.run("config", f"submodule.{submodule.name}.url", url)
             await git.run("config", f"submodule.{submodule.name}.active", "true")
             update = ("submodule", "--quiet", "update", "--checkout", "--", f":(literal){path}")
@@ -147,6 +147,6 @@ async def _remote(network: Network, parent: Remote, submodule: Submodule) -> Rem
         if ssh and ssh["host"].lower() == outer.hostname:
             url = f"{outer.scheme}://{outer.netloc}/{ssh['path']}"
     # Or whoever writes to a remote could have the worker's other repositories copied in.
-    if remotes.local_path(url) and not remotes.local_path(parent.url):
+    if git_remotes.local_path(url) and not git_remotes.local_path(parent.url):
         raise GitError("Its URL is a path on this worker.", retryable=False)
     return await network.remotes.checked(url)

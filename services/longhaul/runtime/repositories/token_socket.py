@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import quote
 
-from longhaul.runtime import deadline, pipes
 from longhaul.runtime.repositories.tokens import Tokens
+from longhaul.runtime.system import pipes, timeouts
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Refusal
 
@@ -62,7 +62,7 @@ async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, toke
             while chunk := await reader.read(_REQUEST_BYTES):
                 if len(request := request + chunk) > _REQUEST_BYTES:
                     return
-        async with deadline.timeout(limits.GIT_SECONDS):
+        async with timeouts.timeout(limits.GIT_SECONDS):
             await pipes.send(writer, await _answer(request, tokens))
 
 

@@ -6,12 +6,12 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from longhaul.runtime.credentials import Credentials, is_fresh
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.rules import Target
-from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul.runtime.repositories.remotes import Remotes
-from longhaul.runtime.rpcs import RpcFailed, Rpcs
+from longhaul.runtime.secrets.credentials import Credentials, is_fresh
 from longhaul_contracts import rpc
 from longhaul_contracts.model import epoch_ms
 

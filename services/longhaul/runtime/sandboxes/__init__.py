@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import OpenSandbox
-from longhaul.runtime.importing import imported
 from longhaul.runtime.sandboxes import hosted
+from longhaul.runtime.system.imports import imported
 from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.extensions.sandboxes import Process, Sandbox
-from longhaul.runtime import pipes
-from longhaul.runtime.output import head
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.confined import failed
 from longhaul.runtime.sandboxes.confined.installations import PYTHON
 from longhaul.runtime.sandboxes.local import LocalSandbox
+from longhaul.runtime.system import pipes
+from longhaul.runtime.system.output import head
 from longhaul_contracts import limits
 
 # The sandbox does not show the worker's code.

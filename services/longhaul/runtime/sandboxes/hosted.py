@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from longhaul.causes import first_cause
+from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure, OpenSandbox, Process, Sandbox
-from longhaul.runtime.masking import Mask
+from longhaul.runtime.secrets.mask import Mask
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
 

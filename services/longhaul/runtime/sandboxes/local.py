@@ -13,9 +13,9 @@ from pathlib import Path
 
 from longhaul.extensions import sandboxes
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.pipes import Process, spawn
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.cgroups import Cgroups
+from longhaul.runtime.system.pipes import Process, spawn
 from longhaul_contracts import work
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code

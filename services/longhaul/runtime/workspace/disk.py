@@ -26,12 +26,12 @@ from typing import Literal
 
 from nats.aio.msg import Msg
 
-from longhaul.runtime import linkless
 from longhaul.runtime.sandboxes.confined import SCRATCH_PREFIX
-from longhaul.runtime.workspace import left_out, stays
+from longhaul.runtime.system import nofollow
+from longhaul.runtime.workspace import disk_record, exclusions
 from longhaul.runtime.workspace.disk_lock import ID_FILE, DiskLock, locked
+from longhaul.runtime.workspace.disk_record import Stay
 from longhaul.runtime.workspace.mirrors import Mirrors
-from longhaul.runtime.workspace.stays import Stay
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
@@ -98,7 +98,7 @@ class Disk:
         """Takes over an only copy of a later generation, from a part whose worker is dead."""
         self.lock.renew()
         own = self.folder(session)
-        found = {each: stay for each in _folders_like(own) if (stay := stays.read(each))}
+        found = {each: stay for each in _folders_like(own) if (stay := disk_record.read(each))}
         for folder in sorted(found, key=lambda each: -found[each].generation):
             if (
                 folder == own
@@ -126,10 +126,10 @@ class Disk:
         if not (parts := [each for each in _PLACES if (session, each) not in self._placed]):
             return
         owners = {part: owner for part in parts if (owner := _owner(own, part))}
-        for other in filter(None, map(stays.read, owners.values())):
+        for other in filter(None, map(disk_record.read, owners.values())):
             if other.bound_at == stay.bound_at and other.generation > stay.generation:
                 raise Refusal(Code.FENCED, "Another worker has the session's folders.")
-        stays.write(own, stay)
+        disk_record.write(own, stay)
         for part, owner in owners.items():
             _move_back(owner, part)
         async with self._trashing(self.placed(session, each) for each in parts):
@@ -139,7 +139,7 @@ class Disk:
                 self.stowed(session, part).rename(placed)
                 self._placed[session, part] = os.open(placed, os.O_RDONLY)
         if lost := owners.get("home"):
-            await asyncio.to_thread(left_out.remove_from, lost / "home")
+            await asyncio.to_thread(exclusions.remove_from, lost / "home")
 
     def has_vanished(self, session: SessionKey, may_be_new: bool) -> bool:
         """Whether a folder that was put in place is gone. With `may_be_new`, another will do."""
@@ -169,9 +169,9 @@ class Disk:
     async def record(self, stay: Stay, *, flush: bool) -> None:
         folder = self.folder(stay.session)
         try:
-            stays.write(folder, stay)
+            disk_record.write(folder, stay)
             if flush:
-                await asyncio.to_thread(stays.flush, folder)
+                await asyncio.to_thread(disk_record.flush, folder)
         except OSError as error:
             _logger.warning("What %s holds could not be recorded: %s", folder, error)
 
@@ -184,11 +184,11 @@ class Disk:
             return
         # Before any wait, since the end of the lease cancels this.
         left = self._left[session] = Left(stay, not is_clean, is_clean)
-        await asyncio.to_thread(left_out.remove_from, folder / "home")
+        await asyncio.to_thread(exclusions.remove_from, folder / "home")
         is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, stay)
         if is_only_copy or self._left.get(session) is not left:
             return
-        (folder / stays.FILE).unlink(missing_ok=True)
+        (folder / disk_record.FILE).unlink(missing_ok=True)
         self._left[session] = Left(stay, is_only_copy=False, is_clean=is_clean)
         saved = self._saved()
         await self.discard(*saved[: max(0, len(saved) - self._kept)])
@@ -205,7 +205,7 @@ class Disk:
         """For folders that another worker's work has overtaken. What no save got is set aside."""
         folder = self.folder(session)
         self._left.pop(session, None)
-        if (stay := stays.read(folder)) and stay.is_unsaved:
+        if (stay := disk_record.read(folder)) and stay.is_unsaved:
             aside = self._aside(session) / str(stay.generation)
             aside.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.rename(aside)
@@ -253,7 +253,7 @@ class Disk:
         """Of what an earlier process left here, keeps the only copies and removes the rest."""
 
         def sort() -> Iterator[Path]:
-            aside = map(stays.read, self._root.glob(f"{_SUPERSEDED}/*/*"))
+            aside = map(disk_record.read, self._root.glob(f"{_SUPERSEDED}/*/*"))
             self._set_aside = {each.session for each in aside if each}
             for folder in list(self._root.iterdir()):
                 if folder.name in (ID_FILE, _SUPERSEDED):
@@ -310,7 +310,7 @@ def _delete(trash: list[Path]) -> None:
         with contextlib.suppress(RecursionError):
             shutil.rmtree(each, ignore_errors=True)
         # This gets past the read-only folders that some tools leave.
-        linkless.remove_from(each.parent, [each.name])
+        nofollow.remove_from(each.parent, [each.name])
 
 
 def _place_of(folder: Path, part: Part) -> Path:
@@ -334,7 +334,7 @@ def _owner(folder: Path, part: Part) -> Path | None:
     lacking = [each for each in _folders_like(folder) if not os.path.lexists(each / part)]
     if len(lacking) == 1:
         return lacking[0]
-    generations = {each: stay.generation for each in lacking if (stay := stays.read(each))}
+    generations = {each: stay.generation for each in lacking if (stay := disk_record.read(each))}
     is_known = lacking and len(generations) == len(lacking)
     return max(generations, key=generations.__getitem__) if is_known else None
 
@@ -350,7 +350,7 @@ def _move_back(folder: Path, part: Part) -> None:
 
 
 def _is_only_copy(folder: Path, stay: Stay) -> bool:
-    return _is_whole(folder) and stays.is_only_copy(stay, folder / "workspace")
+    return _is_whole(folder) and disk_record.is_only_copy(stay, folder / "workspace")
 
 
 def _recover(folder: Path) -> Stay | None:
@@ -358,11 +358,11 @@ def _recover(folder: Path) -> Stay | None:
     for part in _PLACES:
         if _owner(folder, part) == folder:
             _move_back(folder, part)
-    left_out.remove_from(folder / "home")
-    linkless.remove_from(folder, [f"{SCRATCH_PREFIX}*"])
-    stay = stays.read(folder)
+    exclusions.remove_from(folder / "home")
+    nofollow.remove_from(folder, [f"{SCRATCH_PREFIX}*"])
+    stay = disk_record.read(folder)
     # A machine that went down may have lost writes that the checkpoint has.
-    is_sound = stay and (stay.is_unsaved or stays.is_of_this_boot(stay))
+    is_sound = stay and (stay.is_unsaved or disk_record.is_of_this_boot(stay))
     return stay if stay and is_sound and _is_only_copy(folder, stay) else None
 
 

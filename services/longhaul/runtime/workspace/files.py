@@ -10,21 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from longhaul import checkpoints
-from longhaul.client.inherited import InheritedPayloads
-from longhaul.client.payloads import Payloads, SessionPayloads
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import folders, scrub
-from longhaul.runtime.briefing import Briefing
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.workspace import losses, restoring
+from longhaul.runtime.context.handoff_state import HandoffState
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.workspace import folders, lost_files, restorer
 from longhaul.runtime.workspace.disk import Disk, workspace_of
+from longhaul.runtime.workspace.disk_record import Stay
 from longhaul.runtime.workspace.environments import Environments
 from longhaul.runtime.workspace.masked_home import MaskedHome
-from longhaul.runtime.workspace.restoring import Arrival, Checkpoint, Restoring
-from longhaul.runtime.workspace.saving import Saver
-from longhaul.runtime.workspace.stays import Stay
+from longhaul.runtime.workspace.restorer import Arrival, Checkpoint, Restoring
+from longhaul.runtime.workspace.saver import Saver
 from longhaul.settings import Settings
+from longhaul.transport.ancestors import InheritedPayloads
+from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import (
@@ -69,7 +69,7 @@ class Workspace:
         self.home = disk.placed(self._session, "home")
         # The session's own folder. Only a session that works in one of the user's is not in it.
         self.own = self.cwd = disk.placed(self._session)
-        self.briefing = Briefing(reporter, bound, self.home)
+        self.briefing = HandoffState(reporter, bound, self.home)
         self.bound_at = ""
         self.mirrors = disk.mirrors
 
@@ -166,10 +166,10 @@ class Workspace:
 
     @property
     def _here(self) -> str:
-        return scrub.text(str(self.cwd))
+        return sanitize.text(str(self.cwd))
 
     def _folders(self) -> list[str]:
-        return restoring.folders_of(self.restored, self.bound.origin)
+        return restorer.folders_of(self.restored, self.bound.origin)
 
     async def place(self, conversation: Sequence[str]) -> list[Path]:
         """Puts the files where they run, and gives the folders that the sandbox must have.
@@ -246,7 +246,7 @@ class Workspace:
         if self._reporter.orders.generation > 1:
             own = self._left.stay.generation if self._left else 0
             self._left = await disk.adopt(session, self.bound_at, after=own) or self._left
-        if self._left and await restoring.is_superseded(self._reporter, self._left.stay):
+        if self._left and await restorer.is_superseded(self._reporter, self._left.stay):
             self._left = None
             await disk.supersede(session)
         if not self._left:
@@ -346,20 +346,20 @@ class Workspace:
                 saved = await self._saver.conversation()
             except checkpoints.CheckpointError:
                 return reports
-            missing = losses.everything(self._in_place, self.failure)
+            missing = lost_files.everything(self._in_place, self.failure)
         except Exception as error:
             if not (isinstance(error, Refusal) and error.code == Code.FENCED):
                 await self._record(is_unsaved=True)
             raise
         else:
             saved = outcome.saved
-            missing = losses.named(saved.missing, self._reporter.mask)
+            missing = lost_files.named(saved.missing, self._reporter.mask)
             if outcome.refusal:
                 reason = self._shown(f"Only the conversation is kept. {outcome.refusal}")
                 reports.append(CheckpointSkipped(turn_id=turn_id, reason=reason))
             # A folder of the user's stays where it is, whatever a checkpoint lacks of it.
             is_whole = not any(
-                e.path.startswith(losses.HOME) or not self._in_place for e in missing
+                e.path.startswith(lost_files.HOME) or not self._in_place for e in missing
             )
             resting_since_ns = started_ns if is_last else None
             await self._record(is_unsaved=not is_whole, resting_since_ns=resting_since_ns)
@@ -387,7 +387,7 @@ class Workspace:
         return reports
 
     def _shown(self, text: str) -> str:
-        return self._reporter.mask.text(scrub.text(text))
+        return self._reporter.mask.text(sanitize.text(text))
 
     async def _record(self, **changes: object) -> None:
         assert self._stay

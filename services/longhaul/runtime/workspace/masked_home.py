@@ -17,8 +17,8 @@ from typing import IO
 
 from longhaul.checkpoints import CheckpointError
 from longhaul.checkpoints.tree import PERMISSIONS, stamp_of
-from longhaul.runtime import linkless
-from longhaul.runtime.masking import Mask
+from longhaul.runtime.secrets.mask import Mask
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
 _TAIL_BYTES = 64 * limits.KIB
@@ -72,18 +72,18 @@ class MaskedHome:
 
     def put_back(self, restored: Path, home: Path, conversation: Sequence[str]) -> None:
         """Moves a restored conversation into a home, in place of any that it has. It blocks."""
-        linkless.remove_from(home, map(glob.escape, conversation))
+        nofollow.remove_from(home, map(glob.escape, conversation))
         for path in list(_files(restored, ["."])):
             source = restored / path
             data = source.read_bytes()
             if (filled_in := self._mask.filled_in(data, self._salt)) != data:
-                linkless.replace(restored, source, filled_in, source.stat().st_mode & PERMISSIONS)
-            with linkless.entered(home, path.parent.parts, create=True) as folder:
+                nofollow.replace(restored, source, filled_in, source.stat().st_mode & PERMISSIONS)
+            with nofollow.entered(home, path.parent.parts, create=True) as folder:
                 os.replace(source, path.name, dst_dir_fd=folder)
 
     def _update(self, name: Path, thorough: bool) -> bool:
         try:
-            source = linkless.open_regular(self._home, self._home / name)
+            source = nofollow.open_regular(self._home, self._home / name)
         except FileNotFoundError:
             source = None
         if not source:

@@ -17,11 +17,11 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Literal, TypeVar
 
-from longhaul.client.asking import ask, patiently
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.workspace.files import Workspace
 from longhaul.runtime.workspace.memory_folder import FOLDER, MemoryFolder, Scan, digest
+from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import limits, memory, work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import FilesLost, MemoryMerged, MissingFile
@@ -223,7 +223,7 @@ class Memory:
 
     async def _ask(self, subject: str, question: Model, answer: type[M]) -> M:
         asking = partial(ask, self._reporter.connection, subject, question, answer)
-        return await patiently(asking, None)
+        return await retry_unavailable(asking, None)
 
     def _masked(self, data: bytes) -> bytes:
         if not self._reporter.mask.finds(data):

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from longhaul.checkpoints.tree import OPEN_FOLDER
-from longhaul.runtime import linkless
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits, memory
 from longhaul_contracts.model import Count, Model, Sha256
 
@@ -58,12 +58,12 @@ class MemoryFolder:
         # The last of the session's writes that the folder knows of. None without a record.
         self.seen: int | None = None
         try:
-            data = linkless.read(home, self._private / _RECORD, _RECORD_BYTES)
+            data = nofollow.read(home, self._private / _RECORD, _RECORD_BYTES)
             record = _Record.model_validate_json(data or b"", extra="ignore")
         except ValidationError:
             return
         if record.owner != owner:  # A fork has its parent's changes, which are not its to merge.
-            with linkless.entered(home, ()) as folder:
+            with nofollow.entered(home, ()) as folder:
                 shutil.rmtree(FOLDER, ignore_errors=True, dir_fd=folder)
             return
         self.bases, self.seen = dict(record.bases), record.seen
@@ -75,7 +75,7 @@ class MemoryFolder:
         """A folder that has gone as a whole is fetched again, and deletes nobody's files."""
         if not self._is_there():
             self.bases = {}
-        with linkless.entered(self._home, [FOLDER], create=True):
+        with nofollow.entered(self._home, [FOLDER], create=True):
             pass
 
     def scan(self) -> Scan:
@@ -83,7 +83,7 @@ class MemoryFolder:
         while waiting:
             folder = waiting.pop()
             try:
-                with linkless.entered(self._home, [FOLDER, *Path(folder).parts]) as fd:
+                with nofollow.entered(self._home, [FOLDER, *Path(folder).parts]) as fd:
                     names = sorted(os.listdir(fd))  # noqa: PTH208
                     if len(names) > room:
                         found.unusable[folder] = f"the memory has over {_ENTRIES:,} entries"
@@ -118,7 +118,7 @@ class MemoryFolder:
         return []
 
     def read(self, path: str) -> bytes:
-        if file := linkless.open_regular(self._home, self._top / path):
+        if file := nofollow.open_regular(self._home, self._top / path):
             with file:
                 if len(data := file.read(memory.FILE_BYTES + 1)) <= memory.FILE_BYTES:
                     return data
@@ -128,7 +128,7 @@ class MemoryFolder:
         """Empty for a new file, or if the agent has damaged it."""
         if not (sha256 := self.bases.get(path)):
             return b""
-        data = linkless.read(self._home, self._private / sha256, memory.FILE_BYTES) or b""
+        data = nofollow.read(self._home, self._private / sha256, memory.FILE_BYTES) or b""
         return data if digest(data) == sha256 else b""
 
     def merged(self, path: str, data: bytes | None) -> None:
@@ -138,7 +138,7 @@ class MemoryFolder:
             return
         self.bases[path] = digest(data)
         with contextlib.suppress(OSError):  # Without its base, a later merge keeps both sides.
-            linkless.replace(self._home, self._private / digest(data), data)
+            nofollow.replace(self._home, self._private / digest(data), data)
 
     def update(self, before: Scan, files: dict[str, bytes | None]) -> None:
         """Writes or removes each, unless it has changed since the scan, or its place is taken."""
@@ -149,12 +149,12 @@ class MemoryFolder:
             if data is None:
                 self._remove(path)
             elif path in before.files or self._make_room(path):
-                linkless.replace(self._home, self._top / path, data, 0o644)
+                nofollow.replace(self._home, self._top / path, data, 0o644)
             else:
                 continue
             self.merged(path, data)
         self._save({})
-        with linkless.entered(self._home, _PRIVATE) as folder:
+        with nofollow.entered(self._home, _PRIVATE) as folder:
             for name in set(os.listdir(folder)) - {_RECORD, *self.bases.values()}:  # noqa: PTH208
                 with contextlib.suppress(OSError):
                     os.unlink(name, dir_fd=folder)
@@ -163,8 +163,8 @@ class MemoryFolder:
         record = _Record(
             owner=self._owner, seen=self.seen or 0, bases=self.bases, incoming=incoming
         ).encode()
-        if linkless.read(self._home, self._private / _RECORD, _RECORD_BYTES) != record:
-            linkless.replace(self._home, self._private / _RECORD, record)
+        if nofollow.read(self._home, self._private / _RECORD, _RECORD_BYTES) != record:
+            nofollow.replace(self._home, self._private / _RECORD, record)
 
     def _is_there(self) -> bool:
         try:
@@ -185,7 +185,7 @@ class MemoryFolder:
         """Whether a new file can go there without taking the place of anything."""
         *folders, name = path.split("/")
         try:
-            with linkless.entered(self._home, [FOLDER, *folders]) as folder:
+            with nofollow.entered(self._home, [FOLDER, *folders]) as folder:
                 os.rmdir(name, dir_fd=folder)
         except OSError as error:
             return isinstance(error, FileNotFoundError)
@@ -196,13 +196,13 @@ class MemoryFolder:
         *folders, name = path.split("/")
         with (
             contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError),
-            linkless.entered(self._home, [FOLDER, *folders]) as folder,
+            nofollow.entered(self._home, [FOLDER, *folders]) as folder,
         ):
             os.unlink(name, dir_fd=folder)
         with contextlib.suppress(OSError):
             while folders:
                 name = folders.pop()
-                with linkless.entered(self._home, [FOLDER, *folders]) as folder:
+                with nofollow.entered(self._home, [FOLDER, *folders]) as folder:
                     os.rmdir(name, dir_fd=folder)
 
 

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 
-from longhaul.checkpoints.job import Job, in_thread
+from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.checkpoints.tree import OPEN_FILE
 from longhaul_contracts.limits import MIB
 

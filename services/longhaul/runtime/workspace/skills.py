@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longhaul.agent_files.skills import add_folder, from_archive
-from longhaul.checkpoints.writing import remove
-from longhaul.client.skills import BadSkill, Skill, find, mode_of
+from longhaul.checkpoints.tree_writer import remove
 from longhaul.extensions.agents import AgentError, Provider
-from longhaul.runtime import linkless
-from longhaul.runtime.providers.skipped import notice, unreadable
+from longhaul.runtime.providers.skipped_settings import notice, unreadable
+from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace.files import Workspace
 from longhaul.settings import Pool
+from longhaul.transport.skill_archive import BadSkill, Skill, find, mode_of
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SettingsSkipped
 
@@ -77,20 +77,20 @@ def _place(home: Path, looked_in: str, given: dict[str, Skill]) -> list[Settings
     *above, ours = Path(_OURS).parts
     with (
         contextlib.suppress(FileNotFoundError, NotADirectoryError),
-        linkless.entered(home, above) as folder,
+        nofollow.entered(home, above) as folder,
     ):
         remove(ours, folder)
     for name, skill in given.items():
         for path, file in skill.items():
-            linkless.replace(home, home / _OURS / name / path, file.data, mode_of(file))
+            nofollow.replace(home, home / _OURS / name / path, file.data, mode_of(file))
     parts = Path(looked_in).parts
     with contextlib.ExitStack() as stack:
         try:
-            folder = stack.enter_context(linkless.entered(home, parts))
+            folder = stack.enter_context(nofollow.entered(home, parts))
         except FileNotFoundError:
             if not given:
                 return []
-            folder = stack.enter_context(linkless.entered(home, parts, create=True))
+            folder = stack.enter_context(nofollow.entered(home, parts, create=True))
         except OSError:
             return [notice(f"~/{looked_in}", _NO_FOLDER, list(given))] if given else []
         taken = _link(folder, Path(*[".."] * len(parts), _OURS), list(given))

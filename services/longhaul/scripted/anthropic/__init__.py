@@ -11,9 +11,9 @@ from longhaul.scripted import replies
 from longhaul.scripted.anthropic import checks, conversation
 from longhaul.scripted.anthropic.tools import Tools
 from longhaul.scripted.dialogue import Move, Play
+from longhaul.scripted.faults import Trouble
 from longhaul.scripted.replies import Invalid, Json
 from longhaul.scripted.script import Fail, Refuse, Say
-from longhaul.scripted.trouble import Trouble
 from longhaul_contracts import limits
 
 _UNSTREAMED_BYTES = 16 * limits.MIB

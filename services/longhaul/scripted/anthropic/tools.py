@@ -2,7 +2,7 @@
 
 import re
 
-from longhaul.scripted import places
+from longhaul.scripted import positions
 from longhaul.scripted.anthropic import conversation
 from longhaul.scripted.dialogue import Move
 from longhaul.scripted.replies import Json, NotOffered
@@ -45,7 +45,7 @@ class Tools:
                 deferred.append(name)
         if deferred:
             query = "select:" + ",".join(dict.fromkeys(deferred))
-            return [(move.id(places.LOOKUP), _SEARCH, {"query": query})]
+            return [(move.id(positions.LOOKUP), _SEARCH, {"query": query})]
         return uses
 
     def _use(self, step: Shell | Tool | Ask) -> tuple[str, Json]:

@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from longhaul.scripted import replies
 from longhaul.scripted.dialogue import Move, Play
+from longhaul.scripted.faults import Trouble
 from longhaul.scripted.replies import Invalid, Json
 from longhaul.scripted.responses import checks
 from longhaul.scripted.responses.conversation import Conversation
 from longhaul.scripted.responses.tools import Tools
 from longhaul.scripted.script import Fail, Refuse, Say
-from longhaul.scripted.trouble import Trouble
 
 _TOO_LONG = "Your input exceeds the context window of this model. Please adjust your input."
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from longhaul.scripted import dialogue, notes, places, steering
+from longhaul.scripted import dialogue, notes, positions, steer_notes
 from longhaul.scripted.replies import Json
 from longhaul.scripted.responses.checks import OUTPUTS
 from longhaul.scripted.script import Tool
@@ -46,7 +46,7 @@ class Conversation:
             self._replied = False
             if item.get("name") == "request_user_input":
                 self._questions.add(item["call_id"])
-            elif self._running and not places.of(item["call_id"]):
+            elif self._running and not positions.of(item["call_id"]):
                 self._polled[item["call_id"]] = next(iter(self._running))
         elif item.get("role") == "assistant" or item.get("type") == "reasoning":
             self._replied = True
@@ -82,9 +82,9 @@ class Conversation:
             # A summary has no room for what is still running.
             self.entries += [dialogue.Returned(each, "") for each in self._running]
             self._serve_steers()
-        elif steering.is_steer(text):
+        elif steer_notes.is_steer(text):
             self.entries += [dialogue.Ended()] * self._replied
-            steer = dialogue.Steered(steering.find(text)[-1])
+            steer = dialogue.Steered(steer_notes.find(text)[-1])
             (self._steers if self._running else self.entries).append(steer)
             self._replied = False
         elif text and not _CONTEXT.match(text):

@@ -7,7 +7,7 @@ a script that makes the call.
 import json
 import re
 
-from longhaul.scripted import places
+from longhaul.scripted import positions
 from longhaul.scripted.dialogue import Move
 from longhaul.scripted.replies import Json, NotOffered
 from longhaul.scripted.responses.conversation import SHELL_CALL, YIELD_MS, texts
@@ -79,7 +79,7 @@ class Tools:
         ]
 
     def _look_up(self, move: Move, names: list[str]) -> Json:
-        call_id = move.id(places.LOOKUP)
+        call_id = move.id(positions.LOOKUP)
         if _SEARCH in self._direct and not move.looked_up:
             return {
                 "type": "tool_search_call",

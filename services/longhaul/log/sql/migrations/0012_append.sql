@@ -1,5 +1,5 @@
 -- The one way in. Takes the sessions in key order, skips those that someone else has written since
--- they were read, and gives the ids of the rest. `log/appending.py` makes its arguments.
+-- they were read, and gives the ids of the rest. `log/append_statement.py` makes its arguments.
 --
 -- It is one call, so no lock is held across a round trip and a frozen process blocks nobody. As a
 -- function it is planned once for each connection, behind a pooler too, and a batch pays only for the

@@ -10,13 +10,13 @@ from typing import Any
 from acp import schema
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Spent, Turn, TurnResult
-from longhaul.runtime import deadline
 from longhaul.runtime.providers import failures, tool_server
-from longhaul.runtime.providers.acp import home, opening
+from longhaul.runtime.providers.acp import home, turn_start
 from longhaul.runtime.providers.acp.connection import Connection, connect
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.progress import Progress
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul.runtime.system import timeouts
 from longhaul_contracts.errors import Code
 
 # Less than the worker waits, since it would kill the agent and say nothing of the cause.
@@ -76,7 +76,7 @@ class _Acp:
         self._stop = stop = asyncio.get_running_loop().create_future()
         connection = await self.connected()
         blocks = await asyncio.to_thread(
-            opening.blocks, turn, self._bookmark, self._instructions, connection.takes_images
+            turn_start.blocks, turn, self._bookmark, self._instructions, connection.takes_images
         )
         if stop.done():
             return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
@@ -174,7 +174,7 @@ class _Acp:
             turn, progress = self._running
             if progress.began:
                 bookmark.turn_id, bookmark.lost = turn.id, False
-                bookmark.instructions = opening.digest(self._instructions)
+                bookmark.instructions = turn_start.digest(self._instructions)
             if progress.usd is not None and math.isfinite(progress.usd):
                 more, bookmark.usd = Spent(usd=max(0, progress.usd - bookmark.usd)), progress.usd
         async with self._saving:
@@ -205,7 +205,7 @@ async def _prompt(
         blocks = []
         ends: list[asyncio.Future[Any]] = [stop, connection.peer.ended]
         with contextlib.suppress(TimeoutError):
-            async with deadline.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if stop.done():
             raise _Stopped
@@ -230,7 +230,7 @@ async def _cancel(connection: Connection, progress: Progress, response: asyncio.
     """Asks until the response comes, since an agent that has not yet begun forgets a cancel."""
     peer = connection.peer
     try:
-        async with deadline.timeout(_CANCEL_SECONDS):
+        async with timeouts.timeout(_CANCEL_SECONDS):
             while not response.done():
                 await peer.notify("session/cancel", {"sessionId": connection.session_id})
                 progress.withdraw()

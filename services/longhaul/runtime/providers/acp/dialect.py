@@ -8,7 +8,7 @@ from typing import Any
 from acp import schema
 
 from longhaul.extensions.agents import Launch, RepositoryRule, Spent
-from longhaul.runtime.providers import kinds
+from longhaul.runtime.providers import tool_kinds
 from longhaul.runtime.providers.tool_server import Endpoint
 from longhaul.settings import AcpAgent
 from longhaul_contracts.events import SettingsSkipped, ToolKind, ToolUse
@@ -110,7 +110,7 @@ class Dialect:
             given = {"title": call.title, "input": call.raw_input or None, **facts}
             given = {name: value for name, value in given.items() if value is not None}
         if served := mcp_name(call, servers):
-            return kinds.tool_use(served, {} if call.raw_input == {} else given)
+            return tool_kinds.tool_use(served, {} if call.raw_input == {} else given)
         # A title is free text, which must not pass for a name that a policy allows.
         name = call.name or call.kind or "other"
         return ToolUse(name=name, kind=_KINDS.get(call.kind, "other"), input=given)

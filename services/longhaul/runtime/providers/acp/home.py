@@ -12,7 +12,7 @@ from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
-from longhaul.runtime import linkless
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
 BOOKMARK = "acp-session.json"
@@ -44,7 +44,7 @@ def read_bookmark(home: Path) -> Bookmark:
 
 def opened(home: Path, name: str) -> IO[bytes] | None:
     with contextlib.suppress(OSError):
-        return linkless.open_regular(home, home / name)
+        return nofollow.open_regular(home, home / name)
     return None
 
 

@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import Any
 
 from longhaul.extensions.agents import Launch, Spent
-from longhaul.runtime import results
-from longhaul.runtime.providers import kinds, tool_server
+from longhaul.runtime.context import long_results
+from longhaul.runtime.providers import tool_kinds, tool_server
 from longhaul.runtime.providers.acp import home, opencode_repository, opencode_store
 from longhaul.runtime.providers.acp.dialect import Call, Dialect, Repository, mcp_name
 from longhaul.settings import AcpAgent
@@ -81,10 +81,10 @@ class OpenCode(Dialect):
             "notices": tools and tools.url + tool_server.NOTICES,
             "token": tools and tools.token,
             "told": str(launch.home / _TOLD),
-            "headShare": results.HEAD_SHARE,
-            "markerRoom": results.MOST_BYTES - limits.TOOL_RESULT_BYTES,
-            "most": results.MOST_BYTES,
-            "marker": results.MARKER,
+            "headShare": long_results.HEAD_SHARE,
+            "markerRoom": long_results.MOST_BYTES - limits.TOOL_RESULT_BYTES,
+            "most": long_results.MOST_BYTES,
+            "marker": long_results.MARKER,
         }
         for name in _PLUGINS:
             source = (files(__package__) / name).read_text("utf-8")
@@ -108,8 +108,8 @@ class OpenCode(Dialect):
         given = call.raw_input if isinstance(call.raw_input, dict) else {}
         if call.kind == "execute":
             # It adds the folder, and an approval would then not hold on another worker.
-            return kinds.tool_use("bash", {key: given[key] for key in given if key != "cwd"})
-        return kinds.tool_use(mcp_name(call, servers) or call.first_title, given)
+            return tool_kinds.tool_use("bash", {key: given[key] for key in given if key != "cwd"})
+        return tool_kinds.tool_use(mcp_name(call, servers) or call.first_title, given)
 
     def succeeded(self, call: Call) -> bool:
         match call.raw_output:

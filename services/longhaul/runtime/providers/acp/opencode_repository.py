@@ -15,9 +15,9 @@ from typing import Any
 from longhaul.core.policy import paths
 from longhaul.core.policy.parts import parts_of
 from longhaul.extensions.agents import AgentError, Launch, RepositoryRule
-from longhaul.runtime import linkless
-from longhaul.runtime.providers import skipped
+from longhaul.runtime.providers import skipped_settings
 from longhaul.runtime.providers.acp.dialect import Repository
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
@@ -115,7 +115,9 @@ def read(launch: Launch) -> OpenCodeRepository:
         for path in (own / (name + ending) for name in _UNUSED_FOLDERS for ending in ("", "s")):
             if path.is_dir():
                 why = "OpenCode is given no agents, commands, modes or tools from a repository."
-                repository.skipped.append(skipped.notice(os.path.relpath(path, launch.cwd), why))
+                repository.skipped.append(
+                    skipped_settings.notice(os.path.relpath(path, launch.cwd), why)
+                )
     return repository
 
 
@@ -136,7 +138,7 @@ def _text(top: Path, path: Path) -> str:
     """The worker is not confined, so it follows a link only within the repository."""
     if not (real := path.resolve()).is_relative_to(top := top.resolve()):
         raise ValueError("it is a link out of the repository")
-    return (linkless.read(top, real, _SETTINGS_BYTES) or b"").decode("utf-8-sig")
+    return (nofollow.read(top, real, _SETTINGS_BYTES) or b"").decode("utf-8-sig")
 
 
 def _take(
@@ -148,7 +150,7 @@ def _take(
         if not isinstance(given := json.loads(text.strip() or "{}"), dict):
             raise ValueError("it holds no JSON object")
     except (RecursionError, ValueError) as error:
-        repository.skipped.append(skipped.unreadable(shown, str(error)))
+        repository.skipped.append(skipped_settings.unreadable(shown, str(error)))
         return
     unused, untrusted = list[str](), list[str]()
     for key, value in given.items():
@@ -159,7 +161,7 @@ def _take(
                 rules = list(_permissions(value, shown, launch.home))
                 if len(rules) > limits.POLICY_RULES:
                     why = f"Only its first {limits.POLICY_RULES:,} rules hold."
-                    repository.skipped.append(skipped.notice(shown, why, [key]))
+                    repository.skipped.append(skipped_settings.notice(shown, why, [key]))
                     del rules[limits.POLICY_RULES :]
                 repository.permissions += rules
                 loose = (e.tool for e in rules if e.action == "allow" or e.tool in _UNJUDGED)
@@ -178,7 +180,7 @@ def _take(
                 untrusted.append(key)
             case _:
                 unused.append(key)
-    repository.skipped += skipped.keys(shown, unused, untrusted)
+    repository.skipped += skipped_settings.keys(shown, unused, untrusted)
 
 
 def _permissions(given: str | dict[str, Any], path: str, home: Path) -> Iterator[_Rule]:

@@ -13,12 +13,13 @@ from acp import schema
 from pydantic import ValidationError
 
 from longhaul.extensions.agents import AgentError, Launch, Turn
-from longhaul.runtime import deadline, scrub
-from longhaul.runtime.providers import kinds
+from longhaul.runtime.providers import tool_kinds
 from longhaul.runtime.providers.acp import questions
 from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, mcp_name
-from longhaul.runtime.providers.acp.reports import Reports
+from longhaul.runtime.providers.acp.plugin_reports import Reports
 from longhaul.runtime.providers.jsonrpc import Json
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.system import timeouts
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolStatus
@@ -78,7 +79,7 @@ class Progress:
         self._turn, self._dialect, self._session_id = turn, dialect, connection.session_id
         self._repository = connection.repository
         self._servers = [TOOL_SERVER, *(launch.config.mcp_servers or ()), *self._repository.servers]
-        self._products = {kinds.PRODUCT_PREFIX + each.name for each in launch.product.tools}
+        self._products = {tool_kinds.PRODUCT_PREFIX + each.name for each in launch.product.tools}
         self._text: _Text | None = None
         self._open: dict[str, _Open] = {}
         self._over: set[str] = set()
@@ -223,7 +224,7 @@ class Progress:
         await self.flush()
         if self._dialect.asks_late:
             with contextlib.suppress(TimeoutError):
-                async with deadline.timeout(_INPUT_SECONDS):
+                async with timeouts.timeout(_INPUT_SECONDS):
                     await opened.begun.wait()
             if call.status != "in_progress":
                 return False
@@ -254,6 +255,6 @@ class Progress:
     def _new_id(self, call_id: str) -> str:
         """An agent may ask twice about one call, or count its calls afresh in each process."""
         prefixes = itertools.chain([""], (f"{number}." for number in itertools.count(2)))
-        ids = (scrub.name(prefix + call_id) for prefix in prefixes)
+        ids = (sanitize.name(prefix + call_id) for prefix in prefixes)
         self._ids.add(fresh := next(each for each in ids if each not in self._ids))
         return fresh

@@ -7,13 +7,13 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 
 from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Turn, TurnResult
-from longhaul.runtime import deadline
 from longhaul.runtime.providers import backoff, failures
-from longhaul.runtime.providers.claude import calls, media, opening, prompts, repository, state
+from longhaul.runtime.providers.claude import calls, media, prompts, repository, state, turn_start
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
+from longhaul.runtime.system import timeouts
 from longhaul.scripted import notes
 
 _INTERRUPT_AGAIN_SECONDS = 0.5
@@ -177,11 +177,11 @@ async def _open(launch: Launch, connection: Connection, progress: Progress) -> N
         progress.began = progress.busy = connection.follow_own_turn()
         return
     losses = connection.take_losses()
-    match opening.choose(turn, connection.conversation, connection.hooks.deferred, losses):
-        case opening.TakeUp() as call:
+    match turn_start.choose(turn, connection.conversation, connection.hooks.deferred, losses):
+        case turn_start.TakeUp() as call:
             progress.take_up(call)
             connection.hooks.release_deferred()
-        case opening.Send() as send:
+        case turn_start.Send() as send:
             message_id = str(uuid.uuid4())
             files = []
             if send.has_prompt and turn.prompt.files:
@@ -217,7 +217,7 @@ async def _suspend(connection: Connection, progress: Progress) -> None:
 
 async def _until(progress: Progress, condition: Callable[[], bool], seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
-        async with deadline.timeout(seconds):
+        async with timeouts.timeout(seconds):
             while not condition():
                 progress.changed.clear()
                 await progress.changed.wait()
@@ -228,12 +228,12 @@ async def _stop(connection: Connection, progress: Progress) -> None:
     if not progress.busy and connection.tasks.hold_the_turn:
         connection.interrupt()
     with contextlib.suppress(TimeoutError):
-        async with deadline.timeout(_INTERRUPT_SECONDS):
+        async with timeouts.timeout(_INTERRUPT_SECONDS):
             while progress.busy and not connection.pipes.ended.done():
                 connection.interrupt()
                 progress.changed.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with deadline.timeout(_INTERRUPT_AGAIN_SECONDS):
+                    async with timeouts.timeout(_INTERRUPT_AGAIN_SECONDS):
                         await progress.changed.wait()
     if progress.busy and not (progress.failure or connection.pipes.ended.done()):
         progress.failure = connection.failure("ignored an interrupt, and was killed")

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from longhaul.extensions.agents import Denied, RepositoryRule, Turn
-from longhaul.runtime.masking import MARK
 from longhaul.runtime.providers.claude.transport import Frame
-from longhaul.runtime.providers.kinds import tool_use
 from longhaul.runtime.providers.questions import numbered
+from longhaul.runtime.providers.tool_kinds import tool_use
+from longhaul.runtime.secrets.mask import MARK
 from longhaul_contracts.events import ToolUse
 
 QUESTION_TOOL = "AskUserQuestion"

@@ -9,7 +9,6 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
 from longhaul.extensions.agents import AgentError, Denied, Launch, Turn
 from longhaul.extensions.sandboxes import Process
-from longhaul.runtime import deadline
 from longhaul.runtime.providers.claude import program, startup
 from longhaul.runtime.providers.claude.hooks import Hooks
 from longhaul.runtime.providers.claude.mcp_servers import McpServers
@@ -21,6 +20,7 @@ from longhaul.runtime.providers.claude.tasks import Tasks
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
 from longhaul.runtime.providers.streams import Streams
 from longhaul.runtime.providers.tool_server import tool_server
+from longhaul.runtime.system import timeouts
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ContextCompacted
@@ -97,7 +97,7 @@ class Connection:
         if self.conversation.found.deferred and not error:
             either: list[asyncio.Future[Any]] = [self.hooks.asked_again, self.pipes.ended]
             with contextlib.suppress(TimeoutError):
-                async with deadline.timeout(_ASK_AGAIN_SECONDS):
+                async with timeouts.timeout(_ASK_AGAIN_SECONDS):
                     await asyncio.wait(either, return_when="FIRST_COMPLETED")
         self.hooks.asked_again.cancel()
         if self.pipes.ended.done():
@@ -161,7 +161,7 @@ class Connection:
         """Claude Code would go on with the call's turn, so that is cut short."""
         self.hooks.release_deferred(refusal)
         with contextlib.suppress(TimeoutError):
-            async with deadline.timeout(_REFUSE_SECONDS):
+            async with timeouts.timeout(_REFUSE_SECONDS):
                 # An earlier interrupt would put its own words in place of the refusal.
                 await self._returned.wait()
                 while not self._finished.is_set() and not self.pipes.ended.done():
@@ -172,7 +172,7 @@ class Connection:
     async def written(self, entry_id: str | None, seconds: float) -> None:
         """Waits until the history has this entry. It needs nothing of the reader."""
         with contextlib.suppress(AgentError, TimeoutError):
-            async with deadline.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 while entry_id and not self.pipes.ended.done():
                     await self._launch.sandbox.sync(self._launch.home)
                     if await asyncio.to_thread(self.conversation.tail.has, entry_id):

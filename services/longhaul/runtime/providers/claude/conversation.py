@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import linkless
 from longhaul.runtime.providers.claude import history, state
+from longhaul.runtime.system import nofollow
 from longhaul_contracts.errors import Code
 
 RECORD = "claude-conversation.json"
@@ -38,7 +38,7 @@ class Conversation:
         value = {"conversationId": self.id, "turnId": turn_id, "promptId": prompt_id}
         self.home.mkdir(parents=True, exist_ok=True)
         data = json.dumps({"version": _VERSION, **value}).encode()
-        linkless.replace(self.home, self.home / RECORD, data)
+        nofollow.replace(self.home, self.home / RECORD, data)
 
 
 def config_folder(home: Path) -> Path:
@@ -47,7 +47,7 @@ def config_folder(home: Path) -> Path:
 
 def open_in(home: Path) -> Conversation:
     """The recorded conversation, or a new one if no prompt of it reached the disk. It blocks."""
-    if (record := linkless.read(home, home / RECORD, _RECORD_BYTES)) is not None:
+    if (record := nofollow.read(home, home / RECORD, _RECORD_BYTES)) is not None:
         recorded, turn_id, prompt_id = _parsed(record)
         path = _history(home, recorded)
         if (found := history.recover(home, path, prompt_id)).has_messages:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from longhaul.runtime import linkless
-from longhaul.scripted import steering
+from longhaul.runtime.system import nofollow
+from longhaul.scripted import steer_notes
 
 _ENTRY_ID = re.compile(rb'"uuid":"([0-9a-f-]{36})"')
 _RECENT_ENTRIES = 4096
@@ -35,7 +35,7 @@ def recover(home: Path, path: Path, prompt_id: str | None) -> Found:
     """Also cuts off a torn last line, which would spoil the entry written after it."""
     found = Found()
     try:
-        file = linkless.open_regular(home, path, writable=True)
+        file = nofollow.open_regular(home, path, writable=True)
     except FileNotFoundError:
         file = None
     with file or io.BytesIO() as lines:
@@ -73,14 +73,14 @@ def _take(found: Found, entry: Any, prompt_id: str | None) -> None:
                 match block:
                     case {"tool_use_id": call_id} if call_id in found.open_calls:
                         found.open_calls.remove(call_id)
-                    case {"text": str(text)} if steering.is_steer(text):
-                        found.steers += steering.find(text)
+                    case {"text": str(text)} if steer_notes.is_steer(text):
+                        found.steers += steer_notes.find(text)
         case {"type": "assistant", "message": {"content": [{"type": "tool_use", "id": call_id}]}}:
             found.open_calls.append(str(call_id))
         case {"attachment": {"type": "hook_deferred_tool", "toolUseID": str(call_id)}}:
             found.deferred = call_id
         case {"attachment": {"type": "hook_additional_context", "content": [str(text)]}}:
-            found.steers += steering.find(text)
+            found.steers += steer_notes.find(text)
 
 
 class Tail:
@@ -94,7 +94,7 @@ class Tail:
 
     def has(self, entry_id: str) -> bool:
         try:
-            with linkless.open_regular(self._home, self._path) or io.BytesIO() as lines:
+            with nofollow.open_regular(self._home, self._path) or io.BytesIO() as lines:
                 # Claude Code takes back the entries of a reply that broke off.
                 offset = self._offset if self._offset <= lines.seek(0, io.SEEK_END) else 0
                 lines.seek(offset)

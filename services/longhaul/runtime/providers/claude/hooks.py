@@ -14,7 +14,7 @@ from claude_agent_sdk import (
 from claude_agent_sdk.types import HookJSONOutput
 
 from longhaul.extensions.agents import Denied, Launch
-from longhaul.runtime import results
+from longhaul.runtime.context import long_results
 from longhaul.runtime.providers.claude import outputs
 from longhaul.runtime.providers.claude.progress import NO_TURN, Deferral, Progress
 from longhaul.runtime.providers.claude.transport import Frame
@@ -31,7 +31,7 @@ class Hooks:
     ) -> None:
         self._launch, self._deferred_id, self._progress = launch, deferred_id, progress
         # By sub-agent, since each has a context of its own.
-        self._batches: defaultdict[str | None, results.Batch] = defaultdict(results.Batch)
+        self._batches: defaultdict[str | None, long_results.Batch] = defaultdict(long_results.Batch)
         # The hook with which Claude Code, as it starts, asks again about a call that was deferred.
         # It waits for a turn, which takes the call up or refuses it.
         self.deferred: Frame | None = None

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from longhaul.extensions.agents import Launch
-from longhaul.runtime import linkless, results
+from longhaul.runtime.context import long_results
 from longhaul.runtime.providers.claude.conversation import RESULTS
 from longhaul.runtime.providers.claude.transcript import result_text
-from longhaul.runtime.providers.kinds import PRODUCT_PREFIX
+from longhaul.runtime.providers.tool_kinds import PRODUCT_PREFIX
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
 # Claude Code bounds what its other tools give in one reply.
@@ -31,7 +32,7 @@ class Replacement:
 
 
 async def replacement(
-    launch: Launch, batch: results.Batch, name: str, response: Any
+    launch: Launch, batch: long_results.Batch, name: str, response: Any
 ) -> Replacement | None:
     if name == "Bash":
         return await _of_command(launch, batch, response)
@@ -45,7 +46,7 @@ async def replacement(
     return Replacement([{"type": "text", "text": short}, *images], whole)
 
 
-def _of_file(batch: results.Batch, response: dict[str, Any]) -> Replacement | None:
+def _of_file(batch: long_results.Batch, response: dict[str, Any]) -> Replacement | None:
     """Its first lines only, since lines are shown with their numbers."""
     file = response["file"]
     if (short := batch.shortened(whole := file["content"])) is whole:
@@ -61,12 +62,12 @@ def _of_file(batch: results.Batch, response: dict[str, Any]) -> Replacement | No
 
 
 async def _of_command(
-    launch: Launch, batch: results.Batch, response: dict[str, Any]
+    launch: Launch, batch: long_results.Batch, response: dict[str, Any]
 ) -> Replacement | None:
     whole, home = response.get("stdout", ""), launch.home
     if saved := response.get("persistedOutputPath"):
         await launch.sandbox.sync(home)
-        data = await asyncio.to_thread(linkless.read, home, Path(saved), _WHOLE_BYTES + 1)
+        data = await asyncio.to_thread(nofollow.read, home, Path(saved), _WHOLE_BYTES + 1)
         if data is None or len(data) > _WHOLE_BYTES:
             return None
         whole = data.decode(errors="replace")
@@ -74,7 +75,7 @@ async def _of_command(
         return None
     if not saved:
         saved = home / RESULTS / f"{uuid.uuid4().hex}.txt"
-        await asyncio.to_thread(linkless.replace, home, saved, whole.encode(errors="replace"))
+        await asyncio.to_thread(nofollow.replace, home, saved, whole.encode(errors="replace"))
         await launch.sandbox.sync(home)
     kept = {key: value for key, value in response.items() if not key.startswith("persisted")}
     context = None if short is whole else f"The command's whole output is in {saved}."

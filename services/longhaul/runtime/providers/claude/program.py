@@ -9,10 +9,11 @@ from claude_agent_sdk import ClaudeAgentOptions
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from longhaul.extensions.agents import Launch
-from longhaul.runtime import linkless, results
+from longhaul.runtime.context import long_results
 from longhaul.runtime.providers.claude import sign_in
 from longhaul.runtime.providers.claude.conversation import PROJECT, Conversation, config_folder
 from longhaul.runtime.providers.claude.repository import Repository
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import TOOL_SERVER, McpServer
 
@@ -32,7 +33,7 @@ _SETTINGS: dict[str, Any] = {
     # It deletes histories that are older, and a session may wait for longer than its 30 days.
     "cleanupPeriodDays": 36_500,
     # Past this it shows the model only a preview.
-    "bashOutputMaxChars": results.MOST_BYTES,
+    "bashOutputMaxChars": long_results.MOST_BYTES,
 }
 # A repository's hooks run commands that nobody held. Ours are callbacks, which this leaves alone.
 _UNTRUSTED_SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
@@ -76,12 +77,12 @@ def command(
         servers = {name: _started_in(launch.cwd, server) for name, server in servers.items()}
     servers[TOOL_SERVER] = {"type": "sdk", "name": TOOL_SERVER, "alwaysLoad": True}
     # These hold credentials, which anyone on the machine could read in a command line.
-    linkless.replace(
+    nofollow.replace(
         launch.home, launch.home / _MCP_FILE, json.dumps({"mcpServers": servers}).encode()
     )
     # Linux takes only 128 KiB in one argument.
     instructions = launch.home / _INSTRUCTIONS_FILE
-    linkless.replace(launch.home, instructions, (config.instructions or "").encode())
+    nofollow.replace(launch.home, instructions, (config.instructions or "").encode())
     extra_args: dict[str, str | None] = {
         "append-system-prompt-file": str(instructions),
         "thinking-display": "summarized",

@@ -14,14 +14,14 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Literal
 
-from longhaul.core.calls import SECRET_LOST
+from longhaul.core.session.calls import SECRET_LOST
 from longhaul.extensions.agents import AgentError, Denied, Launch, Prompt, Turn
-from longhaul.runtime.providers.claude import calls, failures, opening, prompts
+from longhaul.runtime.providers.claude import calls, failures, prompts, turn_start
 from longhaul.runtime.providers.claude.retries import Retries
 from longhaul.runtime.providers.claude.state import State
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
-from longhaul.scripted import notes, steering
+from longhaul.scripted import notes, steer_notes
 from longhaul_contracts.errors import Code
 
 NO_TURN = Denied("The turn is over, so no tool can run. Stop, and wait for the next prompt.")
@@ -64,7 +64,7 @@ class Progress:
         self._put = hold
         self._retries = Retries(turn)
         self._queued: tuple[str, Prompt | None] | None = None
-        self._taking_up: opening.TakeUp | None = None
+        self._taking_up: turn_start.TakeUp | None = None
         self._error_kind: object = None
         self._deciding: dict[str, asyncio.Task[calls.Input | Denied]] = {}
         self._deferring = False
@@ -108,9 +108,9 @@ class Progress:
 
     def next_steer(self) -> Frame:
         steer = self.steers.popleft()
-        return self.message([steering.show(steer.text, steer.speaker)], str(uuid.uuid4()), steer)
+        return self.message([steer_notes.show(steer.text, steer.speaker)], str(uuid.uuid4()), steer)
 
-    def take_up(self, call: opening.TakeUp) -> None:
+    def take_up(self, call: turn_start.TakeUp) -> None:
         self._taking_up, self.began, self.busy = call, True, True
         self.transcript.take_up(call.call_id)
 
@@ -120,8 +120,8 @@ class Progress:
             return ""
         notices = await self.turn.notices()
         texts = [self._taking_up.context, notes.show(notices) if notices else ""]
-        steers = (steering.show(steer.text, steer.speaker) for steer in self.steers)
-        if len("\n\n".join([*texts, *steers])) <= opening.CONTEXT_CHARS:
+        steers = (steer_notes.show(steer.text, steer.speaker) for steer in self.steers)
+        if len("\n\n".join([*texts, *steers])) <= turn_start.CONTEXT_CHARS:
             texts.append(self.show_steers())
         return "\n\n".join(filter(None, texts))
 
@@ -140,7 +140,7 @@ class Progress:
         steers, self.steers = self.steers, deque()
         for steer in steers:
             self.turn.steered(steer.command_id)
-        return "\n\n".join(steering.show(steer.text, steer.speaker) for steer in steers)
+        return "\n\n".join(steer_notes.show(steer.text, steer.speaker) for steer in steers)
 
     async def take(self, frame: Frame) -> None:
         match frame:

@@ -15,10 +15,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from longhaul.extensions.agents import Launch, RepositoryRule
-from longhaul.runtime import linkless, scrub
-from longhaul.runtime.providers import skipped as notices
+from longhaul.runtime.providers import skipped_settings as notices
 from longhaul.runtime.providers.claude import rules
 from longhaul.runtime.providers.claude.conversation import config_folder
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 from longhaul_contracts.events import SettingsSkipped
 
@@ -80,7 +81,7 @@ def prepare(launch: Launch) -> Repository:
             skipped += notices.keys(name, (), rest)
     # Claude Code also keeps denied files out of searches and of the commands that it understands.
     own = config_folder(launch.home) / "settings.json"
-    linkless.replace(launch.home, own, to_json({"permissions": {"deny": scrub.data(denials)}}))
+    nofollow.replace(launch.home, own, to_json({"permissions": {"deny": sanitize.data(denials)}}))
 
     servers = _table(files[MCP] or {}, "mcpServers")
     if launch.trusted:
@@ -104,8 +105,8 @@ def command_skipped(name: str) -> SettingsSkipped:
 def _stand_in(launch: Launch, settings: Json) -> Path:
     home, root = launch.home, config_folder(launch.home) / _STAND_IN
     kept = {key: value for key, value in settings.items() if key in _HARMLESS}
-    linkless.replace(home, root / SHARED, json.dumps(kept).encode())
-    with linkless.entered(home, (root / ".claude").relative_to(home).parts) as folder:
+    nofollow.replace(home, root / SHARED, json.dumps(kept).encode())
+    with nofollow.entered(home, (root / ".claude").relative_to(home).parts) as folder:
         for name in _LINKED:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
@@ -118,7 +119,7 @@ def _read(cwd: Path, name: str) -> Json:
     path = Path(os.path.realpath(cwd / name))
     if not path.is_relative_to(cwd):
         raise ValueError("it is a link out of the working folder")
-    if (data := linkless.read(cwd, path, _FILE_BYTES + 1)) is None:
+    if (data := nofollow.read(cwd, path, _FILE_BYTES + 1)) is None:
         return {}
     if len(data) > _FILE_BYTES:
         raise ValueError(f"it is over {_FILE_BYTES // limits.MIB} MiB")

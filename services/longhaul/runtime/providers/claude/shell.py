@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from longhaul.runtime import linkless
 from longhaul.runtime.providers.claude.history import Found
+from longhaul.runtime.system import nofollow
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def start(cwd: Path, earlier_cwd: Path, found: Found) -> Start:
 
 def _is_folder(cwd: Path, below: Path) -> bool:
     try:
-        with linkless.entered(cwd, below.parts):
+        with nofollow.entered(cwd, below.parts):
             return ".." not in below.parts
     except (OSError, ValueError):
         return False

@@ -10,7 +10,7 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from longhaul.extensions.agents import Launch
-from longhaul.runtime import linkless
+from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
 FILE = "claude-state.json"
@@ -57,7 +57,7 @@ def load(launch: Launch) -> State:
     """
     try:
         state = State.model_validate_json(
-            linkless.read(launch.home, launch.home / FILE, _FILE_BYTES) or b"{}"
+            nofollow.read(launch.home, launch.home / FILE, _FILE_BYTES) or b"{}"
         )
     except ValidationError:
         return State()
@@ -73,8 +73,8 @@ def save(launch: Launch, state: State) -> None:
         if not seen.modified_ns:
             seen.modified_ns, seen.sha256 = modified_ns, _digest(file)
     path, data = launch.home / FILE, state.model_dump_json(exclude_defaults=True).encode()
-    if linkless.read(launch.home, path, _FILE_BYTES) != data:
-        linkless.replace(launch.home, path, data)
+    if nofollow.read(launch.home, path, _FILE_BYTES) != data:
+        nofollow.replace(launch.home, path, data)
 
 
 def _touched(launch: Launch, state: State) -> Iterator[tuple[Seen, IO[bytes], int]]:
@@ -83,7 +83,7 @@ def _touched(launch: Launch, state: State) -> Iterator[tuple[Seen, IO[bytes], in
         if not launch.workspace or ".." in Path(name).parts:
             continue
         try:
-            file = linkless.open_regular(launch.workspace, launch.workspace / name)
+            file = nofollow.open_regular(launch.workspace, launch.workspace / name)
         except (OSError, ValueError):
             continue
         with file or contextlib.nullcontext():

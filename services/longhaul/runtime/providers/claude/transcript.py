@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from longhaul.extensions.agents import Stream, Turn
-from longhaul.runtime import deadline, scrub
 from longhaul.runtime.providers.claude.calls import SUB_AGENT_TOOL
 from longhaul.runtime.providers.claude.transport import Frame
-from longhaul.runtime.providers.kinds import tool_use
+from longhaul.runtime.providers.tool_kinds import tool_use
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.system import timeouts
 from longhaul_contracts.events import ToolStatus, ToolUse
 
 _STREAMS: dict[str, Stream] = {"text": "message", "thinking": "reasoning"}
@@ -47,7 +48,7 @@ class Transcript:
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for call in (each for each in blocks if each.get("type") == "tool_use"):
                     given = call["input"] if isinstance(call["input"], dict) else {}
-                    self._made[call["id"]] = tool_use(scrub.name(call["name"]), given)
+                    self._made[call["id"]] = tool_use(sanitize.name(call["name"]), given)
         match frame:
             case {"type": "user", "message": {"content": list(blocks)}}:
                 refusers = {
@@ -72,7 +73,7 @@ class Transcript:
     async def reached(self, call_id: str, *, whole_reply: bool) -> None:
         """Waits until all that came before this call is reported: its hook can overtake it."""
         with contextlib.suppress(TimeoutError):
-            async with deadline.timeout(_CALL_SECONDS), self._announcement:
+            async with timeouts.timeout(_CALL_SECONDS), self._announcement:
                 await self._announcement.wait_for(
                     lambda: call_id in self._announced and not (whole_reply and self.streaming)
                 )

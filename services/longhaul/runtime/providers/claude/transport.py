@@ -9,8 +9,8 @@ from typing import Any
 
 from claude_agent_sdk import Transport
 
-from longhaul.runtime import deadline
 from longhaul.runtime.providers.streams import Broken, Streams, parse
+from longhaul.runtime.system import timeouts
 from longhaul_contracts import limits
 
 Frame = dict[str, Any]
@@ -58,7 +58,7 @@ class Pipes(Transport):
             frame = {"type": "control_request", "request_id": request_id, "request": request}
             await self.write(json.dumps(frame) + "\n")
             with contextlib.suppress(TimeoutError):
-                async with deadline.timeout(seconds):
+                async with timeouts.timeout(seconds):
                     await asyncio.wait([answer, self.ended], return_when="FIRST_COMPLETED")
         finally:
             self._asked.pop(request_id, None)
@@ -86,7 +86,7 @@ class Pipes(Transport):
         if frame := parse(await self._streams.line(_LINE_BYTES)):
             return frame
         try:
-            async with deadline.timeout(_STRAY_SECONDS):
+            async with timeouts.timeout(_STRAY_SECONDS):
                 while not frame:
                     await asyncio.sleep(0)  # A flood of lines never waits otherwise.
                     frame = parse(await self._streams.line(_LINE_BYTES))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from longhaul.extensions.agents import Answered
 from longhaul.runtime.providers.jsonrpc import Json
-from longhaul.runtime.providers.kinds import tool_use
+from longhaul.runtime.providers.tool_kinds import tool_use
 from longhaul_contracts.events import ToolStatus, ToolUse
 
 # The model can name any program as its shell. Only the system's is left out of what is logged.

@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from longhaul.extensions.agents import Launch, RepositoryRule, Turn
-from longhaul.runtime import scrub
-from longhaul.runtime.deadline import frozen_seconds
-from longhaul.runtime.providers import failures, jsonrpc, skipped
+from longhaul.runtime.providers import failures, jsonrpc, skipped_settings
 from longhaul.runtime.providers.codex import account, program, repository, rollout
 from longhaul.runtime.providers.codex.diagnostics import Diagnostics
 from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.codex.usage import Usage
 from longhaul.runtime.providers.jsonrpc import Json, Peer, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.system.timeouts import frozen_seconds
 from longhaul_contracts.events import McpServerFailed, TaskEnded, TaskStarted
 
 _START_SECONDS = 90
@@ -92,7 +92,9 @@ class Connection:
                 without = program.thread_settings(self.launch, tools, repository.Repository())
                 await self._open_thread(without)
                 for path in found.paths:
-                    self.launch.notify(skipped.unreadable(path, peer.redacted(error.message)))
+                    self.launch.notify(
+                        skipped_settings.unreadable(path, peer.redacted(error.message))
+                    )
 
     async def _open_thread(self, settings: Json) -> None:
         if self._thread_id:
@@ -130,7 +132,7 @@ class Connection:
 
     def keep_as_task(self, item_id: str, process_id: str, command: str) -> None:
         self.tasks[item_id] = process_id
-        description = scrub.text(self.peer.redacted(command)[:_DESCRIPTION_CHARS])
+        description = sanitize.text(self.peer.redacted(command)[:_DESCRIPTION_CHARS])
         self.launch.notify(TaskStarted(task_id=item_id, description=description))
 
     async def report_spending(self, turn: Turn) -> None:
@@ -176,7 +178,7 @@ class Connection:
         """Codex says so again each time that it tries the server."""
         if name not in self._failed_servers:
             self._failed_servers.add(name)
-            message = scrub.text(self.peer.redacted(why)[: failures.QUOTED_CHARS])
+            message = sanitize.text(self.peer.redacted(why)[: failures.QUOTED_CHARS])
             self.launch.notify(McpServerFailed(server=name, message=message))
 
     async def serve(self, method: str, params: Json) -> Json:

@@ -7,7 +7,7 @@ from longhaul.runtime.providers import media
 from longhaul.runtime.providers.codex import schemas
 from longhaul.runtime.providers.codex.rollout import PROMPT, Rollout
 from longhaul.runtime.providers.jsonrpc import Json
-from longhaul.scripted import notes, steering
+from longhaul.scripted import notes, steer_notes
 from longhaul_contracts import limits
 
 # Codex scales a large one down.
@@ -31,7 +31,7 @@ def opening(turn: Turn, rollout: Rollout | None) -> Json:
         parts += [*_files(prompt.files), *_texts(prompt.speaker, text)]
     if resumption:
         for each in resumption.steers:
-            if (text := steering.show(each.text, each.speaker)) in shown:
+            if (text := steer_notes.show(each.text, each.speaker)) in shown:
                 shown.remove(text)
             else:
                 parts += steer(each)
@@ -44,7 +44,7 @@ def reminder(prompt: Prompt) -> Json:
 
 
 def steer(prompt: Prompt) -> list[Json]:
-    return [*_files(prompt.files), *_texts(steering.show(prompt.text, prompt.speaker))]
+    return [*_files(prompt.files), *_texts(steer_notes.show(prompt.text, prompt.speaker))]
 
 
 def note(text: str) -> list[Json]:

@@ -9,7 +9,7 @@ import codex_cli_bin  # type: ignore[import-untyped]
 
 from longhaul.core.policy import judge
 from longhaul.extensions.agents import AgentError, Launch
-from longhaul.runtime import results
+from longhaul.runtime.context import long_results
 from longhaul.runtime.providers.codex import diagnostics
 from longhaul.runtime.providers.codex.repository import Repository
 from longhaul.runtime.providers.jsonrpc import Json
@@ -71,7 +71,7 @@ _SETTINGS: dict[str, Any] = {
     "features.default_mode_request_user_input": True,
     "agents.enabled": False,
     # It counts four bytes as a token, and would cut a shortened result again.
-    "tool_output_token_limit": results.MOST_BYTES // 4,
+    "tool_output_token_limit": long_results.MOST_BYTES // 4,
     "web_search": "disabled",
     "analytics.enabled": False,
     "feedback.enabled": False,

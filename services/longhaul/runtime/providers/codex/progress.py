@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
-from longhaul.runtime import deadline
 from longhaul.runtime.providers import backoff
 from longhaul.runtime.providers.codex import account, calls, messages
-from longhaul.runtime.providers.codex.withheld import Withheld
+from longhaul.runtime.providers.codex.withheld_results import Withheld
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul.runtime.providers.questions import numbered
+from longhaul.runtime.system import timeouts
 from longhaul_contracts.events import ContextCompacted
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Progress:
         """Raises the cause if the process ends first."""
         ended = self.connection.peer.ended
         with contextlib.suppress(TimeoutError):
-            async with deadline.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 while not (condition() or ended.done()):
                     await self._changed.wait()
         if ended.done() and not condition():

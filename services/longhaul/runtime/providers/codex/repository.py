@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from longhaul.extensions.agents import Launch, RepositoryRule
-from longhaul.runtime.providers import skipped
+from longhaul.runtime.providers import skipped_settings
 from longhaul.runtime.providers.codex import rules
 from longhaul.runtime.providers.jsonrpc import Json, RpcError
 from longhaul_contracts import limits
@@ -74,7 +74,9 @@ class _Reader:
         if "hooks.json" in names:
             await self._file(folder / "hooks.json", self._hooks_file)
         if "agents" in names:
-            self._tell(skipped.notice(self._shown(folder / "agents"), "Sub-agents are off."))
+            self._tell(
+                skipped_settings.notice(self._shown(folder / "agents"), "Sub-agents are off.")
+            )
         for name in await self._names(folder / "rules") if "rules" in names else ():
             if name.endswith(".rules"):
                 await self._file(folder / "rules" / name, self._rules)
@@ -83,7 +85,7 @@ class _Reader:
         try:
             listed = await self._ask("fs/readDirectory", {"path": str(folder)})
         except RpcError as error:
-            self._tell(skipped.unreadable(self._shown(folder), error.message))
+            self._tell(skipped_settings.unreadable(self._shown(folder), error.message))
             return []
         return sorted(each["fileName"] for each in listed["entries"])
 
@@ -94,7 +96,7 @@ class _Reader:
                 raise ValueError(f"it is over {_FILE_BYTES // limits.MIB} MiB")
             take(self._shown(path), data.decode("utf-8-sig"))
         except (RecursionError, RpcError, ValueError) as error:
-            self._tell(skipped.unreadable(self._shown(path), str(error)))
+            self._tell(skipped_settings.unreadable(self._shown(path), str(error)))
 
     def _shown(self, path: Path) -> str:
         return os.path.relpath(path, self._launch.cwd)
@@ -103,7 +105,7 @@ class _Reader:
         found, left_out = rules.parse(path, text)
         self.repository.rules += found
         if left_out:
-            self._tell(skipped.notice(path, _ALLOW_RULES, left_out))
+            self._tell(skipped_settings.notice(path, _ALLOW_RULES, left_out))
 
     def _hooks_file(self, path: str, text: str) -> None:
         if not isinstance(given := json.loads(text), dict):
@@ -124,7 +126,7 @@ class _Reader:
             elif value:
                 untrusted.append(key)
         repository.paths.append(path)
-        for notice in skipped.keys(path, left_out, untrusted):
+        for notice in skipped_settings.keys(path, left_out, untrusted):
             self._tell(notice)
 
     def _took(self, key: str, name: str, value: Any) -> bool:

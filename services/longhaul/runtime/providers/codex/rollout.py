@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from longhaul.runtime import linkless, results
+from longhaul.runtime.context import long_results
 from longhaul.runtime.providers.jsonrpc import LINE_BYTES, Json
 from longhaul.runtime.providers.streams import parse
+from longhaul.runtime.system import nofollow
 
 FOLDER = ".codex/sessions"
 # Starts the client id of the message that holds a turn's prompt.
@@ -44,7 +45,7 @@ class Rollout:
     def read_on(self) -> None:
         """Takes the whole lines that are new. It blocks."""
         with contextlib.suppress(OSError):
-            if not (file := linkless.open_regular(self._home, self._path)):
+            if not (file := nofollow.open_regular(self._home, self._path)):
                 return
             with file:
                 file.seek(self._offset)
@@ -61,7 +62,7 @@ class Rollout:
     def cut_back(self, call_ids: Container[str]) -> None:
         """Drops what was written since `mark`, but for the results of these calls. It blocks."""
         with contextlib.suppress(OSError):
-            if not (file := linkless.open_regular(self._home, self._path, writable=True)):
+            if not (file := nofollow.open_regular(self._home, self._path, writable=True)):
                 return
             with file:
                 file.seek(self._marked)
@@ -74,7 +75,7 @@ class Rollout:
     def shorten_results(self) -> None:
         """In place, with each line padded to its old length: Codex indexes lines. It blocks."""
         with contextlib.suppress(OSError):
-            if not (file := linkless.open_regular(self._home, self._path, writable=True)):
+            if not (file := nofollow.open_regular(self._home, self._path, writable=True)):
                 return
             with file:
                 while line := file.readline(LINE_BYTES):
@@ -138,10 +139,10 @@ def _shortened(line: bytes) -> bytes:
     with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
         match (record := json.loads(line))["payload"]:
             case {"call_id": _, "output": str(text)} as result:
-                result["output"] = results.shortened(text, _RESULT_BYTES)
+                result["output"] = long_results.shortened(text, _RESULT_BYTES)
             case {"call_id": _, "output": list(parts)}:
                 for part in (each for each in parts if "text" in each):
-                    part["text"] = results.shortened(part["text"], _RESULT_BYTES)
+                    part["text"] = long_results.shortened(part["text"], _RESULT_BYTES)
             case _:
                 return line
         return json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode()

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from longhaul.cache import cache_dir
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
-from longhaul.runtime.pipes import Process
 from longhaul.runtime.sandboxes import confined
 from longhaul.runtime.sandboxes.bubblewrap import port_forward
 from longhaul.runtime.sandboxes.bubblewrap.mounts import Mounts
 from longhaul.runtime.sandboxes.confined import Confined, Options, seccomp
+from longhaul.runtime.system.pipes import Process
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),

@@ -16,10 +16,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure
-from longhaul.runtime import linkless
 from longhaul.runtime.sandboxes.confined import installations
 from longhaul.runtime.sandboxes.confined.access import Access
 from longhaul.runtime.sandboxes.local import LocalSandbox
+from longhaul.runtime.system import nofollow
 from longhaul.settings import agent_folders
 from longhaul_contracts.errors import Code
 
@@ -123,7 +123,7 @@ async def opened(
             async with sandbox.limited(enclosure.limits):
                 yield sandbox
     finally:
-        await asyncio.to_thread(linkless.remove_from, scratch.parent, [scratch.name])
+        await asyncio.to_thread(nofollow.remove_from, scratch.parent, [scratch.name])
 
 
 def _new_scratch(within: Path | None) -> Path:

@@ -13,11 +13,11 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
-from longhaul.runtime.pipes import Process
 from longhaul.runtime.sandboxes import confined
 from longhaul.runtime.sandboxes.confined import Confined, Options, seccomp
 from longhaul.runtime.sandboxes.confined.seccomp import ALLOW, NOTIFY, Is, Rule, fail_with
 from longhaul.runtime.sandboxes.landlock import ruleset
+from longhaul.runtime.system.pipes import Process
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _SUPERVISED = ("connect", "chmod", "fchmod", "fchmodat", "fchmodat2")

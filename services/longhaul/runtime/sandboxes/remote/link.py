@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Deadline
-from longhaul.runtime.deadline import timeout
-from longhaul.runtime.output import head
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.remote import boot, client, wire
 from longhaul.runtime.sandboxes.remote.options import failure
 from longhaul.runtime.sandboxes.remote.wire import Channel
+from longhaul.runtime.system.output import head
+from longhaul.runtime.system.timeouts import timeout
 
 T = TypeVar("T")
 

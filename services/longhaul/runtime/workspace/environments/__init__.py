@@ -16,15 +16,17 @@ from pathlib import Path
 
 from longhaul import checkpoints
 from longhaul.checkpoints import HOME, WORKSPACE
-from longhaul.checkpoints.job import in_thread
+from longhaul.checkpoints.threads import in_thread
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import folders, linkless, scrub
-from longhaul.runtime.masking import Mask
-from longhaul.runtime.reporter import Reporter
-from longhaul.runtime.workspace.environments import git_state, keys, sharing
+from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.reports import sanitize
+from longhaul.runtime.secrets.mask import Mask
+from longhaul.runtime.system import nofollow
+from longhaul.runtime.workspace import folders
+from longhaul.runtime.workspace.environments import git_state, keys, layer_checks
 from longhaul.runtime.workspace.environments.claims import Claims
-from longhaul.runtime.workspace.environments.command import Command
-from longhaul.runtime.workspace.environments.sharing import Unshareable
+from longhaul.runtime.workspace.environments.layer_checks import Unshareable
+from longhaul.runtime.workspace.environments.setup_command import Command
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.environments import Prepared
@@ -63,7 +65,7 @@ class Environments:
                 try:
                     is_cached = await self._prepare(command, is_pristine)
                 except (Unshareable, checkpoints.CheckpointError) as why:
-                    note = reporter.mask.text(scrub.text(str(why)))
+                    note = reporter.mask.text(sanitize.text(str(why)))
             if not (is_cached or command.status):
                 await self._run(command)
         except BaseException:
@@ -136,13 +138,13 @@ class Environments:
         before = await self.save()
         top = git_state.top_of(before.tree, workspace, command.folder)
         git_before = await git_state.read(sandbox, top)
-        unkept = await asyncio.to_thread(sharing.unkept, self.places[HOME])
+        unkept = await asyncio.to_thread(layer_checks.unkept, self.places[HOME])
         await self._run(command)
-        if changed := unkept ^ await asyncio.to_thread(sharing.unkept, self.places[HOME]):
+        if changed := unkept ^ await asyncio.to_thread(layer_checks.unkept, self.places[HOME]):
             raise Unshareable(f"It wrote ~/{min(changed)[0]}, which no checkpoint keeps.")
         git_config = git_state.changes(git_before, await git_state.read(sandbox, top))
         after = await self.save()
-        check = sharing.Check(self.places, [self.reporter.mask, self._stand_ins(sandbox)], top)
+        check = layer_checks.Check(self.places, [self.reporter.mask, self._stand_ins(sandbox)], top)
         await in_thread(partial(check.run, before.tree, after.tree, git_config))
         layer = await self.store.layer(before, after)
         return Prepared(
@@ -157,7 +159,7 @@ class Environments:
     async def _run(self, command: Command) -> None:
         if command.repository.cache_key:
             mark = self._mark(command.repository)
-            await asyncio.to_thread(linkless.replace, self.places[HOME], mark, b"")
+            await asyncio.to_thread(nofollow.replace, self.places[HOME], mark, b"")
         await command.run()
 
     def _mark(self, repository: Repository) -> Path:

@@ -6,9 +6,9 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 
-from longhaul.client.asking import ask, patiently
-from longhaul.runtime.reporter import Reporter
+from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.workspace.environments.keys import Key
+from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import environments
 from longhaul_contracts.environments import Claim, Claimed, Prepared, Report, Reported, Status
 from longhaul_contracts.errors import Refusal
@@ -34,7 +34,7 @@ class Claims:
             rejected=rejected,
         )
         asking = partial(ask, reporter.connection, environments.CLAIM, claim, Claimed)
-        while not ((answer := await patiently(asking, None)).prepared or answer.is_builder):
+        while not ((answer := await retry_unavailable(asking, None)).prepared or answer.is_builder):
             failures = answer.failures if failures is None else failures
             is_hopeless = answer.failures - failures >= environments.FAILURES_WAITED_OUT
             if is_hopeless or time.monotonic() > self._until:
@@ -71,4 +71,4 @@ class Claims:
         )
         asking = partial(ask, reporter.connection, environments.REPORT, report, Reported)
         with contextlib.suppress(Refusal):
-            await patiently(asking, seconds)
+            await retry_unavailable(asking, seconds)

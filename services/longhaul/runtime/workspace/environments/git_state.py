@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longhaul.checkpoints.tree import WORKSPACE, Folder, empty_folder
-from longhaul.checkpoints.writing import Relocation
+from longhaul.checkpoints.tree_writer import Relocation
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime.workspace.environments.command import script
-from longhaul.runtime.workspace.environments.sharing import Config, Unshareable
+from longhaul.runtime.workspace.environments.layer_checks import Config, Unshareable
+from longhaul.runtime.workspace.environments.setup_command import script
 from longhaul_contracts.limits import KIB
 
 _CONFIG = "git --git-dir=.git config --local"

@@ -10,11 +10,11 @@ from io import BufferedReader
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, cast
 
-from longhaul.checkpoints.job import Job
+from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import MAX_DEPTH
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime import linkless
-from longhaul.runtime.workspace.environments.command import Command, script
+from longhaul.runtime.system import nofollow
+from longhaul.runtime.workspace.environments.setup_command import Command, script
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.errors import Code
@@ -94,7 +94,7 @@ def _matches(job: Job, workspace: Path, folder: Path, patterns: set[_Pattern]) -
     while shorter := {e[1:] for e in wanted if e[0] == "**" and e[1:]} - wanted:
         wanted |= shorter
     names = folder.relative_to(workspace).parts
-    with linkless.entered(workspace, names) as fd, os.scandir(fd) as entries:
+    with nofollow.entered(workspace, names) as fd, os.scandir(fd) as entries:
         listed = {each.name: each.is_dir(follow_symlinks=False) for each in entries}
     for name, is_folder in listed.items():
         left = {e[1:] for e in wanted if name == e[0] or fnmatchcase(name, e[0])}
@@ -109,7 +109,7 @@ def _content(workspace: Path, path: Path) -> str | None:
     """A link counts as the file that it leads to, if that is in the workspace."""
     real = Path(os.path.realpath(path))
     with contextlib.suppress(OSError):
-        if real.is_relative_to(workspace) and (file := linkless.open_regular(workspace, real)):
+        if real.is_relative_to(workspace) and (file := nofollow.open_regular(workspace, real)):
             with file:
                 return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
     return None

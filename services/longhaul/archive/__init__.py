@@ -1,0 +1,1 @@
+"""Backups of an installation and exports of a session, and reading them back."""

@@ -1,0 +1,159 @@
+"""Writes one session to a file: its log, remembered commands, payloads and chunks."""
+
+import asyncio
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import IO
+
+from longhaul.archive import chunk_export, container, transactions
+from longhaul.archive import export_format as entries
+from longhaul.core.session.state import State
+from longhaul.log import reader
+from longhaul.log.database import Database, statement
+from longhaul.log.unit_of_work import chain
+from longhaul.retention import fork_payloads, payload_refs
+from longhaul.transport.payloads import Payloads
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped, FilesLost, MissingFile
+from longhaul_contracts.limits import MIB
+from longhaul_contracts.subjects import SessionKey
+
+
+class Unsaved(Exception):
+    """No checkpoint has the session's workspace. Its message says how to mend that."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    events: int
+    payloads: int
+    had_credentials: bool
+    # Whether every checkpoint could be read.
+    is_whole: bool
+    # Files that the last checkpoint had to leave out.
+    left_out: list[MissingFile]
+
+
+async def export(
+    db: Database, url: str, payloads: Payloads, session: SessionKey, file: IO[bytes]
+) -> Exported:
+    """What has been written is of no use if this raises."""
+    row_id = (await reader.find(db, session)).id
+    inheritance = await fork_payloads.settle(db, payloads, session, row_id)
+    writer = container.Writer(file, "export")
+    async with transactions.transaction(url, "moving.snapshot") as snapshot:
+        heading, state = await _heading(db, snapshot, session, row_id, inheritance)
+        left_out = await _left_out(db, row_id, state)
+        await writer.add(heading)
+        await writer.add(entries.Events(), _events(db, row_id, heading))
+        await writer.add(entries.Commands(), _commands(snapshot, row_id))
+    references = payload_refs.References(db, payloads, session, row_id, heading.head)
+    count, manifests = 0, {}
+    async for sha256 in _once_each(references):
+        with tempfile.TemporaryFile() as payload:
+            if await payload_refs.fetch(payloads, session, sha256, payload):
+                size = payload.seek(0, 2)
+                await writer.add(entries.Payload(sha256=sha256, byte_size=size), _chunks(payload))
+                count += 1
+                payload.seek(0)
+                if manifest := payload_refs.manifest_in(payload.read(payload_refs.MANIFEST_BYTES)):
+                    manifests[sha256] = manifest
+    # An attachment may look like a manifest too.
+    manifests = {name: each for name, each in manifests.items() if name in references.manifests}
+    is_whole = references.are_complete
+    if manifests:
+        is_whole &= await chunk_export.add(writer, url, payloads, session, manifests)
+    if (await reader.find(db, session)).id != row_id:  # Then some of it may have been erased.
+        raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
+    writer.finish()
+    return Exported(heading.head, count, heading.had_credentials, is_whole, left_out)
+
+
+async def _heading(
+    db: Database,
+    snapshot: transactions.Connection,
+    session: SessionKey,
+    row_id: int,
+    inheritance: str | None,
+) -> tuple[entries.Session, State]:
+    rows = await transactions.rows(snapshot, "moving.session", session._asdict())
+    if not rows or rows[0][0] != row_id:
+        raise Refusal(Code.UNKNOWN_SESSION, "The session was deleted meanwhile.")
+    _, head, digest, generation, acked, stored, had_credentials = rows[0]
+    state = await reader.state_of(db, row_id, head, stored)
+    if state.adopting or state.status in ("starting", "running"):
+        detail = "The session is at work, and both copies would go on. Wait for it, or stop it."
+        raise Refusal(Code.SESSION_BUSY, detail)
+    heading = entries.Session(
+        head=head,
+        digest=digest.hex(),
+        connection_generation=generation,
+        acked_event_seq=acked,
+        inheritance=inheritance,
+        had_credentials=had_credentials,
+    )
+    return heading, state
+
+
+async def _left_out(db: Database, row_id: int, state: State) -> list[MissingFile]:
+    """Refuses if the workspace is only on a worker's disk. A loss in the log is past mending."""
+    kinds = CheckpointSaved, CheckpointSkipped, FilesLost
+    last = await reader.nearest(db, row_id, state.head, *kinds, backwards=True)
+    if not last or last.seq <= state.adopted_until or (state.binding and state.binding.in_place):
+        return []
+    match last.payload:
+        case CheckpointSaved(conversation_only=True, missing=[first, *_]):
+            why = first.reason
+        case CheckpointSkipped(seq=None):
+            why = last.payload.reason
+        case CheckpointSaved():
+            return last.payload.missing or []
+        case _:
+            return []
+    raise Unsaved(
+        "The session's latest files are only on its worker's disk, so an export would lack them. "
+        f"The last save failed: {why.rstrip('.')}. Mend that, and send a prompt, which saves "
+        "again. If the disk is gone, that prompt logs the loss, and the rest can then be exported."
+    )
+
+
+async def _events(db: Database, row_id: int, heading: entries.Session) -> AsyncIterator[bytes]:
+    digest = b""
+    async for records in reader.pages(db, row_id, 0, heading.head):
+        for _, traceparent, frame in records:
+            digest = chain(digest, frame)
+            yield b"%b %b\n" % ((traceparent or "-").encode(), frame)
+    if digest.hex() != heading.digest:
+        raise Refusal(Code.SESSION_DAMAGED, "The session's log is damaged. Run `longhaul verify`.")
+
+
+async def _commands(snapshot: transactions.Connection, row_id: int) -> AsyncIterator[bytes]:
+    async with snapshot.cursor("commands") as cursor:
+        await cursor.execute(statement("moving.commands"), {"session": row_id})
+        async for id_hash, body_hash, number, ack, at_ms in cursor:
+            command = entries.Command(
+                id_hash=id_hash.hex(),
+                body_hash=body_hash.hex(),
+                number=number,
+                ack=ack.decode(),
+                arrived_at_ms=at_ms,
+            )
+            yield command.encode() + b"\n"
+
+
+async def _once_each(references: payload_refs.References) -> AsyncIterator[str]:
+    # A database with no name is a temporary one, which spills to disk.
+    with contextlib.closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE hashes (hash PRIMARY KEY) WITHOUT ROWID")
+        async for sha256 in references:
+            if seen.execute("INSERT OR IGNORE INTO hashes VALUES (?)", [sha256]).rowcount:
+                yield sha256
+
+
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while chunk := await asyncio.to_thread(file.read, MIB):
+        yield chunk

@@ -1,0 +1,249 @@
+"""Makes a session from an export, all of it or none.
+
+The file is checked from end to end, and the session's rows are tried and rolled back, before its
+first payload or chunk is stored. One commit then makes it exist. Its state is folded anew.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO
+
+import psycopg
+from pydantic_core import to_json
+
+from longhaul.archive import chunk_import, container, transactions
+from longhaul.archive import export_format as entries
+from longhaul.archive.container import damaged
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
+from longhaul.encryption import data_keyring
+from longhaul.log import snapshots, usage_ledger
+from longhaul.log.database import DELETED_ID, MISSING_CHUNK, Database, Unavailable, statement
+from longhaul.log.reader import Record
+from longhaul.log.unit_of_work import chain
+from longhaul.retention import payload_refs
+from longhaul.settings import Settings
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul_contracts.envelope import decode_event, encode_durable
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import DURABLE, SessionBound, Unknown
+from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.model import Model, epoch_ms
+from longhaul_contracts.subjects import SessionKey
+
+_TRACEPARENT = re.compile(rb"[0-9a-f-]{1,128}")
+_PRODUCTS = "product."
+_LAST: tuple[type[Model], type[Model]] = entries.Payload, entries.Holds
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Import:
+    """An export that has passed its checks."""
+
+    reader: container.Reader
+    heading: entries.Session
+    bound: SessionBound
+    state: State
+    spending: usage_ledger.Entries
+    payloads: int
+    chunks: chunk_import.Carried | None
+
+
+async def check(file: IO[bytes]) -> Import:
+    reader = await container.Reader.checked(file, "export")
+    heading = await reader.expect(entries.Session)
+    spending: usage_ledger.Entries = {}
+    bound, state = await _fold(reader, heading, spending)
+    async for _ in _commands(reader):
+        pass
+    count, has_inheritance, manifests = 0, False, {}
+    while isinstance(payload := await reader.heading(*_LAST), entries.Payload):
+        digest, size, chunk = hashlib.sha256(), 0, b""
+        async for chunk in reader.content():
+            digest.update(chunk)
+            if (size := size + len(chunk)) > payload.byte_size:
+                break
+        if (digest.hexdigest(), size) != (payload.sha256, payload.byte_size):
+            raise damaged(f"the payload sha256:{payload.sha256} has other content")
+        count += 1
+        has_inheritance |= payload.sha256 == heading.inheritance
+        if size == len(chunk) <= payload_refs.MANIFEST_BYTES and (
+            manifest := payload_refs.manifest_in(chunk)
+        ):
+            manifests[payload.sha256] = manifest
+    if bool(bound.body.fork_from) != has_inheritance:
+        raise damaged("a fork needs its ancestors' events, and only a fork has them")
+    chunks = None
+    if isinstance(payload, entries.Holds):
+        chunks = await chunk_import.read(reader, payload, manifests)
+    return Import(reader, heading, bound, state, spending, count, chunks)
+
+
+async def _fold(
+    reader: container.Reader, heading: entries.Session, spending: usage_ledger.Entries
+) -> tuple[SessionBound, State]:
+    bound, state, digest = None, State(), b""
+    async for seq, _, frame in _events(reader):
+        try:
+            event = decode_event(frame)
+            at_ms = epoch_ms(event.occurred_at)
+            # Postgres finds an event's time and type by their places.
+            start = encode_durable(seq, event.occurred_at, b'{"type":"%b"' % event.type.encode())
+            if not frame.startswith(start[:-1]) or event.seq != seq:
+                raise ValueError
+            if isinstance(event.payload, SessionBound) != (seq == 1):
+                raise ValueError
+            before, state = state, evolve(state, event.payload, at_ms)
+            usage_ledger.note(spending, before, state)
+        except (ValueError, LookupError, TypeError, AttributeError, AssertionError, OverflowError):
+            raise damaged(f"event {seq} cannot be read") from None
+        if isinstance(event.payload, SessionBound):
+            bound = event.payload
+        elif isinstance(event.payload, Unknown) and not event.type.startswith(_PRODUCTS):
+            if event.type in DURABLE:
+                raise damaged(f"event {seq} cannot be read")
+            detail = f"Event {seq} is of a type that this release lacks. Upgrade longhaul."
+            raise Refusal(Code.INVALID_FILE, detail)
+        digest = chain(digest, frame)
+    if not bound or (state.head, digest.hex()) != (heading.head, heading.digest):
+        raise damaged("its events are not those that were exported")
+    if heading.acked_event_seq > state.head or state.adopting:
+        raise damaged("it lacks some of the session's events")
+    return bound, state
+
+
+async def _events(reader: container.Reader) -> AsyncIterator[Record]:
+    await reader.expect(entries.Events)
+    seq = 0
+    async for line in reader.lines():
+        seq += 1
+        traceparent, _, frame = line.partition(b" ")
+        if not _TRACEPARENT.fullmatch(traceparent):
+            raise damaged(f"event {seq} has a wrong trace")
+        yield Record(seq, None if traceparent == b"-" else traceparent.decode(), frame)
+
+
+async def _commands(reader: container.Reader) -> AsyncIterator[tuple[object, ...]]:
+    await reader.expect(entries.Commands)
+    async for line in reader.lines():
+        each = container.parsed(entries.Command, line)
+        try:
+            CommandAck.model_validate_json(each.ack)
+        except ValueError:
+            raise damaged("a command's ack cannot be read") from None
+        at = datetime.fromtimestamp(each.arrived_at_ms / 1000, UTC)
+        hashes = bytes.fromhex(each.id_hash), bytes.fromhex(each.body_hash)
+        yield *hashes, each.number, each.ack.encode(), at
+
+
+async def add(db: Database, settings: Settings, payloads: Payloads, checked: Import) -> bool:
+    """Gives whether some of its chunks are under a data key that `secret_keys` does not open."""
+    url, tenant = settings.required("postgres_url"), settings.tenant
+    session, chunks = SessionKey.of(tenant, checked.bound.body.session_id), None
+    if checked.chunks:
+        chunks = await chunk_import.check(
+            db, data_keyring(settings.secret_keys), tenant, checked.chunks
+        )
+    async with transactions.transaction(url) as connection:
+        await _require_free(connection, session, checked.heading.head)
+    async with transactions.transaction(url) as connection:
+        await _insert(connection, session, checked)
+        raise psycopg.Rollback
+    own = SessionPayloads(payloads, session, payload_refs.PATIENCE_SECONDS)
+    while isinstance(await checked.reader.heading(*_LAST), entries.Payload):
+        with tempfile.TemporaryFile() as file:
+            async for chunk in checked.reader.content():
+                await asyncio.to_thread(file.write, chunk)
+            await own.put(file)
+    async with _released_on_failure(db, session):
+        for _ in range(_ATTEMPTS):
+            with _unless_collected():
+                if chunks:
+                    await chunks.upload(db, payloads, session, settings.quota_bytes_of(tenant))
+                async with transactions.transaction(url) as connection:
+                    await _insert(connection, session, checked)
+                    if chunks:
+                        await chunks.hold(connection, session)
+                return bool(chunks and chunks.locked)
+        raise Refusal(Code.UNAVAILABLE, "Chunks that it shares kept being freed. Try again.")
+
+
+@contextlib.asynccontextmanager
+async def _released_on_failure(db: Database, session: SessionKey) -> AsyncIterator[None]:
+    """So that what it has uploaded does not count against the quota for a grace period."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Unavailable):
+            await db.run("sweeps.release_uploads", session._asdict())
+        raise
+
+
+@contextlib.contextmanager
+def _unless_collected() -> Iterator[None]:
+    """A chunk that the tenant had may be freed before the import comes to name it."""
+    try:
+        yield
+    except psycopg.DatabaseError as error:
+        if error.sqlstate != MISSING_CHUNK:
+            raise
+
+
+async def _require_free(db: transactions.Connection, session: SessionKey, head: int) -> None:
+    values = {**session._asdict(), "head": head}
+    for (free_at,) in await transactions.rows(db, "moving.obstacle", values):
+        if not free_at:
+            raise _taken(session)
+        when = max(free_at, datetime.now(UTC)).astimezone(UTC)
+        detail = (
+            f"A session with its id is still being erased. Try again after {when:%H:%M:%S} UTC."
+        )
+        raise Refusal(Code.SESSION_DELETED, detail)
+
+
+def _taken(session: SessionKey) -> Refusal:
+    detail = f"The tenant {session.tenant} has a session {session.token} already."
+    return Refusal(Code.CONFIGURATION_CONFLICT, detail)
+
+
+async def _insert(db: transactions.Connection, session: SessionKey, checked: Import) -> None:
+    """The events go first: from its row on, a binder that wants the same id has to wait."""
+    reader, heading, state = checked.reader, checked.heading, checked.state
+    reader.rewind()
+    await reader.expect(entries.Session)
+    [(row_id,)] = await transactions.rows(db, "moving.next_id")
+    values = {
+        **session._asdict(),
+        **dict(heading),
+        **snapshots.columns(state),
+        "session": row_id,
+        "digest": bytes.fromhex(heading.digest),
+        "attached": state.worker is not None,
+        "snapshot": snapshots.encode(state),
+        "usage": to_json(usage_ledger.rows(row_id, session.tenant, checked.spending)).decode(),
+    }
+    try:
+        async with db.cursor().copy(statement("moving.add_events")) as copy:
+            async for record in _events(reader):
+                await copy.write_row((row_id, *record))
+        await db.execute(statement("moving.create"), values)
+        async with db.cursor().copy(statement("moving.add_commands")) as copy:
+            async for command in _commands(reader):
+                await copy.write_row((row_id, *command))
+        for name in ("moving.note_fork", "forks.inherit", "moving.add_usage"):
+            await db.execute(statement(name), values)
+    except psycopg.DatabaseError as error:
+        if error.diag.table_name == "sessions" and error.sqlstate == "23505":
+            raise _taken(session) from None
+        if error.sqlstate == DELETED_ID:
+            raise Refusal(Code.SESSION_DELETED, "A session with its id is being erased.") from None
+        if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+            raise damaged(f"Postgres refuses a value in it ({type(error).__name__})") from None
+        raise

@@ -1,0 +1,1 @@
+"""Checks a bootstrap, the frame that creates a session and fixes its configuration."""

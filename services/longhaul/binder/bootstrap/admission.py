@@ -1,0 +1,134 @@
+"""Refuses what this installation could not honour, rather than quietly leaving it out."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+from longhaul import prices
+from longhaul.binder.bootstrap import repositories
+from longhaul.binder.config import BinderConfig
+from longhaul.core import policy
+from longhaul.extensions import Admission, Extension, loader
+from longhaul_contracts import commands, limits, rpc
+from longhaul_contracts.bootstrap import ARTIFACT_TOOL, DEFAULT_POOL, TOOL_SERVER, BootstrapBody
+from longhaul_contracts.errors import Code, Refusal
+
+# A field, and what is wrong with it.
+_Faults = Iterator[tuple[str, str]]
+
+_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f]")
+_NAME_BYTES = 255
+# Well short of the wait after which JetStream delivers the frame again.
+_HOOK_SECONDS = 5
+
+
+def admit(tenant: str, body: BootstrapBody, rules: BinderConfig) -> None:
+    name = body.pool or DEFAULT_POOL
+    if not (name in rules.pools and rules.pools[name].serves(tenant)):
+        detail = f"body.pool: no pool named {name} is configured for this tenant"
+        raise Refusal(Code.UNKNOWN_POOL, detail)
+    faults = chain(
+        _guards(body, rules),
+        _beginnings(body),
+        _tools(body),
+        repositories.faults(body.repositories or ()),
+        _profile(body, rules.extensions),
+    )
+    if fault := next(faults, None):
+        raise Refusal(Code.ADMISSION_REJECTED, "body.{}: {}".format(*fault))
+
+
+async def consult(extensions: Sequence[Extension], admission: Admission, seconds: float) -> None:
+    """Raises unless each extension admits the session."""
+    for each in extensions:
+        name = loader.name_of(each.admit)
+        try:
+            reason = await loader.guarded(
+                name, partial(each.admit, admission), min(seconds, _HOOK_SECONDS)
+            )
+        except Refusal as failure:
+            raise Refusal(Code.ADMISSION_REJECTED, f"body: {failure.detail}") from None
+        if reason is not None:
+            raise Refusal(Code.ADMISSION_REJECTED, f"body: {name} refused it: {reason}")
+
+
+def admit_fork(body: BootstrapBody, parent: BootstrapBody) -> None:
+    """A fork may keep its parent's rules, whatever would be said of them today."""
+    if fault := next(_policy(body, policy.rules_of(parent.policy)), None):
+        raise Refusal(Code.ADMISSION_REJECTED, "body.{}: {}".format(*fault))
+
+
+def admit_command(body: commands.CommandBody, path: str) -> None:
+    if fault := next(_command(body), None):
+        raise Refusal(Code.INVALID_COMMAND, "{}.{}: {}".format(path, *fault))
+
+
+def _command(body: commands.CommandBody) -> _Faults:
+    if isinstance(body, commands.SendPrompt):
+        yield from _files(body)
+
+
+def _files(prompt: commands.SendPrompt) -> _Faults:
+    if len(prompt.attachments) + len(prompt.context_files or ()) > limits.FILES_PER_PROMPT:
+        field = "attachments" if prompt.attachments else "contextFiles"
+        yield field, f"a prompt takes {limits.FILES_PER_PROMPT} attachments and contextFiles in all"
+    for index, each in enumerate(prompt.attachments):
+        field = f"attachments.{index}.filename"
+        if _NOT_IN_A_NAME.search(each.filename) or each.filename in (".", ".."):
+            yield field, "must be a plain file name, with no slash, backslash or control character"
+        if len(each.filename.encode()) > _NAME_BYTES:
+            yield field, f"is over {_NAME_BYTES} bytes"
+
+
+def _beginnings(body: BootstrapBody) -> _Faults:
+    if body.adopt and body.fork_from:
+        yield "adopt", "cannot be given with forkFrom"
+
+
+def _tools(body: BootstrapBody) -> _Faults:
+    names: dict[str, int] = {}
+    for index, tool in enumerate(body.tools or ()):
+        if (first := names.setdefault(tool.name, index)) != index:
+            yield f"tools.{index}.name", f"is also the name of tools.{first}"
+        if tool.name == ARTIFACT_TOOL:
+            yield f"tools.{index}.name", f"{ARTIFACT_TOOL} is longhaul's own tool"
+        if tool.input_schema.get("type") != "object":
+            yield f"tools.{index}.inputSchema.type", 'must be "object"'
+    for index, method in enumerate(body.serves or ()):
+        if not rpc.is_method(method):
+            yield f"serves.{index}", "is neither a method of the protocol nor x-<profile>.<name>"
+    if TOOL_SERVER in (body.agent.mcp_servers or ()):
+        yield f"agent.mcpServers.{TOOL_SERVER}", "is the server of the product's tools; rename it"
+
+
+def _profile(body: BootstrapBody, extensions: Sequence[Extension]) -> _Faults:
+    declared = [each.profile for each in extensions if each.profile]
+    if not (declared and (named := body.profile)):
+        return
+    versions = [each for each in declared if each.name == named.name]
+    if not versions:
+        yield "profile.name", f"no profile named {named.name} is installed"
+    elif all(each.version != named.version for each in versions):
+        installed = ", ".join(str(each.version) for each in versions)
+        yield "profile.version", f"{named.name} is installed in version {installed}"
+    served = {rpc.EXECUTE_TOOL.name, *(body.serves or ())}
+    for profile in (each for each in versions if each.version == named.version):
+        for method in profile.required_rpc_methods:
+            if method not in served and not rpc.is_product_method(method):
+                yield "serves", f"lacks {method}, which the profile {named.name} requires"
+
+
+def _policy(body: BootstrapBody, stored: Collection[str] = ()) -> _Faults:
+    for field, why in policy.faults(body.policy, stored=stored) if body.policy else ():
+        yield f"policy.{field}", why
+
+
+def _guards(body: BootstrapBody, rules: BinderConfig) -> _Faults:
+    if not body.fork_from:  # `admit_fork` does it, once the parent has been read.
+        yield from _policy(body)
+    model = body.agent.model
+    for scope, allowance in body.budget or ():
+        if allowance and allowance.usd and model and not prices.is_known(model, rules.prices):
+            why = f"the price of {model} is unknown; limit tokens, or add it to the setting prices"
+            yield f"budget.{scope}.usd", why

@@ -1,0 +1,37 @@
+"""Connects a command to Postgres and NATS with a service's rights."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from longhaul.bus import connection
+from longhaul.cli import installations
+from longhaul.cli.exits import Failure
+from longhaul.log import database, migrations
+from longhaul.settings import Settings
+from longhaul.stack.folder import secret_keys
+
+_CONNECT_SECONDS = 10
+_NO_TLS = dict.fromkeys(("nats_ca_file", "nats_cert_file", "nats_key_file"))
+
+
+def is_local(settings: Settings) -> bool:
+    return bool(settings.data or not (settings.nats_url or settings.postgres_url))
+
+
+@contextlib.asynccontextmanager
+async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database, connection.Bus]]:
+    async with contextlib.AsyncExitStack() as stack:
+        if is_local(settings):
+            local = await stack.enter_async_context(installations.local_stack(settings))
+            urls = {"nats_url": local.nats_url, "postgres_url": local.postgres_url}
+            keys = secret_keys(installations.data_dir(settings))
+            settings = settings.model_copy(update={**urls, **_NO_TLS, "secret_keys": keys})
+        url = settings.required("postgres_url")
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await migrations.migrate_when_reachable(url, apply=settings.migrate)
+                bus = await stack.enter_async_context(connection.connect(settings, "operator"))
+        except TimeoutError:
+            raise Failure("Postgres or NATS does not answer. Try `longhaul doctor`.") from None
+        yield await stack.enter_async_context(database.connect(url)), bus

@@ -1,0 +1,67 @@
+"""How the guards' own events, and a reset, change a session's state."""
+
+from longhaul.core.fast_replace import replace
+from longhaul.core.guards import budgets
+from longhaul.core.session.state import Memory, State, Turn
+from longhaul_contracts import commands, events, limits
+
+SUMMARISE = (
+    "No more tools will run. Write one last message: what you did, where you are stuck, and what "
+    "you would try next."
+)
+_CHANGE_COURSE = (
+    "Take a different approach, or stop and say what is in your way. If you are waiting for "
+    "something, sleep before you look again."
+)
+_FINISH = "Finish up, or stop and say where things stand."
+_NOTICES = 8
+_BUDGET_WARNINGS = 32
+
+
+def warned(state: State, turn: Turn, event: events.GuardWarned) -> State:
+    if event.guard == "repeat":  # The agent reads it as the call's result.
+        return state
+    if event.guard != "budget":
+        turn = _told(state, turn, f"{event.detail} {_CHANGE_COURSE}")
+        return replace(state, turn=turn, memory=replace(state.memory, warned=True))
+    key = budgets.warning_key(event.scope, event.measure, event.until)
+    return replace(
+        state,
+        turn=_told(state, turn, f"{event.detail} {_FINISH}"),
+        budget_warnings=(*state.budget_warnings, key)[-_BUDGET_WARNINGS:],
+    )
+
+
+def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
+    """A loop leaves the agent one last message. A spent budget has nothing left to pay for one.
+
+    Only a budget can outlast the turn, whatever scope an older log gives to a loop.
+    """
+    if event.guard == "budget":
+        turn = replace(turn, interrupting=True)
+    else:
+        turn = _told(state, turn, f"{event.detail} {SUMMARISE}")
+    if not turn.blocked:
+        turn = replace(turn, blocked=event.detail, blocked_by=event.guard)
+    lasts = event.guard == "budget" and event.scope != "turn"
+    return replace(state, turn=turn, block=state.block or (event if lasts else None))
+
+
+def after_refusal(turn: Turn) -> Turn:
+    """For a call that a blocked agent has made in place of its summary."""
+    calls = turn.calls_since_block + 1
+    out_of_chances = calls >= limits.CALLS_AFTER_BLOCK
+    return replace(turn, calls_since_block=calls, interrupting=turn.interrupting or out_of_chances)
+
+
+def reset(state: State, command: commands.ResetGuards) -> State:
+    turn, budget = state.turn, state.budget
+    if turn and not turn.interrupting:
+        turn = replace(turn, blocked=None, blocked_by=None, calls_since_block=0, notices=())
+    if command.budget:
+        budget = budgets.overlaid(budget, command.budget)
+    return replace(state, turn=turn, budget=budget, budget_warnings=(), memory=Memory(), block=None)
+
+
+def _told(state: State, turn: Turn, text: str) -> Turn:
+    return replace(turn, notices=(*turn.notices, (state.head, text))[-_NOTICES:])

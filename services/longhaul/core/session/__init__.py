@@ -1,0 +1,1 @@
+"""A session as a decider: `decide`, `evolve` and the state that they share."""

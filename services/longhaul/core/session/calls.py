@@ -1,0 +1,229 @@
+"""What becomes of a tool call or a question that an agent brings up.
+
+A call that needs a person is proposed twice: the first time asks, and the second, after the
+answer, starts it. So `agent.tool.started` is only ever caused by a live worker about to run the
+call, and an approval outlasts the worker that asked for it.
+
+A call meets, in this order: a block, the policy, the repository's rules, the budgets, the repeat
+breaker, and a person.
+"""
+
+import hashlib
+import json
+from typing import Literal
+
+from longhaul.core import policy
+from longhaul.core.guards import budgets, loops, repeats, transitions
+from longhaul.core.session.state import Request, State, Turn
+from longhaul_contracts import events, limits, work
+from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.events import Decider, Payload
+from longhaul_contracts.model import timestamp
+
+_CHOICES = [
+    events.Option(label="allow", description="Run it this once"),
+    events.Option(label="allow-always", description="Run it whenever it comes up in this session"),
+    events.Option(label="deny", description="Do not run it"),
+]
+# A century, which a timestamp can still hold.
+_LONGEST_WAIT_SECONDS = 100 * 365 * 86_400
+_CUT_OFF = {
+    "interrupted": "The turn was interrupted.",
+    "unknown": "The agent stopped while this call was running. It may or may not have had effect.",
+}
+
+
+_NOT_AS_APPROVED = (
+    "This call did not run: after a pause, its folder or its input is not the one that was "
+    "approved. Check where you are, then make the call again."
+)
+SECRET_LOST = (
+    "This call did not run: it held a secret that was lost in a pause, and now has *** in "
+    "its place. Make the call again with the real value, or with a variable that holds it."
+)
+
+
+def tool_hash(tool: events.ToolUse, masked: bool = False) -> str:
+    """A secret and its mask are logged alike, but approving the one does not approve the other."""
+    identity = [tool.name, tool.input, *["masked"] * masked]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[Payload]:
+    if call.tool_call_id in turn.running_calls:
+        return []
+    if call.running:
+        return [] if _crowded(turn) else [_started(call, None)]
+    request = _request_for(turn, call) if turn.requests else None
+    if request and request.outcome is None:
+        return []
+    try:
+        return _ruled(state, turn, call, request, now_ms)
+    except Exception as fault:
+        why = f"A guard failed on this call with {type(fault).__name__}, so it may not run."
+        return _denied(call, why, "system")
+
+
+def _ruled(
+    state: State, turn: Turn, call: work.CallProposed, request: Request | None, now_ms: int
+) -> list[Payload]:
+    assert state.binding
+    if turn.blocked:
+        rest = "" if turn.interrupting else f" {transitions.SUMMARISE}"
+        return _denied(call, turn.blocked + rest, "guard", turn.blocked_by, request)
+    if request and request.outcome == "expired":
+        return _denied(call, "Nobody answered in time.", "expiry", request.rule, request)
+    if request and request.outcome != "allowed":
+        decider: Decider = "person" if request.answer_seq else "system"
+        return _denied(call, "Permission was denied.", decider, request.rule, request)
+    if objection := call.objection or (None if request else _changed_since_approval(turn, call)):
+        return _denied(call, objection, "system")
+    if turn.interrupting:
+        return _denied(call, "The turn was interrupted.", "system", None, request)
+    if not request and _crowded(turn):
+        return _denied(call, f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
+    # Even after an approval: the operator's policy, or where a path leads, may have changed since.
+    verdict = policy.judge(state.binding.policy, call.tool, _operators(state), call.places)
+    if call.restriction and verdict.action not in ("deny", call.restriction.action):
+        verdict = _restricted(state, call.restriction)
+    if verdict.action == "deny":
+        return _denied(call, verdict.reason, verdict.by, verdict.rule, request)
+    match budgets.check(state, turn, now_ms, stepping=True):
+        case [events.GuardBlocked() as block]:
+            return [block, *_denied(call, block.detail, "guard", "budget", request)]
+    if request:
+        return [_started(call, "person", request.rule, request)]
+    if why := repeats.objection(state, loops.approach(call.tool), now_ms):
+        warning = events.GuardWarned(turn_id=turn.id, guard="repeat", detail=why)
+        return [*_denied(call, why, "guard", "repeat"), warning]
+    if verdict.action == "allow":
+        return [_started(call, verdict.by, verdict.rule)]
+    if (fingerprint := tool_hash(call.tool, call.masked)) in state.standing_approvals:
+        return [_started(call, "standing", verdict.rule)]
+    question = events.Question(
+        id="decision", text=f"Allow {call.tool.name}?", options=_CHOICES, multi_select=False
+    )
+    return [
+        events.InputRequested(
+            turn_id=turn.id,
+            request_id=f"r{state.requests + 1}",
+            kind="permission",
+            questions=[question],
+            tool_call_id=call.tool_call_id,
+            tool=call.tool,
+            tool_hash=fingerprint,
+            reason=verdict.reason,
+            rule=verdict.rule,
+            places=call.places,
+            expires_at=_expiry(state, now_ms),
+        )
+    ]
+
+
+def asked(state: State, turn: Turn, question: work.QuestionAsked, now_ms: int) -> list[Payload]:
+    if any(each.call_id == question.tool_call_id for each in turn.requests):
+        return []
+    request = events.InputRequested(
+        turn_id=turn.id,
+        request_id=f"r{state.requests + 1}",
+        kind="question",
+        questions=question.questions,
+        tool_call_id=question.tool_call_id,
+        expires_at=_expiry(state, now_ms),
+    )
+    if any(each.unattended for each in _policies(state)) or _crowded(turn):
+        dropped = events.InputResolved(
+            turn_id=turn.id, request_id=request.request_id, outcome="dropped"
+        )
+        return [request, dropped]
+    return [request]
+
+
+def _restricted(state: State, by: work.Restriction) -> policy.Verdict:
+    if by.action == "ask" and any(each.unattended for each in _policies(state)):
+        return policy.Verdict("deny", f"{by.reason} Nobody is there to ask.", "unattended", by.rule)
+    return policy.Verdict(by.action, by.reason, "policy", by.rule)
+
+
+def _changed_since_approval(turn: Turn, call: work.CallProposed) -> str | None:
+    """For a call that no request matches, but that an agent which was paused takes for approved."""
+    for request in turn.requests:
+        if request.outcome == "allowed" and request.tool_hash == tool_hash(call.tool, masked=True):
+            return SECRET_LOST
+        if request.outcome == "allowed" and request.call_id == call.tool_call_id:
+            return _NOT_AS_APPROVED
+    return None
+
+
+def _operators(state: State) -> Policy | None:
+    return state.rules.policy if state.rules else None
+
+
+def _policies(state: State) -> list[Policy]:
+    return [each for each in (state.binding and state.binding.policy, _operators(state)) if each]
+
+
+def _expiry(state: State, now_ms: int) -> str | None:
+    waits = [each.expire_seconds for each in _policies(state) if each.expire_seconds]
+    return timestamp(now_ms + round(1000 * min(*waits, _LONGEST_WAIT_SECONDS))) if waits else None
+
+
+def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Payload]:
+    """Ends the calls that are running, for an agent that no longer can."""
+    return [
+        events.ToolCompleted(
+            turn_id=turn.id, tool_call_id=call_id, status=status, output=_CUT_OFF[status]
+        )
+        for call_id in turn.running_calls
+    ]
+
+
+def _request_for(turn: Turn, call: work.CallProposed) -> Request | None:
+    """The call's own request; or else a decided one for the same input, which is used up by it.
+
+    An agent that was restored from before it asked calls again under a new id.
+    """
+    fingerprint = tool_hash(call.tool, call.masked)
+    same = [each for each in turn.requests if each.tool_hash == fingerprint]
+    refused = [each for each in turn.requests if each.outcome in ("denied", "expired")]
+    own = (each for each in (*same, *refused) if each.call_id == call.tool_call_id)
+    spare = (each for each in same if each.outcome and not each.lent)
+    return next(own, None) or next(spare, None)
+
+
+def _crowded(turn: Turn) -> bool:
+    return len(turn.running_calls) + len(turn.open_requests) >= limits.OPEN_CALLS
+
+
+def _started(
+    call: work.CallProposed,
+    decider: Decider | None,
+    rule: str | None = None,
+    request: Request | None = None,
+) -> Payload:
+    return events.ToolStarted(
+        turn_id=call.turn_id,
+        tool_call_id=call.tool_call_id,
+        name=call.tool.name,
+        kind=call.tool.kind,
+        input=call.tool.input,
+        request_id=request.id if request else None,
+        unheld=call.running or None,
+        decided_by=decider,
+        rule=rule,
+        places=call.places,
+        approach=loops.approach(call.tool),
+    )
+
+
+def _denied(
+    call: work.CallProposed,
+    reason: str,
+    decider: Decider,
+    rule: str | None = None,
+    request: Request | None = None,
+) -> list[Payload]:
+    completed = events.ToolCompleted(
+        turn_id=call.turn_id, tool_call_id=call.tool_call_id, status="denied", output=reason
+    )
+    return [_started(call, decider, rule, request), loops.with_outcome(completed)]

@@ -1,0 +1,335 @@
+"""Which events each input causes: all of a session's transitions.
+
+A prompt waits in the queue until a worker is attached and no turn runs. Only this module starts
+and ends turns; a worker acts on what it then sees in the log, so a cancel and a start cannot both
+win. A turn outlasts its worker: it is then `starting` or `waiting` until another takes it up.
+An input causes its own events first, and then whatever follows from the new state.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from longhaul.core.guards import budgets, loops
+from longhaul.core.session import calls
+from longhaul.core.session.adoption import Adopted
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import Request, Rpc, State, Turn
+from longhaul.core.session.tally import Tally
+from longhaul_contracts import commands, events, limits, work
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import Outcome, Payload
+from longhaul_contracts.model import Failure
+
+_NO_RULES = events.GuardsConfigured()
+_WITHOUT_SEQUEL = (Adopted, events.MessageCompleted)
+_OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", "deny": "denied"}
+
+
+@dataclass(frozen=True)
+class Attach:
+    worker: str
+    host: str
+
+
+@dataclass(frozen=True)
+class LeaseLost:
+    # The cause was an outage, and not something that the turn did to its worker.
+    excused: bool
+
+
+@dataclass(frozen=True)
+class RpcEnded:
+    request_id: str
+    error_code: str | None
+
+
+@dataclass(frozen=True)
+class SharedSpending:
+    """What the session's group and tenant have spent, its own share included."""
+
+    tallies: Mapping[events.Scope, Tally]
+    # A call is about to be proposed.
+    stepping: bool = False
+
+
+# A payload stands for the wish to log it: a binding, a command, or a worker's report.
+Input = Adopted | Attach | LeaseLost | RpcEnded | SharedSpending | Payload
+
+
+def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
+    return [event for event, _ in transitions(state, input, now_ms)]
+
+
+def transitions(state: State, input: Input, now_ms: int) -> Iterator[tuple[Payload, State]]:
+    """The events that an input causes, each with the state after it."""
+    if isinstance(input, work.TurnEnded | work.Released) and (last := _last_spending(input)):
+        yield from (earlier := list(transitions(state, last, now_ms)))
+        state = earlier[-1][1] if earlier else state
+    caused = _caused(state, input, now_ms)
+    while caused:
+        for event in caused:
+            yield event, (state := evolve(state, event, now_ms))
+        # Nothing follows from the past, nor from a message, which is the commonest input by far.
+        is_last = isinstance(input, _WITHOUT_SEQUEL)
+        caused = [] if is_last else _what_follows(state, now_ms)
+
+
+def _last_spending(leaving: work.TurnEnded | work.Released) -> Payload | None:
+    """From a worker that did not report it as it went."""
+    if not (leaving.turn_id and leaving.spent and Tally.of(leaving.spent)):
+        return None
+    return events.UsageReported(turn_id=leaving.turn_id, **dict(leaving.spent))
+
+
+def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
+    turn = state.turn
+    match input:
+        case events.MessageCompleted() | events.ReasoningCompleted() | events.UsageReported():
+            return [input] if turn and turn.id == input.turn_id else []
+        case events.ModelRetrying():
+            return [input] if turn and turn.id == input.turn_id else []
+        case work.CallProposed() if turn and turn.id == input.turn_id:
+            return calls.proposed(state, turn, input, now_ms)
+        case events.ToolCompleted() if turn and turn.id == input.turn_id:
+            return [loops.with_outcome(input)] if input.tool_call_id in turn.running_calls else []
+        case Adopted():
+            return [input.event] if state.adopting else []
+        case events.SessionBound() if not state.binding:
+            return [input]
+        case events.CommandRejected():
+            return [input]
+        case events.CommandReceived():
+            try:
+                return [input, *_command(state, input.body, now_ms)]
+            except Refusal as refusal:
+                return [rejection(input.command_id, input.command_seq, refusal)]
+        case Attach(worker, host) if state.wants_worker and state.tied_to in (None, host):
+            return [
+                events.RuntimeAttached(worker=worker, host=host, generation=state.generation + 1)
+            ]
+        case work.Released(reason="idle") if turn and turn.id != input.turn_id:
+            return []  # A turn started while the worker was letting go; it will see that.
+        case work.Released():
+            return _detached(state, input.reason)
+        case LeaseLost():
+            return _detached(state, "lost", excused=input.excused)
+        case work.Woke() if state.worker and not (turn or state.releasing or state.block):
+            return [events.TurnStarted(turn_id=f"t{state.turns + 1}")]
+        case work.QuestionAsked() if turn and turn.id == input.turn_id:
+            return calls.asked(state, turn, input, now_ms)
+        case work.Tick() if turn:
+            return _what_follows(state, now_ms)
+        case SharedSpending(tallies, stepping) if turn:
+            return budgets.check(state, turn, now_ms, tallies, stepping=stepping)
+        case events.GuardsConfigured() if input != (state.rules or _NO_RULES):
+            return [input]
+        case work.TurnEnded() if turn and turn.id == input.turn_id:
+            return _turn_ended(state, turn, input, now_ms)
+        case events.TaskStarted() if input.task_id not in state.tasks:
+            return [input] if len(state.tasks) < limits.OPEN_CALLS else []
+        case events.TaskEnded() if input.task_id in state.tasks:
+            return [input]
+        case events.TurnSteered() if turn and turn.id == input.turn_id:
+            unserved = (each.command_id for each in turn.steers if not each.served)
+            return [input] if input.command_id in unserved else []
+        case events.CheckpointSaved():
+            return [input.model_copy(update={"previous": state.checkpoint_seq})]
+        case events.CheckpointSkipped() if input.seq in (None, state.checkpoint_seq):
+            return [input]
+        case work.RpcMade() if input.turn_id in (None, turn and turn.id):
+            requested = events.RpcRequested(
+                turn_id=input.turn_id, request_id=input.request_id, method=input.method
+            )
+            return [requested] if len(state.rpcs) < limits.OPEN_RPCS else []
+        case RpcEnded(request_id, code):
+            same = (each for each in state.rpcs if each.id == request_id)
+            return _rpcs_ended(same, "error" if code else "ok", code)
+        case (
+            events.ContextCompacted()
+            | events.McpServerFailed()
+            | events.SettingsSkipped()
+            | events.HostReached()
+            | events.HostRefused()
+            | events.FilesLost()
+            | events.SetupStarted()
+            | events.SetupCompleted()
+            | events.MemoryMerged()
+            | events.RepositoryPushed()
+            | events.RepositoryFailed()
+            | events.ArtifactPublished()
+            | events.ProductEvent()
+        ):
+            return [input]
+    return []
+
+
+def _what_follows(state: State, now_ms: int) -> list[Payload]:
+    turn = state.turn
+    if turn and (guarded := budgets.check(state, turn, now_ms) or loops.check(state, turn)):
+        return guarded
+    if state.block and state.queue:
+        return _dropped(state, "blocked")
+    if turn and (closed := _closed_requests(turn, now_ms)):
+        return closed
+    if turn and turn.interrupting and not state.worker:
+        return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id), now_ms)
+    if turn and turn.workers_lost >= limits.WORKERS_LOST_PER_TURN:
+        message = (
+            f"{turn.workers_lost} workers in a row died during this turn. Look for a command that "
+            "exhausts their memory or kills them, then send another prompt."
+        )
+        error = Failure(code=Code.WORKER_LOST, message=message, retryable=False)
+        return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id, error), now_ms)
+    if not turn and state.queue and state.worker and not state.releasing:
+        turn_id = f"t{state.turns + 1}"
+        return [events.TurnStarted(turn_id=turn_id, command_id=state.queue[0].command_id)]
+    if state.status != state.announced:
+        return [events.StateChanged(turn_id=turn.id if turn else None, state=state.status)]
+    return []
+
+
+def _closed_requests(turn: Turn, now_ms: int) -> list[Payload]:
+    if turn.interrupting or turn.blocked:
+        return [
+            _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
+            for each in turn.open_requests
+        ]
+    overdue = (each for each in turn.open_requests if each.is_overdue(now_ms))
+    return [_resolved(turn, each, "expired") for each in overdue]
+
+
+def _dropped(state: State, reason: Literal["stopped", "blocked"]) -> list[Payload]:
+    return [events.PromptDropped(command_id=each.command_id, reason=reason) for each in state.queue]
+
+
+def rejection(command_id: str, command_seq: int | None, why: Refusal) -> events.CommandRejected:
+    return events.CommandRejected(
+        command_id=command_id, command_seq=command_seq, error_code=why.code, detail=why.detail
+    )
+
+
+def _command(state: State, body: commands.CommandBody, now_ms: int) -> list[Payload]:
+    """What a command causes beyond its own receipt, or a `Refusal`."""
+    match body:
+        case commands.SendPrompt():
+            if block := state.block_at(now_ms):
+                raise Refusal(Code.SESSION_BLOCKED, f"session: {_how_to_lift(block)}")
+            steers = state.turn.steers if state.turn else ()
+            if len(state.queue) + len(steers) >= limits.QUEUED_PROMPTS:
+                detail = f"body.prompt: {limits.QUEUED_PROMPTS:,} prompts are queued already"
+                raise Refusal(Code.QUEUE_FULL, detail)
+        case commands.RespondUserInput():
+            return [_answered(state, body, now_ms)]
+        case commands.CancelPrompt():
+            if all(each.command_id != body.command_id for each in state.queue):
+                raise Refusal(Code.UNKNOWN_REQUEST, "body.commandId: no such prompt is queued")
+            return [events.PromptDropped(command_id=body.command_id, reason="cancelled")]
+        case commands.StopTask() if body.task_id not in state.tasks:
+            raise Refusal(Code.UNKNOWN_REQUEST, "body.taskId: no such task is running")
+        case commands.Stop():
+            return _dropped(state, "stopped")
+    return []
+
+
+def _how_to_lift(block: events.GuardBlocked) -> str:
+    if block.until:
+        return f"{block.detail} It is renewed at {block.until}."
+    higher = ", with a higher budget," if block.guard == "budget" else ""
+    return f"{block.detail} Send session.reset-guards{higher} to go on."
+
+
+def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> Payload:
+    turn = state.turn
+    waiting = turn.open_requests if turn else []
+    request = next((each for each in waiting if each.id == answer.request_id), None)
+    if not (turn and request):
+        # Requests are counted, so those of the past need no memory.
+        number = re.fullmatch(r"r([1-9][0-9]*)", answer.request_id)
+        if number and int(number[1]) <= state.requests:
+            raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has its outcome already")
+        raise Refusal(Code.UNKNOWN_REQUEST, "body.requestId: the agent made no such request")
+    if request.is_overdue(now_ms):
+        raise Refusal(Code.ALREADY_ANSWERED, "body.requestId: it has expired")
+    if set(answer.answers) != set(request.questions):
+        detail = f"body.answers: needs exactly these keys: {', '.join(request.questions)}"
+        raise Refusal(Code.INVALID_COMMAND, detail)
+    if request.kind == "question":
+        for question, several in request.questions.items():
+            if not answer.answers[question] or (len(answer.answers[question]) > 1 and not several):
+                count = "at least" if several else "exactly"
+                raise Refusal(Code.INVALID_COMMAND, f"body.answers.{question}: needs {count} one")
+        return _resolved(turn, request, "answered", answer.user)
+    match answer.answers["decision"]:
+        case [decision] if decision in _OUTCOMES:
+            return _resolved(turn, request, _OUTCOMES[decision], answer.user)
+    detail = 'body.answers.decision: must be ["allow"], ["allow-always"] or ["deny"]'
+    raise Refusal(Code.INVALID_COMMAND, detail)
+
+
+def _resolved(
+    turn: Turn, request: Request, outcome: Outcome, user: commands.User | None = None
+) -> Payload:
+    return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
+
+
+def _rpcs_ended(
+    rpcs: Iterable[Rpc], status: Literal["ok", "error", "cancelled"], code: str | None = None
+) -> list[Payload]:
+    return [
+        events.RpcCompleted(
+            turn_id=each.turn_id,
+            request_id=each.id,
+            method=each.method,
+            status=status,
+            error_code=code,
+        )
+        for each in rpcs
+    ]
+
+
+def _detached(state: State, reason: events.DetachReason, *, excused: bool = False) -> list[Payload]:
+    if not state.worker:
+        return []
+    detached = events.RuntimeDetached(
+        worker=state.worker,
+        generation=state.generation,
+        reason=reason,
+        excused=excused or None,
+    )
+    return [
+        detached,
+        *_rpcs_ended(state.rpcs, "cancelled"),
+        *(calls.cut_off(state.turn, "unknown") if state.turn else ()),
+        *(events.TaskEnded(task_id=task_id, status="stopped") for task_id in state.tasks),
+    ]
+
+
+def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:
+    """Gives everything still open its outcome, and then the turn its own."""
+    status: events.TurnStatus = "interrupted" if turn.interrupting else end.status
+    error = end.error
+    if turn.blocked:
+        why = _how_to_lift(state.block) if state.block else turn.blocked
+        status, error = "blocked", Failure(code=Code.SESSION_BLOCKED, message=why, retryable=False)
+    served = [each.command_id for each in turn.steers if each.served]
+    decided = _rpcs_ended((each for each in state.rpcs if each.turn_id), "cancelled")
+    decided += calls.cut_off(turn, "interrupted" if end.status == "interrupted" else "unknown")
+    decided += [_resolved(turn, each, "dropped") for each in turn.open_requests]
+    if turn.stopped:
+        decided += [
+            events.PromptDropped(command_id=each.command_id, reason="stopped")
+            for each in turn.steers
+            if not each.served
+        ]
+    completed = events.TurnCompleted(
+        turn_id=turn.id,
+        status=status,
+        command_ids=[turn.prompt.command_id, *served] if turn.prompt else served,
+        text=end.text,
+        output=end.output if status == "completed" else None,
+        usage=state.turn_spent(now_ms).usage(),
+        error=error,
+    )
+    return [*decided, completed]

@@ -1,0 +1,214 @@
+"""What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from longhaul.core.fast_replace import replace
+from longhaul.core.session.tally import NOTHING, Tally
+from longhaul_contracts.bootstrap import Policy
+from longhaul_contracts.commands import Budget, ResourceLimits
+from longhaul_contracts.events import Guard, GuardBlocked, GuardsConfigured, Outcome, SessionState
+from longhaul_contracts.guards import Guards
+from longhaul_contracts.model import epoch_ms
+
+StreakName = Literal["stuck", "stagnation"]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    command_id: str
+    seq: int
+    # Sent in `interrupt` mode, so nothing may get ahead of it.
+    urgent: bool = False
+    # A steer that the model has been shown.
+    served: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """A permission or a question. A decided permission stays until its call starts."""
+
+    id: str
+    kind: Literal["permission", "question"]
+    call_id: str
+    tool_hash: str | None
+    # Each question's id, and whether it takes several answers.
+    questions: dict[str, bool]
+    seq: int
+    rule: str | None = None
+    expires_ms: int | None = None
+    outcome: Outcome | None = None
+    answer_seq: int | None = None
+    # A denial that another call has used up. It still stands for its own call.
+    lent: bool = False
+
+    def is_overdue(self, now_ms: int) -> bool:
+        return self.expires_ms is not None and self.expires_ms <= now_ms
+
+
+@dataclass(frozen=True)
+class Rpc:
+    """A reverse call that awaits its result."""
+
+    id: str
+    method: str
+    turn_id: str | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the loop guard and the repeat breaker have seen since the last prompt, as digests."""
+
+    # Each holds the most recently seen, oldest first.
+    approaches: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+    attempts: tuple[tuple[str, int], ...] = ()
+    # Each streak clears the other, so there is only ever one.
+    streak: StreakName = "stuck"
+    length: int = 0
+    warned: bool = False
+
+
+@dataclass(frozen=True)
+class RunningCall:
+    approach: str | None
+    started_ms: int
+    # Its tool or its input speaks of waiting, as `sleep 5` does.
+    asks_to_wait: bool
+
+
+@dataclass(frozen=True)
+class Turn:
+    id: str
+    # None if the agent started it by itself.
+    prompt: Prompt | None
+    started_seq: int
+    generation: int
+    steers: tuple[Prompt, ...] = ()
+    interrupting: bool = False
+    # `session.stop` ended it, so the steers it did not serve are dropped, not queued again.
+    stopped: bool = False
+    running_calls: dict[str, RunningCall] = field(default_factory=dict)
+    # The latest denials, as (call id, reason), for a worker that missed its answer.
+    denied_calls: tuple[tuple[str, str], ...] = ()
+    requests: tuple[Request, ...] = ()
+    # Its time is as of the state's `clocked_ms`.
+    spent: Tally = NOTHING
+    workers_lost: int = 0
+    # Why a guard has stopped it, which guard, and how many calls the agent has tried since.
+    blocked: str | None = None
+    blocked_by: Guard | None = None
+    calls_since_block: int = 0
+    # What guards have lately had to say to the agent, each with its seq.
+    notices: tuple[tuple[int, str], ...] = ()
+    # A repository's setup is under way, which has a time limit of its own.
+    setting_up: bool = False
+
+    @property
+    def open_requests(self) -> list[Request]:
+        return [request for request in self.requests if request.outcome is None]
+
+
+@dataclass(frozen=True)
+class Binding:
+    session_id: str
+    body_hash: str
+    provider: str
+    pool: str
+    labels: dict[str, str]
+    policy: Policy
+    guards: Guards | None
+    # It works in a folder of the user's own, which exists on one host only.
+    in_place: bool
+    at_ms: int
+
+
+@dataclass(frozen=True)
+class State:
+    head: int = 0
+    updated_ms: int = 0
+    binding: Binding | None = None
+    last_command_seq: int = 0
+    model: str | None = None
+    reasoning_effort: str | None = None
+    limits: ResourceLimits | None = None
+
+    queue: tuple[Prompt, ...] = ()
+    turn: Turn | None = None
+    turns: int = 0
+    requests: int = 0
+    standing_approvals: tuple[str, ...] = ()
+    rpcs: tuple[Rpc, ...] = ()
+    # Each one's id, and the seq of its start.
+    tasks: dict[str, int] = field(default_factory=dict)
+    tasks_to_stop: tuple[str, ...] = ()
+    # By completed turns: those that ran here, and those of an adopted history.
+    spent: Tally = NOTHING
+    adopted_spent: Tally = NOTHING
+    # The one that the agent last said it spent on.
+    spending_model: str | None = None
+    checkpoint_seq: int | None = None
+    # The seq at which an adopted history ends.
+    adopted_until: int = 0
+
+    rules: GuardsConfigured | None = None
+    rules_seq: int | None = None
+    budget: Budget | None = None
+    budget_warnings: tuple[str, ...] = ()
+    memory: Memory = Memory()
+    # A spent budget that outlasts the turn, so that the session takes no prompts.
+    block: GuardBlocked | None = None
+
+    generation: int = 0
+    worker: str | None = None
+    host: str | None = None
+    # The only host whose workers may take the session.
+    tied_to: str | None = None
+    # The worker has been told to let go, so no turn may start on it.
+    releasing: bool = False
+    # What the session is while it has nothing to do.
+    at_rest: Literal["idle", "stopped", "error"] = "idle"
+    announced: SessionState = "idle"
+    clocked_ms: int = 0
+
+    @property
+    def adopting(self) -> bool:
+        return self.head < self.adopted_until
+
+    @property
+    def status(self) -> SessionState:
+        if self.adopting:  # Its turns are over, even the one that the log has only half of.
+            return "idle"
+        if self.turn and self.turn.open_requests:
+            return "waiting"
+        if self.turn and self.worker:
+            return "running"
+        return "starting" if self.turn or self.queue else self.at_rest
+
+    @property
+    def wants_worker(self) -> bool:
+        return self.worker is None and self.status == "starting"
+
+    @property
+    def expires_ms(self) -> int | None:
+        waiting = self.turn.open_requests if self.turn else ()
+        return min((each.expires_ms for each in waiting if each.expires_ms), default=None)
+
+    @property
+    def charged(self) -> Tally:
+        """All that the session has spent itself, as of `clocked_ms`."""
+        return self.spent + self.turn.spent if self.turn and not self.adopting else self.spent
+
+    def block_at(self, now_ms: int) -> GuardBlocked | None:
+        lapsed = self.block and self.block.until and epoch_ms(self.block.until) <= now_ms
+        return None if lapsed else self.block
+
+    def turn_spent(self, now_ms: int) -> Tally:
+        assert self.turn
+        return replace(self.turn.spent, milliseconds=self.running_ms(now_ms))
+
+    def running_ms(self, now_ms: int) -> int:
+        """How long the turn has run, not counting setups, or waits for a person or a worker."""
+        so_far = self.turn.spent.milliseconds if self.turn else 0
+        is_running = self.announced == "running" and not (self.turn and self.turn.setting_up)
+        return so_far + (max(0, now_ms - self.clocked_ms) if is_running else 0)

@@ -1,0 +1,99 @@
+"""Who a bearer token stands for: a tenant's own token, or an OIDC issuer's."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import get_args
+
+from longhaul.client import Client, tokens
+from longhaul.gateway.oidc import Issuer
+from longhaul.gateway.rate_limit import Rates
+from longhaul.settings import Settings
+from longhaul_contracts import limits
+from longhaul_contracts.commands import User
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.tokens import TokenScope
+
+# How long a revoked token may go on working.
+_TRUST_SECONDS = 2
+_REMEMBERED = 10_000
+_MISSING = "Send a token, as Authorization: Bearer TOKEN. `longhaul token create` makes one."
+_UNKNOWN = "The token is unknown, expired or revoked."
+
+
+@dataclass(frozen=True)
+class Caller:
+    client: Client
+    user: User
+    scopes: frozenset[str]
+    token: str = field(repr=False)
+    # A tenant's token may be a product's, which speaks for its own users.
+    is_person: bool = False
+
+    def need(self, scope: TokenScope) -> None:
+        if scope not in self.scopes:
+            raise Refusal(Code.FORBIDDEN, f"The token lacks the scope {scope}.")
+
+
+class Access:
+    def __init__(self, settings: Settings, clients: Mapping[str, Client]) -> None:
+        self.rates = Rates(settings.gateway.rate)
+        self._tenant = settings.tenant
+        self._clients = clients
+        self._issuer = settings.gateway.oidc and Issuer(settings.gateway.oidc)
+        self._checks: dict[str, tuple[float, asyncio.Task[Caller]]] = {}
+
+    async def admit(self, token: str | None, address: str) -> Caller:
+        """Failures count against their address, which does not shut out a token seen to be good."""
+        if token not in self._checks:
+            self.rates.check(address)
+        try:
+            caller = await self.identify(token)
+        except Refusal:
+            self.rates.charge(address)
+            raise
+        self.rates.charge(f"{caller.client.tenant} {caller.user.id}")
+        return caller
+
+    async def identify(self, token: str | None) -> Caller:
+        """A token's requests and streams share one check, which has a timeout of its own."""
+        if not token:
+            raise Refusal(Code.UNAUTHENTICATED, _MISSING)
+        now = time.monotonic()
+        began, check = self._checks.get(token, (now, None))
+        if not check or (check.done() and now - began >= _TRUST_SECONDS):
+            check = asyncio.create_task(
+                (self._own if tokens.tenant_of(token) else self._issued)(token)
+            )
+            check.add_done_callback(partial(self._forget_if_failed, token))
+            self._checks[token] = now, check
+            if len(self._checks) > _REMEMBERED:
+                del self._checks[next(iter(self._checks))]
+        return check.result() if check.done() else await asyncio.shield(check)
+
+    def _forget_if_failed(self, token: str, check: asyncio.Task[Caller]) -> None:
+        if check.cancelled() or check.exception():
+            self._checks.pop(token, None)
+
+    async def _own(self, token: str) -> Caller:
+        client = self._clients.get(tokens.tenant_of(token) or "")
+        if not (client and (found := await tokens.find(client, tokens.digest(token)))):
+            raise Refusal(Code.UNAUTHENTICATED, _UNKNOWN)
+        user = User(id=f"token:{found[0].name}", name=found[0].name)
+        return Caller(client, user, frozenset(found[0].scopes), token)
+
+    async def _issued(self, token: str) -> Caller:
+        if not (self._issuer and token.count(".") == 2):
+            raise Refusal(Code.UNAUTHENTICATED, _UNKNOWN)
+        claims, claim = await self._issuer.claims(token), self._issuer.settings.tenant_claim
+        tenant = claims.get(claim) if claim else self._tenant
+        if not (isinstance(tenant, str) and (client := self._clients.get(tenant))):
+            raise Refusal(Code.FORBIDDEN, "The token names no tenant that is served here.")
+        granted = claims.get("scope") or claims.get("scp") or ""
+        named = granted if isinstance(granted, list) else str(granted).split()
+        scopes = frozenset(each for each in get_args(TokenScope) if f"longhaul:{each}" in named)
+        subject = str(claims["sub"])[: limits.ID_CHARS]
+        name = str(claims.get("name") or claims.get("email") or subject)[: limits.ID_CHARS]
+        return Caller(client, User(id=subject, name=name), scopes, token, is_person=True)

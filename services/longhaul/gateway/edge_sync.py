@@ -1,0 +1,185 @@
+"""On an edge: reports sessions and requests to the manager, and applies its decisions.
+
+Nothing is queued here. What to report is the difference between the log and the manager's copy,
+and a decision is offered until it has a verdict. Its id becomes a command's, which the log takes
+once. So either side may stop at any point, and any number of replicas may do this together.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Literal
+from urllib.parse import unquote
+
+import httpx
+import nats.errors
+from nats.aio.msg import Msg
+from pydantic_core import to_json
+
+from longhaul.client import Client
+from longhaul.gateway import manager_client
+from longhaul.settings.edge import Edge
+from longhaul_contracts import edges, limits, subjects
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.model import Model
+from longhaul_contracts.requests import SessionSummary
+
+Item = tuple[Literal["gone", "approvals", "sessions", "verdicts"], Model | str]
+
+_COMPARE_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 30
+_CHANGED = 10_000
+_MALFORMED = (Code.INVALID_REQUEST, Code.INVALID_FRAME, Code.FRAME_TOO_LARGE)
+
+_logger = logging.getLogger(__name__)
+
+
+async def report_forever(client: Client, edge: Edge) -> None:
+    async with manager_client.connect(edge) as http:
+        await _Reporter(client, http).run(edge)
+
+
+class _Reporter:
+    def __init__(self, client: Client, http: httpx.AsyncClient) -> None:
+        self._client = client
+        self._call = partial(manager_client.call, http)
+        self._changed: set[str] = set()
+        # Events are only hints. Whenever one may have been missed, everything is compared.
+        self._compare_at = 0.0
+
+    async def run(self, edge: Edge) -> None:
+        connection, clock = self._client.queries.connection, asyncio.get_running_loop().time
+        await connection.subscribe(f"longhaul.{self._client.tenant}.event.*", cb=self._on_event)
+        pause, told, reconnects = edge.poll_seconds, "", 0
+        while True:
+            try:
+                missed = reconnects != (reconnects := connection.stats["reconnects"])
+                if compare := missed or clock() >= self._compare_at:
+                    self._compare_at = clock() + _COMPARE_SECONDS
+                await self._round(compare)
+            except (Refusal, nats.errors.Error) as error:
+                if told != (told := str(error)):
+                    _logger.warning(
+                        "Cannot report to %s, and will go on trying: %s", edge.url, told
+                    )
+                self._compare_at = 0
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                if told != (told := "Reporting"):
+                    _logger.info("Reporting to %s", edge.url)
+                pause = edge.poll_seconds
+            await asyncio.sleep(pause)
+
+    async def _on_event(self, message: Msg) -> None:
+        if len(self._changed) >= _CHANGED:
+            self._compare_at = 0
+        elif session_id := (message.headers or {}).get(subjects.SESSION_HEADER):
+            self._changed.add(unquote(session_id)[: limits.ID_CHARS])
+
+    async def _round(self, compare: bool) -> None:
+        changed, self._changed = self._changed, set()
+        decisions = await self._send(self._differences() if compare else self._news(changed))
+        if decisions:
+            await self._send(self._applied(decisions))
+
+    async def _news(self, session_ids: set[str]) -> AsyncIterator[Item]:
+        for session_id in session_ids:
+            try:
+                summary = await (await self._client.attach(session_id)).summary()
+                async for item in self._about(summary):
+                    yield item
+            except Refusal as refusal:
+                if refusal.code != Code.UNKNOWN_SESSION:
+                    raise
+                yield "gone", session_id
+
+    async def _differences(self) -> AsyncIterator[Item]:
+        # Theirs are read first, so that one that is ahead of ours is not merely newer.
+        theirs = {mark.session_id: mark async for mark in self._marks()}
+        for ours in reversed([each async for each in self._client.sessions()]):
+            mark = theirs.pop(ours.session_id, None)
+            same = mark and (mark.head, mark.updated_at) == (ours.head, ours.updated_at)
+            if mark and mark.head > ours.head:  # This edge was restored from a backup.
+                yield "gone", ours.session_id
+            if ours.open_requests or not same:
+                async for item in self._about(ours):
+                    yield item
+        for session_id in theirs:
+            yield "gone", session_id
+
+    async def _marks(self) -> AsyncIterator[edges.Mark]:
+        route = "marks"
+        while route:
+            page = await self._call(route, None, edges.Marks)
+            for mark in page.marks:
+                yield mark
+            route = f"marks?cursor={page.cursor}" if page.cursor else ""
+
+    async def _about(self, summary: SessionSummary) -> AsyncIterator[Item]:
+        if summary.open_requests:
+            async for approval in self._client.approvals(session_id=summary.session_id):
+                yield "approvals", approval
+        yield "sessions", summary
+
+    async def _applied(self, decisions: list[edges.EdgeDecision]) -> AsyncIterator[Item]:
+        verdicts = [await self._apply(each) for each in decisions]
+        async for item in self._news({each.session_id for each in decisions}):
+            yield item
+        for verdict in verdicts:
+            yield "verdicts", verdict
+
+    async def _apply(self, decision: edges.EdgeDecision) -> edges.Verdict:
+        verdict, answer = partial(edges.Verdict, decision_id=decision.decision_id), decision.answer
+        if user := answer.user:
+            user = user.model_copy(update={"id": f"manager:{user.id}"[: limits.ID_CHARS]})
+        try:
+            session = await self._client.attach(decision.session_id)
+            async with contextlib.aclosing(session.history(decision.seq - 1)) as log:
+                asked = await anext(log, None)
+            # After a restore, or in a new session with an old id, it would be another call's.
+            found = asked and (asked.occurred_at, getattr(asked.payload, "request_id", None))
+            if found != (decision.asked_at, answer.request_id):
+                return verdict(status="too-late", detail="The edge no longer has that request.")
+            command = answer.model_copy(update={"user": user})
+            await session.send(command, command_id=f"manager-{decision.decision_id}")
+        except Refusal as refusal:
+            if refusal.code in (Code.UNAVAILABLE, Code.INTERNAL):
+                raise
+            if refusal.code in (Code.ALREADY_ANSWERED, Code.UNKNOWN_SESSION):
+                return verdict(status="too-late", detail="It had been settled at the edge.")
+            return verdict(status="refused", detail=refusal.detail)
+        return verdict(status="applied")
+
+    async def _send(self, items: AsyncIterator[Item]) -> list[edges.EdgeDecision]:
+        """In as few reports as hold them, and at least one."""
+        batch: list[Item] = []
+        size = 0
+        async for item in items:
+            more = len(to_json(item, exclude_none=True))
+            if size + more > edges.REPORT_BYTES or len(batch) == edges.REPORT_ITEMS:
+                await self._post(batch)
+                batch, size = [], 0
+            batch.append(item)
+            size += more
+        return await self._post(batch)
+
+    async def _post(self, batch: list[Item]) -> list[edges.EdgeDecision]:
+        """An item that the manager cannot take holds up no other."""
+        try:
+            return (await self._call("report", _report(batch), edges.EdgeDecisions)).decisions
+        except Refusal as refusal:
+            if not batch or refusal.code not in _MALFORMED:
+                raise
+            if len(batch) == 1:
+                _logger.error("The manager refused one of a report's %s: %s", batch[0][0], refusal)
+                return await self._post([])
+        await self._post(batch[: len(batch) // 2])
+        return await self._post(batch[len(batch) // 2 :])
+
+
+def _report(batch: list[Item]) -> edges.EdgeReport:
+    kinds = edges.EdgeReport.model_fields
+    lists = {name: [each for kind, each in batch if kind == name] for name in kinds}
+    return edges.EdgeReport.model_validate(lists)

@@ -1,0 +1,17 @@
+"""The operator's policy, thresholds and budgets, as the event that puts them in a session's log."""
+
+from longhaul.core.guards import budgets
+from longhaul.settings import Settings
+from longhaul_contracts.events import GuardsConfigured
+
+OperatorRules = dict[str, GuardsConfigured]
+
+
+def by_tenant(settings: Settings) -> OperatorRules:
+    return {tenant: of(settings, tenant) for tenant in settings.served_tenants}
+
+
+def of(settings: Settings, tenant: str) -> GuardsConfigured:
+    own = settings.tenant_budgets.get(tenant)
+    budget = budgets.overlaid(settings.budget, own) if own else settings.budget
+    return GuardsConfigured(policy=settings.policy, guards=settings.guards, budget=budget)

@@ -1,0 +1,1 @@
+"""Answers the queries that products and the gateway ask, from Postgres."""

@@ -1,0 +1,102 @@
+"""Lists a tenant's sessions, and a session's queued prompts and background tasks."""
+
+import time
+
+from pydantic_core import to_json
+
+from longhaul.core.session import views
+from longhaul.core.session.state import Prompt, State
+from longhaul.log import quarantine, reader
+from longhaul.log.database import Database
+from longhaul_contracts import commands, events, limits, requests
+
+_SESSIONS = 50
+_PREVIEW_CHARS = 500
+
+
+async def summary(db: Database, session: reader.Session) -> requests.SessionSummary:
+    now_ms = time.time_ns() // 1_000_000
+    return views.summary(await _state(db, session), session.acked_event_seq, now_ms)
+
+
+async def sessions(
+    db: Database, tenant: str, query: requests.SessionsQuery, max_bytes: int
+) -> requests.SessionsPage:
+    limit = query.limit or _SESSIONS
+    values = {
+        "tenant": tenant,
+        "state": query.state,
+        # Spelled by the encoder that spelled the log, as Postgres compares spellings.
+        "labels": to_json(query.labels),
+        "cursor": query.cursor or limits.SAFE_INTEGER,
+        "limit": limit + 1,
+    }
+    statement = "read.labelled_sessions" if query.labels else "read.sessions"
+    rows = [reader.Session(*row) for row in await db.run(statement, values)]
+    summaries: list[requests.SessionSummary] = []
+    size = passed = 0
+    for session in rows[:limit]:
+        with quarantine.passing_over(session.id):
+            summarised = await summary(db, session)
+            if (size := size + len(summarised.encode()) + 1) > max_bytes:
+                break
+            summaries.append(summarised)
+        passed += 1
+    cursor = rows[passed - 1].id if passed < len(rows) else None
+    return requests.SessionsPage(sessions=summaries, cursor=cursor)
+
+
+async def queue(db: Database, session: reader.Session, max_bytes: int) -> requests.QueuePage:
+    waiting = _in_run_order(await _state(db, session))
+    prompts: list[requests.QueuedPrompt] = []
+    size = 0
+    async for event in reader.chosen(db, session.id, [each.seq for each in waiting]):
+        received = event.payload
+        assert isinstance(received, events.CommandReceived)
+        assert isinstance(received.body, commands.SendPrompt)
+        prompt = requests.QueuedPrompt(
+            command_id=received.command_id,
+            seq=event.seq,
+            mode=received.body.mode,
+            preview=_preview(received.body.prompt),
+            user=received.body.user,
+        )
+        if (size := size + len(prompt.encode()) + 1) > max_bytes:
+            break
+        prompts.append(prompt)
+    return requests.QueuePage(prompts=prompts, total=len(waiting))
+
+
+async def tasks(db: Database, session: reader.Session) -> requests.TasksPage:
+    state = await _state(db, session)
+    running: list[requests.Task] = []
+    async for event in reader.chosen(db, session.id, sorted(state.tasks.values())):
+        started = event.payload
+        assert isinstance(started, events.TaskStarted)
+        running.append(
+            requests.Task(
+                task_id=started.task_id,
+                description=started.description and _preview(started.description),
+                stopping=started.task_id in state.tasks_to_stop,
+            )
+        )
+    return requests.TasksPage(tasks=running)
+
+
+async def _state(db: Database, session: reader.Session) -> State:
+    if session.damage:
+        raise quarantine.refusal(session.damage)
+    return await reader.state_of(db, session.id, session.head, session.snapshot)
+
+
+def _in_run_order(state: State) -> list[Prompt]:
+    turn = state.turn
+    if not turn or turn.stopped:  # A stopped turn's steers are about to be dropped.
+        return list(state.queue)
+    waiting = [*(each for each in turn.steers if not each.served), *state.queue]
+    # A turn that is ending will not serve its steers, which then queue behind the urgent prompts.
+    return sorted(waiting, key=lambda each: not each.urgent) if turn.interrupting else waiting
+
+
+def _preview(text: str) -> str:
+    return text if len(text) <= _PREVIEW_CHARS else f"{text[: _PREVIEW_CHARS - 1]}…"

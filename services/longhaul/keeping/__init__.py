@@ -1,1 +1,0 @@
-"""What becomes of stored sessions: deletion, retention, export, import, backup and restore."""

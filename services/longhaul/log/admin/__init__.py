@@ -1,0 +1,1 @@
+"""What an operator does with the whole log: rebuild, verify and status."""

@@ -1,0 +1,166 @@
+"""One session within a group commit: what was loaded, and what is to be written."""
+
+import hashlib
+import io
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from longhaul.core.fast_replace import replace
+from longhaul.core.session import overflow
+from longhaul.core.session.decide import Input, transitions
+from longhaul.core.session.deduplication import Seen
+from longhaul.core.session.evolve import evolve
+from longhaul.core.session.state import State
+from longhaul.log import usage_ledger
+from longhaul.log.credentials import CredentialRow
+from longhaul.log.reader import Record
+from longhaul.log.rpc_rows import RpcRow
+from longhaul_contracts.envelope import encode_body, encode_durable
+from longhaul_contracts.events import Payload, RpcCompleted, RpcRequested
+from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.model import Stored, timestamp
+from longhaul_contracts.subjects import SessionKey
+from longhaul_contracts.work import RpcMade
+
+
+class CommandKey(NamedTuple):
+    id_hash: bytes
+    body_hash: bytes
+
+
+class CommandRow(NamedTuple):
+    """With neither `ack` nor `waiting`, the command is forgotten."""
+
+    number: int | None
+    ack: bytes | None
+    waiting: bytes | None
+    traceparent: str | None
+    arrived_at: datetime
+
+
+class Overflow(Exception):
+    """An event cannot be appended until its whole payload, `data`, is in the payload store."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
+def chain(digest: bytes, frame: bytes) -> bytes:
+    return hashlib.sha256(digest + frame).digest()
+
+
+@dataclass
+class UnitOfWork:
+    key: SessionKey
+    state: State
+    # A session that has no row yet has no id.
+    id: int | None = None
+    version: int = 0
+    digest: bytes = b""
+    published: int = 0
+    connection_generation: int = 0
+    acked_event_seq: int = 0
+    early_commands: int = 0
+    lease: str | None = None
+    batch: int = 0
+    credentials_version: int = 0
+
+    records: list[Record] = field(default_factory=list)
+    commands: dict[CommandKey, CommandRow] = field(default_factory=dict)
+    rpcs: dict[str, RpcRow] = field(default_factory=dict)
+    credentials: dict[str, CredentialRow] = field(default_factory=dict)
+    spending: usage_ledger.Entries = field(default_factory=dict)
+    # The ids of commands that were not looked up. The append is skipped if it knows one of them.
+    unseen: tuple[bytes, ...] = ()
+    # Set when someone other than the worker changed what the worker should be doing.
+    news_for_worker: bool = False
+
+    # Of the change being made.
+    now_ms: int = 0
+    traceparent: str | None = None
+    stored: Collection[str] = ()
+    loaded: Seen = field(default_factory=Seen)
+
+    def copy(self) -> "UnitOfWork":
+        return replace(
+            self,
+            records=list(self.records),
+            commands=dict(self.commands),
+            rpcs=dict(self.rpcs),
+            spending=dict(self.spending),
+        )
+
+    def taking_for_new(self, command: CommandKey) -> "UnitOfWork":
+        return replace(self, unseen=(*self.unseen, command.id_hash))
+
+    def differs_from(self, other: "UnitOfWork") -> bool:
+        return bool(self.records or self.commands) or self._facts != other._facts
+
+    @property
+    def _facts(self) -> tuple[object, ...]:
+        return (
+            self.connection_generation,
+            self.acked_event_seq,
+            self.lease,
+            self.batch,
+            self.credentials_version,
+        )
+
+    def apply(self, input: Input) -> list[Payload]:
+        """Decides an input, and adds the events that it causes."""
+        at_ms = max(self.now_ms, self.state.updated_ms)
+        decided, is_cut = [], False
+        for payload, after in transitions(self.state, input, at_ms):
+            decided.append(payload)
+            body = encode_body(payload)
+            if overflow.overflows(payload, body):
+                whole = self._whole(payload)
+                payload, is_cut = overflow.cut(payload), True
+                body = encode_body(payload, whole)
+            # The state must be what the events add up to as they are logged.
+            before, self.state = self.state, evolve(self.state, payload, at_ms) if is_cut else after
+            usage_ledger.note(self.spending, before, self.state)
+            frame = encode_durable(self.state.head, timestamp(at_ms), body)
+            self.records.append(Record(self.state.head, self.traceparent, frame))
+            self.digest = chain(self.digest, frame)
+            if isinstance(payload, RpcRequested | RpcCompleted):
+                self.rpcs[payload.request_id] = self._rpc_row(input, payload)
+        if self.state.worker is None:
+            self.lease, self.batch = None, 0
+        return decided
+
+    def _rpc_row(self, input: Input, event: RpcRequested | RpcCompleted) -> RpcRow:
+        if isinstance(event, RpcRequested):
+            assert isinstance(input, RpcMade)
+            return RpcRow.opened(input, self.now_ms, self.traceparent)
+        bare = RpcRow(request_id=event.request_id, method=event.method)
+        row = self.rpcs.get(event.request_id, bare)
+        return row.model_copy(update={"request": None, "status": event.status})
+
+    def supply(self, rows: Collection[CredentialRow]) -> None:
+        self.credentials = {**self.credentials, **{each.field: each for each in rows}}
+        self.credentials_version += bool(rows)
+
+    def _whole(self, payload: Payload) -> Stored:
+        data = payload.encode()
+        whole = Stored.of(io.BytesIO(data))
+        if whole.sha256 not in self.stored:
+            raise Overflow(data)
+        return whole
+
+    def seen(self, key: CommandKey) -> Seen:
+        """What Postgres remembered of the change's command, and what this batch has added."""
+        other_body = self.loaded.other_body or any(
+            each.id_hash == key.id_hash and each != key and (row.ack or row.waiting)
+            for each, row in self.commands.items()
+        )
+        if row := self.commands.get(key):
+            ack = CommandAck.model_validate_json(row.ack) if row.ack else None
+            return Seen(ack, row.waiting is not None, other_body)
+        return Seen(self.loaded.ack, self.loaded.waiting, other_body)
+
+    def remember(self, key: CommandKey, row: CommandRow) -> None:
+        self.early_commands += (row.waiting is not None) - self.seen(key).waiting
+        self.commands[key] = row

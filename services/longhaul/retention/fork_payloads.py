@@ -1,0 +1,174 @@
+"""Copies what a fork takes from its ancestors into its own payloads.
+
+A fork is bound with its own manifest and hold for its checkpoint, and reads its ancestors' logs
+where they are. Before one of those is erased, or the fork is exported, it is *settled*: it gets its
+ancestors' events as one payload (its inheritance), the payloads that they name, and the git packs
+of a checkpoint from release 0.1.
+A line of descent is followed no further back than a settled fork.
+"""
+
+import asyncio
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO
+
+from longhaul.checkpoints import Damaged
+from longhaul.checkpoints.manifest import GitManifest, Manifest, read_manifest
+from longhaul.core.session import notes
+from longhaul.log import reader
+from longhaul.log.database import Database
+from longhaul.retention import payload_refs
+from longhaul.transport.files import LONG_PROMPT
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul_contracts import events
+from longhaul_contracts.bootstrap import ForkFrom
+from longhaul_contracts.commands import SendPrompt
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import SessionBound
+from longhaul_contracts.model import Stored
+from longhaul_contracts.subjects import SessionKey
+
+_RETOLD = [each.type for each in notes.SOURCES]
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    session_id: str
+    row_id: int
+    # The last of its events that the fork has.
+    until: int
+    origin: events.Origin | None
+    inheritance: str | None
+
+
+async def ancestors_of(db: Database, tenant: str, bound: SessionBound) -> list[Ancestor]:
+    """Oldest first. Only the first can be settled."""
+    found: list[Ancestor] = []
+    while (fork := bound.body.fork_from) and not (found and found[-1].inheritance):
+        until = bound.forked_at or _forked_at(fork, bound.origin)
+        rows = await db.run("forks.ancestor", SessionKey.of(tenant, fork.session_id)._asdict())
+        if not rows or any(each.row_id == rows[0][0] for each in found):
+            raise Refusal(Code.UNKNOWN_SESSION, "A session that it descends from is missing.")
+        row_id, inheritance = rows[0]
+        bound = await reader.binding(db, row_id)
+        found.append(Ancestor(fork.session_id, row_id, until, bound.origin, inheritance))
+    return found[::-1]
+
+
+def _forked_at(fork: ForkFrom, origin: events.Origin | None) -> int:
+    """For a fork that an earlier release bound."""
+    return max(fork.seq, origin.seq if origin and origin.session_id == fork.session_id else 0)
+
+
+async def settle(db: Database, payloads: Payloads, session: SessionKey, row_id: int) -> str | None:
+    """Gives the fork's inheritance, or None for a session that is no fork. It may be repeated."""
+    values = {"session": row_id}
+    if (rows := await db.run("forks.inheritance", values)) == [(None,)]:
+        bound = await reader.binding(db, row_id)
+        heir = Heir(db, payloads, session, await ancestors_of(db, session.tenant, bound))
+        if bound.origin:
+            await heir.copy_checkpoint(bound.origin)
+        account = await heir.copy_events(with_payloads=True)
+        await db.run("forks.inherit", values | {"inheritance": account.sha256})
+        rows = await db.run("forks.inheritance", values)
+    return str(rows[0][0]) if rows else None
+
+
+@dataclass(frozen=True)
+class Heir:
+    """What is missing or damaged is left out: the fork could not have read it before, either."""
+
+    db: Database
+    payloads: Payloads
+    session: SessionKey
+    ancestors: list[Ancestor]
+
+    async def manifest_of(self, origin: events.Origin) -> Manifest | GitManifest | None:
+        """None if none of those that may have a copy has a sound one."""
+        assert origin.manifest
+        names = [self.ancestors[-1].session_id, origin.session_id, self.ancestors[0].session_id]
+        for holder in map(self._key, dict.fromkeys(names)):
+            blobs = SessionPayloads(self.payloads, holder, payload_refs.PATIENCE_SECONDS)
+            with contextlib.suppress(Damaged):
+                return await read_manifest(blobs, origin.manifest)
+        return None
+
+    async def copy_checkpoint(self, origin: events.Origin) -> bool:
+        """False if it is gone."""
+        if not origin.manifest:
+            return True
+        name, parent = origin.manifest.sha256, self.ancestors[-1].session_id
+        with tempfile.TemporaryFile() as file:
+            match await self.manifest_of(origin):
+                case Manifest(root=root):
+                    values = {**self.session._asdict(), "name": name, "root": bytes.fromhex(root)}
+                    if await self.db.run("forks.hold", values) != [(True,)]:
+                        return False
+                case GitManifest(packs=packs):
+                    await self._copy_all(origin.session_id, [each.payload.sha256 for each in packs])
+                case None:
+                    return False
+            return await self._copy(parent, name, file) or await self._copy(
+                origin.session_id, name, file
+            )
+
+    async def copy_events(self, with_payloads: bool) -> Stored:
+        """Stores a line with each ancestor's id, oldest first, and after it that one's frames."""
+        with await asyncio.to_thread(tempfile.TemporaryFile) as file:
+            await self._write_events(file)
+            if with_payloads:
+                speaker = self.ancestors[0].session_id
+                async for line in payload_refs.lines_of(file):
+                    if line.startswith(b'"'):
+                        speaker = json.loads(line)
+                    else:
+                        await self._copy_all(speaker, _read_by_worker(line))
+            return await self._own.put(file)
+
+    async def _write_events(self, file: IO[bytes]) -> None:
+        if inheritance := self.ancestors[0].inheritance:
+            holder = self._key(self.ancestors[0].session_id)
+            if not await payload_refs.fetch(self.payloads, holder, inheritance, file):
+                raise Refusal(Code.UNKNOWN_PAYLOAD, "The events of a deleted ancestor are missing.")
+            file.seek(0, 2)
+        for ancestor in self.ancestors:
+            await asyncio.to_thread(file.write, json.dumps(ancestor.session_id).encode() + b"\n")
+            async for records in reader.pages(self.db, ancestor.row_id, 0, ancestor.until):
+                frames = [f + b"\n" for _, _, f in records if payload_refs.is_of_type(f, *_RETOLD)]
+                await asyncio.to_thread(file.writelines, frames)
+
+    async def _copy_all(self, owner: str, hashes: Iterable[str]) -> None:
+        for sha256 in hashes:
+            with tempfile.TemporaryFile() as file:
+                await self._copy(owner, sha256, file)
+
+    async def _copy(self, owner: str, sha256: str, file: IO[bytes]) -> bool:
+        """An owner that is gone has left it to the oldest ancestor."""
+        for holder in dict.fromkeys([owner, self.ancestors[0].session_id]):
+            with payload_refs.unless_damaged():
+                if await payload_refs.fetch(self.payloads, self._key(holder), sha256, file):
+                    await self._own.put(file)
+                    return True
+        return False
+
+    def _key(self, session_id: str) -> SessionKey:
+        return SessionKey.of(self.session.tenant, session_id)
+
+    @property
+    def _own(self) -> SessionPayloads:
+        return SessionPayloads(self.payloads, self.session, payload_refs.PATIENCE_SECONDS)
+
+
+def _read_by_worker(frame: bytes) -> list[str]:
+    """The payloads that retelling this event takes: what did not fit its frame."""
+    if not any(payload_refs.hashes_in(frame)):
+        return []
+    if not (event := reader.decoded(frame)):
+        return []
+    match event.payload:
+        case events.CommandReceived(body=SendPrompt(attachments=[*_, last]) as prompt):
+            return [last.sha256] if prompt.prompt == LONG_PROMPT else []
+    return [event.overflow.sha256] if event.overflow else []

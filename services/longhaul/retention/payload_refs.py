@@ -1,0 +1,141 @@
+"""Finds the payloads that a session refers to, and fetches one by its hash alone.
+
+Any 64 hexadecimal digits count as a reference. That finds too many, which costs a look, but never
+too few: not those in a product's own events, nor in the fields of a later release.
+"""
+
+import asyncio
+import contextlib
+import re
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
+
+from longhaul.checkpoints.manifest import Manifest
+from longhaul.log import reader
+from longhaul.log.database import Database
+from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul_contracts import limits
+from longhaul_contracts.errors import Code, Refusal
+from longhaul_contracts.events import CheckpointSaved, SessionBound, Unknown
+from longhaul_contracts.subjects import SessionKey
+
+PATIENCE_SECONDS = 30
+# No manifest of chunks is longer.
+MANIFEST_BYTES = limits.KIB
+
+_HASH = re.compile(rb"[0-9a-f]{64}")
+_TYPE = re.compile(rb'Z","body":\{"type":"([^"]*)"')
+_COMMANDS_AT_ONCE = 8
+
+
+def hashes_in(data: bytes) -> Iterator[str]:
+    return (each.decode() for each in _HASH.findall(data))
+
+
+def is_of_type(frame: bytes, *types: str) -> bool:
+    """Decoding every event of a long log would keep the process's other work waiting."""
+    return _type_of(frame) in types
+
+
+def _type_of(frame: bytes) -> str | None:
+    """None for a frame that is too damaged to say."""
+    found = _TYPE.search(frame)
+    return found[1].decode(errors="replace") if found else None
+
+
+def manifest_in(payload: bytes) -> Manifest | None:
+    with contextlib.suppress(ValueError):
+        return Manifest.model_validate_json(payload)
+    return None
+
+
+async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while lines := await asyncio.to_thread(file.readlines, 128 * limits.KIB):
+        for line in lines:
+            yield line
+
+
+async def fetch(payloads: Payloads, session: SessionKey, sha256: str, file: IO[bytes]) -> bool:
+    """Fills the file, unless the session has no such payload. Raises if it is damaged."""
+    return await SessionPayloads(payloads, session, PATIENCE_SECONDS).find(sha256, file)
+
+
+@dataclass
+class References:
+    """One session's, as of `head`. They come in no order, and with repeats."""
+
+    db: Database
+    payloads: Payloads
+    session: SessionKey
+    row_id: int
+    head: int
+    # Cleared if a payload that names others is lost, so that they cannot be known.
+    are_complete: bool = field(default=True, init=False)
+    # The hashes of its checkpoints' manifests, once all have been given.
+    manifests: set[str] = field(default_factory=set, init=False)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        # Before the log, since a waiting command may move into it meanwhile.
+        after = {"session": self.row_id, "id_hash": b"", "body_hash": b""}
+        ask = partial(self.db.run, "collections.waiting")
+        while rows := await ask(after | {"limit": _COMMANDS_AT_ONCE}):
+            for after["id_hash"], after["body_hash"], waiting in rows:
+                for each in hashes_in(waiting):
+                    yield each
+        async for sha256, names_others in self._direct():
+            yield sha256
+            if names_others is not None:
+                async for each in self._within(sha256, is_required=names_others):
+                    yield each
+
+    async def _direct(self) -> AsyncIterator[tuple[str, bool | None]]:
+        """With each: None if it names no others, and otherwise whether it has to exist."""
+        for (inheritance,) in await self.db.run("forks.inheritance", {"session": self.row_id}):
+            if inheritance:
+                yield inheritance, True
+        count = 0
+        async for records in reader.pages(self.db, self.row_id, 0, self.head):
+            count += len(records)
+            for _, _, frame in records:
+                for each in hashes_in(frame):
+                    yield each, None
+                if _type_of(frame) not in (SessionBound.type, CheckpointSaved.type, None):
+                    continue
+                match event.payload if (event := reader.decoded(frame)) else None:
+                    case None | Unknown():
+                        self.are_complete = False
+                    case CheckpointSaved(manifest=manifest) if manifest:
+                        self.manifests.add(manifest.sha256)
+                        yield manifest.sha256, True
+                    case SessionBound(origin=origin, account=account):
+                        if origin and origin.manifest:  # It may be only the parent's.
+                            self.manifests.add(origin.manifest.sha256)
+                            yield origin.manifest.sha256, False
+                        if account:
+                            yield account.sha256, True
+        self.are_complete &= count == self.head
+
+    async def _within(self, sha256: str, is_required: bool) -> AsyncIterator[str]:
+        found = False
+        with tempfile.TemporaryFile() as file:
+            with unless_damaged():
+                found = await fetch(self.payloads, self.session, sha256, file)
+            if found:
+                async for line in lines_of(file):
+                    for each in hashes_in(line):
+                        yield each
+        self.are_complete &= found or not is_required
+
+
+@contextlib.contextmanager
+def unless_damaged() -> Iterator[None]:
+    """A damaged payload is `longhaul verify`'s to report."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code != Code.PAYLOAD_MISMATCH:
+            raise

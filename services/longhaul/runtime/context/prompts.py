@@ -1,0 +1,45 @@
+"""Reads a prompt from the log, in the form that an agent is given."""
+
+import json
+
+from longhaul.extensions.agents import Prompt
+from longhaul.runtime.journal_client import Reporter
+from longhaul_contracts import events, work
+from longhaul_contracts.commands import SendPrompt, User
+
+
+async def command(
+    reporter: Reporter, order: work.PromptOrder | None
+) -> tuple[SendPrompt, str | None]:
+    """Also gives the trace that the prompt was sent in. A turn with no prompt has an empty one."""
+    if not order:
+        return SendPrompt.model_construct(mode="queue", prompt="", attachments=[]), None
+    received, traceparent = await reporter.event(order.seq)
+    assert isinstance(received, events.CommandReceived)
+    body = received.body
+    assert isinstance(body, SendPrompt)
+    return body, traceparent
+
+
+def for_agent(order: work.PromptOrder | None, body: SendPrompt) -> Prompt:
+    command_id = order.command_id if order else ""
+    return Prompt(command_id, body.prompt, _speaker(body.user), output_schema=body.output_schema)
+
+
+async def steer(reporter: Reporter, order: work.PromptOrder) -> Prompt | None:
+    """None for one that needs a turn of its own, for its files, `extensions` or schema."""
+    body, _ = await command(reporter, order)
+    needs_turn = (
+        body.attachments or body.context_files or body.extensions or body.output_schema is not None
+    )
+    return None if needs_turn else for_agent(order, body)
+
+
+def _speaker(user: User | None) -> str | None:
+    if not user:
+        return None
+    mention = getattr(user.sender_context, "mention", None)
+    facts = {"name": user.name, "email": user.email, "slack": mention}
+    # As JSON, a name cannot pass for anything but a name.
+    quoted = json.dumps({key: value for key, value in facts.items() if value}, ensure_ascii=False)
+    return f"[From {quoted}]"

@@ -1,0 +1,82 @@
+"""Saves a session's files, or as much of them as can be saved, and says which it was."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from longhaul import checkpoints
+from longhaul.runtime.workspace import exclusions, folders
+from longhaul.runtime.workspace.masked_home import MaskedHome
+from longhaul.settings import FILE, Settings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    saved: checkpoints.Saved
+    # Why it lacks a folder of the user's own, the first time that it does.
+    refusal: checkpoints.CheckpointError | None = None
+    has_workspace: bool = True
+
+
+class Saver:
+    def __init__(
+        self,
+        settings: Settings,
+        store: checkpoints.Checkpoints,
+        masked: MaskedHome,
+        home: Path,
+        conversation: Sequence[str],
+        roots: Sequence[str],
+        in_place: bool,
+    ) -> None:
+        self._store = store
+        self._masked = masked
+        self._home = home
+        self._in_place = in_place
+        self._private = folders.private_paths(settings)
+        limits = checkpoints.Limits(settings.checkpoint_bytes, settings.checkpoint_files)
+        self._sources = checkpoints.Sources(
+            home,
+            conversation,
+            home=home,
+            credential_paths=(*exclusions.PATHS, exclusions.GITCONFIG),
+            roots=() if in_place else roots,
+            keep_ignored=settings.checkpoint_ignored,
+            limits=limits if in_place else None,
+        )
+        self._keeps_workspace = True
+
+    async def everything(self, workspace: Path, scan: bool) -> Outcome:
+        """With `scan`, no watch is trusted and no file is presumed to have only grown."""
+        sources, must_scan = await asyncio.to_thread(self._prepared, scan)
+        refusal = None
+        if self._keeps_workspace:
+            try:
+                whole = replace(sources, workspace=workspace, private_paths=self._within(workspace))
+                return Outcome(await self._store.save(whole, scan=must_scan))
+            except checkpoints.CheckpointError as error:
+                if not self._in_place:
+                    raise
+                refusal = error
+        # The user's folder stays where it is, so the session can go on without a copy.
+        saved = await self._store.save(sources, scan=must_scan)
+        self._keeps_workspace = False
+        return Outcome(saved, refusal, has_workspace=False)
+
+    async def conversation(self) -> checkpoints.Saved:
+        paths = self._sources.conversation_paths
+        copy = await asyncio.to_thread(self._masked.updated, paths)
+        return await self._store.save(checkpoints.Sources(copy, paths))
+
+    def _within(self, workspace: Path) -> list[str]:
+        """The operator's files in a folder of the user's."""
+        paths = [*self._private, workspace / FILE.name] if self._in_place else []
+        return [str(each.relative_to(workspace)) for each in paths if workspace in each.parents]
+
+    def _prepared(self, scan: bool) -> tuple[checkpoints.Sources, bool]:
+        copy = self._masked.updated(self._sources.conversation_paths, thorough=scan)
+        is_left_out = exclusions.GITCONFIG in self._sources.credential_paths
+        if is_left_out and exclusions.has_own_gitconfig(self._home):
+            self._sources, scan = replace(self._sources, credential_paths=exclusions.PATHS), True
+        return replace(self._sources, conversation=copy), scan

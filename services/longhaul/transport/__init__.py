@@ -1,0 +1,1 @@
+"""Requests, retries and payload transfers, for the client and the services alike."""

@@ -1,0 +1,58 @@
+"""The same work through PgBouncer in transaction mode, and on a bucket."""
+
+import pytest
+
+from longhaul import Client
+from longhaul.cli.data import import_session
+from tests.archive.places import CONTROL, erased
+from tests.archive.test_backup import backed_up, restore
+from tests.archive.test_moving import exported, unpacked
+from tests.chaos.conftest import authority, folder  # noqa: F401
+from tests.chaos.pgbouncer import run_pgbouncer
+from tests.chaos.postgres_pair import run_postgres
+from tests.infra.composing import Compose
+from tests.infra.conftest import host  # noqa: F401
+from tests.runtime.sessions import ALLOW, shell
+
+pytestmark = pytest.mark.slow
+
+
+async def test_everything_works_through_pgbouncer(folder, authority, here, there):  # noqa: F811
+    await shell(await here.client.open("s", agent="scripted", policy=ALLOW), "echo walrus > f")
+    await here.client.fork("s", into="fork")
+    path = await backed_up(here)
+    await here.installation.stop()
+    async with run_postgres(folder, authority.issue("postgres")) as pair, run_pgbouncer(pair) as it:
+        there.installation.settings |= {"postgres_url": it.url, "tenant": "default"}
+        await restore(there, path)
+        await there.installation.start(*CONTROL)
+        await there.worker()
+        export = await exported(there, "fork")
+        for name in ("s", "fork"):
+            await erased(await here.client.attach(name))
+        await import_session.main(there.settings(), str(export))
+        assert await shell(await here.client.attach("fork"), "cat f") == "walrus"
+        assert await there.verified()
+        assert await backed_up(there)
+        await there.installation.stop()
+
+
+async def test_a_bucket_is_listed_and_erased(host, postgres_url):  # noqa: F811
+    async def owners():
+        entries = unpacked(await compose.run("operator", "backup", "-"))
+        return {each["token"] for each, _ in entries if each["kind"] == "payload"}
+
+    compose = Compose(host, postgres_url, "--profile=s3", WORKERS="1")
+    await host.collect("collector", 4318)
+    await compose.up()
+    async with Client(await compose.nats_url()) as client:
+        for name in ("a", "ab", "an id with spaces"):
+            session = await client.open(name, agent="scripted", policy=ALLOW)
+            await shell(session, "echo walrus > f")
+        fork = await client.fork(session.id, into="fork")
+        assert len(await owners()) == 3
+        await compose.run("operator", "delete", "a")
+        await erased(session)
+        assert await owners() == {"ab", "fork"}
+        assert await shell(fork, "cat f") == "walrus"
+    await compose.run("operator", "verify")
