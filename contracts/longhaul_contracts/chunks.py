@@ -19,8 +19,6 @@ FIND = "longhaul._worker.chunks-find"
 DAMAGED = "longhaul._worker.chunks-damaged"
 KEYS = "longhaul._worker.chunks-keys"
 PUT = "longhaul._worker.chunks-put"
-# `FIND` as a tenant's query.
-FIND_QUERY = "chunks"
 
 # The most chunks in one message, and the most children that they may have between them.
 AT_ONCE = 2000

@@ -119,6 +119,10 @@ class OneEdge(Model):
     edge: TokenName
 
 
+class ForgetEdge(OneEdge):
+    """Erases what the edge has reported."""
+
+
 class Reported(OneEdge):
     report: EdgeReport
 
@@ -159,15 +163,3 @@ class Decide(OneEdge):
     decision_id: DecisionId
     session_id: Id
     answer: RespondUserInput
-
-
-QUERIES: dict[str, type[Model]] = {
-    "edges": EdgesQuery,
-    "edge-sessions": EdgeSessionsQuery,
-    "edge-approvals": EdgeApprovalsQuery,
-    "edge-approval": OneRequest,
-    "edge-decide": Decide,
-    "edge-report": Reported,
-    "edge-marks": MarksQuery,
-    "edge-forget": OneEdge,
-}

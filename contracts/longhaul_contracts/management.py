@@ -104,11 +104,3 @@ class AgentStatus(Model):
     done: bool
     workers: list[WorkerProgram]
     sign_in: SignIn | None = None
-
-
-QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
-    "agent-models": (AgentModelsQuery, AgentModels),
-    "agent-sign-in": (AgentSignInQuery, SignIn),
-    "agent-status": (AgentStatusQuery, AgentStatus),
-    "agent-install": (AgentInstallQuery, AgentStatus),
-}

@@ -116,14 +116,6 @@ class MemoryDeleted(Model):
     files: Count
 
 
-QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
-    "memories": (MemoriesQuery, MemoriesPage),
-    "memory": (MemoryQuery, MemoryFiles),
-    "memory-file": (MemoryFileQuery, MemoryContent),
-    "memory-delete": (DeleteMemory, MemoryDeleted),
-}
-
-
 class _FromWorker(Model):
     """It reaches only the memory that the session is bound to."""
 

@@ -4,9 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from longhaul_contracts import limits, management, memory, reports, tokens
+from longhaul_contracts import limits
 from longhaul_contracts.commands import Budget, Mode, User
-from longhaul_contracts.events import GuardBlocked, GuardsConfigured, SessionState, Usage
+from longhaul_contracts.events import GuardBlocked, SessionState, Usage
 from longhaul_contracts.model import (
     Count,
     ErrorCode,
@@ -18,7 +18,6 @@ from longhaul_contracts.model import (
     Sha256,
     Time,
 )
-from longhaul_contracts.transcripts import TranscriptPage, TranscriptQuery
 
 
 class Problem(Model):
@@ -138,6 +137,12 @@ class DeleteSession(Model):
     force: bool | None = Field(None, description="Even if it is running, or about to.")
 
 
+class DeletionQuery(Model):
+    """Asks how far a deleted session's erasure has come."""
+
+    session_id: Id
+
+
 class Deletion(Model):
     """How far a deleted session's erasure has come."""
 
@@ -195,21 +200,3 @@ class Grant(Model):
     url: str
     headers: dict[str, str] = Field(repr=False)
     expires_at: Time
-
-
-QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
-    "session": (SessionQuery, SessionSummary),
-    "sessions": (SessionsQuery, SessionsPage),
-    "session-delete": (DeleteSession, Deletion),
-    "session-deletion": (SessionQuery, Deletion),
-    "workers": (WorkersQuery, WorkersPage),
-    "rules": (RulesQuery, GuardsConfigured),
-    "queue": (QueueQuery, QueuePage),
-    "tasks": (TasksQuery, TasksPage),
-    "transcript": (TranscriptQuery, TranscriptPage),
-    "approvals": (reports.ApprovalsQuery, reports.ApprovalsPage),
-    "usage": (reports.UsageQuery, reports.UsagePage),
-    **management.QUERIES,
-    **tokens.QUERIES,
-    **memory.QUERIES,
-}

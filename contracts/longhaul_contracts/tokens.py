@@ -51,10 +51,3 @@ class Tokens(Model):
     """The tokens that were asked for, made or revoked."""
 
     tokens: list[Token]
-
-
-QUERIES: dict[str, tuple[type[Model], type[Model]]] = {
-    "tokens": (TokensQuery, Tokens),
-    "token-create": (CreateToken, Tokens),
-    "token-revoke": (RevokeToken, Tokens),
-}

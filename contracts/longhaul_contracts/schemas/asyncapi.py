@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from longhaul_contracts import PROTOCOL_VERSION, requests, subjects
+from longhaul_contracts import PROTOCOL_VERSION, queries, subjects
 from longhaul_contracts.schemas import definitions
 from longhaul_contracts.schemas.definitions import Schema
 
@@ -76,13 +76,13 @@ _SUBJECTS = [
     _of_session("grant", "receive", "GrantRequest", reply="Grant"),
     *(
         _Subject(
-            f"query-{name}",
-            subjects.query_subject("{tenant}", name),
+            f"query-{query.name}",
+            subjects.query_subject("{tenant}", query.name),
             "receive",
-            (query.__name__,),
-            answer.__name__,
+            ((query.published_as or query.request).__name__,),
+            query.answer.__name__,
         )
-        for name, (query, answer) in requests.QUERIES.items()
+        for query in queries.PUBLIC
     ),
 ]
 

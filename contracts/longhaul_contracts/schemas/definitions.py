@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from longhaul_contracts import PROTOCOL_VERSION, events, frames, requests, rpc
+from longhaul_contracts import PROTOCOL_VERSION, events, frames, queries, requests, rpc
 from longhaul_contracts.model import Model, Number, Time
 
 FILE = "protocol.schema.json"
@@ -18,7 +18,11 @@ _MESSAGES: list[type[Model]] = [
     *(frames.RuntimeState, frames.CommandAck, frames.FrameRejected),
     *(frames.RpcRequest, frames.RpcCancel),
     *(requests.Replay, requests.ReplayPage, requests.GrantRequest, requests.Grant, requests.Failed),
-    *(model for pair in requests.QUERIES.values() for model in pair),
+    *(
+        model
+        for each in queries.PUBLIC
+        for model in (each.published_as or each.request, each.answer)
+    ),
     *dict.fromkeys(model for each in rpc.METHODS.values() for model in (each.body, each.result)),
     *events.DURABLE.values(),
     *events.EPHEMERAL.values(),

@@ -12,7 +12,7 @@ from longhaul.checkpoints.manifest import Blobs, Manifest
 from longhaul.encryption import Recipient
 from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul.transport.request_reply import ask, request, retry_unavailable
-from longhaul_contracts import chunks, subjects
+from longhaul_contracts import chunks, queries, subjects
 from longhaul_contracts.model import Model, Stored
 from longhaul_contracts.subjects import SessionKey
 
@@ -56,7 +56,7 @@ class Store:
         return replace(self, blobs=blobs)
 
     async def find(self, ids: list[bytes]) -> chunks.Found:
-        own = subjects.query_subject(self.session.tenant, chunks.FIND_QUERY)
+        own = subjects.query_subject(self.session.tenant, queries.CHUNKS.name)
         return await self._ask(chunks.FIND if self.lease else own, self._ids(ids), chunks.Found)
 
     async def read(self, pack: str, start: int, length: int) -> bytes:

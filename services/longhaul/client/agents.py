@@ -1,50 +1,48 @@
-"""Looks after one provider's program on a pool's workers."""
+"""Lists the models of one provider's program, installs it on a pool's workers and signs it in."""
 
 import asyncio
 import uuid
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypedDict
 
-from nats.aio.client import Client as Nats
-
-from longhaul.transport.request_reply import ask, retry_unavailable
-from longhaul_contracts import management, subjects
+from longhaul.client.queries import Queries
+from longhaul_contracts import management, queries
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.management import AgentModel, AgentModels, AgentStatus, SignIn
-from longhaul_contracts.model import Model
-
-M = TypeVar("M", bound=Model)
+from longhaul_contracts.management import AgentModel, AgentStatus, SignIn
+from longhaul_contracts.queries import A, Query, R
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
+class _Target(TypedDict):
+    provider: str
+    pool: str | None
+
+
 class AgentProgram:
     """Each wait here ends, since workers give every run of a program a time limit."""
 
-    def __init__(
-        self, connection: Nats, tenant: str, provider: str, pool: str | None, timeout: float
-    ) -> None:
-        self._nats = connection
-        self._tenant = tenant
-        self._about = {"provider": provider, "pool": pool}
-        self._timeout = timeout
+    def __init__(self, journal: Queries, provider: str, pool: str | None) -> None:
+        self._queries = journal
+        self._target = _Target(provider=provider, pool=pool)
 
     async def models(self) -> list[AgentModel]:
         """As the program itself lists them."""
-        request = {"request_id": uuid.uuid4().hex}
-        return (await self._until("agent-models", AgentModels, lambda it: it.done, request)).models
+        request = management.AgentModelsQuery(**self._target, request_id=uuid.uuid4().hex)
+        return (await self._poll(queries.AGENT_MODELS, request, lambda it: it.done)).models
 
     async def status(self) -> AgentStatus:
         """The program that each worker would run, and the sign-in."""
-        request = {"request_id": uuid.uuid4().hex}
-        return await self._until("agent-status", AgentStatus, lambda it: it.done, request)
+        request = management.AgentStatusQuery(**self._target, request_id=uuid.uuid4().hex)
+        return await self._poll(queries.AGENT_STATUS, request, lambda it: it.done)
 
     async def install(self, version: str | None = None) -> AgentStatus:
         """Installs on each running worker. Once all have ended, raises if any of them failed."""
-        request = {"request_id": uuid.uuid4().hex, "version": version}
-        status = await self._until("agent-install", AgentStatus, lambda it: it.done, request)
+        request = management.AgentInstallQuery(
+            **self._target, request_id=uuid.uuid4().hex, version=version
+        )
+        status = await self._poll(queries.AGENT_INSTALL, request, lambda it: it.done)
         if failed := [(each.worker, each.error) for each in status.workers if each.error]:
             worker, error = failed[0]
             where = f"It failed on {len(failed)} of {len(status.workers)} workers. On {worker}:"
@@ -69,7 +67,7 @@ class AgentProgram:
         return await self._sign_in_until(lambda it: it.state != "pending")
 
     async def cancel_sign_in(self) -> SignIn:
-        """Gives up the pending sign-in. An earlier one stays."""
+        """Gives up the pending sign-in. An earlier one is kept."""
         return await self._act("cancel")
 
     async def sign_out(self) -> SignIn:
@@ -77,26 +75,19 @@ class AgentProgram:
         return await self._act("sign-out")
 
     async def _act(self, action: management.SignInAction, code: str | None = None) -> SignIn:
-        return await self._ask("agent-sign-in", SignIn, {"action": action, "code": code})
+        request = management.AgentSignInQuery(**self._target, action=action, code=code)
+        return await self._queries.ask(queries.AGENT_SIGN_IN, request)
 
     async def _sign_in_until(self, reached: Callable[[SignIn], bool]) -> SignIn:
-        state = await self._until("agent-sign-in", SignIn, reached, {})
+        request = management.AgentSignInQuery(**self._target, action="state", code=None)
+        state = await self._poll(queries.AGENT_SIGN_IN, request, reached)
         if state.error:
             raise Refusal(Code.SIGN_IN_FAILED, state.error)
         return state
 
-    async def _until(
-        self, name: str, answer: type[M], reached: Callable[[M], bool], fields: dict[str, Any]
-    ) -> M:
+    async def _poll(self, query: Query[R, A], request: R, reached: Callable[[A], bool]) -> A:
         pause = _FIRST_PAUSE_SECONDS
-        while not reached(latest := await self._ask(name, answer, fields)):
+        while not reached(latest := await self._queries.ask(query, request)):
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
         return latest
-
-    async def _ask(self, name: str, answer: type[M], fields: dict[str, Any]) -> M:
-        query = management.QUERIES[name][0](**self._about, **fields)
-        subject = subjects.query_subject(self._tenant, name)
-        return await retry_unavailable(
-            partial(ask, self._nats, subject, query, answer), self._timeout
-        )

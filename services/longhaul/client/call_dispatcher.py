@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -18,13 +19,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 from longhaul.client import frame_sender
 from longhaul.client.call_consumer import Consumer
 from longhaul.client.handlers import Call, Handler
+from longhaul.client.queries import Queries
 from longhaul.client.tool_registry import ToolRegistry
-from longhaul.transport.request_reply import ask, retry_unavailable
-from longhaul_contracts import limits, parsing, rpc, subjects
+from longhaul.transport.request_reply import retry_unavailable
+from longhaul_contracts import limits, parsing, queries, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import RpcCancel, RpcError, RpcOk, RpcRequest, RpcResponse
 from longhaul_contracts.model import Failure
-from longhaul_contracts.requests import SessionQuery, SessionSummary
+from longhaul_contracts.requests import SessionQuery
 from longhaul_contracts.subjects import SessionKey
 
 # A request that is younger than this, on its first delivery, is taken to be open without asking.
@@ -138,12 +140,9 @@ class Answerer:
             return False
 
     async def _is_open(self, call: Call) -> bool:
-        subject = subjects.query_subject(call.tenant, "session")
-        query = SessionQuery(session_id=call.session_id)
+        journal = Queries(self._nats, call.tenant, timeout=math.inf)
         try:
-            summary = await retry_unavailable(
-                partial(ask, self._nats, subject, query, SessionSummary), None
-            )
+            summary = await journal.ask(queries.SESSION, SessionQuery(session_id=call.session_id))
         except Refusal as refusal:
             if refusal.code != Code.UNKNOWN_SESSION:
                 raise

@@ -17,11 +17,12 @@ import nats.errors
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from longhaul.client import frame_sender, histories, queries
+from longhaul.client import frame_sender, histories
 from longhaul.client.agents import AgentProgram
 from longhaul.client.call_dispatcher import Answerer
 from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.memory import Memory
+from longhaul.client.queries import Queries
 from longhaul.client.session import Session
 from longhaul.client.tool_registry import GivenTool, ToolRegistry
 from longhaul.transport import nats_tls
@@ -29,11 +30,11 @@ from longhaul.transport.files import FilePath
 from longhaul.transport.nats_client import NatsClient
 from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul.transport.skill_archive import pack
-from longhaul_contracts import bootstrap, limits, reports, requests, rpc, subjects
+from longhaul_contracts import bootstrap, limits, queries, reports, requests, rpc, subjects
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import GuardsConfigured, SessionState
 from longhaul_contracts.frames import Bootstrap, GitToken
-from longhaul_contracts.memory import MemoriesPage, MemoriesQuery, MemorySummary
+from longhaul_contracts.memory import MemoriesQuery, MemorySummary
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
@@ -308,7 +309,7 @@ class Client:
     ) -> AsyncIterator[requests.SessionSummary]:
         """The tenant's sessions that are in that state and have all those labels, newest first."""
         query = requests.SessionsQuery(state=state, labels=dict(labels or {}) or None, limit=200)
-        async for page in self.queries.pages("sessions", query, requests.SessionsPage):
+        async for page in self.queries.pages(queries.SESSIONS, query):
             for summary in page.sessions:
                 yield summary
 
@@ -317,7 +318,7 @@ class Client:
     ) -> AsyncIterator[reports.Approval]:
         """The permissions and questions that wait for a person, the oldest session's first."""
         query = reports.ApprovalsQuery(session_id=session_id, labels=dict(labels or {}) or None)
-        async for page in self.queries.pages("approvals", query, reports.ApprovalsPage):
+        async for page in self.queries.pages(queries.APPROVALS, query):
             for approval in page.approvals:
                 yield approval
 
@@ -342,13 +343,13 @@ class Client:
             labels=dict(labels or {}) or None,
             limit=limits.SESSIONS_PER_PAGE,
         )
-        pages = [each async for each in self.queries.pages("usage", query, reports.UsagePage)]
+        pages = [each async for each in self.queries.pages(queries.USAGE, query)]
         rows = [row for page in pages for row in page.rows]
         return pages[0].model_copy(update={"rows": rows, "cursor": None})
 
     async def memories(self) -> AsyncIterator[MemorySummary]:
         """The tenant's memories that have a file, in the order of their keys."""
-        async for page in self.queries.pages("memories", MemoriesQuery(), MemoriesPage):
+        async for page in self.queries.pages(queries.MEMORIES, MemoriesQuery()):
             for summary in page.memories:
                 yield summary
 
@@ -358,20 +359,20 @@ class Client:
 
     def agent(self, provider: str, *, pool: str | None = None) -> AgentProgram:
         """A provider's program on a pool's workers: its models, sign-in and installation."""
-        return AgentProgram(self._nats, self.tenant, provider, pool, self._timeout)
+        return AgentProgram(self.queries, provider, pool)
 
     async def rules(self) -> GuardsConfigured:
         """The operator's policy, thresholds and budgets, as they hold for this tenant."""
-        return await self.queries.ask("rules", requests.RulesQuery(), GuardsConfigured)
+        return await self.queries.ask(queries.RULES, requests.RulesQuery())
 
     async def workers(self) -> list[requests.WorkerSummary]:
-        page = await self.queries.ask("workers", requests.WorkersQuery(), requests.WorkersPage)
+        page = await self.queries.ask(queries.WORKERS, requests.WorkersQuery())
         return page.workers
 
     @property
-    def queries(self) -> queries.Queries:
+    def queries(self) -> Queries:
         """For longhaul's own programs. It is no part of the public interface."""
-        return queries.Queries(self._nats, self.tenant, self._timeout)
+        return Queries(self._nats, self.tenant, self._timeout)
 
 
 def _agent_fields(agent: GivenAgent | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from longhaul.client.client import Client
-from longhaul_contracts import edges
+from longhaul_contracts import edges, queries
 from longhaul_contracts.errors import Code, Refusal
 
 _POLL_SECONDS = 0.25
@@ -13,30 +13,21 @@ _POLL_SECONDS = 0.25
 async def sessions(
     client: Client, query: edges.EdgeSessionsQuery
 ) -> AsyncIterator[edges.EdgeSession]:
-    while True:
-        page = await client.queries.ask("edge-sessions", query, edges.EdgeSessions)
+    async for page in client.queries.pages(queries.EDGE_SESSIONS, query):
         for each in page.sessions:
             yield each
-        if not page.cursor:
-            return
-        query = query.model_copy(update={"cursor": page.cursor})
 
 
 async def approvals(client: Client, query: edges.EdgeApprovalsQuery) -> list[edges.EdgeApproval]:
-    found: list[edges.EdgeApproval] = []
-    while True:
-        page = await client.queries.ask("edge-approvals", query, edges.EdgeApprovals)
-        found += page.approvals
-        if not page.cursor:
-            return found
-        query = query.model_copy(update={"cursor": page.cursor})
+    pages = client.queries.pages(queries.EDGE_APPROVALS, query)
+    return [each async for page in pages for each in page.approvals]
 
 
 async def approval(
     client: Client, edge: str, session_id: str, request_id: str
 ) -> edges.EdgeApproval:
     query = edges.OneRequest(edge=edge, session_id=session_id, request_id=request_id)
-    return await client.queries.ask("edge-approval", query, edges.EdgeApproval)
+    return await client.queries.ask(queries.EDGE_APPROVAL, query)
 
 
 async def verdict(client: Client, given: edges.EdgeApproval, seconds: float) -> edges.EdgeApproval:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from longhaul.client.queries import Queries
-from longhaul_contracts import memory
+from longhaul_contracts import memory, queries
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,14 @@ class Memory:
 
     async def files(self) -> list[memory.MemoryFile]:
         query = memory.MemoryQuery(key=self.key)
-        return (await self._queries.ask("memory", query, memory.MemoryFiles)).files
+        return (await self._queries.ask(queries.MEMORY, query)).files
 
     async def read(self, path: str) -> bytes:
         """Raises `longhaul.not-found` if there is no such file."""
         query = memory.MemoryFileQuery(key=self.key, path=path)
-        return (await self._queries.ask("memory-file", query, memory.MemoryContent)).data
+        return (await self._queries.ask(queries.MEMORY_FILE, query)).data
 
     async def delete(self, path: str | None = None) -> int:
         """Deletes that file or folder, or else all. Gives the number of files."""
         query = memory.DeleteMemory(key=self.key, path=path)
-        return (await self._queries.ask("memory-delete", query, memory.MemoryDeleted)).files
+        return (await self._queries.ask(queries.MEMORY_DELETE, query)).files

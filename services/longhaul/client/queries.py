@@ -1,36 +1,32 @@
-"""Asks the journal's queries, a page at a time."""
+"""Sends queries to the journal, and follows the cursor of a paged answer."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import cast
 
 from nats.aio.client import Client as Nats
 
 from longhaul.transport import request_reply
-from longhaul_contracts import memory, reports, requests, subjects
-from longhaul_contracts.model import Model
-
-M = TypeVar("M", bound=Model)
-P = TypeVar(
-    "P", requests.SessionsPage, reports.ApprovalsPage, reports.UsagePage, memory.MemoriesPage
-)
+from longhaul_contracts import subjects
+from longhaul_contracts.queries import A, Query, R
 
 
 @dataclass(frozen=True)
 class Queries:
     connection: Nats
     tenant: str
+    # How many seconds to keep trying while longhaul is unavailable.
     timeout: float
 
-    async def ask(self, name: str, query: Model, answer: type[M]) -> M:
-        subject = subjects.query_subject(self.tenant, name)
-        attempt = partial(request_reply.ask, self.connection, subject, query, answer)
+    async def ask(self, query: Query[R, A], request: R) -> A:
+        subject = subjects.query_subject(self.tenant, query.name)
+        attempt = partial(request_reply.ask, self.connection, subject, request, query.answer)
         return await request_reply.retry_unavailable(attempt, self.timeout)
 
-    async def pages(self, name: str, query: Model, answer: type[P]) -> AsyncIterator[P]:
+    async def pages(self, query: Query[R, A], request: R) -> AsyncIterator[A]:
         while True:
-            yield (page := await self.ask(name, query, answer))
-            if not page.cursor:
+            yield (page := await self.ask(query, request))
+            if not (cursor := getattr(page, "cursor", None)):
                 return
-            query = query.model_copy(update={"cursor": page.cursor})
+            request = cast(R, request.model_copy(update={"cursor": cursor}))

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nats.aio.client import Client as Nats
 from pydantic_core import from_json
@@ -16,18 +16,15 @@ from longhaul.client.queries import Queries
 from longhaul.transport import files
 from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul.transport.request_reply import retry_unavailable
-from longhaul_contracts import commands, events, limits, requests
+from longhaul_contracts import commands, events, limits, queries, requests
 from longhaul_contracts.commands import Decision, Mode, User
 from longhaul_contracts.envelope import Event, read_payload
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.frames import Command, EventAck
-from longhaul_contracts.model import Model
 from longhaul_contracts.reports import Approval
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.transcripts import TranscriptPage, TranscriptQuery
-
-M = TypeVar("M", bound=Model)
 
 
 class Session:
@@ -41,6 +38,7 @@ class Session:
         self._nats = connection
         self._key = SessionKey.of(tenant, session_id)
         self._timeout = timeout
+        self._queries = Queries(connection, tenant, timeout)
 
     @property
     def payloads(self) -> SessionPayloads:
@@ -160,7 +158,7 @@ class Session:
 
     async def summary(self) -> requests.SessionSummary:
         query = requests.SessionQuery(session_id=self.id)
-        return await self._ask("session", query, requests.SessionSummary)
+        return await self._queries.ask(queries.SESSION, query)
 
     async def delete(self, *, force: bool = False) -> requests.Deletion:
         """It is gone at once, and its remains are erased afterwards. Its forks go on.
@@ -168,29 +166,26 @@ class Session:
         Without `force`, a session that is running or about to run is refused.
         """
         query = requests.DeleteSession(session_id=self.id, force=force or None)
-        return await self._ask("session-delete", query, requests.Deletion)
+        return await self._queries.ask(queries.SESSION_DELETE, query)
 
     async def deletion(self) -> requests.Deletion:
         """How far its erasure has come, until an hour after that has ended."""
-        query = requests.SessionQuery(session_id=self.id)
-        return await self._ask("session-deletion", query, requests.Deletion)
+        query = requests.DeletionQuery(session_id=self.id)
+        return await self._queries.ask(queries.SESSION_DELETION, query)
 
     async def queue(self) -> requests.QueuePage:
-        return await self._ask("queue", requests.QueueQuery(session_id=self.id), requests.QueuePage)
+        return await self._queries.ask(queries.QUEUE, requests.QueueQuery(session_id=self.id))
 
     async def tasks(self) -> list[requests.Task]:
         query = requests.TasksQuery(session_id=self.id)
-        return (await self._ask("tasks", query, requests.TasksPage)).tasks
+        return (await self._queries.ask(queries.TASKS, query)).tasks
 
     async def transcript(
         self, *, limit: int | None = None, before: str | None = None
     ) -> TranscriptPage:
         """The newest page, or the one before a time or another page's cursor."""
         query = TranscriptQuery(session_id=self.id, limit=limit, before=before)
-        return await self._ask("transcript", query, TranscriptPage)
-
-    async def _ask(self, name: str, query: Model, answer: type[M]) -> M:
-        return await Queries(self._nats, self._key.tenant, self._timeout).ask(name, query, answer)
+        return await self._queries.ask(queries.TRANSCRIPT, query)
 
     def history(self, after: int = 0) -> AsyncGenerator[Event[Payload]]:
         """The events so far."""

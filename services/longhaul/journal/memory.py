@@ -11,7 +11,7 @@ from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, memory
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import Model, timestamp
+from longhaul_contracts.model import timestamp
 
 _KEYS_PER_PAGE = 500
 # In base64 it still fits a message.
@@ -27,28 +27,28 @@ async def serve(bus: Bus, db: Database, queue: str) -> None:
     await bus.serve(memory.WRITE, partial(_write, db), queue=queue, at_once=_WRITES_AT_ONCE)
 
 
-async def answer(db: Database, tenant: str, query: Model) -> Model:
-    match query:
-        case memory.MemoriesQuery():
-            return await _memories(db, tenant, query.cursor)
-        case memory.MemoryQuery():
-            rows = await db.run("memory.files", {"tenant": tenant, "key": query.key})
-            return memory.MemoryFiles(
-                files=[
-                    memory.MemoryFile(path=path, byte_size=size, sha256=sha, updated_at=_time(at))
-                    for path, size, sha, at in rows
-                ]
-            )
-        case memory.MemoryFileQuery():
-            if found := await _contents(db, tenant, query.key, [query.path]):
-                return found[0]
-            raise Refusal(Code.NOT_FOUND, f"The memory {query.key} has no file {query.path}.")
-        case _:
-            rows = await db.run("memory.delete", {"tenant": tenant, **dict(query)})
-            return memory.MemoryDeleted(files=len(rows))
+async def files(db: Database, tenant: str, key: str) -> memory.MemoryFiles:
+    rows = await db.run("memory.files", {"tenant": tenant, "key": key})
+    return memory.MemoryFiles(
+        files=[
+            memory.MemoryFile(path=path, byte_size=size, sha256=sha, updated_at=_time(at))
+            for path, size, sha, at in rows
+        ]
+    )
 
 
-async def _memories(db: Database, tenant: str, after: str | None) -> memory.MemoriesPage:
+async def file(db: Database, tenant: str, query: memory.MemoryFileQuery) -> memory.MemoryContent:
+    if found := await _contents(db, tenant, query.key, [query.path]):
+        return found[0]
+    raise Refusal(Code.NOT_FOUND, f"The memory {query.key} has no file {query.path}.")
+
+
+async def delete(db: Database, tenant: str, query: memory.DeleteMemory) -> memory.MemoryDeleted:
+    rows = await db.run("memory.delete", {"tenant": tenant, **dict(query)})
+    return memory.MemoryDeleted(files=len(rows))
+
+
+async def memories(db: Database, tenant: str, after: str | None) -> memory.MemoriesPage:
     values = {"tenant": tenant, "after": after or "", "limit": _KEYS_PER_PAGE}
     found = [
         memory.MemorySummary(key=key, files=files, byte_size=size, updated_at=_time(at))

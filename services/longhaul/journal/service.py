@@ -4,7 +4,9 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from longhaul.bus.connection import Bus
+from nats.aio.msg import Msg
+
+from longhaul.bus.connection import Bus, Encoded
 from longhaul.encryption import Keyring, data_keyring
 from longhaul.journal import (
     chunks,
@@ -83,6 +85,11 @@ async def start(
     await serve(messages.BEGIN, partial(payload_gc.begin, db))
     await serve(messages.SIFT, partial(payload_gc.sift, db, Payloads(bus.nats)))
     await serve(messages.END, partial(payload_gc.end, db))
+
+    async def query(message: Msg) -> Encoded:
+        _, tenant, _, name = message.subject.split(".")
+        return await reads.query(tenant, name, message.data)
+
     for tenant in bus.settings.served_tenants:
         await serve(f"longhaul.{tenant}.replay.*", reads.replay)
-        await serve(f"longhaul.{tenant}.query.*", reads.query)
+        await serve(f"longhaul.{tenant}.query.*", query)

@@ -9,7 +9,7 @@ from longhaul.cli.terminal import print_json
 from longhaul.client import Client, tokens
 from longhaul.gateway import certificate
 from longhaul.settings import Settings
-from longhaul_contracts import edges
+from longhaul_contracts import edges, queries
 
 
 async def main(
@@ -27,7 +27,7 @@ async def main(
             await _list(client, as_json)
         else:
             revoked = name in await _admitted(client) and await tokens.revoke(client, name)
-            forgot = await client.queries.ask("edge-forget", edges.OneEdge(edge=name), edges.Edges)
+            forgot = await client.queries.ask(queries.EDGE_FORGET, edges.ForgetEdge(edge=name))
             if not (revoked or forgot.edges):
                 raise exits.Failure(f"There is no edge {name!r}. `longhaul edge list` has them.")
     return 0
@@ -53,7 +53,7 @@ async def _admitted(client: Client) -> set[str]:
 
 
 async def _list(client: Client, as_json: bool) -> None:
-    reported = (await client.queries.ask("edges", edges.EdgesQuery(), edges.Edges)).edges
+    reported = (await client.queries.ask(queries.EDGES, edges.EdgesQuery())).edges
     silent = sorted(await _admitted(client) - {each.name for each in reported})
     if as_json:
         for listed in [*(each.model_dump() for each in reported), *({"name": n} for n in silent)]:

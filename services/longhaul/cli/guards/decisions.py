@@ -14,9 +14,9 @@ from longhaul.cli.guards import approvals
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Client, Refusal, Session, edges
 from longhaul.settings import Settings
-from longhaul_contracts import limits, transcripts
+from longhaul_contracts import limits, queries, transcripts
 from longhaul_contracts.commands import Decision, RespondUserInput
-from longhaul_contracts.edges import Decide, EdgeApproval, EdgeApprovalsQuery, Edges, EdgesQuery
+from longhaul_contracts.edges import Decide, EdgeApproval, EdgeApprovalsQuery, EdgesQuery
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import epoch_ms
 from longhaul_contracts.reports import Approval
@@ -108,7 +108,7 @@ async def _send_here(client: Client, session_id: str, answer: RespondUserInput) 
 async def _find_at_edge(
     client: Client, edge: str, session_id: str, request_id: str | None
 ) -> EdgeApproval:
-    reported = await client.queries.ask("edges", EdgesQuery(), Edges)
+    reported = await client.queries.ask(queries.EDGES, EdgesQuery())
     if edge not in (each.name for each in reported.edges):
         raise Failure(f"No edge {edge!r} has reported here. `longhaul edge list` shows the edges.")
     if request_id is None:
@@ -131,7 +131,7 @@ async def _send_to_edge(
 ) -> bool:
     """False if the answer is stored, and the edge has not picked it up yet."""
     given = Decide(edge=edge, decision_id=uuid.uuid4().hex, session_id=session_id, answer=answer)
-    stored = await client.queries.ask("edge-decide", given, EdgeApproval)
+    stored = await client.queries.ask(queries.EDGE_DECIDE, given)
     settled = await edges.verdict(client, stored, _VERDICT_SECONDS)
     if settled.status not in ("pending", "applied"):
         raise Failure(f"{edge} did not take the answer. {settled.detail or ''}")

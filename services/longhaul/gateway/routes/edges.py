@@ -20,7 +20,7 @@ from longhaul.gateway.context import (
 from longhaul.gateway.routes.installation import Answer, OneSession
 from longhaul.gateway.routes.runs import Wait
 from longhaul.gateway.routes.sessions import Cursor, Labels, Limit, read_labels
-from longhaul_contracts import edges, limits
+from longhaul_contracts import edges, limits, queries
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.model import Model
@@ -63,19 +63,19 @@ class EdgeReceipt(Model):
 async def edge_report(caller: AnEdge, report: Report) -> edges.EdgeDecisions:
     """For an edge, which is the one that its token is named after."""
     query = edges.Reported(edge=caller.user.name, report=report)
-    return await caller.client.queries.ask("edge-report", query, edges.EdgeDecisions)
+    return await caller.client.queries.ask(queries.EDGE_REPORT, query)
 
 
 @routes.get("/edge/marks")
 async def edge_marks(caller: AnEdge, cursor: Cursor = None) -> edges.Marks:
     """For an edge, to learn what it has yet to report."""
     query = edges.MarksQuery(edge=caller.user.name, cursor=cursor)
-    return await caller.client.queries.ask("edge-marks", query, edges.Marks)
+    return await caller.client.queries.ask(queries.EDGE_MARKS, query)
 
 
 @routes.get("/edges")
 async def list_edges(caller: Reader) -> edges.Edges:
-    return await caller.client.queries.ask("edges", edges.EdgesQuery(), edges.Edges)
+    return await caller.client.queries.ask(queries.EDGES, edges.EdgesQuery())
 
 
 @routes.get("/edges/sessions")
@@ -91,7 +91,7 @@ async def list_edge_sessions(
     query = edges.EdgeSessionsQuery(
         edge=edge, state=state, labels=read_labels(label), limit=limit, cursor=cursor
     )
-    return await caller.client.queries.ask("edge-sessions", query, edges.EdgeSessions)
+    return await caller.client.queries.ask(queries.EDGE_SESSIONS, query)
 
 
 @routes.get("/edges/approvals")
@@ -107,7 +107,7 @@ async def list_edge_approvals(
     query = edges.EdgeApprovalsQuery(
         edge=edge, session_id=session_id, labels=read_labels(label), limit=limit, cursor=cursor
     )
-    return await caller.client.queries.ask("edge-approvals", query, edges.EdgeApprovals)
+    return await caller.client.queries.ask(queries.EDGE_APPROVALS, query)
 
 
 @routes.get(_ONE)
@@ -136,7 +136,7 @@ async def decide_for_edge(
         session_id=session_id,
         answer=answer.command(request_id, caller.user),
     )
-    stored = await caller.client.queries.ask("edge-decide", decision, edges.EdgeApproval)
+    stored = await caller.client.queries.ask(queries.EDGE_DECIDE, decision)
     with parts.streaming():
         settled = await asking.verdict(caller.client, stored, answer.wait)
     return EdgeReceipt(status=settled.status, detail=settled.detail)

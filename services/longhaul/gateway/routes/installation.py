@@ -20,7 +20,7 @@ from longhaul.gateway.context import (
     session_of,
 )
 from longhaul.gateway.routes.sessions import Labels, Limit, Receipt, read_labels
-from longhaul_contracts import commands, limits, management, reports, requests
+from longhaul_contracts import commands, limits, management, queries, reports, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModels, ProviderName, SignIn
 from longhaul_contracts.model import Model
@@ -119,7 +119,7 @@ async def list_approvals(
     query = reports.ApprovalsQuery(
         session_id=session_id, labels=read_labels(label), limit=limit, cursor=cursor
     )
-    return await caller.client.queries.ask("approvals", query, reports.ApprovalsPage)
+    return await caller.client.queries.ask(queries.APPROVALS, query)
 
 
 @routes.post("/approvals/{sessionId}/{requestId}")
@@ -155,7 +155,7 @@ async def usage(
         limit=limit,
         cursor=cursor,
     )
-    return await caller.client.queries.ask("usage", query, reports.UsagePage)
+    return await caller.client.queries.ask(queries.USAGE, query)
 
 
 @routes.get("/workers")
@@ -182,4 +182,4 @@ async def change_sign_in(
 ) -> SignIn:
     """After `start`, read it again until it has a `url`, and then until it is not `pending`."""
     query = management.AgentSignInQuery(provider=provider, pool=pool, **dict(step))
-    return await caller.client.queries.ask("agent-sign-in", query, SignIn)
+    return await caller.client.queries.ask(queries.AGENT_SIGN_IN, query)

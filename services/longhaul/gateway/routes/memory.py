@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from longhaul.gateway.context import BINARY, Deleter, Reader, router
 from longhaul.transport.payloads import OCTETS
-from longhaul_contracts import memory
+from longhaul_contracts import memory, queries
 
 routes = router("memory")
 
@@ -27,7 +27,7 @@ async def list_memories(
     caller: Reader, cursor: memory.MemoryKey | None = None
 ) -> memory.MemoriesPage:
     query = memory.MemoriesQuery(cursor=cursor)
-    return await caller.client.queries.ask("memories", query, memory.MemoriesPage)
+    return await caller.client.queries.ask(queries.MEMORIES, query)
 
 
 @routes.get("/memories/{key}")

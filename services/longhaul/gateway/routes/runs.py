@@ -23,7 +23,7 @@ from longhaul.gateway.context import (
 from longhaul.gateway.progress import LONGEST_WAIT_SECONDS, Progress, Run
 from longhaul.gateway.routes.sessions import Cursor, Labels, Limit, Setup, read_labels
 from longhaul.gateway.routes.streams import EVENT_STREAM, as_sse
-from longhaul_contracts import limits, requests
+from longhaul_contracts import limits, queries, requests
 from longhaul_contracts.commands import Attachment
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Id, JsonObject, Model, Number
@@ -106,7 +106,7 @@ async def list_runs(
     """Newest first, those of triggers too."""
     labels = {**(read_labels(label) or {}), **run_starter.RUN_LABEL}
     query = requests.SessionsQuery(labels=labels, limit=limit, cursor=cursor)
-    page = await caller.client.queries.ask("sessions", query, requests.SessionsPage)
+    page = await caller.client.queries.ask(queries.SESSIONS, query)
     return Runs(runs=page.sessions, cursor=page.cursor)
 
 

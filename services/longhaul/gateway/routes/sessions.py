@@ -23,7 +23,7 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
-from longhaul_contracts import bootstrap, commands, frames, limits, requests
+from longhaul_contracts import bootstrap, commands, frames, limits, queries, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
 from longhaul_contracts.guards import Guards
@@ -131,7 +131,7 @@ async def list_sessions(
     """Newest first."""
     labels = read_labels(label)
     query = requests.SessionsQuery(state=state, labels=labels, limit=limit, cursor=cursor)
-    return await caller.client.queries.ask("sessions", query, SessionsPage)
+    return await caller.client.queries.ask(queries.SESSIONS, query)
 
 
 @routes.get("/sessions/{sessionId}")

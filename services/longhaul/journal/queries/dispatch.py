@@ -1,23 +1,34 @@
-"""Answers replay and queries from Postgres."""
+"""Routes each query to its handler, and answers requests to replay a session's events."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
+from typing import assert_never
 
 from nats.aio.msg import Msg
 
 from longhaul.bus.connection import Bus, Encoded
 from longhaul.journal import chunks, memory, operator_rules
-from longhaul.journal.queries import edges, overviews, sessions, tokens, transcripts
+from longhaul.journal.queries import agents, overviews, sessions, tokens, transcripts
+from longhaul.journal.queries.edges import EdgeReports
 from longhaul.log import quarantine, reader
 from longhaul.log.database import Database
 from longhaul.retention import deletion
-from longhaul_contracts import limits, management, parsing, reports, requests, subjects, work
-from longhaul_contracts.chunks import FIND_QUERY, Ids
-from longhaul_contracts.edges import QUERIES as EDGE_QUERIES
+from longhaul_contracts import (
+    edges,
+    limits,
+    management,
+    parsing,
+    queries,
+    reports,
+    requests,
+    subjects,
+    work,
+)
+from longhaul_contracts.chunks import Ids
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.memory import QUERIES as MEMORY_QUERIES
-from longhaul_contracts.model import Model
+from longhaul_contracts.memory import DeleteMemory, MemoriesQuery, MemoryFileQuery, MemoryQuery
 from longhaul_contracts.subjects import SessionKey
-from longhaul_contracts.tokens import QUERIES as TOKEN_QUERIES
+from longhaul_contracts.tokens import CreateToken, RevokeToken, TokensQuery
 from longhaul_contracts.transcripts import TranscriptQuery
 
 # Headers count towards NATS's `max_payload`, and so does what surrounds the list.
@@ -50,56 +61,99 @@ class Reads:
     async def _page(self, key: SessionKey, request: requests.Replay | work.Read) -> reader.Replayed:
         return await reader.replay(self._db, key, request.after, request.limit, self._max_bytes)
 
-    async def query(self, message: Msg) -> Model | Encoded:
-        _, tenant, _, name = message.subject.split(".")
-        if name in EDGE_QUERIES:
-            return await edges.answer(self._db, tenant, name, message.data, self._max_bytes)
-        if name == FIND_QUERY:
-            return await chunks.find(self._db, tenant, parsing.parse(Ids, message.data).ids)
-        if name not in requests.QUERIES:
-            detail = f"subject: the queries are {', '.join(requests.QUERIES)}"
-            raise Refusal(Code.UNKNOWN_QUERY, detail)
-        query = parsing.parse(requests.QUERIES[name][0], message.data or b"{}")
-        if name in TOKEN_QUERIES:
-            return await tokens.answer(self._db, tenant, name, query)
-        if name in MEMORY_QUERIES:
-            return await memory.answer(self._db, tenant, query)
-        if name in management.QUERIES:
-            from longhaul.journal.queries.management import answer
+    async def query(self, tenant: str, name: str, data: bytes) -> Encoded:
+        if not (query := queries.BY_NAME.get(name)):
+            known = ", ".join(each.name for each in queries.PUBLIC)
+            raise Refusal(Code.UNKNOWN_QUERY, f"subject: the queries are {known}")
+        return await self._answer(tenant, parsing.parse(query.request, data or b"{}")), None
 
-            return await answer(self._bus, self._db, tenant, name, query)
-
-        def find(session_id: str) -> Awaitable[reader.Session]:
-            return reader.find(self._db, SessionKey.of(tenant, session_id))
-
-        db, max_bytes = self._db, self._max_bytes
-        match query:
-            case requests.DeleteSession():
-                key = SessionKey.of(tenant, query.session_id)
-                progress = await deletion.delete(db, key, bool(query.force))
-                self._on_deletion()
-                return progress
-            case requests.SessionQuery() if name == "session-deletion":
-                return await deletion.progress(db, SessionKey.of(tenant, query.session_id))
+    async def _answer(self, tenant: str, request: queries.Request) -> queries.Reply:
+        bus, db, max_bytes = self._bus, self._db, self._max_bytes
+        edge_reports = EdgeReports(db, tenant, max_bytes)
+        key = partial(SessionKey.of, tenant)
+        match request:
             case requests.SessionQuery():
-                return await sessions.summary(db, await find(query.session_id))
+                session = await reader.find(db, key(request.session_id))
+                return queries.SESSION.reply(await sessions.summary(db, session))
             case requests.SessionsQuery():
-                return await sessions.sessions(db, tenant, query, max_bytes)
-            case requests.QueueQuery():
-                return await sessions.queue(db, await find(query.session_id), max_bytes)
-            case requests.TasksQuery():
-                return await sessions.tasks(db, await find(query.session_id))
-            case TranscriptQuery():
-                session = await find(query.session_id)
-                return await transcripts.page(db, session, query, max_bytes), None
-            case reports.ApprovalsQuery():
-                return await overviews.approvals(db, tenant, query, max_bytes)
-            case reports.UsageQuery():
-                return await overviews.usage(db, tenant, query, max_bytes)
+                return queries.SESSIONS.reply(
+                    await sessions.sessions(db, tenant, request, max_bytes)
+                )
+            case requests.DeleteSession():
+                progress = await deletion.delete(db, key(request.session_id), bool(request.force))
+                self._on_deletion()
+                return queries.SESSION_DELETE.reply(progress)
+            case requests.DeletionQuery():
+                progress = await deletion.progress(db, key(request.session_id))
+                return queries.SESSION_DELETION.reply(progress)
+            case requests.WorkersQuery():
+                return queries.WORKERS.reply(await self._workers(tenant))
             case requests.RulesQuery():
-                return operator_rules.of(self._bus.settings, tenant)
+                return queries.RULES.reply(operator_rules.of(bus.settings, tenant))
+            case requests.QueueQuery():
+                session = await reader.find(db, key(request.session_id))
+                return queries.QUEUE.reply(await sessions.queue(db, session, max_bytes))
+            case requests.TasksQuery():
+                session = await reader.find(db, key(request.session_id))
+                return queries.TASKS.reply(await sessions.tasks(db, session))
+            case TranscriptQuery():  # Its handler writes the JSON itself, for speed.
+                session = await reader.find(db, key(request.session_id))
+                return queries.Reply(await transcripts.page(db, session, request, max_bytes))
+            case reports.ApprovalsQuery():
+                return queries.APPROVALS.reply(
+                    await overviews.approvals(db, tenant, request, max_bytes)
+                )
+            case reports.UsageQuery():
+                return queries.USAGE.reply(await overviews.usage(db, tenant, request, max_bytes))
+
+            case management.AgentModelsQuery():
+                return queries.AGENT_MODELS.reply(await agents.models(bus, db, tenant, request))
+            case management.AgentSignInQuery():
+                return queries.AGENT_SIGN_IN.reply(await agents.sign_in(bus, db, tenant, request))
+            case management.AgentStatusQuery():
+                return queries.AGENT_STATUS.reply(await agents.status(bus, db, tenant, request))
+            case management.AgentInstallQuery():
+                return queries.AGENT_INSTALL.reply(await agents.install(bus, db, tenant, request))
+
+            case TokensQuery():
+                return queries.TOKENS.reply(await tokens.find(db, tenant, request.sha256))
+            case CreateToken():
+                return queries.TOKEN_CREATE.reply(await tokens.create(db, tenant, request))
+            case RevokeToken():
+                return queries.TOKEN_REVOKE.reply(await tokens.revoke(db, tenant, request.name))
+
+            case MemoriesQuery():
+                return queries.MEMORIES.reply(await memory.memories(db, tenant, request.cursor))
+            case MemoryQuery():
+                return queries.MEMORY.reply(await memory.files(db, tenant, request.key))
+            case MemoryFileQuery():
+                return queries.MEMORY_FILE.reply(await memory.file(db, tenant, request))
+            case DeleteMemory():
+                return queries.MEMORY_DELETE.reply(await memory.delete(db, tenant, request))
+
+            case edges.EdgesQuery():
+                return queries.EDGES.reply(await edge_reports.summaries())
+            case edges.EdgeSessionsQuery():
+                return queries.EDGE_SESSIONS.reply(await edge_reports.sessions(request))
+            case edges.EdgeApprovalsQuery():
+                return queries.EDGE_APPROVALS.reply(await edge_reports.approvals(request))
+            case edges.OneRequest():
+                return queries.EDGE_APPROVAL.reply(await edge_reports.approval(request))
+            case edges.Decide():
+                return queries.EDGE_DECIDE.reply(await edge_reports.decide(request))
+            case edges.Reported():
+                return queries.EDGE_REPORT.reply(
+                    await edge_reports.store(request.edge, request.report)
+                )
+            case edges.MarksQuery():
+                return queries.EDGE_MARKS.reply(await edge_reports.marks(request))
+            case edges.ForgetEdge():
+                return queries.EDGE_FORGET.reply(await edge_reports.forget(request.edge))
+
+            case Ids():
+                return queries.CHUNKS.reply(await chunks.find(db, tenant, request.ids))
             case _:
-                return await self._workers(tenant)
+                assert_never(request)
 
     async def _workers(self, tenant: str) -> requests.WorkersPage:
         rows = await self._db.run("leases.workers", {"tenant": tenant, "limit": _WORKERS})

@@ -1,4 +1,4 @@
-"""Keeps what edges report, and the answers that wait for them, since the gateway has no database.
+"""Stores what edges report, and the answers that wait for them, as the gateway has no database.
 
 Only an edge's own log decides its requests. What is here is a copy, and an outbox.
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from pydantic_core import from_json, to_json
 
 from longhaul.log.database import Database
-from longhaul_contracts import edges, limits, parsing
+from longhaul_contracts import edges, limits
 from longhaul_contracts.commands import Decision, RespondUserInput
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Model, timestamp
@@ -36,33 +36,21 @@ class _Request(NamedTuple):
     decision: str | None
 
 
-async def answer(db: Database, tenant: str, name: str, data: bytes, max_bytes: int) -> Model:
-    reports = _Reports(db, tenant, max_bytes)
-    match query := parsing.parse(edges.QUERIES[name], data or b"{}"):
-        case edges.Reported():
-            return await reports.take(query.edge, query.report)
-        case edges.MarksQuery():
-            return await reports.marks(query)
-        case edges.EdgeSessionsQuery():
-            return await reports.sessions(query)
-        case edges.EdgeApprovalsQuery():
-            return await reports.approvals(query)
-        case edges.OneRequest():
-            return _approval(await reports.request(query.edge, query.session_id, query.request_id))
-        case edges.Decide():
-            return await reports.decide(query)
-        case edges.OneEdge():
-            return _edges(await db.run("edges.forget", {"tenant": tenant, "edge": query.edge}))
-    return _edges(await db.run("edges.list", {"tenant": tenant, "limit": limits.GATEWAY_TOKENS}))
-
-
 @dataclass(frozen=True)
-class _Reports:
+class EdgeReports:
+    """What one tenant's edges have reported."""
+
     db: Database
     tenant: str
     max_bytes: int
 
-    async def take(self, edge: str, report: edges.EdgeReport) -> edges.EdgeDecisions:
+    async def summaries(self) -> edges.Edges:
+        return _edges(await self._run("list", limit=limits.GATEWAY_TOKENS))
+
+    async def forget(self, edge: str) -> edges.Edges:
+        return _edges(await self._run("forget", edge=edge))
+
+    async def store(self, edge: str, report: edges.EdgeReport) -> edges.EdgeDecisions:
         """Each step can be taken twice, so a report that is cut short is simply sent again."""
         [[edge_id]] = await self._run("seen", edge=edge)
         if report.gone:
@@ -119,7 +107,10 @@ class _Reports:
         approvals, cursor = self._page(rows, query.limit or _ROWS, _approval)
         return edges.EdgeApprovals(approvals=approvals, cursor=cursor)
 
-    async def request(self, edge: str, session_id: str, request_id: str) -> _Request:
+    async def approval(self, query: edges.OneRequest) -> edges.EdgeApproval:
+        return _approval(await self._request(query.edge, query.session_id, query.request_id))
+
+    async def _request(self, edge: str, session_id: str, request_id: str) -> _Request:
         query = edges.EdgeApprovalsQuery(edge=edge, session_id=session_id)
         if not (rows := await self._requests(query, _hash(request_id))):
             why = "The edge has reported no such request, or it has been settled there."
@@ -128,12 +119,12 @@ class _Reports:
 
     async def decide(self, query: edges.Decide) -> edges.EdgeApproval:
         names = query.edge, query.session_id, query.answer.request_id
-        row, given = await self.request(*names), query.answer.encode()
+        row, given = await self._request(*names), query.answer.encode()
         _check(approval := _approval(row), query.answer)
         if row.waits:
             about = {"decision": query.decision_id, "answer": given, "asked_at": approval.asked_at}
             await self._run("decide", row=row.id, **about)
-            row = await self.request(*names)
+            row = await self._request(*names)
         if row.decision != query.decision_id:
             raise Refusal(Code.ALREADY_ANSWERED, "The request has an answer already.")
         if row.answer != given:
