@@ -37,6 +37,10 @@ RENEWAL_SECONDS = 60.0
 
 KEPT_PER_CLAIM = 256
 
+# The journal answers a message of batches with a line for each: its `Orders`, or nothing if the
+# batch is to come again by itself.
+BATCH_SEPARATOR = b"\n\n"
+BATCHES_PER_MESSAGE = 32
 REPORT_INLINE_BYTES = 512 * limits.KIB
 REPORT_BYTES = 64 * limits.MIB
 
@@ -90,39 +94,6 @@ class RpcOutcome(Model):
     request_id: Id
     status: Literal["ok", "error", "cancelled"]
     sealed: str | None = None
-
-
-class Held(Model):
-    """A session that the lease holds. As a message to the worker's inbox, it says there is news."""
-
-    session: SessionKey
-    head: Count
-    rpc: RpcOutcome | None = None
-
-
-class Renewed(Model):
-    seconds: float
-    held: list[Held]
-
-
-class Claim(Model):
-    lease: Id
-    # A full worker asks too, to hear whether it should make room.
-    slots: Count
-    # A dedicated worker that has had a session takes no other.
-    only: SessionKey | None = None
-    # Sessions that have left their files on its disk, to hear what has become of them.
-    kept: Annotated[list[SessionKey], Field(max_length=KEPT_PER_CLAIM)] | None = None
-
-
-class Claimed(Model):
-    held: list[Held]
-    # For each tenant at its limit, how many sessions wait. As many idle ones should go to sleep.
-    held_back: dict[str, int] | None = None
-    # A tenant with more than its share, one of whose sessions should leave between two turns.
-    crowding: str | None = None
-    # Of `kept`, those `deleted`, `stopped`, or `superseded` by a checkpoint from another disk.
-    fates: dict[str, list[SessionKey]] | None = None
 
 
 class Read(Model):
@@ -296,15 +267,13 @@ class TurnEnded(Payload):
     status: Literal["completed", "interrupted", "failed"]
     text: str
     output: Any = None
-    spent: events.Spending
     error: Failure | None = None
 
     @classmethod
     def without_agent(cls, turn_id: str, error: Failure | None = None) -> Self:
         """For a turn whose agent is not there to say how it went."""
         status: Literal["failed", "interrupted"] = "failed" if error else "interrupted"
-        spent = events.Spending(input_tokens=0, output_tokens=0)
-        return cls(turn_id=turn_id, status=status, text="", spent=spent, error=error)
+        return cls(turn_id=turn_id, status=status, text="", error=error)
 
 
 class Released(Payload):
@@ -312,9 +281,8 @@ class Released(Payload):
 
     type = "released"
     reason: DetachReason
-    # The turn that it knowingly leaves for another worker, and what it spent on it.
+    # The turn that it knowingly leaves for another worker.
     turn_id: Id | None = None
-    spent: events.Spending | None = None
 
 
 class Uploaded(Payload):
@@ -364,7 +332,7 @@ REPORTS: dict[str, type[Payload]] = {
 
 
 class Batch(Model):
-    """The first line of a message of reports; each further line is a type, a space and JSON.
+    """The first line of a batch of reports; each further line is a type, a space and JSON.
 
     Batches are numbered from 1 in each generation. One with no reports only asks for orders, which
     is how a worker learns its generation.
@@ -374,6 +342,7 @@ class Batch(Model):
     lease: Id
     generation: Number | None = None
     number: Count = 0
+    traceparent: str | None = None
 
 
 def encode_report(report: Payload) -> bytes:
@@ -456,7 +425,51 @@ class Orders(Model):
     model: str | None = None
     reasoning_effort: str | None = None
     limits: ResourceLimits | None = None
-    # Whether the journal takes `UsageReported`. Otherwise a turn's spending goes with its end.
-    metered: bool = False
+    # Without it, a worker of release 0.1 would report no usage during a rolling upgrade.
+    metered: Literal[True] = True
     # Of the `GuardsConfigured` that holds.
     rules_seq: Number | None = None
+
+
+class Received(Model):
+    """A command as the log has it."""
+
+    seq: Number
+    command: events.CommandReceived
+    traceparent: str | None = None
+
+
+class Held(Model):
+    """A session that the lease holds. As a message to the worker's inbox, it says there is news."""
+
+    session: SessionKey
+    head: Count
+    rpc: RpcOutcome | None = None
+    # After a command, so that the worker can act on it without asking.
+    orders: Orders | None = None
+    commands: list[Received] | None = None
+
+
+class Renewed(Model):
+    seconds: float
+    held: list[Held]
+
+
+class Claim(Model):
+    lease: Id
+    # A full worker asks too, to hear whether it should make room.
+    slots: Count
+    # A dedicated worker that has had a session takes no other.
+    only: SessionKey | None = None
+    # Sessions that have left their files on its disk, to hear what has become of them.
+    kept: Annotated[list[SessionKey], Field(max_length=KEPT_PER_CLAIM)] | None = None
+
+
+class Claimed(Model):
+    held: list[Held]
+    # For each tenant at its limit, how many sessions wait. As many idle ones should go to sleep.
+    held_back: dict[str, int] | None = None
+    # A tenant with more than its share, one of whose sessions should leave between two turns.
+    crowding: str | None = None
+    # Of `kept`, those `deleted`, `stopped`, or `superseded` by a checkpoint from another disk.
+    fates: dict[str, list[SessionKey]] | None = None

@@ -6,7 +6,7 @@ from unittest import mock
 
 from longhaul.cli import main
 from longhaul.core.session.deduplication import Seen
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.reports.queue import ReportQueue
 from longhaul.runtime.repositories.git import Git
 
 
@@ -17,9 +17,9 @@ def _always_holds(unit, batch):
     return True
 
 
-def _add_one_by_one(reporter, *reports, add=Reporter.add):
+def _add_one_by_one(queue, *reports, add=ReportQueue.add):
     for report in reports:
-        add(reporter, report)
+        add(queue, report)
 
 
 def _run_without_pushing(git, command, *arguments, run=Git.run, **options):
@@ -27,7 +27,7 @@ def _run_without_pushing(git, command, *arguments, run=Git.run, **options):
 
 
 MUTATIONS = {
-    "one commit": ("longhaul.runtime.journal_client.Reporter.add", _add_one_by_one),
+    "one commit": ("longhaul.runtime.reports.queue.ReportQueue.add", _add_one_by_one),
     "push": ("longhaul.runtime.repositories.git.Git.run", _run_without_pushing),
     "fence": ("longhaul.journal.reports._holds", _always_holds),
     "deduplication": ("longhaul.log.unit_of_work.UnitOfWork.seen", lambda unit, key: Seen()),

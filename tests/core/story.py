@@ -112,12 +112,7 @@ def question(call_id, turn="t1"):
 
 
 def ended(turn="t1", status="completed"):
-    return work.TurnEnded(
-        turn_id=turn,
-        status=status,
-        text="",
-        spent=SPENT,
-    )
+    return work.TurnEnded(turn_id=turn, status=status, text="")
 
 
 def running(**policy):

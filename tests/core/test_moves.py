@@ -17,7 +17,7 @@ from tests.core.story import (
 
 KILLED = LeaseLost(excused=False)
 OUTAGE = LeaseLost(excused=True)
-ASLEEP = work.Released(reason="idle", turn_id="t1", spent=SPENT)
+ASLEEP = work.Released(reason="idle", turn_id="t1")
 
 
 def test_a_turn_outlasts_its_worker_and_its_open_call_ends_unknown():
@@ -70,7 +70,9 @@ def test_an_interrupt_ends_a_sleeping_turn_with_no_worker():
 
 
 def test_what_each_worker_spent_adds_up():
-    session = given(*running(), call("a"), ASLEEP, answer("r1", "deny"), attach("w2"), ended())
+    spent = events.UsageReported(turn_id="t1", **dict(SPENT))
+    first = (*running(), spent, call("a"), ASLEEP, answer("r1", "deny"))
+    session = given(*first, attach("w2"), spent, ended())
     assert session.last(events.TurnCompleted).usage.input_tokens == 2 * SPENT.input_tokens
 
 

@@ -10,7 +10,6 @@ from longhaul_contracts import events, work
 from longhaul_contracts.model import Failure
 from tests.simulation.service import KEY
 
-_SPENT = events.Spending(input_tokens=3, output_tokens=4, usd=0.1)
 _QUESTION = events.Question(id="q", text="Which?", options=[], multi_select=False)
 _RETRY_MS = 120
 _IDLE_MS = 250
@@ -163,7 +162,7 @@ class Attachment:
             if self._running and self._network.chance(0.8):
                 self._finish_call()
             else:
-                self._close(work.Released(reason=reason, turn_id=turn.turn_id, spent=_SPENT))
+                self._close(work.Released(reason=reason, turn_id=turn.turn_id))
         else:
             for call_id in [each for each in self._held if each not in waiting]:
                 self._propose(call_id, self._held.pop(call_id))
@@ -253,7 +252,6 @@ class Attachment:
                 turn_id=self._turn_id,
                 status=status,
                 text=self._signature,
-                spent=_SPENT,
                 error=error,
             )
         )

@@ -8,6 +8,7 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
+from longhaul.bus.connection import Encoded
 from longhaul.core.guards import budgets
 from longhaul.core.session import views
 from longhaul.core.session.decide import SharedSpending
@@ -27,6 +28,7 @@ from longhaul_contracts.subjects import SessionKey
 _CHECKED = work.Tick | work.CallProposed | UsageReported
 # The uploaded reports that one journal holds at a time. Further batches wait their turn.
 _DOWNLOADED_BYTES = 2 * work.REPORT_BYTES
+_TOGETHER_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,34 @@ class Reports:
         self._downloaded_bytes = 0
         self._has_room = asyncio.Event()
 
-    async def record(self, message: Msg) -> work.Orders:
+    async def record(self, message: Msg) -> Encoded:
+        """A batch that is slow to commit is told to come again, so it holds up no other."""
+        batches = message.data.split(work.BATCH_SEPARATOR)
+        if len(batches) == 1:
+            return (await self._record(message.data)).encode(), None
+        tasks = [asyncio.create_task(self._answer(each)) for each in batches]
         try:
-            batch, reports = work.decode_batch(message.data)
+            await asyncio.wait(tasks, timeout=_TOGETHER_SECONDS)
+            return b"\n".join(each.result() if each.done() else b"" for each in tasks), None
+        finally:
+            for each in tasks:
+                each.cancel()
+
+    async def _answer(self, data: bytes) -> bytes:
+        try:
+            return (await self._record(data)).encode()
+        except Exception:  # It comes again by itself, and is then told why.
+            return b""
+
+    async def _record(self, data: bytes) -> work.Orders:
+        try:
+            batch, reports = work.decode_batch(data)
         except (ValueError, KeyError) as error:
             raise _unreadable(error) from None
         uploaded = sum(each.stored.byte_size for each in reports if isinstance(each, work.Uploaded))
         if uploaded > work.REPORT_BYTES:
             raise Refusal(Code.FRAME_TOO_LARGE, f"batch: is over {work.REPORT_BYTES:,} bytes")
-        with tracing.continuing(work.REPORT, tracing.header(message.headers)), quarantine.fencing():
+        with tracing.continuing(work.REPORT, batch.traceparent), quarantine.fencing():
             async with contextlib.AsyncExitStack() as stack:
                 if uploaded:
                     await stack.enter_async_context(self._room_for(uploaded))
@@ -64,7 +85,7 @@ class Reports:
                 if _is_last_resort(reports):
                     essential = quarantine.essential(self._db, batch.session, "serving its worker")
                     await stack.enter_async_context(essential)
-                orders = await self._commit(batch, reports, len(message.data) + uploaded)
+                orders = await self._commit(batch, reports, len(data) + uploaded)
         if not isinstance(orders, work.Orders):
             raise Refusal(Code.FENCED, "The session is no longer this worker's.")
         return orders

@@ -50,6 +50,7 @@ class SessionCache:
             spending={},
             unseen=(),
             news_for_worker=False,
+            received=(),
         )
         if len(self._units) > _SESSIONS:
             self._shared.discard(self._units.popitem(last=False)[0])

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus, session_headers
 from longhaul.bus.pipeline import Outgoing, Pipeline
+from longhaul.core.session import views
 from longhaul.log import quarantine, reader
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.reader import Record
@@ -86,7 +87,10 @@ class Publisher:
         if state.wants_worker and not wanted_worker:
             self._hints[work.wake_subject(state.binding.pool), b""] = None
         if unit.lease and unit.news_for_worker:
-            held = work.Held(session=unit.key, head=state.head)
+            orders = views.orders(state, unit.batch, unit.now_ms, unit.credentials_version)
+            held = work.Held(
+                session=unit.key, head=state.head, orders=orders, commands=[*unit.received] or None
+            )
             self._hints[work.inbox_subject(unit.lease), held.encode()] = None
         for row in unit.rpcs.values():
             if not row.result:

@@ -18,11 +18,14 @@ from longhaul.log.credentials import CredentialRow
 from longhaul.log.reader import Record
 from longhaul.log.rpc_rows import RpcRow
 from longhaul_contracts.envelope import encode_body, encode_durable
-from longhaul_contracts.events import Payload, RpcCompleted, RpcRequested
+from longhaul_contracts.events import CommandReceived, Payload, RpcCompleted, RpcRequested
 from longhaul_contracts.frames import CommandAck
+from longhaul_contracts.limits import KIB
 from longhaul_contracts.model import Stored, timestamp
 from longhaul_contracts.subjects import SessionKey
-from longhaul_contracts.work import RpcMade
+from longhaul_contracts.work import Received, RpcMade
+
+_PASSED_ON, _PASSED_ON_BYTES = 8, 32 * KIB
 
 
 class CommandKey(NamedTuple):
@@ -76,6 +79,8 @@ class UnitOfWork:
     unseen: tuple[bytes, ...] = ()
     # Set when someone other than the worker changed what the worker should be doing.
     news_for_worker: bool = False
+    # The first few short commands among its events, which go to the worker with that news.
+    received: tuple[Received, ...] = ()
 
     # Of the change being made.
     now_ms: int = 0
@@ -125,11 +130,18 @@ class UnitOfWork:
             frame = encode_durable(self.state.head, timestamp(at_ms), body)
             self.records.append(Record(self.state.head, self.traceparent, frame))
             self.digest = chain(self.digest, frame)
+            if isinstance(payload, CommandReceived) and self.lease:
+                self._pass_on(payload, len(frame))
             if isinstance(payload, RpcRequested | RpcCompleted):
                 self.rpcs[payload.request_id] = self._rpc_row(input, payload)
         if self.state.worker is None:
             self.lease, self.batch = None, 0
         return decided
+
+    def _pass_on(self, command: CommandReceived, size_bytes: int) -> None:
+        if size_bytes <= _PASSED_ON_BYTES and len(self.received) < _PASSED_ON:
+            received = Received(seq=self.state.head, command=command, traceparent=self.traceparent)
+            self.received += (received,)
 
     def _rpc_row(self, input: Input, event: RpcRequested | RpcCompleted) -> RpcRow:
         if isinstance(event, RpcRequested):

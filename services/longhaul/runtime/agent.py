@@ -1,142 +1,194 @@
 """A session's agent on this worker: started when a turn needs it, and kept warm between turns."""
 
-import asyncio
 import contextlib
+import logging
 import os
+import signal
 
-from longhaul.extensions.agents import Agent, AgentError, Launch, Notice, Provider
+from longhaul.extensions.agents import Agent, AgentError, Launch, Notice, Provider, Turn, TurnResult
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime import management
 from longhaul.runtime.context.notices import Notices
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.files import Files
+from longhaul.runtime.network.audit import HostAudit
+from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.hooks import Hooks
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.product.tools import ProductTools
+from longhaul.runtime.repositories import Repositories
+from longhaul.runtime.secrets.agent_tokens import AgentTokens
+from longhaul.runtime.secrets.agent_variables import AgentVariables
 from longhaul.runtime.secrets.credentials import Credentials
-from longhaul.runtime.session_sandbox import SessionSandbox
-from longhaul.runtime.workspace import Clone, Reports, Workspace, memory, skills
+from longhaul.runtime.secrets.sign_ins import SignIns
+from longhaul.runtime.session_sandbox import allowed_limits, open_sandbox
+from longhaul.runtime.workspace import Workspace, memory, skills
 from longhaul_contracts import events, work
+from longhaul_contracts.commands import ResourceLimits
+from longhaul_contracts.errors import Code
+from longhaul_contracts.model import Failure
+
+_KILLED = f"exited with {128 + signal.SIGKILL}"
+
+_logger = logging.getLogger(__name__)
 
 
-class AgentProcess:
-    """Providers hold task groups open, so `ready` and `close` must be called from one task."""
+class SessionAgent:
+    """The agent's process and its sandbox, with the parts that work beside them in each turn.
+
+    Providers and sandboxes hold task groups open, so one task must start and stop them.
+    """
 
     def __init__(
         self,
-        reporter: Reporter,
         workspace: Workspace,
-        enclosing: SessionSandbox,
+        provider: Provider,
         rpcs: Rpcs,
-        credentials: Credentials,
         hooks: Hooks,
-        product: ProductTools,
         notices: Notices,
+        sign_ins: SignIns,
     ) -> None:
-        self.agent: Agent | None = None
-        self.workspace = workspace
-        self.product = product
-        self.notices = notices
-        # Set by `open`.
-        self.sandbox: Sandbox
-        self._provider: Provider
+        settings, body = workspace.folders.settings, workspace.bound.body
+        self._journal = journal = workspace.folders.journal
+        self._pool = settings.known_pools[settings.pool]
+        audit = HostAudit(journal, notices.add)
+        self._egress = Egress(
+            self._pool, journal.session.tenant, body.network, workspace.home, audit
+        )
+        self._credentials = Credentials(journal, rpcs, hooks, self._egress)
+        self._variables = AgentVariables(workspace.folders, self._egress)
+        self._tokens = AgentTokens(journal, rpcs, self._variables, sign_ins)
+        self.workspace, self.hooks = workspace, hooks
+        self.memory = memory.Memory(journal, workspace)
+        self.files = Files(journal, rpcs, workspace, settings)
+        self.tools = ProductTools(body, rpcs, hooks, self.files, workspace.sync)
+        self.repositories = Repositories(
+            body, workspace, journal, rpcs, self._credentials, self._egress
+        )
+        # None while no process is running.
+        self.running: Agent | None = None
         # Whether a turn has been given to the agent on this worker.
         self.has_run = False
-        self._reporter = reporter
-        self.enclosing = enclosing
-        self._rpcs = rpcs
-        self._credentials = credentials
-        self._hooks = hooks
-        # As bound; as this turn needs it; and as the running agent has it.
-        self._bound = self._wanted = self._launched = workspace.bound.body.agent
+        self._provider, self._notices = provider, notices
+        # As this turn needs it, and as the running process has it.
+        self._wanted = self._launched = body.agent
+        self._limits = ResourceLimits()
         self._rules_seq: int | None = None
-        self._loan = management.AgentTokens(reporter, rpcs, enclosing)
         self._tasks_told: set[str] = set()
-        self._stack = contextlib.AsyncExitStack()
+        self._process, self._sandbox = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
 
-    async def open(self, clone: Clone) -> None:
+    async def prepare(self) -> Sandbox:
         """Makes the sandbox and the workspace ready for a turn."""
-        name, enclosing = self._bound.provider, self.enclosing
-        if not self.agent:
-            self._provider = await asyncio.to_thread(self._hooks.provider, name, enclosing.pool)
-            await self._loan.start(name)
-        inherited = {**self._loan.variables, **enclosing.inherited}
+        workspace, bound = self.workspace, self.workspace.bound.body.agent
+        if not self.running:
+            await self._tokens.start(bound.provider)
+        inherited = {**self._tokens.variables, **self._variables.inherited}
         citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
-        self._wanted = await self._credentials.filled_in(self._bound, citable)
+        self._wanted = await self._credentials.filled_in(bound, citable)
+        limits = allowed_limits(self._pool, self._journal.orders.latest.limits)
+        if not (sandbox := workspace.sandbox):
+            opening = open_sandbox(workspace, self._provider, self._variables, self._egress, limits)
+            sandbox = await self._sandbox.enter_async_context(opening)
+        elif limits != self._limits:
+            await sandbox.limit(limits)
+        self._limits = limits
         env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
-        self.sandbox = await enclosing.open(self._provider, self._wanted, env)
-        await self.workspace.set_up(self.sandbox, clone)
+        await self._variables.update(sandbox, self._wanted, env)
+        await workspace.set_up(sandbox, self.repositories.clone)
+        return sandbox
 
-    async def ready(self) -> Agent:
-        """Starts the agent, or starts it again if its settings or credentials have changed."""
-        orders = self._reporter.orders
-        instructions = await self._hooks.instructions(self._wanted.instructions or "")
+    async def start(self, sandbox: Sandbox) -> Agent:
+        """Starts the process, or starts it again if its settings or credentials have changed."""
+        orders, workspace = self._journal.orders.latest, self.workspace
+        instructions = await self.hooks.instructions(self._wanted.instructions or "")
         config = self._wanted.model_copy(
             update={
                 "model": orders.model,
                 "reasoning_effort": orders.reasoning_effort,
-                "instructions": memory.with_instructions(self.workspace, instructions),
+                "instructions": memory.with_instructions(workspace, instructions),
             }
         )
-        if self.agent and (config, orders.rules_seq) == (self._launched, self._rules_seq):
-            return self.agent
-        await self.close()
+        if self.running and (config, orders.rules_seq) == (self._launched, self._rules_seq):
+            return self.running
+        await self.stop()
         if orders.rules_seq:
-            rules, _ = await self._reporter.event(orders.rules_seq)
+            rules, _ = await self._journal.log.event(orders.rules_seq)
             assert isinstance(rules, events.GuardsConfigured)
-            self.product.operator_policy, self._rules_seq = rules.policy, orders.rules_seq
-        await self.product.gather_tools()
-        for skipped in await skills.install(self.workspace, self._provider, self.enclosing.pool):
+            self.tools.follow(rules.policy)
+            self._rules_seq = orders.rules_seq
+        await self.tools.gather_tools()
+        for skipped in await skills.install(workspace, self._provider, self._pool):
             self._notify(skipped)
-        if not self.has_run and (note := memory.place_note(self.workspace)):
-            self.notices.add(note)
+        if not self.has_run and (note := memory.place_note(workspace)):
+            self._notices.add(note)
         launch = Launch(
             config=config,
-            cwd=self.workspace.cwd,
-            home=self.workspace.home,
-            sandbox=self.sandbox,
-            program=self.sandbox.program,
+            cwd=workspace.cwd,
+            home=workspace.home,
+            sandbox=sandbox,
+            program=sandbox.program,
             notify=self._notify,
-            product=self.product,
+            product=self.tools,
             wake=self._wake,
-            sign_in=self._loan if self._loan.is_used else None,
-            workspace=self.workspace.own,
-            trusted=self.enclosing.pool.trust,
-            memory=memory.folder_of(self.workspace),
+            sign_in=self._tokens if self._tokens.is_used else None,
+            workspace=workspace.own,
+            trusted=self._pool.trust,
+            memory=memory.folder_of(workspace),
         )
-        self.agent = await self._stack.enter_async_context(self._provider.start(launch))
+        self.running = await self._process.enter_async_context(self._provider.start(launch))
         self._launched = config
-        return self.agent
+        return self.running
 
-    async def close(self) -> None:
-        self.agent = None
-        await self._stack.aclose()
-
-    async def give_up_sandbox(self) -> None:
-        """The next turn opens another, from the files as the worker last saw them."""
-        await self.close()
-        await self.enclosing.close()
+    async def run(self, turn: Turn) -> TurnResult:
+        assert self.running
+        self.has_run = True
+        return await self.running.run(turn)
 
     async def settle(self) -> None:
-        if self.agent:
-            await self.agent.settle()
+        """Has the process write down what a checkpoint must have."""
+        if self.running:
+            await self.running.settle()
 
-    async def checkpoint_changes(self, turn_id: str) -> Reports:
-        await self.settle()
-        return await self.workspace.checkpoint_changes(turn_id)
+    async def stop(self) -> None:
+        self.running = None
+        await self._process.aclose()
+
+    async def close_sandbox(self) -> None:
+        """The next turn opens another, from the files as the worker last saw them."""
+        try:
+            await self.stop()
+        finally:
+            try:
+                await self._sandbox.aclose()
+            except AgentError as error:  # No turn is left to fail, and the session must go on.
+                why, session = self._journal.mask.text(str(error)), self._journal.session
+                _logger.warning("The sandbox of %s did not close: %s", session.token, why)
 
     async def stop_tasks(self) -> None:
-        told, self._tasks_told = self._tasks_told, set(self._reporter.orders.stop_tasks)
+        told, self._tasks_told = self._tasks_told, set(self._journal.orders.latest.stop_tasks)
         for task_id in self._tasks_told - told:
-            if self.agent:
+            if self.running:
                 with contextlib.suppress(AgentError):
-                    await self.agent.stop_task(task_id)
+                    await self.running.stop_task(task_id)
             self._notify(events.TaskEnded(task_id=task_id, status="stopped"))
 
+    def explained(self, failure: Failure) -> Failure:
+        """Names the causes that an agent's program cannot know."""
+        if failure.code == Code.MODEL_AUTHENTICATION and (why := self._variables.why_refused()):
+            return failure.model_copy(update={"message": why})
+        # The kernel ends what is over a memory limit with SIGKILL, and says no more.
+        if not ((limit := self._limits.memory_mb) and _KILLED in failure.message):
+            return failure
+        message = (
+            f"The agent was killed, most likely by the session's memory limit of {limit} MiB. "
+            f"Raise it with agent.configure, up to the pool's memory_mb. {failure.message}"
+        )
+        return Failure(code=failure.code, message=message, retryable=False)
+
     async def _wake(self) -> bool:
-        reporter, ending = self._reporter, self._reporter.turn_id
-        await reporter.until(lambda _: not ending or reporter.turn_id != ending)
-        turn = (await reporter.commit(work.Woke())).turn
+        orders, ending = self._journal.orders, self._journal.orders.turn_id
+        await orders.until(lambda _: not ending or orders.turn_id != ending)
+        turn = (await self._journal.reports.commit(work.Woke())).turn
         return turn is not None and turn.prompt is None
 
     def _notify(self, notice: Notice) -> None:
-        self._reporter.add(notice.model_copy(update={"turn_id": self._reporter.turn_id}))
+        turn_id = self._journal.orders.turn_id
+        self._journal.reports.add(notice.model_copy(update={"turn_id": turn_id}))

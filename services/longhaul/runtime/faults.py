@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.agent import AgentProcess
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.agent import SessionAgent
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul_contracts import events, limits
 from longhaul_contracts.errors import Code, Refusal
@@ -31,7 +31,7 @@ def beside_the_fence(error: Exception) -> Exception | None:
     return group.subgroup(lambda each: not (isinstance(each, ExceptionGroup) or is_fenced(each)))
 
 
-def failure(raised: Exception, reporter: Reporter, code: Code = Code.INTERNAL) -> Failure:
+def failure(raised: Exception, journal: JournalClient, code: Code = Code.INTERNAL) -> Failure:
     """An exception that has no code of its own gets `code`, and its traceback is logged."""
     match error := first_cause(raised):
         case Refusal():
@@ -41,50 +41,52 @@ def failure(raised: Exception, reporter: Reporter, code: Code = Code.INTERNAL) -
         case AgentError():
             message = sanitize.text(str(error))
             return Failure(code=error.code, message=message, retryable=error.retryable)
-    log(raised, reporter, "The work failed")
+    log(raised, journal, "The work failed")
     culprit = "The provider" if code == Code.AGENT_FAILED else "The worker"
     message = (
-        f"{culprit} failed with {_cause(error, reporter)}\n"
+        f"{culprit} failed with {_cause(error, journal)}\n"
         "Send a prompt to go on. The worker's log has the traceback."
     )
     return Failure(code=code, message=message, retryable=True)
 
 
-def log(error: Exception, reporter: Reporter, what: str) -> None:
-    trace = reporter.mask.text(sanitize.text("".join(traceback.format_exception(error))))
-    _logger.error("%s in %s/%s:\n%s", what, *reporter.session, trace)
+def log(error: Exception, journal: JournalClient, what: str) -> None:
+    trace = journal.mask.text(sanitize.text("".join(traceback.format_exception(error))))
+    _logger.error("%s in %s/%s:\n%s", what, *journal.session, trace)
 
 
 @contextlib.contextmanager
-def logged(reporter: Reporter, what: str) -> Iterator[None]:
+def logged(journal: JournalClient, what: str) -> Iterator[None]:
     """For cleaning up, where a second fault must not hide the first or skip the next step."""
     try:
         yield
     except Exception as error:
         if is_fenced(error):
             raise
-        log(error, reporter, what)
+        log(error, journal, what)
 
 
-async def save_files(process: AgentProcess, reporter: Reporter, turn_id: str | None) -> None:
+async def save_files(
+    agent: SessionAgent | None, journal: JournalClient, turn_id: str | None
+) -> None:
     """After a fault, once the agent has stopped. The log gets a checkpoint, or why it has none."""
-    if not process.has_run:  # The checkpoint that it was restored from still stands.
+    if not (agent and agent.has_run):  # The checkpoint that it was restored from still stands.
         return
     try:
-        reporter.add(*await process.workspace.checkpoint(turn_id, is_last=True))
+        journal.reports.add(*await agent.workspace.checkpoint(turn_id, is_last=True))
     except Exception as error:
         if is_fenced(error):
             raise
-        log(error, reporter, "The checkpoint failed")
-        reason = f"The checkpoint failed with {_cause(first_cause(error), reporter)}"
-        reporter.add(events.CheckpointSkipped(turn_id=turn_id, reason=reason))
+        log(error, journal, "The checkpoint failed")
+        reason = f"The checkpoint failed with {_cause(first_cause(error), journal)}"
+        journal.reports.add(events.CheckpointSkipped(turn_id=turn_id, reason=reason))
 
 
-def _cause(error: Exception, reporter: Reporter) -> str:
+def _cause(error: Exception, journal: JournalClient) -> str:
     """Its type and message."""
     if isinstance(error, ValidationError):  # It quotes its input abridged, which no mask matches.
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         text = f"ValidationError: {error.title}: {'; '.join(problems)}"
     else:
         text = "".join(traceback.format_exception_only(error)).strip()
-    return reporter.mask.text(sanitize.text(text))[: limits.ERROR_MESSAGE_CHARS]
+    return journal.mask.text(sanitize.text(text))[: limits.ERROR_MESSAGE_CHARS]

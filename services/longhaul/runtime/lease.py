@@ -10,7 +10,7 @@ import logging
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from longhaul.bus.threaded import ThreadedBus
@@ -200,3 +200,43 @@ class Lease:
         )
         seconds = _REPLY_SECONDS if first or last else self._seconds
         return await ask(self._bus.nats, work.RENEW, request, work.Renewed, seconds)
+
+
+class Fence:
+    """Until when one session's commands may run. A lease can outlast its hold on a session."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease_id, self.deadline = lease.id, Deadline(lease.deadline.monotonic)
+        self._lease = lease
+        # The lease's deadline as of the last renewal that listed the session.
+        self._listed_until = lease.deadline.monotonic
+
+    @property
+    def is_fenced(self) -> bool:
+        """Known to be so. A session that is only frozen may yet go on."""
+        return self.deadline.has_ended or self._lease.is_over
+
+    def extend(self) -> None:
+        """The lease has been renewed, and holds the session. It is called on the lease's thread.
+
+        It may hold a later generation. So frozen commands go on only once the journal has also
+        answered a batch of this one, which brings what they have missed, such as an interrupt.
+        """
+        self._listed_until = self._lease.deadline.monotonic
+        if not self.deadline.late_seconds:
+            self.deadline.move(self._listed_until)
+
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[None]:
+        """Around the exchange of a batch, whose answer thaws the commands or kills them."""
+        if self.is_fenced:  # The keepers have killed the agent; that is not its own failure.
+            raise Refusal(Code.FENCED, "The lease has ended.")
+        listed_until = self._listed_until
+        try:
+            yield
+        except Refusal as refusal:
+            if refusal.code == Code.FENCED:
+                self.deadline.end()
+            raise
+        if listed_until > self.deadline.monotonic:
+            self.deadline.move(listed_until)

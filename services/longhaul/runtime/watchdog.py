@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 
 from longhaul.extensions.agents import Agent, AgentError, TurnResult
-from longhaul.runtime.agent import AgentProcess
 from longhaul.runtime.context import prompts
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
+from longhaul.runtime.reports.activity import Activity
 from longhaul.runtime.system import timeouts
-from longhaul.runtime.turn_log import TurnLog
 from longhaul.settings import Settings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
@@ -31,34 +29,38 @@ class Stopped(Exception):
         self.result = result
 
 
-@dataclass
-class Presence:
-    """What the worker and a session's attachment know of each other."""
+class Slot:
+    """A session's place on its worker, which either of them may want to give up."""
 
-    # Nothing is running, so the session could give up its slot at no loss.
-    idle: bool = False
-    leaving: DetachReason | None = None
+    def __init__(self) -> None:
+        # Nothing is running, so the session could leave at no loss.
+        self.is_idle = False
+        self.leaving: DetachReason | None = None
+
+    def mark_idle(self, is_idle: bool) -> None:
+        self.is_idle = is_idle
+
+    def leave(self, reason: DetachReason | None) -> None:
+        """With None, the session stays after all."""
+        self.leaving, self.is_idle = reason, False
 
 
 class Watchdog:
     def __init__(
         self,
         settings: Settings,
-        reporter: Reporter,
-        process: AgentProcess,
-        presence: Presence,
-        turn: TurnLog,
+        journal: JournalClient,
+        slot: Slot,
+        activity: Activity,
+        stop_tasks: Callable[[], Awaitable[None]],
         timeout_seconds: float | None,
     ) -> None:
-        # Set while the agent is running the turn.
+        # Set once the agent is running the turn.
         self.agent: Agent | None = None
         # Set if the turn has failed, whatever the agent goes on to say.
         self.verdict: AgentError | None = None
-        self._settings = settings
-        self._reporter = reporter
-        self._process = process
-        self._presence = presence
-        self._turn = turn
+        self._settings, self._journal, self._slot = settings, journal, slot
+        self._activity, self._stop_tasks = activity, stop_tasks
         self._timeout_seconds = timeout_seconds
         self._offered: set[str] = set()
         self._ticked_at_ms: int | None = None
@@ -66,13 +68,16 @@ class Watchdog:
         self._leaving_since: float | None = None
         # The session's frozen time as last seen; and how much of it fell in the turn's running
         # time, and in the model's latest outage, which is known by its start.
-        self._seen_frozen_seconds = reporter.deadline.frozen_seconds
+        self._seen_frozen_seconds = journal.fence.deadline.frozen_seconds
         self._frozen_seconds = 0.0
         self._frozen_in_outage: dict[float, float] = {}
 
+    def watch(self, agent: Agent) -> None:
+        self.agent = agent
+
     async def run(self) -> None:
         """Ends only by cancellation, or with `Stopped` or `AgentError`."""
-        while (turn := (orders := self._reporter.orders).turn) and not turn.interrupting:
+        while (turn := (orders := self._journal.orders.latest).turn) and not turn.interrupting:
             waiting = any(each.outcome is None for each in turn.requests)
             if self._is_frozen(is_counted=not (waiting or turn.setting_up)):
                 await asyncio.sleep(_TICK_SECONDS)
@@ -84,10 +89,10 @@ class Watchdog:
             self._check_silence(waiting)
             self._tick(turn, waiting)
             await self._offer_steers(turn)
-            await self._process.stop_tasks()
+            await self._stop_tasks()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    await self._reporter.until(partial(self._needs_a_look, orders))
+                    await self._journal.orders.until(partial(self._needs_a_look, orders))
         message = f"The agent ignored the interrupt for {_OBEY_SECONDS} s, and was killed."
         ignored = Failure(code=Code.AGENT_FAILED, message=message, retryable=True)
         killed = TurnResult("interrupted", error=ignored if self.agent else None)
@@ -95,16 +100,16 @@ class Watchdog:
 
     def _is_frozen(self, is_counted: bool) -> bool:
         """Also takes the time that the agent has spent so off every clock that judges it."""
-        total = self._reporter.deadline.frozen_seconds
+        total = self._journal.fence.deadline.frozen_seconds
         if seconds := total - self._seen_frozen_seconds:
             self._seen_frozen_seconds = total
             self._frozen_seconds += seconds if is_counted else 0
-            self._turn.heard_at = min(self._turn.heard_at + seconds, time.monotonic())
+            self._activity.excuse_silence(seconds)
             self._idle_since = self._idle_since and self._idle_since + seconds
-            if outage := self._turn.outage:
+            if outage := self._activity.outage:
                 so_far = self._frozen_in_outage.get(outage.since, 0)
                 self._frozen_in_outage = {outage.since: so_far + seconds}
-        return bool(self._reporter.deadline.late_seconds)
+        return bool(self._journal.fence.deadline.late_seconds)
 
     def _needs_a_look(self, seen: work.Orders, orders: work.Orders) -> bool:
         """Most orders only let a call run. What depends on time alone waits for the next tick."""
@@ -116,12 +121,12 @@ class Watchdog:
             or turn.requests
             or was.requests
             or orders.stop_tasks
-            or self._presence.leaving
+            or self._slot.leaving
         )
 
     def _running_seconds(self, turn: work.TurnOrders, waiting: bool) -> float:
         stands_still = waiting or turn.setting_up
-        since_orders = 0 if stands_still else time.monotonic() - self._reporter.orders_at
+        since_orders = 0 if stands_still else time.monotonic() - self._journal.orders.received_at
         return turn.running_ms / 1000 + since_orders
 
     def _tick(self, turn: work.TurnOrders, waiting: bool) -> None:
@@ -132,7 +137,7 @@ class Watchdog:
             and 1000 * self._running_seconds(turn, waiting) >= due_ms
         ):
             self._ticked_at_ms = due_ms
-            self._reporter.add(work.Tick())
+            self._journal.reports.add(work.Tick())
 
     def _out_of_time(self, turn: work.TurnOrders, waiting: bool) -> bool:
         seconds = self._timeout_seconds or turn.timeout_seconds
@@ -145,7 +150,7 @@ class Watchdog:
         return self.verdict is not None
 
     def _model_is_down(self) -> bool:
-        outage, seconds = self._turn.outage, self._settings.model_retry_seconds
+        outage, seconds = self._activity.outage, self._settings.model_retry_seconds
         frozen_seconds = self._frozen_in_outage.get(outage.since, 0) if outage else 0
         if outage and time.monotonic() - outage.since - frozen_seconds > seconds:
             message = (
@@ -156,26 +161,32 @@ class Watchdog:
         return self.verdict is not None
 
     def _should_leave(self, waiting: bool) -> bool:
-        now, presence = time.monotonic(), self._presence
-        idle = waiting and not self._turn.busy
-        presence.idle = idle and not presence.leaving
+        now, slot = time.monotonic(), self._slot
+        idle = waiting and not self._activity.is_busy
+        slot.mark_idle(idle and not slot.leaving)
         self._idle_since = (self._idle_since or now) if idle else None
         if self._idle_since and now - self._idle_since >= self._settings.idle_seconds:
-            presence.leaving = presence.leaving or "idle"
-        if not presence.leaving:
+            slot.leave(slot.leaving or "idle")
+        if not slot.leaving:
             return False
-        self._turn.frozen = True
+        self._activity.drain()
         self._leaving_since = self._leaving_since or now
         if now - self._leaving_since > self._settings.drain_seconds:
             raise Stopped(TurnResult("suspended"))
-        return not self._turn.busy
+        return not self._activity.is_busy
 
     def _check_silence(self, waiting: bool) -> None:
         now, seconds = time.monotonic(), self._settings.silence_seconds
-        backing_off = self._turn.outage and now < self._turn.outage.next_try_at
-        if waiting or backing_off or self._turn.busy or self._reporter.behind or not self.agent:
-            self._turn.heard_at = now
-        elif now - self._turn.heard_at > seconds:
+        backing_off = self._activity.outage and now < self._activity.outage.next_try_at
+        if (
+            waiting
+            or backing_off
+            or self._activity.is_busy
+            or self._journal.reports.behind
+            or not self.agent
+        ):
+            self._activity.heard()
+        elif now - self._activity.heard_at > seconds:
             message = (
                 f"The agent was silent for {seconds:g} s, and was killed. Send a prompt to go on."
             )
@@ -185,7 +196,7 @@ class Watchdog:
         for steer in turn.steers:
             if self.agent and not (steer.served or steer.command_id in self._offered):
                 self._offered.add(steer.command_id)
-                if prompt := await prompts.steer(self._reporter, steer):
+                if prompt := await prompts.steer(self._journal, steer):
                     await self.agent.steer(prompt)
 
     async def _stop(self, ask: Callable[[Agent], Awaitable[None]], otherwise: TurnResult) -> None:

@@ -17,9 +17,10 @@ from longhaul.extensions import Extension, loader
 from longhaul.httpd import allow_open_files
 from longhaul.runtime import faults, sandboxes
 from longhaul.runtime.dedicated import Dedication, Stopped
-from longhaul.runtime.journal_client import BATCHES_AT_ONCE, Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.lease import Lease, LeaseEnded
 from longhaul.runtime.management.jobs import Jobs
+from longhaul.runtime.reports.sender import ReportSender
 from longhaul.runtime.secrets.sign_ins import SignIns
 from longhaul.runtime.session import WorkerSession
 from longhaul.runtime.system import timeouts
@@ -70,9 +71,9 @@ async def run(
         while not stop.is_set():
             lease = Lease(renewing, own.id, confinement, freezes)
             payloads = LeasedPayloads(bus.nats, lease.id)
-            shift = _Shift(bus, lease, own, payloads, extensions, dedication)
+            worker = _LeasedWorker(bus, lease, own, payloads, extensions, dedication)
             try:
-                await shift.run(stop, on_ready, previous)
+                await worker.run(stop, on_ready, previous)
             except* Stopped:
                 await lease.end(_GOODBYE_SECONDS)
                 raise
@@ -83,7 +84,7 @@ async def run(
         await previous.end(_GOODBYE_SECONDS)
 
 
-class _Shift:
+class _LeasedWorker:
     """Everything that a worker does under one lease."""
 
     def __init__(
@@ -102,7 +103,6 @@ class _Shift:
         self._lease = lease
         self._payloads = payloads
         self._sessions: dict[SessionKey, WorkerSession] = {}
-        self._in_flight = asyncio.Semaphore(BATCHES_AT_ONCE)
         self._look_for_work = asyncio.Event()
         self._claimed_again: set[SessionKey] = set()
         self._draining = False
@@ -112,6 +112,7 @@ class _Shift:
         self._tidy_at = 0.0
         self._tasks = asyncio.TaskGroup()
         self._running: set[asyncio.Task[None]] = set()
+        self._sender = ReportSender(bus.nats, self._tasks)
         self._sign_ins = SignIns(bus, lease)
         self._jobs = Jobs(bus, lease, own, self._sign_ins, self._tasks)
 
@@ -154,16 +155,16 @@ class _Shift:
     def _kill_agents(self) -> None:
         """At once, since a frozen one cannot be asked to stop."""
         self._lease.deadline.end()
-        for held_session in self._sessions.values():
-            held_session.reporter.deadline.end()
+        for served in self._sessions.values():
+            served.journal.fence.deadline.end()
 
     async def _on_wake(self, _: Msg) -> None:
         self._look_for_work.set()
 
     async def _on_news(self, message: Msg) -> None:
         held = work.Held.model_validate_json(message.data, extra="ignore")
-        if held_session := self._sessions.get(held.session):
-            held_session.reporter.hear(held)
+        if served := self._sessions.get(held.session):
+            served.journal.hear(held)
 
     async def _claim_forever(self) -> None:
         while True:
@@ -182,7 +183,7 @@ class _Shift:
             return
         if (room := self._bus.settings.slots - len(self._sessions)) <= 0:
             await asyncio.sleep(_FULL_DELAY_SECONDS)
-            room += sum(each.presence.idle for each in self._sessions.values())
+            room += sum(each.slot.is_idle for each in self._sessions.values())
         only = self._dedication.session if self._dedication else None
         claim = work.Claim(lease=self._lease.id, slots=max(room, 0), only=only, kept=self._kept())
         claimed = await ask(self._bus.nats, work.CLAIM, claim, work.Claimed)
@@ -196,9 +197,9 @@ class _Shift:
         self._held_back, self._crowding = claimed.held_back or {}, claimed.crowding
         for tenant, waiting in self._held_back.items():
             own = [each for key, each in self._sessions.items() if key.tenant == tenant]
-            wanted = waiting - sum(bool(each.presence.leaving) for each in own)
-            for held_session in [each for each in own if each.presence.idle][: max(wanted, 0)]:
-                held_session.leave("idle")
+            wanted = waiting - sum(bool(each.slot.leaving) for each in own)
+            for served in [each for each in own if each.slot.is_idle][: max(wanted, 0)]:
+                served.leave("idle")
 
     def _kept(self) -> list[SessionKey] | None:
         """Now and then, the sessions to ask after."""
@@ -216,11 +217,11 @@ class _Shift:
         except OSError as error:
             _logger.warning("Files of sessions that have left cannot be removed: %s", error)
 
-    def _between_turns(self, held_session: WorkerSession) -> None:
-        tenant, has_more = held_session.reporter.session.tenant, held_session.reporter.orders.turn
+    def _between_turns(self, served: WorkerSession) -> None:
+        tenant, has_more = served.journal.session.tenant, served.journal.orders.latest.turn
         if has_more and tenant == self._crowding:
             self._crowding = None
-            held_session.leave("drain")
+            served.leave("drain")
         elif not has_more and (
             tenant in self._held_back or len(self._sessions) >= self._bus.settings.slots
         ):
@@ -228,60 +229,58 @@ class _Shift:
 
     def _extend(self, held: list[work.Held]) -> None:
         for each in held:
-            if held_session := self._sessions.get(each.session):
-                held_session.reporter.extend()
+            if served := self._sessions.get(each.session):
+                served.journal.fence.extend()
 
     def _renewed(self, held: list[work.Held]) -> None:
         listed = {each.session for each in held}
-        for session, held_session in self._sessions.items():
+        for session, served in self._sessions.items():
             if session not in listed:  # It has moved or been deleted, and learns so by asking.
-                held_session.reporter.poke()
-            elif held_session.reporter.deadline.late_seconds > self._lease.patience_seconds:
+                served.journal.orders.ask()
+            elif served.journal.fence.deadline.late_seconds > self._lease.patience_seconds:
                 raise LeaseEnded("The journal did not answer a frozen session in time.")
-            elif held_session.reporter.deadline.late_seconds:
-                held_session.reporter.poke()
+            elif served.journal.fence.deadline.late_seconds:
+                served.journal.orders.ask()
         self._hold(held)
 
     def _hold(self, held: list[work.Held]) -> None:
         """Takes up what the lease holds. A renewal thus heals a lost claim or a lost hint."""
         for each in held:
-            if held_session := self._sessions.get(each.session):
-                held_session.reporter.hear(each)
+            if served := self._sessions.get(each.session):
+                served.journal.hear(each)
             else:
                 self._take_up(each.session)
 
     def _take_up(self, session: SessionKey) -> None:
         if len(self._sessions) >= self._bus.settings.slots:
-            idle = (other for other in self._sessions.values() if other.presence.idle)
+            idle = (other for other in self._sessions.values() if other.slot.is_idle)
             if oldest := next(idle, None):
                 oldest.leave("idle")
-        reporter = Reporter(
-            self._bus.nats, self._payloads, self._in_flight, self._lease, session, self._sign_ins
-        )
-        held_session = WorkerSession(
-            self._bus,
+        journal = JournalClient(self._payloads, self._sender, self._lease, session)
+        served = WorkerSession(
+            self._bus.settings,
             self._disk,
-            self._payloads,
-            reporter,
+            journal,
+            self._sign_ins,
             self._extensions,
             self._between_turns,
         )
-        self._sessions[session] = held_session
+        self._sessions[session] = served
         if self._draining:
-            held_session.leave("drain")
-        task = self._tasks.create_task(self._attend(held_session))
+            served.leave("drain")
+        task = self._tasks.create_task(self._attend(served))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
-    async def _attend(self, held_session: WorkerSession) -> None:
-        session = held_session.reporter.session
-        timeouts.current.set(held_session.reporter.deadline)
+    async def _attend(self, served: WorkerSession) -> None:
+        session = served.journal.session
+        timeouts.current.set(served.journal.fence.deadline)
         if self._dedication:
             await self._dedication.bind(session)
         try:
-            await held_session.run()
+            await served.run()
         except Exception as error:  # If the session is still ours, a renewal takes it up again.
-            faults.log(error, held_session.reporter, "Letting go failed")
+            faults.log(error, served.journal, "Letting go failed")
         finally:
             del self._sessions[session]
         self._look_for_work.set()
@@ -292,8 +291,8 @@ class _Shift:
     async def _drain(self) -> None:
         self._draining = True
         self._lease.drain()
-        for held_session in self._sessions.values():
-            held_session.leave("drain")
+        for served in self._sessions.values():
+            served.leave("drain")
         end = time.monotonic() + self._bus.settings.drain_seconds + _HANDOVER_SECONDS
         while self._running and time.monotonic() < end and self._is_worth_waiting():
             await asyncio.wait(self._running, timeout=_DRAIN_POLL_SECONDS)
@@ -304,5 +303,5 @@ class _Shift:
 
     def _is_worth_waiting(self) -> bool:
         """With the lease lapsed, only a call that is running would be lost by leaving at once."""
-        reporters = (each.reporter for each in self._sessions.values())
-        return not self._lease.lapsed or any(each.has_running_calls for each in reporters)
+        feeds = (each.journal.orders for each in self._sessions.values())
+        return not self._lease.lapsed or any(each.has_running_calls for each in feeds)

@@ -5,7 +5,7 @@ from longhaul.core.session.decide import LeaseLost, SharedSpending
 from longhaul.core.session.tally import Tally
 from longhaul_contracts import events, work
 from tests.core.guards.steps import DAY_MS, operator, over, reset, spent, step, unattended
-from tests.core.story import answer, attach, call, ended, given, prompt, running
+from tests.core.story import answer, attach, call, given, prompt, running
 
 REJECTED = ["command.rejected longhaul.session-blocked"]
 
@@ -64,14 +64,6 @@ def test_what_a_lost_worker_reported_still_counts():
     assert session.when(spent(30)) == ["guard.blocked budget turn tokens"]
     session.when(over())
     assert session.last(events.TurnCompleted).usage.input_tokens == 100
-
-
-def test_spending_that_comes_only_with_the_turns_end_counts_too():
-    session = given(*running(budget={"session": {"tokens": 7}}))
-    assert session.when(ended()) == [
-        "guard.blocked budget session tokens",
-        "turn.completed blocked",
-    ]
 
 
 def test_a_reset_needs_a_higher_budget_and_keeps_what_was_spent():

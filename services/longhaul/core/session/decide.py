@@ -64,9 +64,6 @@ def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
 
 def transitions(state: State, input: Input, now_ms: int) -> Iterator[tuple[Payload, State]]:
     """The events that an input causes, each with the state after it."""
-    if isinstance(input, work.TurnEnded | work.Released) and (last := _last_spending(input)):
-        yield from (earlier := list(transitions(state, last, now_ms)))
-        state = earlier[-1][1] if earlier else state
     caused = _caused(state, input, now_ms)
     while caused:
         for event in caused:
@@ -74,13 +71,6 @@ def transitions(state: State, input: Input, now_ms: int) -> Iterator[tuple[Paylo
         # Nothing follows from the past, nor from a message, which is the commonest input by far.
         is_last = isinstance(input, _WITHOUT_SEQUEL)
         caused = [] if is_last else _what_follows(state, now_ms)
-
-
-def _last_spending(leaving: work.TurnEnded | work.Released) -> Payload | None:
-    """From a worker that did not report it as it went."""
-    if not (leaving.turn_id and leaving.spent and Tally.of(leaving.spent)):
-        return None
-    return events.UsageReported(turn_id=leaving.turn_id, **dict(leaving.spent))
 
 
 def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:

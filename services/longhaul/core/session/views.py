@@ -21,7 +21,6 @@ def orders(state: State, batch: int, now_ms: int, credentials_version: int = 0) 
         model=state.model,
         reasoning_effort=state.reasoning_effort,
         limits=state.limits,
-        metered=True,
         rules_seq=state.rules_seq,
     )
 

@@ -15,7 +15,7 @@ from longhaul.core.session import notes
 from longhaul.core.session.notes import Excerpt, Line
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.files import inputs
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.workspace import Workspace
 from longhaul.transport.files import LONG_PROMPT
 from longhaul_contracts import events, histories, limits
@@ -46,14 +46,14 @@ _CLOSING = "That is the end of the account ({mark}). Take the conversation up fr
 _logger = logging.getLogger(__name__)
 
 
-async def account(reporter: Reporter, workspace: Workspace) -> str | None:
+async def account(journal: JournalClient, workspace: Workspace) -> str | None:
     """The note for a turn whose agent lacks the account. Once it has it, this costs nothing."""
     briefing = workspace.briefing
     if not await briefing.is_due():
         if not briefing.is_shelved:
-            await _shelve_again(reporter, workspace)
+            await _shelve_again(journal, workspace)
         return None
-    excerpt, path = await _retold(reporter, workspace)
+    excerpt, path = await _retold(journal, workspace)
     briefing.given()
     briefing.is_shelved = True
     if not (lines := excerpt.whole) and path:
@@ -66,24 +66,24 @@ async def account(reporter: Reporter, workspace: Workspace) -> str | None:
     return "\n".join([opening, *lines, closing])
 
 
-async def _shelve_again(reporter: Reporter, workspace: Workspace) -> None:
+async def _shelve_again(journal: JournalClient, workspace: Workspace) -> None:
     """If a restore came without the file that the conversation may name. A turn can do without."""
     workspace.briefing.is_shelved = True
     if not await asyncio.to_thread(inputs.find, workspace.own, _KEY, _NAME):
         try:
-            await _retold(reporter, workspace)
+            await _retold(journal, workspace)
         except AgentError as error:
-            _logger.warning("Session %s goes on all the same: %s", reporter.session.token, error)
+            _logger.warning("Session %s goes on all the same: %s", journal.session.token, error)
 
 
-async def _retold(reporter: Reporter, workspace: Workspace) -> tuple[Excerpt, Path | None]:
+async def _retold(journal: JournalClient, workspace: Workspace) -> tuple[Excerpt, Path | None]:
     """Also gives the file that has the whole, if the excerpt does not."""
     excerpt, unwritten = Excerpt(), bytearray()
     draft: inputs.Draft | None = None
     try:
-        async with contextlib.aclosing(_lines(reporter, workspace)) as lines:
+        async with contextlib.aclosing(_lines(journal, workspace)) as lines:
             async for line in lines:
-                unwritten += excerpt.add(reporter.mask.data(line))
+                unwritten += excerpt.add(journal.mask.data(line))
                 if len(unwritten) > notes.SHOWN_BYTES:
                     draft = draft or await asyncio.to_thread(inputs.Draft, workspace.own, _KEY)
                     await asyncio.to_thread(draft.file.write, unwritten)
@@ -105,9 +105,9 @@ async def _retold(reporter: Reporter, workspace: Workspace) -> tuple[Excerpt, Pa
             await asyncio.to_thread(draft.close)
 
 
-async def _lines(reporter: Reporter, workspace: Workspace) -> AsyncGenerator[Line]:
+async def _lines(journal: JournalClient, workspace: Workspace) -> AsyncGenerator[Line]:
     teller, speaking = notes.Retelling(), None
-    async with contextlib.aclosing(_inherited(reporter, workspace)) as inherited:
+    async with contextlib.aclosing(_inherited(journal, workspace)) as inherited:
         async for session_id, event in inherited:
             if session_id != speaking:
                 speaking = session_id
@@ -120,17 +120,17 @@ async def _lines(reporter: Reporter, workspace: Workspace) -> AsyncGenerator[Lin
 
 
 async def _inherited(
-    reporter: Reporter, workspace: Workspace
+    journal: JournalClient, workspace: Workspace
 ) -> AsyncGenerator[tuple[str, Event[Payload]]]:
     """The events, each with the id of the session that logged it."""
     bound = workspace.bound
     session_id = bound.body.session_id
     if not bound.account:
-        async for event in reporter.events(1, bound.adopted_until or 1):
+        async for event in journal.log.events(1, bound.adopted_until or 1):
             yield session_id, event
         return
     with await asyncio.to_thread(tempfile.TemporaryFile) as file:
-        await workspace.payloads_of(session_id).get(bound.account, file)
+        await workspace.folders.payloads_of(session_id).get(bound.account, file)
         while lines := await asyncio.to_thread(file.readlines, _READ_BYTES):
             for line in lines:
                 if line.startswith(b'"'):
@@ -157,7 +157,7 @@ async def _whole(workspace: Workspace, session_id: str, event: Event[Payload]) -
 
 async def _fetched(workspace: Workspace, session_id: str, stored: Stored) -> bytes | None:
     try:
-        await workspace.payloads_of(session_id).get(stored, file := io.BytesIO())
+        await workspace.folders.payloads_of(session_id).get(stored, file := io.BytesIO())
     except Refusal as refusal:
         if refusal.code not in _LOST:
             raise

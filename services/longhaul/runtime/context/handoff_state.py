@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longhaul.checkpoints.tree import OPEN_FILE
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul_contracts import events, limits
 
 _FROM_THE_MODEL = (
@@ -24,19 +24,26 @@ class HandoffState:
     would fill the model's context, so the conversation's files are searched for its `mark`. Where
     they cannot show it, a reply from the model does."""
 
-    def __init__(self, reporter: Reporter, bound: events.SessionBound, home: Path) -> None:
+    def __init__(
+        self,
+        journal: JournalClient,
+        bound: events.SessionBound,
+        home: Path,
+        conversation: Sequence[str],
+        is_told: bool,
+    ) -> None:
+        """`conversation` names the provider's files. `is_told` is what their checkpoint says."""
         self.mark = f"account-{bound.body_hash[:16]}"
-        # Set by the workspace: the provider's files, and whether a checkpoint vouches for them.
-        self.conversation: Sequence[str] = ()
-        self.is_over = not bound.has_account
+        self.conversation = conversation
+        self.is_over = is_told or not bound.has_account
         # Whether this worker has put the whole account where the agent was told that it is.
         self.is_shelved = not bound.has_account
-        self._reporter = reporter
+        self._journal = journal
         self._home = home
         self._given_at: int | None = None
 
     def given(self) -> None:
-        self._given_at = self._reporter.orders.head
+        self._given_at = self._journal.orders.latest.head
 
     async def is_due(self) -> bool:
         if not self.is_over:
@@ -46,9 +53,9 @@ class HandoffState:
     async def _has_reply(self) -> bool:
         if self._given_at is None:
             return False
-        reporter = self._reporter
-        await reporter.until(lambda _: not reporter.behind)
-        async for event in reporter.events(self._given_at, reporter.orders.head):
+        journal = self._journal
+        await journal.reports.flushed()
+        async for event in journal.log.events(self._given_at, journal.orders.latest.head):
             if isinstance(event.payload, _FROM_THE_MODEL):
                 return True
         return False

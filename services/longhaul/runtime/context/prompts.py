@@ -3,18 +3,18 @@
 import json
 
 from longhaul.extensions.agents import Prompt
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul_contracts import events, work
 from longhaul_contracts.commands import SendPrompt, User
 
 
 async def command(
-    reporter: Reporter, order: work.PromptOrder | None
+    journal: JournalClient, order: work.PromptOrder | None
 ) -> tuple[SendPrompt, str | None]:
     """Also gives the trace that the prompt was sent in. A turn with no prompt has an empty one."""
     if not order:
         return SendPrompt.model_construct(mode="queue", prompt="", attachments=[]), None
-    received, traceparent = await reporter.event(order.seq)
+    received, traceparent = await journal.log.event(order.seq)
     assert isinstance(received, events.CommandReceived)
     body = received.body
     assert isinstance(body, SendPrompt)
@@ -26,9 +26,9 @@ def for_agent(order: work.PromptOrder | None, body: SendPrompt) -> Prompt:
     return Prompt(command_id, body.prompt, _speaker(body.user), output_schema=body.output_schema)
 
 
-async def steer(reporter: Reporter, order: work.PromptOrder) -> Prompt | None:
+async def steer(journal: JournalClient, order: work.PromptOrder) -> Prompt | None:
     """None for one that needs a turn of its own, for its files, `extensions` or schema."""
-    body, _ = await command(reporter, order)
+    body, _ = await command(journal, order)
     needs_turn = (
         body.attachments or body.context_files or body.extensions or body.output_schema is not None
     )

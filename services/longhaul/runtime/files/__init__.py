@@ -7,13 +7,12 @@ from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
 from longhaul.runtime.files.delivery import Delivery
 from longhaul.runtime.files.overflows import Overflows
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.dialer import for_grant
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.workspace import Workspace
 from longhaul.runtime.workspace.folders import private_paths
 from longhaul.settings import Settings
-from longhaul.transport.payloads import LeasedPayloads
 from longhaul_contracts import rpc
 from longhaul_contracts.commands import SendPrompt
 
@@ -23,18 +22,19 @@ __all__ = ["ARTIFACT_TOOL", "Files"]
 class Files:
     def __init__(
         self,
-        payloads: LeasedPayloads,
-        reporter: Reporter,
+        journal: JournalClient,
         rpcs: Rpcs,
         workspace: Workspace,
         settings: Settings,
     ) -> None:
-        session, private = reporter.session, private_paths(settings)
+        session, private = journal.session, private_paths(settings)
         listed = settings.known_pools[settings.pool].network.allow
-        transfers = Transfers(payloads, session, rpcs, partial(for_grant, listed, session.tenant))
-        self._delivery = Delivery(transfers, reporter, workspace)
-        self._artifacts = Artifacts(transfers, reporter, rpcs, workspace, private)
-        self._overflows = Overflows(transfers, reporter, rpcs)
+        transfers = Transfers(
+            journal.payloads, session, rpcs, partial(for_grant, listed, session.tenant)
+        )
+        self._delivery = Delivery(transfers, journal, workspace)
+        self._artifacts = Artifacts(transfers, journal, rpcs, workspace, private)
+        self._overflows = Overflows(transfers, journal, rpcs)
 
     async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:
         """Puts the prompt's files on disk or raises `AgentError`; and earlier ones, if it can."""

@@ -8,7 +8,7 @@ from typing import IO
 
 from longhaul.runtime.files import metadata
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import Workspace
@@ -58,20 +58,20 @@ class Artifacts:
     def __init__(
         self,
         transfers: Transfers,
-        reporter: Reporter,
+        journal: JournalClient,
         rpcs: Rpcs,
         workspace: Workspace,
         private: Sequence[Path],
     ) -> None:
         self._private = [each.resolve() for each in private]
         self._transfers = transfers
-        self._reporter = reporter
+        self._journal = journal
         self._rpcs = rpcs
         self._workspace = workspace
 
     async def publish(self, call: rpc.ToolCall) -> rpc.ToolResult:
         given = parsing.validate(_Input, call.input, Code.INVALID_FILE, ("input",))
-        turn_id = self._reporter.turn_id
+        turn_id = self._journal.orders.turn_id
         try:
             with await asyncio.to_thread(self._open, given.path) as file:
                 filename = metadata.checked_name(given.filename or Path(given.path).name)
@@ -97,7 +97,7 @@ class Artifacts:
             ref=(kept.ref if is_products else None) or stored.ref,
             artifact_id=artifact_id if is_products else None,
         )
-        await self._reporter.commit(published)
+        await self._journal.reports.commit(published)
         return rpc.ToolResult(content=f"Published {filename}, {stored.byte_size:,} bytes.")
 
     def _open(self, given: str) -> IO[bytes]:

@@ -9,7 +9,7 @@ from collections import deque
 from longhaul.extensions.agents import AgentError, PromptFile
 from longhaul.runtime.files import inputs, metadata
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.product.reverse_calls import RpcFailed
 from longhaul.runtime.workspace import Workspace
 from longhaul.transport.files import disk_name, media_type_of
@@ -30,14 +30,14 @@ _logger = logging.getLogger(__name__)
 
 
 class Delivery:
-    def __init__(self, transfers: Transfers, reporter: Reporter, workspace: Workspace) -> None:
+    def __init__(self, transfers: Transfers, journal: JournalClient, workspace: Workspace) -> None:
         self._transfers = transfers
-        self._reporter = reporter
+        self._journal = journal
         self._workspace = workspace
         self._is_restored = False
 
     async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:
-        wanted, turn = _wanted(prompt), self._reporter.orders.turn
+        wanted, turn = _wanted(prompt), self._journal.orders.latest.turn
         self._transfers.attachments = prompt.attachments
         if turn and self._workspace.lacks_inputs and not self._is_restored:
             await self._restore(turn.started_seq)
@@ -106,7 +106,7 @@ class Delivery:
         """The files that agents have been given, newest first."""
         waiting: dict[str, list[Wanted]] = {}
         given: deque[list[Wanted]] = deque(maxlen=_RESTORED_PROMPTS)
-        async for event in self._reporter.events(1, until):
+        async for event in self._journal.log.events(1, until):
             match event.payload:
                 case events.CommandReceived(command_id=command_id, body=SendPrompt() as prompt):
                     if wanted := _wanted(prompt):
@@ -120,7 +120,7 @@ class Delivery:
         return list({_key(each): each for wanted in given for each in wanted}.values())
 
     def _warn(self, why: str) -> None:
-        session, why = self._reporter.session.token, self._reporter.mask.text(why)
+        session, why = self._journal.session.token, self._journal.mask.text(why)
         _logger.warning("Session %s goes on without an earlier file. %r", session, why)
 
 

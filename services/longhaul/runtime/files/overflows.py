@@ -5,7 +5,7 @@ import logging
 import tempfile
 
 from longhaul.runtime.files.transfers import Transfers
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul_contracts import rpc
 from longhaul_contracts.errors import Code, Refusal
@@ -18,9 +18,9 @@ _logger = logging.getLogger(__name__)
 
 
 class Overflows:
-    def __init__(self, transfers: Transfers, reporter: Reporter, rpcs: Rpcs) -> None:
+    def __init__(self, transfers: Transfers, journal: JournalClient, rpcs: Rpcs) -> None:
         self._transfers = transfers
-        self._reporter = reporter
+        self._journal = journal
         self._rpcs = rpcs
 
     async def hand_over(self, after: int) -> None:
@@ -28,7 +28,9 @@ class Overflows:
             return
         try:
             async with asyncio.timeout(_HAND_OVER_SECONDS):
-                async for event in self._reporter.events(after, self._reporter.orders.head):
+                async for event in self._journal.log.events(
+                    after, self._journal.orders.latest.head
+                ):
                     if event.overflow:
                         await self._copy(event.overflow)
         except (Refusal, TimeoutError) as error:
@@ -44,5 +46,5 @@ class Overflows:
     def _missed(self, error: Exception) -> None:
         if getattr(error, "code", None) == Code.FENCED and not isinstance(error, RpcFailed):
             raise error
-        session, why = self._reporter.session.token, self._reporter.mask.text(repr(error))
+        session, why = self._journal.session.token, self._journal.mask.text(repr(error))
         _logger.warning("The product has no copy of a payload of session %s: %s", session, why)

@@ -12,13 +12,11 @@ from pydantic_core import to_json, to_jsonable_python
 from longhaul.extensions import Extension, Tool, TurnEnd, loader
 from longhaul.extensions.agents import Provider
 from longhaul.runtime import providers
-from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.reports import sanitize
-from longhaul.runtime.workspace import Workspace
+from longhaul.runtime.workspace.session_folders import SessionFolders
 from longhaul.settings import Pool
 from longhaul_contracts import events, limits
-from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Argument
@@ -29,22 +27,20 @@ _TEXT: TypeAdapter[str] = TypeAdapter(Argument)
 
 
 class SessionContext:
-    def __init__(
-        self, reporter: Reporter, rpcs: Rpcs, workspace: Workspace, body: BootstrapBody
-    ) -> None:
-        self.tenant = reporter.session.tenant
-        self.body = body
-        self._reporter = reporter
+    def __init__(self, folders: SessionFolders, rpcs: Rpcs) -> None:
+        self.tenant = folders.journal.session.tenant
+        self.body = folders.bound.body
+        self._journal = folders.journal
         self._rpcs = rpcs
-        self._workspace = workspace
+        self._folders = folders
 
     @property
     def cwd(self) -> Path:
-        return self._workspace.cwd
+        return self._folders.cwd
 
     @property
     def turn_id(self) -> str | None:
-        return self._reporter.turn_id
+        return self._journal.orders.turn_id
 
     async def emit(self, event_type: str, payload: Any) -> None:
         if not re.fullmatch(events.PRODUCT_TYPE_PATTERN, event_type):
@@ -54,13 +50,13 @@ class SessionContext:
         if len(to_json(value)) > limits.PRODUCT_EVENT_BYTES:
             detail = f"{event_type} is over the limit of {limits.PRODUCT_EVENT_BYTES:,} bytes"
             raise Refusal(Code.FRAME_TOO_LARGE, detail)
-        await self._reporter.commit(events.ProductEvent(name=event_type, value=value))
+        await self._journal.reports.commit(events.ProductEvent(name=event_type, value=value))
 
     async def call(self, method: str, body: Any, deadline_ms: int | None = None) -> Any:
         return await self._rpcs.call_json(method, to_jsonable_python(body), deadline_ms)
 
     def mask(self, secret: str) -> None:
-        self._reporter.mask.add(secret)
+        self._journal.mask.add(secret)
 
 
 class Hooks:

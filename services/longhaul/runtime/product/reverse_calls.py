@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
-from longhaul.runtime.journal_client import Reporter
+from longhaul.observability import tracing
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul_contracts import limits, parsing, rpc, work
 from longhaul_contracts.bootstrap import BootstrapBody
@@ -31,8 +32,8 @@ class RpcFailed(Refusal):
 
 
 class Rpcs:
-    def __init__(self, reporter: Reporter, body: BootstrapBody) -> None:
-        self._reporter = reporter
+    def __init__(self, journal: JournalClient, body: BootstrapBody) -> None:
+        self._journal = journal
         self._served = {rpc.EXECUTE_TOOL.name, *(body.serves or ())}
         self._own_answers: dict[str, Callable[[Any], Awaitable[Model]]] = {}
         self._filters: dict[str, Callable[[Any], Any]] = {}
@@ -62,7 +63,7 @@ class Rpcs:
     ) -> Any:
         body = sanitize.data(body)
         if not (method := rpc.METHODS.get(name)):
-            return await self._ask(name, self._reporter.mask.data(body), deadline_ms, step)
+            return await self._ask(name, self._journal.mask.data(body), deadline_ms, step)
         try:
             typed = parsing.validate(method.body, {} if body is None else body, within=("body",))
         except Refusal as refusal:
@@ -73,14 +74,14 @@ class Rpcs:
         self, method: rpc.Method[B, R], body: B, deadline_ms: int | None, step: str | None
     ) -> R:
         value: Any
-        body = self._reporter.mask.message(body)
+        body = self._journal.mask.message(body)
         if not self.serves(method.name) and (own := self._own_answers.get(method.name)):
             value = await own(body)
         else:
             value = await self._ask(method.name, from_json(body.encode()), deadline_ms, step)
         result = method.result.model_validate(value, extra="ignore")
         hidden = (value for name, value in result if not method.result.model_fields[name].repr)
-        self._reporter.mask.add(*(each for each in hidden if isinstance(each, str)))
+        self._journal.mask.add(*(each for each in hidden if isinstance(each, str)))
         return change(result) if (change := self._filters.get(method.name)) else result
 
     async def _ask(self, method: str, body: Any, deadline_ms: int | None, step: str | None) -> Any:
@@ -97,13 +98,35 @@ class Rpcs:
             message = f"The call is {size:,} bytes, over the limit of {limits.FRAME_BYTES:,}."
             raise RpcFailed(Code.FRAME_TOO_LARGE, message)
         async with self._room:
-            outcome = await self._reporter.reverse_call(request)
+            outcome = await self._log_and_await(request)
         if outcome.sealed:
-            result = _RESULT.validate_json(self._reporter.unseal(outcome.sealed), extra="ignore")
+            data = self._journal.lease.recipient.unseal(outcome.sealed)
+            result = _RESULT.validate_json(data, extra="ignore")
             if isinstance(result, RpcOk):
                 return result.value
             raise RpcFailed(result.error.code, result.error.message, result.error.retryable)
         raise _unanswered(request, outcome)
+
+    async def _log_and_await(self, request: RpcRequest) -> work.RpcOutcome:
+        journal, request_id = self._journal, request.request_id
+        made = work.RpcMade(
+            turn_id=journal.orders.turn_id,
+            request_id=request_id,
+            method=request.method,
+            deadline_ms=request.deadline_ms,
+            body=request.body,
+            seal_to=journal.lease.recipient.public_key,
+        )
+        with (
+            journal.orders.awaiting(request_id) as hinted,
+            tracing.reverse_call(request.method, journal.reports.traceparent) as ended,
+        ):
+            await journal.reports.commit(made)
+            await journal.orders.until(lambda now: hinted() or request_id not in now.open_rpcs)
+            missed = work.AskResult(session=journal.session, request_id=request_id)
+            outcome = hinted() or await journal.ask(work.RESULT, missed, work.RpcOutcome)
+            ended(outcome.status)
+            return outcome
 
 
 def _unanswered(request: RpcRequest, outcome: work.RpcOutcome) -> RpcFailed:

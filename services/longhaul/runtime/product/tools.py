@@ -2,9 +2,9 @@
 
 import contextlib
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from longhaul.extensions import Tool
 from longhaul.extensions.agents import AgentError
@@ -13,12 +13,10 @@ from longhaul.runtime.context import long_results
 from longhaul.runtime.product.hooks import Hooks
 from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul.runtime.reports import sanitize
+from longhaul.runtime.turn_log import TurnLog
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import ToolUse
-
-if TYPE_CHECKING:
-    from longhaul.runtime.turn_log import TurnLog
 
 Run = Callable[[rpc.ToolCall], Awaitable[rpc.ToolResult]]
 
@@ -32,7 +30,7 @@ class ProductTools:
         artifacts: files.Files,
         sync: Callable[[], Awaitable[None]],
     ) -> None:
-        self.turn: TurnLog | None = None
+        self._turn: TurnLog | None = None
         self.policy = body.policy or bootstrap.Policy()
         self.operator_policy: bootstrap.Policy | None = None
         self._rpcs = rpcs
@@ -49,6 +47,18 @@ class ProductTools:
     def tools(self) -> list[bootstrap.Tool]:
         return [definition for definition, _ in self._tools.values()]
 
+    def follow(self, operator_policy: bootstrap.Policy | None) -> None:
+        self.operator_policy = operator_policy
+
+    @contextlib.contextmanager
+    def serving(self, turn: TurnLog) -> Iterator[None]:
+        """Tools run only within a turn."""
+        self._turn = turn
+        try:
+            yield
+        finally:
+            self._turn = None
+
     async def gather_tools(self) -> None:
         if not self._is_complete:
             more = await self._hooks.tools()
@@ -62,7 +72,7 @@ class ProductTools:
     async def run_tool(
         self, name: str, given: dict[str, Any], *, batched: bool = False
     ) -> rpc.ToolResult:
-        if not (turn := self.turn):
+        if not (turn := self._turn):
             return _error("The turn is over, so no tool can run.")
         tool = ToolUse(name=sanitize.name(name), kind="mcp", input=sanitize.data(given))
         if call_id := turn.take_held(tool):
@@ -78,7 +88,7 @@ class ProductTools:
         return _shortened(turn, result, batched)
 
     async def notices(self) -> str | None:
-        return await self.turn.notices(settled=True) if self.turn else None
+        return await self._turn.notices(settled=True) if self._turn else None
 
     async def _run(self, call_id: str, tool: ToolUse) -> rpc.ToolResult:
         if tool.name not in self._tools:
@@ -110,11 +120,11 @@ class ProductTools:
     async def call(
         self, method: str, body: Any, deadline_ms: int | None = None, step: str | None = None
     ) -> Any:
-        with self.turn.working() if self.turn else contextlib.nullcontext():
+        with self._turn.activity.working() if self._turn else contextlib.nullcontext():
             return await self._rpcs.call_json(method, body, deadline_ms, step)
 
 
-def _shortened(turn: "TurnLog", result: rpc.ToolResult, batched: bool) -> rpc.ToolResult:
+def _shortened(turn: TurnLog, result: rpc.ToolResult, batched: bool) -> rpc.ToolResult:
     return (turn.results if batched else long_results.Batch()).shortened_result(result)
 
 

@@ -1,1 +1,1 @@
-"""Prepares what a worker reports of a turn: deltas, usage, and the facts about a call."""
+"""What a worker reports to the journal, how the reports travel, and the orders that come back."""

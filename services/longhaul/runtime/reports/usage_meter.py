@@ -6,29 +6,31 @@ from collections.abc import Mapping
 from longhaul import prices
 from longhaul.core.session.tally import NOTHING, Tally
 from longhaul.extensions.agents import Spent, TurnResult
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.settings import Price
 from longhaul_contracts import events, limits
 
 
 class Meter:
-    def __init__(self, turn_id: str, reporter: Reporter, own_prices: Mapping[str, Price]) -> None:
+    def __init__(
+        self, turn_id: str, journal: JournalClient, own_prices: Mapping[str, Price]
+    ) -> None:
         self._turn_id = turn_id
-        self._reporter = reporter
+        self._journal = journal
         self._prices = own_prices
-        self._model = reporter.orders.model
+        self._model = journal.orders.latest.model
         # Its dollars are the agent's own figures, where it gave any.
         self._counted = NOTHING
 
     async def add(self, more: Spent) -> None:
-        if self._reporter.orders.metered and (report := await self._priced(more)):
+        if report := await self._priced(more):
             usd = report.usd if more.usd is None else more.usd
             self._counted += Tally(more.input_tokens, more.output_tokens, usd=usd)
-            await self._reporter.send(report)
+            await self._journal.reports.send(report)
 
-    async def close(self, result: TurnResult) -> events.Spending:
-        """Logs what only the result tells of. Gives that instead, if the journal takes no usage."""
+    async def close(self, result: TurnResult) -> None:
+        """Logs what only the result tells of."""
         left = Tally(result.input_tokens, result.output_tokens, usd=result.usd) - self._counted
         rest = Spent(
             input_tokens=max(0, left.input_tokens),
@@ -36,9 +38,6 @@ class Meter:
             usd=None if result.usd is None else max(0, left.usd or 0),
         )
         await self.add(rest)
-        if self._reporter.orders.metered or not (report := await self._priced(rest)):
-            return events.Spending(input_tokens=0, output_tokens=0)
-        return events.Spending.model_validate(report.model_dump(), extra="ignore")
 
     async def _priced(self, more: Spent) -> events.UsageReported | None:
         if not (more.input_tokens or more.output_tokens or more.usd):

@@ -10,7 +10,7 @@ from typing import Self
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.repositories import clones, gitconfig, reference_clone, relocation
@@ -37,7 +37,7 @@ class Repositories:
         self,
         body: BootstrapBody,
         workspace: Workspace,
-        reporter: Reporter,
+        journal: JournalClient,
         rpcs: Rpcs,
         credentials: Credentials,
         egress: Egress,
@@ -51,10 +51,10 @@ class Repositories:
         self._own_variables = list(body.agent.env or ())
         self._is_fork = body.fork_from is not None
         self._workspace = workspace
-        self._reporter = reporter
+        self._journal = journal
         self._rpcs = rpcs
         self._remotes = Remotes(body, workspace, rpcs, egress)
-        self._tokens = Tokens(reporter, rpcs, credentials, self._remotes, egress)
+        self._tokens = Tokens(journal, rpcs, credentials, self._remotes, egress)
         self._wants_tokens = self._tokens.can_issue or any(map(self._remotes.knows, self._all))
         self._helper: gitconfig.Settings = []
         self._ignoring: gitconfig.Settings = []
@@ -67,7 +67,7 @@ class Repositories:
         self._unready: dict[str, GitError] = {}
         self._work: dict[str, Work] = {}
         # The log's end when the session came here, and by root the last push that the log has.
-        self._arrived_seq = reporter.orders.head
+        self._arrived_seq = journal.orders.latest.head
         self._pushed: dict[str, str] | None = None
 
     async def __aenter__(self) -> Self:
@@ -85,14 +85,14 @@ class Repositories:
     async def _fill(self, batch: Batch) -> None:
         workspace = self._workspace
         if earlier := workspace.restored_from:
-            git = Git(batch, workspace.own, self._reporter.mask, options=())
+            git = Git(batch, workspace.own, self._journal.mask, options=())
             try:
                 await bounded(
                     partial(relocation.relocate, git, self._network, earlier, self._is_fork)
                 )
             except GitError as error:
                 message = f"The restored repositories cannot be made this session's own. {error}"
-                message = self._reporter.mask.text(message)
+                message = self._journal.mask.text(message)
                 raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from None
         # Only an empty root is cloned into, so outer ones go first.
         for repository in sorted(self._all, key=_depth):
@@ -103,7 +103,7 @@ class Repositories:
                 await bounded(partial(self._clone, batch, repository, root))
             except GitError as error:
                 self._remotes.forget(repository)
-                message = self._reporter.mask.text(f"{repository.root} cannot be cloned. {error}")
+                message = self._journal.mask.text(f"{repository.root} cannot be cloned. {error}")
                 raise AgentError(Code.CLONE_FAILED, message, retryable=error.retryable) from None
 
     async def begin_turn(self, sandbox: Sandbox, turn_id: str, user: User | None) -> None:
@@ -173,13 +173,13 @@ class Repositories:
                     )
                 except GitError as error:
                     events.append(self._failed(repository, branch, error))
-                    self._reporter.add(events[-1])
+                    self._journal.reports.add(events[-1])
                 else:
-                    turn_id, root, sha = self._reporter.turn_id, repository.root, work.tip
+                    turn_id, root, sha = self._journal.orders.turn_id, repository.root, work.tip
                     events.append(
                         RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha)
                     )
-                    await self._reporter.commit(events[-1])
+                    await self._journal.reports.commit(events[-1])
                     with contextlib.suppress(
                         GitError
                     ):  # The push stands, whatever becomes of this.
@@ -194,11 +194,11 @@ class Repositories:
     @property
     def _session(self) -> str:
         """Fit for a ref's name. A deleted session's id can be given to another."""
-        name = f"{self._reporter.session.token} {self._workspace.bound_at}"
+        name = f"{self._journal.session.token} {self._workspace.bound_at}"
         return hashlib.sha256(name.encode()).hexdigest()[:12]
 
     async def _interrupted(self) -> None:
-        await self._reporter.until(lambda orders: orders.turn and orders.turn.interrupting)
+        await self._journal.orders.until(lambda orders: orders.turn and orders.turn.interrupting)
 
     async def _configure(self, sandbox: Sandbox, user: User | None) -> None:
         home = self._workspace.home
@@ -238,7 +238,7 @@ class Repositories:
 
     async def _clone(self, batch: Batch, repository: Repository, root: Path) -> None:
         branch = checked_name(repository.push.branch) if repository.push else None
-        git = Git(batch, root, self._reporter.mask)
+        git = Git(batch, root, self._journal.mask)
         if names := await asyncio.to_thread(clones.contents, root):
             if ".git" in names and self._is_fork:
                 with contextlib.suppress(GitError):  # The parent has broken it, for git too.
@@ -263,8 +263,8 @@ class Repositories:
         if not self._workspace.is_pristine:
             return None
         own = {name: sandbox.env.get(name, "") for name in self._own_variables}
-        key = reference_clone.key_of(self._reporter.session.tenant, remote.url, own)
-        return reference_clone.Cache(self._workspace.mirrors, key)
+        key = reference_clone.key_of(self._journal.session.tenant, remote.url, own)
+        return reference_clone.Cache(self._workspace.folders.disk.mirrors, key)
 
     async def _commit(
         self, batch: Batch, repository: Repository, request: rpc.CommitMessageRequest
@@ -277,14 +277,14 @@ class Repositories:
 
     async def _push(self, batch: Batch, repository: Repository, branch: str, work: Work) -> None:
         # Until the log has the checkpoint, a takeover would make another commit than this.
-        await self._reporter.refresh()
-        await self._reporter.until(lambda _: not self._reporter.behind)
+        await self._journal.orders.refresh()
+        await self._journal.reports.flushed()
         await (await self._delivery(batch, repository, branch)).push(work)
 
     async def _delivery(
         self, batch: Batch, repository: Repository, branch: str, user: User | None = None
     ) -> Delivery:
-        git = Git(batch, await self._workspace.resolve(repository.root), self._reporter.mask)
+        git = Git(batch, await self._workspace.resolve(repository.root), self._journal.mask)
         identity = gitconfig.as_options(gitconfig.identity(user))
         git = replace(git, options=[*git.options, *identity])
         roots = [await self._workspace.resolve(each.root) for each in self._all]
@@ -313,7 +313,7 @@ class Repositories:
             seq, _ = self._workspace.restored or (self._arrived_seq, None)
             self._pushed = {
                 each.payload.root: each.payload.sha
-                async for each in self._reporter.events(seq, self._arrived_seq)
+                async for each in self._journal.log.events(seq, self._arrived_seq)
                 if isinstance(each.payload, RepositoryPushed)
             }
         return self._pushed
@@ -326,11 +326,11 @@ class Repositories:
         )
         failure = Failure(
             code=Code.PUSH_FAILED,
-            message=self._reporter.mask.text(message),
+            message=self._journal.mask.text(message),
             retryable=error.retryable,
         )
         return RepositoryFailed(
-            turn_id=self._reporter.turn_id, root=repository.root, branch=branch, error=failure
+            turn_id=self._journal.orders.turn_id, root=repository.root, branch=branch, error=failure
         )
 
 

@@ -73,7 +73,7 @@ class Remotes:
         if git_remotes.local_path(remote.url) and isinstance(
             box := self._workspace.sandbox, Confined
         ):
-            path, allowed = Path(remote.url), self._workspace.allowed_folders
+            path, allowed = Path(remote.url), self._workspace.folders.allowed
             needed = await asyncio.to_thread(folders.needed_as_remote, path, allowed)
             for each, is_written in needed.items():
                 await box.share(each, writable=writable and is_written)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.rules import Target
 from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
@@ -28,7 +28,7 @@ class Login:
 class Tokens:
     def __init__(
         self,
-        reporter: Reporter,
+        journal: JournalClient,
         rpcs: Rpcs,
         credentials: Credentials,
         remotes: Remotes,
@@ -39,7 +39,7 @@ class Tokens:
         # Git hears neither of these; they let our own commands try again, and say why they failed.
         self.rejections = 0
         self.trouble: str | None = None
-        self._reporter = reporter
+        self._journal = journal
         self._rpcs = rpcs
         self._credentials = credentials
         self._remotes = remotes
@@ -55,7 +55,7 @@ class Tokens:
             return None
         login = Login(token.username or username or _USERNAME, token.token)
         basic = f"{login.username}:{login.password}".encode(errors="replace")
-        self._reporter.mask.add(base64.b64encode(basic).decode())
+        self._journal.mask.add(base64.b64encode(basic).decode())
         return Login(login.username, self._egress.conceal_token(url, login.password))
 
     async def may_be_for(self, target: Target) -> bool:
@@ -75,12 +75,12 @@ class Tokens:
         supplied = (await self._credentials.supplied()).git_token
         # With no other to turn to, it is offered again: the refusal may have been a slip.
         if self.can_issue and supplied and supplied.token == password:
-            self._refused.append((url, self._reporter.orders.credentials_version))
+            self._refused.append((url, self._journal.orders.latest.credentials_version))
 
     async def _supplied(self, url: str) -> rpc.IssuedToken | None:
-        await self._reporter.refresh()
+        await self._journal.orders.refresh()
         given = (await self._credentials.supplied()).git_token
-        if not given or (url, self._reporter.orders.credentials_version) in self._refused:
+        if not given or (url, self._journal.orders.latest.credentials_version) in self._refused:
             return None
         if given.expires_at and epoch_ms(given.expires_at) / 1000 <= time.time():
             self.trouble = "The bootstrap's gitToken has expired. Reconnect with a new one."

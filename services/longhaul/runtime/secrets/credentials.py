@@ -2,15 +2,16 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from longhaul.checkpoints import Store
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.hooks import Hooks
 from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
-from longhaul_contracts import bootstrap, frames, rpc
+from longhaul_contracts import bootstrap, frames, rpc, work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.model import epoch_ms
 
@@ -26,15 +27,13 @@ def is_fresh(expires_at: str | None) -> bool:
 class Credentials:
     def __init__(
         self,
-        reporter: Reporter,
+        journal: JournalClient,
         rpcs: Rpcs,
         hooks: Hooks,
         egress: Egress,
-        data_key: Callable[[], Awaitable[bytes]],
     ) -> None:
         self._egress = egress
-        self._data_key = data_key
-        self._reporter = reporter
+        self._journal = journal
         self._rpcs = rpcs
         self._hooks = hooks
         self._version = 0
@@ -43,12 +42,28 @@ class Credentials:
 
     async def supplied(self) -> frames.Credentials:
         """What the bootstraps have given, as of the worker's latest orders."""
-        if (version := self._reporter.orders.credentials_version) != self._version:
-            supplied = await self._reporter.credentials()
-            self._reporter.mask.add(*(supplied.credentials or {}).values())
-            self._reporter.mask.add(supplied.git_token.token if supplied.git_token else "")
+        if (version := self._journal.orders.latest.credentials_version) != self._version:
+            supplied = await self._fetch()
+            self._journal.mask.add(*(supplied.credentials or {}).values())
+            self._journal.mask.add(supplied.git_token.token if supplied.git_token else "")
             self._supplied, self._version = supplied, version
         return self._supplied
+
+    async def _data_key(self) -> bytes:
+        """The tenant's, which is the same on every worker."""
+        journal = self._journal
+        return (await Store.on_worker(journal.payloads, journal.session, journal.lease.id).keys())[
+            0
+        ]
+
+    async def _fetch(self) -> frames.Credentials:
+        journal, lease = self._journal, self._journal.lease
+        question = work.AskCredentials(
+            lease=lease.id, session=journal.session, seal_to=lease.recipient.public_key
+        )
+        answer = await journal.ask(work.CREDENTIALS, question, work.SealedCredentials)
+        data = lease.recipient.unseal(answer.sealed)
+        return frames.Credentials.model_validate_json(data, extra="ignore")
 
     async def filled_in(
         self, config: bootstrap.Agent, inherited: Mapping[str, str]
@@ -70,7 +85,7 @@ class Credentials:
 
     async def _find(self, name: str, inherited: Mapping[str, str]) -> str:
         if (value := await self._hooks.credential(name)) is not None:
-            self._reporter.mask.add(value)
+            self._journal.mask.add(value)
             return value
         if name in inherited:
             return inherited[name]

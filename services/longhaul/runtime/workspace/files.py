@@ -1,11 +1,11 @@
-"""A session's files on this worker, from its arrival to its leaving: placed, set up and saved."""
+"""A session's files on this worker: restored, set up, and saved as checkpoints."""
 
 import asyncio
 import contextlib
 import errno
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,82 +13,67 @@ from longhaul import checkpoints
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.context.handoff_state import HandoffState
-from longhaul.runtime.journal_client import Reporter
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.workspace import folders, lost_files, restorer
-from longhaul.runtime.workspace.disk import Disk, workspace_of
+from longhaul.runtime.workspace.disk import workspace_of
 from longhaul.runtime.workspace.disk_record import Stay
 from longhaul.runtime.workspace.environments import Environments
 from longhaul.runtime.workspace.masked_home import MaskedHome
 from longhaul.runtime.workspace.restorer import Arrival, Checkpoint, Restoring
 from longhaul.runtime.workspace.saver import Saver
-from longhaul.settings import Settings
-from longhaul.transport.ancestors import InheritedPayloads
-from longhaul.transport.payloads import Payloads, SessionPayloads
+from longhaul.runtime.workspace.session_folders import SessionFolders
 from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import (
     CheckpointSaved,
     CheckpointSkipped,
-    SessionBound,
 )
-from longhaul_contracts.subjects import SessionKey
 
 Clone = Callable[[Sandbox], Awaitable[None]]
 # What a save has for the log. They go in one commit.
 Reports = list[CheckpointSaved | CheckpointSkipped]
 
 _EARLIER_FOLDERS = 7
-_VANISHED = "The session's workspace or home was removed from the worker's disk."
 
 
 class Workspace:
     def __init__(
         self,
-        settings: Settings,
-        disk: Disk,
-        payloads: Payloads,
-        reporter: Reporter,
-        bound: SessionBound,
-        on_vanished: Callable[[], None],
+        session_folders: SessionFolders,
+        store: checkpoints.Checkpoints,
+        saver: Saver,
+        arrival: Arrival,
+        handoff: HandoffState,
     ) -> None:
-        self._on_vanished = on_vanished
-        self._settings = settings
-        self._disk = disk
-        self._payloads = payloads
-        self._reporter = reporter
-        self.bound = bound
-        # Set while one is open.
+        self.folders, self.briefing = session_folders, handoff
+        self.bound, self.bound_at = session_folders.bound, session_folders.bound_at
+        self.home, self.own = session_folders.home, session_folders.own
+        self.private, self.resolve = session_folders.private, session_folders.resolve
         self.sandbox: Sandbox | None = None
-        self._session = reporter.session
-        self._repositories = bound.body.repositories or []
-        self._given_cwd = bound.body.agent.cwd or next((r.root for r in self._repositories), ".")
-        self._in_place = folders.is_users(self._given_cwd)
-        # For what the worker keeps of the session, which the agent is not given.
-        self.private = disk.folder(self._session)
-        self.home = disk.placed(self._session, "home")
-        # The session's own folder. Only a session that works in one of the user's is not in it.
-        self.own = self.cwd = disk.placed(self._session)
-        self.briefing = HandoffState(reporter, bound, self.home)
-        self.bound_at = ""
-        self.mirrors = disk.mirrors
-
-        # What an earlier stay left on this disk.
-        self._left = disk.reclaim(self._session)
-        # These are set once the files are here.
-        self._stay: Stay | None = None
-        self._store: checkpoints.Checkpoints | None = None
-        self._saver: Saver
-        self._arrival = Arrival()
+        self._settings, self._journal = session_folders.settings, session_folders.journal
+        self._store, self._saver, self._arrival = store, saver, arrival
+        self._left, self._in_place = session_folders.left, session_folders.is_in_place
+        self._repositories = self.bound.body.repositories or []
         # The repositories whose `setup` has yet to succeed.
         self._to_set_up: list[Repository] | None = None
         self._is_set_up = False
         # Whether the last checkpoint has everything, and what the log says of it.
-        self.is_saved = True
-        self._logged: CheckpointSaved | None = None
+        self.is_saved = not (self._left and self._left.is_only_copy)
+        self._logged = arrival.checkpoint[1] if arrival.checkpoint and arrival.is_settled else None
         # Why the last save failed, if it did.
         self.failure: str | None = None
-        self._is_between_turns = self._has_vanished = False
+        self._stay = Stay(
+            **self._journal.session._asdict(),
+            bound_at=self.bound_at,
+            generation=self._journal.orders.latest.generation,
+            seq=self._journal.orders.latest.head,
+            is_ready=bool(self._left),
+            is_unsaved=bool(self._left and self._left.stay.is_unsaved),
+        )
+
+    @property
+    def cwd(self) -> Path:
+        return self.folders.cwd
 
     @property
     def restored(self) -> Checkpoint | None:
@@ -127,27 +112,11 @@ class Workspace:
     def lacks_inputs(self) -> bool:
         """Whether files that the session was sent earlier may have been left behind."""
         is_lacking = self._arrival.is_partial or (self._in_place and not self._left)
-        return is_lacking and self._reporter.orders.generation > 1
+        return is_lacking and self._journal.orders.latest.generation > 1
 
     @property
     def files_id(self) -> bytes | None:
-        return self._store.files_id if self._store else None
-
-    def notice_vanished(self) -> bool:
-        """Once a folder is seen to be gone, nothing more is saved, and the session must leave.
-
-        In a turn the agent may make one anew. Between turns, a new one is a stray write's.
-        """
-        if not self._has_vanished and self._disk.has_vanished(
-            self._session, may_be_new=not self._is_between_turns
-        ):
-            self._has_vanished = True
-            self._on_vanished()
-        return self._has_vanished
-
-    def _require_folders(self) -> None:
-        if self.notice_vanished():
-            raise AgentError(Code.WORKSPACE_FAILED, _VANISHED, retryable=True)
+        return self._store.files_id
 
     def holds_work_of(self, turn_id: str) -> bool:
         return bool(self.restored and self.restored[1].turn_id == turn_id)
@@ -157,13 +126,6 @@ class Workspace:
         loss, self._arrival = self._arrival.loss, replace(self._arrival, loss=None)
         return loss.note if loss else None
 
-    def payloads_of(self, session_id: str) -> InheritedPayloads:
-        ancestor = SessionKey.of(self._session.tenant, session_id)
-        return InheritedPayloads(
-            SessionPayloads(self._payloads, ancestor),
-            SessionPayloads(self._payloads, self._session),
-        )
-
     @property
     def _here(self) -> str:
         return sanitize.text(str(self.cwd))
@@ -171,112 +133,49 @@ class Workspace:
     def _folders(self) -> list[str]:
         return restorer.folders_of(self.restored, self.bound.origin)
 
-    async def place(self, conversation: Sequence[str]) -> list[Path]:
-        """Puts the files where they run, and gives the folders that the sandbox must have.
-
-        Like `set_up`, it does what is still to do, so a turn after one that failed tries again.
-        """
-        self.briefing.conversation = conversation
+    async def place(self) -> list[Path]:
+        """Puts the files where they run, and gives the folders that the sandbox must have."""
         with _preparing():
-            stay = self._stay or await self._arrive_making_room(conversation)
             # Answered only while the session is ours, so a worker that was frozen stops here.
-            await self._reporter.refresh()
-            await self._disk.place(stay)
-        given = dict.fromkeys([self._given_cwd, *(each.root for each in self._repositories)])
-        return [self.own, *[await self.resolve(each) for each in given if folders.is_users(each)]]
+            await self._journal.orders.refresh()
+            await self.folders.disk.place(self._stay)
+        roots = (each.root for each in self._repositories)
+        users = filter(folders.is_users, dict.fromkeys([self.folders.given_cwd, *roots]))
+        return [self.own, *[await self.resolve(each) for each in users]]
 
-    async def _arrive_making_room(self, conversation: Sequence[str]) -> Stay:
+    @contextlib.contextmanager
+    def shared_with(self, sandbox: Sandbox) -> Iterator[None]:
+        """For as long as the sandbox is open. It may have a copy of the files to keep alike."""
+        self.sandbox = sandbox
         try:
-            return await self._arrive(conversation)
-        except (OSError, checkpoints.CheckpointError) as error:
-            if getattr(error.__cause__ or error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-        await self._disk.evict()
-        return await self._arrive(conversation)
-
-    async def _arrive(self, conversation: Sequence[str]) -> Stay:
-        reporter, session = self._reporter, self._session
-        [self.bound_at] = [first.occurred_at async for first in reporter.events(0, 1)]
-        await self._keep_what_is_current()
-        left, orders = self._left, reporter.orders
-        is_new = not self.bound.origin  # Until a restore or a save finds a file.
-        own = checkpoints.Store.on_worker(self._payloads, session, reporter.lease_id)
-        store = await checkpoints.Checkpoints.open(self.private / "checkpoints", own, is_new)
-        masked = MaskedHome(self.home, self.private / "masked", reporter.mask, session.tenant)
-        restore = Restoring(
-            reporter,
-            self.bound,
-            self._disk,
-            store,
-            masked,
-            conversation,
-            self._in_place,
-            self.payloads_of,
-        )
-        try:
-            arrival = await (restore.from_disk(left) if left else restore.from_checkpoints())
-        except BaseException:
-            await store.close(is_kept=False)
-            raise
-        self._arrival, self._store = arrival, store
-        roots = [each.root for each in self._repositories]
-        self._saver = Saver(
-            self._settings, store, masked, self.home, conversation, roots, self._in_place
-        )
-        if arrival.checkpoint:
-            self.briefing.is_over |= bool(arrival.checkpoint[1].briefed)
-            self._logged = arrival.checkpoint[1] if arrival.is_settled else None
-        self.is_saved = not (left and left.is_only_copy)
-        self._stay = Stay(
-            tenant=session.tenant,
-            token=session.token,
-            bound_at=self.bound_at,
-            generation=orders.generation,
-            seq=orders.head,
-            is_ready=bool(left),
-            is_unsaved=bool(left and left.stay.is_unsaved),
-        )
-        return self._stay
-
-    async def _keep_what_is_current(self) -> None:
-        """Leaves this disk with the session's latest files, or else with empty folders."""
-        disk, session = self._disk, self._session
-        if self._left and self._left.stay.bound_at != self.bound_at:
-            self._left = None
-        if self._reporter.orders.generation > 1:
-            own = self._left.stay.generation if self._left else 0
-            self._left = await disk.adopt(session, self.bound_at, after=own) or self._left
-        if self._left and await restorer.is_superseded(self._reporter, self._left.stay):
-            self._left = None
-            await disk.supersede(session)
-        if not self._left:
-            await disk.start_afresh(session)
+            yield
+        finally:
+            self.sandbox = None
 
     async def set_up(self, sandbox: Sandbox, clone: Clone) -> None:
         """Before each turn."""
-        self._require_folders()
-        self._is_between_turns = False
-        if self._arrival.loss and (turn := self._reporter.orders.turn):
+        self.folders.require()
+        self.folders.mark_resting(False)
+        if self._arrival.loss and (turn := self._journal.orders.latest.turn):
             self._arrival.loss.refuse_unless_asked(turn)
         if not self._is_set_up:
             with _preparing():
                 await self._clone_and_set_up(sandbox, clone)
-                self._require_folders()
-                self.cwd = await self.resolve(self._given_cwd)
-            if self._reporter.orders.checkpoint_seq is None:
+                self.folders.require()
+                await self.folders.find_cwd()
+            if self._journal.orders.latest.checkpoint_seq is None:
                 # What `longhaul diff` compares with, and what a first turn is resumed from.
-                self._reporter.add(*await self.checkpoint(None))
+                self._journal.reports.add(*await self.checkpoint(None))
             self._is_set_up = True
         await self._record(is_ready=True, resting_since_ns=None)
 
     async def _clone_and_set_up(self, sandbox: Sandbox, clone: Clone) -> None:
-        assert self._store
         if self._to_set_up is None:
             self._to_set_up = [e for e in self._repositories if await self._needs_setup(e)]
         await clone(sandbox)
         places = {checkpoints.HOME: self.home, checkpoints.WORKSPACE: self.own}
         environments = Environments(
-            self._settings, self._reporter, self.bound.body, self._store, places, self._save_all
+            self._settings, self._journal, self.bound.body, self._store, places, self._save_all
         )
         for repository in list(self._to_set_up):
             folder = await self.resolve(repository.root)
@@ -287,7 +186,7 @@ class Workspace:
     async def _needs_setup(self, repository: Repository) -> bool:
         if not repository.setup or self._left:
             return False
-        is_first = self._reporter.orders.checkpoint_seq is None
+        is_first = self._journal.orders.latest.checkpoint_seq is None
         if folders.is_users(repository.root):
             return is_first
         if not self.is_restored or self._in_place or self._arrival.is_partial:
@@ -297,24 +196,12 @@ class Workspace:
         return is_first and not await asyncio.to_thread(os.listdir, root)
 
     async def sync(self) -> None:
-        if self.sandbox and not self.notice_vanished():
+        if self.sandbox and not self.folders.notice_vanished():
             await self.sandbox.sync()
 
     async def sync_if_possible(self) -> None:
         with contextlib.suppress(AgentError):  # The checkpoint that follows will report it.
             await self.sync()
-
-    @property
-    def allowed_folders(self) -> Sequence[str]:
-        return self._settings.folders_of(self._session.tenant)
-
-    async def resolve(self, given: str) -> Path:
-        return await asyncio.to_thread(folders.resolve, self.own, given, self.allowed_folders)
-
-    async def data_key(self) -> bytes:
-        """The tenant's, which is the same on every worker."""
-        lease = self._reporter.lease_id
-        return (await checkpoints.Store.on_worker(self._payloads, self._session, lease).keys())[0]
 
     async def _save_all(self) -> checkpoints.Saved:
         await self.sync()
@@ -329,18 +216,18 @@ class Workspace:
         started, started_ns = time.monotonic(), time.time_ns()
         reports: Reports = []
         try:
-            self._require_folders()
-            self._is_between_turns = is_last
+            self.folders.require()
+            self.folders.mark_resting(is_last)
             await self.sync()
             outcome = await self._saver.everything(
                 self.cwd if self._in_place else self.own, is_last
             )
-            self._require_folders()
+            self.folders.require()
         except (AgentError, checkpoints.CheckpointError) as error:
             await self._record(is_unsaved=True)
             self.failure = self._shown(str(error))
             reports.append(CheckpointSkipped(turn_id=turn_id, reason=self.failure))
-            if self.notice_vanished():
+            if self.folders.notice_vanished():
                 return reports
             try:
                 saved = await self._saver.conversation()
@@ -353,7 +240,7 @@ class Workspace:
             raise
         else:
             saved = outcome.saved
-            missing = lost_files.named(saved.missing, self._reporter.mask)
+            missing = lost_files.named(saved.missing, self._journal.mask)
             if outcome.refusal:
                 reason = self._shown(f"Only the conversation is kept. {outcome.refusal}")
                 reports.append(CheckpointSkipped(turn_id=turn_id, reason=reason))
@@ -387,34 +274,66 @@ class Workspace:
         return reports
 
     def _shown(self, text: str) -> str:
-        return self._reporter.mask.text(sanitize.text(text))
+        return self._journal.mask.text(sanitize.text(text))
 
     async def _record(self, **changes: object) -> None:
-        assert self._stay
         before, self._stay = self._stay, self._stay.but(**changes)
         if self._stay != before:
-            await self._disk.record(self._stay, flush=self._stay.is_unsaved > before.is_unsaved)
+            await self.folders.disk.record(
+                self._stay, flush=self._stay.is_unsaved > before.is_unsaved
+            )
 
-    async def close(self, released: bool) -> None:
-        """The files stay if they may be the only copy, or the session may soon wake here."""
-        stay, left = self._stay, self._left
-        is_clean = False
-        if stay:
-            is_clean = released and self.is_saved
-        elif left:
-            stay, is_clean = left.stay, left.is_clean
-        is_kept = stay is not None and (stay.is_ready or stay.is_unsaved)
-        is_kept &= not (is_clean and self._reporter.orders.stopping)
+    async def close(self) -> None:
+        is_kept = self.folders.leave(self._stay, self.is_saved)
+        await self._store.close(is_kept)
+
+
+@contextlib.asynccontextmanager
+async def open_workspace(
+    session_folders: SessionFolders, conversation: Sequence[str]
+) -> AsyncIterator[Workspace]:
+    """Brings the session's files to this worker. `conversation` names the provider's among them."""
+    with _preparing():
         try:
-            if self._store:
-                await self._store.close(is_kept)
-        finally:
-            if stay and self.notice_vanished():
-                await self._disk.abandon(stay)
-            elif stay and is_kept:
-                await self._disk.keep(stay, is_clean)
-            else:
-                await self._disk.discard(self._session)
+            workspace = await _restored(session_folders, conversation)
+        except (OSError, checkpoints.CheckpointError) as error:
+            if getattr(error.__cause__ or error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            await session_folders.disk.evict()
+            workspace = await _restored(session_folders, conversation)
+    try:
+        yield workspace
+    finally:
+        await workspace.close()
+
+
+async def _restored(place: SessionFolders, conversation: Sequence[str]) -> Workspace:
+    await place.keep_only_current_files()
+    journal, bound, left = place.journal, place.bound, place.left
+    own = checkpoints.Store.on_worker(journal.payloads, journal.session, journal.lease.id)
+    is_new = not bound.origin  # Until a restore or a save finds a file.
+    store = await checkpoints.Checkpoints.open(place.private / "checkpoints", own, is_new)
+    masked = MaskedHome(place.home, place.private / "masked", journal.mask, journal.session.tenant)
+    restore = Restoring(
+        journal,
+        bound,
+        place.disk,
+        store,
+        masked,
+        conversation,
+        place.is_in_place,
+        place.payloads_of,
+    )
+    try:
+        arrival = await (restore.from_disk(left) if left else restore.from_checkpoints())
+    except BaseException:
+        await store.close(is_kept=False)
+        raise
+    roots = [each.root for each in bound.body.repositories or ()]
+    saver = Saver(place.settings, store, masked, place.home, conversation, roots, place.is_in_place)
+    is_told = bool(arrival.checkpoint and arrival.checkpoint[1].briefed)
+    handoff = HandoffState(journal, bound, place.home, conversation, is_told)
+    return Workspace(place, store, saver, arrival, handoff)
 
 
 @contextlib.contextmanager

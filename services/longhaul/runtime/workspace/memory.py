@@ -12,16 +12,14 @@ import os
 import re
 import subprocess
 import tempfile
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Literal, TypeVar
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.workspace.files import Workspace
 from longhaul.runtime.workspace.memory_folder import FOLDER, MemoryFolder, Scan, digest
-from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import limits, memory, work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import FilesLost, MemoryMerged, MissingFile
@@ -84,8 +82,8 @@ class _Unshared(Exception):
 
 
 class Memory:
-    def __init__(self, reporter: Reporter, workspace: Workspace) -> None:
-        self._reporter = reporter
+    def __init__(self, journal: JournalClient, workspace: Workspace) -> None:
+        self._journal = journal
         self._workspace = workspace
         self._folder: MemoryFolder | None = None
         # What has been merged and not yet logged.
@@ -93,11 +91,11 @@ class Memory:
 
     @property
     def _asker(self) -> dict[str, object]:
-        return {"lease": self._reporter.lease_id, "session": self._reporter.session}
+        return {"lease": self._journal.lease.id, "session": self._journal.session}
 
     async def fetch(self) -> None:
         """Before each turn, and before a turn is resumed."""
-        workspace, turn = self._workspace, self._reporter.orders.turn
+        workspace, turn = self._workspace, self._journal.orders.latest.turn
         if not (workspace.bound.body.memory and turn):
             return
         await workspace.sync()
@@ -140,7 +138,7 @@ class Memory:
         """Makes each file the shared one, unless the session has a change to it yet to merge."""
         await asyncio.to_thread(folder.make)
         asked = memory.List.model_validate({**self._asker, "seen": folder.seen})
-        listing = await self._ask(memory.LIST, asked, memory.Listing)
+        listing = await self._journal.ask(memory.LIST, asked, memory.Listing)
         scan = await asyncio.to_thread(folder.scan)
         stale = await asyncio.to_thread(_stale, folder, scan, listing, keeps_deletions)
         found = await self._read([each for each in stale if each in listing.files])
@@ -161,7 +159,7 @@ class Memory:
             given, base = await asyncio.to_thread(lambda: (folder.read(path), folder.base(path)))
         except OSError as error:
             raise _Unshared(f"it cannot be read ({error.strerror})") from None
-        own, mask = self._masked(given), self._reporter.mask
+        own, mask = self._masked(given), self._journal.mask
         # As UTF-16 has between its letters.
         if mask.finds(path.encode()) or (b"\0" in own and mask.finds(own.replace(b"\0", b""))):
             raise _Unshared("it holds a secret that cannot be masked")
@@ -208,7 +206,7 @@ class Memory:
     ) -> str:
         given = {"seen": folder.seen, "path": path, "file": file, "replaces": replaces}
         write = memory.Write.model_validate(self._asker | given)
-        written = await self._ask(memory.WRITE, write, memory.Written)
+        written = await self._journal.ask(memory.WRITE, write, memory.Written)
         folder.seen = written.seen
         return written.outcome
 
@@ -216,19 +214,15 @@ class Memory:
         found: dict[str, bytes] = {}
         while wanted := [each for each in paths if each not in found]:
             asked = memory.Read.model_validate({**self._asker, "paths": wanted})
-            if not (files := (await self._ask(memory.READ, asked, memory.Contents)).files):
+            if not (files := (await self._journal.ask(memory.READ, asked, memory.Contents)).files):
                 break
             found |= {each.path: each.data for each in files}
         return found
 
-    async def _ask(self, subject: str, question: Model, answer: type[M]) -> M:
-        asking = partial(ask, self._reporter.connection, subject, question, answer)
-        return await retry_unavailable(asking, None)
-
     def _masked(self, data: bytes) -> bytes:
-        if not self._reporter.mask.finds(data):
+        if not self._journal.mask.finds(data):
             return data
-        text = self._reporter.mask.text(data.decode(errors="surrogateescape"))
+        text = self._journal.mask.text(data.decode(errors="surrogateescape"))
         return text.encode(errors="surrogateescape")
 
     async def _earlier_in(self, turn: work.TurnOrders) -> tuple[set[str], bool]:
@@ -237,7 +231,7 @@ class Memory:
         # A loss is logged once, so an earlier turn that restored the same checkpoint may have it.
         saved_seq, _ = self._workspace.restored or (turn.started_seq, None)
         after = min(saved_seq, turn.started_seq)
-        async for event in self._reporter.events(after, self._reporter.orders.head):
+        async for event in self._journal.log.events(after, self._journal.orders.latest.head):
             if isinstance(merged := event.payload, MemoryMerged) and event.seq > turn.started_seq:
                 logged |= {*merged.written, *merged.removed, *merged.conflicts}
             has_lost |= isinstance(event.payload, FilesLost)
@@ -254,7 +248,7 @@ class Memory:
         while done or missing:
             some, done = done[:_NAMES_PER_EVENT], done[_NAMES_PER_EVENT:]
             is_last = not done and len(some) + len(missing) <= _NAMES_PER_EVENT + 1
-            self._reporter.add(
+            self._journal.reports.add(
                 MemoryMerged(
                     turn_id=turn_id,
                     written=[path for path, outcome in some if outcome == "written"],
@@ -267,7 +261,7 @@ class Memory:
                 return
 
     def _shown(self, path: str) -> str:
-        path = self._reporter.mask.text(f"~/{FOLDER}/{path}")
+        path = self._journal.mask.text(f"~/{FOLDER}/{path}")
         printable = "".join(each if each.isprintable() else "?" for each in path)
         return printable.encode()[: memory.PATH_BYTES + 16].decode(errors="ignore")
 

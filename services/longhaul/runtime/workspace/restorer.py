@@ -14,7 +14,7 @@ from pathlib import Path
 
 from longhaul import checkpoints
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.workspace import lost_files
 from longhaul.runtime.workspace.disk import Disk, Left, home_beside, workspace_of
@@ -62,11 +62,11 @@ class _Since:
     loss: Loss | None = None
 
 
-async def is_superseded(reporter: Reporter, stay: Stay) -> bool:
+async def is_superseded(journal: JournalClient, stay: Stay) -> bool:
     """Whether another worker has saved work, or tried to, since that stay."""
-    if (generation := stay.generation) + 1 >= reporter.orders.generation:
+    if (generation := stay.generation) + 1 >= journal.orders.latest.generation:
         return False
-    async for event in reporter.events(stay.seq, reporter.orders.head):
+    async for event in journal.log.events(stay.seq, journal.orders.latest.head):
         match event.payload:
             case events.RuntimeAttached():
                 generation = event.payload.generation
@@ -84,7 +84,7 @@ def folders_of(checkpoint: Checkpoint | None, origin: events.Origin | None) -> l
 
 @dataclass(frozen=True)
 class Restoring:
-    reporter: Reporter
+    journal: JournalClient
     bound: events.SessionBound
     disk: Disk
     store: checkpoints.Checkpoints
@@ -95,7 +95,7 @@ class Restoring:
     payloads_of: Callable[[str], checkpoints.Blobs]
 
     async def from_disk(self, left: Left) -> Arrival:
-        checkpoint = await self._checkpoint(self.reporter.orders.checkpoint_seq)
+        checkpoint = await self._checkpoint(self.journal.orders.latest.checkpoint_seq)
         since = await self._since(checkpoint, left.stay.generation)
         is_settled = since == _Since()
         if not left.is_clean:
@@ -118,7 +118,7 @@ class Restoring:
         source, restored = await self._fetch_files(checkpoint, since.checkpoints)
         await self._put_conversation_back()
 
-        lost = lost_files.named(restored.missing if restored else (), self.reporter.mask)
+        lost = lost_files.named(restored.missing if restored else (), self.journal.mask)
         if restored and not (self.in_place or checkpoints.WORKSPACE in restored.parts):
             lost.insert(0, events.MissingFile(path=lost_files.WORKSPACE, reason=_NOT_KEPT))
         last_kept = None
@@ -147,29 +147,29 @@ class Restoring:
 
     @property
     def _stowed(self) -> Path:
-        return self.disk.stowed(self.reporter.session)
+        return self.disk.stowed(self.journal.session)
 
     @property
     def _staging(self) -> Path:
-        return self.disk.folder(self.reporter.session) / "conversation"
+        return self.disk.folder(self.journal.session) / "conversation"
 
     async def _checkpoint(self, seq: int | None) -> Checkpoint | None:
         if not seq:
             return None
-        saved, _ = await self.reporter.event(seq)
+        saved, _ = await self.journal.log.event(seq)
         assert isinstance(saved, CheckpointSaved)
         return seq, saved
 
     async def _since(self, checkpoint: Checkpoint | None, until: int | None = None) -> _Since:
         """Losses count up to the generation `until`."""
-        since, orders, generation = _Since(), self.reporter.orders, 0
+        since, orders, generation = _Since(), self.journal.orders.latest, 0
         if orders.generation == 1 and not checkpoint:
             return since
         seq = checkpoint[0] if checkpoint else 0
         # A loss may have been logged before the first checkpoint, which no agent had a part in.
         is_first = not (checkpoint and (checkpoint[1].turn_id or checkpoint[1].previous))
         start = self.bound.adopted_until or 1 if is_first else seq
-        async for event in self.reporter.events(start, orders.head):
+        async for event in self.journal.log.events(start, orders.head):
             match event.payload:
                 case events.RuntimeAttached():
                     generation = event.payload.generation
@@ -184,7 +184,7 @@ class Restoring:
     async def _fetch_conversation(self) -> Checkpoint | None:
         await asyncio.to_thread(shutil.rmtree, self._staging, ignore_errors=True)
         places = {checkpoints.CONVERSATION: self._staging}
-        while checkpoint := await self._checkpoint(self.reporter.orders.checkpoint_seq):
+        while checkpoint := await self._checkpoint(self.journal.orders.latest.checkpoint_seq):
             seq, saved = checkpoint
             try:
                 if saved.manifest:
@@ -192,7 +192,7 @@ class Restoring:
                 return checkpoint
             except checkpoints.Damaged as damage:
                 reason = sanitize.text(str(damage))
-                await self.reporter.commit(
+                await self.journal.reports.commit(
                     CheckpointSkipped(reason=reason, seq=seq, previous=saved.previous)
                 )
         # An account takes the place of the parent's conversation files.
@@ -203,7 +203,7 @@ class Restoring:
         return None
 
     async def _put_conversation_back(self) -> None:
-        home = self.disk.stowed(self.reporter.session, "home")
+        home = self.disk.stowed(self.journal.session, "home")
         await asyncio.to_thread(self.masked.put_back, self._staging, home, self.conversation)
 
     async def _fetch_files(
@@ -232,7 +232,7 @@ class Restoring:
     async def _restore(
         self, manifest: Stored, folders: Sequence[str], parent: str | None = None
     ) -> checkpoints.Restored:
-        disk, session = self.disk, self.reporter.session
+        disk, session = self.disk, self.journal.session
         places = {checkpoints.HOME: disk.stowed(session, "home")}
         if not self.in_place:
             places[checkpoints.WORKSPACE] = self._stowed
@@ -250,8 +250,8 @@ class Restoring:
         """Once, however many workers find the same loss before the session goes on."""
         if earlier and earlier.event.model_copy(update={"turn_id": None}) == lost:
             return earlier
-        orders = await self.reporter.commit(
-            lost.model_copy(update={"turn_id": self.reporter.turn_id})
+        orders = await self.journal.reports.commit(
+            lost.model_copy(update={"turn_id": self.journal.orders.turn_id})
         )
         return Loss(lost, orders.head)
 

@@ -48,7 +48,7 @@ async def _of_session(workspace: Workspace) -> dict[str, Skill]:
     if not body.skills:
         return {}
     try:
-        await workspace.payloads_of(body.session_id).own.get(body.skills, file)
+        await workspace.folders.payloads_of(body.session_id).own.get(body.skills, file)
         return await asyncio.to_thread(from_archive, file.getvalue())
     except (BadSkill, Refusal) as error:
         message = f"The session's skills cannot be used: {error}"

@@ -18,7 +18,7 @@ from longhaul import checkpoints
 from longhaul.checkpoints import HOME, WORKSPACE
 from longhaul.checkpoints.threads import in_thread
 from longhaul.extensions.sandboxes import Sandbox
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import nofollow
@@ -41,7 +41,7 @@ class Environments:
     """For one pass over a session's repositories, in their order."""
 
     settings: Settings
-    reporter: Reporter
+    journal: JournalClient
     body: BootstrapBody
     store: checkpoints.Checkpoints
     # The session's home and workspace.
@@ -55,17 +55,17 @@ class Environments:
         self, sandbox: Sandbox, repository: Repository, folder: Path, is_pristine: bool
     ) -> None:
         """`is_pristine` says that the folders are the session's own, and no agent has had them."""
-        reporter, root, started = self.reporter, repository.root, time.monotonic()
+        journal, root, started = self.journal, repository.root, time.monotonic()
         seconds = repository.setup_timeout_seconds or self.settings.setup_seconds
-        command = Command(sandbox, repository, folder, seconds, reporter.mask)
-        turn_id, is_cached, note = reporter.turn_id, False, None
+        command = Command(sandbox, repository, folder, seconds, journal.mask)
+        turn_id, is_cached, note = journal.orders.turn_id, False, None
         try:
-            await reporter.commit(SetupStarted(turn_id=turn_id, root=root))
+            await journal.reports.commit(SetupStarted(turn_id=turn_id, root=root))
             if repository.cache_key:
                 try:
                     is_cached = await self._prepare(command, is_pristine)
                 except (Unshareable, checkpoints.CheckpointError) as why:
-                    note = reporter.mask.text(sanitize.text(str(why)))
+                    note = journal.mask.text(sanitize.text(str(why)))
             if not (is_cached or command.status):
                 await self._run(command)
         except BaseException:
@@ -81,7 +81,7 @@ class Environments:
                 milliseconds=int(1000 * (time.monotonic() - started)),
                 note=note,
             )
-            reporter.add(completed)
+            journal.reports.add(completed)
 
     async def _prepare(self, command: Command, is_pristine: bool) -> bool:
         """Gives True if it applied a prepared environment, and False if it built one."""
@@ -98,7 +98,7 @@ class Environments:
         if await asyncio.to_thread(os.path.lexists, self._mark(repository)):
             raise Unshareable(f"{_NOT_NEW} This setup had been tried in them.")
         key = await keys.of(self.settings, self.body, command, workspace, self._digests)
-        claims, rejected = Claims(self.reporter, key, command.seconds), None
+        claims, rejected = Claims(self.journal, key, command.seconds), None
         try:
             # One that is of no use is replaced, by this session or by another that it waits for.
             for _ in range(2):
@@ -144,7 +144,7 @@ class Environments:
             raise Unshareable(f"It wrote ~/{min(changed)[0]}, which no checkpoint keeps.")
         git_config = git_state.changes(git_before, await git_state.read(sandbox, top))
         after = await self.save()
-        check = layer_checks.Check(self.places, [self.reporter.mask, self._stand_ins(sandbox)], top)
+        check = layer_checks.Check(self.places, [self.journal.mask, self._stand_ins(sandbox)], top)
         await in_thread(partial(check.run, before.tree, after.tree, git_config))
         layer = await self.store.layer(before, after)
         return Prepared(

@@ -6,9 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 
-from longhaul.runtime.journal_client import Reporter
+from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.workspace.environments.keys import Key
-from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import environments
 from longhaul_contracts.environments import Claim, Claimed, Prepared, Report, Reported, Status
 from longhaul_contracts.errors import Refusal
@@ -19,22 +18,22 @@ _PATIENCE_SECONDS = 10
 
 
 class Claims:
-    def __init__(self, reporter: Reporter, key: Key, wait_seconds: float) -> None:
-        self._reporter, self._key = reporter, key
+    def __init__(self, journal: JournalClient, key: Key, wait_seconds: float) -> None:
+        self._journal, self._key = journal, key
         self._until = time.monotonic() + wait_seconds
 
     async def wait(self, rejected: str | None) -> Prepared | None:
         """None if the session is to build it: as the one builder, or having waited enough."""
-        reporter, (key, family), failures = self._reporter, self._key, None
+        journal, (key, family), failures = self._journal, self._key, None
         claim = Claim(
-            lease=reporter.lease_id,
-            session=reporter.session,
+            lease=journal.lease.id,
+            session=journal.session,
             key=key,
             family=family,
             rejected=rejected,
         )
-        asking = partial(ask, reporter.connection, environments.CLAIM, claim, Claimed)
-        while not ((answer := await retry_unavailable(asking, None)).prepared or answer.is_builder):
+        asking = partial(journal.ask, environments.CLAIM, claim, Claimed)
+        while not ((answer := await asking()).prepared or answer.is_builder):
             failures = answer.failures if failures is None else failures
             is_hopeless = answer.failures - failures >= environments.FAILURES_WAITED_OUT
             if is_hopeless or time.monotonic() > self._until:
@@ -61,14 +60,13 @@ class Claims:
 
     async def _report(self, status: Status, prepared: Prepared | None, seconds: float) -> None:
         """If it is lost, the claim runs out, and another session builds."""
-        reporter = self._reporter
+        journal = self._journal
         report = Report(
-            lease=reporter.lease_id,
-            session=reporter.session,
+            lease=journal.lease.id,
+            session=journal.session,
             key=self._key.exact,
             status=status,
             prepared=prepared,
         )
-        asking = partial(ask, reporter.connection, environments.REPORT, report, Reported)
         with contextlib.suppress(Refusal):
-            await retry_unavailable(asking, seconds)
+            await journal.ask(environments.REPORT, report, Reported, seconds)
