@@ -24,14 +24,14 @@ from tests.runtime.test_handoff import said
 FIRST_LINE = b"longhaul backup 1\n"
 
 
-async def backed_up(place, **options):
+async def backed_up(place, overwrite=False):
     path = place.root / "all.backup"
-    await backup.main(place.settings(), "backup", str(path), False, **options)
+    await backup.back_up(place.settings(), str(path), False, overwrite)
     return path
 
 
 async def restore(place, path, database_only=False):
-    await backup.main(place.settings(), "restore", str(path), database_only)
+    await backup.restore(place.settings(), str(path), database_only)
 
 
 @pytest.mark.parametrize("agent", ["scripted", pytest.param("claude", marks=pytest.mark.slow)])
@@ -90,7 +90,7 @@ async def test_a_damaged_backup_or_a_used_target_is_refused_untouched(here, ther
     (unmounted := here.root / "unmounted").mkdir()
     wrong = here.settings(payload_store=str(unmounted))
     with pytest.raises(BadSettings, match="payload_store lacks 1 of the 1"):
-        await backup.main(wrong, "backup", str(path), False, overwrite=True)
+        await backup.back_up(wrong, str(path), False, overwrite=True)
     assert path.read_bytes() == whole
     with pytest.raises(Refusal, match="database is not empty"):
         await restore(here, path)

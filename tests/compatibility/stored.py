@@ -59,7 +59,7 @@ async def record(place, release):
     await place.age(parent)
     await erased(parent)
 
-    await backup.main(place.settings(), "backup", str(release / "all.backup"), False, True)
+    await backup.back_up(place.settings(), str(release / "all.backup"), False, True)
     await export.main(place.settings(), "worked", str(release / "worked.export"), True)
     digests = {name: await digest(await client.attach(name)) for name in SESSIONS}
     (release / "logs.json").write_text(json.dumps(digests, indent=2) + "\n")

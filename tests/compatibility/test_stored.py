@@ -29,7 +29,7 @@ async def place(installation, nats_url, tmp_path):
 
 async def test_a_backup_opens_whole_and_its_sessions_go_on(release, place):
     client, logs = place.client, json.loads((release / "logs.json").read_text())
-    await backup.main(place.settings(), "restore", str(release / "all.backup"), False)
+    await backup.restore(place.settings(), str(release / "all.backup"), False)
     await place.installation.start(*CONTROL)
     assert await place.verified()
     sessions = {

@@ -5,9 +5,8 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import uvloop
 from pydantic import ValidationError
@@ -62,11 +61,7 @@ def discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def execute(
-    command: Callable[..., Coroutine[Any, Any, int]],
-    data: Path | None,
-    arguments: Mapping[str, Any],
-) -> int:
+def run(command: Callable[[settings.Settings], Awaitable[int]], data: Path | None) -> int:
     async def cancellable() -> int:
         task = asyncio.current_task()
         assert task
@@ -75,7 +70,7 @@ def execute(
                 asyncio.get_running_loop().add_signal_handler(
                     number, lambda: _handlers.pop()() if _handlers else task.cancel()
                 )
-        return await command(settings.load(data=data), **arguments)
+        return await command(settings.load(data=data))
 
     try:
         return uvloop.run(cancellable())

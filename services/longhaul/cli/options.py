@@ -1,11 +1,20 @@
-"""What the declarations of commands share. A command's code is loaded only when it runs."""
+"""The options that several commands take, and `execute`, which runs a command's code.
 
-from importlib import import_module
+Each `commands.py` declares flags and help, and imports a command's code only inside the function
+that runs it. That keeps `longhaul --help` from loading pydantic, nats-py and rich.
+"""
+
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Concatenate, NoReturn, ParamSpec
 
 import typer
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from longhaul.settings import Settings
+
+P = ParamSpec("P")
 
 Data = Annotated[
     Path | None,
@@ -29,8 +38,14 @@ def group(about: str) -> typer.Typer:
     return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
 
 
-def execute(module: str, data: Path | None = None, **arguments: Any) -> NoReturn:
-    """Runs `main` of a module such as `turns.run`."""
+def execute(
+    command: Callable[Concatenate["Settings", P], Awaitable[int]],
+    data: Path | None,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> NoReturn:
+    """Calls `command` with the settings and the arguments after `data`, and exits as it says."""
     from longhaul.cli import exits
 
-    raise typer.Exit(exits.execute(import_module(f"longhaul.cli.{module}").main, data, arguments))
+    raise typer.Exit(exits.run(lambda settings: command(settings, *args, **kwargs), data))

@@ -8,18 +8,18 @@ from typer import Argument, Option
 from longhaul.cli.options import Data, Json, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
-tenant = group("Manage tenants.")
-commands.add_typer(tenant, name="tenant")
-token = group("Manage the HTTP gateway's tokens.")
-commands.add_typer(token, name="token")
-edge = group("Manage the installations that report to this one.")
-commands.add_typer(edge, name="edge")
+tenant_commands = group("Manage tenants.")
+commands.add_typer(tenant_commands, name="tenant")
+token_commands = group("Manage the HTTP gateway's tokens.")
+commands.add_typer(token_commands, name="token")
+edge_commands = group("Manage the installations that report to this one.")
+commands.add_typer(edge_commands, name="edge")
 
 Name = Annotated[str, Argument(help="Whose it is. Approvals are logged under this name.")]
 EdgeName = Annotated[str, Argument(metavar="NAME", help="The edge's, and so its token's.")]
 
 
-@tenant.command("add")
+@tenant_commands.command("add")
 def add_tenant(
     name: Annotated[str, Argument(help="1 to 32 lowercase letters, digits or hyphens.")],
     data: Data = None,
@@ -29,10 +29,12 @@ def add_tenant(
 
     For your own NATS, print the permissions to add.
     """
-    execute("access.tenant", data, name=name, as_json=json)
+    from longhaul.cli.access.tenant import main
+
+    execute(main, data, name, json)
 
 
-@token.command()
+@token_commands.command()
 def create(
     name: Name,
     scope: Annotated[
@@ -49,36 +51,46 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Print a new token, once: only its hash is kept."""
-    execute(
-        "access.token", data, action="create", name=name, scopes=scope, days=days, as_json=as_json
-    )
+    from longhaul.cli.access import token
+
+    execute(token.create, data, name, scope, days, as_json)
 
 
-@token.command("list")
+@token_commands.command("list")
 def list_tokens(data: Data = None, as_json: Json = False) -> None:
     """List the tenant's tokens."""
-    execute("access.token", data, action="list", as_json=as_json)
+    from longhaul.cli.access import token
+
+    execute(token.list_all, data, as_json)
 
 
-@token.command()
+@token_commands.command()
 def revoke(name: Name, data: Data = None) -> None:
     """Make a token useless, within two seconds."""
-    execute("access.token", data, action="revoke", name=name)
+    from longhaul.cli.access import token
+
+    execute(token.revoke, data, name)
 
 
-@edge.command()
+@edge_commands.command()
 def add(name: EdgeName, data: Data = None, json: Json = False) -> None:
     """Admit an edge, and print its settings."""
-    execute("access.edge", data, action="add", name=name, as_json=json)
+    from longhaul.cli.access import edge
+
+    execute(edge.add, data, name, json)
 
 
-@edge.command("list")
+@edge_commands.command("list")
 def list_edges(data: Data = None, json: Json = False) -> None:
     """List the edges, and when each last reported."""
-    execute("access.edge", data, action="list", as_json=json)
+    from longhaul.cli.access import edge
+
+    execute(edge.list_all, data, json)
 
 
-@edge.command()
+@edge_commands.command()
 def remove(name: EdgeName, data: Data = None) -> None:
     """Revoke an edge's token, and erase what it has reported here."""
-    execute("access.edge", data, action="remove", name=name)
+    from longhaul.cli.access import edge
+
+    execute(edge.remove, data, name)

@@ -1,7 +1,6 @@
 """`longhaul edge`: admits, lists and removes the installations that report to this one."""
 
 import json
-from typing import Literal
 
 from longhaul.cli import exits, installations
 from longhaul.cli.tables import print_table
@@ -12,28 +11,30 @@ from longhaul.settings import Settings
 from longhaul_contracts import edges, queries
 
 
-async def main(
-    settings: Settings,
-    action: Literal["add", "list", "remove"],
-    name: str = "",
-    as_json: bool = False,
-) -> int:
-    fingerprint = certificate.fingerprint(settings.gateway) if action == "add" else None
+async def add(settings: Settings, name: str, as_json: bool) -> int:
+    fingerprint = certificate.fingerprint(settings.gateway)
     async with installations.connect(settings) as client:
-        if action == "add":
-            token = await tokens.create(client, name, ["edge"])
-            _introduce(name, settings.gateway.url, fingerprint, token, as_json)
-        elif action == "list":
-            await _list(client, as_json)
-        else:
-            revoked = name in await _admitted(client) and await tokens.revoke(client, name)
-            forgot = await client.queries.ask(queries.EDGE_FORGET, edges.ForgetEdge(edge=name))
-            if not (revoked or forgot.edges):
-                raise exits.Failure(f"There is no edge {name!r}. `longhaul edge list` has them.")
+        token = await tokens.create(client, name, ["edge"])
+        _print_settings(name, settings.gateway.url, fingerprint, token, as_json)
     return 0
 
 
-def _introduce(name: str, url: str | None, pin: str | None, token: str, as_json: bool) -> None:
+async def list_all(settings: Settings, as_json: bool) -> int:
+    async with installations.connect(settings) as client:
+        await _list(client, as_json)
+    return 0
+
+
+async def remove(settings: Settings, name: str) -> int:
+    async with installations.connect(settings) as client:
+        revoked = name in await _edges_with_tokens(client) and await tokens.revoke(client, name)
+        forgot = await client.queries.ask(queries.EDGE_FORGET, edges.ForgetEdge(edge=name))
+        if not (revoked or forgot.edges):
+            raise exits.Failure(f"There is no edge {name!r}. `longhaul edge list` has them.")
+    return 0
+
+
+def _print_settings(name: str, url: str | None, pin: str | None, token: str, as_json: bool) -> None:
     if as_json:
         known = {"name": name, "url": url, "fingerprint": pin, "token": token}
         print_json({key: value for key, value in known.items() if value})
@@ -48,13 +49,13 @@ def _introduce(name: str, url: str | None, pin: str | None, token: str, as_json:
     )
 
 
-async def _admitted(client: Client) -> set[str]:
+async def _edges_with_tokens(client: Client) -> set[str]:
     return {each.name for each in await tokens.find(client) if "edge" in each.scopes}
 
 
 async def _list(client: Client, as_json: bool) -> None:
     reported = (await client.queries.ask(queries.EDGES, edges.EdgesQuery())).edges
-    silent = sorted(await _admitted(client) - {each.name for each in reported})
+    silent = sorted(await _edges_with_tokens(client) - {each.name for each in reported})
     if as_json:
         for listed in [*(each.model_dump() for each in reported), *({"name": n} for n in silent)]:
             print_json(listed)

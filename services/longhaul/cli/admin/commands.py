@@ -12,7 +12,9 @@ commands = typer.Typer(rich_markup_mode=None)
 @commands.command()
 def status(data: Data = None, json: Json = False) -> None:
     """Show workers, pools, tenants and lag."""
-    execute("admin.status", data, as_json=json)
+    from longhaul.cli.admin.status import main
+
+    execute(main, data, json)
 
 
 @commands.command()
@@ -21,13 +23,17 @@ def migrate() -> None:
 
     Waits for Postgres if it is away. Exits 78, with nothing changed, if the database is newer.
     """
-    execute("admin.migrate")
+    from longhaul.cli.admin.migrate import main
+
+    execute(main, None)
 
 
 @commands.command()
 def rekey(data: Data = None) -> None:
     """Encrypt every stored credential again, under the first of secret_keys."""
-    execute("admin.rekey", data)
+    from longhaul.cli.admin.rekey import main
+
+    execute(main, data)
 
 
 @commands.command()
@@ -41,16 +47,22 @@ def rebuild(
     ] = False,
 ) -> None:
     """Make every projection and event stream again from the log."""
-    execute("admin.rebuild", data, only_set_aside=set_aside)
+    from longhaul.cli.admin.rebuild import main
+
+    execute(main, data, only_set_aside=set_aside)
 
 
 @commands.command()
 def verify(data: Data = None) -> None:
     """Check every log, projection and payload. Exits 1 on damage."""
-    execute("admin.verify", data)
+    from longhaul.cli.admin.verify import main
+
+    execute(main, data)
 
 
 @commands.command()
 def doctor(data: Data = None) -> None:
     """Check this machine and its settings. Exits 1 if something is broken."""
-    execute("admin.doctor", data)
+    from longhaul.cli.admin.doctor import main
+
+    execute(main, data)

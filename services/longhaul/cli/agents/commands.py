@@ -20,7 +20,9 @@ Pool = Annotated[str | None, Option(metavar="NAME", help="The workers' pool. [de
 @commands.command()
 def init(folder: AgentFolder = Path()) -> None:
     """Write an agent's folder: agent.yaml, instructions.md and tests.yaml."""
-    execute("agents.init", folder=folder)
+    from longhaul.cli.agents.init import main
+
+    execute(main, None, folder)
 
 
 @commands.command("test")
@@ -41,8 +43,9 @@ def run_tests(
 
     Exits 0 if all pass, 1 if one fails, and 78 for a mistake in a file.
     """
-    flags = {"only": only or [], "junit": junit, "scripted": scripted_model, "as_json": json}
-    execute("agents.test", data, path=folder, trust=trust, **flags)
+    from longhaul.cli.agents.test import main
+
+    execute(main, data, folder, only or [], junit, scripted_model, json, trust)
 
 
 @commands.command()
@@ -61,21 +64,25 @@ def pack(
     ] = None,
 ) -> None:
     """Make one executable file of an agent's folder and longhaul."""
-    execute(
-        "agents.pack", path=folder, output=output, with_program=with_program, include=include or []
-    )
+    from longhaul.cli.agents.pack import main
+
+    execute(main, None, folder, output, with_program, include or [])
 
 
 @agent.command()
 def status(provider: Provider, pool: Pool = None, as_json: Json = False, data: Data = None) -> None:
     """Show the program that each worker runs, and the sign-in."""
-    execute("agents.agent_status", data, provider=provider, pool=pool, as_json=as_json)
+    from longhaul.cli.agents.agent_status import main
+
+    execute(main, data, provider, pool, as_json)
 
 
 @agent.command()
 def models(provider: Provider, pool: Pool = None, as_json: Json = False, data: Data = None) -> None:
     """List the models that the program offers."""
-    execute("agents.agent_models", data, provider=provider, pool=pool, as_json=as_json)
+    from longhaul.cli.agents.agent_models import main
+
+    execute(main, data, provider, pool, as_json)
 
 
 @agent.command()
@@ -87,8 +94,9 @@ def install(
     data: Data = None,
 ) -> None:
     """Install the makers' package on each running worker."""
-    about = {"provider": provider, "pool": pool, "as_json": as_json}
-    execute("agents.agent_status", data, install=True, version=version, **about)
+    from longhaul.cli.agents.agent_status import main
+
+    execute(main, data, provider, pool, as_json, install=True, version=version)
 
 
 @agent.command()
@@ -100,10 +108,9 @@ def sign_in(
     data: Data = None,
 ) -> None:
     """Sign in through a browser. A code to paste back is read from standard input."""
-    action = "cancel" if cancel else "start"
-    execute(
-        "agents.agent_sign_in", data, provider=provider, pool=pool, action=action, as_json=as_json
-    )
+    from longhaul.cli.agents.agent_sign_in import main
+
+    execute(main, data, provider, pool, action="cancel" if cancel else "start", as_json=as_json)
 
 
 @agent.command()
@@ -111,11 +118,6 @@ def sign_out(
     provider: Provider, pool: Pool = None, as_json: Json = False, data: Data = None
 ) -> None:
     """Forget the stored sign-in."""
-    execute(
-        "agents.agent_sign_in",
-        data,
-        provider=provider,
-        pool=pool,
-        action="sign-out",
-        as_json=as_json,
-    )
+    from longhaul.cli.agents.agent_sign_in import main
+
+    execute(main, data, provider, pool, action="sign-out", as_json=as_json)

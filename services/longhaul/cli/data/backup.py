@@ -21,17 +21,7 @@ from longhaul.stack.servers import prepare_servers
 from longhaul_contracts.errors import Refusal
 
 
-async def main(
-    settings: Settings, action: str, name: str, database_only: bool, overwrite: bool = False
-) -> int:
-    if action == "backup":
-        await _back_up(settings, name, database_only, overwrite)
-    else:
-        await _restore(settings, name, database_only)
-    return 0
-
-
-async def _back_up(settings: Settings, name: str, database_only: bool, overwrite: bool) -> None:
+async def back_up(settings: Settings, name: str, database_only: bool, overwrite: bool) -> int:
     with archives.writing(name, overwrite) as file:
         async with contextlib.AsyncExitStack() as stack:
             if is_local(settings) and not _is_stopped(installations.data_dir(settings)):
@@ -43,6 +33,7 @@ async def _back_up(settings: Settings, name: str, database_only: bool, overwrite
             store = None if database_only else await _existing_store(settings)
             contents = await backup.back_up(url, store, file)
     archives.tell(name, f"Backed up {_described(contents)}.")
+    return 0
 
 
 def _is_stopped(data: Path) -> bool:
@@ -61,7 +52,7 @@ async def _existing_store(settings: Settings) -> RemovingStore:
     return store
 
 
-async def _restore(settings: Settings, name: str, database_only: bool) -> None:
+async def restore(settings: Settings, name: str, database_only: bool) -> int:
     was_local = is_local(settings)
     with archives.reading(name) as file:
         reader = await backup_restore.check(file)
@@ -72,6 +63,7 @@ async def _restore(settings: Settings, name: str, database_only: bool) -> None:
     print(f"Restored {_described(restored.contents)}.")
     for advice in _advice(restored, settings, was_local):
         print(advice, file=sys.stderr)
+    return 0
 
 
 @contextlib.asynccontextmanager

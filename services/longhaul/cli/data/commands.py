@@ -23,7 +23,9 @@ def delete(
     data: Data = None,
 ) -> None:
     """Erase a session for good. Its forks go on."""
-    execute("data.delete", data, session_id=session_id, force=force, wait=not no_wait)
+    from longhaul.cli.data.delete import main
+
+    execute(main, data, session_id, force, wait=not no_wait)
 
 
 @commands.command()
@@ -31,13 +33,17 @@ def export(
     session_id: SessionId, file: Target, overwrite: Overwrite = False, data: Data = None
 ) -> None:
     """Write a session to a file, for another installation to import."""
-    execute("data.export", data, session_id=session_id, name=file, overwrite=overwrite)
+    from longhaul.cli.data.export import main
+
+    execute(main, data, session_id, file, overwrite)
 
 
 @commands.command("import")
 def import_session(file: Source, data: Data = None) -> None:
     """Add the session that an export holds."""
-    execute("data.import_session", data, name=file)
+    from longhaul.cli.data.import_session import main
+
+    execute(main, data, file)
 
 
 @commands.command()
@@ -48,11 +54,14 @@ def backup(
     data: Data = None,
 ) -> None:
     """Write the database and the payloads to a file, while the services run."""
-    given = {"name": file, "database_only": database_only, "overwrite": overwrite}
-    execute("data.backup", data, action="backup", **given)
+    from longhaul.cli.data.backup import back_up
+
+    execute(back_up, data, file, database_only, overwrite)
 
 
 @commands.command()
 def restore(file: Source, database_only: DatabaseOnly = False, data: Data = None) -> None:
     """Fill an empty database and payload store from a backup."""
-    execute("data.backup", data, action="restore", name=file, database_only=database_only)
+    from longhaul.cli.data.backup import restore as main
+
+    execute(main, data, file, database_only)

@@ -37,14 +37,9 @@ def approvals(
     as_json: Json = False,
 ) -> None:
     """List the permissions and questions that wait for a person."""
-    execute(
-        "guards.approvals",
-        data,
-        session_id=session,
-        labels=labels or [],
-        edge=edge,
-        as_json=as_json,
-    )
+    from longhaul.cli.guards.approvals import main
+
+    execute(main, data, session, labels or [], as_json, edge)
 
 
 @commands.command()
@@ -59,9 +54,17 @@ def approve(
     data: Data = None,
 ) -> None:
     """Let a waiting call run."""
-    decision = "allow-always" if always else "allow"
-    about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.decisions", data, decision=decision, note=note, **about)
+    from longhaul.cli.guards.decisions import main
+
+    execute(
+        main,
+        data,
+        session,
+        request,
+        decision="allow-always" if always else "allow",
+        note=note,
+        edge=edge,
+    )
 
 
 @commands.command()
@@ -73,8 +76,9 @@ def deny(
     data: Data = None,
 ) -> None:
     """Refuse a waiting call. The agent is told the note."""
-    about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.decisions", data, decision="deny", note=note, **about)
+    from longhaul.cli.guards.decisions import main
+
+    execute(main, data, session, request, decision="deny", note=note, edge=edge)
 
 
 @commands.command()
@@ -86,8 +90,9 @@ def answer(
     data: Data = None,
 ) -> None:
     """Show a waiting question or permission, and read its answer from standard input."""
-    about = {"session_id": session, "request_id": request, "edge": edge}
-    execute("guards.decisions", data, decision=None, note=note, **about)
+    from longhaul.cli.guards.decisions import main
+
+    execute(main, data, session, request, decision=None, note=note, edge=edge)
 
 
 @commands.command()
@@ -104,7 +109,9 @@ def reset_guards(
     data: Data = None,
 ) -> None:
     """Lift a guard's block, and set a new budget if one is given."""
-    execute("guards.reset_guards", data, session_id=session, flags=budget or [])
+    from longhaul.cli.guards.reset_guards import main
+
+    execute(main, data, session, flags=budget or [])
 
 
 @commands.command()
@@ -124,10 +131,17 @@ def audit(
     data: Data = None,
 ) -> None:
     """Print each tool call, with who decided it and what came of it."""
-    within = {"since": since, "until": until}
+    from longhaul.cli.guards.audit import main
+
     form = "jsonl" if as_json else "csv" if as_csv else form
     execute(
-        "guards.audit", data, session_id=session or named, labels=labels or [], form=form, **within
+        main,
+        data,
+        session_id=session or named,
+        labels=labels or [],
+        since=since,
+        until=until,
+        form=form,
     )
 
 
@@ -148,8 +162,19 @@ def usage(
     as_csv: Csv = False,
 ) -> None:
     """Print tokens, steps, seconds and dollars, with their total."""
-    chosen = {"since": since, "until": until, "session_id": session, "labels": labels or []}
-    execute("guards.usage", data, by=by or ["day"], as_json=as_json, as_csv=as_csv, **chosen)
+    from longhaul.cli.guards.usage import main
+
+    execute(
+        main,
+        data,
+        by=by or ["day"],
+        since=since,
+        until=until,
+        session_id=session,
+        labels=labels or [],
+        as_json=as_json,
+        as_csv=as_csv,
+    )
 
 
 @policy.command()
@@ -183,8 +208,18 @@ def check(
     Exits 0 if it is allowed, 3 if it asks and 4 if it is denied. With --session, exits 0 if no
     decision would change and 3 if one would.
     """
-    about = {"subject": subject, "name": tool, "given": given, "session_id": session}
+    from longhaul.cli.guards.policy_check import main
+
     rules = {"allow": allow or [], "approve": approve or [], "deny": deny or []}
     execute(
-        "guards.policy_check", data, agent=agent, file=file, rules=rules, as_json=as_json, **about
+        main,
+        data,
+        subject,
+        name=tool,
+        given=given,
+        session_id=session,
+        agent=agent,
+        file=file,
+        rules=rules,
+        as_json=as_json,
     )

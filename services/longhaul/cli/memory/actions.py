@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from typing import Literal
 
 from pydantic import ValidationError
 
@@ -17,34 +16,41 @@ from longhaul_contracts.errors import Code
 from longhaul_contracts.memory import DeleteMemory, MemoryFile
 
 
-async def main(
-    settings: Settings,
-    action: Literal["list", "show", "delete"],
-    key: str | None,
-    path: str | None = None,
-    as_json: bool = False,
-    everything: bool = False,
-) -> int:
-    if action == "delete" and everything == (path is not None):
-        raise exits.Failure("Name either a PATH to delete, or --all.", exits.USAGE)
-    path = path and path.removeprefix("./").removesuffix("/")
-    try:
-        if key is not None:
-            DeleteMemory(key=key, path=path)
-    except ValidationError as error:
-        raise exits.Failure(faults(error), exits.USAGE) from None
+async def list_all(settings: Settings, key: str | None, as_json: bool) -> int:
+    if key is not None:
+        _checked_path(key, None)
     async with installations.connect(settings) as client:
         if key is None:
             await _list_memories(client, as_json)
-        elif action == "list":
-            await _list_files(client.memory(key), as_json)
-        elif action == "show":
-            await _show(client.memory(key), path)
-        elif count := await client.memory(key).delete(path):
-            print(f"Deleted {count} {'file' if count == 1 else 'files'} of {key}.")
         else:
-            raise _nothing(key, path)
+            await _list_files(client.memory(key), as_json)
     return 0
+
+
+async def show(settings: Settings, key: str, path: str | None) -> int:
+    path = _checked_path(key, path)
+    async with installations.connect(settings) as client:
+        await _show(client.memory(key), path)
+    return 0
+
+
+async def delete(settings: Settings, key: str, path: str | None, everything: bool) -> int:
+    if everything == (path is not None):
+        raise exits.Failure("Name either a PATH to delete, or --all.", exits.USAGE)
+    path = _checked_path(key, path)
+    async with installations.connect(settings) as client:
+        if not (count := await client.memory(key).delete(path)):
+            raise _nothing(key, path)
+        print(f"Deleted {count} {'file' if count == 1 else 'files'} of {key}.")
+    return 0
+
+
+def _checked_path(key: str, path: str | None) -> str | None:
+    """Checks the key too, before a stack is started for the command."""
+    try:
+        return DeleteMemory(key=key, path=path and path.removeprefix("./").removesuffix("/")).path
+    except ValidationError as error:
+        raise exits.Failure(faults(error), exits.USAGE) from None
 
 
 async def _list_memories(client: Client, as_json: bool) -> None:

@@ -21,7 +21,9 @@ def list_memories(
     as_json: Json = False,
 ) -> None:
     """List the tenant's memories, or the files of one."""
-    execute("memory.actions", data, action="list", key=key, as_json=as_json)
+    from longhaul.cli.memory import actions
+
+    execute(actions.list_all, data, key, as_json)
 
 
 @memory.command()
@@ -31,7 +33,9 @@ def show(
     data: Data = None,
 ) -> None:
     """Print a memory's files. Into a pipe, one file is written exactly."""
-    execute("memory.actions", data, action="show", key=key, path=path)
+    from longhaul.cli.memory import actions
+
+    execute(actions.show, data, key, path)
 
 
 @memory.command()
@@ -42,4 +46,6 @@ def delete(
     data: Data = None,
 ) -> None:
     """Delete files of a memory for good. Each session drops its copy at its next turn."""
-    execute("memory.actions", data, action="delete", key=key, path=path, everything=everything)
+    from longhaul.cli.memory import actions
+
+    execute(actions.delete, data, key, path, everything)

@@ -10,8 +10,8 @@ from typer import Argument, Option
 from longhaul.cli.options import Data, Json, ScriptedModel, Trust, execute, group
 
 commands = typer.Typer(rich_markup_mode=None)
-service = group("Keep `longhaul up` running, under systemd or launchd.")
-commands.add_typer(service, name="service")
+service_commands = group("Keep `longhaul up` running, under systemd or launchd.")
+commands.add_typer(service_commands, name="service")
 
 
 class Init(StrEnum):
@@ -54,9 +54,9 @@ def up(
     json: Json = False,
 ) -> None:
     """Run everything on this machine until stopped."""
-    folders = {"allow": allow or [], "agents": agents or []}
-    flags = {"scripted": scripted_model, "trust": trust, "as_json": json}
-    execute("services.up", data, workers=workers, **flags, **folders)
+    from longhaul.cli.services.up import main
+
+    execute(main, data, workers, allow or [], agents or [], scripted_model, trust, json)
 
 
 @commands.command()
@@ -73,7 +73,9 @@ def serve(
 
     Exits 0 when stopped, 75 when a restart may help, and 78 for bad configuration.
     """
-    execute("services.serve", names=services, trust=trust)
+    from longhaul.cli.services.serve import main
+
+    execute(main, None, services, trust)
 
 
 @commands.command("supervisor")
@@ -104,12 +106,14 @@ def relay(
     Exits 0 when stopped, 75 when a restart may help, and 78 for bad configuration or a refused
     bootstrap.
     """
+    from longhaul.cli.services.supervisor import main
+
     execute(
-        "services.supervisor",
+        main,
         data,
-        sandbox_id_file=sandbox_id_file,
-        keys=keys,
-        issuer=issuer,
+        sandbox_id_file,
+        keys,
+        issuer,
         address=port if tcp else socket,
         state=state or Path(f"{socket}.state"),
     )
@@ -121,10 +125,12 @@ def scripted_model(
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any.")] = 8090,
 ) -> None:
     """Serve the scripted model alone, and print the variables that point agents at it."""
-    execute("services.model", host=host, port=port)
+    from longhaul.cli.services.model import main
+
+    execute(main, None, host, port)
 
 
-@service.command()
+@service_commands.command()
 def install(
     context: typer.Context,
     data: Annotated[
@@ -155,25 +161,22 @@ def install(
     ] = False,
 ) -> None:
     """Run `longhaul up` in this folder, now and after every reboot."""
+    from longhaul.cli.services.service_install import main
+
     flags = [
         f"--workers={workers}",
         *(f"--allow={each.resolve()}" for each in allow or ()),
         *["--scripted-model"] * scripted_model,
         *["--trust"] * trust,
     ]
-    which = {"name": name, "system": system, "init": init, "packed": context.obj}
-    how = {"flags": flags, "agents": agents or [], "variables": env or [], "user": user}
-    execute("services.service_install", data, only_print=only_print, **which, **how)
-
-
-@service.command()
-def uninstall(
-    context: typer.Context, name: Name = None, system: System = False, init: Under = None
-) -> None:
-    """Stop the service and remove its unit. Its data stays."""
     execute(
-        "services.service",
-        action="uninstall",
+        main,
+        data,
+        flags,
+        agents or [],
+        variables=env or [],
+        user=user,
+        only_print=only_print,
         name=name,
         system=system,
         init=init,
@@ -181,7 +184,17 @@ def uninstall(
     )
 
 
-@service.command()
+@service_commands.command()
+def uninstall(
+    context: typer.Context, name: Name = None, system: System = False, init: Under = None
+) -> None:
+    """Stop the service and remove its unit. Its data stays."""
+    from longhaul.cli.services import service
+
+    execute(service.uninstall, None, name, system, init, context.obj)
+
+
+@service_commands.command()
 def status(
     context: typer.Context,
     name: Name = None,
@@ -190,5 +203,6 @@ def status(
     json: Json = False,
 ) -> None:
     """Say how the service stands. Exits 0 only if it is running."""
-    which = {"name": name, "system": system, "init": init, "packed": context.obj}
-    execute("services.service", action="status", as_json=json, **which)
+    from longhaul.cli.services import service
+
+    execute(service.status, None, name, system, init, context.obj, json)

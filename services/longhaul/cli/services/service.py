@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Literal
 
 from longhaul.cli import exits
 from longhaul.cli.terminal import plain, print_json
@@ -18,26 +17,34 @@ from longhaul.stack.systemd import Systemd
 
 # Under which a service of the machine has its files.
 ROOT = Path("/")
+_NOT_INSTALLED = "{} is not installed: there is no {}."
 
 
-async def main(
+async def status(
     settings: Settings,
-    action: Literal["status", "uninstall"],
     name: str | None,
     system: bool,
     init: str | None,
     packed: Packed | None,
-    as_json: bool = False,
+    as_json: bool,
+) -> int:
+    service = init_system(name := named(name, packed), system, init)
+    if is_installed(service):
+        return _status(name, service, as_json)
+    if as_json:
+        print_json({"name": name, "installed": False, "running": False})
+    else:
+        print(plain(_NOT_INSTALLED.format(name, service.unit)))
+    return exits.FAILED
+
+
+async def uninstall(
+    settings: Settings, name: str | None, system: bool, init: str | None, packed: Packed | None
 ) -> int:
     service = init_system(name := named(name, packed), system, init)
     if not is_installed(service):
-        if as_json:
-            print_json({"name": name, "installed": False, "running": False})
-        else:
-            print(plain(f"{name} is not installed: there is no {service.unit}."))
-        return exits.FAILED if action == "status" else 0
-    if action == "status":
-        return _status(name, service, as_json)
+        print(plain(_NOT_INSTALLED.format(name, service.unit)))
+        return 0
     need_root(system)
     data = service.standing().data
     service.stop()

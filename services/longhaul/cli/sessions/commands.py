@@ -35,15 +35,9 @@ def sessions(
     json: Json = False,
 ) -> None:
     """List sessions, newest first."""
-    execute(
-        "sessions.list_sessions",
-        data,
-        state=state,
-        labels=label or [],
-        edge=edge,
-        limit=limit,
-        as_json=json,
-    )
+    from longhaul.cli.sessions.list_sessions import main
+
+    execute(main, data, state, label or [], limit, json, edge)
 
 
 @commands.command()
@@ -55,7 +49,9 @@ def events(
     json: Json = False,
 ) -> None:
     """Print a session's log."""
-    execute("sessions.events", data, session_id=session, after=after, follow=follow, as_json=json)
+    from longhaul.cli.sessions.events import main
+
+    execute(main, data, session, after, follow, json)
 
 
 @commands.command()
@@ -69,14 +65,9 @@ def transcript(
     json: Json = False,
 ) -> None:
     """Print the newest page of a session's conversation."""
-    execute(
-        "sessions.transcript_page",
-        data,
-        session_id=session,
-        limit=limit,
-        before=before,
-        as_json=json,
-    )
+    from longhaul.cli.sessions.transcript_page import main
+
+    execute(main, data, session, limit, before, json)
 
 
 @commands.command()
@@ -89,7 +80,9 @@ def trace(
     as_json: Json = False,
 ) -> None:
     """Find the trace of each of a session's turns."""
-    execute("sessions.trace", data, session_id=session_id, turn_id=turn, as_json=as_json)
+    from longhaul.cli.sessions.trace import main
+
+    execute(main, data, session_id, turn, as_json)
 
 
 @commands.command()
@@ -100,7 +93,9 @@ def queue(
     json: Json = False,
 ) -> None:
     """List a session's queued prompts."""
-    execute("sessions.queue", data, session_id=session, cancel=cancel, as_json=json)
+    from longhaul.cli.sessions.queue import main
+
+    execute(main, data, session, cancel, json)
 
 
 @commands.command()
@@ -111,7 +106,9 @@ def tasks(
     json: Json = False,
 ) -> None:
     """List the background tasks of a session's agent."""
-    execute("sessions.tasks", data, session_id=session, stop=stop, as_json=json)
+    from longhaul.cli.sessions.tasks import main
+
+    execute(main, data, session, stop, json)
 
 
 @commands.command()
@@ -124,8 +121,9 @@ def configure(
     data: Data = None,
 ) -> None:
     """Change a session's model or limits, for later turns."""
-    changes = {"model": model, "reasoning_effort": effort, "memory_mb": memory_mb, "cpus": cpus}
-    execute("sessions.configure", data, session_id=session, changes=changes)
+    from longhaul.cli.sessions.configure import main
+
+    execute(main, data, session, model, effort, memory_mb, cpus)
 
 
 @commands.command()
@@ -141,7 +139,9 @@ def adopt(
     json: Json = False,
 ) -> None:
     """Make a session of an agent's own history, in the current folder; print its id."""
-    execute("sessions.adopt", data, history=history, into=into, agent=agent, as_json=json)
+    from longhaul.cli.sessions.adopt import main
+
+    execute(main, data, history, into, agent, json)
 
 
 @commands.command()
@@ -155,13 +155,17 @@ def fork(
     data: Data = None,
 ) -> None:
     """Start a session from another's conversation and files; print its id."""
-    execute("sessions.fork", data, session_id=session, at=at, into=into, agent=agent)
+    from longhaul.cli.sessions.fork import main
+
+    execute(main, data, session, at, into, agent)
 
 
 @commands.command()
 def diff(session: SessionId, at: At = None, data: Data = None) -> None:
     """Print a session's changes to its files, as a patch."""
-    execute("sessions.files", data, session_id=session, at=at, folder=None)
+    from longhaul.cli.sessions.files import main
+
+    execute(main, data, session, at, folder=None)
 
 
 @commands.command()
@@ -172,7 +176,9 @@ def checkout(
     data: Data = None,
 ) -> None:
     """Write a session's files into a folder."""
-    execute("sessions.files", data, session_id=session, at=at, folder=folder)
+    from longhaul.cli.sessions.files import main
+
+    execute(main, data, session, at, folder)
 
 
 @commands.command()
@@ -185,4 +191,6 @@ def artifacts(
     json: Json = False,
 ) -> None:
     """List the files that a session's agent has published."""
-    execute("sessions.artifacts", data, session_id=session, folder=save, as_json=json)
+    from longhaul.cli.sessions.artifacts import main
+
+    execute(main, data, session, folder=save, as_json=json)

@@ -54,7 +54,9 @@ TurnTimeout = Annotated[
 @commands.command()
 def demo() -> None:
     """The tour, with no key and no Docker."""
-    execute("turns.demo")
+    from longhaul.cli.turns.demo import main
+
+    execute(main, None)
 
 
 @commands.command()
@@ -86,14 +88,16 @@ def run(
     Uses a running stack, or starts one for the turn. Exits 0 if the turn completes, 1 if it
     fails or is blocked, and 130 if it is interrupted.
     """
+    from longhaul.cli.turns.run import main
+
     execute(
-        "turns.run",
+        main,
         data,
-        prompt=prompt,
-        agent=agent,
-        session_id=session,
-        model=model,
-        attach=attach or [],
+        prompt,
+        agent,
+        session,
+        model,
+        attach or [],
         rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
         unattended=unattended,
         budget=budget or [],
@@ -125,12 +129,14 @@ def chat(
 
     /help lists its commands. Ctrl-C interrupts a turn, and Ctrl-D leaves the session as it is.
     """
+    from longhaul.cli.turns.chat import main
+
     execute(
-        "turns.chat",
+        main,
         data,
-        agent=agent,
-        session_id=session,
-        model=model,
+        agent,
+        session,
+        model,
         rules={"allow": allow or [], "approve": approve or [], "deny": deny or []},
         unattended=unattended,
         budget=budget or [],
