@@ -36,7 +36,7 @@ if (release := releases.FOLDER / version).exists():
 with embedded_servers() as urls, tempfile.TemporaryDirectory(prefix="longhaul-") as root:
     (draft := Path(root, "record")).mkdir()
     asyncio.run(record_data(urls, Path(root), draft))
-    api = {"modules": surface.PUBLIC_MODULES, "python": surface.python_api()}
+    api = {"names": surface.PUBLIC_NAMES, "python": surface.python_api()}
     releases.keep_surface(draft, {**api, "documents": surface.documents()})
     shutil.copytree(draft, release)
 print("Recorded", release.relative_to(surface.ROOT))

@@ -11,34 +11,52 @@ _INNER = ("items", "additionalProperties", "propertyNames")
 _VERBATIM = ("pattern", "format", "if", "then", "else", "not", "allOf", "prefixItems")
 
 
-def in_python(old, new, modules):
-    """Takes griffe's JSON for each package, before and after."""
-    old, new, found = _loaded(old), _loaded(new), set()
-    for name in modules:
-        try:
-            module = new[name]
-        except KeyError:
-            found.add(f"{name}: is gone")
+def in_python(old, new, names):
+    """Takes griffe's JSON for each package, before and after, and the public names by owner."""
+    old, new, found = loaded(old), loaded(new), set()
+    # A name that is newer than the release has nothing to be compared with.
+    owners = {path: owner for path in names if (owner := find(old, path)) is not None}
+    for path, owner in owners.items():
+        for name, member in owner.members.items():
+            member.public = name in names[path]
+    for path, owner in owners.items():
+        if (now := find(new, path)) is None:
+            found.add(f"{path}: is gone")
             continue
-        changes = griffe.find_breaking_changes(old[name], module)
+        changes = griffe.find_breaking_changes(owner, now)
         found |= {f"{each.obj.path}: {each.kind.value}" for each in changes}
+        # Griffe passes over a name that is still imported, but no longer defined.
+        imported = (f"{path}.{name}" for name in names[path] if name in owner.members)
+        found |= {f"{each}: is gone" for each in imported if _dangles(new, each)}
     return sorted(found)
 
 
-def _loaded(packages):
+def loaded(packages):
     collection = griffe.ModulesCollection()
     for name, fields in packages.items():
-        collection[name] = package = griffe.Module.from_json(json.dumps(fields))
-        _hide_modules(package)
+        collection[name] = griffe.Module.from_json(json.dumps(fields))
     return collection
 
 
-def _hide_modules(package):
-    """A module is public by being listed, and not by lying within a public one."""
-    for member in package.members.values():
-        if not member.is_alias and member.is_module:
-            member.public = False
-            _hide_modules(member)
+def find(packages, path):
+    """The definition behind a dotted path, or None. `name()` is the class that `name` returns."""
+    first, *steps = path.split(".")
+    found = packages[first]
+    try:
+        for step in steps:
+            found = found.all_members[step.removesuffix("()")]
+            if step.endswith("()"):
+                found = packages[found.module.resolve(str(found.annotation))]
+            if found.is_alias:
+                found = found.final_target
+    except (KeyError, griffe.AliasResolutionError, griffe.NameResolutionError):
+        return None
+    return found
+
+
+def _dangles(packages, path):
+    owner, _, name = path.rpartition(".")
+    return name in find(packages, owner).members and find(packages, path) is None
 
 
 def in_documents(old, new):

@@ -1,6 +1,7 @@
 """What programs are written against, in a form that a release can keep."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import griffe
@@ -11,38 +12,20 @@ from longhaul.settings import Settings
 from longhaul_contracts.errors import Code
 
 ROOT = Path(__file__).parents[2]
-# CONTRIBUTING.md lists these too. Within one, `__all__` or the lack of an underscore decides.
-PUBLIC_MODULES = (
-    "longhaul",
-    "longhaul.client.histories",
-    "longhaul.extensions",
-    "longhaul.extensions.agents",
-    "longhaul.extensions.sandboxes",
-    "longhaul.scripted.model",
-    "longhaul.testing",
-    *(
-        f"longhaul_contracts.{name}"
-        for name in (
-            *("bootstrap", "commands", "edges", "envelope", "errors", "events", "frames", "guards"),
-            *("histories", "limits", "management", "model", "reports", "requests", "rpc"),
-            *("subjects", "tokens", "transcripts"),
-        )
-    ),
-)
+PUBLIC_NAMES = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 SOURCES = {"longhaul": ROOT / "services", "longhaul_contracts": ROOT / "contracts"}
 
-
 # Where the public names are defined. The rest of the source is left out of a release's record.
-_DEFINING = ("longhaul.client", "longhaul.extensions", "longhaul.scripted", "longhaul.testing")
+_DEFINING = ("client", "extensions", "scripted", "testing", "transport")
 _BESIDE_THE_POINT = {"docstring", "git_info", "source_link"}
 
 
-def python_api(sources=SOURCES):
+def python_api():
     """Griffe's JSON for each package."""
-    loader = griffe.GriffeLoader(search_paths=list(sources.values()), allow_inspection=False)
-    packages = {name: loader.load(name, try_relative_path=False) for name in sources}
+    loader = griffe.GriffeLoader(search_paths=list(SOURCES.values()), allow_inspection=False)
+    packages = {name: loader.load(name, try_relative_path=False) for name in SOURCES}
     for name, module in list(packages["longhaul"].members.items()):
-        if not module.is_alias and module.is_module and module.path not in _DEFINING:
+        if not module.is_alias and module.is_module and name not in _DEFINING:
             packages["longhaul"].del_member(name)
     return {
         name: json.loads(each.as_json(), object_hook=_portable) for name, each in packages.items()

@@ -1,11 +1,16 @@
 """Today's API, schemas, routes, flags and settings, against the last release's."""
 
+import ast
 import copy
-import shutil
+import re
+import textwrap
 
 import pytest
 
 from tests.compatibility import breaks, releases, surface
+
+LISTED = [f"{owner}.{name}" for owner, names in surface.PUBLIC_NAMES.items() for name in names]
+PYTHON_BLOCK = re.compile(r"```python.*?\n(.*?)```", re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -13,40 +18,99 @@ def released():
     return releases.surface_of(releases.RELEASES[-1])
 
 
-def test_the_python_api_keeps_what_was_released(released):
-    assert breaks.in_python(released["python"], surface.python_api(), released["modules"]) == []
+@pytest.fixture(scope="module")
+def released_names(released):
+    # The record of 0.1.0 holds no list of its own.
+    return released.get("names", surface.PUBLIC_NAMES)
+
+
+@pytest.fixture(scope="module")
+def api():
+    return surface.python_api()
+
+
+def test_the_python_api_keeps_what_was_released(released, released_names, api):
+    assert breaks.in_python(released["python"], api, released_names) == []
+
+
+def test_every_listed_name_exists(api):
+    packages = breaks.loaded(api)
+    assert [each for each in LISTED if breaks.find(packages, each) is None] == []
+
+
+def test_every_name_that_the_docs_and_examples_import_is_listed():
+    files = [surface.ROOT / "README.md", *surface.ROOT.glob("docs/**/*.md")]
+    files += [*surface.ROOT.glob("examples/**/*.md"), *surface.ROOT.glob("examples/**/*.py")]
+    shown = {name: file for file in files for name in imported_names(file)}
+    assert {"longhaul.Client", "longhaul_contracts.events.TurnCompleted"} <= shown.keys()
+    known = {*LISTED, *surface.PUBLIC_NAMES}
+    assert {name: file.name for name, file in shown.items() if name not in known} == {}
+
+
+def imported_names(file):
+    """What a file's Python imports from longhaul, and what it takes from the modules among that."""
+    text = file.read_text()
+    blocks = [text] if file.suffix == ".py" else PYTHON_BLOCK.findall(text)
+    nodes = [node for block in blocks for node in ast.walk(ast.parse(textwrap.dedent(block)))]
+    # A page's snippets may leave out the imports of these.
+    paths = {"longhaul": "longhaul"}
+    if file.suffix == ".md":
+        paths |= {name: f"longhaul_contracts.{name}" for name in ("events", "rpc")}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for each in node.names:
+                if (path := prefix + each.name).partition(".")[0] in surface.SOURCES:
+                    paths[each.asname or each.name] = path
+                    yield path
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            owner = paths.get(ast.unparse(node.value))
+            if owner in surface.PUBLIC_NAMES:
+                yield f"{owner}.{node.attr}"
 
 
 def test_schemas_routes_flags_and_settings_keep_what_was_released(released):
     assert list(breaks.in_documents(released["documents"], surface.documents())) == []
 
 
-def test_a_broken_python_api_is_noticed(released, tmp_path):
-    shutil.copytree(
-        surface.SOURCES["longhaul_contracts"] / "longhaul_contracts",
-        tmp_path / "longhaul_contracts",
-    )
-    for name in "client", "extensions":
-        shutil.copytree(
-            surface.SOURCES["longhaul"] / "longhaul" / name, tmp_path / "longhaul" / name
-        )
-    shutil.copy(surface.SOURCES["longhaul"] / "longhaul/__init__.py", tmp_path / "longhaul")
-    edits = [
-        ("longhaul/client/session.py", "def interrupt(", "def halt("),
-        ("longhaul/client/client.py", "tenant: str", "account: str"),
-        ("longhaul/client/frame_sender.py", "def ", "def private_"),
-        ("longhaul_contracts/errors.py", "QUEUE_FULL", "FULL"),
+def test_a_break_is_noticed_only_in_a_listed_name(released, released_names, api):
+    broken = copy.deepcopy(api)
+
+    def members(path):
+        package, *steps = path.split(".")
+        found = broken[package]["members"]
+        for step in steps:
+            found = found[step]["members"]
+        return found
+
+    packages = breaks.loaded(api)
+
+    def remove(path):
+        owner, _, name = breaks.find(packages, path).path.rpartition(".")
+        del members(owner)[name]
+
+    listed = [
+        "longhaul.Call",
+        "longhaul.Client.agent().sign_out",
+        "longhaul.Session.interrupt",
+        "longhaul.Session.payloads().put",
+        "longhaul.extensions.Extension.after_turn",
+        "longhaul.extensions.agents.Turn.hold",
+        "longhaul.extensions.sandboxes.OpenSandbox",
+        "longhaul_contracts.events.MessageCompleted.text",
+        "longhaul_contracts.rpc.IssuedToken",
     ]
-    for name, old, new in edits:
-        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
-    broken = surface.python_api(dict.fromkeys(surface.SOURCES, tmp_path))
-    found = breaks.in_python(released["python"], broken, released["modules"])
-    assert {each.partition(":")[0].split(".", 1)[1] for each in found} == {
-        "client.session.Session.interrupt",
-        "client.client.Client.__init__",
-        "errors.Code.QUEUE_FULL",
-        "scripted.model",
-        "testing",
+    for path in *listed, "longhaul.File.measure", "longhaul_contracts.limits.KIB":
+        remove(path)
+    constructor = members(breaks.find(packages, "longhaul.Client").path)["__init__"]
+    constructor["parameters"] = [
+        each for each in constructor["parameters"] if each["name"] != "tenant"
+    ]
+    found = breaks.in_python(released["python"], broken, released_names)
+    assert {each.partition(":")[0].rpartition(".")[2] for each in found} == {
+        "__init__",
+        *(path.rpartition(".")[2] for path in listed),
     }
 
 
