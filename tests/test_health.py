@@ -32,7 +32,7 @@ async def test_health_follows_the_start_the_binding_and_an_outage(
         code, body = await asyncio.to_thread(get, url)
         return body.pop("status") == status and (code, body)
 
-    caplog.set_level("INFO", "longhaul.health")
+    caplog.set_level("INFO", "longhaul.observability.health")
     installation.settings["pools"] = {"boxes": {"dedicated": True}}
     own = {"pool": "boxes", "sandbox_id": "a", "health_listen": "127.0.0.1:0"}
     facts = {**build.facts(), "sandbox": "a"}
@@ -63,7 +63,7 @@ async def test_health_follows_the_start_the_binding_and_an_outage(
 async def started(installation, caplog, *names, **settings):
     """Gives a function that asks the new process for a path."""
     caplog.clear()
-    caplog.set_level("INFO", "longhaul.health")
+    caplog.set_level("INFO", "longhaul.observability.health")
     await installation.start(*names, health_listen="127.0.0.1:0", **settings)
     url = re.search(r"(http://\S+)/health", caplog.text)[1]
 

@@ -41,7 +41,7 @@ async def test_a_stalled_stream_delivers_again_and_drops_only_what_it_cannot_rea
         async with connect(Settings(nats_url=servers.nats_url), "test") as bus:
             await streams.ensure(bus, ["default"])
             await bus.subscribe(COMMAND_DELIVERY, handle, queue=streams.BINDERS)
-            mending = asyncio.create_task(stalled_streams.mend_forever(bus, "cmd"))
+            mending = asyncio.create_task(stalled_streams.repair_forever(bus, "cmd"))
             try:
                 yield bus
             finally:

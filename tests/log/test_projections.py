@@ -9,7 +9,6 @@ from longhaul.log.admin.rebuild import rebuild
 from longhaul.settings import Settings
 from tests.core import story
 from tests.core.guards.steps import spent
-from tests.installation import eventually
 from tests.log import writing
 from tests.log.test_log import damage, sql
 from tests.log.writing import bound, said
@@ -48,7 +47,12 @@ async def test_sessions_from_before_the_migration_are_projected(
     await migrations.migrate(postgres_url)
     await installation.start("journal")
     assert await is_whole(reading)
-    assert await eventually(lambda: sql(postgres_url, PURSES)) == [(70, 0.25, 1)]
+    async with (
+        database.connect(postgres_url) as db,
+        connect(Settings(**installation.settings), "test") as bus,
+    ):
+        await rebuild(db, bus)  # Usage is a fold, which no migration can do.
+    assert sql(postgres_url, PURSES) == [(70, 0.25, 1)]
     assert await damage(postgres_url) == []
 
 

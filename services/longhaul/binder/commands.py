@@ -20,7 +20,7 @@ from longhaul.binder.config import BinderConfig
 from longhaul.binder.frame_order import Order
 from longhaul.binder.handlers import Result
 from longhaul.binder.output_schemas import OutputSchemas
-from longhaul.bus import acks, connection, streams
+from longhaul.bus import acks, streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.session.deduplication import Proposal
 from longhaul.log import quarantine
@@ -65,16 +65,7 @@ class Binder:
         self._order = Order()
         self._schemas = OutputSchemas()
 
-    async def start(self) -> None:
-        await self._bus.subscribe(
-            connection.COMMAND_DELIVERY,
-            self._on_frame,
-            queue=streams.BINDERS,
-            # So that one tenant's frames, however slow, leave room for another's.
-            at_once=streams.COMMANDS_IN_FLIGHT * len(self._settings.served_tenants),
-        )
-
-    async def _on_frame(self, message: Msg) -> None:
+    async def on_frame(self, message: Msg) -> None:
         _, tenant, _, token = message.subject.split(".", 3)
         key, headers = SessionKey(tenant, token), message.headers or {}
         harmless = False

@@ -1,10 +1,11 @@
-"""A service's connection to NATS: subscribing, answering and asking."""
+"""A service's connection to NATS: connecting, subscribing and replying."""
 
 import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from urllib.parse import quote
 
 import nats.errors
@@ -54,7 +55,7 @@ class Bus:
     async def subscribe(
         self, subject: str, handler: Handler, *, queue: str = "", at_once: int = 1
     ) -> None:
-        """Handlers start in the order of their messages."""
+        """Lasts until `stop_listening`. Handlers start in the order of their messages."""
         guarded = self._guarded(subject, handler)
 
         async def handle(message: Msg) -> None:
@@ -79,8 +80,11 @@ class Bus:
                 await subscription.unsubscribe()
 
     def _guarded(self, subject: str, handler: Handler) -> Handler:
-        """Drops strays. No permission covers where a tenant has a consumer deliver, or a request
-        answered, so it can have NATS send its own streams' messages to any subject."""
+        """Drops a stray: a message that was published on another subject, and delivered here.
+
+        NATS checks no permission on a consumer's deliver subject or a request's reply subject, so
+        a tenant can have its own streams' messages sent to any subject.
+        """
         channel = _DELIVERIES.get(subject)
         pattern = re.compile(re.escape(subject).replace(r"\*", "[^.]+").replace(">", ".+"))
 
@@ -95,24 +99,26 @@ class Bus:
         return guarded
 
     async def serve(self, subject: str, respond: Responder, *, queue: str, at_once: int) -> None:
-        """Answers requests, with `{error}` for a `Refusal`, and only in the caller's own inbox."""
+        """Answers requests without FastStream, where its cost for each message matters."""
+        await self.subscribe(subject, partial(self.reply, respond), queue=queue, at_once=at_once)
 
-        async def handle(message: Msg) -> None:
-            if not _may_reply(message):
-                _logger.warning("Ignored a request on %s from outside its inbox prefix", subject)
-                return
-            try:
-                answer = await respond(message)
-            except Refusal as refusal:
-                answer = Failed(error=Problem(code=refusal.code, message=refusal.detail))
-            except Exception:
-                _logger.exception("Failed to answer a request on %s", subject)
-                why = "The service failed; its log has the cause."
-                answer = Failed(error=Problem(code=Code.INTERNAL, message=why))
-            data, headers = (answer.encode(), None) if isinstance(answer, Model) else answer
-            await self.nats.publish(message.reply, data, headers=headers)
-
-        await self.subscribe(subject, handle, queue=queue, at_once=at_once)
+    async def reply(self, respond: Responder, request: Msg) -> None:
+        """Answers a request, with `{error}` for a `Refusal`, and only in the caller's own inbox."""
+        if not _may_reply(request):
+            _logger.warning(
+                "Ignored a request on %r from outside its inbox prefix", request.subject
+            )
+            return
+        try:
+            answer = await respond(request)
+        except Refusal as refusal:
+            answer = Failed(error=Problem(code=refusal.code, message=refusal.detail))
+        except Exception:
+            _logger.exception("Failed to answer a request on %r", request.subject)
+            why = "The service failed; its log has the cause."
+            answer = Failed(error=Problem(code=Code.INTERNAL, message=why))
+        data, headers = (answer.encode(), None) if isinstance(answer, Model) else answer
+        await self.nats.publish(request.reply, data, headers=headers)
 
     async def stop_listening(self) -> None:
         subscribers, self._subscribers = self._subscribers, []
@@ -126,10 +132,12 @@ class Bus:
             except (nats.errors.FlushTimeoutError, nats.errors.ConnectionReconnectingError):
                 await asyncio.sleep(_RECONNECT_SECONDS)
 
-    async def watch(self) -> None:
-        while not self.nats.is_closed:  # noqa: ASYNC110
-            await asyncio.sleep(1)
-        raise Closed(f"NATS closed the connection: {self.nats.last_error}")
+
+async def watch(clients: Sequence[Client]) -> None:
+    """Raises `Closed` within a second of any one's closing. They may belong to other threads."""
+    while not (closed := [each for each in clients if each.is_closed]):  # noqa: ASYNC110
+        await asyncio.sleep(1)
+    raise Closed(f"NATS closed the connection: {closed[0].last_error}")
 
 
 def _stored_as(channel: subjects.Channel, message: Msg) -> bool:

@@ -2,8 +2,8 @@
 
 A single server may then number the stream from an earlier point, so that its consumer waits for
 numbers that are far off. Or it may have a block of messages that it cannot read, and go on adding
-to that block. Neither ends by itself. A new consumer mends the first, and a purge the second: what
-is purged could not have been delivered, and has no ack, so its sender sends it again.
+to that block. Neither ends by itself. A new consumer repairs the first, and a purge the second.
+What is purged could not have been delivered, and has no ack, so its sender sends it again.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ _LOOKS = 3
 _logger = logging.getLogger(__name__)
 
 
-async def mend_forever(bus: Bus, channel: subjects.Channel) -> None:
+async def repair_forever(bus: Bus, channel: subjects.Channel) -> None:
     async with asyncio.TaskGroup() as tasks:
         for tenant in bus.settings.served_tenants:
             tasks.create_task(_watch(bus, tenant, channel))

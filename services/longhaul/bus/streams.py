@@ -13,6 +13,7 @@ from nats.js import api
 from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
 from longhaul.bus.connection import BUS_ERRORS, COMMAND_DELIVERY, REPLY_DELIVERY, Bus
+from longhaul.settings import BadSettings
 from longhaul_contracts import subjects
 
 BINDERS = "binder"
@@ -25,6 +26,7 @@ _NEVER = datetime.fromtimestamp(0, UTC)
 _ACK_WAIT_SECONDS = 10
 _ELECTION_SECONDS = 30
 _RETRY_SECONDS = 0.5
+_STARTING_RETRY_SECONDS = 0.1
 _HOUR_SECONDS = 3600
 _MAX_AGE_SECONDS = {"ack": _HOUR_SECONDS, "event": 24 * _HOUR_SECONDS, "rpc": _HOUR_SECONDS}
 # JetStream's own numbers for its errors.
@@ -55,6 +57,21 @@ async def ensure(bus: Bus, tenants: Iterable[str]) -> None:
                 await jetstream.consumer_info(stream, str(consumer.durable_name))
             except NotFoundError:
                 await jetstream.add_consumer(stream, consumer)
+
+
+async def ensure_when_ready(bus: Bus) -> None:
+    """Runs `ensure` for the served tenants, and waits for JetStream for as long as it takes."""
+    logged = ""
+    while True:
+        try:
+            return await ensure(bus, bus.settings.served_tenants)
+        except BUS_ERRORS as error:
+            if isinstance(error, APIError) and not isinstance(error, ServiceUnavailableError):
+                hint = "Check stream_bytes and stream_replicas against the server's limits."
+                raise BadSettings(f"NATS refused a stream: {error.description}. {hint}") from None
+            if logged != (logged := str(error) or repr(error)):
+                _logger.warning("Waiting for JetStream; is it enabled, on enough nodes? %s", logged)
+        await asyncio.sleep(_STARTING_RETRY_SECONDS)
 
 
 async def _create(bus: Bus, config: api.StreamConfig) -> None:

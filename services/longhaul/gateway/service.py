@@ -1,11 +1,11 @@
-"""Connects the gateway to each tenant's subjects, and listens."""
+"""Starts and stops the gateway: a client for each tenant, its HTTP server and its loops."""
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Any
 
+from longhaul import background
 from longhaul.agent_files.definition import Cron
 from longhaul.client import Client
 from longhaul.gateway import app, certificate, edge_sync, manager_client, schedules
@@ -19,9 +19,7 @@ from longhaul.settings import BadSettings, Settings, tls
 from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import subjects
 
-__all__ = ["Catalog", "serving"]
-
-Loop = Callable[[], Coroutine[Any, Any, None]]
+_MakeLoop = Callable[[], background.Loop]
 
 _LISTEN = "127.0.0.1:8060"
 _ANSWER_SECONDS = 10
@@ -31,8 +29,7 @@ _logger = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings, catalog: Catalog) -> AsyncIterator[list[Loop]]:
-    """Gives the loops that its caller is to run meanwhile."""
+async def lifespan(settings: Settings, catalog: Catalog) -> AsyncIterator[None]:
     secure = certificate.context(settings.gateway)
     manager_client.check(settings)
     async with contextlib.AsyncExitStack() as stack:
@@ -70,11 +67,12 @@ async def serving(settings: Settings, catalog: Catalog) -> AsyncIterator[list[Lo
             raise BadSettings("The port of gateway.listen must be at most 65535.") from None
         except OSError as error:
             raise OSError(f"gateway.listen cannot be listened on: {error.strerror}") from None
-        yield loops
+        async with background.running(*(loop() for loop in loops)):
+            yield
 
 
-async def _loops(catalog: Catalog, clients: dict[str, Client]) -> list[Loop]:
-    loops: list[Loop] = [
+async def _loops(catalog: Catalog, clients: dict[str, Client]) -> list[_MakeLoop]:
+    loops: list[_MakeLoop] = [
         partial(schedules.fire_forever, clients[catalog.tenant], agent, trigger)
         for agent in catalog.agents.values()
         for trigger in agent.definition.triggers

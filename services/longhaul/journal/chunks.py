@@ -4,7 +4,6 @@ import contextlib
 import secrets
 
 import psycopg
-from nats.aio.msg import Msg
 
 from longhaul import encryption
 from longhaul.journal import entitlements
@@ -17,8 +16,8 @@ from longhaul_contracts.errors import Code, Refusal
 _KEY_BYTES = 32
 
 
-async def lacking(db: Database, settings: Settings, message: Msg) -> chunks.Lacking:
-    request = await _ids_in(db, message)
+async def lacking(db: Database, settings: Settings, request: chunks.Ids) -> chunks.Lacking:
+    await entitlements.require_tenant(db, request.lease, request.tenant)
     [(held, stored_bytes)] = await db.run("chunks.held", _values(request.tenant, request.ids))
     quota, known = settings.quota_bytes_of(request.tenant), {each.hex() for each in held}
     return chunks.Lacking(
@@ -27,8 +26,7 @@ async def lacking(db: Database, settings: Settings, message: Msg) -> chunks.Lack
     )
 
 
-async def add(db: Database, message: Msg) -> chunks.Added:
-    request = chunks.Add.model_validate_json(message.data, extra="ignore")
+async def add(db: Database, request: chunks.Add) -> chunks.Added:
     pack, hold = request.pack, request.hold
     values = {
         **request.session._asdict(),
@@ -61,19 +59,20 @@ async def find(db: Database, tenant: str, ids: list[str]) -> chunks.Found:
     return chunks.Found(packs=packs)
 
 
-async def find_for_worker(db: Database, message: Msg) -> chunks.Found:
-    request = await _ids_in(db, message)
+async def find_for_worker(db: Database, request: chunks.Ids) -> chunks.Found:
+    await entitlements.require_tenant(db, request.lease, request.tenant)
     return await find(db, request.tenant, request.ids)
 
 
-async def mark_damaged(db: Database, message: Msg) -> chunks.Ids:
-    request = await _ids_in(db, message)
+async def mark_damaged(db: Database, request: chunks.Ids) -> chunks.Ids:
+    await entitlements.require_tenant(db, request.lease, request.tenant)
     await db.run("chunks.mark_damaged", _values(request.tenant, request.ids))
     return request
 
 
-async def sealed_keys(db: Database, keyring: encryption.Keyring, message: Msg) -> chunks.SealedKeys:
-    request = chunks.AskKeys.model_validate_json(message.data, extra="ignore")
+async def sealed_keys(
+    db: Database, keyring: encryption.Keyring, request: chunks.AskKeys
+) -> chunks.SealedKeys:
     reader.check_held(await reader.find(db, request.session), request.lease)
     keys = await _keys(db, keyring, request.session.tenant)
     return chunks.SealedKeys(sealed=[encryption.seal(each, request.seal_to) for each in keys])
@@ -96,12 +95,6 @@ async def _keys(db: Database, keyring: encryption.Keyring, tenant: str) -> list[
             "encrypted": keyring.encrypt(key).decode(),
         }
         await db.run("chunk_keys.add", values)
-
-
-async def _ids_in(db: Database, message: Msg) -> chunks.Ids:
-    request = chunks.Ids.model_validate_json(message.data, extra="ignore")
-    await entitlements.require_tenant(db, request.lease, request.tenant)
-    return request
 
 
 def _values(tenant: str, ids: list[str]) -> dict[str, object]:

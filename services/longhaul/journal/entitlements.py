@@ -1,7 +1,5 @@
 """Says whether a worker's lease entitles it to a session's payloads, or to a tenant's chunks."""
 
-from nats.aio.msg import Msg
-
 from longhaul.log.database import Database
 from longhaul.retention import messages
 from longhaul_contracts import chunks
@@ -15,8 +13,7 @@ async def require_tenant(db: Database, lease: str | None, tenant: str) -> None:
         raise Refusal(Code.FENCED, _NOT_HELD)
 
 
-async def needs(db: Database, message: Msg) -> messages.Needs:
-    asked = messages.Needs.model_validate_json(message.data, extra="ignore")
+async def needs(db: Database, asked: messages.Needs) -> messages.Needs:
     lease, place = asked.lease, asked.place
     token = None if place == chunks.packs_of(place.tenant) else place.token
     if await _holds(db, lease, place.tenant, token):

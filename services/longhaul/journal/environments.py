@@ -1,36 +1,22 @@
 """Keeps each tenant's prepared environments, and lets one session at a time build each."""
 
-from functools import partial
-
-from nats.aio.msg import Msg
-
-from longhaul.bus.connection import Bus
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import environments
 from longhaul_contracts.environments import Claim, Claimed, Prepared, Report, Reported
 
-# They wait for locks, and together they must not take all of the pool.
-_AT_ONCE = 2
 # The next build of what cannot be shared would go the same way, so nobody should wait for it.
 _FAILURES = {"failed": 1, "unshareable": environments.FAILURES_WAITED_OUT}
 
 
-async def serve(bus: Bus, db: Database, queue: str) -> None:
-    await bus.serve(environments.CLAIM, partial(_claim, db), queue=queue, at_once=_AT_ONCE)
-    await bus.serve(environments.REPORT, partial(_report, db), queue=queue, at_once=_AT_ONCE)
-
-
-async def _claim(db: Database, message: Msg) -> Claimed:
-    claim = Claim.model_validate_json(message.data, extra="ignore")
+async def claim_build(db: Database, claim: Claim) -> Claimed:
     values = await _checked(db, claim) | {"family": claim.family, "rejected": claim.rejected}
     [[(result, is_builder, failures)]] = await db.run("environments.claim", values)
     prepared = Prepared.model_validate_json(result, extra="ignore") if result else None
     return Claimed(prepared=prepared, is_builder=is_builder, failures=failures)
 
 
-async def _report(db: Database, message: Msg) -> Reported:
-    report = Report.model_validate_json(message.data, extra="ignore")
+async def record_build(db: Database, report: Report) -> Reported:
     values = await _checked(db, report)
     if prepared := report.prepared:
         text, root = prepared.encode().decode(), bytes.fromhex(prepared.root)

@@ -6,8 +6,6 @@ import time
 from datetime import datetime
 from functools import partial
 
-from nats.aio.msg import Msg
-
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.core.session.decide import Attach, LeaseLost
 from longhaul.journal import operator_rules, scheduler
@@ -35,8 +33,7 @@ class Leases:
         self._shares = scheduler.Scheduler(db, bus.settings)
         self._may_have_orphans = asyncio.Event()
 
-    async def renew(self, message: Msg) -> work.Renewed:
-        request = work.Renew.model_validate_json(message.data, extra="ignore")
+    async def renew(self, request: work.Renew) -> work.Renewed:
         values = {**request.model_dump(), "seconds": self._seconds}
         if request.last:
             await self._db.run("leases.end", values)
@@ -54,8 +51,7 @@ class Leases:
         ]
         return work.Renewed(seconds=self._seconds, held=held)
 
-    async def claim(self, message: Msg) -> work.Claimed:
-        request = work.Claim.model_validate_json(message.data, extra="ignore")
+    async def claim(self, request: work.Claim) -> work.Claimed:
         if request.only:
             values = {"lease": request.lease}
             if not (owners := await self._db.run("leases.session_of_sandbox", values)):

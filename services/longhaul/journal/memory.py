@@ -2,11 +2,7 @@
 
 import unicodedata
 from datetime import datetime
-from functools import partial
 
-from nats.aio.msg import Msg
-
-from longhaul.bus.connection import Bus
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, memory
@@ -16,15 +12,6 @@ from longhaul_contracts.model import timestamp
 _KEYS_PER_PAGE = 500
 # In base64 it still fits a message.
 _READ_BYTES = 512 * limits.KIB
-_READS_AT_ONCE = 8
-# Each may wait for its memory's lock, and together they must not take all of the pool.
-_WRITES_AT_ONCE = 2
-
-
-async def serve(bus: Bus, db: Database, queue: str) -> None:
-    await bus.serve(memory.LIST, partial(_list, db), queue=queue, at_once=_READS_AT_ONCE)
-    await bus.serve(memory.READ, partial(_read, db), queue=queue, at_once=_READS_AT_ONCE)
-    await bus.serve(memory.WRITE, partial(_write, db), queue=queue, at_once=_WRITES_AT_ONCE)
 
 
 async def files(db: Database, tenant: str, key: str) -> memory.MemoryFiles:
@@ -58,8 +45,7 @@ async def memories(db: Database, tenant: str, after: str | None) -> memory.Memor
     return memory.MemoriesPage(memories=found, cursor=found[-1].key if is_full else None)
 
 
-async def _list(db: Database, message: Msg) -> memory.Listing:
-    request = memory.List.model_validate_json(message.data, extra="ignore")
+async def list_files(db: Database, request: memory.List) -> memory.Listing:
     row_id, key = await _bound(db, request)
     values = {"session": row_id, "seen": request.seen, "limit": 2 * memory.FILES}
     merges = await db.run("memory.merges", values)
@@ -73,14 +59,12 @@ async def _list(db: Database, message: Msg) -> memory.Listing:
     )
 
 
-async def _read(db: Database, message: Msg) -> memory.Contents:
-    request = memory.Read.model_validate_json(message.data, extra="ignore")
+async def read_files(db: Database, request: memory.Read) -> memory.Contents:
     _, key = await _bound(db, request)
     return memory.Contents(files=await _contents(db, request.session.tenant, key, request.paths))
 
 
-async def _write(db: Database, message: Msg) -> memory.Written:
-    request = memory.Write.model_validate_json(message.data, extra="ignore")
+async def write_file(db: Database, request: memory.Write) -> memory.Written:
     row_id, key = await _bound(db, request)
     target = request.file.path if request.file else request.path
     content = request.file.data if request.file else None

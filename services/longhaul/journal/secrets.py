@@ -1,7 +1,5 @@
 """Hands a worker what is sealed to it: its sessions' credentials, and results that it missed."""
 
-from nats.aio.msg import Msg
-
 from longhaul import encryption
 from longhaul.log import credentials, reader
 from longhaul.log.database import Database
@@ -10,17 +8,15 @@ from longhaul_contracts.errors import Code, Refusal
 
 
 async def sealed_credentials(
-    db: Database, keyring: encryption.Keyring, message: Msg
+    db: Database, keyring: encryption.Keyring, request: work.AskCredentials
 ) -> work.SealedCredentials:
-    request = work.AskCredentials.model_validate_json(message.data, extra="ignore")
     session = await reader.find(db, request.session)
     reader.check_held(session, request.lease)
     found = await credentials.read(db, session.id, keyring)
     return work.SealedCredentials(sealed=encryption.seal(found.encode(), request.seal_to))
 
 
-async def outcome(db: Database, message: Msg) -> work.RpcOutcome:
-    request = work.AskResult.model_validate_json(message.data, extra="ignore")
+async def outcome(db: Database, request: work.AskResult) -> work.RpcOutcome:
     values = {**request.session._asdict(), "request_id": request.request_id}
     for *_, status, sealed in await db.run("rpcs.one", values):
         if not status:

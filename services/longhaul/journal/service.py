@@ -1,12 +1,14 @@
-"""Puts the journal's handlers on their subjects."""
+"""Starts and stops the journal: its handlers, on their subjects, and its loops."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 from functools import partial
 
-from nats.aio.msg import Msg
-
+from longhaul import background
+from longhaul.bus import connection
 from longhaul.bus.connection import Bus, Encoded
+from longhaul.bus.router import Router, Subject
 from longhaul.encryption import Keyring, data_keyring
 from longhaul.journal import (
     chunks,
@@ -14,36 +16,110 @@ from longhaul.journal import (
     environments,
     memory,
     operator_rules,
-    reports,
+    request_expiry,
     secrets,
     sign_ins,
 )
 from longhaul.journal.leases import Leases
 from longhaul.journal.queries.dispatch import Reads
+from longhaul.journal.reports import Reports
+from longhaul.log import database
 from longhaul.log.database import Database
-from longhaul.log.writer import Writer
-from longhaul.retention import messages, payload_gc
+from longhaul.log.lifespan import Log
+from longhaul.retention import (
+    checkpoint_expiry,
+    chunk_gc,
+    erasure,
+    messages,
+    payload_gc,
+    session_expiry,
+)
+from longhaul.settings import Settings
 from longhaul.transport.payloads import Payloads
 from longhaul_contracts import chunks as chunk_subjects
+from longhaul_contracts import environments as environment_subjects
+from longhaul_contracts import memory as memory_subjects
 from longhaul_contracts import work
 
 _QUEUE = "journal"
 _REPORTS_AT_ONCE = 256
-_REQUESTS_AT_ONCE = 16
-_PACKS_AT_ONCE = 3
 
 _logger = logging.getLogger(__name__)
 
 
-async def start(
-    bus: Bus,
-    db: Database,
-    writer: Writer,
-    lease_bus: Bus,
-    leases: Leases,
-    on_deletion: Callable[[], None],
-) -> None:
-    settings = bus.settings
+@contextlib.asynccontextmanager
+async def lifespan(bus: Bus, log: Log) -> AsyncIterator[Bus]:
+    """Yields the connection that it opens for renewals, whose health is the process's too."""
+    settings, db, writer, payloads = bus.settings, log.db, log.writer, Payloads(bus.nats)
+    _warn_of(settings)
+    async with (
+        database.connect(settings.required("postgres_url"), connections=2) as lease_db,
+        connection.connect(settings, "leases") as lease_bus,
+    ):
+        leases = Leases(lease_bus, lease_db, writer)
+        renewals = Router(_QUEUE)
+        renewals.add(work.RENEW, leases.renew)
+        await renewals.start(lease_bus)
+
+        reports = Reports(db, writer, payloads, operator_rules.by_tenant(settings))
+        await bus.serve(work.REPORT, reports.record, queue=_QUEUE, at_once=_REPORTS_AT_ONCE)
+
+        sweeper = chunk_gc.Sweeper(db, payloads, settings)
+        eraser = erasure.Eraser(bus, db, sweeper)
+        await _router(bus, db, leases, Reads(bus, db, eraser.wake)).start(bus)
+        async with background.running(
+            leases.expire_forever(),
+            leases.release_forever(),
+            request_expiry.expire_forever(db, writer, settings.served_tenants),
+            eraser.erase_forever(),
+            session_expiry.expire_forever(db, settings),
+            sweeper.sweep_forever(),
+            checkpoint_expiry.thin_forever(db, settings),
+        ):
+            yield lease_bus
+
+
+def _router(bus: Bus, db: Database, leases: Leases, reads: Reads) -> Router:
+    """Handlers that wait for a lock run few at once, so that they cannot take the whole pool."""
+    settings, router = bus.settings, Router(_QUEUE)
+    keyring, chunk_keyring = Keyring(settings.secret_keys), data_keyring(settings.secret_keys)
+
+    async def query(data: bytes, subject: Subject) -> Encoded:
+        _, tenant, _, name = subject.split(".")
+        return await reads.query(tenant, name, data)
+
+    # From products.
+    for tenant in settings.served_tenants:
+        router.add(f"longhaul.{tenant}.replay.*", reads.replay, strict=True)
+        router.add(f"longhaul.{tenant}.query.*", query)
+
+    # From workers.
+    router.add(work.CLAIM, leases.claim)
+    router.add(work.READ, reads.read_for_worker)
+    router.add(work.RESULT, partial(secrets.outcome, db))
+    router.add(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
+    router.add(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
+    router.add(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
+    router.add(chunk_subjects.LACKING, partial(chunks.lacking, db, settings))
+    router.add(chunk_subjects.ADD, partial(chunks.add, db), at_once=3)
+    router.add(chunk_subjects.FIND, partial(chunks.find_for_worker, db))
+    router.add(chunk_subjects.DAMAGED, partial(chunks.mark_damaged, db), at_once=1)
+    router.add(chunk_subjects.KEYS, partial(chunks.sealed_keys, db, chunk_keyring))
+    router.add(environment_subjects.CLAIM, partial(environments.claim_build, db), at_once=2)
+    router.add(environment_subjects.REPORT, partial(environments.record_build, db), at_once=2)
+    router.add(memory_subjects.LIST, partial(memory.list_files, db), at_once=8)
+    router.add(memory_subjects.READ, partial(memory.read_files, db), at_once=8)
+    router.add(memory_subjects.WRITE, partial(memory.write_file, db), at_once=2)
+
+    # From the payload service.
+    router.add(messages.NEEDS, partial(entitlements.needs, db))
+    router.add(messages.BEGIN, partial(payload_gc.begin, db))
+    router.add(messages.SIFT, partial(payload_gc.sift, db, Payloads(bus.nats)))
+    router.add(messages.END, partial(payload_gc.end, db))
+    return router
+
+
+def _warn_of(settings: Settings) -> None:
     for name, tenants in (
         ("tenant_budgets", settings.tenant_budgets.keys()),
         ("tenant_concurrency", settings.tenant_concurrency.keys()),
@@ -57,39 +133,3 @@ async def start(
             "secret_keys is not set, so the key that encrypts checkpoints' ignored files and homes "
             "lies unprotected in Postgres"
         )
-    reads = Reads(bus, db, on_deletion)
-    record = reports.Reports(
-        db, writer, Payloads(bus.nats), operator_rules.by_tenant(bus.settings)
-    ).record
-    serve = partial(bus.serve, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
-    await lease_bus.serve(work.RENEW, leases.renew, queue=_QUEUE, at_once=_REQUESTS_AT_ONCE)
-    await serve(work.CLAIM, leases.claim)
-    await serve(work.REPORT, record, at_once=_REPORTS_AT_ONCE)
-    await serve(work.READ, reads.read_for_worker)
-    await serve(work.RESULT, partial(secrets.outcome, db))
-    keyring = Keyring(bus.settings.secret_keys)
-    await serve(work.CREDENTIALS, partial(secrets.sealed_credentials, db, keyring))
-    await serve(chunk_subjects.LACKING, partial(chunks.lacking, db, settings))
-    # Each waits for its tenant's lock, and together they must not take all of the pool.
-    await serve(chunk_subjects.ADD, partial(chunks.add, db), at_once=_PACKS_AT_ONCE)
-    await serve(chunk_subjects.FIND, partial(chunks.find_for_worker, db))
-    await serve(chunk_subjects.DAMAGED, partial(chunks.mark_damaged, db), at_once=1)
-    await serve(
-        chunk_subjects.KEYS, partial(chunks.sealed_keys, db, data_keyring(settings.secret_keys))
-    )
-    await serve(work.SIGN_IN, partial(sign_ins.sealed_tokens, bus, db))
-    await serve(work.JOB_ENDED, partial(sign_ins.collect, bus, db))
-    await environments.serve(bus, db, _QUEUE)
-    await memory.serve(bus, db, _QUEUE)
-    await serve(messages.NEEDS, partial(entitlements.needs, db))
-    await serve(messages.BEGIN, partial(payload_gc.begin, db))
-    await serve(messages.SIFT, partial(payload_gc.sift, db, Payloads(bus.nats)))
-    await serve(messages.END, partial(payload_gc.end, db))
-
-    async def query(message: Msg) -> Encoded:
-        _, tenant, _, name = message.subject.split(".")
-        return await reads.query(tenant, name, message.data)
-
-    for tenant in bus.settings.served_tenants:
-        await serve(f"longhaul.{tenant}.replay.*", reads.replay)
-        await serve(f"longhaul.{tenant}.query.*", query)

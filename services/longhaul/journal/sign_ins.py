@@ -11,8 +11,6 @@ import uuid
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from nats.aio.msg import Msg
-
 from longhaul import encryption
 from longhaul.bus.connection import Bus
 from longhaul.journal import worker_jobs
@@ -127,8 +125,7 @@ def _via(job: work.JobState, standing: _Standing) -> Literal["worker-key", "stor
     return "worker-key" if job.has_key else "stored" if standing.encrypted else None
 
 
-async def collect(bus: Bus, db: Database, message: Msg) -> Model:
-    ended = work.JobEnded.model_validate_json(message.data, extra="ignore")
+async def collect(bus: Bus, db: Database, ended: work.JobEnded) -> Model:
     recipient, values = encryption.Recipient(), {"id": ended.job.id, "lease": ended.lease}
     question = work.AskJob(job=ended.job, seal_to=recipient.public_key)
     job = await worker_jobs.ask(bus, worker_jobs.Worker(ended.lease, ended.lease), question)
@@ -144,9 +141,8 @@ async def collect(bus: Bus, db: Database, message: Msg) -> Model:
     return ended
 
 
-async def sealed_tokens(bus: Bus, db: Database, message: Msg) -> work.SealedSignIn:
+async def sealed_tokens(bus: Bus, db: Database, asked: work.AskSignIn) -> work.SealedSignIn:
     """Has the asking worker renew tokens that are old or refused, unless another is doing it."""
-    asked = work.AskSignIn.model_validate_json(message.data, extra="ignore")
     pools = await db.run("sign_ins.pool_of", {"lease": asked.lease, "tenant": asked.tenant})
     if not pools:
         raise Refusal(Code.FENCED, "The lease has ended, or is for another tenant's session.")

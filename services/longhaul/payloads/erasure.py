@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-from nats.aio.msg import Msg
-
 from longhaul.extensions import loader
 from longhaul.extensions.interface import PayloadStore, RemovingStore
 from longhaul.payloads.garbage_collector import aside
@@ -20,8 +18,8 @@ _LONGEST_SECONDS = 10
 _UNABLE = "Its payloads are left in the extension's store, which has no way to remove them."
 
 
-async def erase(store: PayloadStore, message: Msg) -> messages.Erased:
-    session = messages.Erase.model_validate_json(message.data, extra="ignore").session
+async def erase(store: PayloadStore, request: messages.Erase) -> messages.Erased:
+    session = request.session
     if not session.well_formed:
         raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
     if not isinstance(store, RemovingStore):
@@ -39,8 +37,7 @@ async def erase(store: PayloadStore, message: Msg) -> messages.Erased:
     return messages.Erased(done=True)
 
 
-async def remove_packs(store: PayloadStore, message: Msg) -> Removed:
-    request = Remove.model_validate_json(message.data, extra="ignore")
+async def remove_packs(store: PayloadStore, request: Remove) -> Removed:
     if not isinstance(store, RemovingStore):
         return Removed(hashes=request.hashes, is_able=False)
     packs, removed = packs_of(request.tenant), []

@@ -1,4 +1,4 @@
-"""Issues grants on NATS, and honours them over HTTP."""
+"""Starts and stops the payload service, which issues grants on NATS and serves them over HTTP."""
 
 import asyncio
 import contextlib
@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Awaitable
 from functools import partial
 from typing import TypeVar
 
-from nats.aio.msg import Msg
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from longhaul import background
 from longhaul.bus.connection import Bus
+from longhaul.bus.router import ReplyTo, Router, Subject
 from longhaul.extensions import loader
 from longhaul.extensions.interface import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
@@ -25,7 +26,7 @@ from longhaul.retention import messages
 from longhaul.retention.pack_messages import REMOVE
 from longhaul.transport import files
 from longhaul.transport.payloads import OCTETS, PART, SIZE_HEADER
-from longhaul_contracts import chunks, parsing, subjects, work
+from longhaul_contracts import chunks, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 from longhaul_contracts.requests import Grant, GrantRequest
@@ -44,12 +45,11 @@ _STATUS: dict[str, int] = {
 }
 # Enough for the largest payload at 10 Mbit/s.
 _UPLOAD_SECONDS = 3600
-_ERASURES_AT_ONCE = 16
 _AT_ONCE = 64
 
 
 @contextlib.asynccontextmanager
-async def serving(bus: Bus) -> AsyncIterator[None]:
+async def lifespan(bus: Bus) -> AsyncIterator[None]:
     settings = bus.settings
     store, key = await open_store(settings)
     grants, leases, quotas = Grants(key), Leases(bus), Quotas(bus, store)
@@ -58,54 +58,43 @@ async def serving(bus: Bus) -> AsyncIterator[None]:
         public_url = settings.payloads_url or url
         internal_url = settings.payloads_internal_url or public_url
 
-        async def issue(message: Msg) -> Grant:
-            request = parsing.parse(GrantRequest, message.data)
-            session = SessionKey.in_subject(message.subject)
-            is_services = work.owns_inbox(message.reply)
-            is_inside = is_services or subjects.is_gateway_inbox(session.tenant, message.reply)
+        async def issue(request: GrantRequest, subject: Subject, inbox: ReplyTo) -> Grant:
+            session = SessionKey.in_subject(subject)
+            is_services = work.owns_inbox(inbox)
+            is_inside = is_services or subjects.is_gateway_inbox(session.tenant, inbox)
             grant = grants.issue(internal_url if is_inside else public_url, session, request)
             if request.put and not is_services:
                 await quotas.charge(session, request.put)
             return grant
 
-        async def issue_to_worker(message: Msg) -> Grant:
-            asked = work.AskGrant.model_validate_json(message.data, extra="ignore")
+        async def issue_to_worker(asked: work.AskGrant) -> Grant:
             await leases.require(asked.lease, asked.place, only_to_read=not asked.request.put)
             if asked.in_quota and asked.request.put:
                 await quotas.charge(asked.place, asked.request.put)
             return grants.issue(internal_url, asked.place, asked.request)
 
+        router = Router("payloads")
         for tenant in settings.served_tenants:
-            await bus.serve(f"longhaul.{tenant}.grant.*", issue, queue="payloads", at_once=_AT_ONCE)
-        await bus.serve(work.GRANT, issue_to_worker, queue="payloads", at_once=_AT_ONCE)
+            router.add(f"longhaul.{tenant}.grant.*", issue, at_once=_AT_ONCE, strict=True)
+        router.add(work.GRANT, issue_to_worker, at_once=_AT_ONCE)
         put = partial(_put_inline, store, leases, settings.hook_seconds)
-        await bus.serve(chunks.PUT, put, queue="payloads", at_once=_AT_ONCE)
-        erase = partial(erasure.erase, store)
-        await bus.serve(messages.ERASE, erase, queue="payloads", at_once=_ERASURES_AT_ONCE)
-        remove = partial(erasure.remove_packs, store)
-        await bus.serve(REMOVE, remove, queue="payloads", at_once=_ERASURES_AT_ONCE)
+        router.add(chunks.PUT, put, at_once=_AT_ONCE)
+        router.add(messages.ERASE, partial(erasure.erase, store))
+        router.add(REMOVE, partial(erasure.remove_packs, store))
+        await router.start(bus)
+        loops = []
+        if (grace := settings.retention.grace_seconds) and isinstance(store, RemovingStore):
+            loops.append(garbage_collector.collect_forever(bus, store, grace))
         with contextlib.closing(quotas):
-            async with _collecting(bus, store):
+            async with background.running(*loops):
                 yield
 
 
-@contextlib.asynccontextmanager
-async def _collecting(bus: Bus, store: PayloadStore) -> AsyncIterator[None]:
-    if not ((grace := bus.settings.retention.grace_seconds) and isinstance(store, RemovingStore)):
-        yield
-        return
-    task = asyncio.create_task(garbage_collector.collect_forever(bus, store, grace))
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
 async def _put_inline(
-    store: PayloadStore, leases: Leases, seconds: float, message: Msg
+    store: PayloadStore, leases: Leases, seconds: float, message: bytes
 ) -> chunks.Put:
-    line, _, data = message.data.partition(b"\n")
+    """The message is a line of JSON, and then the bytes of a pack and of a manifest."""
+    line, _, data = message.partition(b"\n")
     put = chunks.Put.model_validate_json(line, extra="ignore")
     await leases.require(put.lease, put.session)
 

@@ -2,8 +2,6 @@
 
 import logging
 
-from nats.aio.msg import Msg
-
 from longhaul.log.database import Database
 from longhaul.retention import messages
 from longhaul.retention.payload_refs import References
@@ -13,21 +11,18 @@ from longhaul_contracts.chunks import packs_of
 _logger = logging.getLogger(__name__)
 
 
-async def begin(db: Database, message: Msg) -> messages.Begun:
-    request = messages.Begin.model_validate_json(message.data, extra="ignore")
+async def begin(db: Database, request: messages.Begin) -> messages.Begun:
     for examined_until_ms, born_ms in await db.run("collections.begin", dict(request)):
         return messages.Begun(go=True, examined_until_ms=examined_until_ms, born_ms=born_ms)
     return messages.Begun(go=False)
 
 
-async def end(db: Database, message: Msg) -> messages.End:
-    request = messages.End.model_validate_json(message.data, extra="ignore")
+async def end(db: Database, request: messages.End) -> messages.End:
     await db.run("collections.end", dict(request))
     return request
 
 
-async def sift(db: Database, payloads: Payloads, message: Msg) -> messages.Sifted:
-    request = messages.Sift.model_validate_json(message.data, extra="ignore")
+async def sift(db: Database, payloads: Payloads, request: messages.Sift) -> messages.Sifted:
     session, left = request.session, set(request.hashes)
     if session == packs_of(session.tenant):
         values = {"tenant": session.tenant, "hashes": request.hashes}

@@ -6,7 +6,6 @@ import time
 from collections import OrderedDict, defaultdict
 from functools import partial
 
-from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
 from longhaul.bus import streams
@@ -35,7 +34,7 @@ _KEPT_MS = 3_600_000
 _TIDY_SECONDS = 60
 
 
-class Sender:
+class Outbox:
     def __init__(self, bus: Bus, db: Database, writer: Writer) -> None:
         # The calls that this replica sent last, which spares their responses a read.
         self.recent: OrderedDict[tuple[SessionKey, str], RpcRow] = OrderedDict()
@@ -43,19 +42,16 @@ class Sender:
         self._db = db
         self._writer = writer
         self._jetstream = bus.nats.jetstream(timeout=2)
-        self._owed: asyncio.Queue[RpcNews] = asyncio.Queue(_ROWS_AT_ONCE)
+        self._unsent: asyncio.Queue[RpcNews] = asyncio.Queue(_ROWS_AT_ONCE)
         # By tenant: each frame's session token and request id, and whether it was the request.
         self._unmarked: dict[str, dict[tuple[str, str], bool]] = defaultdict(dict)
 
-    async def on_news(self, message: Msg) -> None:
-        self.take(RpcNews.model_validate_json(message.data, extra="ignore"))
-
-    def take(self, news: RpcNews) -> None:
+    def enqueue(self, news: RpcNews) -> None:
         with contextlib.suppress(asyncio.QueueFull):  # The sweep will find it.
-            self._owed.put_nowait(news)
+            self._unsent.put_nowait(news)
 
     def forget(self, key: SessionKey, request_id: str) -> None:
-        """The call has its result, so nothing more is owed for it."""
+        """The call has its result, so nothing more is sent for it."""
         self.recent.pop((key, request_id), None)
         self._unmarked[key.tenant].pop((key.token, request_id), None)
 
@@ -63,11 +59,11 @@ class Sender:
         pipeline = Pipeline(self._bus.nats)
         await pipeline.start()
         while True:
-            owed = [await self._owed.get()]
-            owed += [self._owed.get_nowait() for _ in range(self._owed.qsize())]
+            batch = [await self._unsent.get()]
+            batch += [self._unsent.get_nowait() for _ in range(self._unsent.qsize())]
             with contextlib.suppress(*BUS_ERRORS):
-                if await pipeline.send(list(filter(None, map(self._message, owed)))):
-                    for each in owed:
+                if await pipeline.send(list(filter(None, map(self._message, batch)))):
+                    for each in batch:
                         sent = self._unmarked[each.session.tenant]
                         sent[each.session.token, each.row.request_id] = each.row.status is None
 
@@ -132,7 +128,7 @@ class Sender:
                     if rpc.request:
                         RpcRequest.model_validate_json(rpc.request)
                 session_id = await reader.name_of(self._db, *session)
-                self.take(RpcNews(session=key, session_id=session_id, row=rpc))
+                self.enqueue(RpcNews(session=key, session_id=session_id, row=rpc))
 
     async def _expire(self, key: SessionKey, request_id: str, traceparent: str | None) -> None:
         with tracing.continuing(subjects.RPC_TEMPLATE, traceparent):

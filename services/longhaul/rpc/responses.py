@@ -18,7 +18,7 @@ from longhaul.log.rpc_rows import RpcRow
 from longhaul.log.unit_of_work import UnitOfWork
 from longhaul.log.writer import Writer
 from longhaul.observability import tracing
-from longhaul.rpc.outbox import Sender, expire
+from longhaul.rpc.outbox import Outbox, expire
 from longhaul_contracts import parsing, rpc, subjects, work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import FrameRejected, RpcError, RpcOk, RpcResponse
@@ -39,11 +39,11 @@ class _Taken:
 
 
 class Responses:
-    def __init__(self, bus: Bus, db: Database, writer: Writer, sender: Sender) -> None:
+    def __init__(self, bus: Bus, db: Database, writer: Writer, outbox: Outbox) -> None:
         self._bus = bus
         self._db = db
         self._writer = writer
-        self._sender = sender
+        self._outbox = outbox
 
     async def on_frame(self, message: Msg) -> None:
         _, tenant, _, token = message.subject.split(".", 3)
@@ -87,7 +87,7 @@ class Responses:
             taken = await self._writer.change(key, end, size=len(sealed))
         if not taken:
             raise late
-        self._sender.forget(key, row.request_id)
+        self._outbox.forget(key, row.request_id)
         if taken.lease:
             outcome = work.RpcOutcome(
                 request_id=row.request_id, status=result.status, sealed=sealed
@@ -100,7 +100,7 @@ class Responses:
     async def _row(self, key: SessionKey, request_id: object) -> RpcRow | None:
         if not (isinstance(request_id, str) and key.well_formed):
             return None
-        if recent := self._sender.recent.get((key, request_id)):
+        if recent := self._outbox.recent.get((key, request_id)):
             return recent
         values = {**key._asdict(), "request_id": request_id}
         ours = re.fullmatch(work.REQUEST_ID_PATTERN, request_id)

@@ -1,21 +1,36 @@
-"""Puts the broker's handlers on their subjects."""
+"""Starts and stops the broker of reverse calls: its subscriptions and its loops."""
 
-from longhaul.bus import connection, streams
+import contextlib
+from collections.abc import AsyncIterator
+
+from longhaul import background
+from longhaul.bus import connection, stalled_streams, streams
 from longhaul.bus.connection import Bus
-from longhaul.log.database import Database
-from longhaul.log.writer import Writer
-from longhaul.rpc.outbox import Sender
+from longhaul.bus.router import Router
+from longhaul.log.lifespan import Log
+from longhaul.log.rpc_rows import RpcNews
+from longhaul.rpc.outbox import Outbox
 from longhaul.rpc.responses import Responses
 
 
-async def start(bus: Bus, db: Database, writer: Writer) -> Sender:
-    """The caller runs the sender's loops."""
-    sender = Sender(bus, db, writer)
-    await bus.subscribe(streams.RPC_NEWS, sender.on_news, queue=streams.BROKERS)
+@contextlib.asynccontextmanager
+async def lifespan(bus: Bus, log: Log) -> AsyncIterator[None]:
+    outbox = Outbox(bus, log.db, log.writer)
+
+    async def on_news(news: RpcNews) -> None:
+        outbox.enqueue(news)
+
+    router = Router(streams.BROKERS, replies=False)
+    router.add(streams.RPC_NEWS, on_news, at_once=1)
+    await router.start(bus)
     await bus.subscribe(
         connection.REPLY_DELIVERY,
-        Responses(bus, db, writer, sender).on_frame,
+        Responses(bus, log.db, log.writer, outbox).on_frame,
         queue=streams.BROKERS,
         at_once=streams.COMMANDS_IN_FLIGHT,
     )
-    return sender
+    log.publisher.broker = outbox.enqueue
+    async with background.running(
+        outbox.send_forever(), outbox.sweep_forever(), stalled_streams.repair_forever(bus, "reply")
+    ):
+        yield

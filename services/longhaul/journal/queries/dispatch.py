@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import assert_never
 
-from nats.aio.msg import Msg
-
 from longhaul.bus.connection import Bus, Encoded
+from longhaul.bus.router import Subject
 from longhaul.journal import chunks, memory, operator_rules
 from longhaul.journal.queries import agents, overviews, sessions, tokens, transcripts
 from longhaul.journal.queries.edges import EdgeReports
@@ -46,13 +45,11 @@ class Reads:
     def _max_bytes(self) -> int:
         return min(self._bus.nats.max_payload, limits.MIB) - _ENVELOPE_BYTES
 
-    async def replay(self, message: Msg) -> Encoded:
-        request = parsing.parse(requests.Replay, message.data)
-        key = SessionKey.in_subject(message.subject)
+    async def replay(self, request: requests.Replay, subject: Subject) -> Encoded:
+        key = SessionKey.in_subject(subject)
         return _reply(await self._page(key, request))
 
-    async def read_for_worker(self, message: Msg) -> Encoded:
-        request = work.Read.model_validate_json(message.data, extra="ignore")
+    async def read_for_worker(self, request: work.Read) -> Encoded:
         with quarantine.fencing():
             page = await self._page(request.session, request)
         reader.check_held(page, request.lease)

@@ -1,8 +1,6 @@
 """Makes every projection and event stream again from the log."""
 
-import contextlib
 from dataclasses import dataclass, field
-from functools import partial
 
 from pydantic_core import to_json
 
@@ -13,7 +11,6 @@ from longhaul.core.session.state import State
 from longhaul.log import reader, snapshots, usage_ledger
 from longhaul.log.database import Database
 from longhaul.log.publisher import outgoing
-from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.subjects import SessionKey
 
@@ -59,18 +56,6 @@ async def rebuild(db: Database, bus: Bus, *, only_set_aside: bool = False) -> Re
         after = rows[-1][0]
     await db.run("ledger.sum_again")
     return rebuilt
-
-
-async def count_earlier(db: Database) -> None:
-    """Fills in the usage of sessions from before it was kept, through any outage."""
-    after = 0
-    values = {"limit": _SESSIONS_AT_ONCE}
-    while rows := await retry_unavailable(
-        partial(db.run, "ledger.uncounted", values | {"after": after}), None
-    ):
-        for after, tenant in rows:
-            with contextlib.suppress(*_DAMAGE):  # `longhaul verify` reports it.
-                await retry_unavailable(partial(_project, db, after, tenant), None)
 
 
 async def _project(db: Database, row_id: int, tenant: str) -> State:

@@ -16,9 +16,5 @@ FROM longhaul.sessions s
 WHERE id = %(id)s AND head = %(head)s
   AND NOT EXISTS (SELECT FROM longhaul.uncounted WHERE session = s.id);
 
--- name: uncounted
-SELECT id, tenant FROM longhaul.uncounted JOIN longhaul.sessions ON id = session
-WHERE session > %(after)s ORDER BY session LIMIT %(limit)s;
-
 -- name: sum_again
 SELECT longhaul.sum_purses_again();
