@@ -16,8 +16,8 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from longhaul.stack import accounts
-from longhaul.stack.permissions import tenant_login
+from longhaul.stack import nats_accounts
+from longhaul.stack.nats_accounts import tenant_login
 from longhaul_contracts.subjects import DEFAULT_TENANT, TENANT_PATTERN
 
 NAMES = (
@@ -71,11 +71,11 @@ def deal(values: dict[str, str]) -> None:
     bus = {"nats_url": f"nats://longhaul:{values['NATS_PASSWORD']}@nats:4222"}
     log = {**bus, "postgres_url": f"postgresql://longhaul:{password}@postgres:5432/longhaul"}
     streams = Path(os.environ["NATS_VOLUME"])
-    tenants = dict.fromkeys(accounts.with_streams(streams))
+    tenants = dict.fromkeys(nats_accounts.with_streams(streams))
     tenants |= {each: values[secret_of(each)] for each in TENANTS}
-    users = accounts.accounts(values["NATS_PASSWORD"], values["NATS_WORKER_PASSWORD"], tenants)
+    users = nats_accounts.accounts(values["NATS_PASSWORD"], values["NATS_WORKER_PASSWORD"], tenants)
     # Only a change of tenants moves any, and for that Compose has stopped nats-server.
-    accounts.move_streams(streams, tenants)
+    nats_accounts.move_streams(streams, tenants)
     key = {"accessKey": "longhaul", "secretKey": values["S3_SECRET_KEY"]}
     identity = {"name": "longhaul", "credentials": [key], "actions": ["Admin"]}
     files = {

@@ -7,8 +7,8 @@ import secrets
 from urllib.request import ProxyHandler, build_opener
 
 from longhaul.stack.children import Child, all_of
+from longhaul.stack.nats_accounts import worker_user
 from longhaul.stack.nats_server import LOGIN_SECONDS
-from longhaul.stack.permissions import worker_user
 from longhaul.stack.programs import ensure_nats
 from tests.chaos.proxy import HOST, free_port
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from longhaul.checkpoints import CheckpointError
-from longhaul.checkpoints.repository import Repositories
+from longhaul.checkpoints.git_metadata import Repositories
 from tests.checkpoints.desk import contents, git, names, write
 from tests.installation import eventually
 

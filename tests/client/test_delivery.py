@@ -7,9 +7,9 @@ import shutil
 import sys
 
 from longhaul import Call, Client
-from longhaul.stack.permissions import tenant_login
+from longhaul.stack.data_folder import add_tenant
+from longhaul.stack.nats_accounts import tenant_login
 from longhaul.stack.servers import prepare_servers
-from longhaul.stack.tenants import add_tenant
 from tests.client.scripts import outcomes, play, scripted
 from tests.installation import WAIT_SECONDS, eventually
 

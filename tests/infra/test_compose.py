@@ -13,7 +13,7 @@ import yaml
 
 from longhaul import Client, server
 from longhaul.settings import Settings
-from longhaul.stack.permissions import WORKER_PERMISSIONS
+from longhaul.stack.nats_accounts import WORKER_PERMISSIONS
 from tests.infra.composing import Compose, config, is_ours
 from tests.infra.containers import ROOT
 from tests.infra.turn import run_a_turn

@@ -17,8 +17,8 @@ from longhaul import Client
 from longhaul.documents import BadFile
 from longhaul.stack import StackError, env_file
 from longhaul.stack.address import running_stack
+from longhaul.stack.init_system import Service
 from longhaul.stack.launchd import Launchd
-from longhaul.stack.service import Service
 from longhaul.stack.systemd import Systemd
 from longhaul_contracts import events
 from tests.e2e.machine import until

@@ -17,10 +17,9 @@ import psycopg
 import pytest
 
 from longhaul.stack import FolderInUseError, StackError
-from longhaul.stack.folder import hold_folder
+from longhaul.stack.data_folder import add_tenant, hold_folder
 from longhaul.stack.nats_server import admit
 from longhaul.stack.servers import run_servers
-from longhaul.stack.tenants import add_tenant
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 on_linux = pytest.mark.skipif(not psutil.LINUX, reason="needs Linux")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from longhaul.stack import StackError
-from longhaul.stack.tenants import add_tenant, tenant_passwords
+from longhaul.stack.data_folder import add_tenant, tenant_passwords
 
 
 def test_a_folder_from_before_tenants_has_none(tmp_path):

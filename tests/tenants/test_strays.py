@@ -9,7 +9,7 @@ from nats.js.errors import APIError
 
 from longhaul import Client
 from longhaul.bus import connection, streams
-from longhaul.stack.accounts import CONSUMERS_PER_STREAM
+from longhaul.stack.nats_accounts import CONSUMERS_PER_STREAM
 from longhaul_contracts import subjects, work
 from tests.installation import eventually
 

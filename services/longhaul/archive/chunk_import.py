@@ -19,7 +19,7 @@ from longhaul.archive.container import damaged
 from longhaul.archive.export_format import CHUNK_START, ID_BYTES, Form
 from longhaul.checkpoints.codec import CHUNK_BYTES, DATA, TREE, Codec
 from longhaul.checkpoints.manifest import Manifest
-from longhaul.checkpoints.packs import PACK_BYTES
+from longhaul.checkpoints.store import PACK_BYTES
 from longhaul.checkpoints.tree import Entry, Piece
 from longhaul.encryption import Keyring, key_id
 from longhaul.log.database import Database, statement

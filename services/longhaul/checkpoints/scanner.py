@@ -16,8 +16,8 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from msgspec.structs import replace
 
 from longhaul.checkpoints.errors import CheckpointError, Oversize
+from longhaul.checkpoints.git_metadata import Repositories
 from longhaul.checkpoints.gitignore import Rules
-from longhaul.checkpoints.repository import Repositories
 from longhaul.checkpoints.scope import Scope, paths_of
 from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import (

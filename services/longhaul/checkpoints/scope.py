@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
+from longhaul.checkpoints.git_metadata import Repositories, Repository, lines
 from longhaul.checkpoints.gitignore import Rules
-from longhaul.checkpoints.repository import Repositories, Repository, lines
 
 Paths = tuple[tuple[str, ...], ...]
 

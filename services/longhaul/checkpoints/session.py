@@ -10,8 +10,8 @@ from longhaul.checkpoints import layers, restorer
 from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.errors import Collected, local_faults
 from longhaul.checkpoints.file_cache import read_memo, write_memo
+from longhaul.checkpoints.git_metadata import Repositories
 from longhaul.checkpoints.manifest import Blobs, Manifest
-from longhaul.checkpoints.repository import Repositories
 from longhaul.checkpoints.restorer import Restored
 from longhaul.checkpoints.scanner import Scan, Sources
 from longhaul.checkpoints.store import Store

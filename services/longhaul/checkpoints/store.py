@@ -1,6 +1,7 @@
 """Where a session's checkpoints are: its own payloads, its tenant's packs, and their index."""
 
 import io
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -13,8 +14,22 @@ from longhaul.encryption import Recipient
 from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul.transport.request_reply import ask, request, retry_unavailable
 from longhaul_contracts import chunks, queries, subjects
+from longhaul_contracts.limits import MIB
 from longhaul_contracts.model import Model, Stored
 from longhaul_contracts.subjects import SessionKey
+
+# A pack is a payload that holds chunks end to end. Once it has this much, another is started.
+PACK_BYTES = 8 * MIB
+
+_SALT_BYTES = 16
+
+
+def start_pack() -> io.BytesIO:
+    """It starts with random bytes, so that it cannot be mistaken for one that is being removed."""
+    pack = io.BytesIO()
+    pack.write(os.urandom(_SALT_BYTES))
+    return pack
+
 
 if TYPE_CHECKING:
     from longhaul.client import Session

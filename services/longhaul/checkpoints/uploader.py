@@ -11,8 +11,7 @@ from typing import NamedTuple
 from longhaul.checkpoints.codec import DATA, Codec, Kind
 from longhaul.checkpoints.errors import Oversize
 from longhaul.checkpoints.manifest import Manifest
-from longhaul.checkpoints.packs import PACK_BYTES, start_pack
-from longhaul.checkpoints.store import Store
+from longhaul.checkpoints.store import PACK_BYTES, Store, start_pack
 from longhaul.checkpoints.threads import Job
 from longhaul_contracts import chunks
 from longhaul_contracts.limits import KIB, MIB

@@ -9,7 +9,7 @@ from longhaul.cli import installations
 from longhaul.cli.exits import Failure
 from longhaul.log import database, migrations
 from longhaul.settings import Settings
-from longhaul.stack.folder import secret_keys
+from longhaul.stack.data_folder import secret_keys
 
 _CONNECT_SECONDS = 10
 _NO_TLS = dict.fromkeys(("nats_ca_file", "nats_cert_file", "nats_key_file"))

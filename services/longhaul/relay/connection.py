@@ -19,7 +19,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from longhaul.authority import Claims, denied
 from longhaul.client import Session
-from longhaul.relay import calls
+from longhaul.relay import reverse_calls
 from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import limits, parsing, subjects
 from longhaul_contracts.errors import Code, Refusal
@@ -231,7 +231,9 @@ class Link:
                 await self._send(event.frame)
 
     async def _send_calls(self) -> None:
-        async with contextlib.aclosing(calls.follow(self._nats, self._key, self._session)) as found:
+        async with contextlib.aclosing(
+            reverse_calls.follow(self._nats, self._key, self._session)
+        ) as found:
             async for frame in found:
                 await self._send(frame)
 

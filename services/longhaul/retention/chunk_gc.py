@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from longhaul.checkpoints.codec import Codec
-from longhaul.checkpoints.packs import PACK_BYTES
+from longhaul.checkpoints.store import PACK_BYTES
 from longhaul.log.database import Database, Unavailable
 from longhaul.retention import pack_messages, packs
 from longhaul.settings import Settings

@@ -6,7 +6,7 @@ import io
 from dataclasses import dataclass
 
 from longhaul.checkpoints.codec import DATA, TREE, Codec
-from longhaul.checkpoints.packs import start_pack
+from longhaul.checkpoints.store import start_pack
 from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul_contracts.chunks import packs_of
 from longhaul_contracts.model import Stored

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from longhaul.documents import BadFile, document
-from longhaul.stack.folder import write_private
+from longhaul.stack.data_folder import write_private
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 

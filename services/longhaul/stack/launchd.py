@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from longhaul.stack import StackError
+from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, Standing, tell
 from longhaul.stack.launch import BAD_CONFIGURATION
-from longhaul.stack.service import MARK, RESTART_SECONDS, Service, Standing, tell
 
 _LOG = "service.log"
 _POLL_SECONDS = 0.2

@@ -12,10 +12,9 @@ from longhaul import settings
 from longhaul.settings import sources, variables
 from longhaul.stack.address import Address, AddressFile, default_data_dir, running_stack
 from longhaul.stack.children import Child, all_of, first_of
-from longhaul.stack.folder import HOST, secret_keys
+from longhaul.stack.data_folder import HOST, secret_keys, tenant_passwords
 from longhaul.stack.nats_server import admit
 from longhaul.stack.servers import Servers, prepare_servers, stop_all
-from longhaul.stack.tenants import tenant_passwords
 from longhaul_contracts.subjects import DEFAULT_TENANT
 
 __all__ = ["Address", "Stack", "default_data_dir", "run_stack", "running_stack"]

@@ -9,11 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from signal import SIGHUP, SIGINT
 
-from longhaul.stack import accounts
+from longhaul.stack import nats_accounts
 from longhaul.stack.children import Child, end_leftovers
-from longhaul.stack.folder import HOST, State, write_private
+from longhaul.stack.data_folder import HOST, State, tenant_passwords, write_private
 from longhaul.stack.programs import ensure_nats
-from longhaul.stack.tenants import tenant_passwords
 
 # The default of two seconds turns clients away on a busy machine.
 LOGIN_SECONDS = 10
@@ -43,7 +42,9 @@ async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
         # Without a parent-death signal, the server of a killed supervisor still has the store.
         end_leftovers(os.getuid(), lambda command: command.endswith(ending))
         _write_users(data, state, admitted := tenant_passwords(data))
-        accounts.move_streams(data / _STORE, [*accounts.with_streams(data / _STORE), *admitted])
+        nats_accounts.move_streams(
+            data / _STORE, [*nats_accounts.with_streams(data / _STORE), *admitted]
+        )
 
     return Child(
         "nats",
@@ -85,8 +86,8 @@ def _configuration(name: str, port: int, store: Path) -> str:
 
 def _write_users(data: Path, state: State, tenants: Mapping[str, str]) -> None:
     """A tenant whose credentials are revoked keeps its account, where its streams are."""
-    known = dict.fromkeys(accounts.with_streams(data / _STORE)) | dict(tenants)
-    block = accounts.accounts(state.nats_password, state.worker_password, known)
+    known = dict.fromkeys(nats_accounts.with_streams(data / _STORE)) | dict(tenants)
+    block = nats_accounts.accounts(state.nats_password, state.worker_password, known)
     write_private(data / _USERS_FILE, f"accounts: {json.dumps(block, indent=2)}\n")
 
 

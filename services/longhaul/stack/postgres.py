@@ -14,7 +14,7 @@ import psutil
 
 from longhaul.stack import StackError
 from longhaul.stack.children import Child, User, end_leftovers, run_once
-from longhaul.stack.folder import HOST, State, rename_durably, write_private
+from longhaul.stack.data_folder import HOST, State, rename_durably, write_private
 from longhaul.stack.programs import MIN_POSTGRES, Program, ensure_postgres
 
 NAME = "longhaul"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from longhaul.cache import cache_dir
 from longhaul.stack import StackError
-from longhaul.stack.folder import take_lock
+from longhaul.stack.data_folder import take_lock
 
 MIN_NATS = (2, 9, 10)
 MIN_POSTGRES = 15

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longhaul.stack.children import Child, all_of
-from longhaul.stack.folder import State, hold_folder
+from longhaul.stack.data_folder import State, hold_folder, tenant_passwords
 from longhaul.stack.nats_server import nats_child, nats_url, worker_nats_url
 from longhaul.stack.postgres import postgres_child, postgres_url
-from longhaul.stack.tenants import tenant_passwords
 
 
 @dataclass(frozen=True)

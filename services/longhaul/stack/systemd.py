@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.stack import StackError
+from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, Standing, tell
 from longhaul.stack.launch import BAD_CONFIGURATION
-from longhaul.stack.service import MARK, RESTART_SECONDS, Service, Standing, tell
 
 _DATA = "# Data: "
 _CONTROL = r"\x00-\x1f\x7f"

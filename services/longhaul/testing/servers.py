@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psycopg
 
-from longhaul.stack.accounts import accounts
-from longhaul.stack.folder import State
+from longhaul.stack.data_folder import State
+from longhaul.stack.nats_accounts import accounts
 from longhaul.stack.nats_server import LOGIN_SECONDS
 from longhaul.stack.postgres import NAME
 from longhaul.stack.servers import run_servers

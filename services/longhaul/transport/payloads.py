@@ -11,6 +11,7 @@ import socket
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from email.message import Message
 from functools import partial
 from typing import IO, Any, TypeVar
@@ -361,3 +362,22 @@ class SessionPayloads:
                 raise
             return False
         return True
+
+
+@dataclass(frozen=True)
+class InheritedPayloads:
+    """The fork is given a copy before the ancestor's is erased, so in this order one is found."""
+
+    ancestors: SessionPayloads
+    own: SessionPayloads
+
+    async def put(self, file: IO[bytes], stored: Stored | None = None) -> Stored:
+        return await self.own.put(file, stored)
+
+    async def get(self, stored: Stored, file: IO[bytes]) -> None:
+        try:
+            await self.ancestors.get(stored, file)
+        except Refusal as refusal:
+            if refusal.code != Code.UNKNOWN_PAYLOAD:
+                raise
+            await self.own.get(stored, file)

@@ -10,7 +10,7 @@ import pytest
 from longhaul import Client
 from longhaul.checkpoints.threads import in_thread
 from longhaul.runtime.repositories.reference_clone import key_of
-from longhaul.runtime.workspace import mirrors
+from longhaul.runtime.workspace import git_mirrors
 from longhaul_contracts import events
 from tests.runtime.repositories.work import refusal, working
 from tests.runtime.sandboxes import far
@@ -120,7 +120,7 @@ async def test_mirrors_keep_to_their_share_of_the_disk_and_have_no_name_on_it(
         (tmp_path / name).mkdir()
     (tmp_path / "small").write_bytes(small := os.urandom(100))
     (tmp_path / "big").write_bytes(bytes(1000))
-    kept = mirrors.Mirrors(tmp_path / "disk")
+    kept = git_mirrors.Mirrors(tmp_path / "disk")
     source, target = (os.open(each, os.O_RDONLY) for each in (tmp_path, tmp_path / "copy"))
 
     async def has(key):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from longhaul.runtime.sandboxes.remote import changes, mirror, wire
+from longhaul.runtime.sandboxes.remote import changes, folder_sync, wire
 from longhaul.runtime.sandboxes.remote.changes import END, PIECE, Bounds, Receiver, record
 from longhaul.runtime.sandboxes.remote.tree import Tree
 from tests.runtime.sandboxes.far import names
@@ -190,9 +190,9 @@ def test_a_folder_within_another_is_synced_once_unless_a_private_one_lies_betwee
     folders = [Path("/srv/app/.work/space"), Path("/srv/app"), Path("/srv/app/lib")]
     private = [Path("/srv/app/.work"), Path("/srv")]
     given = SimpleNamespace(home=Path("/srv/h/home"), folders=folders, private=private)
-    roots = mirror.roots(given)
+    roots = folder_sync.roots(given)
     assert roots == {folders[1]: [".work"], folders[0]: [], given.home: []}
-    assert mirror.parents(list(roots)) == [Path("/srv")]
+    assert folder_sync.parents(list(roots)) == [Path("/srv")]
 
 
 CHUNK = wire.HEADER.pack(wire.DATA, 0, wire.CHUNK_BYTES) + bytes(wire.CHUNK_BYTES)

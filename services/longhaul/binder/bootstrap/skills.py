@@ -4,8 +4,7 @@ import asyncio
 import io
 
 from longhaul.agent_files.skills import from_archive
-from longhaul.transport.ancestors import InheritedPayloads
-from longhaul.transport.payloads import SessionPayloads
+from longhaul.transport.payloads import InheritedPayloads, SessionPayloads
 from longhaul.transport.skill_archive import ARCHIVE_BYTES, BadSkill
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import BootstrapBody

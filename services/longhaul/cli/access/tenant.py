@@ -11,10 +11,9 @@ from longhaul.cli import exits, installations
 from longhaul.cli.terminal import print_json
 from longhaul.client import Client, Refusal
 from longhaul.settings import Settings
-from longhaul.stack import accounts, permissions
+from longhaul.stack import nats_accounts
 from longhaul.stack.address import running_stack
-from longhaul.stack.folder import create_folder, new_password
-from longhaul.stack.tenants import add_tenant
+from longhaul.stack.data_folder import add_tenant, create_folder, new_password
 from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import subjects
 
@@ -31,7 +30,7 @@ async def main(settings: Settings, name: str, as_json: bool) -> int:
         url = await _add(settings, name)
         print_json({**answer, "natsUrl": url}) if as_json else print(_announcement(name, url))
     elif as_json:
-        own, workers = permissions.tenant_permissions(name), permissions.WORKER_PERMISSIONS
+        own, workers = nats_accounts.tenant_permissions(name), nats_accounts.WORKER_PERMISSIONS
         rules = {"permissions": own, "workerPermissions": workers}
         print_json({**answer, **rules, "accounts": _accounts(settings, name)})
     else:
@@ -86,7 +85,7 @@ def _accounts(settings: Settings, name: str) -> dict[str, Any]:
     """The default tenant is the operator's own, unless it is added."""
     others = (each for each in settings.served_tenants if each != subjects.DEFAULT_TENANT)
     passwords = {each: new_password() for each in (*others, name)}
-    return accounts.accounts(new_password(), new_password(), passwords)
+    return nats_accounts.accounts(new_password(), new_password(), passwords)
 
 
 def _configuration(settings: Settings, name: str) -> str:

@@ -8,7 +8,7 @@ from longhaul.encryption import data_keyring
 from longhaul.log import credentials
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.address import running_stack
-from longhaul.stack.folder import secret_keys
+from longhaul.stack.data_folder import secret_keys
 
 
 async def main(settings: Settings) -> int:

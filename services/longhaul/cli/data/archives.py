@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from longhaul.cli.exits import USAGE, Failure
-from longhaul.stack.folder import rename_durably
+from longhaul.stack.data_folder import rename_durably
 
 _STANDARD = "-"
 

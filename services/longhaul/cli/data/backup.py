@@ -16,7 +16,7 @@ from longhaul.extensions.interface import PayloadStore, RemovingStore
 from longhaul.payloads.store_loader import open_store
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.address import running_stack
-from longhaul.stack.folder import secret_keys
+from longhaul.stack.data_folder import secret_keys
 from longhaul.stack.servers import prepare_servers
 from longhaul_contracts.errors import Refusal
 

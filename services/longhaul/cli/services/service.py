@@ -11,8 +11,8 @@ from longhaul.pack import Packed
 from longhaul.settings import Settings
 from longhaul.stack import StackError
 from longhaul.stack.address import running_stack
+from longhaul.stack.init_system import MARK, InitSystem
 from longhaul.stack.launchd import Launchd
-from longhaul.stack.service import MARK, InitSystem
 from longhaul.stack.systemd import Systemd
 
 # Under which a service of the machine has its files.

@@ -20,9 +20,9 @@ from longhaul.settings import Settings
 from longhaul.settings.variables import MODEL_KEYS, clouds_in
 from longhaul.stack import env_file, local, postgres
 from longhaul.stack.address import default_data_dir, running_stack
-from longhaul.stack.folder import create_folder
+from longhaul.stack.data_folder import create_folder
+from longhaul.stack.init_system import InitSystem, Service
 from longhaul.stack.launchd import Launchd
-from longhaul.stack.service import InitSystem, Service
 
 _NATS_STOP_SECONDS = 15
 _HANDED_ON = re.compile(

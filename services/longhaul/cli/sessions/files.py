@@ -11,7 +11,7 @@ from longhaul.cli import exits, installations
 from longhaul.cli.terminal import plain
 from longhaul.client import Session
 from longhaul.settings import Settings
-from longhaul.transport.ancestors import InheritedPayloads
+from longhaul.transport.payloads import InheritedPayloads
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.model import Stored
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from longhaul.extensions.agents import PromptFile
 from longhaul.runtime.files.artifacts import ARTIFACT_TOOL, Artifacts
-from longhaul.runtime.files.delivery import Delivery
 from longhaul.runtime.files.overflows import Overflows
+from longhaul.runtime.files.prompt_files import Delivery
 from longhaul.runtime.files.transfers import Transfers
 from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.dialer import for_grant

@@ -8,7 +8,7 @@ from pathlib import Path
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Process, Sandbox
 from longhaul.runtime.secrets.mask import Mask
-from longhaul.runtime.system import output
+from longhaul.runtime.system import pipes
 
 # A refusal's detail has room for these and the sentence around them.
 _QUOTED_CHARS = 150
@@ -35,7 +35,7 @@ async def finish(process: Process, title: str, code: str, mask: Mask) -> str:
     assert process.stdout
     assert process.stderr
     printed, complained = await asyncio.gather(
-        output.last_words(process.stdout, mask), output.last_words(process.stderr, mask)
+        pipes.last_words(process.stdout, mask), pipes.last_words(process.stderr, mask)
     )
     if status := await process.wait():
         # A complaint starts with its cause, where ordinary output ends with it.

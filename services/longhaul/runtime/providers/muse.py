@@ -16,7 +16,7 @@ from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Provid
 from longhaul.extensions.sandboxes import Process
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import nofollow
-from longhaul.runtime.system.output import last_words
+from longhaul.runtime.system.pipes import last_words
 from longhaul.scripted import notes
 from longhaul_contracts import limits
 from longhaul_contracts.bootstrap import Policy

@@ -13,7 +13,7 @@ from longhaul.runtime.reports import sanitize
 from longhaul.runtime.sandboxes.batch import Batch
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import timeouts
-from longhaul.runtime.system.output import head
+from longhaul.runtime.system.pipes import head
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 

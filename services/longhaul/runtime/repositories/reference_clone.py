@@ -18,7 +18,7 @@ from pathlib import Path
 from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.runtime.repositories.git import Git, GitError, lines
 from longhaul.runtime.system import nofollow
-from longhaul.runtime.workspace.mirrors import Mirror, Mirrors
+from longhaul.runtime.workspace.git_mirrors import Mirror, Mirrors
 
 SEED = ".longhaul-seed"
 

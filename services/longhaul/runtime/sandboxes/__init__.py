@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import OpenSandbox
-from longhaul.runtime.sandboxes import hosted
+from longhaul.runtime.sandboxes import third_party
 from longhaul.runtime.system.imports import imported
 from longhaul.settings import Pool
 from longhaul_contracts.errors import Code
@@ -19,7 +19,7 @@ def freezes(name: str) -> bool:
     """Whether its commands outlast a lapse of the lease. It blocks."""
     if name in NAMES:
         return True
-    with contextlib.suppress(AgentError), hosted.blamed(name):
+    with contextlib.suppress(AgentError), third_party.blamed(name):
         installed = entry_points(group=GROUP)
         return name in installed.names and getattr(installed[name].load(), "freezes", None) is True
     return False
@@ -39,7 +39,7 @@ def in_force(pool: Pool) -> str:
 def load(name: str) -> OpenSandbox:
     """Imports only the one that is named. No package can replace one of ours. It blocks."""
     if name in NAMES:
-        with hosted.blamed(name, retryable=False):
+        with third_party.blamed(name, retryable=False):
             own: OpenSandbox = imported(f"{__name__}.{name}").open_sandbox
         return own
     installed = entry_points(group=GROUP)
@@ -47,5 +47,5 @@ def load(name: str) -> OpenSandbox:
         known = ", ".join(dict.fromkeys([*NAMES, *sorted(installed.names)]))
         message = f"This worker has no sandbox named {name}. Set the pool's to one of: {known}."
         raise AgentError(Code.SANDBOX_FAILED, message)
-    with hosted.blamed(name, retryable=False):
-        return partial(hosted.open_sandbox, name, installed[name].load())
+    with third_party.blamed(name, retryable=False):
+        return partial(third_party.open_sandbox, name, installed[name].load())

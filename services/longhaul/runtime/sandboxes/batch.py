@@ -19,7 +19,7 @@ from longhaul.runtime.sandboxes.confined import failed
 from longhaul.runtime.sandboxes.confined.installations import PYTHON
 from longhaul.runtime.sandboxes.local import LocalSandbox
 from longhaul.runtime.system import pipes
-from longhaul.runtime.system.output import head
+from longhaul.runtime.system.pipes import head
 from longhaul_contracts import limits
 
 # The sandbox does not show the worker's code.

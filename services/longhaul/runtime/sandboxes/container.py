@@ -10,8 +10,8 @@ from typing import Literal
 from pydantic import Field
 
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
-from longhaul.runtime.sandboxes.remote import client, mirror
-from longhaul.runtime.sandboxes.remote.boot import guest_command
+from longhaul.runtime.sandboxes.remote import client, folder_sync
+from longhaul.runtime.sandboxes.remote.guest_loader import guest_command
 from longhaul.runtime.sandboxes.remote.options import Options, Word, failure, parse
 from longhaul.runtime.sandboxes.remote.sandbox import open_remote
 from longhaul_contracts.commands import ResourceLimits
@@ -55,7 +55,7 @@ def _mounts(options: ContainerOptions, folders: dict[Path, list[str]]) -> list[s
             raise failure(message, retryable=False)
     if options.shared_disk:
         return [f"--mount=type=bind,source={each},target={each}" for each in folders]
-    return [f"--tmpfs={each}:rw,exec,mode=1777" for each in mirror.parents(list(folders))]
+    return [f"--tmpfs={each}:rw,exec,mode=1777" for each in folder_sync.parents(list(folders))]
 
 
 def _limits(limits: ResourceLimits) -> list[str]:
@@ -78,7 +78,7 @@ async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
             await client.run([options.engine, "update", *changed, name], "update the limits")
         current = limits
 
-    argv = command(options, name, await asyncio.to_thread(mirror.roots, enclosure), current)
+    argv = command(options, name, await asyncio.to_thread(folder_sync.roots, enclosure), current)
     try:
         async with open_remote(argv, enclosure, options, limit) as sandbox:
             yield sandbox

@@ -19,8 +19,8 @@ from pydantic import Field
 
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
-from longhaul.runtime.sandboxes.remote import client, mirror
-from longhaul.runtime.sandboxes.remote.boot import guest_command
+from longhaul.runtime.sandboxes.remote import client, folder_sync
+from longhaul.runtime.sandboxes.remote.guest_loader import guest_command
 from longhaul.runtime.sandboxes.remote.options import Options, Word, failure, parse
 from longhaul.runtime.sandboxes.remote.sandbox import open_remote
 from longhaul_contracts.commands import ResourceLimits
@@ -177,7 +177,7 @@ async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
     options = parse(KubernetesOptions, "kubernetes", enclosure.options)
     pod = _Pod(options, enclosure.limits)
     label = hashlib.sha256(enclosure.session.subject("cmd").encode()).hexdigest()[:32]
-    spaces = mirror.parents(list(await asyncio.to_thread(mirror.roots, enclosure)))
+    spaces = folder_sync.parents(list(await asyncio.to_thread(folder_sync.roots, enclosure)))
     wanted = json.dumps(manifest(options, pod.name, label, spaces, enclosure.limits))
     delete = [*pod.kubectl, "delete", "pod", "--wait=false", "--ignore-not-found"]
     if enclosure.generation > 1:  # A dead worker's pod has ended, but its record stays.

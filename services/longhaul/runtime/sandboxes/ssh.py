@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
-from longhaul.runtime.sandboxes.remote.boot import guest_command
+from longhaul.runtime.sandboxes.remote.guest_loader import guest_command
 from longhaul.runtime.sandboxes.remote.options import Options, parse
 from longhaul.runtime.sandboxes.remote.sandbox import open_remote
 

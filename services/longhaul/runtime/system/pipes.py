@@ -1,4 +1,4 @@
-"""Starts processes with piped streams, and writes to a pipe or socket whose reader may have gone.
+"""Starts processes with piped streams, reads their output, and writes to readers that may be gone.
 
 uvloop differs from asyncio in two ways that this hides. A write to a stream that has closed raises
 `RuntimeError`, and a process may exit at any moment. And its own `PIPE` is a socket, on which a
@@ -14,6 +14,7 @@ from typing import Any
 
 import uvloop
 
+from longhaul.runtime.secrets.mask import Mask
 from longhaul_contracts import limits
 
 _LINE_BYTES = 64 * limits.KIB
@@ -125,3 +126,22 @@ async def _writer(stack: contextlib.ExitStack, fd: int) -> asyncio.StreamWriter:
 def _handed_over(fd: int, mode: str) -> FileIO:
     """uvloop closes the descriptor and then the file, when the number may be another thread's."""
     return FileIO(fd, mode, closefd=not isinstance(asyncio.get_running_loop(), uvloop.Loop))
+
+
+_LAST_WORDS_CHARS = 2 * limits.KIB
+# More is kept until it is masked, so that the cut leaves no half of a secret.
+_TAIL_BYTES = 64 * limits.KIB
+
+
+async def head(stream: asyncio.StreamReader, size_bytes: int) -> bytes:
+    kept = bytearray()
+    while chunk := await stream.read(limits.MIB):
+        kept += chunk[: size_bytes - len(kept)]
+    return bytes(kept)
+
+
+async def last_words(stream: asyncio.StreamReader, mask: Mask) -> str:
+    kept = b""
+    while chunk := await stream.read(limits.MIB):
+        kept = (kept + chunk)[-_TAIL_BYTES:]
+    return mask.text(kept.decode(errors="replace"))[-_LAST_WORDS_CHARS:]

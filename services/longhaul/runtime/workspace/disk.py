@@ -31,7 +31,7 @@ from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import disk_record, exclusions
 from longhaul.runtime.workspace.disk_lock import ID_FILE, DiskLock, locked
 from longhaul.runtime.workspace.disk_record import Stay
-from longhaul.runtime.workspace.mirrors import Mirrors
+from longhaul.runtime.workspace.git_mirrors import Mirrors
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal

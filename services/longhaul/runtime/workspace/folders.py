@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from longhaul.checkpoints.repository import git_folder, is_in_index, lines, linked_from
+from longhaul.checkpoints.git_metadata import git_folder, is_in_index, lines, linked_from
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.system import nofollow

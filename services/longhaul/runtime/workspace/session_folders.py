@@ -10,8 +10,7 @@ from longhaul.runtime.workspace import folders, restorer
 from longhaul.runtime.workspace.disk import Disk
 from longhaul.runtime.workspace.disk_record import Stay
 from longhaul.settings import Settings
-from longhaul.transport.ancestors import InheritedPayloads
-from longhaul.transport.payloads import SessionPayloads
+from longhaul.transport.payloads import InheritedPayloads, SessionPayloads
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import SessionBound
 from longhaul_contracts.subjects import SessionKey

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes.remote.options import failure
-from longhaul.runtime.system.output import head
-from longhaul.runtime.system.pipes import Process, spawn
+from longhaul.runtime.system.pipes import Process, head, spawn
 from longhaul_contracts import limits
 
 _TAIL_BYTES = 2 * limits.KIB

@@ -26,7 +26,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.cgroups import Cgroups
 from longhaul.runtime.sandboxes.remote import changes, wire
-from longhaul.runtime.sandboxes.remote.claims import Claim
+from longhaul.runtime.sandboxes.remote.folder_lock import Claim
 from longhaul.runtime.sandboxes.remote.tree import Tree
 from longhaul.runtime.sandboxes.remote.wire import Channel
 from longhaul_contracts.commands import ResourceLimits

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Deadline
 from longhaul.runtime.sandboxes import keeper
-from longhaul.runtime.sandboxes.remote import boot, client, wire
+from longhaul.runtime.sandboxes.remote import client, guest_loader, wire
 from longhaul.runtime.sandboxes.remote.options import failure
 from longhaul.runtime.sandboxes.remote.wire import Channel
-from longhaul.runtime.system.output import head
+from longhaul.runtime.system.pipes import head
 from longhaul.runtime.system.timeouts import timeout
 
 T = TypeVar("T")
@@ -165,7 +165,7 @@ class Link:
 @contextlib.asynccontextmanager
 async def connect(argv: Sequence[str], deadline: Deadline, seconds: float) -> AsyncIterator[Link]:
     async with client.start(argv) as running:
-        running.stdin.write(boot.PROGRAM)
+        running.stdin.write(guest_loader.PROGRAM)
         try:
             async with asyncio.timeout(seconds):
                 await running.stdout.readuntil(wire.GREETING)

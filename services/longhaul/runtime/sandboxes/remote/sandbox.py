@@ -8,8 +8,8 @@ from pathlib import Path
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Address, Enclosure
 from longhaul.runtime.sandboxes.remote import changes, wire
+from longhaul.runtime.sandboxes.remote.folder_sync import Mirror, mirrored
 from longhaul.runtime.sandboxes.remote.link import Link, connect
-from longhaul.runtime.sandboxes.remote.mirror import Mirror, mirrored
 from longhaul.runtime.sandboxes.remote.options import Options, failure
 from longhaul.runtime.sandboxes.remote.wire import Channel
 from longhaul.runtime.system import pipes

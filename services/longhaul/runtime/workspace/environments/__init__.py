@@ -24,7 +24,7 @@ from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import folders
 from longhaul.runtime.workspace.environments import git_state, keys, layer_checks
-from longhaul.runtime.workspace.environments.claims import Claims
+from longhaul.runtime.workspace.environments.build_lock import Claims
 from longhaul.runtime.workspace.environments.layer_checks import Unshareable
 from longhaul.runtime.workspace.environments.setup_command import Command
 from longhaul.settings import Settings

@@ -10,7 +10,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import timeouts
-from longhaul.runtime.system.output import head
+from longhaul.runtime.system.pipes import head
 from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code
 from longhaul_contracts.limits import KIB, MIB

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from longhaul.runtime.sandboxes import cgroups, keeper
-from longhaul.runtime.sandboxes.remote import changes, claims, guest, tree, wire
+from longhaul.runtime.sandboxes.remote import changes, folder_lock, guest, tree, wire
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code
 
@@ -34,7 +34,7 @@ class AgentError(Exception):
 }
 _SOURCES = _EXCERPTS | {
     each.__name__: Path(str(each.__file__)).read_text(encoding="utf-8")
-    for each in (keeper, cgroups, wire, tree, changes, claims, guest)
+    for each in (keeper, cgroups, wire, tree, changes, folder_lock, guest)
 }
 
 PROGRAM = f"{_LOADER.format(_SOURCES, keeper.__name__)!a}\n".encode()
