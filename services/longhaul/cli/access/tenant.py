@@ -55,7 +55,7 @@ async def _add(settings: Settings, name: str) -> str:
     await asyncio.to_thread(create_folder, data)
     password = await asyncio.to_thread(add_tenant, data, name)
     async with installations.local_stack(settings, create=True) as address:
-        url = f"nats://{permissions.tenant_login(name)}:{password}@{_server(address.nats_url)}"
+        url = f"nats://{nats_accounts.tenant_login(name)}:{password}@{_server(address.nats_url)}"
         try:
             await retry_unavailable(partial(_query, url, name), _READY_SECONDS)
         except Refusal as refusal:
