@@ -36,6 +36,10 @@ def timestamp(epoch_ms: int) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def timestamp_of(moment: datetime) -> str:
+    return timestamp(round(moment.timestamp() * 1000))
+
+
 def epoch_ms(timestamp: str) -> int:
     return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
 

@@ -1,4 +1,4 @@
-"""Puts an agent's permissions and questions to the person at the terminal."""
+"""Asks the person at the terminal to answer an agent's permission requests and questions."""
 
 import getpass
 
@@ -16,7 +16,7 @@ _DECISIONS: dict[str, Decision] = {
 }
 
 
-class Asker:
+class ApprovalPrompt:
     def __init__(self, transcript: Transcript, keyboard: Keyboard | None = None) -> None:
         self._transcript = transcript
         self._keyboard = keyboard or Keyboard()
@@ -34,7 +34,7 @@ class Asker:
             typed = await self._typed("Allow it? [y]es, [a]lways, [N]o: ")
             if decision := _DECISIONS.get(typed.lower()):
                 return decision
-            if self._keyboard.take_back(typed):
+            if self._keyboard.unread(typed):
                 return "deny"
 
     async def _choices(self, question: events.Question) -> list[str]:
@@ -58,7 +58,7 @@ class Asker:
         return typed or ""
 
 
-class Answerer(Asker):
+class SessionApprovals(ApprovalPrompt):
     def __init__(
         self, session: Session, transcript: Transcript, keyboard: Keyboard | None = None
     ) -> None:

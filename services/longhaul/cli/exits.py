@@ -46,7 +46,7 @@ def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def if_taken(session_id: str | None) -> Iterator[None]:
+def explain_id_in_use(session_id: str | None) -> Iterator[None]:
     """Fails in plain words if the block makes a session under an id that is in use."""
     try:
         yield

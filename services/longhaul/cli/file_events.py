@@ -1,4 +1,4 @@
-"""Puts an event about a session's files in one line, whatever their names hold."""
+"""Formats an event about a session's files as one line, whatever their names contain."""
 
 from longhaul.cli.terminal import one_line
 from longhaul_contracts import events

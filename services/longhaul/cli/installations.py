@@ -171,7 +171,7 @@ async def connect(
 @contextlib.asynccontextmanager
 async def attached(settings: Settings, session_id: str) -> AsyncIterator[Session]:
     async with connect(settings) as client:
-        with known(session_id):
+        with explain_unknown_session(session_id):
             session = await client.attach(session_id)
         yield session
 
@@ -184,7 +184,7 @@ async def binding_of(session: Session) -> SessionBound:
 
 
 @contextlib.contextmanager
-def known(session_id: str | None) -> Iterator[None]:
+def explain_unknown_session(session_id: str | None) -> Iterator[None]:
     """Fails in plain words if the block finds no such session."""
     try:
         yield

@@ -20,7 +20,9 @@ def is_local(settings: Settings) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def operating(settings: Settings) -> AsyncIterator[tuple[database.Database, connection.Bus]]:
+async def connect_as_operator(
+    settings: Settings,
+) -> AsyncIterator[tuple[database.Database, connection.Bus]]:
     async with contextlib.AsyncExitStack() as stack:
         if is_local(settings):
             local = await stack.enter_async_context(installations.local_stack(settings))

@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on the terminal, and reads lines without blocking."""
+"""Escapes control characters in untrusted text, and reads lines without blocking."""
 
 import asyncio
 import json
@@ -69,7 +69,7 @@ class Keyboard:
             if self._line and self._line.done():
                 self._line = None
 
-    def take_back(self, line: str) -> bool:
+    def unread(self, line: str) -> bool:
         """Whether there is another use for a line that turned out to be no answer."""
         return False
 

@@ -88,7 +88,7 @@ class Transcript:
                 | events.SettingsSkipped()
                 | events.HostRefused()
             ):
-                self.note(trouble(payload), "yellow")
+                self.note(describe_problem(payload), "yellow")
             case events.RuntimeDetached(reason="lost"):
                 self.note(f"{payload.worker} was lost.", "yellow")
             case events.RuntimeDetached(reason="idle"):
@@ -245,7 +245,7 @@ class Transcript:
         self._streaming, self._shown, self._prompting = None, 0, False
 
 
-def trouble(
+def describe_problem(
     event: events.ModelRetrying
     | events.McpServerFailed
     | events.SettingsSkipped

@@ -1,4 +1,4 @@
-"""What a product calls. It needs only the contracts and nats-py."""
+"""The Python client for products. It needs only the contracts and nats-py."""
 
 from longhaul.client.client import Client
 from longhaul.client.handlers import Call

@@ -31,7 +31,7 @@ _PULL_EXPIRED = "408"
 _logger = logging.getLogger(__name__)
 
 
-class Consumer:
+class CallConsumer:
     def __init__(self, connection: Nats, tenant: str, method: str) -> None:
         self.subject = SessionKey(tenant, "*").rpc_subject(method)
         self._nats = connection

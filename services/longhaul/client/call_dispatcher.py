@@ -1,4 +1,4 @@
-"""Sees one method's requests through: each is run once, and answered, cancelled or handed back."""
+"""Runs one method's reverse calls: each runs once, and is answered, cancelled or redelivered."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 from pydantic import Field, TypeAdapter, ValidationError
 
 from longhaul.client import frame_sender
-from longhaul.client.call_consumer import Consumer
+from longhaul.client.call_consumer import CallConsumer
 from longhaul.client.handlers import Call, Handler
 from longhaul.client.queries import Queries
 from longhaul.client.tool_registry import ToolRegistry
@@ -50,14 +50,14 @@ _Key = tuple[str, str]
 _logger = logging.getLogger("longhaul.client.answering")
 
 
-class Answerer:
+class CallDispatcher:
     def __init__(
-        self, connection: Nats, tenant: str, method: str, offer: ToolRegistry, at_once: int
+        self, connection: Nats, tenant: str, method: str, registry: ToolRegistry, at_once: int
     ) -> None:
         self._nats = connection
-        self._offer = offer
+        self._registry = registry
         self._at_once = at_once
-        self._consumer = Consumer(connection, tenant, method)
+        self._consumer = CallConsumer(connection, tenant, method)
         self._jetstream = connection.jetstream(timeout=_STORE_SECONDS)
         # Not the loop's own few threads, which slow functions would take from everything else.
         self._threads = ThreadPoolExecutor(at_once, f"longhaul {method}")
@@ -68,7 +68,7 @@ class Answerer:
     async def run(self) -> None:
         """Cancelling this hands the running calls back."""
         # The consumer gives a cancel to one replica, which need not be the one with the call.
-        subscription = await self._nats.subscribe(self._consumer.subject, cb=self._overhear)
+        subscription = await self._nats.subscribe(self._consumer.subject, cb=self._watch_for_cancel)
         try:
             await self._consumer.run(self._take, self._at_once)
         finally:
@@ -76,12 +76,12 @@ class Answerer:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
-    async def _overhear(self, message: Msg) -> None:
+    async def _watch_for_cancel(self, message: Msg) -> None:
         if b'"rpc.cancel"' in message.data:
             self._read(message)
 
     def _read(self, message: Msg) -> RpcRequest | None:
-        """Gives a request, and carries out a cancel."""
+        """Parses a frame: returns a request, and carries out a cancel."""
         try:
             frame = _FRAME.validate_json(message.data, extra="ignore")
         except ValidationError:
@@ -96,14 +96,12 @@ class Answerer:
         return None
 
     async def _take(self, message: Msg) -> None:
-        settled = (
-            await self._see_through(message, frame) if (frame := self._read(message)) else True
-        )
+        settled = await self._run_once(message, frame) if (frame := self._read(message)) else True
         # An ack that is lost costs one more delivery.
         with contextlib.suppress(nats.errors.Error):
             await (message.ack() if settled else message.nak(_HAND_BACK_SECONDS))
 
-    async def _see_through(self, message: Msg, request: RpcRequest) -> bool:
+    async def _run_once(self, message: Msg, request: RpcRequest) -> bool:
         """Whether the request needs no further delivery. A repeat waits for the run in progress."""
         key = message.subject, request.request_id
         if not (work := self._running.get(key)):
@@ -153,7 +151,7 @@ class Answerer:
         key = message.subject, call.request_id
         with frame_sender.traced_answer(message) as headers:
             if (response := self._ended.get(key)) is None:
-                if handler := self._offer.handler(call.method, tool):
+                if handler := self._registry.handler(call.method, tool):
                     response = await self._respond(handler, body, call)
                 elif message.metadata.num_delivered < _DELIVERIES_TO_FIND_A_TOOL:
                     return False  # During a deploy, another replica may have it.

@@ -19,7 +19,7 @@ from pydantic.alias_generators import to_camel
 
 from longhaul.client import frame_sender, histories
 from longhaul.client.agents import AgentProgram
-from longhaul.client.call_dispatcher import Answerer
+from longhaul.client.call_dispatcher import CallDispatcher
 from longhaul.client.handlers import Function, ToolHandler, faults
 from longhaul.client.memory import Memory
 from longhaul.client.queries import Queries
@@ -83,9 +83,9 @@ class Client:
             nats_options["tls"] = nats_tls.context(*(each or None for each in files))
         self._options = nats_options
         self._nats = NatsClient()
-        self._offer = ToolRegistry()
+        self._registry = ToolRegistry()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._answering: dict[str, asyncio.Task[None]] = {}
+        self._dispatchers: dict[str, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         last_error: Exception | None = None
@@ -116,11 +116,11 @@ class Client:
             await self._nats.close()
             raise Refusal(Code.UNAVAILABLE, f"Cannot connect to NATS: {why}") from error
         attempts, self._loop = None, asyncio.get_running_loop()
-        self._start_answering()
+        self._start_dispatchers()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        tasks, self._answering, self._loop = self._answering.values(), {}, None
+        tasks, self._dispatchers, self._loop = self._dispatchers.values(), {}, None
         try:
             for task in tasks:
                 task.cancel()
@@ -148,8 +148,8 @@ class Client:
         """Offers a function to agents, described by its signature and its docstring."""
 
         def decorate(function: F) -> F:
-            self._offer.add_tool(ToolHandler(function, name, description))
-            self._offer_changed()
+            self._registry.add_tool(ToolHandler(function, name, description))
+            self._registry_changed()
             return function
 
         return decorate if function is None else decorate(function)
@@ -161,20 +161,22 @@ class Client:
             raise ValueError(f"{method!r} is no method. Use x-<profile>.<name> or one of {known}.")
 
         def decorate(function: F) -> F:
-            self._offer.add_method(method, function)
-            self._offer_changed()
+            self._registry.add_method(method, function)
+            self._registry_changed()
             return function
 
         return decorate
 
-    def _offer_changed(self) -> None:
+    def _registry_changed(self) -> None:
         if self._loop:  # A module may be imported, and so decorate, in any thread.
-            self._loop.call_soon_threadsafe(self._start_answering)
+            self._loop.call_soon_threadsafe(self._start_dispatchers)
 
-    def _start_answering(self) -> None:
-        for method in self._offer.methods - self._answering.keys() if self._loop else ():
-            answerer = Answerer(self._nats, self.tenant, method, self._offer, self._calls_at_once)
-            self._answering[method] = asyncio.create_task(answerer.run())
+    def _start_dispatchers(self) -> None:
+        for method in self._registry.methods - self._dispatchers.keys() if self._loop else ():
+            dispatcher = CallDispatcher(
+                self._nats, self.tenant, method, self._registry, self._calls_at_once
+            )
+            self._dispatchers[method] = asyncio.create_task(dispatcher.run())
 
     async def open(
         self,
@@ -206,8 +208,8 @@ class Client:
             "session_id": session_id,
             "agent": {"provider": agent} if isinstance(agent, str) else agent,
             "policy": policy,
-            "tools": self._offer.tools(tools) or None,
-            "serves": self._offer.serves(serves) or None,
+            "tools": self._registry.tools(tools) or None,
+            "serves": self._registry.serves(serves) or None,
             "skills": Stored.of(archive) if archive else skills or None,
             "initial_command": {"command_id": "open"},
             **body,
@@ -239,7 +241,7 @@ class Client:
 
         It has its parent's settings, but a workspace and secrets of its own, and it pushes nothing.
         `agent` changes the provider, or whichever of the agent's settings it has. Another provider
-        gets an account of the conversation, and not the parent's model or effort.
+        gets the conversation as text, and not the parent's model or effort.
         """
         parent = await self.attach(session_id)
         async with contextlib.aclosing(parent.history()) as history:

@@ -1,4 +1,4 @@
-"""Publishes a frame, again and again if need be, until longhaul answers it."""
+"""Publishes a frame, and retries until longhaul acks or rejects it."""
 
 import asyncio
 import contextlib

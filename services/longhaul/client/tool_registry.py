@@ -1,4 +1,4 @@
-"""The tools and methods that a client offers, and how a bootstrap names them."""
+"""Holds the tools and methods that a client has registered, and lists them for a bootstrap."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

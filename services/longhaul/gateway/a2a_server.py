@@ -76,23 +76,23 @@ def card(name: str, description: str | None, url: str) -> dict[str, Any]:
 
 
 async def serve(
-    request: Request, caller: Caller, parts: Context, arguments: dict[str, Any]
+    request: Request, caller: Caller, gateway: Context, arguments: dict[str, Any]
 ) -> Response:
-    handler = _Tasks(caller, parts, arguments)
+    handler = _Tasks(caller, gateway, arguments)
     return await JsonRpcDispatcher(handler).handle_requests(request)
 
 
 class _Tasks(RequestHandler):
-    def __init__(self, caller: Caller, parts: Context, arguments: dict[str, Any]) -> None:
+    def __init__(self, caller: Caller, gateway: Context, arguments: dict[str, Any]) -> None:
         self._caller = caller
-        self._parts = parts
+        self._gateway = gateway
         self._arguments = arguments
 
     @validate_request_params
     async def on_message_send(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> types.Task:
-        with _as_a2a(), self._parts.streaming():
+        with _as_a2a(), self._gateway.streaming():
             progress = await self._take(params.message)
             return _task(
                 await progress.settle(
@@ -104,7 +104,7 @@ class _Tasks(RequestHandler):
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _as_a2a(), self._parts.streaming():
+        with _as_a2a(), self._gateway.streaming():
             async with contextlib.aclosing(_updates(await self._take(params.message))) as updates:
                 async for each in updates:
                     yield each
@@ -112,7 +112,7 @@ class _Tasks(RequestHandler):
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _as_a2a(), self._parts.streaming():
+        with _as_a2a(), self._gateway.streaming():
             if (progress := await self._find(params.id)).is_over:
                 raise errors.UnsupportedOperationError("The task has ended.")
             async with contextlib.aclosing(_updates(progress)) as updates:
@@ -129,7 +129,7 @@ class _Tasks(RequestHandler):
         self, params: types.CancelTaskRequest, context: ServerCallContext
     ) -> types.Task:
         with _as_a2a():
-            self._caller.need("write")
+            self._caller.require_scope("write")
             if (progress := await self._find(params.id)).is_over:
                 raise errors.TaskNotCancelableError("The task has ended.")
             try:
@@ -155,10 +155,10 @@ class _Tasks(RequestHandler):
             progress = await self._find(message.task_id)
             if not (waiting := progress.run.requests):
                 raise errors.UnsupportedOperationError("The task is not waiting for input.")
-            caller.need("approve")
+            caller.require_scope("approve")
             await progress.session.send(_answer(message, waiting, caller), command_id=command_id)
             return await progress.catch_up()
-        caller.need("write")
+        caller.require_scope("write")
         text, attachments = _prompt(message)
         session = await self._session(message.context_id or command_id)
         user = caller.user if caller.is_person else None

@@ -1,4 +1,4 @@
-"""Puts the routes, the console and the checks around them together."""
+"""Builds the ASGI application from the routes, the console and the middleware."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from longhaul.gateway import problems
 from longhaul.gateway.context import Context
-from longhaul.gateway.middleware import Front, origin_of
+from longhaul.gateway.middleware import RequestChecks, origin_of
 from longhaul.gateway.routes import (
     a2a,
     edges,
@@ -89,7 +89,7 @@ def whole(context: Context, payload_service: httpx.AsyncClient | None) -> ASGIAp
 
     app.mount("/assets", GZipMiddleware(StaticFiles(directory=_CONSOLE / "assets")))
     return CORSMiddleware(
-        Front(app, context.settings),
+        RequestChecks(app, context.settings),
         allow_origins=[origin_of(each) for each in context.settings.origins],
         allow_methods=["*"],
         allow_headers=["*"],

@@ -1,4 +1,4 @@
-"""Who a bearer token stands for: a tenant's own token, or an OIDC issuer's."""
+"""Authenticates a bearer token, which is a tenant's own or an OIDC issuer's."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import get_args
 
 from longhaul.client import Client, tokens
 from longhaul.gateway.oidc import Issuer
-from longhaul.gateway.rate_limit import Rates
+from longhaul.gateway.rate_limit import RateLimiter
 from longhaul.settings import Settings
 from longhaul_contracts import limits
 from longhaul_contracts.commands import User
@@ -32,29 +32,29 @@ class Caller:
     # A tenant's token may be a product's, which speaks for its own users.
     is_person: bool = False
 
-    def need(self, scope: TokenScope) -> None:
+    def require_scope(self, scope: TokenScope) -> None:
         if scope not in self.scopes:
             raise Refusal(Code.FORBIDDEN, f"The token lacks the scope {scope}.")
 
 
-class Access:
+class Authenticator:
     def __init__(self, settings: Settings, clients: Mapping[str, Client]) -> None:
-        self.rates = Rates(settings.gateway.rate)
+        self.rate_limiter = RateLimiter(settings.gateway.rate)
         self._tenant = settings.tenant
         self._clients = clients
         self._issuer = settings.gateway.oidc and Issuer(settings.gateway.oidc)
         self._checks: dict[str, tuple[float, asyncio.Task[Caller]]] = {}
 
-    async def admit(self, token: str | None, address: str) -> Caller:
+    async def authenticate(self, token: str | None, address: str) -> Caller:
         """Failures count against their address, which does not shut out a token seen to be good."""
         if token not in self._checks:
-            self.rates.check(address)
+            self.rate_limiter.check(address)
         try:
             caller = await self.identify(token)
         except Refusal:
-            self.rates.charge(address)
+            self.rate_limiter.charge(address)
             raise
-        self.rates.charge(f"{caller.client.tenant} {caller.user.id}")
+        self.rate_limiter.charge(f"{caller.client.tenant} {caller.user.id}")
         return caller
 
     async def identify(self, token: str | None) -> Caller:
@@ -65,7 +65,7 @@ class Access:
         began, check = self._checks.get(token, (now, None))
         if not check or (check.done() and now - began >= _TRUST_SECONDS):
             check = asyncio.create_task(
-                (self._own if tokens.tenant_of(token) else self._issued)(token)
+                (self._tenant_token if tokens.tenant_of(token) else self._oidc_token)(token)
             )
             check.add_done_callback(partial(self._forget_if_failed, token))
             self._checks[token] = now, check
@@ -77,14 +77,14 @@ class Access:
         if check.cancelled() or check.exception():
             self._checks.pop(token, None)
 
-    async def _own(self, token: str) -> Caller:
+    async def _tenant_token(self, token: str) -> Caller:
         client = self._clients.get(tokens.tenant_of(token) or "")
         if not (client and (found := await tokens.find(client, tokens.digest(token)))):
             raise Refusal(Code.UNAUTHENTICATED, _UNKNOWN)
         user = User(id=f"token:{found[0].name}", name=found[0].name)
         return Caller(client, user, frozenset(found[0].scopes), token)
 
-    async def _issued(self, token: str) -> Caller:
+    async def _oidc_token(self, token: str) -> Caller:
         if not (self._issuer and token.count(".") == 2):
             raise Refusal(Code.UNAUTHENTICATED, _UNKNOWN)
         claims, claim = await self._issuer.claims(token), self._issuer.settings.tenant_claim

@@ -1,4 +1,4 @@
-"""What routes are given: the gateway's parts, the caller, and the session that a path names."""
+"""The routes' dependencies: the gateway's shared state, the caller, and the path's session."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from starlette.requests import HTTPConnection
 
 from longhaul.client import Client, Session
 from longhaul.gateway import problems
-from longhaul.gateway.auth import Access, Caller
+from longhaul.gateway.auth import Authenticator, Caller
 from longhaul.gateway.catalog import Catalog
 from longhaul.settings import Gateway
 from longhaul.transport.payloads import OCTETS
@@ -39,12 +39,12 @@ class Context:
     settings: Gateway
     catalog: Catalog
     clients: Mapping[str, Client]
-    access: Access
+    access: Authenticator
     streams: int = 0
     # Each unpacks two workspaces.
     diffs: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_DIFFS_AT_ONCE))
 
-    def check_room(self) -> None:
+    def check_stream_limit(self) -> None:
         if self.streams >= self.settings.streams:
             why = f"The gateway has {self.streams:,} streams open, which is gateway.streams."
             raise Refusal(Code.RATE_LIMITED, why)
@@ -58,7 +58,7 @@ class Context:
             self.streams -= 1
 
 
-class Given(Model):
+class RequestBody(Model):
     """A request's body. FastAPI warns about a model that is built only when it is first used."""
 
     model_config = ConfigDict(defer_build=False)
@@ -91,15 +91,15 @@ def address_of(connection: HTTPConnection) -> str:
     return connection.client.host if connection.client else ""
 
 
-async def _admitted(
+async def _authorized(
     connection: HTTPConnection,
     wanted: SecurityScopes,
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
     access = (await context_of(connection)).access
-    caller = await access.admit(given.credentials if given else None, address_of(connection))
+    caller = await access.authenticate(given.credentials if given else None, address_of(connection))
     for scope in wanted.scopes:
-        caller.need(scope)  # type: ignore[arg-type]
+        caller.require_scope(scope)  # type: ignore[arg-type]
     known = [each.alias for each in connection.scope["route"].dependant.query_params]
     if unknown := next((name for name in connection.query_params if name not in known), None):
         takes = ", ".join(known) or "none"
@@ -133,12 +133,12 @@ def id_for(*parts: str | None) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:_ID_DIGITS]
 
 
-Parts = Annotated[Context, Depends(context_of)]
-Anyone = Annotated[Caller, Security(_admitted)]
-Reader = Annotated[Caller, Security(_admitted, scopes=["read"])]
-Writer = Annotated[Caller, Security(_admitted, scopes=["write"])]
-Approver = Annotated[Caller, Security(_admitted, scopes=["approve"])]
-Deleter = Annotated[Caller, Security(_admitted, scopes=["delete"])]
+GatewayContext = Annotated[Context, Depends(context_of)]
+Anyone = Annotated[Caller, Security(_authorized)]
+Reader = Annotated[Caller, Security(_authorized, scopes=["read"])]
+Writer = Annotated[Caller, Security(_authorized, scopes=["write"])]
+Approver = Annotated[Caller, Security(_authorized, scopes=["approve"])]
+Deleter = Annotated[Caller, Security(_authorized, scopes=["delete"])]
 SessionId = Annotated[str, Path(alias="sessionId"), AfterValidator(_session_id)]
 Seq = Annotated[int, Path(ge=1, le=limits.SAFE_INTEGER)]
 Key = Annotated[

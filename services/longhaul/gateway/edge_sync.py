@@ -1,7 +1,7 @@
 """On an edge: reports sessions and requests to the manager, and applies its decisions.
 
 Nothing is queued here. What to report is the difference between the log and the manager's copy,
-and a decision is offered until it has a verdict. Its id becomes a command's, which the log takes
+and a decision is sent again until it has a verdict. Its id becomes a command's, which the log takes
 once. So either side may stop at any point, and any number of replicas may do this together.
 """
 
@@ -38,10 +38,10 @@ _logger = logging.getLogger(__name__)
 
 async def report_forever(client: Client, edge: Edge) -> None:
     async with manager_client.connect(edge) as http:
-        await _Reporter(client, http).run(edge)
+        await _EdgeSync(client, http).run(edge)
 
 
-class _Reporter:
+class _EdgeSync:
     def __init__(self, client: Client, http: httpx.AsyncClient) -> None:
         self._client = client
         self._call = partial(manager_client.call, http)
@@ -80,11 +80,11 @@ class _Reporter:
 
     async def _round(self, compare: bool) -> None:
         changed, self._changed = self._changed, set()
-        decisions = await self._send(self._differences() if compare else self._news(changed))
+        decisions = await self._send(self._differences() if compare else self._changes(changed))
         if decisions:
             await self._send(self._applied(decisions))
 
-    async def _news(self, session_ids: set[str]) -> AsyncIterator[Item]:
+    async def _changes(self, session_ids: set[str]) -> AsyncIterator[Item]:
         for session_id in session_ids:
             try:
                 summary = await (await self._client.attach(session_id)).summary()
@@ -125,7 +125,7 @@ class _Reporter:
 
     async def _applied(self, decisions: list[edges.EdgeDecision]) -> AsyncIterator[Item]:
         verdicts = [await self._apply(each) for each in decisions]
-        async for item in self._news({each.session_id for each in decisions}):
+        async for item in self._changes({each.session_id for each in decisions}):
             yield item
         for verdict in verdicts:
             yield "verdicts", verdict

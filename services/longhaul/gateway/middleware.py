@@ -1,4 +1,4 @@
-"""What every request meets before any route: the checks of its host, origin and body."""
+"""Checks each request's host, origin and body before it is routed."""
 
 import asyncio
 import re
@@ -40,7 +40,7 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-class Front:
+class RequestChecks:
     def __init__(self, app: ASGIApp, settings: Gateway) -> None:
         self._app = app
         own = [settings.url] if settings.url else []

@@ -9,7 +9,7 @@ from longhaul import background
 from longhaul.agent_files.definition import Cron
 from longhaul.client import Client
 from longhaul.gateway import app, certificate, edge_sync, manager_client, schedules
-from longhaul.gateway.auth import Access
+from longhaul.gateway.auth import Authenticator
 from longhaul.gateway.catalog import Catalog
 from longhaul.gateway.context import Context
 from longhaul.gateway.outgoing_webhooks import Notifier
@@ -48,7 +48,7 @@ async def lifespan(settings: Settings, catalog: Catalog) -> AsyncIterator[None]:
         loops = await _loops(catalog, clients)
         if settings.edge:
             loops.append(partial(edge_sync.report_forever, clients[settings.tenant], settings.edge))
-        context = Context(settings.gateway, catalog, clients, Access(settings, clients))
+        context = Context(settings.gateway, catalog, clients, Authenticator(settings, clients))
         payload_service = await stack.enter_async_context(payloads.connect(settings))
         connections = settings.gateway.streams + _OTHER_CONNECTIONS
         allow_open_files(2 * connections)

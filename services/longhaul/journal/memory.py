@@ -1,13 +1,12 @@
 """Keeps the tenants' memories: answers people's queries, and workers as they fetch and merge."""
 
 import unicodedata
-from datetime import datetime
 
 from longhaul.log import reader
 from longhaul.log.database import Database
 from longhaul_contracts import limits, memory
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import timestamp
+from longhaul_contracts.model import timestamp_of
 
 _KEYS_PER_PAGE = 500
 # In base64 it still fits a message.
@@ -18,7 +17,7 @@ async def files(db: Database, tenant: str, key: str) -> memory.MemoryFiles:
     rows = await db.run("memory.files", {"tenant": tenant, "key": key})
     return memory.MemoryFiles(
         files=[
-            memory.MemoryFile(path=path, byte_size=size, sha256=sha, updated_at=_time(at))
+            memory.MemoryFile(path=path, byte_size=size, sha256=sha, updated_at=timestamp_of(at))
             for path, size, sha, at in rows
         ]
     )
@@ -38,7 +37,7 @@ async def delete(db: Database, tenant: str, query: memory.DeleteMemory) -> memor
 async def memories(db: Database, tenant: str, after: str | None) -> memory.MemoriesPage:
     values = {"tenant": tenant, "after": after or "", "limit": _KEYS_PER_PAGE}
     found = [
-        memory.MemorySummary(key=key, files=files, byte_size=size, updated_at=_time(at))
+        memory.MemorySummary(key=key, files=files, byte_size=size, updated_at=timestamp_of(at))
         for key, files, size, at in await db.run("memory.keys", values)
     ]
     is_full = len(found) == _KEYS_PER_PAGE
@@ -105,7 +104,3 @@ async def _contents(
 ) -> list[memory.MemoryContent]:
     values = {"tenant": tenant, "key": key, "paths": paths, "bytes": _READ_BYTES}
     return [memory.MemoryContent.of(*row) for row in await db.run("memory.read", values)]
-
-
-def _time(moment: datetime) -> str:
-    return timestamp(round(moment.timestamp() * 1000))

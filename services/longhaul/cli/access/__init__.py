@@ -1,1 +1,1 @@
-"""The commands that admit tenants, tokens and edges."""
+"""The commands that manage tenants, tokens and edges."""

@@ -1,4 +1,4 @@
-"""Declares the commands that admit tenants, tokens and edges."""
+"""Declares the commands that manage tenants, tokens and edges."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`longhaul edge`: admits, lists and removes the installations that report to this one."""
+"""`longhaul edge`: adds, lists and removes the installations that report to this one."""
 
 import json
 

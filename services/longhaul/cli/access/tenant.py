@@ -1,4 +1,4 @@
-"""`longhaul tenant add`: NATS credentials that reach one tenant, or the accounts for them."""
+"""`longhaul tenant add`: issues a tenant's NATS credentials, or prints the NATS configuration."""
 
 import asyncio
 import json

@@ -1,1 +1,1 @@
-"""The commands that look after an installation."""
+"""The commands that check and maintain an installation."""

@@ -1,4 +1,4 @@
-"""Declares the commands that look after an installation."""
+"""Declares the commands that check and maintain an installation."""
 
 from typing import Annotated
 

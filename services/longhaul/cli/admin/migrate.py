@@ -1,4 +1,4 @@
-"""`longhaul migrate`: the schema, ahead of the services that need it."""
+"""`longhaul migrate`: applies the database's migrations."""
 
 from longhaul.log import migrations
 from longhaul.settings import Settings

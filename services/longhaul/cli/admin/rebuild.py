@@ -1,13 +1,13 @@
-"""`longhaul rebuild`: projections and event streams from the log, and the chunk index's counts."""
+"""`longhaul rebuild`: rebuilds projections, event streams and the chunk index's counts."""
 
 from longhaul.cli import exits
-from longhaul.cli.operator_connection import operating
+from longhaul.cli.operator_connection import connect_as_operator
 from longhaul.log.admin.rebuild import rebuild
 from longhaul.settings import Settings
 
 
 async def main(settings: Settings, only_set_aside: bool) -> int:
-    async with operating(settings) as (db, bus):
+    async with connect_as_operator(settings) as (db, bus):
         rebuilt = await rebuild(db, bus, only_set_aside=only_set_aside)
         for (tenant,) in [] if only_set_aside else await db.run("checks.tenants"):
             await db.run("checks.recount", {"tenant": tenant})

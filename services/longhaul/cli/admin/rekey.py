@@ -1,9 +1,9 @@
-"""`longhaul rekey`: every credential, sign-in and data key, encrypted again under the first key."""
+"""`longhaul rekey`: encrypts every credential, sign-in and data key again, under the first key."""
 
 import psutil
 
 from longhaul.cli import exits, installations
-from longhaul.cli.operator_connection import operating
+from longhaul.cli.operator_connection import connect_as_operator
 from longhaul.encryption import data_keyring
 from longhaul.log import credentials
 from longhaul.settings import BadSettings, Settings
@@ -13,7 +13,7 @@ from longhaul.stack.data_folder import secret_keys
 
 async def main(settings: Settings) -> int:
     _check_stack_has_the_keys(settings)
-    async with operating(settings) as (db, bus):
+    async with connect_as_operator(settings) as (db, bus):
         if not (keys := bus.settings.secret_keys):
             raise BadSettings("secret_keys is not set. List the new key first, then the old ones.")
         done, unreadable = await credentials.rekey(db, data_keyring(keys))

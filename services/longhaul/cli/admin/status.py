@@ -10,7 +10,7 @@ from longhaul.bus import streams
 from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.cli import installations
 from longhaul.cli.exits import Failure
-from longhaul.cli.operator_connection import is_local, operating
+from longhaul.cli.operator_connection import connect_as_operator, is_local
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import one_line, print_json
 from longhaul.log.admin import status
@@ -26,7 +26,7 @@ async def main(settings: Settings, as_json: bool) -> int:
         if not (address := running_stack(data := installations.data_dir(settings))):
             raise Failure(f"No stack is running on {data}. Start one with `longhaul up`.")
         settings = settings.model_copy(update={"tenants": list(address.tenants)})
-    async with operating(settings.model_copy(update={"migrate": False})) as (db, bus):
+    async with connect_as_operator(settings.model_copy(update={"migrate": False})) as (db, bus):
         found = await status.read(db, settings)
         commands = await asyncio.gather(*(_commands(bus, each.name) for each in found.tenants))
     if as_json:

@@ -5,7 +5,7 @@ import tempfile
 from longhaul import checkpoints
 from longhaul.checkpoints.manifest import Manifest, read_manifest
 from longhaul.cli import exits
-from longhaul.cli.operator_connection import operating
+from longhaul.cli.operator_connection import connect_as_operator
 from longhaul.log.admin import verify
 from longhaul.log.database import Database
 from longhaul.retention import pack_check
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 10
 async def main(settings: Settings) -> int:
     sessions = events = payloads = damaged = 0
     damaged_stores, broken_roots = 0, set[tuple[str, bytes]]()
-    async with operating(settings) as (db, bus):
+    async with connect_as_operator(settings) as (db, bus):
         store = Payloads(bus.nats)
         for (tenant,) in await db.run("checks.tenants"):
             checked = await pack_check.check_tenant(db, store, tenant)

@@ -1,4 +1,4 @@
-"""`longhaul init`: a small agent to start from."""
+"""`longhaul init`: writes a small agent folder to start from."""
 
 import shlex
 from importlib.resources import files

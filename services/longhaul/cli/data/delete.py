@@ -20,7 +20,7 @@ async def main(settings: Settings, session_id: str, force: bool, wait: bool) -> 
         queries = client.queries
         session = Session(queries.connection, client.tenant, session_id, queries.timeout)
         try:
-            with installations.known(session_id):
+            with installations.explain_unknown_session(session_id):
                 deletion = await session.delete(force=force)
         except Refusal as refusal:
             if refusal.code != Code.SESSION_BUSY:

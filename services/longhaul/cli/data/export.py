@@ -7,7 +7,7 @@ from longhaul.cli import installations
 from longhaul.cli.data import archives
 from longhaul.cli.exits import Failure
 from longhaul.cli.file_events import about_files
-from longhaul.cli.operator_connection import operating
+from longhaul.cli.operator_connection import connect_as_operator
 from longhaul.settings import Settings
 from longhaul.transport.payloads import Payloads
 from longhaul_contracts.events import CheckpointSaved
@@ -16,8 +16,11 @@ from longhaul_contracts.subjects import SessionKey
 
 async def main(settings: Settings, session_id: str, name: str, overwrite: bool) -> int:
     session = SessionKey.of(settings.tenant, session_id)
-    with archives.writing(name, overwrite) as file, installations.known(session_id):
-        async with operating(settings) as (db, bus):
+    with (
+        archives.writing(name, overwrite) as file,
+        installations.explain_unknown_session(session_id),
+    ):
+        async with connect_as_operator(settings) as (db, bus):
             url = bus.settings.required("postgres_url")
             try:
                 done = await export(db, url, Payloads(bus.nats), session, file)

@@ -8,7 +8,7 @@ from longhaul.archive import session_import
 from longhaul.cli import installations
 from longhaul.cli.data import archives
 from longhaul.cli.exits import Failure
-from longhaul.cli.operator_connection import is_local, operating
+from longhaul.cli.operator_connection import connect_as_operator, is_local
 from longhaul.cli.terminal import plain
 from longhaul.settings import Settings
 from longhaul.transport.payloads import Payloads
@@ -26,7 +26,7 @@ async def main(settings: Settings, name: str) -> int:
                 address = await stack.enter_async_context(local)
                 if advice := installations.unserved(address, settings.tenant):
                     raise Failure(advice)
-            db, bus = await stack.enter_async_context(operating(settings))
+            db, bus = await stack.enter_async_context(connect_as_operator(settings))
             payloads = Payloads(bus.nats)
             # Only a tenant that is served gets an answer.
             probe = GrantRequest(get=f"sha256:{checked.heading.digest}")

@@ -1,4 +1,4 @@
-"""`longhaul approvals`: all that waits for a person, in full."""
+"""`longhaul approvals`: lists the permission requests and questions that wait for a person."""
 
 import shlex
 from collections.abc import AsyncIterator
@@ -24,13 +24,13 @@ async def main(
 ) -> int:
     wanted, view, any_open = read_labels(labels), Transcript(Console()), False
     async with installations.connect(settings) as client:
-        with installations.known(session_id):
+        with installations.explain_unknown_session(session_id):
             async for approval in _waiting(client, session_id, wanted, edge, as_json):
                 if as_json:
                     print_json(approval.model_dump(exclude_none=True))
                     continue
                 any_open = True
-                introduce(view, approval)
+                show_heading(view, approval)
                 show(view, approval)
                 view.note("")
     if not as_json:
@@ -63,7 +63,7 @@ async def whole(client: Client, approval: Approval) -> Approval:
     return approval.model_copy(update={**dict(request), "overflow": None})
 
 
-def introduce(view: Transcript, approval: Approval) -> None:
+def show_heading(view: Transcript, approval: Approval) -> None:
     expiry = f" · expires {approval.expires_at}" if approval.expires_at else ""
     where = ["--edge", approval.edge] if isinstance(approval, EdgeApproval) else []
     names = visible_line(shlex.join([*where, approval.session_id, approval.request_id]))

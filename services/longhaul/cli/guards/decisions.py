@@ -1,4 +1,4 @@
-"""`longhaul approve`, `deny` and `answer`: settle one request, here or at an edge."""
+"""`longhaul approve`, `deny` and `answer`: answer one request, here or at an edge."""
 
 import time
 import uuid
@@ -8,7 +8,7 @@ from typing import TypeVar
 from rich.console import Console
 
 from longhaul.cli import installations
-from longhaul.cli.approval_prompts import Asker, os_user
+from longhaul.cli.approval_prompts import ApprovalPrompt, os_user
 from longhaul.cli.exits import USAGE, Failure
 from longhaul.cli.guards import approvals
 from longhaul.cli.transcript import Transcript
@@ -47,7 +47,7 @@ async def main(
             approval = await _find_here(client, session_id, request_id)
         else:
             approval = await _find_at_edge(client, edge, session_id, request_id)
-        answers = await _put(view, approval, decision)
+        answers = await _collect_answers(view, approval, decision)
         answer = RespondUserInput(
             request_id=approval.request_id, answers=answers, note=note, user=user
         )
@@ -61,15 +61,15 @@ async def main(
     return 0
 
 
-async def _put(
+async def _collect_answers(
     view: Transcript, approval: Approval, decision: Decision | None
 ) -> dict[str, list[str]]:
     """Shows the request, and gives its answers."""
     if decision and not approval.tool:
         raise Failure(f"{approval.request_id} is a question. Use `longhaul answer`.", USAGE)
-    approvals.introduce(view, approval)
+    approvals.show_heading(view, approval)
     if not decision:
-        return await Asker(view).ask(approval)
+        return await ApprovalPrompt(view).ask(approval)
     approvals.show(view, approval)
     return {"decision": [decision]}
 
@@ -85,12 +85,12 @@ def _only(waiting: Sequence[A], session_id: str, if_none: str) -> A:
 
 
 async def _find_here(client: Client, session_id: str, request_id: str | None) -> Approval:
-    with installations.known(session_id):
+    with installations.explain_unknown_session(session_id):
         session = await client.attach(session_id)
     listed = client.approvals(session_id=session_id)
     waiting = [each async for each in listed if request_id in (None, each.request_id)]
     if request_id is not None and not waiting:
-        raise Failure(await _fate(session, request_id))
+        raise Failure(await _why_unanswerable(session, request_id))
     if_none = f"Session {session_id!r} has no open request."
     return await approvals.whole(client, _only(waiting, session_id, if_none))
 
@@ -102,7 +102,7 @@ async def _send_here(client: Client, session_id: str, answer: RespondUserInput) 
     except Refusal as refusal:
         if refusal.code != Code.ALREADY_ANSWERED:
             raise
-        raise Failure(await _fate(session, answer.request_id)) from None
+        raise Failure(await _why_unanswerable(session, answer.request_id)) from None
 
 
 async def _find_at_edge(
@@ -138,7 +138,7 @@ async def _send_to_edge(
     return settled.status == "applied"
 
 
-async def _fate(session: Session, request_id: str) -> str:
+async def _why_unanswerable(session: Session, request_id: str) -> str:
     """Why a request cannot be answered."""
     if not (request := await _in_transcript(session, request_id)):
         return f"Session {session.id!r} has no request {request_id!r}. See `longhaul approvals`."

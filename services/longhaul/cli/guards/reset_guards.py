@@ -1,4 +1,4 @@
-"""`longhaul reset-guards`: lifts a block."""
+"""`longhaul reset-guards`: lets a session that a guard has blocked take prompts again."""
 
 from longhaul.cli.flags import overridden, read_budget
 from longhaul.cli.installations import attached

@@ -1,4 +1,4 @@
-"""Gets a worker's machine ready to confine agents."""
+"""Fetches bubblewrap, which a worker needs to confine agents."""
 
 import asyncio
 import logging

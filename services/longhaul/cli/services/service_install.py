@@ -25,7 +25,7 @@ from longhaul.stack.init_system import InitSystem, Service
 from longhaul.stack.launchd import Launchd
 
 _NATS_STOP_SECONDS = 15
-_HANDED_ON = re.compile(
+_PASSED_ON = re.compile(
     r"(LONGHAUL|OTEL)_\w+|(HTTPS?|NO)_PROXY|SSL_CERT_(FILE|DIR)|PATH|LANG", re.IGNORECASE | re.ASCII
 )
 # What `up` prints for its clients, and what the unit says itself.
@@ -56,8 +56,8 @@ async def main(
     settings = configuration.load(data=settings.data)
     served = [*settings.gateway.agents, *agents, *([packed.folder] if packed else ())]
     gateway = settings.gateway.model_copy(update={"agents": served})
-    offer = up.check_files(settings.model_copy(update={"gateway": gateway}))
-    names = {*kept, *_variables(settings, offer, variables)}
+    catalog = up.check_files(settings.model_copy(update={"gateway": gateway}))
+    names = {*kept, *_variables(settings, catalog, variables)}
 
     share = Path(account.pw_dir, ".local", "share") if account else default_data_dir().parent
     data = (settings.data or share / name).expanduser().absolute()
@@ -95,13 +95,13 @@ def _account(user: str | None, system: bool) -> pwd.struct_passwd | None:
         raise exits.Failure(f"--user: there is no user {user!r}.", exits.USAGE) from None
 
 
-def _variables(settings: Settings, offer: Catalog, asked: list[str]) -> set[str]:
+def _variables(settings: Settings, catalog: Catalog, asked: list[str]) -> set[str]:
     for name in asked:
         if not re.fullmatch(env_file.NAME, name):  # Not quoted, since it may be NAME=secret.
             raise exits.Failure("--env takes a variable's name alone.", exits.USAGE)
         if name not in os.environ:
             raise exits.Failure(f"--env {name}: that variable is not set.", exits.USAGE)
-    wanted = {*asked, *offer.secrets, *filter(_HANDED_ON.fullmatch, os.environ)}
+    wanted = {*asked, *catalog.secrets, *filter(_PASSED_ON.fullmatch, os.environ)}
     for pool in settings.known_pools.values():
         wanted.update(pool.inherited(settings.payload_store))
     return {each for each in wanted & os.environ.keys() if not _NOT_HANDED_ON.fullmatch(each)}

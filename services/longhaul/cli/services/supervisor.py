@@ -84,7 +84,7 @@ def _listening(address: Path | int) -> Iterator[socket.socket]:
             if isinstance(address, int):
                 listener = stack.enter_context(socket.create_server((_LOOPBACK, address)))
             else:
-                _make_way(address)
+                _remove_stale_socket(address)
                 listener = stack.enter_context(socket.socket(socket.AF_UNIX))
                 listener.bind(str(address))
                 stack.callback(address.unlink, missing_ok=True)
@@ -98,7 +98,7 @@ def _listening(address: Path | int) -> Iterator[socket.socket]:
         yield listener
 
 
-def _make_way(path: Path) -> None:
+def _remove_stale_socket(path: Path) -> None:
     """Removes a socket that a killed relay left, and nothing else."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_socket():

@@ -1,4 +1,4 @@
-"""`longhaul up`: everything on this machine, until stopped."""
+"""`longhaul up`: runs NATS, Postgres and every service on this machine, until stopped."""
 
 import asyncio
 import contextlib

@@ -27,7 +27,7 @@ async def main(
                 installations.data_dir(settings), installations.project_folder()
             )
         client = await stack.enter_async_context(installations.connect(settings))
-        with exits.if_taken(into):
+        with exits.explain_id_in_use(into):
             session = await client.adopt(found, into=into, agent=config, policy=policy)
     if as_json:
         facts = {"sessionId": session.id, "from": found.provider, "provider": config.provider}

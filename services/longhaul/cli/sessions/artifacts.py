@@ -40,7 +40,7 @@ async def main(settings: Settings, session_id: str, folder: Path | None, as_json
 
 
 async def _save(session: Session, artifact: ArtifactPublished, folder: Path) -> Path:
-    path = await asyncio.to_thread(_claim, folder, Path(disk_name(artifact.filename)))
+    path = await asyncio.to_thread(_create_unique, folder, Path(disk_name(artifact.filename)))
     try:
         await session.download(artifact, path)
     except BaseException:
@@ -49,7 +49,7 @@ async def _save(session: Session, artifact: ArtifactPublished, folder: Path) -> 
     return path
 
 
-def _claim(folder: Path, name: Path) -> Path:
+def _create_unique(folder: Path, name: Path) -> Path:
     """Creates an empty file under this name, or under the first numbered one that is free."""
     folder.mkdir(parents=True, exist_ok=True)
     path, numbers = folder / name, itertools.count(2)

@@ -5,7 +5,7 @@ import json
 from longhaul.cli import installations
 from longhaul.cli.file_events import about_files
 from longhaul.cli.terminal import one_line, print_json, visible_line
-from longhaul.cli.transcript import trouble
+from longhaul.cli.transcript import describe_problem
 from longhaul.client import Event
 from longhaul.settings import Settings
 from longhaul_contracts import events
@@ -20,11 +20,11 @@ async def main(settings: Settings, session_id: str, after: int, follow: bool, as
                 print_json(event.frame)
                 continue
             line = f"{event.seq:>5}  {event.occurred_at}  {event.type:<30}"
-            print(line, _gist(event), flush=follow)
+            print(line, _summary(event), flush=follow)
     return 0
 
 
-def _gist(event: Event[events.Payload]) -> str:
+def _summary(event: Event[events.Payload]) -> str:
     shown = one_line(json.dumps(event.frame["body"]["payload"], ensure_ascii=False), _PAYLOAD_CHARS)
     match event.payload:
         case events.GuardWarned() | events.GuardBlocked() as notice:
@@ -35,7 +35,7 @@ def _gist(event: Event[events.Payload]) -> str:
             | events.SettingsSkipped()
             | events.HostRefused()
         ):
-            return trouble(event.payload)
+            return describe_problem(event.payload)
         case (
             events.SetupStarted()
             | events.SetupCompleted()

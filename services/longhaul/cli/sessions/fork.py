@@ -11,7 +11,7 @@ async def main(
 ) -> int:
     async with installations.connect(settings) as client:
         await files.check_at(await client.attach(session_id), at)
-        with exits.if_taken(into):
+        with exits.explain_id_in_use(into):
             fork = await client.fork(session_id, at=at, into=into, agent=agent)
         print(plain(fork.id))
     return 0

@@ -1,4 +1,4 @@
-"""`longhaul sessions`: where each session stands."""
+"""`longhaul sessions`: lists sessions and their states."""
 
 from typing import get_args
 

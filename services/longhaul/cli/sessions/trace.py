@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from longhaul.cli.exits import Failure
-from longhaul.cli.installations import connect, known
+from longhaul.cli.installations import connect, explain_unknown_session
 from longhaul.cli.tables import print_table
 from longhaul.cli.terminal import plain, print_json
 from longhaul.client import Session
@@ -26,7 +26,7 @@ _NOT_TRACED = (
 
 
 @dataclass
-class _Turn:
+class _TracedTurn:
     id: str
     started_at: str
     prompt_seq: int | None
@@ -37,7 +37,7 @@ class _Turn:
 
 async def main(settings: Settings, session_id: str, turn_id: str | None, as_json: bool) -> int:
     async with connect(settings) as client:
-        with known(session_id):
+        with explain_unknown_session(session_id):
             session = await client.attach(session_id)
         turns = [each for each in await _turns(session) if turn_id in (None, each.id)]
         if turn_id is not None and not turns:
@@ -63,8 +63,8 @@ async def main(settings: Settings, session_id: str, turn_id: str | None, as_json
     return 0
 
 
-async def _turns(session: Session) -> list[_Turn]:
-    turns: list[_Turn] = []
+async def _turns(session: Session) -> list[_TracedTurn]:
+    turns: list[_TracedTurn] = []
     prompts: dict[str | None, int] = {}
     async for event in session.history():
         turn = turns[-1] if turns and turns[-1].status == "open" else None
@@ -73,7 +73,7 @@ async def _turns(session: Session) -> list[_Turn]:
                 prompts[payload.command_id] = event.seq
             case events.TurnStarted():
                 prompt_seq = prompts.pop(payload.command_id, None)
-                turns.append(_Turn(payload.turn_id, event.occurred_at, prompt_seq))
+                turns.append(_TracedTurn(payload.turn_id, event.occurred_at, prompt_seq))
             case events.RuntimeDetached(reason="lost") if turn:
                 turn.takeovers += 1
             case events.TurnCompleted() if turn:
@@ -83,7 +83,7 @@ async def _turns(session: Session) -> list[_Turn]:
     return turns
 
 
-async def _traceparent(queries: Queries, session_id: str, turn: _Turn) -> str | None:
+async def _traceparent(queries: Queries, session_id: str, turn: _TracedTurn) -> str | None:
     """Not that of its first event, which whatever made room for the turn has caused."""
     subject = SessionKey.of(queries.tenant, session_id).subject("replay")
     for seq in filter(None, (turn.prompt_seq, turn.reported_seq)):

@@ -49,15 +49,15 @@ def show(view: Transcript, message: transcripts.Message) -> None:
     match message:
         case transcripts.PromptMessage():
             who = f"{_name(message.user.name)}: " if message.user else ""
-            view.note(_led("> ", who + message.text), "bold")
+            view.note(_prefixed("> ", who + message.text), "bold")
             files = [each.filename for each in message.attachments]
             for name in (*files, *(message.context_files or ())):
                 view.note(f"  attached {_name(name)}", "dim")
         case transcripts.AgentMessage(type="reasoning"):
-            view.note(_led("  ~ ", message.text), "dim italic")
+            view.note(_prefixed("  ~ ", message.text), "dim italic")
         case transcripts.AgentMessage():
             # Indented, so that none of its lines passes for a prompt or a heading.
-            view.note(_led("  ", message.text))
+            view.note(_prefixed("  ", message.text))
         case transcripts.ToolMessage():
             _call(view, message)
         case transcripts.RequestMessage():
@@ -71,7 +71,7 @@ def show(view: Transcript, message: transcripts.Message) -> None:
         case transcripts.TurnEndMessage(error=error):
             view.note(f"Turn {message.status}", "red")
             if error:
-                view.note(_led("  ", f"{error.message.strip()} ({error.code})"), "red")
+                view.note(_prefixed("  ", f"{error.message.strip()} ({error.code})"), "red")
         case _:
             view.note(f"A {_name(message.type)}, which needs a newer longhaul to show.", "dim")
     if message.overflow:
@@ -103,12 +103,12 @@ def _request(view: Transcript, request: transcripts.RequestMessage) -> None:
     if request.tool and not answers:
         subject = f" {_name(json.dumps(request.tool.input, ensure_ascii=False))}"
     for question in request.questions:
-        view.note(_led("? ", question.text + subject), "yellow")
+        view.note(_prefixed("? ", question.text + subject), "yellow")
         if request.type == "question" and question.id in answers:
-            view.note(_led("  ", ", ".join(answers[question.id])))
+            view.note(_prefixed("  ", ", ".join(answers[question.id])))
     if resolution:
         note = f": {resolution.note}" if resolution.note else ""
-        view.note(_led("  ", f"{resolution.outcome}{_by(resolution.user)}{note}"), "yellow")
+        view.note(_prefixed("  ", f"{resolution.outcome}{_by(resolution.user)}{note}"), "yellow")
     else:
         view.note(f"  waiting for an answer to {_name(request.request_id)}", "yellow")
 
@@ -121,5 +121,5 @@ def _name(text: str | None) -> str:
     return one_line(text or "", _NAME_CHARS)
 
 
-def _led(lead: str, text: str) -> str:
+def _prefixed(lead: str, text: str) -> str:
     return "\n".join(lead + line for line in text.strip("\n").split("\n"))

@@ -1,4 +1,4 @@
-"""Where a chat's lines come from: a person at a terminal, or a pipe."""
+"""Reads a chat's lines from a terminal or a pipe."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ _LINE_BYTES = 4096  # The most that a terminal's own line editing holds.
 News = Callable[[], Awaitable[None]]
 
 
-class Leave(Exception):
+class QuitChat(Exception):
     pass
 
 
@@ -33,9 +33,9 @@ class Pipe(Keyboard):
         self._transcript = transcript
         self._held: str | None = None
 
-    async def prompt(self, news: News) -> str:
+    async def prompt(self, turn_started: News) -> str:
         if (line := await self.line()) is None:
-            raise Leave
+            raise QuitChat
         if line:
             self._transcript.note(f"> {line}", "bold")
         return line
@@ -46,10 +46,10 @@ class Pipe(Keyboard):
     async def line(self) -> str | None:
         line, self._held = self._held or await super().line(), None
         if line == QUIT:
-            raise Leave
+            raise QuitChat
         return line
 
-    def take_back(self, line: str) -> bool:
+    def unread(self, line: str) -> bool:
         if not self.is_terminal:
             self._held = line
         return not self.is_terminal
@@ -61,7 +61,7 @@ class Terminal(Keyboard):
     def __init__(self, transcript: Transcript, commands: Iterable[str]) -> None:
         super().__init__()
         self._transcript = transcript
-        self._draft = ""
+        self._unsent = ""
         self._answer: asyncio.Future[str] | None = None
         keys = KeyBindings()
 
@@ -79,24 +79,24 @@ class Terminal(Keyboard):
             reserve_space_for_menu=0,
         )
 
-    async def prompt(self, news: News) -> str:
+    async def prompt(self, turn_started: News) -> str:
         """Empty if there is nothing to send. What was being written then comes back next time."""
-        editor, (draft, self._draft) = self._editor, (self._draft.rstrip("\n"), "")
+        editor, (unsent, self._unsent) = self._editor, (self._unsent.rstrip("\n"), "")
 
-        async def make_way() -> None:
-            await news()
+        async def close_prompt() -> None:
+            await turn_started()
             if not editor.app.is_done:
-                self._draft = editor.default_buffer.text
+                self._unsent = editor.default_buffer.text
                 editor.default_buffer.reset()
                 editor.app.exit(result="")
 
-        def listen_for_news() -> None:
-            editor.app.create_background_task(make_way())
+        def wait_for_turn() -> None:
+            editor.app.create_background_task(close_prompt())
 
         try:
             return await editor.prompt_async(
-                default=draft,
-                pre_run=listen_for_news,
+                default=unsent,
+                pre_run=wait_for_turn,
                 handle_sigint=False,
                 set_exception_handler=False,
             )
@@ -105,7 +105,7 @@ class Terminal(Keyboard):
                 self._transcript.note(f"To leave, press Ctrl-D or type {QUIT}.", "dim")
             return ""
         except EOFError:
-            raise Leave from None
+            raise QuitChat from None
         finally:
             _block_again()
 
@@ -114,9 +114,9 @@ class Terminal(Keyboard):
         while (data := await _typed()) and (line := data.decode(errors="replace")).strip() != QUIT:
             if self._answer and not self._answer.done():
                 self._answer.set_result(line.strip())
-            elif line.strip() or self._draft:
-                self._draft += line
-        raise Leave
+            elif line.strip() or self._unsent:
+                self._unsent += line
+        raise QuitChat
 
     async def line(self) -> str:
         self._answer = asyncio.get_running_loop().create_future()

@@ -8,11 +8,11 @@ from pathlib import Path
 from rich.console import Console
 
 from longhaul.cli import exits
-from longhaul.cli.approval_prompts import Answerer
+from longhaul.cli.approval_prompts import SessionApprovals
 from longhaul.cli.transcript import Transcript
 from longhaul.cli.turns import run_flags
 from longhaul.cli.turns.session_start import opened
-from longhaul.cli.turns.turn_display import block_advice, call_off, own_limit, submit, watch
+from longhaul.cli.turns.turn_display import block_advice, cancel_turn, own_limit, submit, watch
 from longhaul.client import Refusal, Session, Turn
 from longhaul.settings import Settings
 from longhaul.transport.files import File
@@ -46,10 +46,10 @@ async def main(
     opening = opened(settings, session_id, arguments, insist, scripted, trust, transcript)
     async with opening as (_, session):
         if not (turn := await submit(session, prompt, attach, live=not as_json)):
-            await _tell_of_block(session)
+            await _show_block(session)
             return exits.FAILED
         try:
-            return await _see_through(turn, transcript, as_json)
+            return await _watch_to_end(turn, transcript, as_json)
         except* BrokenPipeError:  # As under `| head`. The turn's end is unknown, so this exits 1.
             exits.discard_output()
     return exits.FAILED
@@ -81,18 +81,20 @@ def _check(attach: list[Path]) -> None:
         raise exits.Failure(str(refusal), exits.USAGE) from None
 
 
-async def _see_through(turn: Turn, transcript: Transcript, as_json: bool) -> int:
+async def _watch_to_end(turn: Turn, transcript: Transcript, as_json: bool) -> int:
     """The first Ctrl-C ends the turn properly; a second one only leaves."""
-    answerer = Answerer(turn.session, transcript)
+    approval_prompt = SessionApprovals(turn.session, transcript)
     async with asyncio.TaskGroup() as tasks:
-        with exits.on_stop_signal(lambda: tasks.create_task(call_off(turn))):
-            status, _ = await watch(turn.session, turn, transcript, answerer, as_json=as_json)
+        with exits.on_stop_signal(lambda: tasks.create_task(cancel_turn(turn))):
+            status, _ = await watch(
+                turn.session, turn, transcript, approval_prompt, as_json=as_json
+            )
     if status == exits.FAILED:
-        await _tell_of_block(turn.session, is_known=not as_json)
+        await _show_block(turn.session, is_known=not as_json)
     return status
 
 
-async def _tell_of_block(session: Session, *, is_known: bool = False) -> None:
+async def _show_block(session: Session, *, is_known: bool = False) -> None:
     if block := (await session.summary()).blocked:
         more = f" --budget {limit}=N" if (limit := own_limit(block)) else ""
         command = f"longhaul reset-guards {shlex.quote(session.id)}{more}"

@@ -45,7 +45,7 @@ async def opened(
         transcript.folder = await _folder(session)
         if not remote and transcript.folder == Path.cwd():
             installations.allow_folder(data, installations.project_folder())
-        _introduce(session, transcript.folder)
+        _show_session(session, transcript.folder)
         if not await client.workers():
             transcript.note("No worker is running; the prompt will wait for one.", "yellow")
         yield client, session
@@ -96,6 +96,6 @@ async def _folder(session: Session) -> Path | None:
     return cwd if cwd.is_absolute() else None
 
 
-def _introduce(session: Session, folder: Path | None) -> None:
+def _show_session(session: Session, folder: Path | None) -> None:
     where = "" if folder == Path.cwd() else f", which works in {folder or 'its own workspace'}"
     Transcript(Console(stderr=True)).note(f"Session {shlex.quote(session.id)}{where}", "dim")

@@ -9,7 +9,7 @@ from longhaul.cli import exits
 from longhaul.cli.guards import reset_guards
 from longhaul.cli.transcript import DIFF_STYLES, Transcript, figures
 from longhaul.cli.turns import turn_display
-from longhaul.cli.turns.chat_input import QUIT, Leave
+from longhaul.cli.turns.chat_input import QUIT, QuitChat
 from longhaul.client import Client, Session
 from longhaul.documents import spelling
 from longhaul.settings import Settings
@@ -26,7 +26,7 @@ _KEYS = "Ctrl-C interrupts a turn. Alt-Enter adds a line. Write //text to send /
 
 
 @dataclass
-class Seat:
+class ChatState:
     """The session that the person is in, and the seq up to which they have been shown it."""
 
     settings: Settings
@@ -36,33 +36,33 @@ class Seat:
     seen: int = 0
 
 
-async def obey(seat: Seat, line: str) -> None:
+async def run_slash_command(chat: ChatState, line: str) -> None:
     name, *words = line.split()
     match [name, *words]:
         case ["/budget"]:
-            await _show_budget(seat)
+            await _show_budget(chat)
         case ["/budget", *_]:
             try:
                 flags = [] if words == ["reset"] else words
-                await reset_guards.main(seat.settings, seat.session.id, flags)
+                await reset_guards.main(chat.settings, chat.session.id, flags)
             except exits.Failure as failure:
                 raise exits.Failure(str(failure).replace("--budget", "/budget")) from None
         case ["/model"]:
-            summary = await seat.session.summary()
-            seat.view.note(f"The model is {summary.model or f'the default of {summary.provider}'}.")
+            summary = await chat.session.summary()
+            chat.view.note(f"The model is {summary.model or f'the default of {summary.provider}'}.")
         case ["/model", model]:
-            await seat.session.configure(model=model)
-            seat.view.note(f"Later turns use {model}.")
+            await chat.session.configure(model=model)
+            chat.view.note(f"Later turns use {model}.")
         case ["/diff"]:
-            await _diff(seat)
+            await _diff(chat)
         case ["/fork"] | ["/fork", _]:
-            await _fork(seat, words[0] if words else None)
+            await _fork(chat, words[0] if words else None)
         case ["/help"]:
             for each, (arguments, does) in COMMANDS.items():
-                seat.view.note(f"{f'{each} {arguments}':30} {does}")
-            seat.view.note(_KEYS, "dim")
+                chat.view.note(f"{f'{each} {arguments}':30} {does}")
+            chat.view.note(_KEYS, "dim")
         case ["/quit"]:
-            raise Leave
+            raise QuitChat
         case _ if name in COMMANDS:
             raise exits.Failure(f"Usage: {name} {COMMANDS[name][0]}".rstrip())
         case _:
@@ -71,44 +71,44 @@ async def obey(seat: Seat, line: str) -> None:
             raise exits.Failure(f"There is no command {name}. {hint} To send it, start with //.")
 
 
-async def tell_of_block(seat: Seat, *, is_known: bool) -> None:
-    if block := (await seat.session.summary()).blocked:
+async def show_block(chat: ChatState, *, is_known: bool) -> None:
+    if block := (await chat.session.summary()).blocked:
         command = (
             f"/budget {limit}=N" if (limit := turn_display.own_limit(block)) else "/budget reset"
         )
-        seat.view.note(turn_display.block_advice(block, command, is_known), "yellow")
+        chat.view.note(turn_display.block_advice(block, command, is_known), "yellow")
 
 
-async def _show_budget(seat: Seat) -> None:
-    summary = await seat.session.summary()
+async def _show_budget(chat: ChatState) -> None:
+    summary = await chat.session.summary()
     turns = f"{summary.turns} turn{'' if summary.turns == 1 else 's'}"
-    seat.view.note(f"Spent in {turns} · {figures(summary.usage)}")
+    chat.view.note(f"Spent in {turns} · {figures(summary.usage)}")
     budget = summary.budget.model_dump(exclude_none=True) if summary.budget else {}
     limits = [f"{scope}.{name}={most}" for scope in budget for name, most in budget[scope].items()]
     none = "none of its own. Set one as in /budget session.usd=2."
-    seat.view.note(f"Limits: {' '.join(limits) or none}")
-    await tell_of_block(seat, is_known=False)
+    chat.view.note(f"Limits: {' '.join(limits) or none}")
+    await show_block(chat, is_known=False)
 
 
-async def _diff(seat: Seat) -> None:
+async def _diff(chat: ChatState) -> None:
     with tempfile.TemporaryFile() as patch:
         try:
-            first, last = await manifests(seat.session, None)
-            await checkpoints.diff(checkpoints.Store.of(seat.session), first, last, patch)
+            first, last = await manifests(chat.session, None)
+            await checkpoints.diff(checkpoints.Store.of(chat.session), first, last, patch)
         except checkpoints.CheckpointError as error:
             raise exits.Failure(str(error)) from None
         patch.seek(0)
         for data in patch:
             line = data.decode(errors="replace").removesuffix("\n")
-            seat.view.note(line, DIFF_STYLES.get(line[:1], ""))
+            chat.view.note(line, DIFF_STYLES.get(line[:1], ""))
         if not patch.tell():
-            seat.view.note("No saved changes.")
+            chat.view.note("No saved changes.")
 
 
-async def _fork(seat: Seat, into: str | None) -> None:
-    parent = seat.session
-    with exits.if_taken(into):
-        seat.session = await seat.client.fork(parent.id, into=into)
-    seat.seen, seat.view.folder = (await seat.session.summary()).head, None
-    where = f"{seat.session.id}, a fork of {parent.id}, which works in its own workspace"
-    seat.view.note(f"Now in session {where}.", "green")
+async def _fork(chat: ChatState, into: str | None) -> None:
+    parent = chat.session
+    with exits.explain_id_in_use(into):
+        chat.session = await chat.client.fork(parent.id, into=into)
+    chat.seen, chat.view.folder = (await chat.session.summary()).head, None
+    where = f"{chat.session.id}, a fork of {parent.id}, which works in its own workspace"
+    chat.view.note(f"Now in session {where}.", "green")

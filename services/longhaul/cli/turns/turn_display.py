@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
 
 from longhaul.cli import exits
-from longhaul.cli.approval_prompts import Answerer
+from longhaul.cli.approval_prompts import SessionApprovals
 from longhaul.cli.terminal import print_json
 from longhaul.cli.transcript import Transcript
 from longhaul.client import Event, Refusal, Session, Turn
@@ -30,7 +30,7 @@ async def watch(
     session: Session,
     turn: AsyncIterable[Event[events.Payload]],
     transcript: Transcript,
-    answerer: Answerer,
+    approval_prompt: SessionApprovals,
     waiting: Sequence[events.InputRequested] = (),
     *,
     as_json: bool = False,
@@ -41,7 +41,7 @@ async def watch(
 
     async def ask(request: events.InputRequested) -> None:
         async with one_at_a_time:
-            await answerer.answer(request)
+            await approval_prompt.answer(request)
 
     async with asyncio.TaskGroup() as tasks:
         asking = {each.request_id: tasks.create_task(ask(each)) for each in waiting}
@@ -62,7 +62,7 @@ async def watch(
     return status, seq
 
 
-async def call_off(turn: Turn) -> None:
+async def cancel_turn(turn: Turn) -> None:
     try:
         await turn.cancel()
     except Refusal as refusal:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from longhaul.client.histories import claude, codex
-from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.entry_writer import EntryWriter, LeftOut
 from longhaul.client.histories.jsonl_reader import Skipped, Skips, Source
 from longhaul.transport.files import FilePath
 from longhaul.transport.payloads import SessionPayloads
@@ -56,22 +56,22 @@ def read(path: FilePath) -> History:
     """Tells the format by the content. It blocks, and raises `Refusal` if nothing is of use."""
     folder, skips = tempfile.TemporaryDirectory(prefix="longhaul-history-"), Skips()
     try:
-        with Source(Path(path), skips) as source, Sheet(Path(folder.name)) as sheet:
-            provider = _writer(source)
-            _FORMATS[provider][1](source, sheet)
-            if not sheet.has_words:
+        with Source(Path(path), skips) as source, EntryWriter(Path(folder.name)) as writer:
+            provider = _format_of(source)
+            _FORMATS[provider][1](source, writer)
+            if not writer.has_words:
                 detail = f"{source.name} has no conversation of its own, only other records."
                 raise Refusal(Code.INVALID_FILE, detail)
-            stored = sheet.finish()
+            stored = writer.finish()
     except BaseException:
         folder.cleanup()
         raise
-    left_out = {each.value: sheet.left_out[each] for each in LeftOut if sheet.left_out[each]}
+    left_out = {each.value: writer.left_out[each] for each in LeftOut if writer.left_out[each]}
     skipped = sorted(skips.first)
-    return History(provider, sheet.prompts, skipped, skips.count, stored, folder, left_out)
+    return History(provider, writer.prompts, skipped, skips.count, stored, folder, left_out)
 
 
-def _writer(source: Source) -> str:
+def _format_of(source: Source) -> str:
     for line in source.lines(quietly=True):
         for provider, (owns, _) in _FORMATS.items():
             if owns(line.record):

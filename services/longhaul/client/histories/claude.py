@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.entry_writer import EntryWriter, LeftOut
 from longhaul.client.histories.jsonl_reader import Record, Source
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
@@ -70,19 +70,19 @@ def owns(record: Record) -> bool:
     return "parentUuid" in record and isinstance(record.get("uuid"), str)
 
 
-def copy(source: Source, sheet: Sheet) -> None:
-    nodes, last = _index(source, sheet)
+def copy(source: Source, writer: EntryWriter) -> None:
+    nodes, last = _index(source, writer)
     chain = _chain(source, nodes, last)
     taken = sorted(_with_parallel_calls(nodes, chain), key=lambda each: each.number)
     rewound = sum(each.speaks for each in nodes.values()) - sum(each.speaks for each in taken)
-    sheet.leave_out(LeftOut.REWOUND, rewound)
-    conversation = _Conversation(source, sheet)
+    writer.leave_out(LeftOut.REWOUND, rewound)
+    conversation = _Conversation(source, writer)
     for node in taken:
         conversation.take(node.number, source.at(node.offset))
     conversation.settle_command()
 
 
-def _index(source: Source, sheet: Sheet) -> tuple[dict[str, _Node], str | None]:
+def _index(source: Source, writer: EntryWriter) -> tuple[dict[str, _Node], str | None]:
     """The main line's entries by id, and the last in which the user or the model speaks."""
     nodes: dict[str, _Node] = {}
     previous = last = None
@@ -99,7 +99,7 @@ def _index(source: Source, sheet: Sheet) -> tuple[dict[str, _Node], str | None]:
                 source.unknown(number, "record", record)
         entry_id = record.get("uuid")
         if record.get("isSidechain"):
-            sheet.leave_out(LeftOut.SUB_AGENT, speaks)
+            writer.leave_out(LeftOut.SUB_AGENT, speaks)
             continue
         if not isinstance(entry_id, str) or entry_id in nodes:
             continue
@@ -141,26 +141,26 @@ def _with_parallel_calls(nodes: dict[str, _Node], chain: dict[str, _Node]) -> It
 
 
 class _Conversation:
-    def __init__(self, source: Source, sheet: Sheet) -> None:
-        self._source, self._sheet = source, sheet
+    def __init__(self, source: Source, writer: EntryWriter) -> None:
+        self._source, self._writer = source, writer
         self._command: _Command | None = None
 
     def take(self, number: int, record: Record) -> None:
-        sheet, command = self._sheet, self._command
+        writer, command = self._writer, self._command
         match record:
             case {"isMeta": True, "message": {"content": content}} if (
                 command and not command.has_output and not _WRAPPER.match(_words(content))
             ):
                 command.texts.append(self._text(content))
             case {"isMeta": True} | {"attachment": {"isMeta": True}}:
-                sheet.leave_out(LeftOut.CONTEXT)
-            case {"isCompactSummary": True} if sheet.has_words:  # What it sums up has been taken.
-                sheet.leave_out(LeftOut.SUMMARY)
+                writer.leave_out(LeftOut.CONTEXT)
+            case {"isCompactSummary": True} if writer.has_words:  # What it sums up has been taken.
+                writer.leave_out(LeftOut.SUMMARY)
             case {"isApiErrorMessage": True, "message": {"content": content}}:
                 self.settle_command(answered=True)
-                sheet.failed(self._text(content))
+                writer.failed(self._text(content))
             case {"type": "assistant", "message": {"model": "<synthetic>"}}:
-                sheet.leave_out(LeftOut.CONTEXT)
+                writer.leave_out(LeftOut.CONTEXT)
             case {"type": "assistant", "message": dict(message)}:
                 self.settle_command(answered=True)
                 for block in _blocks(message.get("content")):
@@ -170,38 +170,38 @@ class _Conversation:
                 self._from_the_user(number, record, _blocks(message.get("content")))
             case {"type": "system", "subtype": "local_command", "content": str(text)}:
                 tags = _split(text)[0]  # No request, and it may come in the middle of a turn.
-                sheet.leave_out(LeftOut.COMMAND, "command-name" in tags)
+                writer.leave_out(LeftOut.COMMAND, "command-name" in tags)
                 if command and tags.keys() & _OUTPUT:
                     command.has_output = True
             case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": given}}:
                 self._prompted(self._unwrapped(self._text(given), in_turn=True), steer=True)
             case {"type": "attachment"}:
-                sheet.leave_out(LeftOut.CONTEXT)
+                writer.leave_out(LeftOut.CONTEXT)
 
     def settle_command(self, answered: bool = False) -> None:
         """The last command becomes a prompt, unless it was only for Claude Code itself."""
         command, self._command = self._command, None
         if command and command.has_output and not answered:
-            self._sheet.leave_out(LeftOut.COMMAND)
+            self._writer.leave_out(LeftOut.COMMAND)
         elif command:
-            self._sheet.prompted("\n\n".join(command.texts))
+            self._writer.prompted("\n\n".join(command.texts))
 
     def _prompted(self, text: str, steer: bool) -> None:
         if text:
             self.settle_command()
-            self._sheet.prompted(text, steer)
+            self._writer.prompted(text, steer)
 
     def _from_the_model(self, block: Record) -> bool:
         match block:
             case {"type": "text", "text": str(text)}:
-                self._sheet.said(text)
+                self._writer.said(text)
             case {"type": "thinking", "thinking": str(text)} if text.strip():
-                self._sheet.reasoned(text)
+                self._writer.reasoned(text)
             case {"type": "thinking", "thinking": str()} | {"type": "redacted_thinking"}:
-                self._sheet.leave_out(LeftOut.REASONING)
+                self._writer.leave_out(LeftOut.REASONING)
             case {"type": "tool_use", "id": str(call_id), "name": str(name), "input": given}:
                 kind = "mcp" if name.startswith("mcp__") else _KINDS.get(name, "other")
-                self._sheet.called(call_id, name, kind, given)
+                self._writer.called(call_id, name, kind, given)
             case _:
                 return False
         return True
@@ -212,11 +212,11 @@ class _Conversation:
             match block:
                 case {"type": "tool_result", "tool_use_id": str(call_id)}:
                     output = self._without_reminders(self._text(block.get("content")))
-                    self._sheet.returned(call_id, _status(record, block, output), output)
+                    self._writer.returned(call_id, _status(record, block, output), output)
                     after_call = True
                 case {"type": "text", "text": str(text)} if text.startswith(_INTERRUPTED):
                     self.settle_command()
-                    self._sheet.add(Ended(status="interrupted"))
+                    self._writer.add(Ended(status="interrupted"))
                 case {"type": "text", "text": str(text)}:
                     texts.append(self._unwrapped(text, in_turn=after_call))
                 case {"type": "image" | "document"}:
@@ -230,21 +230,21 @@ class _Conversation:
         tags, text = _split(text)
         text = self._without_reminders(text)
         text = text if text.strip() else ""
-        self._sheet.leave_out(LeftOut.CONTEXT, len(tags.keys() - _TYPED - _OUTPUT))
+        self._writer.leave_out(LeftOut.CONTEXT, len(tags.keys() - _TYPED - _OUTPUT))
         if typed := _typed(tags):
             text = f"{typed}\n{text}" if text else typed
         if in_turn:
             return text
         if typed or "task-notification" in tags:  # Either may start a turn of its own.
             self.settle_command()
-            self._sheet.add(Ended())
+            self._writer.add(Ended())
         if typed:
             self._command, text = _Command([text]), ""
         if tags.keys() & _OUTPUT:
             if self._command:
                 self._command.has_output = True
             else:
-                self._sheet.leave_out(LeftOut.COMMAND)
+                self._writer.leave_out(LeftOut.COMMAND)
         return text
 
     def _text(self, content: Any) -> str:
@@ -256,7 +256,7 @@ class _Conversation:
     def _placeholder(self, block: Record) -> str:
         if block.get("type") == "tool_reference":  # A tool whose schema was loaded.
             return str(block.get("tool_name"))
-        return self._sheet.placeholder(block.get("type"))
+        return self._writer.placeholder(block.get("type"))
 
     def _without_reminders(self, text: str) -> str:
         if text.rstrip().endswith(_REMINDER_END) and (at := text.rfind(_REMINDER)) >= 0:
@@ -264,7 +264,7 @@ class _Conversation:
                 if not text[before:at].rstrip().endswith(_REMINDER_END):
                     break
                 at = before
-            self._sheet.leave_out(LeftOut.CONTEXT)
+            self._writer.leave_out(LeftOut.CONTEXT)
             return text[:at].removesuffix("\n")
         return text
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from longhaul.client.histories.duplicates import Repeats, Role
-from longhaul.client.histories.entry_writer import LeftOut, Sheet
+from longhaul.client.histories.duplicates import Duplicates, Role
+from longhaul.client.histories.entry_writer import EntryWriter, LeftOut
 from longhaul.client.histories.jsonl_reader import Line, Record, Source, loads
 from longhaul_contracts.events import ToolKind, ToolStatus
 from longhaul_contracts.histories import Ended
@@ -69,13 +69,13 @@ def owns(record: Record) -> bool:
     return False
 
 
-def copy(source: Source, sheet: Sheet) -> None:
-    rollout = _Rollout(sheet)
+def copy(source: Source, writer: EntryWriter) -> None:
+    rollout = _Rollout(writer)
     with contextlib.ExitStack() as stack:
         for each, end in reversed(list(_files(source, stack))):
             for number, record in _records(each):
                 if isinstance(ordinal := record.get("ordinal"), int) and 0 <= end <= ordinal:
-                    sheet.leave_out(LeftOut.REWOUND, record.get("type") == "response_item")
+                    writer.leave_out(LeftOut.REWOUND, record.get("type") == "response_item")
                 elif not rollout.take(record):
                     inner = record.get("payload") if owns(record) else None
                     each.unknown(number, "record", inner or record)
@@ -129,10 +129,10 @@ def _beside(path: Path, ending: str) -> list[Path]:
 
 
 class _Rollout:
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet = sheet
+    def __init__(self, writer: EntryWriter) -> None:
+        self._writer = writer
         self._seen: set[tuple[str, str]] = set()
-        self._repeats = Repeats()
+        self._repeats = Duplicates()
         self._statuses: dict[str, ToolStatus] = {}
         # An early release marks no turns, and there every prompt starts one.
         self._in_turn = self._has_prompt = False
@@ -151,14 +151,14 @@ class _Rollout:
             case {"type": "compacted", "payload": dict(compaction)}:
                 # A summary is all there is of what went before the file's first line.
                 text = str(compaction.get("message", "")).strip()
-                if text and not self._sheet.has_words:
-                    self._sheet.prompted(text)
+                if text and not self._writer.has_words:
+                    self._writer.prompted(text)
                 else:
-                    self._sheet.leave_out(LeftOut.SUMMARY)
+                    self._writer.leave_out(LeftOut.SUMMARY)
             case {"record_type": "state"}:
                 pass
             case {"id": str(), "timestamp": str()} if "type" not in record:  # An early header.
-                self._sheet.leave_out(LeftOut.CONTEXT, bool(record.get("instructions")))
+                self._writer.leave_out(LeftOut.CONTEXT, bool(record.get("instructions")))
             case _:
                 return record.get("type") in _BOOKKEEPING or self._item(record)
         return True
@@ -170,7 +170,7 @@ class _Rollout:
             if (kind, item_id) in self._seen:
                 return True
             self._seen.add((kind, item_id))
-        self._sheet.leave_out(LeftOut.SUMMARY, kind in _SUMMARIES)
+        self._writer.leave_out(LeftOut.SUMMARY, kind in _SUMMARIES)
         return self._message(item) or self._call(item) or kind in (*_SUMMARIES, "ghost_snapshot")
 
     def _shown(self, event: Record) -> bool:
@@ -199,7 +199,7 @@ class _Rollout:
         return True
 
     def _event(self, event: Record) -> bool:
-        sheet = self._sheet
+        writer = self._writer
         match event:
             case {"type": "item_completed", "item": {"id": str(call), "status": str(status)}} | {
                 "call_id": str(call),
@@ -209,23 +209,23 @@ class _Rollout:
                     self._statuses[call] = _STATUSES[status]
                 return True
             case {"type": "task_started" | "turn_started"}:
-                sheet.add(Ended())
+                writer.add(Ended())
                 self._in_turn, self._has_prompt = True, False
                 return True
             case {"type": "task_complete" | "turn_complete", "error": {"message": str(why)}}:
-                sheet.failed(why)
+                writer.failed(why)
             case {"type": "error", "message": str(why)}:
-                sheet.failed(why)
+                writer.failed(why)
             case {"type": "task_complete" | "turn_complete"}:
-                sheet.add(Ended(status="completed"))
+                writer.add(Ended(status="completed"))
             case {"type": "turn_aborted"}:
                 self._ask_for_review()
-                sheet.add(Ended(status="interrupted"))
+                writer.add(Ended(status="interrupted"))
             case {"type": "thread_rolled_back", "num_turns": int(turns)}:
-                sheet.take_back(turns)
+                writer.rewind(turns)
             case _:
                 return bool(_FOR_THE_SCREEN.fullmatch(str(event.get("type"))))
-        self._in_turn, self._repeats = False, Repeats()
+        self._in_turn, self._repeats = False, Duplicates()
         return True
 
     def _message(self, item: Record) -> bool:
@@ -236,10 +236,10 @@ class _Rollout:
                 self._spoke("user", self._text(self._by_the_user(item, content)))
             case {"type": "reasoning"}:
                 text = self._text(item.get("summary") or item.get("content"))
-                self._sheet.leave_out(LeftOut.REASONING, not text)
+                self._writer.leave_out(LeftOut.REASONING, not text)
                 self._spoke("reasoning", text)
             case {"role": "developer" | "system"}:
-                self._sheet.leave_out(LeftOut.CONTEXT)
+                self._writer.leave_out(LeftOut.CONTEXT)
             case _:
                 return False
         return True
@@ -251,37 +251,37 @@ class _Rollout:
             return
         if role == "user":
             self._repeats.clear("assistant", "reasoning")
-            self._sheet.prompted(text, steer=self._in_turn and self._has_prompt)
+            self._writer.prompted(text, steer=self._in_turn and self._has_prompt)
             self._has_prompt, self._review = True, None
         else:
             self._repeats.clear("user")
-            (self._sheet.said if role == "assistant" else self._sheet.reasoned)(text)
+            (self._writer.said if role == "assistant" else self._writer.reasoned)(text)
 
     def _ask_for_review(self) -> None:
         if self._review is not None:
             self._spoke("user", f"/review {self._review}".rstrip(), is_event=True)
 
     def _call(self, item: Record) -> bool:
-        sheet = self._sheet
+        writer = self._writer
         match item:
             case {"type": "function_call" | "custom_tool_call", "call_id": str(call_id)}:
                 name = "__".join(str(item[key]) for key in ("namespace", "name") if item.get(key))
                 kind = "mcp" if name.startswith("mcp__") else _KINDS.get(name, "other")
-                sheet.called(
+                writer.called(
                     call_id, name, kind, _json(item.get("arguments")) or item.get("input", {})
                 )
             case {"type": "local_shell_call", "call_id": str(call_id)} | {
                 "type": "local_shell_call",
                 "id": str(call_id),
             }:
-                sheet.called(call_id, "shell", "shell", item.get("action"))
+                writer.called(call_id, "shell", "shell", item.get("action"))
             case {"type": "tool_search_call", "call_id": str(call_id)}:
-                sheet.called(call_id, "tool_search", "other", item.get("arguments"))
+                writer.called(call_id, "tool_search", "other", item.get("arguments"))
             case {"type": "tool_search_output", "call_id": str(call_id)}:
-                sheet.returned(call_id, "ok", "")
+                writer.returned(call_id, "ok", "")
             case {"type": "web_search_call"}:  # The model's server made it, and kept the result.
-                sheet.called("web_search", "web_search", "fetch", item.get("action", {}))
-                sheet.returned(
+                writer.called("web_search", "web_search", "fetch", item.get("action", {}))
+                writer.returned(
                     "web_search", "error" if item.get("status") == "failed" else "ok", ""
                 )
             case {"type": str(kind), "call_id": str(call)} if kind.endswith("_call_output"):
@@ -292,7 +292,7 @@ class _Rollout:
                 self._repeats.clear("user", "assistant", "reasoning")
                 text = self._text(output)
                 status = _status(text)
-                sheet.returned(call, status if status == "denied" else known or status, text)
+                writer.returned(call, status if status == "denied" else known or status, text)
             case _:
                 return False
         return True
@@ -309,7 +309,7 @@ class _Rollout:
                 parts.append(part)
             else:
                 is_command = text.startswith("<user_shell_command>")
-                self._sheet.leave_out(LeftOut.COMMAND if is_command else LeftOut.CONTEXT)
+                self._writer.leave_out(LeftOut.COMMAND if is_command else LeftOut.CONTEXT)
         return parts
 
     def _text(self, content: Any) -> str:
@@ -318,7 +318,7 @@ class _Rollout:
         return "\n".join(
             str(each["text"])
             if "text" in each
-            else self._sheet.placeholder(str(each.get("type")).removeprefix("input_"))
+            else self._writer.placeholder(str(each.get("type")).removeprefix("input_"))
             for each in _parts(content)
         )
 

@@ -1,4 +1,4 @@
-"""Pairs the words that Codex writes twice, as an item and as an event, in either order."""
+"""Finds the messages that Codex writes twice, as an item and as an event, in either order."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ _NOT_SHOWN = re.compile(r"\[image\]|<oai-mem-citation>.*|\s+", re.DOTALL)
 _UNPAIRED = 32
 
 
-class Repeats:
+class Duplicates:
     def __init__(self) -> None:
         # By role, and by whether they are events: the words that have come only once so far.
         self._unpaired: dict[tuple[Role, bool], list[str]] = {}

@@ -1,4 +1,4 @@
-"""Writes a history's entries to a file, each made fit for the log."""
+"""Writes a history's entries to a file, within the log's limits."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ class LeftOut(StrEnum):
     RESULT = "results that have no call"
 
 
-class Sheet:
+class EntryWriter:
     """Everything that it leaves in `folder` is a payload for the session."""
 
     def __init__(self, folder: Path) -> None:
@@ -123,7 +123,7 @@ class Sheet:
             )
             raise Refusal(Code.FRAME_TOO_LARGE, detail)
 
-    def take_back(self, turns: int) -> None:
+    def rewind(self, turns: int) -> None:
         if turns > 0 and self._turns:
             words = self._words
             offset, self._entries, self._words, self.prompts = self._turns[-turns:][0]

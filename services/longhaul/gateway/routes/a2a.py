@@ -1,4 +1,4 @@
-"""Where A2A's card and requests arrive. Its library is loaded by the first of them."""
+"""Routes for A2A's agent card and requests. The first request loads its library."""
 
 import asyncio
 import importlib
@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
-from longhaul.gateway.context import Parts, Reader
+from longhaul.gateway.context import GatewayContext, Reader
 
 routes = APIRouter(include_in_schema=False)
 
@@ -17,22 +17,22 @@ _CARD = "/.well-known/agent-card.json"
 
 @routes.get(_CARD)
 @routes.get(f"/a2a/{{agent}}{_CARD}")
-async def card(request: Request, parts: Parts) -> Response:
+async def card(request: Request, context: GatewayContext) -> Response:
     """Like any agent card, it needs no token."""
-    catalog = parts.catalog
+    catalog = context.catalog
     name = unquote(request.path_params.get("agent", "")) or catalog.default(catalog.tenant)
     catalog.open_arguments(catalog.tenant, name, hint=False)
     folder = catalog.agents.get(name)
-    base = (parts.settings.url or str(request.base_url)).rstrip("/")
+    base = (context.settings.url or str(request.base_url)).rstrip("/")
     url = f"{base}/a2a/{quote(name, safe=':')}"
     return JSONResponse((await _tasks()).card(name, folder and folder.definition.description, url))
 
 
 @routes.post("/a2a/{agent}")
-async def call(request: Request, caller: Reader, parts: Parts, agent: str) -> Response:
-    arguments = parts.catalog.open_arguments(caller.client.tenant, unquote(agent))
-    parts.check_room()
-    answer: Response = await (await _tasks()).serve(request, caller, parts, arguments)
+async def call(request: Request, caller: Reader, context: GatewayContext, agent: str) -> Response:
+    arguments = context.catalog.open_arguments(caller.client.tenant, unquote(agent))
+    context.check_stream_limit()
+    answer: Response = await (await _tasks()).serve(request, caller, context, arguments)
     return answer
 
 

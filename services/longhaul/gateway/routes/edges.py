@@ -1,4 +1,4 @@
-"""Where edge installations report, and where people see and decide for them."""
+"""Routes on which edge installations report, and people list and answer their approvals."""
 
 from typing import Annotated
 
@@ -9,10 +9,10 @@ from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
     Anyone,
     Approver,
-    Given,
+    GatewayContext,
     Key,
-    Parts,
     Reader,
+    RequestBody,
     SessionId,
     id_for,
     router,
@@ -32,7 +32,7 @@ _ONE = "/edges/{edge}/approvals/{sessionId}/{requestId}"
 
 
 async def _an_edge(caller: Anyone) -> Caller:
-    caller.need("edge")
+    caller.require_scope("edge")
     if caller.is_person:  # Its name is whatever its issuer says, and could be any edge's.
         raise Refusal(Code.FORBIDDEN, "An edge needs a token from `longhaul edge add`.")
     return caller
@@ -42,7 +42,7 @@ AnEdge = Annotated[Caller, Depends(_an_edge)]
 RequestId = Annotated[str, Path(alias="requestId", max_length=limits.ID_CHARS)]
 
 
-class Report(edges.EdgeReport, Given):
+class Report(edges.EdgeReport, RequestBody):
     """What has changed at an edge. Sending it again changes nothing."""
 
 
@@ -121,7 +121,7 @@ async def get_edge_approval(
 @routes.post(_ONE, status_code=202)
 async def decide_for_edge(
     caller: Approver,
-    parts: Parts,
+    context: GatewayContext,
     edge: TokenName,
     session_id: SessionId,
     request_id: RequestId,
@@ -129,7 +129,7 @@ async def decide_for_edge(
     key: Key = None,
 ) -> EdgeReceipt:
     """The answer is stored, and `pending` until the edge has picked it up."""
-    parts.check_room()
+    context.check_stream_limit()
     decision = edges.Decide(
         edge=edge,
         decision_id=id_for(session_id, request_id, key),
@@ -137,6 +137,6 @@ async def decide_for_edge(
         answer=answer.command(request_id, caller.user),
     )
     stored = await caller.client.queries.ask(queries.EDGE_DECIDE, decision)
-    with parts.streaming():
+    with context.streaming():
         settled = await asking.verdict(caller.client, stored, answer.wait)
     return EdgeReceipt(status=settled.status, detail=settled.detail)

@@ -1,4 +1,4 @@
-"""Takes attachments, and gives artifacts and diffs. All of them pass through a temporary file."""
+"""Routes that upload attachments and download artifacts and diffs, through a temporary file."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from longhaul.checkpoints.lookup import manifests
 from longhaul.gateway import middleware
 from longhaul.gateway.context import (
     BINARY,
-    Parts,
+    GatewayContext,
     Reader,
     Seq,
     SessionId,
@@ -108,7 +108,7 @@ async def download_artifact(caller: Reader, session_id: SessionId, seq: Seq) -> 
 )
 async def get_diff(
     caller: Reader,
-    parts: Parts,
+    context: GatewayContext,
     session_id: SessionId,
     at: Annotated[int | None, Query(ge=1, description="As of the turn with this seq.")] = None,
 ) -> Response:
@@ -117,7 +117,7 @@ async def get_diff(
     await check_seq(session, "query.at", at)
     with _kept_if_filled() as file:
         try:
-            async with parts.diffs:
+            async with context.diffs:
                 first, last = await manifests(session, at)
                 await checkpoints.diff(checkpoints.Store.of(session), first, last, file)
         except checkpoints.CheckpointError as error:

@@ -1,4 +1,4 @@
-"""What spans sessions: health, agents, approvals, usage, workers, and providers' programs."""
+"""Routes that span sessions: health, agents, approvals, usage, workers and providers' programs."""
 
 from importlib.metadata import version
 from typing import Annotated, Literal, Self
@@ -10,10 +10,10 @@ from longhaul.gateway.catalog import BUILT_IN
 from longhaul.gateway.context import (
     Anyone,
     Approver,
-    Given,
+    GatewayContext,
     Key,
-    Parts,
     Reader,
+    RequestBody,
     SessionId,
     Writer,
     router,
@@ -60,7 +60,7 @@ class Agents(Model):
     providers: list[str]
 
 
-class Answer(Given):
+class Answer(RequestBody):
     """A `decision` for a permission, or `answers` for a question."""
 
     decision: commands.Decision | None = None
@@ -80,15 +80,15 @@ class Answer(Given):
         )
 
 
-class SignInStep(Given):
+class SignInStep(RequestBody):
     action: Literal["start", "paste", "cancel", "sign-out"]
     code: management.PastedCode | None = None
 
 
 @routes.get("/health")
-async def health(parts: Parts) -> Health:
+async def health(context: GatewayContext) -> Health:
     """Needs no token. It is 503 while NATS is out of reach."""
-    if not all(each.queries.connection.is_connected for each in parts.clients.values()):
+    if not all(each.queries.connection.is_connected for each in context.clients.values()):
         raise Refusal(Code.UNAVAILABLE, "The gateway is not connected to NATS.")
     return Health(version=_VERSION)
 
@@ -99,10 +99,10 @@ async def me(caller: Anyone) -> Me:
 
 
 @routes.get("/agents")
-async def list_agents(caller: Reader, parts: Parts) -> Agents:
+async def list_agents(caller: Reader, context: GatewayContext) -> Agents:
     agents = [
         AgentSummary.model_validate({**each.definition.model_dump(), "name": name}, extra="ignore")
-        for name, each in parts.catalog.of(caller.client.tenant).items()
+        for name, each in context.catalog.of(caller.client.tenant).items()
     ]
     return Agents(agents=agents, providers=BUILT_IN)
 

@@ -1,4 +1,4 @@
-"""Lists, gives and deletes the files that a tenant's sessions with one `memory.key` share."""
+"""Routes that list, read and delete the files that sessions with one `memory.key` share."""
 
 from typing import Annotated
 from urllib.parse import unquote

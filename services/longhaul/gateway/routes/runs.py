@@ -1,4 +1,4 @@
-"""One prompt at a time: a message in a conversation, or a run in a session of its own."""
+"""Routes that send one prompt: a message in a conversation, or a run in a session of its own."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -11,8 +11,8 @@ from longhaul.client import Session
 from longhaul.gateway import run_starter
 from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
+    GatewayContext,
     Key,
-    Parts,
     Reader,
     SessionId,
     Writer,
@@ -62,21 +62,21 @@ class Runs(Model):
 @routes.post("/chat", response_model=Run, responses={200: {"content": EVENT_STREAM}})
 async def chat(
     caller: Writer,
-    parts: Parts,
+    context: GatewayContext,
     said: Chat,
     key: Key = None,
     accept: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Run | Response:
     """With `Accept: text/event-stream`, the answer is the turn's events instead."""
-    parts.check_room()
+    context.check_stream_limit()
     if not said.session_id:
         session = await caller.client.open(
-            id_for("chat", key), **said.open_arguments(caller, parts)
+            id_for("chat", key), **said.open_arguments(caller, context)
         )
     elif needless := sorted(said.model_fields_set & Setup.model_fields.keys()):
         raise Refusal(Code.INVALID_REQUEST, f"body.{needless[0]}: {_SET_UP}")
     else:
-        caller.need("read")
+        caller.require_scope("read")
         session = session_of(caller, said.session_id)
     # A repeat may have had its turn at any time.
     progress = Progress(session, key or id_for(None), 0 if key else (await session.summary()).head)
@@ -84,18 +84,18 @@ async def chat(
         caller, session, said.message, said.output_schema, progress.command_id, said.attachments
     )
     if accept.startswith("text/event-stream"):
-        return as_sse(caller, parts, progress.follow(live=True))
-    with parts.streaming():
+        return as_sse(caller, context, progress.follow(live=True))
+    with context.streaming():
         return await progress.settle(said.wait)
 
 
 @routes.post("/runs", status_code=201)
-async def start_run(caller: Writer, parts: Parts, new: NewRun, key: Key = None) -> Run:
-    parts.check_room()
-    arguments = new.open_arguments(caller, parts)
+async def start_run(caller: Writer, context: GatewayContext, new: NewRun, key: Key = None) -> Run:
+    context.check_stream_limit()
+    arguments = new.open_arguments(caller, context)
     session = await run_starter.open_run(caller.client, id_for("run", key), arguments)
     await _prompt(caller, session, new.prompt, new.output_schema, run_starter.COMMAND_ID)
-    with parts.streaming():
+    with context.streaming():
         return await Progress(session, run_starter.COMMAND_ID).settle(new.wait)
 
 
@@ -113,7 +113,7 @@ async def list_runs(
 @routes.get("/runs/{sessionId}")
 async def get_run(
     caller: Reader,
-    parts: Parts,
+    context: GatewayContext,
     session_id: SessionId,
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description=_WAIT)] = 0,
 ) -> Run:
@@ -121,8 +121,8 @@ async def get_run(
     if not progress.is_received:
         raise Refusal(Code.NOT_FOUND, "That session is not a run's.")
     if wait:
-        parts.check_room()
-    with parts.streaming():
+        context.check_stream_limit()
+    with context.streaming():
         return await progress.settle(wait)
 
 

@@ -12,10 +12,10 @@ from longhaul.gateway.context import (
     Anyone,
     Context,
     Deleter,
-    Given,
+    GatewayContext,
     Key,
-    Parts,
     Reader,
+    RequestBody,
     SessionId,
     Writer,
     check_seq,
@@ -48,7 +48,7 @@ class Receipt(Model):
     command_id: Id
 
 
-class Setup(Given):
+class Setup(RequestBody):
     """What a new session is bound to. A served agent brings its own rules and repositories."""
 
     agent: Name | bootstrap.Agent | None = Field(
@@ -65,15 +65,15 @@ class Setup(Given):
     credentials: dict[str, Argument] | None = Field(None, repr=False)
     git_token: frames.GitToken | None = Field(None, repr=False)
 
-    def open_arguments(self, caller: Caller, parts: Context) -> dict[str, Any]:
+    def open_arguments(self, caller: Caller, context: Context) -> dict[str, Any]:
         given = {name: each for name in Setup.model_fields if (each := getattr(self, name))}
         if isinstance(self.agent, bootstrap.Agent):
-            _check_provider(self.agent.provider, caller, parts)
+            _check_provider(self.agent.provider, caller, context)
             return given
         tenant = caller.client.tenant
-        name = self.agent or parts.catalog.default(tenant)
-        own = parts.catalog.open_arguments(tenant, name)
-        if name in parts.catalog.of(tenant) and (clash := sorted(given.keys() & _OF_A_FOLDER)):
+        name = self.agent or context.catalog.default(tenant)
+        own = context.catalog.open_arguments(tenant, name)
+        if name in context.catalog.of(tenant) and (clash := sorted(given.keys() & _OF_A_FOLDER)):
             raise Refusal(Code.INVALID_REQUEST, f"body.{clash[0]}: the agent {name} has its own")
         labels = {**given.get("labels", {}), **own.get("labels", {})}
         return {**given, **own, "labels": labels or None}
@@ -83,22 +83,22 @@ class NewSession(Setup):
     session_id: Id | None = None
 
 
-class Change(Given):
+class Change(RequestBody):
     model: Word | None = None
     reasoning_effort: commands.ReasoningEffort | None = None
     limits: commands.ResourceLimits | None = None
 
 
-class Fork(Given):
+class Fork(RequestBody):
     at: Number | None = Field(None, description="A seq in the last turn to keep.")
     session_id: Id | None = None
     agent: ProviderName | None = None
 
 
-def _check_provider(name: str, caller: Caller, parts: Context) -> None:
+def _check_provider(name: str, caller: Caller, context: Context) -> None:
     """Any other may be an extension's, which only the workers know."""
     try:
-        if name in parts.catalog.of(caller.client.tenant) and name not in BUILT_IN:
+        if name in context.catalog.of(caller.client.tenant) and name not in BUILT_IN:
             raise ValueError("is a served agent, and this takes a provider")
         no_typo(name)
     except ValueError as error:
@@ -113,10 +113,10 @@ def read_labels(given: list[str] | None) -> dict[str, str] | None:
 
 @routes.post("/sessions", status_code=201)
 async def create_session(
-    caller: Writer, parts: Parts, new: NewSession, key: Key = None
+    caller: Writer, context: GatewayContext, new: NewSession, key: Key = None
 ) -> SessionSummary:
     session_id = new.session_id or id_for("session", key)
-    session = await caller.client.open(session_id, **new.open_arguments(caller, parts))
+    session = await caller.client.open(session_id, **new.open_arguments(caller, context))
     return await session.summary()
 
 
@@ -168,11 +168,15 @@ async def stop_session(caller: Writer, session_id: SessionId, key: Key = None) -
 
 @routes.post("/sessions/{sessionId}/fork", status_code=201)
 async def fork_session(
-    caller: Writer, parts: Parts, session_id: SessionId, fork: Fork | None = None, key: Key = None
+    caller: Writer,
+    context: GatewayContext,
+    session_id: SessionId,
+    fork: Fork | None = None,
+    key: Key = None,
 ) -> SessionSummary:
     fork = fork or Fork()
     if fork.agent:
-        _check_provider(fork.agent, caller, parts)
+        _check_provider(fork.agent, caller, context)
     await check_seq(session_of(caller, session_id), "body.at", fork.at)
     into = fork.session_id or id_for("fork", session_id, key)
     try:
@@ -194,7 +198,7 @@ async def send_command(
 ) -> Receipt:
     """An answer or a reset of the guards needs the scope approve, and any other write."""
     decides = isinstance(command, commands.RespondUserInput | commands.ResetGuards)
-    caller.need("approve" if decides else "write")
+    caller.require_scope("approve" if decides else "write")
     match command:
         case commands.RespondUserInput(user=None):
             command = command.model_copy(update={"user": caller.user})

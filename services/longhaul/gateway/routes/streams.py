@@ -19,7 +19,7 @@ from starlette.responses import Response
 from longhaul.gateway.auth import Caller
 from longhaul.gateway.context import (
     Context,
-    Parts,
+    GatewayContext,
     Reader,
     Seq,
     SessionId,
@@ -79,7 +79,7 @@ async def get_log(
 )
 async def stream_events(
     caller: Reader,
-    parts: Parts,
+    context: GatewayContext,
     session_id: SessionId,
     after: After = 0,
     live: Live = False,
@@ -88,25 +88,31 @@ async def stream_events(
 ) -> Response:
     """Each `data` is an event's frame, and each `id` its seq. A WebSocket may ask too."""
     after = after if last_event_id is None else last_event_id
-    return as_sse(caller, parts, await _events(caller, parts, session_id, after, live, follow))
+    return as_sse(caller, context, await _events(caller, context, session_id, after, live, follow))
 
 
 @routes.websocket("/sessions/{sessionId}/events")
 async def socket_events(
-    socket: WebSocket, parts: Parts, session_id: SessionId, after: After = 0, live: Live = False
+    socket: WebSocket,
+    context: GatewayContext,
+    session_id: SessionId,
+    after: After = 0,
+    live: Live = False,
 ) -> None:
     """A browser cannot set a header here, so the token may come as a subprotocol."""
-    offered: list[str] = socket.scope["subprotocols"]
-    named = next((each.removeprefix(_BEARER) for each in offered if each.startswith(_BEARER)), None)
+    requested: list[str] = socket.scope["subprotocols"]
+    named = next(
+        (each.removeprefix(_BEARER) for each in requested if each.startswith(_BEARER)), None
+    )
     token = named or socket.headers.get("authorization", "").partition(" ")[2]
-    caller = await parts.access.admit(token, address_of(socket))
-    caller.need("read")
-    events = await _events(caller, parts, session_id, after, live, follow=True)
-    await socket.accept(_PROTOCOL if _PROTOCOL in offered else None)
+    caller = await context.access.authenticate(token, address_of(socket))
+    caller.require_scope("read")
+    events = await _events(caller, context, session_id, after, live, follow=True)
+    await socket.accept(_PROTOCOL if _PROTOCOL in requested else None)
 
     async def send() -> None:
         with contextlib.suppress(WebSocketDisconnect):
-            async with contextlib.aclosing(_while_allowed(caller, parts, events)) as allowed:
+            async with contextlib.aclosing(_while_allowed(caller, context, events)) as allowed:
                 async for event in allowed:
                     await socket.send_text(to_json(event.frame).decode())
             await socket.close(_POLICY_VIOLATION, "The token no longer holds.")
@@ -129,10 +135,12 @@ async def get_payload(caller: Reader, session_id: SessionId, seq: Seq) -> Any:
 
 
 @routes.get("/sessions/{sessionId}/events/{seq}/trace")
-async def get_trace(caller: Reader, parts: Parts, session_id: SessionId, seq: Seq) -> Trace:
+async def get_trace(
+    caller: Reader, context: GatewayContext, session_id: SessionId, seq: Seq
+) -> Trace:
     """The trace in which the event was logged, if there was one."""
     _, traceparent = await event_at(caller, session_id, seq)
-    trace_id, url = traceparent and traceparent.split("-")[1], parts.settings.trace_url
+    trace_id, url = traceparent and traceparent.split("-")[1], context.settings.trace_url
     return Trace(trace_id=trace_id, url=trace_id and url and url.replace("{traceId}", trace_id))
 
 
@@ -144,9 +152,9 @@ async def event_at(caller: Caller, session_id: str, seq: int) -> tuple[Event[Pay
     return read_event(page["events"][0]), tracing.header(reply.headers)
 
 
-def as_sse(caller: Caller, parts: Context, events: Events) -> Response:
+def as_sse(caller: Caller, context: Context, events: Events) -> Response:
     async def lines() -> AsyncGenerator[bytes]:
-        async with contextlib.aclosing(_while_allowed(caller, parts, events)) as allowed:
+        async with contextlib.aclosing(_while_allowed(caller, context, events)) as allowed:
             async for event in allowed:
                 # JSON has no bare line break, so nothing in an event can start a field.
                 numbered = b"id: %d\n" % event.seq if event.seq else b""
@@ -164,21 +172,21 @@ class _EventStream(EventSourceResponse):
 
 
 async def _events(
-    caller: Caller, parts: Context, session_id: str, after: int, live: bool, follow: bool
+    caller: Caller, context: Context, session_id: str, after: int, live: bool, follow: bool
 ) -> Events:
-    parts.check_room()
+    context.check_stream_limit()
     session = session_of(caller, session_id)
     await check_seq(session, "after", after)
     return session.follow(after, live=live) if follow else session.history(after)
 
 
-async def _while_allowed(caller: Caller, parts: Context, events: Events) -> Events:
-    with parts.streaming():
+async def _while_allowed(caller: Caller, context: Context, events: Events) -> Events:
+    with context.streaming():
         async with contextlib.aclosing(events):
             async for event in events:
                 try:
                     await request_reply.retry_unavailable(
-                        partial(parts.access.identify, caller.token), None
+                        partial(context.access.identify, caller.token), None
                     )
                 except Refusal:
                     return

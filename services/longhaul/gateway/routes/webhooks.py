@@ -12,7 +12,7 @@ from standardwebhooks.exceptions import WebhookVerificationError
 
 from longhaul.agent_files.definition import Webhook
 from longhaul.core.session.notes import quoted
-from longhaul.gateway.context import Parts, address_of, id_for, router
+from longhaul.gateway.context import GatewayContext, address_of, id_for, router
 from longhaul.gateway.run_starter import trigger_run
 from longhaul.transport.files import File
 from longhaul_contracts import limits
@@ -34,9 +34,11 @@ class Delivered(Model):
 
 
 @routes.post("/hooks/{agent}/{trigger}", status_code=202)
-async def deliver_webhook(parts: Parts, request: Request, agent: str, trigger: str) -> Delivered:
+async def deliver_webhook(
+    context: GatewayContext, request: Request, agent: str, trigger: str
+) -> Delivered:
     """It needs its trigger's signature, and no token."""
-    catalog, rates = parts.catalog, parts.access.rates
+    catalog, rate_limiter = context.catalog, context.access.rate_limiter
     folder = catalog.agents.get(unquote(agent))
     triggers = folder.definition.triggers if folder else []
     hook = next((each for each in triggers if each.name == trigger), None)
@@ -47,9 +49,9 @@ async def deliver_webhook(parts: Parts, request: Request, agent: str, trigger: s
         verify = _github if hook.scheme == "github" else _standard
         delivery, event = verify(catalog.secrets[hook.secret_env], request, body)
     except Refusal:
-        rates.charge(address_of(request))
+        rate_limiter.charge(address_of(request))
         raise
-    rates.charge(f"hook {folder.name} {hook.name}")
+    rate_limiter.charge(f"hook {folder.name} {hook.name}")
     if not (event in hook.events if hook.events else event != "ping"):
         return Delivered()
     sent: dict[str, object] = {"event": event[: limits.ID_CHARS]}
@@ -59,7 +61,7 @@ async def deliver_webhook(parts: Parts, request: Request, agent: str, trigger: s
     )
     run_id = id_for("hook", folder.name, hook.name, delivery)
     prompt = f"{hook.prompt}\n\n{_DATA}\n{quoted(sent)}"
-    client = parts.clients[catalog.tenant]
+    client = context.clients[catalog.tenant]
     await trigger_run(client, run_id, folder.open_arguments(), hook.name, prompt, attached)
     return Delivered(session_id=run_id)
 

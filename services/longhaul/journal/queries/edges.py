@@ -15,7 +15,7 @@ from longhaul.log.database import Database
 from longhaul_contracts import edges, limits
 from longhaul_contracts.commands import Decision, RespondUserInput
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import Model, timestamp
+from longhaul_contracts.model import Model, timestamp_of
 from longhaul_contracts.subjects import SessionKey
 
 M = TypeVar("M", bound=Model)
@@ -180,7 +180,11 @@ def _edges(rows: list[Any]) -> edges.Edges:
     return edges.Edges(
         edges=[
             edges.EdgeSummary(
-                name=name, seen_at=_time(seen), sessions=sessions, waiting=waiting, pending=pending
+                name=name,
+                seen_at=timestamp_of(seen),
+                sessions=sessions,
+                waiting=waiting,
+                pending=pending,
             )
             for name, seen, sessions, waiting, pending in rows
         ]
@@ -194,7 +198,7 @@ def _session(row: tuple[int, str, bytes]) -> edges.EdgeSession:
 def _approval(row: _Request) -> edges.EdgeApproval:
     added = {
         "edge": row.edge,
-        "seenAt": _time(row.seen_at),
+        "seenAt": timestamp_of(row.seen_at),
         "status": "closed" if row.status == "open" and not row.waits else row.status,
         "answer": row.answer and from_json(row.answer),
         "detail": row.detail,
@@ -214,7 +218,3 @@ def _labels(labels: Mapping[str, str] | None) -> list[bytes]:
 def _hash(value: object) -> bytes:
     """Names and values may hold a NUL, which `text` refuses."""
     return hashlib.sha256(to_json(value)).digest()[:16]
-
-
-def _time(moment: datetime) -> str:
-    return timestamp(round(moment.timestamp() * 1000))

@@ -1,12 +1,11 @@
 """Stores the hashes of the HTTP gateway's tokens, since the gateway has no database."""
 
-from datetime import datetime
 from typing import Any
 
 from longhaul.log.database import Database
 from longhaul_contracts import limits, tokens
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.model import timestamp
+from longhaul_contracts.model import timestamp_of
 
 
 async def find(db: Database, tenant: str, sha256: str | None) -> tokens.Tokens:
@@ -30,12 +29,11 @@ def _tokens(rows: list[Any]) -> tokens.Tokens:
     return tokens.Tokens(
         tokens=[
             tokens.Token(
-                name=called, scopes=scopes, created_at=_time(made), expires_at=ends and _time(ends)
+                name=called,
+                scopes=scopes,
+                created_at=timestamp_of(made),
+                expires_at=ends and timestamp_of(ends),
             )
             for called, scopes, made, ends in rows
         ]
     )
-
-
-def _time(moment: datetime) -> str:
-    return timestamp(round(moment.timestamp() * 1000))
