@@ -63,7 +63,8 @@ def test_sessions_lists_the_newest_first_and_filters_by_state(machine, stack):
     assert table == [line.rstrip() for line in table]
     by_url = {"LONGHAUL_DATA": "", "LONGHAUL_NATS_URL": stack.address["natsUrl"]}
     waiting = machine.run("sessions", "--state", "Waiting", "--json", env=by_url)
-    assert [each["sessionId"] for each in frames(waiting.out)] == ["asking"]
+    found = frames(waiting.out)  # Other tests on this stack may have left one waiting too.
+    assert (found[0]["sessionId"], {each["state"] for each in found}) == ("asking", {"waiting"})
     assert machine.run("sessions", "--state", "asleep").status == 2
 
 
