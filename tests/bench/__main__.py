@@ -37,7 +37,12 @@ from tests.bench import (
 
 BENCHMARKS = {
     "peers": comparison.compare,
-    "throughput": partial(comparison.compare, peers=(), measures=("events", "alone", "steps")),
+    "throughput": partial(
+        comparison.compare, peers=(), measures=("events", "new", "alone", "steps")
+    ),
+    "targets": partial(
+        comparison.compare, peers=("DBOS",), measures=("new", "steps", "idle", "busy")
+    ),
     "latency": partial(comparison.compare, peers=(), measures=("idle", "busy")),
     "costs": costs.costs,
     "replay": growth.replay,
@@ -63,8 +68,8 @@ BENCHMARKS = {
     "sleeping": moves.sleeping,
     "soak": footprint.soak,
 }
-# They are parts of `peers`, for a quick look without them.
-ONLY_BY_NAME = ("throughput", "latency")
+# They are parts of `peers`, for a quick look without all of them.
+ONLY_BY_NAME = ("throughput", "targets", "latency")
 # Takeover is measured at the default settings.
 SETUPS = {
     "decisions": {"workers": 0, "env": {}},

@@ -36,6 +36,8 @@ class Bare:
 
         return work
 
+    events_of_new_sessions = events
+
     async def _append(self, seqs, sessions):
         async with self._db.cursor().copy("COPY bare FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(["int8", "int8", "bytea"])

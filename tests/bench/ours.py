@@ -25,14 +25,14 @@ def _call(number):
 class Longhaul:
     def __init__(self, client, connection, sender):
         self._client, self._nats, self.sender = client, connection, sender
-        self._opened, self._numbers = [], itertools.count()
+        self.opened, self._numbers = [], itertools.count()
 
     async def sessions(self, count):
         """The ids of that many, which stay the same from one measurement to the next."""
-        while len(self._opened) < count:
+        while len(self.opened) < count:
             body = {"agent": "scripted", "policy": {"allow": ["fetch"]}}
-            self._opened.append((await self._client.open(**body)).id)
-        return self._opened[:count]
+            self.opened.append((await self._client.open(**body)).id)
+        return self.opened[:count]
 
     async def _playing(self, scripts, event_type, sessions, each):
         ids, prompts = await self.sessions(sessions), list(map(json.dumps, scripts))
@@ -49,6 +49,22 @@ class Longhaul:
         script = [{"say": TEXT, "times": each}]
         return await self._playing([script], "agent.message.completed", sessions, each)
 
+    async def events_of_new_sessions(self, sessions, each):
+        """The work includes each session's bootstrap, its claim and its workspace."""
+        prompt = json.dumps([{"say": TEXT, "times": each}])
+        all_read = await reading(self._nats, _EVENTS, "agent.message.completed", sessions * each)
+
+        async def start():
+            session = await self._client.open(agent="scripted", policy={"allow": ["fetch"]})
+            self.opened.append(session.id)
+            await self.sender.send(session.id, prompt)
+
+        async def work():
+            await asyncio.gather(*(start() for _ in range(sessions)))
+            await all_read()
+
+        return work
+
     async def steps(self, sessions, each):
         calls = [_call(next(self._numbers)) for _ in range(each)]
         scripts = [calls[n : n + _CALLS_A_PROMPT] for n in range(0, each, _CALLS_A_PROMPT)]
@@ -64,4 +80,7 @@ class Longhaul:
 @contextlib.asynccontextmanager
 async def start(address):
     async with Client(address.nats_url) as client, await nats.connect(address.nats_url) as product:
-        yield Longhaul(client, product, await Sender(product, "longhaul.default").listening())
+        longhaul = Longhaul(client, product, await Sender(product, "longhaul.default").listening())
+        yield longhaul
+        for each in longhaul.opened:  # They would keep the worker's slots.
+            await (await client.attach(each)).stop()

@@ -1,8 +1,9 @@
 """The work that every contender is given, and how it is timed.
 
 A contender's methods take a number of sessions, and how much each is to do. `events`, and if it has
-them `batched_events` and `steps`, give a function that does that. `inboxes` gives one that sends a
-session a command and awaits its ack, and one that waits until all of them have been dealt with.
+them `batched_events`, `events_of_new_sessions` and `steps`, give a function that does that.
+`inboxes` gives one that sends a session a command and awaits its ack, and one that waits until all
+of them have been dealt with.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ SESSIONS = 100
 BATCH = 50
 
 _MEASURED_SECONDS = 3
+_EVENTS_OF_A_NEW_SESSION = 300
 _IDLE_COMMANDS = 100
 # Long enough for the last command to be dealt with, so that each finds the system idle.
 _PAUSE_SECONDS = 0.03
@@ -24,6 +26,9 @@ _LONGEST_SECONDS = 300
 async def measure(contender, names):
     """Gives each figure that the contender has the means for, of those named."""
     figures = {}
+    if "new" in names and (prepare := getattr(contender, "events_of_new_sessions", None)):
+        work = await prepare(SESSIONS, _EVENTS_OF_A_NEW_SESSION)
+        figures["new"] = 1000 * SESSIONS * _EVENTS_OF_A_NEW_SESSION / await _timed_ms(work())
     for name, method, sessions in (
         ("events", "events", SESSIONS),
         ("batched", "batched_events", SESSIONS),
