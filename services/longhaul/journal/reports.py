@@ -95,12 +95,14 @@ class Reports:
     ) -> work.Orders | _Unsettled | None:
         key = batch.session
         change = partial(_record, batch, reports, self._rules.get(key.tenant))
-        orders = await self._writer.change(key, partial(change, None), size=size)
+        orders = await self._writer.change(key, partial(change, None), size=size, is_report=True)
         if isinstance(orders, _Unsettled):
             shared = await usage_ledger.shared(
                 self._db, key.tenant, orders.group_hash, orders.now_ms
             )
-            orders = await self._writer.change(key, partial(change, shared), size=size)
+            orders = await self._writer.change(
+                key, partial(change, shared), size=size, is_report=True
+            )
         return orders
 
     @contextlib.asynccontextmanager

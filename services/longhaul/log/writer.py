@@ -4,6 +4,8 @@ A batch is loaded or recalled, decided in memory and written with a check of eac
 A session that another process wrote in between is loaded and decided again, so a change must be a
 function of its unit alone. A session with no usable snapshot waits, apart from the others, until
 its log has been folded. Whatever one session's change raises goes to its caller, and no further.
+
+Workers' reports have a queue and commits of their own, so that an ack does not wait behind them.
 """
 
 import asyncio
@@ -25,6 +27,7 @@ from longhaul.log.database import Database, Unavailable
 from longhaul.log.publisher import Publisher
 from longhaul.log.unit_of_work import CommandKey, Overflow, UnitOfWork
 from longhaul.observability import tracing
+from longhaul.transport.nats_client import staying_cancelled
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.frames import CommandAck
@@ -45,8 +48,18 @@ _RETRY_SECONDS = 0.2
 _logger = logging.getLogger(__name__)
 
 
+class _Lane:
+    """A queue of changes, which commits one batch at a time."""
+
+    def __init__(self) -> None:
+        # Bounded by how many messages each service handles at once.
+        self.queue: deque[_Change[Any]] = deque()
+        self.arrived = asyncio.Event()
+
+
 @dataclass(slots=True)
 class _Change(Generic[T]):
+    lane: _Lane
     key: SessionKey
     make: Callable[[UnitOfWork], T]
     command: CommandKey | None
@@ -80,10 +93,10 @@ class Writer:
         self._db = db
         self._publisher = publisher
         self._upload = upload
-        # Bounded by how many messages each service handles at once.
-        self._queue: deque[_Change[Any]] = deque()
-        self._arrived = asyncio.Event()
-        self._recent = SessionCache()
+        self._commands, self._reports = _Lane(), _Lane()
+        # The sessions in either lane's commit, which the other lane leaves until that has ended.
+        self._committing: set[SessionKey] = set()
+        self._cache = SessionCache()
         self._folds = Folds(db, self._unpark)
         # The changes of the sessions that are being folded, in their order.
         self._parked: dict[SessionKey, list[_Change[Any]]] = {}
@@ -101,22 +114,33 @@ class Writer:
         command: CommandKey | None = None,
         size: int = 0,
         waits_for_fold: bool = True,
+        is_report: bool = False,
     ) -> T:
         """Returns what `make` returned, once what it did is committed. If it raises, nothing is.
 
-        One session's changes apply in the order of the calls, and wait out an outage of Postgres.
+        A session's reports apply in the order of the calls, and so do its other changes. They wait
+        out an outage of Postgres.
         """
         now_ms, traceparent = time.time_ns() // 1_000_000, tracing.traceparent()
-        stored: set[str] = set()
+        lane, stored = self._reports if is_report else self._commands, set[str]()
         with tracing.appending():
             while True:
                 done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-                self._queue.append(
+                lane.queue.append(
                     _Change(
-                        key, make, command, size, now_ms, traceparent, stored, waits_for_fold, done
+                        lane,
+                        key,
+                        make,
+                        command,
+                        size,
+                        now_ms,
+                        traceparent,
+                        stored,
+                        waits_for_fold,
+                        done,
                     )
                 )
-                self._arrived.set()
+                lane.arrived.set()
                 try:
                     return await done
                 except Overflow as whole:
@@ -140,40 +164,52 @@ class Writer:
         return None
 
     async def run(self) -> None:
-        async with self._folds.tasks:
-            await self._commit_forever()
+        async with self._folds.tasks as tasks:
+            tasks.create_task(self._commit_forever(self._reports, self._commands))
+            await self._commit_forever(self._commands, self._reports)
 
-    async def _commit_forever(self) -> None:
+    async def _commit_forever(self, lane: _Lane, other: _Lane) -> None:
         failing = False
         while True:
-            await self._arrived.wait()
+            await lane.arrived.wait()
             await self._publisher.caught_up()
-            batch = self._take()
+            batch, keys = self._take(lane)
+            if not batch:
+                lane.arrived.clear()
+                continue
+            self._committing |= keys
             try:
-                await self._commit(batch)
+                with staying_cancelled():
+                    await self._commit(batch)
                 failing = False
             except Unavailable as error:
                 if not failing:
                     _logger.warning("%s; retrying", error.detail)
                 failing = True
                 await asyncio.sleep(_RETRY_SECONDS)
-            self._queue.extendleft(each for each in reversed(batch) if not each.done.done())
-            if not self._queue:
-                self._arrived.clear()
+            self._committing -= keys
+            lane.queue.extendleft(each for each in reversed(batch) if not each.done.done())
+            if other.queue:  # It may have been waiting for one of these sessions.
+                other.arrived.set()
+                await asyncio.sleep(0)
 
-    def _take(self) -> list[_Change[Any]]:
+    def _take(self, lane: _Lane) -> tuple[list[_Change[Any]], set[SessionKey]]:
         batch: list[_Change[Any]] = []
+        passed: list[_Change[Any]] = []
         size, keys = 0, set[SessionKey]()
-        while self._queue and len(batch) < _BATCH_CHANGES and size < _BATCH_BYTES:
-            if (change := self._queue.popleft()).key in self._folds.running:
+        while lane.queue and len(batch) < _BATCH_CHANGES and size < _BATCH_BYTES:
+            if (change := lane.queue.popleft()).key in self._folds.running:
                 self._park(change)
-                continue
-            batch.append(change)
-            size += change.size
-            if change.key not in keys:
-                keys.add(change.key)
-                size += _QUEUED_PROMPT_BYTES * self._recent.queued_prompts(change.key)
-        return batch
+            elif change.key in self._committing:
+                passed.append(change)
+            else:
+                batch.append(change)
+                size += change.size
+                if change.key not in keys:
+                    keys.add(change.key)
+                    size += _QUEUED_PROMPT_BYTES * self._cache.queued_prompts(change.key)
+        lane.queue.extendleft(reversed(passed))
+        return batch, keys
 
     def _park(self, change: _Change[Any]) -> None:
         if change.waits_for_fold:
@@ -182,8 +218,9 @@ class Writer:
             _settle(change, Refusal(Code.UNAVAILABLE, "The session's log is being folded."))
 
     def _unpark(self, key: SessionKey) -> None:
-        self._queue.extendleft(reversed(self._parked.pop(key, [])))
-        self._arrived.set()
+        for change in reversed(self._parked.pop(key, [])):
+            change.lane.queue.appendleft(change)
+            change.lane.arrived.set()
 
     async def _commit(self, batch: Sequence[_Change[Any]]) -> None:
         """Finishes the changes that it can. Those it leaves unfinished are tried again."""
@@ -204,7 +241,7 @@ class Writer:
     async def _decide(self, batch: Sequence[_Change[Any]]) -> list[_Work]:
         guessed: dict[SessionKey, _Work] = {}
         for change in batch:
-            if guess := self._recent.guess(change.key):
+            if guess := self._cache.guess(change.key):
                 work = guessed.setdefault(change.key, _Work(guess, guess, [], []))
                 _make(work, change, Seen())
                 if change.command:
@@ -238,7 +275,7 @@ class Writer:
                 if key not in works:
                     loaded = UnitOfWork(key, state, *((row_id, version, *facts) if row_id else ()))
                     works[key] = _Work(loaded, loaded, [], [])
-                    self._recent.loaded(loaded)
+                    self._cache.loaded(loaded)
                 first_ack = CommandAck.model_validate_json(ack) if ack else None
                 _make(works[key], change, Seen(first_ack, waiting, other_body))
         return list(works.values())
@@ -261,9 +298,9 @@ class Writer:
                 _finish(work)
             for work in known:
                 if work.unit.id in written:
-                    self._recent.written(work.unit)
+                    self._cache.written(work.unit)
                 else:
-                    self._recent.doubt(work.unit.key)
+                    self._cache.doubt(work.unit.key)
             self._announce(committed, time.monotonic() - started)
         if new:
             tenants, tokens = map(list, zip(*new, strict=True))
