@@ -31,7 +31,6 @@ ERASED = "longhaul._worker.wake._erased"
 # Followed by a random token, it is where a worker answers the journal about a job.
 JOB_ANSWER_PREFIX = "longhaul._worker.job-answer-"
 
-SIGN_IN_PROVIDERS = ("claude", "codex")
 SIGN_IN_SECONDS = 900.0
 RENEWAL_SECONDS = 60.0
 

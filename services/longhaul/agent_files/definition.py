@@ -11,6 +11,7 @@ from longhaul.core import git_remotes, policy
 from longhaul.documents import Faults
 from longhaul.documents.spelling import near
 from longhaul.settings import Notify
+from longhaul.settings.providers import FAMILIES
 from longhaul.settings.values import Variable
 from longhaul_contracts.bootstrap import (
     TOOL_SERVER,
@@ -27,7 +28,6 @@ from longhaul_contracts.model import Amount, Model, Name, Word
 from longhaul_contracts.network import Network
 
 LABEL = "agent"
-PROVIDERS = ("claude", "codex", "acp", "muse", "scripted")
 
 
 def _lower(value: Any) -> Any:
@@ -41,7 +41,7 @@ def _lower(value: Any) -> Any:
 def no_typo(provider: str) -> str:
     """Any other name may be an extension's, which only the workers know."""
     name = provider.partition(":")[0]
-    if (found := near(name, PROVIDERS, 0.8)) and not name.startswith(found):
+    if (found := near(name, FAMILIES, 0.8)) and not name.startswith(found):
         raise ValueError(f"is not a provider; did you mean {found}?")
     return provider
 

@@ -10,12 +10,11 @@ from standardwebhooks import Webhook as Signer
 
 from longhaul import agent_files
 from longhaul.agent_files import AgentFolder
-from longhaul.agent_files.definition import PROVIDERS, Webhook
+from longhaul.agent_files.definition import Webhook
 from longhaul.documents import BadFile
 from longhaul.settings import BadSettings, Notify, Settings
+from longhaul.settings.providers import DESCRIPTORS, find
 from longhaul_contracts.errors import Code, Refusal
-
-BUILT_IN = [*(each for each in PROVIDERS if each != "acp"), "acp:opencode", "acp:gemini"]
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class Catalog:
         """For `Client.open`, given the name of an agent or of a built-in provider."""
         if folder := self.of(tenant).get(name):
             return folder.open_arguments()
-        if name not in BUILT_IN and not name.startswith("acp:"):
-            known = ", ".join([*(self.of(tenant) if hint else ()), *BUILT_IN])
+        if not find(name):
+            known = ", ".join([*(self.of(tenant) if hint else ()), *DESCRIPTORS])
             raise Refusal(Code.NOT_FOUND, f"agent: there is none named {name!r}. Use {known}.")
         return {"agent": name}
 

@@ -15,6 +15,7 @@ from longhaul import encryption
 from longhaul.bus.connection import Bus
 from longhaul.journal import worker_jobs
 from longhaul.log.database import Database
+from longhaul.settings.providers import describe
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import SignIn, SignInAction
@@ -62,7 +63,7 @@ class _Standing(NamedTuple):
 async def act(
     bus: Bus, db: Database, owner: Owner, action: SignInAction, code: str | None = None
 ) -> SignIn:
-    if owner.provider not in work.SIGN_IN_PROVIDERS:
+    if not describe(owner.provider).sign_in:
         detail = f"{owner.provider} has no sign-in here. Give its key to the pool's workers."
         raise Refusal(Code.UNSUPPORTED, detail)
     if action == "start":

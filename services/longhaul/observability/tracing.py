@@ -13,6 +13,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from longhaul.settings.providers import describe
 from longhaul_contracts import events, subjects
 from longhaul_contracts.errors import Code
 
@@ -149,7 +150,7 @@ class TurnTrace:
         """One worker's share of the turn."""
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.provider.name": "anthropic" if self.agent == "claude" else self.agent,
+            "gen_ai.provider.name": describe(self.agent).traced_as or self.agent,
             "gen_ai.agent.name": self.agent,
             "longhaul.worker.name": worker,
             "longhaul.worker.generation": generation,

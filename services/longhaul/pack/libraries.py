@@ -12,10 +12,9 @@ import longhaul
 import longhaul_contracts
 from longhaul import build
 from longhaul.pack.archive import Entries
+from longhaul.settings.providers import DESCRIPTORS, describe
 
 _OURS = "longhaul-agents"
-# The extra for each provider, and where its package keeps the agent's own program.
-_PROGRAMS = {"claude": "claude_agent_sdk/_bundled/", "codex": "codex_cli_bin/", "acp": None}
 # They tell where and how a package was installed, and so would differ between machines.
 _LOCAL = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
 
@@ -24,19 +23,14 @@ class Missing(Exception):
     pass
 
 
-def has_program(provider: str) -> bool:
-    return bool(_PROGRAMS.get(provider))
-
-
 def needed(provider: str, include: Iterable[str], with_program: bool) -> Entries:
-    kind = provider.partition(":")[0]
-    ours = f"{_OURS}[{kind if kind in _PROGRAMS else 'server'}]"
+    ours = f"{_OURS}[{describe(provider).extra}]"
     entries: Entries = {}
     for name, package in _closure([ours, *include]).items():
         entries |= _own(package) if name == _OURS else dict(_installed(package))
     if with_program:
         return entries
-    programs = tuple(filter(None, _PROGRAMS.values()))
+    programs = tuple(each.bundled for each in DESCRIPTORS.values() if each.bundled)
     return {
         name: source
         for name, source in entries.items()

@@ -9,12 +9,13 @@ from pathlib import Path
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
 from longhaul.runtime import sandboxes
-from longhaul.runtime.management.installer import PACKAGES, installed
+from longhaul.runtime.management.installer import installed
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.secrets.agent_variables import AgentVariables
 from longhaul.runtime.workspace import Workspace, folders
 from longhaul.settings import Pool, Settings, agent_folders
+from longhaul.settings.providers import describe
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
 
@@ -94,7 +95,7 @@ def programs_for(settings: Settings, name: str, provider: Provider) -> list[Path
 
 
 def missing(name: str, programs: list[Path]) -> AgentError:
-    install = f", or run `longhaul agent install {name}`" if name in PACKAGES else ""
+    install = f", or run `longhaul agent install {name}`" if describe(name).package else ""
     message = (
         f"The program of {name} is missing: the sandbox has no {' or '.join(map(str, programs))}. "
         f"Set its path in the pool's `programs`{install}."

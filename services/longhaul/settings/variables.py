@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from longhaul.settings.providers import describe
+
 MODEL_VARIABLES = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
@@ -118,10 +120,6 @@ MODEL_KEYS = (
     *(each for each in MODEL_VARIABLES if not each.endswith("_URL")),
     *(key for cloud in CLOUDS for key in cloud.keys),
 )
-_KEYS_OF = {
-    "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-    "codex": ("OPENAI_API_KEY",),
-}
 
 
 def is_on(env: Mapping[str, str], name: str) -> bool:
@@ -135,14 +133,15 @@ def clouds_in(env: Mapping[str, str]) -> list[Cloud]:
 
 def keys_of(provider: str, env: Mapping[str, str]) -> list[str]:
     """The variables by which the provider's program reaches a model with no sign-in."""
-    clouds = clouds_in(env) if provider == "claude" else []
-    return [*(each.switch for each in clouds), *filter(env.get, _KEYS_OF.get(provider, ()))]
+    descriptor = describe(provider)
+    clouds = clouds_in(env) if descriptor.uses_clouds else []
+    return [*(each.switch for each in clouds), *filter(env.get, descriptor.keys)]
 
 
 def by_default(env: Mapping[str, str], payload_store: str | None) -> dict[str, str]:
     """With a cloud's general credentials if they are needed, and are not the payload store's."""
     clouds = clouds_in(env)
-    lent = [
+    passed_on = [
         each for each in clouds if each.needs_credentials(env) and not each.holds(payload_store)
     ]
     return {
@@ -150,7 +149,7 @@ def by_default(env: Mapping[str, str], payload_store: str | None) -> dict[str, s
         for name, value in env.items()
         if _ALWAYS.fullmatch(name)
         or any(each.owns(name) for each in clouds)
-        or any(re.fullmatch(each.credentials, name) for each in lent)
+        or any(re.fullmatch(each.credentials, name) for each in passed_on)
     }
 
 

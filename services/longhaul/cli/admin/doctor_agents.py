@@ -13,10 +13,11 @@ from longhaul.cli.agents.agent_status import described
 from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime import sandboxes
-from longhaul.runtime.management import installer, job_sandbox, run_command
+from longhaul.runtime.management import job_sandbox, run_command
 from longhaul.runtime.sandboxes.auto import lacks_bubblewrap
 from longhaul.runtime.sandboxes.local import Deadline
 from longhaul.settings import Settings
+from longhaul.settings.providers import DESCRIPTORS
 from longhaul_contracts.errors import Code
 
 Finding = tuple[Literal["ok", "note", "FAIL"], str]
@@ -39,8 +40,8 @@ async def findings(settings: Settings) -> AsyncIterator[Finding]:
         f"The {pool.sandbox if chosen == 'none' else chosen} sandbox of the pool {settings.pool}"
     )
     try:
-        async with _place(settings) as place, job_sandbox.opened(place, []) as sandbox:
-            await run_command.run(sandbox, ["true"], place.cwd, "true", Code.SANDBOX_FAILED)
+        async with _context(settings) as context, job_sandbox.opened(context, []) as sandbox:
+            await run_command.run(sandbox, ["true"], context.cwd, "true", Code.SANDBOX_FAILED)
     except AgentError as error:
         yield "FAIL", f"{title} does not open. {error}"
         return
@@ -52,10 +53,14 @@ async def findings(settings: Settings) -> AsyncIterator[Finding]:
     if not pool.gateway:
         yield "note", "The model gateway is off, so agents hold the model's keys."
     configured = [*pool.programs, *(f"acp:{name}" for name in pool.acp)]
-    for name in dict.fromkeys([*installer.PACKAGES, "muse", *configured]):
+    built_in = [name for name, each in DESCRIPTORS.items() if each.has_program]
+    for name in dict.fromkeys([*built_in, *configured]):
         try:
-            async with _place(settings) as place, job_sandbox.visit(place, name) as visit:
-                finding: Finding = "ok", f"{name}: {described(await visit.describe())}"
+            async with (
+                _context(settings) as context,
+                job_sandbox.for_provider(context, name) as sandbox,
+            ):
+                finding: Finding = "ok", f"{name}: {described(await sandbox.describe())}"
         except AgentError as error:
             finding = "FAIL" if name in configured else "note", f"{name}: {error}"
             if error.code == Code.AGENT_MISSING and (own := pool.programs.get(name)):
@@ -64,12 +69,12 @@ async def findings(settings: Settings) -> AsyncIterator[Finding]:
 
 
 @contextlib.asynccontextmanager
-async def _place(settings: Settings) -> AsyncIterator[job_sandbox.Place]:
+async def _context(settings: Settings) -> AsyncIterator[job_sandbox.JobContext]:
     key, deadline = job_sandbox.new_key(settings.tenant), Deadline(time.monotonic() + _SECONDS)
     try:
         with tempfile.TemporaryDirectory(prefix="longhaul-", ignore_cleanup_errors=True) as parent:
             async with asyncio.timeout(_SECONDS):
-                yield job_sandbox.Place(settings, key, Path(parent, "doctor"), deadline)
+                yield job_sandbox.JobContext(settings, key, Path(parent, "doctor"), deadline)
     except TimeoutError:
         raise AgentError(Code.AGENT_FAILED, f"Nothing came of it in {_SECONDS} s.") from None
     except (ExceptionGroup, OSError) as error:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from longhaul.cli.admin.doctor_agents import Finding
 from longhaul.settings import Pool, Settings, variables
+from longhaul.settings.providers import DESCRIPTORS
 
 
 def findings(settings: Settings) -> Iterator[Finding]:
     """It blocks."""
     pool = settings.known_pools.get(settings.pool, Pool())
     env = pool.inherited(settings.payload_store)
-    if keys := [name for each in ("claude", "codex") for name in variables.keys_of(each, env)]:
+    if keys := [name for each in DESCRIPTORS for name in variables.keys_of(each, env)]:
         yield "ok", "Model keys: " + ", ".join(f"{name} is set" for name in keys)
     else:
         advice = "so agents here need `longhaul agent sign-in` or the scripted model."

@@ -14,9 +14,8 @@ from longhaul.cli.terminal import visible_line
 from longhaul.documents import find
 from longhaul.pack import archive, bootstrap, contents, libraries, slug
 from longhaul.settings import Settings
+from longhaul.settings.providers import DESCRIPTORS, describe
 from longhaul_contracts import limits
-
-_TERMS = "Claude Code is under Anthropic's terms. See that they let you before you pass this on."
 
 
 async def main(
@@ -31,8 +30,10 @@ def _pack(path: Path, output: Path | None, with_program: bool, include: list[str
     if tests := find(path, TESTS):
         agent_files.read(tests, Suite)
     provider, output = agent.definition.provider, output or Path(f"{slug(agent.name)}.pyz")
-    if with_program and not libraries.has_program(provider):
-        raise exits.Failure("--with-program is for claude and codex.", exits.USAGE)
+    descriptor = describe(provider)
+    if with_program and not descriptor.bundled:
+        names = " and ".join(name for name, each in DESCRIPTORS.items() if each.bundled)
+        raise exits.Failure(f"--with-program is for {names}.", exits.USAGE)
     if not output.parent.is_dir():
         raise exits.Failure(f"--output: there is no folder {output.parent}.", exits.USAGE)
     if output.exists() and not contents.is_pack(output):
@@ -55,7 +56,7 @@ def _pack(path: Path, output: Path | None, with_program: bool, include: list[str
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     print(visible_line(f"{output}: {output.stat().st_size / limits.MIB:.0f} MiB, SHA-256 {digest}"))
     needs = "It needs Python {version} on {system} {machine}".format_map(bootstrap.interpreter())
-    has_all = with_program or provider == "scripted"
+    has_all = with_program or not descriptor.has_program
     print(f"{needs}, and git." if has_all else f"{needs}, git, and {provider}'s program on PATH.")
-    if with_program and provider == "claude":
-        print(_TERMS)
+    if with_program and descriptor.terms:
+        print(descriptor.terms)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from longhaul import agent_files
-from longhaul.agent_files.definition import PROVIDERS
 from longhaul.agent_files.folder import DEFINITION
 from longhaul.cli import exits
 from longhaul.cli.flags import overridden, read_budget, with_guards
 from longhaul.core.policy import faults
 from longhaul.documents.lookup import lookalikes
+from longhaul.settings.providers import FAMILIES
 from longhaul_contracts.bootstrap import ARTIFACT_TOOL, Agent, Policy
 
 _PROVIDER = re.compile(r"[a-z][a-z0-9-]*(:[\w.-]+)?")
@@ -55,9 +55,9 @@ def _is_folder(agent: str) -> bool:
     if not _PROVIDER.fullmatch(agent):
         return "/" in agent or Path(agent).exists()
     exists = bool(lookalikes(Path(agent), DEFINITION))
-    if not exists and Path(agent).is_dir() and agent.partition(":")[0] not in PROVIDERS:
+    if not exists and Path(agent).is_dir() and agent.partition(":")[0] not in FAMILIES:
         print(f"The folder {agent} has no {DEFINITION}, so this names a provider.", file=sys.stderr)
-    if exists and agent.partition(":")[0] in PROVIDERS:
+    if exists and agent.partition(":")[0] in FAMILIES:
         print(f"Using the provider {agent}. For the folder, write ./{agent}.", file=sys.stderr)
         return False
     return exists

@@ -6,7 +6,6 @@ from typing import Annotated, Literal, Self
 from fastapi import Path, Query
 from pydantic import model_validator
 
-from longhaul.gateway.catalog import BUILT_IN
 from longhaul.gateway.context import (
     Anyone,
     Approver,
@@ -20,6 +19,7 @@ from longhaul.gateway.context import (
     session_of,
 )
 from longhaul.gateway.routes.sessions import Labels, Limit, Receipt, read_labels
+from longhaul.settings.providers import DESCRIPTORS
 from longhaul_contracts import commands, limits, management, queries, reports, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModels, ProviderName, SignIn
@@ -104,7 +104,7 @@ async def list_agents(caller: Reader, context: GatewayContext) -> Agents:
         AgentSummary.model_validate({**each.definition.model_dump(), "name": name}, extra="ignore")
         for name, each in context.catalog.of(caller.client.tenant).items()
     ]
-    return Agents(agents=agents, providers=BUILT_IN)
+    return Agents(agents=agents, providers=list(DESCRIPTORS))
 
 
 @routes.get("/approvals")

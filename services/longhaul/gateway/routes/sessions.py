@@ -7,7 +7,6 @@ from pydantic import Field
 
 from longhaul.agent_files.definition import no_typo
 from longhaul.gateway.auth import Caller
-from longhaul.gateway.catalog import BUILT_IN
 from longhaul.gateway.context import (
     Anyone,
     Context,
@@ -23,6 +22,7 @@ from longhaul.gateway.context import (
     router,
     session_of,
 )
+from longhaul.settings.providers import DESCRIPTORS
 from longhaul_contracts import bootstrap, commands, frames, limits, queries, requests
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import SessionState
@@ -98,7 +98,7 @@ class Fork(RequestBody):
 def _check_provider(name: str, caller: Caller, context: Context) -> None:
     """Any other may be an extension's, which only the workers know."""
     try:
-        if name in context.catalog.of(caller.client.tenant) and name not in BUILT_IN:
+        if name in context.catalog.of(caller.client.tenant) and name not in DESCRIPTORS:
             raise ValueError("is a served agent, and this takes a provider")
         no_typo(name)
     except ValueError as error:

@@ -6,6 +6,7 @@ from longhaul.bus.connection import Bus
 from longhaul.exception_groups import first_cause
 from longhaul.journal import sign_ins, worker_jobs
 from longhaul.log.database import Database
+from longhaul.settings.providers import describe
 from longhaul_contracts import management, subjects, work
 from longhaul_contracts.bootstrap import DEFAULT_POOL
 from longhaul_contracts.errors import Code, Refusal
@@ -80,6 +81,6 @@ async def _on_each_worker(
         if (state := task.result()).done
     ]
     done, sign_in = len(finished) == len(workers), None
-    if done and owner.provider in work.SIGN_IN_PROVIDERS:
+    if done and describe(owner.provider).sign_in:
         sign_in = await sign_ins.act(bus, db, owner, "state")
     return management.AgentStatus(done=done, workers=finished, sign_in=sign_in)

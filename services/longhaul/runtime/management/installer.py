@@ -17,17 +17,10 @@ from longhaul.extensions.sandboxes import Deadline
 from longhaul.runtime.management.run_command import run
 from longhaul.runtime.sandboxes.local import LocalSandbox
 from longhaul.settings import Settings
+from longhaul.settings.providers import DESCRIPTORS, Package, describe
 from longhaul.settings.variables import MODEL_KEYS
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code
-
-# A provider's package, and the command in it.
-PACKAGES = {
-    "claude": ("@anthropic-ai/claude-code", "claude"),
-    "codex": ("@openai/codex", "codex"),
-    "acp:opencode": ("opencode-ai", "opencode"),
-    "acp:gemini": ("@google/gemini-cli", "gemini"),
-}
 
 _CURRENT = "current"
 _LOCK_POLL_SECONDS = 0.1
@@ -36,36 +29,37 @@ _NPM = ("npm", "install", "--no-audit", "--no-fund", "--no-update-notifier", "--
 
 def installed(settings: Settings, provider: str) -> Path | None:
     """The program that `longhaul agent install` put on this worker. It blocks."""
-    if provider not in PACKAGES or not settings.work_dir:
+    if not ((package := describe(provider).package) and settings.work_dir):
         return None
     # With no link in its path, so that a later install changes nothing under a running agent.
-    program = _program(_shelf(settings, provider) / _CURRENT, provider).resolve()
+    program = _program(_installs_folder(settings, provider) / _CURRENT, package).resolve()
     return program if program.is_file() else None
 
 
 async def install(settings: Settings, job: work.Job, deadline: Deadline) -> None:
-    if job.provider not in PACKAGES:
+    if not (package := describe(job.provider).package):
+        names = ", ".join(name for name, each in DESCRIPTORS.items() if each.package)
         message = (
-            f"Only {', '.join(PACKAGES)} can be installed. "
+            f"Only {names} can be installed. "
             f"Set the path of {job.provider} in the pool's `programs`."
         )
         raise AgentError(Code.UNSUPPORTED, message)
-    shelf = _shelf(settings, job.provider)
+    installs = _installs_folder(settings, job.provider)
     # Workers that share a work_dir get the same job, and only the first has anything to do.
-    folder = shelf / hashlib.sha256(job.encode()).hexdigest()[:16]
-    async with _locked(shelf):
-        if (previous := (shelf / _CURRENT).resolve()) == folder:
+    folder = installs / hashlib.sha256(job.encode()).hexdigest()[:16]
+    async with _locked(installs):
+        if (previous := (installs / _CURRENT).resolve()) == folder:
             return
         try:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-            await _fetch(folder, job, deadline)
+            await _fetch(folder, package, job.version or "latest", deadline)
         except BaseException:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             raise
         await asyncio.to_thread(_switch, folder, previous)
 
 
-async def _fetch(folder: Path, job: work.Job, deadline: Deadline) -> None:
+async def _fetch(folder: Path, package: Package, version: str, deadline: Deadline) -> None:
     if not await asyncio.to_thread(shutil.which, "npm"):
         raise AgentError(Code.INSTALL_FAILED, "The worker has no npm on its PATH. Install Node.js.")
     home = folder / "home"
@@ -76,12 +70,12 @@ async def _fetch(folder: Path, job: work.Job, deadline: Deadline) -> None:
         for name, value in os.environ.items()
         if not name.startswith(("LONGHAUL_", "OTEL_")) and name not in MODEL_KEYS
     }
-    package = f"{PACKAGES[job.provider][0]}@{job.version or 'latest'}"
-    fetching = [*_NPM, "--global=false", f"--prefix={folder}", package]
+    wanted = f"{package.name}@{version}"
+    fetching = [*_NPM, "--global=false", f"--prefix={folder}", wanted]
     await run(LocalSandbox(env, deadline), fetching, folder, "npm", Code.INSTALL_FAILED)
-    trying = [str(_program(folder, job.provider)), "--version"]
+    trying = [str(_program(folder, package)), "--version"]
     clean = LocalSandbox({"HOME": str(home)}, deadline)
-    await run(clean, trying, home, f"The program in {package}", Code.INSTALL_FAILED)
+    await run(clean, trying, home, f"The program in {wanted}", Code.INSTALL_FAILED)
     await asyncio.to_thread(shutil.rmtree, home)
 
 
@@ -96,9 +90,9 @@ def _switch(folder: Path, previous: Path) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _locked(shelf: Path) -> AsyncIterator[None]:
-    await asyncio.to_thread(shelf.mkdir, parents=True, exist_ok=True)
-    with (shelf / "lock").open("w") as lock:
+async def _locked(installs: Path) -> AsyncIterator[None]:
+    await asyncio.to_thread(installs.mkdir, parents=True, exist_ok=True)
+    with (installs / "lock").open("w") as lock:
         while True:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -107,10 +101,10 @@ async def _locked(shelf: Path) -> AsyncIterator[None]:
         yield
 
 
-def _shelf(settings: Settings, provider: str) -> Path:
+def _installs_folder(settings: Settings, provider: str) -> Path:
     work_dir = Path(settings.required("work_dir")).resolve()
     return work_dir / "programs" / settings.pool / provider.replace(":", "-")
 
 
-def _program(folder: Path, provider: str) -> Path:
-    return folder / "node_modules" / ".bin" / PACKAGES[provider][1]
+def _program(folder: Path, package: Package) -> Path:
+    return folder / "node_modules" / ".bin" / package.command

@@ -7,37 +7,30 @@ import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from longhaul.extensions.agents import AgentError, Provider
 from longhaul.extensions.sandboxes import Deadline, Enclosure, Sandbox
 from longhaul.runtime import providers, sandboxes, session_sandbox
-from longhaul.runtime.management import run_command
 from longhaul.runtime.management.installer import installed
 from longhaul.runtime.model_gateway.gateway import ModelGateway
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.rules import Target
-from longhaul.runtime.providers import jsonrpc
-from longhaul.runtime.reports import sanitize
+from longhaul.runtime.providers.managed import JobSandbox
 from longhaul.runtime.secrets.inherited_files import InheritedFiles
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.workspace import folders
-from longhaul.settings import Pool, Settings, variables
-from longhaul_contracts import limits
+from longhaul.settings import Settings, variables
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
-from longhaul_contracts.management import Program, Source
+from longhaul_contracts.management import Source
 from longhaul_contracts.subjects import SessionKey
-
-_RECORD_BYTES = 64 * limits.KIB
-_VERSION_CHARS = 100
 
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a visit happens. `folder` does not exist yet, and is the caller's to remove."""
+class JobContext:
+    """Where a job runs. `folder` does not exist yet, and is the caller's to remove."""
 
     settings: Settings
     key: SessionKey
@@ -53,55 +46,6 @@ class Place:
         return self.folder / "workspace"
 
 
-@dataclass(frozen=True)
-class JobSandbox:
-    provider: str
-    pool: Pool
-    sandbox: Sandbox
-    program: Path
-    source: Source
-    home: Path
-    cwd: Path
-
-    async def describe(self) -> Program:
-        argv = [str(self.program), "--version"]
-        printed = await run_command.run(self.sandbox, argv, self.cwd, argv[0], Code.AGENT_FAILED)
-        version = printed.strip().partition("\n")[0][:_VERSION_CHARS] or "unknown"
-        return Program(path=sanitize.text(argv[0]), version=version, source=self.source)
-
-    @contextlib.asynccontextmanager
-    async def peer(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        title: str,
-        on_notification: jsonrpc.Handler | None = None,
-    ) -> AsyncIterator[jsonrpc.Peer]:
-        secrets, hear = {**self.sandbox.env, **env}, on_notification or _ignore
-        async with (
-            self.sandbox.start(argv, self.cwd, env) as process,
-            jsonrpc.connect(process, title, secrets, _refuse, hear) as peer,
-        ):
-            try:
-                yield peer
-            except jsonrpc.RpcError as error:
-                message = f"{title} refused: {peer.redacted(error.message)}"
-                raise AgentError(Code.AGENT_FAILED, message) from None
-
-    async def record(self, path: Path) -> str:
-        """A file in which the program, now ended, has kept its sign-in."""
-
-        def read() -> bytes:
-            with path.open("rb") as file:
-                return file.read(_RECORD_BYTES)
-
-        try:
-            return (await asyncio.to_thread(read)).decode()
-        except FileNotFoundError:
-            message = f"The program of {self.provider} ended without saving {path.name}."
-            raise AgentError(Code.SIGN_IN_FAILED, message) from None
-
-
 def new_key(tenant: str) -> SessionKey:
     """Sandboxes and folders are named after a session, and no real one has this name."""
     return SessionKey.of(tenant, f"management-{uuid.uuid4().hex}")
@@ -115,15 +59,15 @@ async def provider_of(settings: Settings, name: str) -> Provider:
 
 
 @contextlib.asynccontextmanager
-async def visit(
-    place: Place, name: str, keys: Mapping[str, str] | None = None
+async def for_provider(
+    context: JobContext, name: str, keys: Mapping[str, str] | None = None
 ) -> AsyncIterator[JobSandbox]:
     """With `keys`, the program gets them and the pool's model keys. Otherwise, no key."""
-    settings = place.settings
+    settings = context.settings
     pool, provider = settings.known_pools[settings.pool], await provider_of(settings, name)
     programs = await asyncio.to_thread(session_sandbox.programs_for, settings, name, provider)
     own = await asyncio.to_thread(installed, settings, name)
-    async with opened(place, programs, keys, pool.scripts_of(name)) as sandbox:
+    async with opened(context, programs, keys, pool.scripts_of(name)) as sandbox:
         if not (program := sandbox.program):
             raise session_sandbox.missing(name, programs)
         source: Source = "path"
@@ -134,27 +78,27 @@ async def visit(
             source = "installed"
         elif program in provider.programs:
             source = "bundled"
-        yield JobSandbox(name, pool, sandbox, program, source, place.home, place.cwd)
+        yield JobSandbox(name, sandbox, program, source, context.home, context.cwd)
 
 
 @contextlib.asynccontextmanager
 async def opened(
-    place: Place,
+    context: JobContext,
     programs: Sequence[Path],
     keys: Mapping[str, str] | None = None,
     scripts: Sequence[Path] = (),
 ) -> AsyncIterator[Sandbox]:
-    settings, home, cwd = place.settings, place.home, place.cwd
+    settings, home, cwd = context.settings, context.home, context.cwd
     pool = settings.known_pools[settings.pool]
     if keys is not None:
-        session_sandbox.require_served(settings, place.key.tenant)
-    for folder in (place.folder, home, cwd):
+        session_sandbox.require_served(settings, context.key.tenant)
+    for folder in (context.folder, home, cwd):
         await asyncio.to_thread(folder.mkdir, mode=0o700)
     listed, files = pool.inherited(settings.payload_store), InheritedFiles(settings, home, Mask())
     listed = files.placed(variables.without_keys(listed) if keys is None else listed)
     env: dict[str, str] = {}
     enclosure = Enclosure(
-        session=place.key,
+        session=context.key,
         generation=1,
         home=home,
         folders=[cwd],
@@ -162,15 +106,15 @@ async def opened(
         programs=programs,
         options=pool.sandbox_options,
         limits=ResourceLimits(memory_mb=pool.memory_mb, cpus=pool.cpus),
-        deadline=place.deadline,
+        deadline=context.deadline,
         private=folders.private_paths(settings),
-        scratch=place.folder,
+        scratch=context.folder,
         scripts=scripts,
     )
     opening = await asyncio.to_thread(sandboxes.load, pool.sandbox)
     async with files.kept(), opening(enclosure) as sandbox, contextlib.AsyncExitStack() as stack:
         wanted = {"LANG": "C.UTF-8", **listed, **(keys or {}), "HOME": str(home)}
-        egress = Egress(pool, place.key.tenant, None, home, _logged)
+        egress = Egress(pool, context.key.tenant, None, home, _logged)
         await stack.enter_async_context(egress.serving(sandbox))
         if pool.gateway:
             gateway = ModelGateway(egress, pool.clouds)
@@ -184,11 +128,3 @@ def _logged(_: Target, why: str | None) -> str | None:
     if why:
         _logger.warning("An agent's program was refused a connection. %s", why)
     return why
-
-
-async def _refuse(method: str, _: jsonrpc.Json) -> Any:
-    raise jsonrpc.RpcError(jsonrpc.METHOD_NOT_FOUND, f"{method} is not offered here.")
-
-
-async def _ignore(method: str, _: jsonrpc.Json) -> None:
-    pass

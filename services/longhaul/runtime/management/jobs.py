@@ -1,4 +1,4 @@
-"""Runs the jobs that the journal asks for, and says at once how each stands."""
+"""Runs the management jobs that the journal asks for, and answers its polls with their state."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,12 @@ from longhaul.bus.connection import BUS_ERRORS, Bus
 from longhaul.exception_groups import first_cause
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.lease import Lease
-from longhaul.runtime.management import acp, claude, codex, installer, job_sandbox
-from longhaul.runtime.management.sign_in import Invitation
+from longhaul.runtime.management import installer, job_sandbox
+from longhaul.runtime.providers.managed import ManagedProvider, SignInPrompt, sign_in_steps
 from longhaul.runtime.secrets.mask import Mask
-from longhaul.runtime.secrets.sign_ins import CLAUDE_TOKEN, SignIns
+from longhaul.runtime.secrets.sign_ins import SignIns
 from longhaul.runtime.workspace.disk import Disk
+from longhaul.settings.providers import describe
 from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
@@ -41,9 +42,6 @@ _TENANTS_AT_ONCE = 4
 _KEPT_SECONDS = 300
 _KEPT_JOBS = 1024
 _MODELS = 500
-_MODELS_OF = {"claude": claude.models, "codex": codex.models, "acp": acp.models}
-_SIGN_IN = {"claude": claude.sign_in, "codex": codex.sign_in}
-_RENEW = {"claude": claude.renew, "codex": codex.renew}
 
 _logger = logging.getLogger(__name__)
 
@@ -51,7 +49,7 @@ _logger = logging.getLogger(__name__)
 @dataclass
 class _Run:
     task: asyncio.Task[None] | None = None
-    invitation: Invitation = field(default_factory=Invitation)
+    prompt: SignInPrompt = field(default_factory=SignInPrompt)
     outcome: work.JobState | None = None
     # Held until the journal has them.
     tokens: work.Tokens | None = None
@@ -106,7 +104,7 @@ class Jobs:
         if asked.cancel and run.task:
             run.task.cancel()
         if asked.code:
-            run.invitation.paste(asked.code)
+            run.prompt.paste(asked.code)
         if asked.seal_to and run.tokens:
             return work.JobState(
                 done=True, sealed=encryption.seal(run.tokens.encode(), asked.seal_to)
@@ -114,9 +112,9 @@ class Jobs:
         return (run.outcome or work.JobState()).model_copy(
             update={
                 "has_key": self._sign_ins.has_key(asked.job.provider),
-                "url": run.invitation.url,
-                "user_code": run.invitation.user_code,
-                "needs_code": run.invitation.needs_code,
+                "url": run.prompt.url,
+                "user_code": run.prompt.user_code,
+                "needs_code": run.prompt.needs_code,
             }
         )
 
@@ -151,14 +149,14 @@ class Jobs:
 
     async def _run(self, job: work.Job, run: _Run, sealed: str | None) -> None:
         key, mask = job_sandbox.new_key(job.tenant), Mask()
-        place = job_sandbox.Place(
+        context = job_sandbox.JobContext(
             self._bus.settings, key, self._disk.folder(key), self._lease.deadline
         )
         try:
             try:
                 self._disk.lock.renew()
                 async with asyncio.timeout(_SECONDS[job.kind]):
-                    outcome = await self._perform(job, run, place, sealed, mask)
+                    outcome = await self._perform(job, run, context, sealed, mask)
             finally:
                 await self._disk.discard(key)
         except Exception as error:
@@ -175,36 +173,45 @@ class Jobs:
                 run.tokens = None
 
     async def _perform(
-        self, job: work.Job, run: _Run, place: job_sandbox.Place, sealed: str | None, mask: Mask
+        self,
+        job: work.Job,
+        run: _Run,
+        context: job_sandbox.JobContext,
+        sealed: str | None,
+        mask: Mask,
     ) -> work.JobState:
         if job.kind == "models":
-            return work.JobState(done=True, models=await self._models(job, place, mask))
+            return work.JobState(done=True, models=await self._models(job, context, mask))
         if job.kind == "install":
-            await installer.install(place.settings, job, place.deadline)
-        async with job_sandbox.visit(place, job.provider) as visit:
+            await installer.install(context.settings, job, context.deadline)
+        async with job_sandbox.for_provider(context, job.provider) as sandbox:
+            if job.kind in ("install", "status"):
+                return work.JobState(done=True, program=await sandbox.describe())
+            steps = sign_in_steps(await job_sandbox.provider_of(context.settings, job.provider))
+            if not steps:
+                raise AgentError(Code.UNSUPPORTED, f"{job.provider} has no sign-in on this worker.")
             if job.kind == "sign-in":
-                run.tokens = await _SIGN_IN[job.provider](visit, run.invitation)
-            elif job.kind == "renewal":
+                run.tokens = await steps.start(sandbox, run.prompt)
+            else:
                 assert sealed
                 record = self._sign_ins.unseal(sealed).record
                 assert record
-                run.tokens = await _RENEW[job.provider](visit, record)
-            else:
-                return work.JobState(done=True, program=await visit.describe())
+                run.tokens = await steps.renew(sandbox, record)
         return work.JobState(done=True)
 
     async def _models(
-        self, job: work.Job, place: job_sandbox.Place, mask: Mask
+        self, job: work.Job, context: job_sandbox.JobContext, mask: Mask
     ) -> list[AgentModel]:
-        if not (listing := _MODELS_OF.get(job.provider.partition(":")[0])):
-            await job_sandbox.provider_of(place.settings, job.provider)
+        provider = await job_sandbox.provider_of(context.settings, job.provider)
+        if not isinstance(provider, ManagedProvider):
             raise AgentError(Code.UNSUPPORTED, f"{job.provider} cannot list its models.")
         keys = {}
         if tokens := await self._sign_ins.tokens(job.tenant, job.provider):
             mask.add(tokens.access_token)
-            keys = {CLAUDE_TOKEN: tokens.access_token} if job.provider == "claude" else {}
-        async with job_sandbox.visit(place, job.provider, keys) as visit:
-            return (await listing(visit, tokens))[:_MODELS]
+            if variable := describe(job.provider).token_variable:
+                keys[variable] = tokens.access_token
+        async with job_sandbox.for_provider(context, job.provider, keys) as sandbox:
+            return (await provider.models(sandbox, tokens))[:_MODELS]
 
 
 def _failure(job: work.Job, error: Exception, mask: Mask) -> Failure:

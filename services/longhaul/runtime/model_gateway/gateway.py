@@ -18,6 +18,7 @@ from longhaul.runtime.model_gateway.vendors import FOUNDRY_RESOURCE, OPENAI, Ven
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.network.secrets import DISTINCT_CHARS, Secret, for_url, placeholder_like
 from longhaul.settings import variables
+from longhaul.settings.providers import describe
 from longhaul_contracts.errors import Code
 from longhaul_contracts.network import HostPattern
 
@@ -88,7 +89,7 @@ class ModelGateway:
 
     def why_refused(self, provider: str) -> str | None:
         """For an agent whose model has refused it, if the session's own base URL is the cause."""
-        prefix = {"claude": "ANTHROPIC_", "codex": "OPENAI_"}.get(provider, "")
+        prefix = describe(provider).url_prefix
         for vendor in reversed(self._unkeyed):  # A cloud comes before Anthropic's own host.
             if vendor.url_variable.startswith(prefix):
                 return (

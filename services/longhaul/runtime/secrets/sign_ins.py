@@ -1,4 +1,4 @@
-"""A worker's way to the sign-ins that the journal keeps for tenants."""
+"""Fetches a tenant's stored sign-in from the journal, sealed to this worker."""
 
 import asyncio
 import hashlib
@@ -6,12 +6,11 @@ from functools import partial
 
 from longhaul.bus.connection import Bus
 from longhaul.runtime.lease import Lease
-from longhaul.settings import variables
+from longhaul.settings import Pool, variables
+from longhaul.settings.providers import describe
 from longhaul.transport.request_reply import ask, retry_unavailable
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
-
-CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
 _POLL_SECONDS = 0.1
 # Long enough for another worker's renewal to lapse, and for this one's own to follow it.
@@ -24,15 +23,18 @@ class SignIns:
         self._lease = lease
         self._settings = bus.settings
 
+    @property
+    def pool(self) -> Pool:
+        return self._settings.known_pools[self._settings.pool]
+
     def has_key(self, provider: str) -> bool:
-        pool = self._settings.known_pools[self._settings.pool]
-        return bool(variables.keys_of(provider, pool.inherited(self._settings.payload_store)))
+        return bool(variables.keys_of(provider, self.pool.inherited(self._settings.payload_store)))
 
     async def tokens(
         self, tenant: str, provider: str, refused: work.Tokens | None = None
     ) -> work.Tokens | None:
         """None if the tenant has no sign-in, or if the worker's own key comes before it."""
-        if provider not in work.SIGN_IN_PROVIDERS or self.has_key(provider):
+        if not describe(provider).sign_in or self.has_key(provider):
             return None
         question = work.AskSignIn(
             lease=self._lease.id,

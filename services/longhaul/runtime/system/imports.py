@@ -6,9 +6,9 @@ from types import ModuleType
 
 # Two threads that enter a package with circular imports, as `mcp` is, at different modules can
 # deadlock. Python then fails one of them, and leaves the package half made for good.
-_ONE_AT_A_TIME = threading.Lock()
+ONE_AT_A_TIME = threading.Lock()
 
 
 def imported(name: str) -> ModuleType:
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         return import_module(name)

@@ -2,30 +2,49 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Literal, assert_never
 
-from longhaul.extensions.agents import AgentError, Provider
-from longhaul.runtime.providers.acp import agent, home
+from longhaul.extensions.agents import AgentError
+from longhaul.runtime.providers.acp import agent, home, management
 from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.acp.opencode import OpenCode
+from longhaul.runtime.providers.managed import ManagedProvider
 from longhaul.settings import AcpAgent, Pool
+from longhaul.settings.providers import DESCRIPTORS, BuiltIn
 from longhaul_contracts.errors import Code
+
+_AcpProvider = Literal[BuiltIn.OPENCODE, BuiltIn.GEMINI, BuiltIn.ACP]
 
 _GEMINI = AcpAgent(
     command=["gemini", "--acp", "--approval-mode", "default"],
     conversation=[".gemini/tmp", ".gemini/projects.json"],
 )
-PRESETS = {"opencode": OpenCode(), "gemini": Dialect("Gemini CLI", _GEMINI)}
 
 
-def provider(name: str, pool: Pool) -> Provider:
-    dialect = Dialect(f"acp:{name}", pool.acp[name]) if name in pool.acp else PRESETS.get(name)
-    if not dialect:
-        known = ", ".join(f"acp:{each}" for each in sorted({*PRESETS, *pool.acp}))
-        message = f"This worker has no ACP agent named {name}. Add it to the pool's `acp`, or use "
-        raise AgentError(Code.AGENT_MISSING, f"{message}one of: {known}.")
+def provider(built_in: _AcpProvider, name: str, pool: Pool) -> ManagedProvider:
+    dialect = _dialect(built_in, name, pool)
     program = Path(dialect.settings.command[0])
-    return Provider(
+    return ManagedProvider(
         start=partial(agent.start, dialect),
         conversation=(home.BOOKMARK, *dialect.settings.conversation),
         programs=(program if len(program.parts) == 1 else program.absolute(),),
+        models=partial(management.models, dialect),
     )
+
+
+def _dialect(built_in: _AcpProvider, name: str, pool: Pool) -> Dialect:
+    """The pool's own settings come before a preset of the same name."""
+    if configured := pool.acp.get(own := name.removeprefix("acp:")):
+        return Dialect(name, configured)
+    match built_in:
+        case BuiltIn.OPENCODE:
+            return OpenCode()
+        case BuiltIn.GEMINI:
+            return Dialect("Gemini CLI", _GEMINI)
+        case BuiltIn.ACP:
+            presets = (each for each in DESCRIPTORS if each.startswith("acp:"))
+            known = ", ".join(sorted({*presets, *(f"acp:{each}" for each in pool.acp)}))
+            message = f"This worker has no ACP agent named {own}. Add it to the pool's `acp`, or "
+            raise AgentError(Code.AGENT_MISSING, f"{message}use one of: {known}.")
+        case _:
+            assert_never(built_in)

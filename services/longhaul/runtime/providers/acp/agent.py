@@ -81,7 +81,15 @@ class _Acp:
         if stop.done():
             return TurnResult("suspended" if stop.result() == "suspend" else "interrupted")
         before, usd_before = self._total, self._bookmark.usd
-        progress = Progress(turn, self._dialect, self._launch, connection, self._save)
+        progress = Progress(
+            turn,
+            self._dialect,
+            self._launch,
+            connection.session_id,
+            connection.repository,
+            connection.peer.redacted,
+            self._save,
+        )
         connection.progress, self._running, self._unsaved = progress, (turn, progress), True
         response = asyncio.create_task(_prompt(connection, progress, blocks, stop))
         try:

@@ -7,7 +7,7 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from acp import schema
 from pydantic import ValidationError
@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from longhaul.extensions.agents import AgentError, Launch, Turn
 from longhaul.runtime.providers import tool_kinds
 from longhaul.runtime.providers.acp import questions
-from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, mcp_name
+from longhaul.runtime.providers.acp.dialect import Call, Dialect, Report, Repository, mcp_name
 from longhaul.runtime.providers.acp.plugin_reports import Reports
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul.runtime.reports import sanitize
@@ -23,9 +23,6 @@ from longhaul.runtime.system import timeouts
 from longhaul_contracts.bootstrap import TOOL_SERVER
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import ToolStatus
-
-if TYPE_CHECKING:
-    from longhaul.runtime.providers.acp.connection import Connection
 
 _PERMISSION = "session/request_permission"
 # The requests that an agent may make, and the response to one that nobody can take.
@@ -65,19 +62,20 @@ class Progress:
         turn: Turn,
         dialect: Dialect,
         launch: Launch,
-        connection: "Connection",
-        account: Callable[[], Awaitable[None]],
+        session_id: str,
+        repository: Repository,
+        redacted: Callable[[str], str],
+        report_spending: Callable[[], Awaitable[None]],
     ) -> None:
-        """`account` reports what has been spent."""
-        self._account = account
+        self._report_spending = report_spending
         self.text = ""
         # Whether the agent has shown that it has the prompt.
         self.began = False
         # The whole session's cost.
         self.usd: float | None = None
         self.interrupted = False
-        self._turn, self._dialect, self._session_id = turn, dialect, connection.session_id
-        self._repository = connection.repository
+        self._turn, self._dialect, self._session_id = turn, dialect, session_id
+        self._repository = repository
         self._servers = [TOOL_SERVER, *(launch.config.mcp_servers or ()), *self._repository.servers]
         self._products = {tool_kinds.PRODUCT_PREFIX + each.name for each in launch.product.tools}
         self._text: _Text | None = None
@@ -85,7 +83,7 @@ class Progress:
         self._over: set[str] = set()
         self._ids = set(turn.resumption.steps if turn.resumption else ())
         self._requests: set[asyncio.Task[Json]] = set()
-        self.reports = Reports(turn, launch, connection.peer.redacted, self._drop_text)
+        self.reports = Reports(turn, launch, redacted, self._drop_text)
 
     def alive(self) -> None:
         self._turn.alive()
@@ -234,7 +232,7 @@ class Progress:
             return True  # It is held when it reaches the product's tools, where its input is known.
         call_id = self._new_id(report.tool_call_id)
         if self._turn.budgeted:
-            await self._account()
+            await self._report_spending()
         tool = self._dialect.tool(call, self._servers)
         if denied := await self._turn.hold(call_id, tool, self._repository.rules(tool)):
             # The protocol's refusal has no room for its reason.

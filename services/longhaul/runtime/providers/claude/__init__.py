@@ -1,8 +1,13 @@
 """The provider that runs Claude Code."""
 
-from longhaul.extensions.agents import Provider
-from longhaul.runtime.providers.claude import conversation
-from longhaul.runtime.providers.claude.agent import start
-from longhaul.runtime.providers.claude.program import PROGRAMS
+from longhaul.runtime.providers.claude import agent, conversation, management, program
+from longhaul.runtime.providers.managed import ManagedProvider, SignInSteps
 
-PROVIDER = Provider(start, conversation.KEPT, PROGRAMS, skills=".claude/skills")
+PROVIDER = ManagedProvider(
+    agent.start,
+    conversation.KEPT,
+    program.PROGRAMS,
+    skills=".claude/skills",
+    models=management.models,
+    sign_in=SignInSteps(management.sign_in, management.renew),
+)

@@ -36,7 +36,9 @@ async def start(launch: Launch) -> AsyncIterator[Agent]:
 
 
 class _Claude:
-    def __init__(self, launch: Launch, kept: state.State, stack: contextlib.AsyncExitStack) -> None:
+    def __init__(
+        self, launch: Launch, kept: state.SavedState, stack: contextlib.AsyncExitStack
+    ) -> None:
         self._launch = launch
         self._state = kept
         self._stack = stack

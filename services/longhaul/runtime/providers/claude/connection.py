@@ -15,7 +15,7 @@ from longhaul.runtime.providers.claude.mcp_servers import McpServers
 from longhaul.runtime.providers.claude.progress import Progress
 from longhaul.runtime.providers.claude.sign_in import TokenFeed
 from longhaul.runtime.providers.claude.spending import Spending
-from longhaul.runtime.providers.claude.state import State
+from longhaul.runtime.providers.claude.state import SavedState
 from longhaul.runtime.providers.claude.tasks import Tasks
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
 from longhaul.runtime.providers.streams import Streams
@@ -35,7 +35,7 @@ _OWN_SOURCES = ("project", "user")
 
 
 @contextlib.asynccontextmanager
-async def connect(launch: Launch, state: State) -> AsyncIterator["Connection"]:
+async def connect(launch: Launch, state: SavedState) -> AsyncIterator["Connection"]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             start = await asyncio.to_thread(startup.prepare, launch, state)
@@ -54,7 +54,7 @@ async def connect(launch: Launch, state: State) -> AsyncIterator["Connection"]:
 
 class Connection:
     def __init__(
-        self, launch: Launch, process: Process, start: startup.Startup, state: State
+        self, launch: Launch, process: Process, start: startup.Startup, state: SavedState
     ) -> None:
         self.conversation = start.conversation
         self.rules = start.rules

@@ -18,7 +18,7 @@ from longhaul.core.session.calls import SECRET_LOST
 from longhaul.extensions.agents import AgentError, Denied, Launch, Prompt, Turn
 from longhaul.runtime.providers.claude import calls, failures, prompts, turn_start
 from longhaul.runtime.providers.claude.retries import Retries
-from longhaul.runtime.providers.claude.state import State
+from longhaul.runtime.providers.claude.state import SavedState
 from longhaul.runtime.providers.claude.transcript import Transcript
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul.scripted import notes, steer_notes
@@ -39,7 +39,7 @@ class Progress:
         self,
         turn: Turn,
         launch: Launch,
-        state: State,
+        state: SavedState,
         hold: Callable[[Frame], Awaitable[calls.Input | Denied]],
     ) -> None:
         """`hold` puts the call of a hook to the turn."""

@@ -12,9 +12,10 @@ from collections.abc import Callable
 from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sign_ins import SignIn
 from longhaul.runtime.providers.claude.transport import Frame, Pipes
+from longhaul.settings.providers import BuiltIn
 from longhaul_contracts import work
 
-TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+TOKEN = BuiltIn.CLAUDE.value.token_variable
 VARIABLES = {"CLAUDE_CODE_OAUTH_401_WAIT_MS": str(round(2000 * work.RENEWAL_SECONDS))}
 
 # Not every refused request shows in its output, so the token is also looked at this often.

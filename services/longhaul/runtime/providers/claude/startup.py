@@ -7,7 +7,7 @@ from pathlib import Path
 
 from longhaul.extensions.agents import Launch, RepositoryRule
 from longhaul.runtime.providers.claude import conversation, program, repository, shell
-from longhaul.runtime.providers.claude.state import State
+from longhaul.runtime.providers.claude.state import SavedState
 from longhaul_contracts.events import SettingsSkipped
 
 _SUB_AGENTS_STOPPED = (
@@ -29,7 +29,7 @@ class Startup:
     losses: list[str]
 
 
-def prepare(launch: Launch, state: State) -> Startup:
+def prepare(launch: Launch, state: SavedState) -> Startup:
     """Makes `state` the new process's. It blocks."""
     opened, settings = conversation.open_in(launch.home), repository.prepare(launch)
     start = shell.start(launch.cwd, Path(state.cwd or launch.cwd), opened.found)

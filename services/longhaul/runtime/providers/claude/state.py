@@ -27,7 +27,7 @@ class Seen(BaseModel):
     sha256: str = ""
 
 
-class State(BaseModel):
+class SavedState(BaseModel):
     # The session's working folder, which the paths in the history are from.
     cwd: str = ""
     planning: bool = False
@@ -49,18 +49,18 @@ class State(BaseModel):
             self.seen = dict([*others, *[(name, Seen())] * in_part][-_SEEN_FILES:])
 
 
-def load(launch: Launch) -> State:
+def load(launch: Launch) -> SavedState:
     """A restored file has a new time, which Claude Code takes for a change since it read it.
 
     So those whose content is as it was get their time back. No other file does, since a source
     that looked older than what is built from it would not be built again.
     """
     try:
-        state = State.model_validate_json(
+        state = SavedState.model_validate_json(
             nofollow.read(launch.home, launch.home / FILE, _FILE_BYTES) or b"{}"
         )
     except ValidationError:
-        return State()
+        return SavedState()
     for seen, file, modified_ns in _touched(launch, state):
         if seen.sha256 and seen.modified_ns < modified_ns and _digest(file) == seen.sha256:
             with contextlib.suppress(OSError, OverflowError):
@@ -68,7 +68,7 @@ def load(launch: Launch) -> State:
     return state
 
 
-def save(launch: Launch, state: State) -> None:
+def save(launch: Launch, state: SavedState) -> None:
     for seen, file, modified_ns in _touched(launch, state):
         if not seen.modified_ns:
             seen.modified_ns, seen.sha256 = modified_ns, _digest(file)
@@ -77,7 +77,7 @@ def save(launch: Launch, state: State) -> None:
         nofollow.replace(launch.home, path, data)
 
 
-def _touched(launch: Launch, state: State) -> Iterator[tuple[Seen, IO[bytes], int]]:
+def _touched(launch: Launch, state: SavedState) -> Iterator[tuple[Seen, IO[bytes], int]]:
     """The seen files whose time is not the one that was saved. The agent can write the names."""
     for name, seen in list(state.seen.items()):
         if not launch.workspace or ".." in Path(name).parts:

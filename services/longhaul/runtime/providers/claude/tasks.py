@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from longhaul.extensions.agents import Notice
-from longhaul.runtime.providers.claude.state import State
+from longhaul.runtime.providers.claude.state import SavedState
 from longhaul.runtime.providers.claude.transport import Frame
 from longhaul_contracts.events import TaskEnded, TaskStarted
 
@@ -20,7 +20,7 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class Tasks:
-    def __init__(self, notify: Callable[[Notice], None], state: State) -> None:
+    def __init__(self, notify: Callable[[Notice], None], state: SavedState) -> None:
         self.running: set[str] = set()
         # Whether a sub-agent works in the background, or what one found has yet to be taken up.
         self.hold_the_turn = False

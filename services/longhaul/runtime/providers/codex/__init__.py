@@ -1,8 +1,13 @@
 """The provider that runs Codex."""
 
-from longhaul.extensions.agents import Provider
-from longhaul.runtime.providers.codex import rollout
-from longhaul.runtime.providers.codex.agent import start
-from longhaul.runtime.providers.codex.program import PROGRAMS
+from longhaul.runtime.providers.codex import agent, management, program, rollout, sign_in
+from longhaul.runtime.providers.managed import ManagedProvider, SignInSteps
 
-PROVIDER = Provider(start, (rollout.FOLDER,), PROGRAMS, skills=".agents/skills")
+PROVIDER = ManagedProvider(
+    agent.start,
+    (rollout.FOLDER,),
+    program.PROGRAMS,
+    skills=".agents/skills",
+    models=management.models,
+    sign_in=SignInSteps(management.sign_in, management.renew, sign_in.serve_tokens),
+)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Prompt, Turn, TurnResult
 from longhaul.runtime.providers import failures, tool_server
-from longhaul.runtime.providers.codex import account, calls, messages, program
+from longhaul.runtime.providers.codex import calls, errors, messages, program
 from longhaul.runtime.providers.codex.connection import Connection, connect
 from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.jsonrpc import RpcError
@@ -126,8 +126,8 @@ class _Codex:
                 if _status(progress) != "failed" and not progress.refused:
                     return None
                 error = (progress.ending or {}).get("error") or progress.refused or {}
-                text = peer.redacted(account.words(error))
-                return account.failure(error, text, self._launch.sandbox.env)
+                text = peer.redacted(errors.words(error))
+                return errors.failure(error, text, self._launch.sandbox.env)
         except AgentError as error:
             peer.end(error)
             return error

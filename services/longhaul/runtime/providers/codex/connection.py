@@ -5,13 +5,12 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from longhaul.extensions.agents import Launch, RepositoryRule, Turn
 from longhaul.runtime.providers import failures, jsonrpc, skipped_settings
-from longhaul.runtime.providers.codex import account, program, repository, rollout
+from longhaul.runtime.providers.codex import program, repository, rollout, sign_in
 from longhaul.runtime.providers.codex.diagnostics import Diagnostics
-from longhaul.runtime.providers.codex.progress import Progress
 from longhaul.runtime.providers.codex.usage import Usage
 from longhaul.runtime.providers.jsonrpc import Json, Peer, RpcError
 from longhaul.runtime.providers.tool_server import Endpoint
@@ -26,11 +25,29 @@ _POLL_SECONDS = 0.01
 _DESCRIPTION_CHARS = 1000
 # These repeat every change that the turn has made.
 _UNWANTED = ["turn/diff/updated"]
+# The requests that Codex may make of a turn, and the response that refuses each.
+_REFUSALS: dict[str, Json] = {
+    "item/commandExecution/requestApproval": {"decision": "decline"},
+    "item/fileChange/requestApproval": {"decision": "decline"},
+    "mcpServer/elicitation/request": {"action": "decline"},
+    "item/tool/requestUserInput": {"answers": {}},
+}
+
+
+class Listener(Protocol):
+    """Takes Codex's notifications and requests while a turn runs."""
+
+    turn: Turn
+
+    async def take(self, method: str, params: Json) -> None: ...
+
+    async def serve(self, method: str, params: Json) -> Json | None:
+        """None refuses the request."""
 
 
 @contextlib.asynccontextmanager
 async def connect(launch: Launch, tools: Endpoint) -> AsyncIterator["Connection"]:
-    sandbox, login = launch.sandbox, await account.sign_in(launch)
+    sandbox, login = launch.sandbox, await sign_in.login(launch)
     connection = Connection(launch, await asyncio.to_thread(rollout.find, launch.home))
     argv, env = program.command(launch), program.environment(launch)
     async with sandbox.start(argv, launch.cwd, env) as process:
@@ -54,7 +71,7 @@ class Connection:
         self.launch = launch
         self.rollout = found
         self.usage = Usage(found)
-        self.progress: Progress | None = None
+        self.progress: Listener | None = None
         # The last item that the turn was told of.
         self.reported: str | None = None
         # The commands that have outlived their turns: item ids to Codex's process ids.
@@ -79,7 +96,7 @@ class Connection:
                 try:
                     await peer.request("account/login/start", login, _START_SECONDS)
                 except RpcError as error:
-                    raise account.unusable(error.message) from None
+                    raise sign_in.unusable(error.message) from None
             found = await repository.read(
                 self.launch, partial(peer.request, seconds=_START_SECONDS)
             )
@@ -183,26 +200,8 @@ class Connection:
 
     async def serve(self, method: str, params: Json) -> Json:
         if method == "account/chatgptAuthTokens/refresh":
-            return await account.refresh(self.launch, params)
-        # A script that the model has left running can ask after its turn.
-        turn = self.progress
-        turn = turn if turn and turn.leg and params.get("turnId") in turn.legs else None
-        try:
-            return await self._answer(turn, method, params)
-        except asyncio.CancelledError:
-            if turn and turn.withheld.releasing and not self.peer.ended.done():
-                raise RpcError(jsonrpc.INTERNAL_ERROR, "The session is going to sleep.") from None
-            raise
-
-    async def _answer(self, turn: Progress | None, method: str, params: Json) -> Json:
-        with self.understanding("go on"):
-            match method:
-                case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
-                    allowed = turn and await turn.approve(params["itemId"])
-                    return {"decision": "accept" if allowed else "decline"}
-                case "mcpServer/elicitation/request":
-                    allowed = turn and await turn.approve(turn.mcp_call(params))
-                    return {"action": "accept", "content": {}} if allowed else {"action": "decline"}
-                case "item/tool/requestUserInput":
-                    return {"answers": await turn.answer(params) if turn else {}}
-        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"longhaul does not answer {method}.")
+            return await sign_in.refresh(self.launch, params)
+        if method not in _REFUSALS:
+            raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"longhaul does not answer {method}.")
+        answer = await self.progress.serve(method, params) if self.progress else None
+        return answer or _REFUSALS[method]

@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
 from longhaul.runtime.providers import backoff
-from longhaul.runtime.providers.codex import account, calls, messages
+from longhaul.runtime.providers.codex import calls, errors, messages
+from longhaul.runtime.providers.codex.connection import Connection
 from longhaul.runtime.providers.codex.withheld_results import Withheld
-from longhaul.runtime.providers.jsonrpc import Json, RpcError
+from longhaul.runtime.providers.jsonrpc import INTERNAL_ERROR, Json, RpcError
 from longhaul.runtime.providers.questions import numbered
 from longhaul.runtime.system import timeouts
 from longhaul_contracts.events import ContextCompacted
-
-if TYPE_CHECKING:
-    from longhaul.runtime.providers.codex.connection import Connection
 
 T = TypeVar("T")
 
@@ -32,7 +30,7 @@ _DELTAS: dict[str, Stream] = {
 class Progress:
     """Codex's own turn is a `leg`. Another follows one that failed, or missed a steer."""
 
-    connection: "Connection"
+    connection: Connection
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
@@ -117,10 +115,10 @@ class Progress:
         if not (self.ending and self.ending["status"] == "failed"):
             return False
         error = self.ending.get("error") or {}
-        if account.is_overflow(error) and not self._overflowed:
+        if errors.is_overflow(error) and not self._overflowed:
             self._overflowed = self.needs_room = True
             seconds = 0.0
-        elif account.is_passing(error):
+        elif errors.is_passing(error):
             # Codex does not pass the last retry-after on, so the one before it stands in.
             seconds = max(backoff.seconds(self._failures + 1), self._retry_seconds)
         else:
@@ -133,8 +131,8 @@ class Progress:
 
     async def _retrying(self, error: Json, seconds: float | None) -> None:
         self._failures += 1
-        words = self.connection.peer.redacted(account.words(error))
-        await self.turn.retrying(words, account.http_status(error) or None, seconds)
+        words = self.connection.peer.redacted(errors.words(error))
+        await self.turn.retrying(words, errors.http_status(error) or None, seconds)
 
     async def send_steer(self, parts: list[Json], command_id: str | None = None) -> None:
         params = {"expectedTurnId": self.leg, "input": parts}
@@ -176,7 +174,7 @@ class Progress:
             case "thread/tokenUsage/updated":
                 self.unanswered_steer = False
                 await self.connection.report_spending(self.turn)
-            case "error" if params["willRetry"] and account.is_lasting(params["error"]):
+            case "error" if params["willRetry"] and errors.is_lasting(params["error"]):
                 self.refused = params["error"]
             case "error" if params["willRetry"]:
                 seconds = await self.connection.diagnostics.retry_delay()
@@ -234,7 +232,24 @@ class Progress:
         await self.until(lambda: not over & self.running.keys(), _CATCH_UP_SECONDS)
         return {key: process for key, process in alive.items() if key in self.running}
 
-    async def approve(self, item_id: str | None) -> bool:
+    async def serve(self, method: str, params: Json) -> Json | None:
+        # A script that the model has left running can ask after its turn.
+        if not (self.leg and params.get("turnId") in self.legs):
+            return None
+        try:
+            with self.connection.understanding("go on"):
+                if method == "item/tool/requestUserInput":
+                    return {"answers": await self._answer(params)}
+                if method == "mcpServer/elicitation/request":
+                    allowed = await self._approve(self._mcp_call(params))
+                    return {"action": "accept", "content": {}} if allowed else None
+                return {"decision": "accept"} if await self._approve(params["itemId"]) else None
+        except asyncio.CancelledError:
+            if self.withheld.releasing and not self.connection.peer.ended.done():
+                raise RpcError(INTERNAL_ERROR, "The session is going to sleep.") from None
+            raise
+
+    async def _approve(self, item_id: str | None) -> bool:
         item = self._unasked.pop(item_id or "", None)
         if not (item and (tool := calls.use(item, self.connection.launch.cwd))):
             return False
@@ -253,7 +268,7 @@ class Progress:
             await self.send_steer(messages.note(notices))
         return not denied
 
-    def mcp_call(self, params: Json) -> str | None:
+    def _mcp_call(self, params: Json) -> str | None:
         """The call that an elicitation asks about. Codex gives no id, and a server may ask too."""
         meta = params.get("_meta") or {}
         if meta.get("codex_approval_kind") != "mcp_tool_call":
@@ -272,7 +287,7 @@ class Progress:
                 return key
         return None
 
-    async def answer(self, params: Json) -> Json:
+    async def _answer(self, params: Json) -> Json:
         if not (asked := params["questions"]):
             return {}
         await self.catch_up()

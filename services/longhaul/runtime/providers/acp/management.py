@@ -1,33 +1,34 @@
-"""Opens a session of an ACP agent, only to see which models it offers."""
+"""Opens a session of an ACP agent, only to see which models it lists."""
 
 import asyncio
 from collections.abc import Iterator
 from typing import Any
 
+from acp import PROTOCOL_VERSION
+
 from longhaul.extensions.agents import AgentError, Launch
-from longhaul.runtime.management.job_sandbox import JobSandbox
+from longhaul.runtime.providers.acp.dialect import Dialect
 from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Json
+from longhaul.runtime.providers.managed import JobSandbox
 from longhaul_contracts import bootstrap, rpc
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.management import AgentModel
 from longhaul_contracts.work import Tokens
 
-_PROTOCOL_VERSION = 1
 
-
-async def models(visit: JobSandbox, _: Tokens | None) -> list[AgentModel]:
-    title, argv, env = await asyncio.to_thread(_command, visit)
-    async with visit.peer(argv, env, title) as peer:
+async def models(dialect: Dialect, job: JobSandbox, _: Tokens | None) -> list[AgentModel]:
+    argv, env = await asyncio.to_thread(dialect.prepare, _launch(job))
+    async with job.peer(argv, env, dialect.title) as peer:
         await peer.request(
-            "initialize", {"protocolVersion": _PROTOCOL_VERSION, "clientInfo": CLIENT_INFO}
+            "initialize", {"protocolVersion": PROTOCOL_VERSION, "clientInfo": CLIENT_INFO}
         )
-        opened = await peer.request("session/new", {"cwd": str(visit.cwd), "mcpServers": []})
-    if (offered := _offered(opened)) is None:
-        raise AgentError(Code.UNSUPPORTED, f"{title} does not list its models.")
-    return offered
+        opened = await peer.request("session/new", {"cwd": str(job.cwd), "mcpServers": []})
+    if (listed := _listed(opened)) is None:
+        raise AgentError(Code.UNSUPPORTED, f"{dialect.title} does not list its models.")
+    return listed
 
 
-def _offered(opened: Json) -> list[AgentModel] | None:
+def _listed(opened: Json) -> list[AgentModel] | None:
     options = {each.get("category"): each for each in opened.get("configOptions") or ()}
     if model := options.get("model"):
         # The protocol tells the efforts of the current model alone.
@@ -58,24 +59,17 @@ def _choices(option: Json) -> Iterator[Json]:
         yield from choice_or_group.get("options", [choice_or_group])
 
 
-def _command(visit: JobSandbox) -> tuple[str, list[str], dict[str, str]]:
-    """As a session would start it. It imports an extra and writes files, so it blocks."""
-    from longhaul.runtime.providers.acp import PRESETS
-    from longhaul.runtime.providers.acp.dialect import Dialect
-
-    name, configured = visit.provider.removeprefix("acp:"), visit.pool.acp
-    dialect = Dialect(visit.provider, configured[name]) if name in configured else PRESETS[name]
-    launch = Launch(
-        config=bootstrap.Agent(provider=visit.provider),
-        cwd=visit.cwd,
-        home=visit.home,
-        sandbox=visit.sandbox,
-        program=visit.program,
+def _launch(job: JobSandbox) -> Launch:
+    return Launch(
+        config=bootstrap.Agent(provider=job.provider),
+        cwd=job.cwd,
+        home=job.home,
+        sandbox=job.sandbox,
+        program=job.program,
         notify=lambda _: None,
         product=_NoProduct(),
         wake=lambda: asyncio.sleep(0, False),
     )
-    return dialect.title, *dialect.prepare(launch)
 
 
 class _NoProduct:

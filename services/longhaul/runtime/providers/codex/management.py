@@ -4,14 +4,12 @@ import asyncio
 import base64
 import contextlib
 import json
-import time
 from collections.abc import AsyncIterator
 from typing import Any
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.management.job_sandbox import JobSandbox
-from longhaul.runtime.management.sign_in import Invitation
 from longhaul.runtime.providers.jsonrpc import CLIENT_INFO, Handler, Json, Peer
+from longhaul.runtime.providers.managed import JobSandbox, SignInPrompt, halfway_to
 from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
 from longhaul_contracts.work import Tokens
@@ -30,9 +28,9 @@ _SETTINGS = (
 )
 
 
-async def models(visit: JobSandbox, tokens: Tokens | None) -> list[AgentModel]:
+async def models(job: JobSandbox, tokens: Tokens | None) -> list[AgentModel]:
     found: list[Json] = []
-    async with _app_server(visit) as peer:
+    async with _app_server(job) as peer:
         if tokens:
             login = {
                 "type": "chatgptAuthTokens",
@@ -58,32 +56,32 @@ async def models(visit: JobSandbox, tokens: Tokens | None) -> list[AgentModel]:
     ]
 
 
-async def sign_in(visit: JobSandbox, invitation: Invitation) -> Tokens:
+async def sign_in(job: JobSandbox, prompt: SignInPrompt) -> Tokens:
     completed: asyncio.Future[Any] = asyncio.Future()
 
-    async def hear(method: str, params: Json) -> None:
+    async def notified(method: str, params: Json) -> None:
         if method == "account/login/completed" and not completed.done():
             completed.set_result(params)
 
-    async with _app_server(visit, hear) as peer:
+    async with _app_server(job, notified) as peer:
         started = await peer.request("account/login/start", {"type": "chatgptDeviceCode"})
-        invitation.url = str(started["verificationUrl"])
-        invitation.user_code = str(started["userCode"])
+        prompt.url = str(started["verificationUrl"])
+        prompt.user_code = str(started["userCode"])
         await asyncio.wait([completed, peer.ended], return_when=asyncio.FIRST_COMPLETED)
         if not completed.done():
             raise peer.ended.result()
     if not (outcome := completed.result())["success"]:
         raise AgentError(Code.SIGN_IN_FAILED, f"Codex could not sign in: {outcome.get('error')}")
-    return _tokens(await visit.record(visit.home / _RECORD))
+    return _tokens(await job.record(job.home / _RECORD))
 
 
-async def renew(visit: JobSandbox, record: str) -> Tokens:
-    await asyncio.to_thread((visit.home / _RECORD).write_text, record, "utf-8")
+async def renew(job: JobSandbox, record: str) -> Tokens:
+    await asyncio.to_thread((job.home / _RECORD).write_text, record, "utf-8")
     # The refresh token may be spent even if the request fails, so the file is what counts.
     with contextlib.suppress(AgentError):
-        async with _app_server(visit) as peer:
+        async with _app_server(job) as peer:
             await peer.request("account/read", {"refreshToken": True})
-    renewed = await visit.record(visit.home / _RECORD)
+    renewed = await job.record(job.home / _RECORD)
     if json.loads(renewed)["tokens"] == json.loads(record)["tokens"]:
         message = "Codex could not renew its sign-in: it was refused, or the service is away."
         raise AgentError(Code.SIGN_IN_FAILED, message)
@@ -91,14 +89,14 @@ async def renew(visit: JobSandbox, record: str) -> Tokens:
 
 
 @contextlib.asynccontextmanager
-async def _app_server(visit: JobSandbox, hear: Handler | None = None) -> AsyncIterator[Peer]:
-    argv = [str(visit.program), "app-server", *(f"--config={each}" for each in _SETTINGS)]
-    env = {"CODEX_HOME": str(visit.home), "NO_COLOR": "1"}
+async def _app_server(job: JobSandbox, notified: Handler | None = None) -> AsyncIterator[Peer]:
+    argv = [str(job.program), "app-server", *(f"--config={each}" for each in _SETTINGS)]
+    env = {"CODEX_HOME": str(job.home), "NO_COLOR": "1"}
     # As in a session. A URL may hold a secret, so it stays out of the command line.
-    if url := visit.sandbox.env.get("OPENAI_BASE_URL"):
+    if url := job.sandbox.env.get("OPENAI_BASE_URL"):
         line = f"chatgpt_base_url = {json.dumps(url, ensure_ascii=False)}"
-        await asyncio.to_thread((visit.home / "config.toml").write_text, line, "utf-8")
-    async with visit.peer(argv, env, "Codex", hear) as peer:
+        await asyncio.to_thread((job.home / "config.toml").write_text, line, "utf-8")
+    async with job.peer(argv, env, "Codex", notified) as peer:
         hello = {"clientInfo": CLIENT_INFO, "capabilities": {"experimentalApi": True}}
         await peer.request("initialize", hello)
         await peer.notify("initialized")
@@ -114,7 +112,7 @@ def _tokens(record: str) -> Tokens:
         access_token=saved["access_token"],
         account_id=saved["account_id"],
         plan_type=claims.get("https://api.openai.com/auth", {}).get("chatgpt_plan_type"),
-        renew_at_ms=round(time.time() * 1000 + expires_at_ms) // 2,
+        renew_at_ms=halfway_to(expires_at_ms),
         expires_at_ms=expires_at_ms,
         record=record,
     )

@@ -3,13 +3,11 @@
 import asyncio
 import json
 import re
-import time
 from asyncio import StreamReader
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.management import run_command
-from longhaul.runtime.management.job_sandbox import JobSandbox
-from longhaul.runtime.management.sign_in import Invitation
+from longhaul.runtime.providers.managed import JobSandbox, SignInPrompt, halfway_to
 from longhaul.runtime.providers.streams import read_line
 from longhaul.runtime.secrets.mask import Mask
 from longhaul_contracts import limits
@@ -25,9 +23,9 @@ _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtyp
 _URL = re.compile(rb"https?://[!-~]{1,4096}")
 
 
-async def models(visit: JobSandbox, _: Tokens | None) -> list[AgentModel]:
-    argv = [str(visit.program), *_STREAMING]
-    async with visit.sandbox.start(argv, visit.cwd, _environment(visit)) as process:
+async def models(job: JobSandbox, _: Tokens | None) -> list[AgentModel]:
+    argv = [str(job.program), *_STREAMING]
+    async with job.sandbox.start(argv, job.cwd, _environment(job)) as process:
         assert process.stdin
         assert process.stdout
         process.stdin.write(json.dumps(_INITIALIZE).encode() + b"\n")
@@ -43,22 +41,22 @@ async def models(visit: JobSandbox, _: Tokens | None) -> list[AgentModel]:
                     for each in frame["response"]["response"]["models"]
                 ]
         mask = Mask()
-        mask.add_variables(visit.sandbox.env)
+        mask.add_variables(job.sandbox.env)
         await run_command.finish(process, _TITLE, Code.AGENT_FAILED, mask)
     raise AgentError(Code.AGENT_FAILED, f"{_TITLE} exited without listing its models.")
 
 
-async def sign_in(visit: JobSandbox, invitation: Invitation) -> Tokens:
+async def sign_in(job: JobSandbox, prompt: SignInPrompt) -> Tokens:
     # No browser must open on the worker.
-    env = {**_environment(visit), "BROWSER": "true", "CLAUDE_CODE_FULL_SIGN_IN_LINK": "1"}
+    env = {**_environment(job), "BROWSER": "true", "CLAUDE_CODE_FULL_SIGN_IN_LINK": "1"}
     mask = Mask()
-    async with visit.sandbox.start(_login(visit), visit.cwd, env) as process:
+    async with job.sandbox.start(_login(job), job.cwd, env) as process:
         stdin = process.stdin
         assert stdin
         assert process.stdout
 
         async def paste(url: str) -> None:
-            code = await invitation.pasted(url, "#")
+            code = await prompt.pasted(url, "#")
             mask.add(code, *code.split("#"))
             stdin.write(f"{code}\n".encode())
 
@@ -67,18 +65,18 @@ async def sign_in(visit: JobSandbox, invitation: Invitation) -> Tokens:
             pasting = tasks.create_task(paste(url) if url else asyncio.sleep(0))
             await run_command.finish(process, _TITLE, Code.SIGN_IN_FAILED, mask)
             pasting.cancel()
-    return await _saved(visit)
+    return await _saved(job)
 
 
-async def renew(visit: JobSandbox, record: str) -> Tokens:
+async def renew(job: JobSandbox, record: str) -> Tokens:
     saved = json.loads(record)
     env = {
-        **_environment(visit),
+        **_environment(job),
         "CLAUDE_CODE_OAUTH_REFRESH_TOKEN": saved["refreshToken"],
         "CLAUDE_CODE_OAUTH_SCOPES": " ".join(saved["scopes"]),
     }
-    await run_command.run(visit.sandbox, _login(visit), visit.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
-    return await _saved(visit)
+    await run_command.run(job.sandbox, _login(job), job.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
+    return await _saved(job)
 
 
 async def _first_url(printed: StreamReader) -> str | None:
@@ -88,25 +86,25 @@ async def _first_url(printed: StreamReader) -> str | None:
     return None
 
 
-async def _saved(visit: JobSandbox) -> Tokens:
-    saved = json.loads(await visit.record(visit.home / _FOLDER / ".credentials.json"))
+async def _saved(job: JobSandbox) -> Tokens:
+    saved = json.loads(await job.record(job.home / _FOLDER / ".credentials.json"))
     oauth = saved["claudeAiOauth"]
     expires_at_ms = int(oauth["expiresAt"])
     return Tokens(
         access_token=oauth["accessToken"],
-        renew_at_ms=round(time.time() * 1000 + expires_at_ms) // 2,
+        renew_at_ms=halfway_to(expires_at_ms),
         expires_at_ms=expires_at_ms,
         record=json.dumps({name: oauth[name] for name in ("refreshToken", "scopes")}),
     )
 
 
-def _login(visit: JobSandbox) -> list[str]:
-    return [str(visit.program), "auth", "login"]
+def _login(job: JobSandbox) -> list[str]:
+    return [str(job.program), "auth", "login"]
 
 
-def _environment(visit: JobSandbox) -> dict[str, str]:
+def _environment(job: JobSandbox) -> dict[str, str]:
     return {
-        "CLAUDE_CONFIG_DIR": str(visit.home / _FOLDER),
-        "CLAUDE_CODE_TMPDIR": str(visit.home / "tmp"),
+        "CLAUDE_CONFIG_DIR": str(job.home / _FOLDER),
+        "CLAUDE_CODE_TMPDIR": str(job.home / "tmp"),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
