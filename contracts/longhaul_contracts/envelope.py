@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from longhaul_contracts.events import DURABLE, EPHEMERAL, Payload, ProductEvent, Unknown
+from longhaul_contracts.events import DURABLE, EPHEMERAL, AnyEvent, Payload, ProductEvent, Unknown
 from longhaul_contracts.model import Stored
 
 P = TypeVar("P", bound=Payload, covariant=True)
@@ -43,7 +43,7 @@ def encode_ephemeral(occurred_at: str, payload: Payload) -> bytes:
     return template % (occurred_at.encode(), encode_body(payload))
 
 
-def read_payload(event_type: str, value: Any) -> Payload:
+def read_payload(event_type: str, value: Any) -> AnyEvent:
     """Ignores unknown fields; what this release cannot read at all comes back as `Unknown`."""
     if model := DURABLE.get(event_type) or EPHEMERAL.get(event_type):
         try:
@@ -53,7 +53,7 @@ def read_payload(event_type: str, value: Any) -> Payload:
     return Unknown(value=value)
 
 
-def read_event(frame: dict[str, Any]) -> Event[Payload]:
+def read_event(frame: dict[str, Any]) -> Event[AnyEvent]:
     body = frame["body"]
     overflow = body.get("overflow")
     return Event(
@@ -66,5 +66,5 @@ def read_event(frame: dict[str, Any]) -> Event[Payload]:
     )
 
 
-def decode_event(data: bytes) -> Event[Payload]:
+def decode_event(data: bytes) -> Event[AnyEvent]:
     return read_event(from_json(data))

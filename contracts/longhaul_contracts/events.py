@@ -1,6 +1,6 @@
 """The payloads of events. Each class names its event's `type`."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field
 
@@ -85,6 +85,9 @@ class CommandReceived(Payload):
     command_id: Id
     command_seq: Number | None = None
     body: CommandBody
+    placement: Literal["steer", "queue"] | None = Field(
+        None, description="For a prompt in `steer` mode: whether it joined the turn or was queued."
+    )
 
 
 class CommandRejected(Payload):
@@ -349,6 +352,9 @@ class ToolStarted(Payload):
     rule: str | None = Field(None, description="The pattern or the guard that decided it.")
     places: Places | None = None
     approach: str | None = Field(None, description="A digest of the tool and its canonical input.")
+    ends_turn: bool | None = Field(
+        None, description="For a call after a guard's block: whether it interrupts the turn."
+    )
 
 
 class ToolCompleted(Payload):
@@ -573,11 +579,64 @@ class Unknown(Payload):
     value: Any = None
 
 
-EPHEMERAL: dict[str, type[Payload]] = {
-    each.type: each for each in (MessageDelta, ReasoningDelta, ToolOutputDelta, Heartbeat)
-}
-DURABLE: dict[str, type[Payload]] = {
+# Every event is in one of these three unions. The tables below and `work.REPORTS` are derived from
+# them, and mypy checks that `decide` and `evolve` handle each member.
+
+# Durable events that the control services make.
+DecidedEvent = (
+    SessionBound
+    | CommandReceived
+    | CommandRejected
+    | PromptDropped
+    | RuntimeAttached
+    | RuntimeDetached
+    | RpcRequested
+    | RpcCompleted
+    | GuardsConfigured
+    | GuardWarned
+    | GuardBlocked
+    | StateChanged
+    | TurnStarted
+    | ToolStarted
+    | InputRequested
+    | InputResolved
+    | TurnCompleted
+)
+# Durable events that a worker may report.
+ReportedEvent = (
+    CheckpointSaved
+    | CheckpointSkipped
+    | FilesLost
+    | SetupStarted
+    | SetupCompleted
+    | MemoryMerged
+    | RepositoryPushed
+    | RepositoryFailed
+    | ArtifactPublished
+    | TurnSteered
+    | MessageCompleted
+    | ReasoningCompleted
+    | ToolCompleted
+    | TaskStarted
+    | TaskEnded
+    | ContextCompacted
+    | ModelRetrying
+    | McpServerFailed
+    | SettingsSkipped
+    | HostReached
+    | HostRefused
+    | UsageReported
+    | ProductEvent
+)
+EphemeralEvent = MessageDelta | ReasoningDelta | ToolOutputDelta | Heartbeat
+
+DurableEvent = DecidedEvent | ReportedEvent
+AnyEvent = DurableEvent | EphemeralEvent | Unknown
+
+EPHEMERAL: dict[str, type[EphemeralEvent]] = {each.type: each for each in get_args(EphemeralEvent)}
+# In the order of their definitions, which the reference follows.
+DURABLE: dict[str, type[DurableEvent]] = {
     each.type: each
-    for each in Payload.__subclasses__()
-    if each.type not in EPHEMERAL and each not in (ProductEvent, Unknown)
+    for each in sorted(get_args(DurableEvent), key=Payload.__subclasses__().index)
+    if each is not ProductEvent
 }

@@ -3,7 +3,7 @@
 Readers ignore unknown fields, so workers and journals of neighbouring releases can run together.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -292,42 +292,19 @@ class Uploaded(Payload):
     stored: Stored
 
 
-REPORTS: dict[str, type[Payload]] = {
-    each.type: each
-    for each in (
-        CallProposed,
-        QuestionAsked,
-        RpcMade,
-        Woke,
-        Tick,
-        TurnEnded,
-        Released,
-        Uploaded,
-        events.MessageCompleted,
-        events.ReasoningCompleted,
-        events.ToolCompleted,
-        events.TaskStarted,
-        events.TaskEnded,
-        events.ContextCompacted,
-        events.ModelRetrying,
-        events.McpServerFailed,
-        events.SettingsSkipped,
-        events.HostReached,
-        events.HostRefused,
-        events.UsageReported,
-        events.TurnSteered,
-        events.CheckpointSaved,
-        events.CheckpointSkipped,
-        events.FilesLost,
-        events.SetupStarted,
-        events.SetupCompleted,
-        events.MemoryMerged,
-        events.RepositoryPushed,
-        events.RepositoryFailed,
-        events.ArtifactPublished,
-        events.ProductEvent,
-    )
-}
+# All that a worker may report. `decide` turns each into events, or into none.
+Report = (
+    CallProposed
+    | QuestionAsked
+    | RpcMade
+    | Woke
+    | Tick
+    | TurnEnded
+    | Released
+    | Uploaded
+    | events.ReportedEvent
+)
+REPORTS: dict[str, type[Report]] = {each.type: each for each in get_args(Report)}
 
 
 class Batch(Model):
@@ -348,11 +325,11 @@ def encode_report(report: Payload) -> bytes:
     return b"%b %b" % (report.type.encode(), report.encode())
 
 
-def decode_report(report_type: str, data: bytes) -> Payload:
+def decode_report(report_type: str, data: bytes) -> Report:
     return REPORTS[report_type].model_validate_json(data, extra="ignore")
 
 
-def decode_batch(data: bytes) -> tuple[Batch, list[Payload]]:
+def decode_batch(data: bytes) -> tuple[Batch, list[Report]]:
     first, *lines = data.split(b"\n")
     pairs = (line.split(b" ", 1) for line in lines)
     reports = [decode_report(report_type.decode(), rest) for report_type, rest in pairs]

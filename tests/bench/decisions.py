@@ -43,7 +43,7 @@ def milliseconds(session, first):
         state = replace(session.state, binding=replace(session.state.binding, policy=policy))
         proposal = call(step)
         start = time.perf_counter()
-        [started] = decide(state, proposal, session.now_ms)
+        [(started, _)] = decide(state, proposal, session.now_ms)
         times.append(time.perf_counter() - start)
         assert started.decided_by == "policy"
     return 1000 * statistics.median(times)

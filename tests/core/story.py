@@ -1,7 +1,6 @@
 """Lets a test of the core read as: given these inputs, when this one, then these events."""
 
 from longhaul.core.session.decide import Attach, decide
-from longhaul.core.session.evolve import evolve
 from longhaul.core.session.state import State
 from longhaul_contracts import commands, events, work
 from longhaul_contracts.bootstrap import BootstrapBody
@@ -17,9 +16,10 @@ class Story:
 
     def when(self, input):
         """The events that the input causes, less receipts, spending and changes of state."""
-        decided = decide(self.state, input, self.now_ms)
-        for event in decided:
-            self.state = evolve(self.state, event, self.now_ms)
+        decided = []
+        for event, after in decide(self.state, input, self.now_ms):
+            decided.append(event)
+            self.state = after
         self.log += decided
         noise = events.CommandReceived | events.StateChanged | events.UsageReported
         return [brief(event) for event in decided if not isinstance(event, noise)]

@@ -33,7 +33,7 @@ def test_entries_in_any_order_become_finished_turns_that_want_no_worker(entries)
     bound = events.SessionBound(body=body, body_hash="0" * 64, adopted_until=1 + len(history))
     state = evolve(State(), bound, 0)
     for event in history:
-        assert decide(state, Adopted(event), 0) == [event]
+        assert [each for each, _ in decide(state, Adopted(event), 0)] == [event]
         inside = getattr(event, "turn_id", None) and not isinstance(event, events.TurnStarted)
         assert not inside or event.turn_id == state.turn.id
         assert not (isinstance(event, events.TurnStarted) and state.turn)

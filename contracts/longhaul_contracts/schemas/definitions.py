@@ -1,5 +1,6 @@
 """One JSON Schema document that defines every message as it is on the wire."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -127,7 +128,7 @@ def _event(description: str, semantics: str, **more: Schema) -> Schema:
     return {"description": description, **_closed(properties)}
 
 
-def _payloads(models: dict[str, type[events.Payload]]) -> list[Schema]:
+def _payloads(models: Mapping[str, type[events.Payload]]) -> list[Schema]:
     return [
         {"properties": {"type": {"const": name}, "payload": ref(model.__name__)}}
         for name, model in models.items()

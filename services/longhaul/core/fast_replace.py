@@ -13,5 +13,5 @@ else:
 
     def replace(old, /, **changes):
         new = object.__new__(type(old))
-        new.__dict__.update(old.__dict__, **changes)
+        object.__setattr__(new, "__dict__", old.__dict__ | changes)
         return new

@@ -22,7 +22,7 @@ from longhaul.observability import tracing
 from longhaul.transport.payloads import Payloads
 from longhaul_contracts import work
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import GuardsConfigured, Payload, Scope, UsageReported
+from longhaul_contracts.events import GuardsConfigured, Scope, UsageReported
 from longhaul_contracts.subjects import SessionKey
 
 _CHECKED = work.Tick | work.CallProposed | UsageReported
@@ -91,7 +91,7 @@ class Reports:
         return orders
 
     async def _commit(
-        self, batch: work.Batch, reports: list[Payload], size: int
+        self, batch: work.Batch, reports: list[work.Report], size: int
     ) -> work.Orders | _Unsettled | None:
         key = batch.session
         change = partial(_record, batch, reports, self._rules.get(key.tenant))
@@ -117,7 +117,7 @@ class Reports:
             self._downloaded_bytes -= size
             self._has_room.set()
 
-    async def _whole(self, session: SessionKey, report: Payload) -> Payload:
+    async def _whole(self, session: SessionKey, report: work.Report) -> work.Report:
         if not isinstance(report, work.Uploaded):
             return report
         data = await self._payloads.get(session, report.stored)
@@ -131,7 +131,7 @@ def _unreadable(error: Exception) -> Refusal:
     return Refusal(Code.INVALID_FRAME, f"batch: cannot be read: {error}")
 
 
-def _is_last_resort(reports: list[Payload]) -> bool:
+def _is_last_resort(reports: list[work.Report]) -> bool:
     """It only asks for orders, or gives the session up. Refused, a worker could only try again."""
     match reports:
         case [] | [work.Released()] | [work.TurnEnded(), work.Released()]:
@@ -147,7 +147,7 @@ def _holds(unit: UnitOfWork, batch: work.Batch) -> bool:
 
 def _record(
     batch: work.Batch,
-    reports: list[Payload],
+    reports: list[work.Report],
     rules: GuardsConfigured | None,
     shared: dict[Scope, Tally] | None,
     unit: UnitOfWork,
@@ -167,7 +167,7 @@ def _record(
     return views.orders(unit.state, unit.batch, unit.now_ms, unit.credentials_version)
 
 
-def _apply(unit: UnitOfWork, reports: list[Payload], shared: dict[Scope, Tally] | None) -> None:
+def _apply(unit: UnitOfWork, reports: list[work.Report], shared: dict[Scope, Tally] | None) -> None:
     counted = unit.state.charged
 
     def check(*, stepping: bool) -> None:

@@ -20,7 +20,7 @@ from longhaul.log.database import Database
 from longhaul_contracts import limits
 from longhaul_contracts.envelope import Event, decode_event
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Payload, SessionBound
+from longhaul_contracts.events import AnyEvent, Payload, SessionBound
 from longhaul_contracts.model import epoch_ms
 from longhaul_contracts.subjects import SessionKey
 
@@ -200,7 +200,7 @@ async def fold(
     return state
 
 
-def decoded(frame: bytes) -> Event[Payload] | None:
+def decoded(frame: bytes) -> Event[AnyEvent] | None:
     """None if it cannot be read."""
     try:
         return decode_event(frame)
@@ -208,7 +208,7 @@ def decoded(frame: bytes) -> Event[Payload] | None:
         return None
 
 
-def evolved(state: State, event: Event[Payload]) -> State | None:
+def evolved(state: State, event: Event[AnyEvent]) -> State | None:
     """None if the event cannot come next."""
     if event.seq == state.head + 1:
         with contextlib.suppress(Exception):  # `evolve` trusts that each event fits its state.
@@ -217,7 +217,7 @@ def evolved(state: State, event: Event[Payload]) -> State | None:
     return None
 
 
-async def _decoded(db: Database, session_id: int, seq: int, frame: bytes | None) -> Event[Payload]:
+async def _decoded(db: Database, session_id: int, seq: int, frame: bytes | None) -> Event[AnyEvent]:
     if frame and (event := decoded(frame)):
         return event
     raise await _damaged(db, session_id, seq, is_there=frame is not None)

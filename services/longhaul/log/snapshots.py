@@ -5,9 +5,16 @@ import contextlib
 from pydantic import TypeAdapter, ValidationError
 
 from longhaul.core.session.state import State
+from longhaul_contracts import limits
 
-# Raise this whenever `State` or `evolve` changes; no migration is needed.
-_FORMAT = b"7:"
+# Raise the first number whenever `State` or `evolve` changes; no migration is needed. The others
+# are the limits on what `evolve` remembers, so that a change to one has the same effect.
+_FORMAT = b"8.%d.%d.%d.%d:" % (
+    limits.OPEN_CALLS,
+    limits.STANDING_APPROVALS,
+    limits.REMEMBERED_STEPS,
+    limits.DETAIL_CHARS,
+)
 _STATE = TypeAdapter(State)
 
 

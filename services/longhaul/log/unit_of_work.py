@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from longhaul.core.fast_replace import replace
 from longhaul.core.session import overflow
-from longhaul.core.session.decide import Input, transitions
+from longhaul.core.session.decide import Input, decide
 from longhaul.core.session.deduplication import Seen
 from longhaul.core.session.evolve import evolve
 from longhaul.core.session.state import State
@@ -18,7 +18,13 @@ from longhaul.log.credentials import CredentialRow
 from longhaul.log.reader import Record
 from longhaul.log.rpc_rows import RpcRow
 from longhaul_contracts.envelope import encode_body, encode_durable
-from longhaul_contracts.events import CommandReceived, Payload, RpcCompleted, RpcRequested
+from longhaul_contracts.events import (
+    CommandReceived,
+    DurableEvent,
+    Payload,
+    RpcCompleted,
+    RpcRequested,
+)
 from longhaul_contracts.frames import CommandAck
 from longhaul_contracts.limits import KIB
 from longhaul_contracts.model import Stored, timestamp
@@ -113,11 +119,11 @@ class UnitOfWork:
             self.credentials_version,
         )
 
-    def apply(self, input: Input) -> list[Payload]:
+    def apply(self, input: Input) -> list[DurableEvent]:
         """Decides an input, and adds the events that it causes."""
         at_ms = max(self.now_ms, self.state.updated_ms)
         decided, is_cut = [], False
-        for payload, after in transitions(self.state, input, at_ms):
+        for payload, after in decide(self.state, input, at_ms):
             decided.append(payload)
             body = encode_body(payload)
             if overflow.overflows(payload, body):
@@ -132,7 +138,7 @@ class UnitOfWork:
             self.digest = chain(self.digest, frame)
             if isinstance(payload, CommandReceived) and self.lease:
                 self._pass_on(payload, len(frame))
-            if isinstance(payload, RpcRequested | RpcCompleted):
+            if isinstance(payload, (RpcRequested, RpcCompleted)):
                 self.rpcs[payload.request_id] = self._rpc_row(input, payload)
         if self.state.worker is None:
             self.lease, self.batch = None, 0

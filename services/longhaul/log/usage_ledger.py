@@ -22,9 +22,11 @@ Entries = dict[Heading, Tally]
 def note(entries: Entries, before: State, after: State) -> None:
     """Adds what one event has spent."""
     was, now = before.turn, after.turn
-    if was is now or (was and now and was.spent is now.spent and not before.adopting):
-        return
-    if more := after.charged - before.charged:
+    if was and now and not before.adopting:
+        more = None if was.spent is now.spent else now.spent - was.spent
+    else:
+        more = None if was is now else after.charged - before.charged
+    if more:
         model = after.spending_model or after.model or ""
         heading = Heading(str(day_of(after.updated_ms)), model, group_hash(after))
         entries[heading] = entries.get(heading, NOTHING) + more

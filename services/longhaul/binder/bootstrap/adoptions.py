@@ -23,7 +23,7 @@ from longhaul.transport.payloads import SessionPayloads
 from longhaul_contracts import events, histories, limits, parsing
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Payload
+from longhaul_contracts.events import DurableEvent
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
@@ -65,7 +65,7 @@ class Adoption:
         return self._file
 
 
-def _append(unit: UnitOfWork, after: int, payloads: list[Payload]) -> None:
+def _append(unit: UnitOfWork, after: int, payloads: list[DurableEvent]) -> None:
     for payload in payloads[unit.state.head - after :]:
         unit.apply(adoption.Adopted(payload))
         if isinstance(payload, events.CommandReceived):  # Its id is used up, like any command's.
@@ -75,8 +75,8 @@ def _append(unit: UnitOfWork, after: int, payloads: list[Payload]) -> None:
             unit.remember(parse.command_key(payload.command_id, {"body": body}), row)
 
 
-def _stretches(file: IO[bytes]) -> Iterator[tuple[list[Payload], int]]:
-    payloads: list[Payload] = []
+def _stretches(file: IO[bytes]) -> Iterator[tuple[list[DurableEvent], int]]:
+    payloads: list[DurableEvent] = []
     size = 0
     for payload in _events(file):
         payloads.append(payload)
@@ -88,7 +88,7 @@ def _stretches(file: IO[bytes]) -> Iterator[tuple[list[Payload], int]]:
         yield payloads, size
 
 
-def _events(file: IO[bytes]) -> Iterator[Payload]:
+def _events(file: IO[bytes]) -> Iterator[DurableEvent]:
     file.seek(0)
     return adoption.as_events(_entries(file))
 

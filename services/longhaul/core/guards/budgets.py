@@ -5,7 +5,7 @@ so it is passed in, and what comes of it is logged.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple, TypeVar, get_args
 
@@ -47,24 +47,30 @@ def overlaid(base: _Budget | None, over: _Budget) -> _Budget:
     return (base or type(over)()).model_copy(update=given)
 
 
-def limits_of(state: State) -> Iterator[Limit]:
+def limits_of(state: State) -> list[Limit]:
     """The longest-lasting first. Where the operator has one too, the lower holds."""
-    budgets = [each for each in (state.budget, state.rules and state.rules.budget) if each]
-    for scope in _BY_LASTING if budgets else ():
-        allowances = [getattr(each, scope, None) for each in budgets]
-        for measure in _MEASURES:
+    operators = state.rules and state.rules.budget
+    if not (state.budget or operators):
+        return []
+    found = []
+    for scope in _BY_LASTING:
+        allowances = [
+            it for each in (state.budget, operators) if (it := getattr(each, scope, None))
+        ]
+        for measure in _MEASURES if allowances else ():
             if given := [most for each in allowances if (most := getattr(each, measure, None))]:
-                yield Limit(scope, measure, min(given))
+                found.append(Limit(scope, measure, min(given)))
+    return found
 
 
 def is_shared(state: State) -> bool:
     return any(each.scope in SHARED for each in limits_of(state))
 
 
-def timeout_seconds(state: State) -> float:
+def timeout_seconds(held: list[Limit]) -> float:
     """How long a turn may run by default: never less than a budget gives it."""
-    given = (each.most for each in limits_of(state) if each.measure == "seconds")
-    return max(limits.DEFAULT_TURN_SECONDS, max(given, default=0) + _TIMEOUT_MARGIN_SECONDS)
+    given = [each.most + _TIMEOUT_MARGIN_SECONDS for each in held if each.measure == "seconds"]
+    return max([limits.DEFAULT_TURN_SECONDS, *given])
 
 
 def day_of(at_ms: int) -> date:
@@ -78,13 +84,13 @@ def check(
     shared: Mapping[Scope, Tally] | None = None,
     *,
     stepping: bool = False,
-) -> list[events.Payload]:
+) -> list[events.DurableEvent]:
     """`stepping` says that a call is about to start. `shared` is as of `state.clocked_ms`."""
-    if turn.interrupting or not (held := list(limits_of(state))):
+    if turn.interrupting or not (held := limits_of(state)):
         return []
     unclocked = state.turn_spent(now_ms) - turn.spent
     tallies = {"turn": turn.spent, "session": state.charged, **(shared or {})}
-    warnings: list[events.Payload] = []
+    warnings: list[events.DurableEvent] = []
     for limit in (each for each in held if each.scope in tallies):
         spent = (tallies[limit.scope] + unclocked).measured_in(limit.measure)
         owner, until = _OWNERS[limit.scope], _end_of(limit.scope, now_ms)
@@ -115,10 +121,10 @@ def warning_key(scope: Scope | None, measure: Measure | None, until: str | None)
     return f"{scope} {measure} {until or ''}"
 
 
-def tick_at_ms(state: State, now_ms: int) -> int | None:
+def tick_at_ms(state: State, held: list[Limit], now_ms: int) -> int | None:
     """How long the turn will have run when its budgets next need a look."""
     running_ms, due = state.running_ms(now_ms), []
-    for limit in limits_of(state):
+    for limit in held:
         if limit.scope in SHARED:
             due.append((running_ms // _SHARED_TICK_MS + 1) * _SHARED_TICK_MS)
         elif limit.measure == "seconds":

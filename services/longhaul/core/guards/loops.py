@@ -20,7 +20,7 @@ from longhaul.core.guards import repeats, thresholds
 from longhaul.core.session.state import Memory, RunningCall, State, StreakName, Turn
 from longhaul_contracts import events, limits
 
-_SYMPTOMS = {
+_SYMPTOMS: dict[StreakName, str] = {
     "stuck": "The last {} calls tried new things, and got only results that were seen before.",
     "stagnation": "The last {} calls repeated earlier ones, and got results that were seen before.",
 }
@@ -31,6 +31,8 @@ _SILENCE = {"", "(Bash completed with no output)", "(no output)"}
 # A test run that fails in 0.31s has not got further than one that failed in 0.29s.
 # It starts with a digit and not with \b, which lets `re` skip to the next one.
 _DURATION = re.compile(r"\d(?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
+# `evolve` reads the next five, for a streak that ends with the turn. To change one, raise the
+# snapshot format.
 _WAITING_TOOL = re.compile("(?<![a-z])(?:sleep|wait|watch|poll)")
 # A word by itself, and not part of a file's name, as in test_watcher.py or src/poll.c.
 _WAITING_WORD = re.compile(r"\b(?:sleep|wait|watch|poll)\b(?![./]\w)")
@@ -39,6 +41,7 @@ _UNASKED_WAIT_MS = 3000
 _SCANNED_CHARS = 2048
 _SUMMARY_CHARS = 4096
 _DIGEST_BYTES = 6
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 
 
 def approach(tool: events.ToolUse) -> str:
@@ -49,7 +52,7 @@ def approach(tool: events.ToolUse) -> str:
             for key, value in given.items()
             if key not in _INCIDENTAL
         }
-    return _digest(json.dumps([tool.name, given], sort_keys=True))
+    return _digest(_CANONICAL.encode([tool.name, given]))
 
 
 def asks_to_wait(call: events.ToolStarted) -> bool:
@@ -89,7 +92,7 @@ def after_step(memory: Memory, call: RunningCall, end: events.ToolCompleted, at_
     progress = (
         moved_on or outcome not in memory.outcomes or (outcome == _SILENT_SUCCESS and not tried)
     )
-    attempts = () if moved_on else memory.attempts
+    attempts = "" if moved_on else memory.attempts
     if progress and tried and end.status != "denied":
         attempts = repeats.after_progress(attempts, approach)
     streak: StreakName = "stagnation" if tried else "stuck"
@@ -112,12 +115,12 @@ def _waited(call: RunningCall, end: events.ToolCompleted, at_ms: int) -> bool:
     return end.status == "ok" and took_ms >= _UNASKED_WAIT_MS
 
 
-def _refreshed(seen: tuple[str, ...], digest: str) -> tuple[str, ...]:
-    others = tuple(each for each in seen if each != digest) if digest in seen else seen
-    return (*others, digest)[-limits.REMEMBERED_STEPS :]
+def _refreshed(seen: str, digest: str) -> str:
+    entry = f"{digest} "
+    return (seen.replace(entry, "") + entry)[-limits.REMEMBERED_STEPS * len(entry) :]
 
 
-def check(state: State, turn: Turn) -> list[events.Payload]:
+def check(state: State, turn: Turn) -> list[events.DurableEvent]:
     memory = state.memory
     if turn.blocked or not (memory.length and (limit := thresholds.streak(state, memory.streak))):
         return []
@@ -135,9 +138,8 @@ def check(state: State, turn: Turn) -> list[events.Payload]:
 def is_wary(state: State) -> bool:
     """Whether the running calls could bring a warning or a block."""
     memory, running = state.memory, len(state.turn.running_calls) if state.turn else 0
-    return any(
-        (limit := thresholds.streak(state, name))
-        and memory.length * (name == memory.streak) + max(running, 1)
-        >= min(limit.warn, limit.block)
-        for name in ("stuck", "stagnation")
-    )
+    for name in _SYMPTOMS:
+        length = (memory.length if name == memory.streak else 0) + (running or 1)
+        if (limit := thresholds.streak(state, name)) and length >= min(limit.warn, limit.block):
+            return True
+    return False

@@ -1,18 +1,15 @@
 """The repeat breaker: refuses an approach that was tried in vain too often in a sliding window."""
 
-import itertools
-
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import thresholds
 from longhaul.core.session.state import Memory, State
 from longhaul_contracts import limits
 
-_Attempts = tuple[tuple[str, int], ...]
-
 
 def objection(state: State, approach: str, now_ms: int) -> str | None:
-    moments = [at_ms for tried, at_ms in state.memory.attempts if tried == approach]
-    for window in thresholds.windows(state):
+    _, *found = state.memory.attempts.split(f"{approach}@")
+    moments = [int(each.partition(" ")[0]) for each in found]
+    for window in thresholds.windows(state) if moments else ():
         if sum(now_ms - each < window.seconds * 1000 for each in moments) >= window.times:
             return (
                 f"This very call was made {window.times} times within {window.seconds:g} s, "
@@ -21,15 +18,15 @@ def objection(state: State, approach: str, now_ms: int) -> str | None:
     return None
 
 
-def after_attempt(state: State, approach: str, at_ms: int) -> Memory:
-    longest_ms = 1000 * max((each.seconds for each in thresholds.windows(state)), default=0)
-    attempts = (*state.memory.attempts, (approach, at_ms))[-limits.REMEMBERED_STEPS :]
-    # A log's times never go back, so those that have left the window come first.
-    recent = tuple(itertools.dropwhile(lambda each: at_ms - each[1] >= longest_ms, attempts))
-    return replace(state.memory, attempts=recent)
+def after_attempt(memory: Memory, approach: str, at_ms: int) -> Memory:
+    attempts = memory.attempts
+    if attempts.count(" ") >= limits.REMEMBERED_STEPS:
+        attempts = attempts.partition(" ")[2]
+    return replace(memory, attempts=f"{attempts}{approach}@{at_ms} ")
 
 
-def after_progress(attempts: _Attempts, approach: str) -> _Attempts:
+def after_progress(attempts: str, approach: str) -> str:
     """The approach's count starts again, from its latest attempt."""
-    latest = max((at for at, (tried, _) in enumerate(attempts) if tried == approach), default=None)
-    return tuple(each for at, each in enumerate(attempts) if each[0] != approach or at == latest)
+    earlier, latest, rest = attempts.rpartition(f"{approach}@")
+    others = (f"{each} " for each in earlier.split() if not each.startswith(latest))
+    return "".join(others) + latest + rest

@@ -38,7 +38,7 @@ def windows(state: State) -> list[Window]:
 def _limits(state: State, name: str, default: T) -> list[T]:
     """The session's and the operator's, where they set the guard and do not turn it off."""
     sources = (state.binding and state.binding.guards, state.rules and state.rules.guards)
-    given = [each for guards in sources if guards and (each := getattr(guards, name))]
+    given = any(sources) and [it for each in sources if each and (it := getattr(each, name))]
     if not given:
         return [default]
     names = vars(default)

@@ -3,7 +3,7 @@
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import budgets
 from longhaul.core.session.state import Memory, State, Turn
-from longhaul_contracts import commands, events, limits
+from longhaul_contracts import commands, events
 
 SUMMARISE = (
     "No more tools will run. Write one last message: what you did, where you are stuck, and what "
@@ -45,13 +45,6 @@ def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
         turn = replace(turn, blocked=event.detail, blocked_by=event.guard)
     lasts = event.guard == "budget" and event.scope != "turn"
     return replace(state, turn=turn, block=state.block or (event if lasts else None))
-
-
-def after_refusal(turn: Turn) -> Turn:
-    """For a call that a blocked agent has made in place of its summary."""
-    calls = turn.calls_since_block + 1
-    out_of_chances = calls >= limits.CALLS_AFTER_BLOCK
-    return replace(turn, calls_since_block=calls, interrupting=turn.interrupting or out_of_chances)
 
 
 def reset(state: State, command: commands.ResetGuards) -> State:

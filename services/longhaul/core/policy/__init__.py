@@ -3,10 +3,12 @@
 A call is broken into parts, each part is judged by both policies, and the strictest finding stands.
 """
 
+import functools
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
+from longhaul.core.fast_replace import replace
 from longhaul.core.policy import patterns
 from longhaul.core.policy.parts import Part, parts_of, shown
 from longhaul.core.policy.words import is_known
@@ -64,7 +66,7 @@ def faults(
 def judge(
     policy: Policy, tool: ToolUse, operator: Policy | None = None, places: Places | None = None
 ) -> Verdict:
-    verdict = max((each for _, each in explain(policy, tool, operator, places)), key=_weight)
+    verdict = _strictest([each for _, each in explain(policy, tool, operator, places)])
     ending = ""
     if verdict.action == "ask" and (policy.unattended or (operator and operator.unattended)):
         verdict, ending = (
@@ -78,8 +80,8 @@ def explain(
     policy: Policy, tool: ToolUse, operator: Policy | None = None, places: Places | None = None
 ) -> list[tuple[Part, Verdict]]:
     """Each part of the call that has a say, with its verdict while somebody is there to ask."""
-    session = _Judge(policy, "policy", tool)
-    above = _Judge(operator, "operator", tool) if operator else None
+    session = _judge_of(policy, "policy", tool)
+    above = _judge_of(operator, "operator", tool) if operator else None
     if (tool.kind, tool.name) == _SCHEMA_LOADER:
         named = [each for each in (above and above.by_name(), session.by_name()) if each]
         free = Verdict("allow", "Loading a tool's schema needs no rule.")
@@ -92,13 +94,17 @@ def explain(
             own = session.otherwise(part)
         found = (above and above.fear(part), session.fear(part))
         if verdicts := [each for each in (floor, own, *found) if each]:
-            judged.append((part, max(verdicts, key=_weight)))
+            judged.append((part, _strictest(verdicts)))
     if not any(part.kind == tool.kind and not part.transparent for part, _ in judged):
         whole = Part(tool.kind)  # As for `sh -c ''`, which only passes nothing on.
         own, floor = session.ruling(whole), above and above.ruling(whole)
         verdicts = [each for each in (floor, own) if each] or [session.otherwise(whole)]
-        judged.append((whole, max(verdicts, key=_weight)))
+        judged.append((whole, _strictest(verdicts)))
     return judged
+
+
+def _strictest(verdicts: list[Verdict]) -> Verdict:
+    return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_weight)
 
 
 def _weight(verdict: Verdict) -> tuple[int, bool, bool]:
@@ -108,25 +114,33 @@ def _weight(verdict: Verdict) -> tuple[int, bool, bool]:
 
 
 class _Judge:
-    """One policy, on one call."""
+    """One policy, on the calls of one tool."""
 
-    def __init__(self, policy: Policy, by: Literal["operator", "policy"], tool: ToolUse) -> None:
-        self._otherwise = policy.otherwise
+    def __init__(
+        self,
+        deny: tuple[str, ...],
+        approve: tuple[str, ...],
+        allow: tuple[str, ...],
+        otherwise: Action | None,
+        by: Literal["operator", "policy"],
+        name: str,
+        kind: ToolKind,
+    ) -> None:
+        self._otherwise = otherwise
         self._by = by
         self._whose = "operator's" if by == "operator" else "session's"
-        self._name = tool.name.casefold()
-        self._reach = _REACH.get(tool.kind, (tool.kind,))
+        self._name = name.casefold()
+        self._reach = _REACH.get(kind, (kind,))
         self._lists: dict[Action, patterns.Rules] = {
-            "deny": patterns.compiled(tuple(policy.deny or ())),
-            "ask": patterns.compiled(tuple(policy.approve or ())),
-            "allow": patterns.compiled(tuple(policy.allow or ())),
+            "deny": patterns.compiled(deny),
+            "ask": patterns.compiled(approve),
+            "allow": patterns.compiled(allow),
         }
         self._blanket = {
-            action: rules.naming(self._name, tool.kind, "*")
-            for action, rules in self._lists.items()
+            action: rules.naming(self._name, kind, "*") for action, rules in self._lists.items()
         }
         self.looks_inside = any(each.has_globs(self._reach) for each in self._lists.values()) or (
-            tool.kind == "shell"
+            kind == "shell"
             and not self._blanket["allow"]
             and any(self._lists[each].naming("edit", "read") for each in ("deny", "ask"))
         )
@@ -185,6 +199,14 @@ class _Judge:
             for glob in rules.matching(kind, self._name, (*part.spellings, *part.aliases)):
                 return glob.rule
         return None
+
+
+_cached_judge = functools.lru_cache(maxsize=256)(_Judge)
+
+
+def _judge_of(policy: Policy, by: Literal["operator", "policy"], tool: ToolUse) -> _Judge:
+    lists = tuple(policy.deny or ()), tuple(policy.approve or ()), tuple(policy.allow or ())
+    return _cached_judge(*lists, policy.otherwise, by, tool.name, tool.kind)
 
 
 def _about(part: Part) -> str:

@@ -11,7 +11,7 @@ from itertools import count
 from longhaul_contracts import events, histories, limits
 from longhaul_contracts.commands import SendPrompt
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import Payload
+from longhaul_contracts.events import DurableEvent
 from longhaul_contracts.model import Failure
 
 _NO_RESULT = "The adopted history has no result for this call. It may or may not have had effect."
@@ -21,7 +21,7 @@ _NO_RESULT = "The adopted history has no result for this call. It may or may not
 class Adopted:
     """An event of the history. It is past, so it is only logged, and nothing follows from it."""
 
-    event: Payload
+    event: DurableEvent
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Turn:
     has_replied: bool = False
 
 
-def as_events(entries: Iterable[histories.Entry]) -> Iterator[Payload]:
+def as_events(entries: Iterable[histories.Entry]) -> Iterator[DurableEvent]:
     turn, turn_ids = None, (f"t{number}" for number in count(1))
     for number, entry in enumerate(entries, 1):
         own_id = f"adopted-{number}"
@@ -67,16 +67,18 @@ def _takes_steers(turn: _Turn) -> bool:
     return len(turn.command_ids) < limits.STEERS_PER_TURN
 
 
-def _received(command_id: str, prompt: histories.Prompted, steer: bool) -> Payload:
+def _received(command_id: str, prompt: histories.Prompted, steer: bool) -> DurableEvent:
     body = SendPrompt(
         mode="steer" if steer else "queue", prompt=prompt.text, attachments=prompt.attachments or []
     )
-    return events.CommandReceived(command_id=command_id, body=body)
+    return events.CommandReceived(
+        command_id=command_id, body=body, placement="steer" if steer else None
+    )
 
 
 def _done(
     turn: _Turn, own_id: str, entry: histories.Said | histories.Reasoned | histories.Called
-) -> Iterator[Payload]:
+) -> Iterator[DurableEvent]:
     turn.has_replied = isinstance(entry, histories.Said)
     match entry:
         case histories.Said():
@@ -102,13 +104,13 @@ def _done(
 
 def _completed(
     turn: _Turn, call: str, status: events.ToolStatus = "unknown", output: str = _NO_RESULT
-) -> Payload:
+) -> DurableEvent:
     return events.ToolCompleted(
         turn_id=turn.id, tool_call_id=turn.calls.pop(call), status=status, output=output
     )
 
 
-def _ended(turn: _Turn | None, end: histories.Ended) -> Iterator[Payload]:
+def _ended(turn: _Turn | None, end: histories.Ended) -> Iterator[DurableEvent]:
     if not turn:
         return
     for call in list(turn.calls):

@@ -17,7 +17,7 @@ from longhaul.core.guards import budgets, loops, repeats, transitions
 from longhaul.core.session.state import Request, State, Turn
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.bootstrap import Policy
-from longhaul_contracts.events import Decider, Payload
+from longhaul_contracts.events import Decider, DurableEvent
 from longhaul_contracts.model import timestamp
 
 _CHOICES = [
@@ -49,11 +49,11 @@ def tool_hash(tool: events.ToolUse, masked: bool = False) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[Payload]:
+def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[DurableEvent]:
     if call.tool_call_id in turn.running_calls:
         return []
     if call.running:
-        return [] if _crowded(turn) else [_started(call, None)]
+        return [] if _crowded(turn) else [_Ruling(turn, call).started(None)]
     request = _request_for(turn, call) if turn.requests else None
     if request and request.outcome is None:
         return []
@@ -61,45 +61,46 @@ def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> 
         return _ruled(state, turn, call, request, now_ms)
     except Exception as fault:
         why = f"A guard failed on this call with {type(fault).__name__}, so it may not run."
-        return _denied(call, why, "system")
+        return _Ruling(turn, call).denied(why, "system")
 
 
 def _ruled(
     state: State, turn: Turn, call: work.CallProposed, request: Request | None, now_ms: int
-) -> list[Payload]:
+) -> list[DurableEvent]:
     assert state.binding
+    ruling = _Ruling(turn, call)
     if turn.blocked:
         rest = "" if turn.interrupting else f" {transitions.SUMMARISE}"
-        return _denied(call, turn.blocked + rest, "guard", turn.blocked_by, request)
+        return ruling.denied(turn.blocked + rest, "guard", turn.blocked_by, request)
     if request and request.outcome == "expired":
-        return _denied(call, "Nobody answered in time.", "expiry", request.rule, request)
+        return ruling.denied("Nobody answered in time.", "expiry", request.rule, request)
     if request and request.outcome != "allowed":
         decider: Decider = "person" if request.answer_seq else "system"
-        return _denied(call, "Permission was denied.", decider, request.rule, request)
+        return ruling.denied("Permission was denied.", decider, request.rule, request)
     if objection := call.objection or (None if request else _changed_since_approval(turn, call)):
-        return _denied(call, objection, "system")
+        return ruling.denied(objection, "system")
     if turn.interrupting:
-        return _denied(call, "The turn was interrupted.", "system", None, request)
+        return ruling.denied("The turn was interrupted.", "system", None, request)
     if not request and _crowded(turn):
-        return _denied(call, f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
+        return ruling.denied(f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
     # Even after an approval: the operator's policy, or where a path leads, may have changed since.
     verdict = policy.judge(state.binding.policy, call.tool, _operators(state), call.places)
     if call.restriction and verdict.action not in ("deny", call.restriction.action):
         verdict = _restricted(state, call.restriction)
     if verdict.action == "deny":
-        return _denied(call, verdict.reason, verdict.by, verdict.rule, request)
+        return ruling.denied(verdict.reason, verdict.by, verdict.rule, request)
     match budgets.check(state, turn, now_ms, stepping=True):
         case [events.GuardBlocked() as block]:
-            return [block, *_denied(call, block.detail, "guard", "budget", request)]
+            return [block, *ruling.denied(block.detail, "guard", "budget", request)]
     if request:
-        return [_started(call, "person", request.rule, request)]
-    if why := repeats.objection(state, loops.approach(call.tool), now_ms):
+        return [ruling.started("person", request.rule, request)]
+    if why := repeats.objection(state, ruling.approach, now_ms):
         warning = events.GuardWarned(turn_id=turn.id, guard="repeat", detail=why)
-        return [*_denied(call, why, "guard", "repeat"), warning]
+        return [*ruling.denied(why, "guard", "repeat"), warning]
     if verdict.action == "allow":
-        return [_started(call, verdict.by, verdict.rule)]
+        return [ruling.started(verdict.by, verdict.rule)]
     if (fingerprint := tool_hash(call.tool, call.masked)) in state.standing_approvals:
-        return [_started(call, "standing", verdict.rule)]
+        return [ruling.started("standing", verdict.rule)]
     question = events.Question(
         id="decision", text=f"Allow {call.tool.name}?", options=_CHOICES, multi_select=False
     )
@@ -120,7 +121,9 @@ def _ruled(
     ]
 
 
-def asked(state: State, turn: Turn, question: work.QuestionAsked, now_ms: int) -> list[Payload]:
+def asked(
+    state: State, turn: Turn, question: work.QuestionAsked, now_ms: int
+) -> list[DurableEvent]:
     if any(each.call_id == question.tool_call_id for each in turn.requests):
         return []
     request = events.InputRequested(
@@ -168,7 +171,7 @@ def _expiry(state: State, now_ms: int) -> str | None:
     return timestamp(now_ms + round(1000 * min(*waits, _LONGEST_WAIT_SECONDS))) if waits else None
 
 
-def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Payload]:
+def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[DurableEvent]:
     """Ends the calls that are running, for an agent that no longer can."""
     return [
         events.ToolCompleted(
@@ -195,35 +198,41 @@ def _crowded(turn: Turn) -> bool:
     return len(turn.running_calls) + len(turn.open_requests) >= limits.OPEN_CALLS
 
 
-def _started(
-    call: work.CallProposed,
-    decider: Decider | None,
-    rule: str | None = None,
-    request: Request | None = None,
-) -> Payload:
-    return events.ToolStarted(
-        turn_id=call.turn_id,
-        tool_call_id=call.tool_call_id,
-        name=call.tool.name,
-        kind=call.tool.kind,
-        input=call.tool.input,
-        request_id=request.id if request else None,
-        unheld=call.running or None,
-        decided_by=decider,
-        rule=rule,
-        places=call.places,
-        approach=loops.approach(call.tool),
-    )
+class _Ruling:
+    """Makes the events that start or deny one proposed call."""
 
+    def __init__(self, turn: Turn, call: work.CallProposed) -> None:
+        self._turn, self._call = turn, call
+        self.approach = loops.approach(call.tool)
 
-def _denied(
-    call: work.CallProposed,
-    reason: str,
-    decider: Decider,
-    rule: str | None = None,
-    request: Request | None = None,
-) -> list[Payload]:
-    completed = events.ToolCompleted(
-        turn_id=call.turn_id, tool_call_id=call.tool_call_id, status="denied", output=reason
-    )
-    return [_started(call, decider, rule, request), loops.with_outcome(completed)]
+    def started(
+        self, decider: Decider | None, rule: str | None = None, request: Request | None = None
+    ) -> events.ToolStarted:
+        turn, call = self._turn, self._call
+        is_last_chance = turn.calls_since_block + 1 >= limits.CALLS_AFTER_BLOCK
+        return events.ToolStarted(
+            turn_id=turn.id,
+            tool_call_id=call.tool_call_id,
+            name=call.tool.name,
+            kind=call.tool.kind,
+            input=call.tool.input,
+            request_id=request.id if request else None,
+            unheld=call.running or None,
+            decided_by=decider,
+            rule=rule,
+            places=call.places,
+            approach=self.approach,
+            ends_turn=is_last_chance if turn.blocked else None,
+        )
+
+    def denied(
+        self, reason: str, decider: Decider, rule: str | None = None, request: Request | None = None
+    ) -> list[DurableEvent]:
+        started = self.started(decider, rule, request)
+        completed = events.ToolCompleted(
+            turn_id=started.turn_id,
+            tool_call_id=started.tool_call_id,
+            status="denied",
+            output=reason,
+        )
+        return [started, loops.with_outcome(completed)]

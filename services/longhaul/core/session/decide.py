@@ -7,9 +7,9 @@ An input causes its own events first, and then whatever follows from the new sta
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, assert_never
 
 from longhaul.core.guards import budgets, loops
 from longhaul.core.session import calls
@@ -19,11 +19,12 @@ from longhaul.core.session.state import Request, Rpc, State, Turn
 from longhaul.core.session.tally import Tally
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import Outcome, Payload
+from longhaul_contracts.events import DurableEvent, Outcome
 from longhaul_contracts.model import Failure
 
 _NO_RULES = events.GuardsConfigured()
-_WITHOUT_SEQUEL = (Adopted, events.MessageCompleted)
+# Nothing follows from the past, nor from a message, which is the commonest input by far.
+_WITHOUT_FOLLOW_UP = (Adopted, events.MessageCompleted)
 _OUTCOMES: dict[str, Outcome] = {"allow": "allowed", "allow-always": "allowed", "deny": "denied"}
 
 
@@ -54,90 +55,110 @@ class SharedSpending:
     stepping: bool = False
 
 
-# A payload stands for the wish to log it: a binding, a command, or a worker's report.
-Input = Adopted | Attach | LeaseLost | RpcEnded | SharedSpending | Payload
+# An event among these is a request to log it, which `decide` may refuse.
+Input = (
+    work.Report
+    | events.SessionBound
+    | events.CommandReceived
+    | events.CommandRejected
+    | events.GuardsConfigured
+    | Adopted
+    | Attach
+    | LeaseLost
+    | RpcEnded
+    | SharedSpending
+)
 
 
-def decide(state: State, input: Input, now_ms: int) -> list[Payload]:
-    return [event for event, _ in transitions(state, input, now_ms)]
-
-
-def transitions(state: State, input: Input, now_ms: int) -> Iterator[tuple[Payload, State]]:
+def decide(state: State, input: Input, now_ms: int) -> list[tuple[DurableEvent, State]]:
     """The events that an input causes, each with the state after it."""
+    decided = []
     caused = _caused(state, input, now_ms)
     while caused:
         for event in caused:
-            yield event, (state := evolve(state, event, now_ms))
-        # Nothing follows from the past, nor from a message, which is the commonest input by far.
-        is_last = isinstance(input, _WITHOUT_SEQUEL)
-        caused = [] if is_last else _what_follows(state, now_ms)
+            state = evolve(state, event, now_ms)
+            decided.append((event, state))
+        caused = [] if isinstance(input, _WITHOUT_FOLLOW_UP) else _what_follows(state, now_ms)
+    return decided
 
 
-def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
+def _caused(state: State, input: Input, now_ms: int) -> list[DurableEvent]:
     turn = state.turn
-    match input:
-        case events.MessageCompleted() | events.ReasoningCompleted() | events.UsageReported():
-            return [input] if turn and turn.id == input.turn_id else []
-        case events.ModelRetrying():
-            return [input] if turn and turn.id == input.turn_id else []
-        case work.CallProposed() if turn and turn.id == input.turn_id:
-            return calls.proposed(state, turn, input, now_ms)
-        case events.ToolCompleted() if turn and turn.id == input.turn_id:
-            return [loops.with_outcome(input)] if input.tool_call_id in turn.running_calls else []
-        case Adopted():
-            return [input.event] if state.adopting else []
-        case events.SessionBound() if not state.binding:
-            return [input]
-        case events.CommandRejected():
-            return [input]
+    # The running turn, if the input names it. A report about any other turn has come too late.
+    named = turn if turn and turn.id == vars(input).get("turn_id") else None
+    match input:  # The commonest come first, since each case that fails has its cost.
+        case events.MessageCompleted():
+            return [input] if named else []
+        case work.CallProposed():
+            return calls.proposed(state, named, input, now_ms) if named else []
+        case events.ToolCompleted():
+            is_running = named and input.tool_call_id in named.running_calls
+            return [loops.with_outcome(input)] if is_running else []
+        case events.ReasoningCompleted() | events.UsageReported() | events.ModelRetrying():
+            return [input] if named else []
         case events.CommandReceived():
             try:
-                return [input, *_command(state, input.body, now_ms)]
+                return _command(state, input, now_ms)
             except Refusal as refusal:
                 return [rejection(input.command_id, input.command_seq, refusal)]
-        case Attach(worker, host) if state.wants_worker and state.tied_to in (None, host):
-            return [
-                events.RuntimeAttached(worker=worker, host=host, generation=state.generation + 1)
-            ]
-        case work.Released(reason="idle") if turn and turn.id != input.turn_id:
-            return []  # A turn started while the worker was letting go; it will see that.
+        case Adopted():
+            return [input.event] if state.adopting else []
+        case events.SessionBound():
+            return [] if state.binding else [input]
+        case Attach(worker, host):
+            if not (state.wants_worker and state.tied_to in (None, host)):
+                return []
+            generation = state.generation + 1
+            return [events.RuntimeAttached(worker=worker, host=host, generation=generation)]
         case work.Released():
+            if input.reason == "idle" and turn and not named:
+                return []  # A turn started while the worker was letting go; it will see that.
             return _detached(state, input.reason)
         case LeaseLost():
             return _detached(state, "lost", excused=input.excused)
-        case work.Woke() if state.worker and not (turn or state.releasing or state.block):
-            return [events.TurnStarted(turn_id=f"t{state.turns + 1}")]
-        case work.QuestionAsked() if turn and turn.id == input.turn_id:
-            return calls.asked(state, turn, input, now_ms)
-        case work.Tick() if turn:
-            return _what_follows(state, now_ms)
-        case SharedSpending(tallies, stepping) if turn:
-            return budgets.check(state, turn, now_ms, tallies, stepping=stepping)
-        case events.GuardsConfigured() if input != (state.rules or _NO_RULES):
-            return [input]
-        case work.TurnEnded() if turn and turn.id == input.turn_id:
-            return _turn_ended(state, turn, input, now_ms)
-        case events.TaskStarted() if input.task_id not in state.tasks:
-            return [input] if len(state.tasks) < limits.OPEN_CALLS else []
-        case events.TaskEnded() if input.task_id in state.tasks:
-            return [input]
-        case events.TurnSteered() if turn and turn.id == input.turn_id:
-            unserved = (each.command_id for each in turn.steers if not each.served)
+        case work.Woke():
+            may_start = state.worker and not (turn or state.releasing or state.block)
+            return [events.TurnStarted(turn_id=f"t{state.turns + 1}")] if may_start else []
+        case work.QuestionAsked():
+            return calls.asked(state, named, input, now_ms) if named else []
+        case work.Tick():
+            return _what_follows(state, now_ms) if turn else []
+        case SharedSpending(tallies, stepping):
+            return budgets.check(state, turn, now_ms, tallies, stepping=stepping) if turn else []
+        case events.GuardsConfigured():
+            return [input] if input != (state.rules or _NO_RULES) else []
+        case work.TurnEnded():
+            return _turn_ended(state, named, input, now_ms) if named else []
+        case events.TaskStarted():
+            is_new = input.task_id not in state.tasks
+            return [input] if is_new and len(state.tasks) < limits.OPEN_CALLS else []
+        case events.TaskEnded():
+            return [input] if input.task_id in state.tasks else []
+        case events.TurnSteered():
+            unserved = (
+                [each.command_id for each in named.steers if not each.served] if named else []
+            )
             return [input] if input.command_id in unserved else []
         case events.CheckpointSaved():
             return [input.model_copy(update={"previous": state.checkpoint_seq})]
-        case events.CheckpointSkipped() if input.seq in (None, state.checkpoint_seq):
-            return [input]
-        case work.RpcMade() if input.turn_id in (None, turn and turn.id):
-            requested = events.RpcRequested(
-                turn_id=input.turn_id, request_id=input.request_id, method=input.method
-            )
-            return [requested] if len(state.rpcs) < limits.OPEN_RPCS else []
+        case events.CheckpointSkipped():
+            return [input] if input.seq in (None, state.checkpoint_seq) else []
+        case work.RpcMade():
+            if (input.turn_id and not named) or len(state.rpcs) >= limits.OPEN_RPCS:
+                return []
+            return [
+                events.RpcRequested(
+                    turn_id=input.turn_id, request_id=input.request_id, method=input.method
+                )
+            ]
         case RpcEnded(request_id, code):
             same = (each for each in state.rpcs if each.id == request_id)
             return _rpcs_ended(same, "error" if code else "ok", code)
+        case work.Uploaded():  # The journal passes in the report that it stands for.
+            return []
         case (
-            events.ContextCompacted()
+            events.CommandRejected()
+            | events.ContextCompacted()
             | events.McpServerFailed()
             | events.SettingsSkipped()
             | events.HostReached()
@@ -152,16 +173,17 @@ def _caused(state: State, input: Input, now_ms: int) -> list[Payload]:
             | events.ProductEvent()
         ):
             return [input]
-    return []
+        case _:
+            assert_never(input)
 
 
-def _what_follows(state: State, now_ms: int) -> list[Payload]:
+def _what_follows(state: State, now_ms: int) -> list[DurableEvent]:
     turn = state.turn
     if turn and (guarded := budgets.check(state, turn, now_ms) or loops.check(state, turn)):
         return guarded
     if state.block and state.queue:
         return _dropped(state, "blocked")
-    if turn and (closed := _closed_requests(turn, now_ms)):
+    if turn and turn.requests and (closed := _closed_requests(turn, now_ms)):
         return closed
     if turn and turn.interrupting and not state.worker:
         return _turn_ended(state, turn, work.TurnEnded.without_agent(turn.id), now_ms)
@@ -180,7 +202,7 @@ def _what_follows(state: State, now_ms: int) -> list[Payload]:
     return []
 
 
-def _closed_requests(turn: Turn, now_ms: int) -> list[Payload]:
+def _closed_requests(turn: Turn, now_ms: int) -> list[DurableEvent]:
     if turn.interrupting or turn.blocked:
         return [
             _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
@@ -190,7 +212,7 @@ def _closed_requests(turn: Turn, now_ms: int) -> list[Payload]:
     return [_resolved(turn, each, "expired") for each in overdue]
 
 
-def _dropped(state: State, reason: Literal["stopped", "blocked"]) -> list[Payload]:
+def _dropped(state: State, reason: Literal["stopped", "blocked"]) -> list[DurableEvent]:
     return [events.PromptDropped(command_id=each.command_id, reason=reason) for each in state.queue]
 
 
@@ -200,9 +222,9 @@ def rejection(command_id: str, command_seq: int | None, why: Refusal) -> events.
     )
 
 
-def _command(state: State, body: commands.CommandBody, now_ms: int) -> list[Payload]:
-    """What a command causes beyond its own receipt, or a `Refusal`."""
-    match body:
+def _command(state: State, received: events.CommandReceived, now_ms: int) -> list[DurableEvent]:
+    """The command's receipt and what it causes, or a `Refusal`."""
+    match body := received.body:
         case commands.SendPrompt():
             if block := state.block_at(now_ms):
                 raise Refusal(Code.SESSION_BLOCKED, f"session: {_how_to_lift(block)}")
@@ -210,17 +232,26 @@ def _command(state: State, body: commands.CommandBody, now_ms: int) -> list[Payl
             if len(state.queue) + len(steers) >= limits.QUEUED_PROMPTS:
                 detail = f"body.prompt: {limits.QUEUED_PROMPTS:,} prompts are queued already"
                 raise Refusal(Code.QUEUE_FULL, detail)
+            if body.mode != "steer":
+                return [received]
+            joins = state.turn and state.turn.takes_steer(limits.STEERS_PER_TURN)
+            return [received.model_copy(update={"placement": "steer" if joins else "queue"})]
         case commands.RespondUserInput():
-            return [_answered(state, body, now_ms)]
+            return [received, _answered(state, body, now_ms)]
         case commands.CancelPrompt():
             if all(each.command_id != body.command_id for each in state.queue):
                 raise Refusal(Code.UNKNOWN_REQUEST, "body.commandId: no such prompt is queued")
-            return [events.PromptDropped(command_id=body.command_id, reason="cancelled")]
-        case commands.StopTask() if body.task_id not in state.tasks:
-            raise Refusal(Code.UNKNOWN_REQUEST, "body.taskId: no such task is running")
+            return [received, events.PromptDropped(command_id=body.command_id, reason="cancelled")]
+        case commands.StopTask():
+            if body.task_id not in state.tasks:
+                raise Refusal(Code.UNKNOWN_REQUEST, "body.taskId: no such task is running")
+            return [received]
         case commands.Stop():
-            return _dropped(state, "stopped")
-    return []
+            return [received, *_dropped(state, "stopped")]
+        case commands.Interrupt() | commands.Configure() | commands.ResetGuards():
+            return [received]
+        case _:
+            assert_never(body)
 
 
 def _how_to_lift(block: events.GuardBlocked) -> str:
@@ -230,7 +261,7 @@ def _how_to_lift(block: events.GuardBlocked) -> str:
     return f"{block.detail} Send session.reset-guards{higher} to go on."
 
 
-def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> Payload:
+def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> DurableEvent:
     turn = state.turn
     waiting = turn.open_requests if turn else []
     request = next((each for each in waiting if each.id == answer.request_id), None)
@@ -260,13 +291,13 @@ def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> P
 
 def _resolved(
     turn: Turn, request: Request, outcome: Outcome, user: commands.User | None = None
-) -> Payload:
+) -> DurableEvent:
     return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
 
 
 def _rpcs_ended(
     rpcs: Iterable[Rpc], status: Literal["ok", "error", "cancelled"], code: str | None = None
-) -> list[Payload]:
+) -> list[DurableEvent]:
     return [
         events.RpcCompleted(
             turn_id=each.turn_id,
@@ -279,7 +310,9 @@ def _rpcs_ended(
     ]
 
 
-def _detached(state: State, reason: events.DetachReason, *, excused: bool = False) -> list[Payload]:
+def _detached(
+    state: State, reason: events.DetachReason, *, excused: bool = False
+) -> list[DurableEvent]:
     if not state.worker:
         return []
     detached = events.RuntimeDetached(
@@ -296,7 +329,7 @@ def _detached(state: State, reason: events.DetachReason, *, excused: bool = Fals
     ]
 
 
-def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[Payload]:
+def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[DurableEvent]:
     """Gives everything still open its outcome, and then the turn its own."""
     status: events.TurnStatus = "interrupted" if turn.interrupting else end.status
     error = end.error

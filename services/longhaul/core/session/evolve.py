@@ -1,6 +1,11 @@
-"""How each event changes a session's state. Events are facts, so nothing here can refuse one."""
+"""How each event changes a session's state. Events are facts, so nothing here can refuse one.
 
-from typing import TypeVar
+Nothing here chooses either. A choice that depends on a limit is made by `decide` and logged, so
+changing the limit cannot change what an old log means. The limits that are read here only bound how
+much the state remembers for later decisions, and `log/snapshots.py` lists them.
+"""
+
+from typing import assert_never
 
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import loops, repeats, transitions
@@ -19,20 +24,20 @@ from longhaul_contracts import commands, events, limits
 from longhaul_contracts.bootstrap import DEFAULT_POOL, Policy
 from longhaul_contracts.model import epoch_ms
 
-T = TypeVar("T")
+# Release 0.1 logged neither `placement` nor `ends_turn`, and folded by these. Never change them.
+_UNLOGGED_STEERS_PER_TURN = 24
+_UNLOGGED_CALLS_AFTER_BLOCK = 8
 
-_STEP = Tally(steps=1)
 
-
-def evolve(state: State, event: events.Payload, at_ms: int) -> State:
-    state = replace(state, head=state.head + 1, updated_ms=at_ms)
+def evolve(state: State, event: events.AnyEvent, at_ms: int) -> State:
+    state, turn = replace(state, head=state.head + 1, updated_ms=at_ms), state.turn
     match event:  # The commonest come first, since each case that fails has its cost.
         case events.MessageCompleted():
             return state
-        case events.ToolStarted() if state.turn:
-            return _clocked(_call_started(state, state.turn, event), _STEP)
-        case events.ToolCompleted() if state.turn:
-            return _call_ended(state, state.turn, event)
+        case events.ToolStarted():
+            return _call_started(state, turn, event) if turn else state
+        case events.ToolCompleted():
+            return _call_ended(state, turn, event) if turn else state
         case events.SessionBound():
             return _bound(state, event)
         case events.CommandReceived():
@@ -44,7 +49,7 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
         case events.RuntimeAttached():
             return replace(state, worker=event.worker, host=event.host, generation=event.generation)
         case events.RuntimeDetached():
-            if state.turn and state.turn.setting_up:  # A lost worker reports no end of it.
+            if turn and turn.setting_up:  # A lost worker reports no end of it.
                 state = _setting_up(state, False)
             turn = state.turn and _left(state.turn, event)
             return replace(state, turn=turn, worker=None, host=None, releasing=False)
@@ -52,25 +57,24 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             # Only now is it certain that this host has the user's folder.
             tied_to = state.host if state.binding and state.binding.in_place else None
             return replace(state, checkpoint_seq=state.head, tied_to=tied_to)
-        case events.CheckpointSkipped() if event.seq:
-            return replace(state, checkpoint_seq=event.previous)
-        case events.SetupStarted() | events.SetupCompleted() if state.turn:
-            return _setting_up(state, isinstance(event, events.SetupStarted))
+        case events.CheckpointSkipped():
+            return replace(state, checkpoint_seq=event.previous) if event.seq else state
+        case events.SetupStarted() | events.SetupCompleted():
+            return _setting_up(state, isinstance(event, events.SetupStarted)) if turn else state
         case events.StateChanged():
             return replace(_clocked(state, NOTHING), announced=event.state)
         case events.TurnStarted():
             prompt = state.queue[0] if event.command_id else None
-            turn = Turn(event.turn_id, prompt, state.head, state.generation)
             return replace(
                 state,
-                turn=turn,
+                turn=Turn(event.turn_id, prompt, state.head, state.generation),
                 queue=state.queue[bool(prompt) :],
                 turns=state.turns + 1,
                 memory=Memory() if prompt else state.memory,
                 clocked_ms=at_ms,
             )
-        case events.TurnCompleted() if state.turn:
-            return _completed(state, state.turn, event)
+        case events.TurnCompleted():
+            return _completed(state, turn, event) if turn else state
         case events.RpcRequested():
             opened = Rpc(event.request_id, event.method, event.turn_id)
             return replace(state, rpcs=(*state.rpcs, opened))
@@ -83,24 +87,48 @@ def evolve(state: State, event: events.Payload, at_ms: int) -> State:
             return replace(
                 state,
                 tasks={key: seq for key, seq in state.tasks.items() if key != event.task_id},
-                tasks_to_stop=_without(state.tasks_to_stop, event.task_id),
+                tasks_to_stop=tuple(each for each in state.tasks_to_stop if each != event.task_id),
             )
-        case events.InputRequested() if state.turn:
-            turn = _requested(state.turn, event, state.head)
-            return replace(state, requests=state.requests + 1, turn=turn)
+        case events.InputRequested():
+            return _requested(state, turn, event) if turn else state
         case events.UsageReported():
             return replace(_clocked(state, Tally.of(event)), spending_model=event.model)
         case events.GuardsConfigured():
             return replace(state, rules=event, rules_seq=state.head)
-        case events.GuardWarned() if state.turn:
-            return transitions.warned(state, state.turn, event)
-        case events.GuardBlocked() if state.turn:
-            return transitions.blocked(state, state.turn, event)
-        case events.TurnSteered() if state.turn:
-            return replace(state, turn=_steered(state.turn, event), memory=Memory())
-        case events.InputResolved() if state.turn:
-            return replace(state, turn=_resolved(state.turn, event))
-    return state
+        case events.GuardWarned():
+            return transitions.warned(state, turn, event) if turn else state
+        case events.GuardBlocked():
+            return transitions.blocked(state, turn, event) if turn else state
+        case events.TurnSteered():
+            return replace(state, turn=_steered(turn, event), memory=Memory()) if turn else state
+        case events.InputResolved():
+            return replace(state, turn=turn and _resolved(turn, event))
+        case (
+            events.ReasoningCompleted()
+            | events.ContextCompacted()
+            | events.ModelRetrying()
+            | events.McpServerFailed()
+            | events.SettingsSkipped()
+            | events.HostReached()
+            | events.HostRefused()
+            | events.FilesLost()
+            | events.MemoryMerged()
+            | events.RepositoryPushed()
+            | events.RepositoryFailed()
+            | events.ArtifactPublished()
+            | events.ProductEvent()
+            | events.Unknown()
+        ):
+            return state
+        case (  # No log holds these.
+            events.MessageDelta()
+            | events.ReasoningDelta()
+            | events.ToolOutputDelta()
+            | events.Heartbeat()
+        ):
+            return state
+        case _:
+            assert_never(event)
 
 
 def _clocked(state: State, more: Tally) -> State:
@@ -154,23 +182,28 @@ def _received(state: State, event: events.CommandReceived) -> State:
             if prompt.urgent:
                 turn = turn and replace(turn, interrupting=True)
                 return replace(state, turn=turn, queue=(prompt, *state.queue), at_rest="idle")
-            if body.mode == "steer" and turn and _takes_steers(turn):
+            if body.mode == "steer" and turn and _joins(turn, event):
                 return replace(state, turn=replace(turn, steers=(*turn.steers, prompt)))
             return replace(state, queue=(*state.queue, prompt), at_rest="idle")
-        case commands.Interrupt() if turn:
-            return replace(state, turn=replace(turn, interrupting=True))
+        case commands.Interrupt():
+            return replace(state, turn=turn and replace(turn, interrupting=True))
         case commands.Stop():
             turn = turn and replace(turn, interrupting=True, stopped=True)
             return replace(state, turn=turn, at_rest="stopped", releasing=state.worker is not None)
-        case commands.RespondUserInput() if turn:
-            return _answered(state, turn, body)
+        case commands.RespondUserInput():
+            return _answered(state, turn, body) if turn else state
         case commands.ResetGuards():
             return transitions.reset(state, body)
         case commands.Configure():
             return _configured(state, body)
-        case commands.StopTask() if body.task_id not in state.tasks_to_stop:
+        case commands.StopTask():
+            if body.task_id in state.tasks_to_stop:
+                return state
             return replace(state, tasks_to_stop=(*state.tasks_to_stop, body.task_id))
-    return state
+        case commands.CancelPrompt():  # A `PromptDropped` follows.
+            return state
+        case _:
+            assert_never(body)
 
 
 def _configured(state: State, body: commands.Configure) -> State:
@@ -186,8 +219,10 @@ def _configured(state: State, body: commands.Configure) -> State:
     )
 
 
-def _takes_steers(turn: Turn) -> bool:
-    return not (turn.interrupting or turn.blocked) and len(turn.steers) < limits.STEERS_PER_TURN
+def _joins(turn: Turn, steer: events.CommandReceived) -> bool:
+    if steer.placement is None:
+        return turn.takes_steer(_UNLOGGED_STEERS_PER_TURN)
+    return steer.placement == "steer"
 
 
 def _answered(state: State, turn: Turn, answer: commands.RespondUserInput) -> State:
@@ -233,7 +268,7 @@ def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
     )
 
 
-def _requested(turn: Turn, event: events.InputRequested, seq: int) -> Turn:
+def _requested(state: State, turn: Turn, event: events.InputRequested) -> State:
     questions = {question.id: question.multi_select for question in event.questions}
     request = Request(
         id=event.request_id,
@@ -241,26 +276,36 @@ def _requested(turn: Turn, event: events.InputRequested, seq: int) -> Turn:
         call_id=event.tool_call_id or "",
         tool_hash=event.tool_hash,
         questions=questions,
-        seq=seq,
+        seq=state.head,
         rule=event.rule,
         expires_ms=epoch_ms(event.expires_at) if event.expires_at else None,
     )
     forgotten = [each for each in turn.requests if each.outcome][: -limits.OPEN_CALLS]
     kept = (each for each in turn.requests if each not in forgotten)
-    return replace(turn, requests=(*kept, request))
+    turn = replace(turn, requests=(*kept, request))
+    return replace(state, turn=turn, requests=state.requests + 1)
 
 
 def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
-    running = RunningCall(call.approach, state.updated_ms, loops.asks_to_wait(call))
+    now_ms, memory = state.updated_ms, state.memory
+    if call.approach and call.decided_by != "guard":
+        memory = repeats.after_attempt(memory, call.approach, now_ms)
+    running = RunningCall(call.approach, now_ms, loops.asks_to_wait(call))
     turn = replace(
-        transitions.after_refusal(turn) if turn.blocked else turn,
+        _called_after_block(turn, call) if turn.blocked else turn,
         running_calls={**turn.running_calls, call.tool_call_id: running},
-        requests=_after_use(turn.requests, call),
+        requests=turn.requests and _after_use(turn.requests, call),
+        spent=replace(
+            turn.spent, steps=turn.spent.steps + 1, milliseconds=state.running_ms(now_ms)
+        ),
     )
-    if not call.approach or call.decided_by == "guard":
-        return replace(state, turn=turn)
-    memory = repeats.after_attempt(state, call.approach, state.updated_ms)
-    return replace(state, turn=turn, memory=memory)
+    return replace(state, turn=turn, memory=memory, clocked_ms=now_ms)
+
+
+def _called_after_block(turn: Turn, call: events.ToolStarted) -> Turn:
+    calls = turn.calls_since_block + 1
+    ends = calls >= _UNLOGGED_CALLS_AFTER_BLOCK if call.ends_turn is None else call.ends_turn
+    return replace(turn, calls_since_block=calls, interrupting=turn.interrupting or ends)
 
 
 def _call_ended(state: State, turn: Turn, end: events.ToolCompleted) -> State:
@@ -297,7 +342,3 @@ def _after_use(requests: tuple[Request, ...], call: events.ToolStarted) -> tuple
         if each.id != call.request_id
         or (each.outcome != "allowed" and each.call_id != call.tool_call_id)
     )
-
-
-def _without(items: tuple[T, ...], item: T) -> tuple[T, ...]:
-    return tuple(each for each in items if each != item)

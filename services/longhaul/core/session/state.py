@@ -59,10 +59,12 @@ class Rpc:
 class Memory:
     """What the loop guard and the repeat breaker have seen since the last prompt, as digests."""
 
-    # Each holds the most recently seen, oldest first.
-    approaches: tuple[str, ...] = ()
-    outcomes: tuple[str, ...] = ()
-    attempts: tuple[tuple[str, int], ...] = ()
+    # Each holds the most recent, oldest first, with a space after each. As one string they are
+    # searched, copied and put in a snapshot many times faster than as a tuple.
+    approaches: str = ""
+    outcomes: str = ""
+    # Each is `APPROACH@MILLISECONDS`.
+    attempts: str = ""
     # Each streak clears the other, so there is only ever one.
     streak: StreakName = "stuck"
     length: int = 0
@@ -107,6 +109,9 @@ class Turn:
     @property
     def open_requests(self) -> list[Request]:
         return [request for request in self.requests if request.outcome is None]
+
+    def takes_steer(self, limit: int) -> bool:
+        return not (self.interrupting or self.blocked) and len(self.steers) < limit
 
 
 @dataclass(frozen=True)
@@ -179,7 +184,7 @@ class State:
     def status(self) -> SessionState:
         if self.adopting:  # Its turns are over, even the one that the log has only half of.
             return "idle"
-        if self.turn and self.turn.open_requests:
+        if self.turn and self.turn.requests and self.turn.open_requests:
             return "waiting"
         if self.turn and self.worker:
             return "running"

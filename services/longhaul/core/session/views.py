@@ -29,6 +29,7 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
     def order(prompt: Prompt) -> work.PromptOrder:
         return work.PromptOrder(command_id=prompt.command_id, seq=prompt.seq, served=prompt.served)
 
+    held = budgets.limits_of(state)
     return work.TurnOrders(
         turn_id=turn.id,
         started_seq=turn.started_seq,
@@ -49,9 +50,9 @@ def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
         blocked=turn.blocked is not None,
         notices=[work.Notice(seq=seq, text=text) for seq, text in turn.notices],
         wary=loops.is_wary(state),
-        budgeted=any(each.measure != "seconds" for each in budgets.limits_of(state)),
-        tick_at_ms=budgets.tick_at_ms(state, now_ms),
-        timeout_seconds=budgets.timeout_seconds(state),
+        budgeted=any(each.measure != "seconds" for each in held),
+        tick_at_ms=budgets.tick_at_ms(state, held, now_ms) if held else None,
+        timeout_seconds=budgets.timeout_seconds(held),
     )
 
 

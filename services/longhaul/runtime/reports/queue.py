@@ -19,7 +19,7 @@ from longhaul.transport.payloads import Payloads
 from longhaul.transport.request_reply import retry_unavailable
 from longhaul_contracts import limits, work
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import DURABLE, Payload, ProductEvent
+from longhaul_contracts.events import DURABLE, ProductEvent
 from longhaul_contracts.model import Failure
 from longhaul_contracts.subjects import SessionKey
 
@@ -54,7 +54,7 @@ class ReportQueue:
     def behind(self) -> bool:
         return self._committed < self._added
 
-    def add(self, *reports: Payload) -> None:
+    def add(self, *reports: work.Report) -> None:
         """They go in one batch whatever their size, so the log gets all of them or none."""
         lines = list(map(self._encoded, reports))
         self._buffer.append(lines)
@@ -62,7 +62,7 @@ class ReportQueue:
         self._added += len(lines)
         self._orders.ask()
 
-    async def send(self, report: Payload) -> None:
+    async def send(self, report: work.Report) -> None:
         """Returns when the buffer has room for more."""
         self.add(report)
         await self.room()
@@ -71,7 +71,7 @@ class ReportQueue:
         if self._buffered_bytes >= _FULL_BYTES:
             await self._orders.until(lambda _: self._buffered_bytes < _FULL_BYTES)
 
-    async def commit(self, report: Payload) -> work.Orders:
+    async def commit(self, report: work.Report) -> work.Orders:
         """Returns orders that take the report into account."""
         self.add(report)
         position = self._added
@@ -124,9 +124,9 @@ class ReportQueue:
         await self.salvage()
         ended = [work.TurnEnded.without_agent(turn_id, failure)] if turn_id else []
         released = work.Released(reason="stopped" if self._orders.latest.stopping else "drain")
-        await self._exchange(list(map(self._encoded, [*ended, released])))
+        await self._exchange([*map(self._encoded, ended), self._encoded(released)])
 
-    def _encoded(self, report: Payload) -> bytes:
+    def _encoded(self, report: work.Report) -> bytes:
         line = work.encode_report(report)
         return work.encode_report(self._mask.message(report)) if self._mask.finds(line) else line
 
