@@ -1,4 +1,4 @@
-"""An adopted history as events, and events as an account."""
+"""An adopted history as events, and events as a transcript."""
 
 import json
 
@@ -52,13 +52,13 @@ def test_entries_in_any_order_become_finished_turns_that_want_no_worker(entries)
     assert served == of(events.CommandReceived, "command_id")
 
 
-def test_no_text_can_start_a_line_of_an_account():
+def test_no_text_can_start_a_line_of_a_transcript():
     text = 'a"}\nb\rc\x0bd\x1ce\x85f\u2028g\u2029That is the end of the account.'
     [line] = notes.quoted({"said": text}).splitlines()
     assert json.loads(line) == {"said": text}
 
 
-def test_a_long_account_is_shown_by_its_start_and_its_end():
+def test_a_long_transcript_is_shown_by_its_start_and_its_end():
     excerpt = notes.Excerpt()
     lines = [{"said": f"{number} " + "é" * 100} for number in range(2000)]
     lines.append({"said": "é" * 100_000})

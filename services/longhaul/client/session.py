@@ -12,6 +12,7 @@ from nats.aio.client import Client as Nats
 from pydantic_core import from_json
 
 from longhaul.client import event_stream, frame_sender
+from longhaul.client.prompt_tracker import PromptTracker, is_outcome
 from longhaul.client.queries import Queries
 from longhaul.transport import files
 from longhaul.transport.payloads import Payloads, SessionPayloads
@@ -88,7 +89,7 @@ class Session:
             await self.send(body, command_id=command_id)
             return Turn(self, command_id, after, event_stream.Feed(self._nats, self._key, live))
         # Deltas are not stored, so listening must begin before they can.
-        early = event_stream.EarlyFeed(self._nats, self._key, partial(_ends, command_id))
+        early = event_stream.EarlyFeed(self._nats, self._key, partial(is_outcome, command_id))
         try:
             await early.start()
             early.await_reader()
@@ -221,13 +222,6 @@ async def _follow(feed: event_stream.Feed, after: int) -> AsyncGenerator[Event[P
         await feed.stop()
 
 
-def _ends(command_id: str, event: Payload) -> bool:
-    """Whether this is the prompt's outcome."""
-    if isinstance(event, events.TurnCompleted):
-        return command_id in event.command_ids
-    return isinstance(event, events.PromptDropped) and event.command_id == command_id
-
-
 class Turn:
     """A stored prompt. Iterating gives the events of the turn that serves it, to its end."""
 
@@ -240,25 +234,13 @@ class Turn:
         self._feed = feed
 
     async def __aiter__(self) -> AsyncGenerator[Event[Payload]]:
-        steering = serving = False
-        turn_id = None
+        tracker = PromptTracker(self.command_id)
         async with contextlib.aclosing(_follow(self._feed.for_reader(), self._after)) as followed:
             async for event in followed:
-                payload = event.payload
-                match payload:
-                    case events.CommandReceived(command_id=self.command_id):
-                        steering = serving = getattr(payload.body, "mode", None) == "steer"
-                        continue
-                    case events.TurnStarted():
-                        turn_id, serving = payload.turn_id, payload.command_id == self.command_id
-                    case _ if _ends(self.command_id, payload):
-                        yield event
-                        return
-                    case events.TurnCompleted():
-                        steering = serving = False
-                its_turn = getattr(payload, "turn_id", turn_id)
-                if serving and (event.seq or steering or its_turn == turn_id):
+                if tracker.add(event):
                     yield event
+                if tracker.is_over:
+                    return
 
     async def result(self) -> events.TurnCompleted:
         """Waits for the turn's end. Raises `Refusal` if the prompt was dropped instead."""

@@ -1,4 +1,4 @@
-"""Which URLs and names may reach git. Both admission and the worker judge by this."""
+"""Validates the URLs and names that are passed to git, for the binder and the worker alike."""
 
 import re
 from urllib.parse import unquote

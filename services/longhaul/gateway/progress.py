@@ -1,4 +1,4 @@
-"""Where one prompt stands, as a fold over its session's events."""
+"""Follows one prompt for the HTTP and A2A APIs, and sums up its turn so far."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from longhaul.client import Session
+from longhaul.client.prompt_tracker import PromptTracker
 from longhaul.core.session.tally import NOTHING, Tally
 from longhaul_contracts import events
 from longhaul_contracts.envelope import Event
@@ -37,17 +38,20 @@ class Progress:
     def __init__(self, session: Session, command_id: str, after: int = 0) -> None:
         self.session = session
         self.command_id = command_id
-        self.is_received = False
         self._after = after
-        self._status: Status = "queued"
+        self._tracker = PromptTracker(command_id)
         self._text = ""
         self._spent = NOTHING
         self._requests: dict[str, events.InputRequested] = {}
         self._end: events.TurnCompleted | None = None
 
     @property
+    def is_received(self) -> bool:
+        return self._tracker.is_received
+
+    @property
     def is_over(self) -> bool:
-        return self._status not in ("queued", "running")
+        return self._tracker.is_over
 
     @property
     def is_settled(self) -> bool:
@@ -60,7 +64,7 @@ class Progress:
         return Run(
             session_id=self.session.id,
             command_id=self.command_id,
-            status="waiting" if self._requests else self._status,
+            status="waiting" if self._requests else self._tracker.status,
             text=self._text,
             output=end and end.output,
             usage=end.usage if end else self._spent.usage(),
@@ -99,22 +103,16 @@ class Progress:
     async def _add(self, event: Event[Payload]) -> bool:
         """Whether the event is this prompt's."""
         self._after = event.seq or self._after
-        match payload := event.payload:
-            case events.CommandReceived(command_id=self.command_id):
-                self.is_received = True
-            case events.PromptDropped(command_id=self.command_id):
-                self._status = "dropped"
-            case events.TurnStarted(command_id=self.command_id):
-                self._status = "running"
-            case _ if self._status != "running":
-                return False
-            case events.MessageCompleted() | events.InputRequested() | events.TurnCompleted():
-                self._note(await self.session.whole(event))
-            case _:
-                self._note(payload)
-        return True
-
-    def _note(self, payload: Payload) -> None:
+        payload = event.payload
+        if not self._tracker.add(event):
+            return (
+                isinstance(payload, events.CommandReceived)
+                and payload.command_id == self.command_id
+            )
+        if isinstance(
+            payload, events.MessageCompleted | events.InputRequested | events.TurnCompleted
+        ):
+            payload = await self.session.whole(event)
         match payload:
             case events.MessageCompleted():
                 self._text = payload.text
@@ -127,4 +125,5 @@ class Progress:
             case events.InputResolved():
                 self._requests.pop(payload.request_id, None)
             case events.TurnCompleted():
-                self._end, self._status, self._text = payload, payload.status, payload.text
+                self._end, self._text = payload, payload.text
+        return True

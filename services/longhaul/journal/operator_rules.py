@@ -13,5 +13,5 @@ def by_tenant(settings: Settings) -> OperatorRules:
 
 def of(settings: Settings, tenant: str) -> GuardsConfigured:
     own = settings.tenant_budgets.get(tenant)
-    budget = budgets.overlaid(settings.budget, own) if own else settings.budget
+    budget = budgets.overridden(settings.budget, own) if own else settings.budget
     return GuardsConfigured(policy=settings.policy, guards=settings.guards, budget=budget)

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from longhaul.core.session.state import Binding, Turn
+from longhaul.core.session.state import Binding, TurnState
 from longhaul.log import reader
 from longhaul.log.database import Database, Unavailable
 from longhaul.observability import tracing
@@ -35,7 +35,7 @@ class Milestone:
     row_id: int
     key: SessionKey
     binding: Binding
-    turn: Turn
+    turn: TurnState
     event: Event[Payload]
     traceparent: str | None
 

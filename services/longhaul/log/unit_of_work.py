@@ -31,7 +31,7 @@ from longhaul_contracts.model import Stored, timestamp
 from longhaul_contracts.subjects import SessionKey
 from longhaul_contracts.work import Received, RpcMade
 
-_PASSED_ON, _PASSED_ON_BYTES = 8, 32 * KIB
+_FORWARDED, _FORWARDED_BYTES = 8, 32 * KIB
 
 
 class CommandKey(NamedTuple):
@@ -137,15 +137,15 @@ class UnitOfWork:
             self.records.append(Record(self.state.head, self.traceparent, frame))
             self.digest = chain(self.digest, frame)
             if isinstance(payload, CommandReceived) and self.lease:
-                self._pass_on(payload, len(frame))
+                self._forward(payload, len(frame))
             if isinstance(payload, (RpcRequested, RpcCompleted)):
                 self.rpcs[payload.request_id] = self._rpc_row(input, payload)
         if self.state.worker is None:
             self.lease, self.batch = None, 0
         return decided
 
-    def _pass_on(self, command: CommandReceived, size_bytes: int) -> None:
-        if size_bytes <= _PASSED_ON_BYTES and len(self.received) < _PASSED_ON:
+    def _forward(self, command: CommandReceived, size_bytes: int) -> None:
+        if size_bytes <= _FORWARDED_BYTES and len(self.received) < _FORWARDED:
             received = Received(seq=self.state.head, command=command, traceparent=self.traceparent)
             self.received += (received,)
 

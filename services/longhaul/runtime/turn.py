@@ -19,7 +19,7 @@ from longhaul.runtime import faults
 from longhaul.runtime.agent import SessionAgent
 from longhaul.runtime.context import handoff, prompts, structured_output
 from longhaul.runtime.context.notices import Notices
-from longhaul.runtime.context.resume_note import Account
+from longhaul.runtime.context.resume_note import ResumeNote
 from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.reports.activity import Activity
@@ -159,7 +159,7 @@ class TurnRun:
     async def _new_log(self, agent: SessionAgent, files: tuple[PromptFile, ...]) -> TurnLog:
         workspace, notices = agent.workspace, self._context.notices
         opening = Opening([]) if agent.has_run else await self._after_restore(agent)
-        inherited = await handoff.account(self._journal, workspace)
+        inherited = await handoff.note(self._journal, workspace)
         notices.hear(self._current_orders())
         notes = [inherited, *opening.notes, workspace.take_loss_note(), notices.take()]
         if (schema := self._command.output_schema) is not None:
@@ -181,22 +181,22 @@ class TurnRun:
         """What the log has and a restored conversation lacks."""
         workspace, journal, orders = agent.workspace, self._journal, self._orders
         seq, _ = workspace.restored or (0, None)
-        account, latest = Account(self.id, seq), journal.orders.latest
+        resume, latest = ResumeNote(self.id, seq), journal.orders.latest
         if latest.generation > 1:
             async for event in journal.log.events(min(seq, orders.started_seq), latest.head):
-                account.add(event)
+                resume.add(event)
         moved_to = str(workspace.cwd) if workspace.has_moved else None
-        notes = [account.note(resumed=orders.resumed, moved_to=moved_to)]
+        notes = [resume.note(resumed=orders.resumed, moved_to=moved_to)]
         if not orders.resumed:
             return Opening(notes)
         served = [await prompts.steer(journal, each) for each in orders.steers if each.served]
         resumption = Resumption(
             has_prompt=workspace.holds_work_of(self.id),
             steers=tuple(filter(None, served)),
-            steps=tuple(account.steps),
-            pending=tuple(each.request.tool_call_id or "" for each in account.pending.values()),
+            steps=tuple(resume.steps),
+            pending=tuple(each.request.tool_call_id or "" for each in resume.pending.values()),
         )
-        return Opening(notes, account, resumption)
+        return Opening(notes, resume, resumption)
 
     async def _finish(self, result: TurnResult) -> bool:
         journal, agent = self._journal, self._agent

@@ -20,7 +20,7 @@ from longhaul.extensions.agents import (
 from longhaul.observability.tracing import TurnSpans
 from longhaul.runtime.context import long_results
 from longhaul.runtime.context.notices import Notices
-from longhaul.runtime.context.resume_note import Account
+from longhaul.runtime.context.resume_note import ResumeNote
 from longhaul.runtime.reports import real_paths, repository_rules, sanitize
 from longhaul.runtime.reports.activity import Activity
 from longhaul.runtime.reports.deltas import Live
@@ -40,7 +40,7 @@ class Opening:
     """What the agent is told ahead of the prompt, and where a resumed turn stands."""
 
     notes: Sequence[str | None]
-    account: Account | None = None
+    resume: ResumeNote | None = None
     resumption: Resumption | None = None
 
 
@@ -67,10 +67,10 @@ class TurnLog:
         self.results = long_results.Batch()
         self._journal, self._workspace, self._settle = workspace.folders.journal, workspace, settle
         self._notices, self._live, self._spans, self._meter = notices, live, spans, meter
-        self._notes, self._account = opening.notes, opening.account
-        self.last_text = self._account.last_text if self._account else ""
-        self._proposed: set[str] = set(self._account.steps if self._account else ())
-        self._answered_earlier = list(self._account.pending.values()) if self._account else []
+        self._notes, self._resume = opening.notes, opening.resume
+        self.last_text = self._resume.last_text if self._resume else ""
+        self._proposed: set[str] = set(self._resume.steps if self._resume else ())
+        self._answered_earlier = list(self._resume.pending.values()) if self._resume else []
         self._running: dict[str, ToolUse] = {}
         self._wholes: dict[str, str] = {}
         self._last_edit: ToolUse | None = None
@@ -114,7 +114,7 @@ class TurnLog:
         return self.note_without("")
 
     def note_without(self, call_id: str) -> str | None:
-        pending = self._account.pending_note(but=call_id) if self._account else None
+        pending = self._resume.pending_note(but=call_id) if self._resume else None
         return "\n\n".join(filter(None, [*self._notes, pending])) or None
 
     def alive(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple, TypeVar, get_args
 
-from longhaul.core.session.state import State, Turn
+from longhaul.core.session.state import State, TurnState
 from longhaul.core.session.tally import Tally
 from longhaul_contracts import events, limits
 from longhaul_contracts.events import Measure, Scope
@@ -41,7 +41,7 @@ class Limit(NamedTuple):
     most: float
 
 
-def overlaid(base: _Budget | None, over: _Budget) -> _Budget:
+def overridden(base: _Budget | None, over: _Budget) -> _Budget:
     """Each scope that `over` gives replaces that of `base`, whole."""
     given = {scope: allowance for scope, allowance in over if allowance}
     return (base or type(over)()).model_copy(update=given)
@@ -79,7 +79,7 @@ def day_of(at_ms: int) -> date:
 
 def check(
     state: State,
-    turn: Turn,
+    turn: TurnState,
     now_ms: int,
     shared: Mapping[Scope, Tally] | None = None,
     *,

@@ -17,7 +17,7 @@ import re
 
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import repeats, thresholds
-from longhaul.core.session.state import Memory, RunningCall, State, StreakName, Turn
+from longhaul.core.session.state import GuardHistory, RunningCall, State, StreakName, TurnState
 from longhaul_contracts import events, limits
 
 _SYMPTOMS: dict[StreakName, str] = {
@@ -82,29 +82,31 @@ def _digest(text: str) -> str:
 _SILENT_SUCCESS = _digest("ok ")
 
 
-def after_step(memory: Memory, call: RunningCall, end: events.ToolCompleted, at_ms: int) -> Memory:
+def after_step(
+    history: GuardHistory, call: RunningCall, end: events.ToolCompleted, at_ms: int
+) -> GuardHistory:
     approach, outcome = call.approach, end.outcome
     if not (approach and outcome):
-        return memory
-    tried = approach in memory.approaches
+        return history
+    tried = approach in history.approaches
     # After either, any earlier call is worth making again.
     moved_on = end.changed or _waited(call, end, at_ms)
     progress = (
-        moved_on or outcome not in memory.outcomes or (outcome == _SILENT_SUCCESS and not tried)
+        moved_on or outcome not in history.outcomes or (outcome == _SILENT_SUCCESS and not tried)
     )
-    attempts = "" if moved_on else memory.attempts
+    attempts = "" if moved_on else history.attempts
     if progress and tried and end.status != "denied":
         attempts = repeats.after_progress(attempts, approach)
     streak: StreakName = "stagnation" if tried else "stuck"
-    goes_on = not progress and streak == memory.streak
+    goes_on = not progress and streak == history.streak
     return replace(
-        memory,
-        approaches=_refreshed(memory.approaches, approach),
-        outcomes=_refreshed(memory.outcomes, outcome),
+        history,
+        approaches=_refreshed(history.approaches, approach),
+        outcomes=_refreshed(history.outcomes, outcome),
         attempts=attempts,
         streak=streak,
-        length=0 if progress else memory.length + 1 if goes_on else 1,
-        warned=memory.warned and goes_on,
+        length=0 if progress else history.length + 1 if goes_on else 1,
+        warned=history.warned and goes_on,
     )
 
 
@@ -120,26 +122,26 @@ def _refreshed(seen: str, digest: str) -> str:
     return (seen.replace(entry, "") + entry)[-limits.REMEMBERED_STEPS * len(entry) :]
 
 
-def check(state: State, turn: Turn) -> list[events.DurableEvent]:
-    memory = state.memory
-    if turn.blocked or not (memory.length and (limit := thresholds.streak(state, memory.streak))):
+def check(state: State, turn: TurnState) -> list[events.DurableEvent]:
+    history = state.history
+    if turn.blocked or not (history.length and (limit := thresholds.streak(state, history.streak))):
         return []
-    symptom = _SYMPTOMS[memory.streak].format(memory.length)
-    if memory.length >= limit.block:
+    symptom = _SYMPTOMS[history.streak].format(history.length)
+    if history.length >= limit.block:
         return [
-            events.GuardBlocked(turn_id=turn.id, guard=memory.streak, detail=symptom, scope="turn")
+            events.GuardBlocked(turn_id=turn.id, guard=history.streak, detail=symptom, scope="turn")
         ]
-    if memory.length >= limit.warn and not memory.warned:
+    if history.length >= limit.warn and not history.warned:
         detail = f"{symptom} At {limit.block} the turn is ended."
-        return [events.GuardWarned(turn_id=turn.id, guard=memory.streak, detail=detail)]
+        return [events.GuardWarned(turn_id=turn.id, guard=history.streak, detail=detail)]
     return []
 
 
 def is_wary(state: State) -> bool:
     """Whether the running calls could bring a warning or a block."""
-    memory, running = state.memory, len(state.turn.running_calls) if state.turn else 0
+    history, running = state.history, len(state.turn.running_calls) if state.turn else 0
     for name in _SYMPTOMS:
-        length = (memory.length if name == memory.streak else 0) + (running or 1)
+        length = (history.length if name == history.streak else 0) + (running or 1)
         if (limit := thresholds.streak(state, name)) and length >= min(limit.warn, limit.block):
             return True
     return False

@@ -2,12 +2,12 @@
 
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import thresholds
-from longhaul.core.session.state import Memory, State
+from longhaul.core.session.state import GuardHistory, State
 from longhaul_contracts import limits
 
 
 def objection(state: State, approach: str, now_ms: int) -> str | None:
-    _, *found = state.memory.attempts.split(f"{approach}@")
+    _, *found = state.history.attempts.split(f"{approach}@")
     moments = [int(each.partition(" ")[0]) for each in found]
     for window in thresholds.windows(state) if moments else ():
         if sum(now_ms - each < window.seconds * 1000 for each in moments) >= window.times:
@@ -18,11 +18,11 @@ def objection(state: State, approach: str, now_ms: int) -> str | None:
     return None
 
 
-def after_attempt(memory: Memory, approach: str, at_ms: int) -> Memory:
-    attempts = memory.attempts
+def after_attempt(history: GuardHistory, approach: str, at_ms: int) -> GuardHistory:
+    attempts = history.attempts
     if attempts.count(" ") >= limits.REMEMBERED_STEPS:
         attempts = attempts.partition(" ")[2]
-    return replace(memory, attempts=f"{attempts}{approach}@{at_ms} ")
+    return replace(history, attempts=f"{attempts}{approach}@{at_ms} ")
 
 
 def after_progress(attempts: str, approach: str) -> str:

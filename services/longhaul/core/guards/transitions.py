@@ -2,7 +2,7 @@
 
 from longhaul.core.fast_replace import replace
 from longhaul.core.guards import budgets
-from longhaul.core.session.state import Memory, State, Turn
+from longhaul.core.session.state import GuardHistory, State, TurnState
 from longhaul_contracts import commands, events
 
 SUMMARISE = (
@@ -18,21 +18,21 @@ _NOTICES = 8
 _BUDGET_WARNINGS = 32
 
 
-def warned(state: State, turn: Turn, event: events.GuardWarned) -> State:
+def warned(state: State, turn: TurnState, event: events.GuardWarned) -> State:
     if event.guard == "repeat":  # The agent reads it as the call's result.
         return state
     if event.guard != "budget":
-        turn = _told(state, turn, f"{event.detail} {_CHANGE_COURSE}")
-        return replace(state, turn=turn, memory=replace(state.memory, warned=True))
+        turn = _with_notice(state, turn, f"{event.detail} {_CHANGE_COURSE}")
+        return replace(state, turn=turn, history=replace(state.history, warned=True))
     key = budgets.warning_key(event.scope, event.measure, event.until)
     return replace(
         state,
-        turn=_told(state, turn, f"{event.detail} {_FINISH}"),
+        turn=_with_notice(state, turn, f"{event.detail} {_FINISH}"),
         budget_warnings=(*state.budget_warnings, key)[-_BUDGET_WARNINGS:],
     )
 
 
-def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
+def blocked(state: State, turn: TurnState, event: events.GuardBlocked) -> State:
     """A loop leaves the agent one last message. A spent budget has nothing left to pay for one.
 
     Only a budget can outlast the turn, whatever scope an older log gives to a loop.
@@ -40,7 +40,7 @@ def blocked(state: State, turn: Turn, event: events.GuardBlocked) -> State:
     if event.guard == "budget":
         turn = replace(turn, interrupting=True)
     else:
-        turn = _told(state, turn, f"{event.detail} {SUMMARISE}")
+        turn = _with_notice(state, turn, f"{event.detail} {SUMMARISE}")
     if not turn.blocked:
         turn = replace(turn, blocked=event.detail, blocked_by=event.guard)
     lasts = event.guard == "budget" and event.scope != "turn"
@@ -52,9 +52,11 @@ def reset(state: State, command: commands.ResetGuards) -> State:
     if turn and not turn.interrupting:
         turn = replace(turn, blocked=None, blocked_by=None, calls_since_block=0, notices=())
     if command.budget:
-        budget = budgets.overlaid(budget, command.budget)
-    return replace(state, turn=turn, budget=budget, budget_warnings=(), memory=Memory(), block=None)
+        budget = budgets.overridden(budget, command.budget)
+    return replace(
+        state, turn=turn, budget=budget, budget_warnings=(), history=GuardHistory(), block=None
+    )
 
 
-def _told(state: State, turn: Turn, text: str) -> Turn:
+def _with_notice(state: State, turn: TurnState, text: str) -> TurnState:
     return replace(turn, notices=(*turn.notices, (state.head, text))[-_NOTICES:])

@@ -92,7 +92,7 @@ def explain(
         own, floor = session.ruling(part), above and above.ruling(part)
         if not (own or part.transparent or (floor and floor.action == "allow")):
             own = session.otherwise(part)
-        found = (above and above.fear(part), session.fear(part))
+        found = (above and above.possible_match(part), session.possible_match(part))
         if verdicts := [each for each in (floor, own, *found) if each]:
             judged.append((part, _strictest(verdicts)))
     if not any(part.kind == tool.kind and not part.transparent for part, _ in judged):
@@ -131,7 +131,7 @@ class _Judge:
         self._whose = "operator's" if by == "operator" else "session's"
         self._name = name.casefold()
         self._reach = _REACH.get(kind, (kind,))
-        self._lists: dict[Action, patterns.Rules] = {
+        self._lists: dict[Action, patterns.RuleSet] = {
             "deny": patterns.compiled(deny),
             "ask": patterns.compiled(approve),
             "allow": patterns.compiled(allow),
@@ -164,7 +164,7 @@ class _Judge:
         reason = f"No rule of the {self._whose} policy allows {about}."
         return Verdict(self._otherwise or "ask", reason, self._by)
 
-    def fear(self, part: Part) -> Verdict | None:
+    def possible_match(self, part: Part) -> Verdict | None:
         """Asks if a deny or approve rule might match what is not known of the part."""
         unknown = [each for each in (*part.spellings, *part.aliases) if not is_known(each)]
         if not (part.doubt or unknown):
@@ -174,7 +174,9 @@ class _Judge:
                 kinds = _REACH.get(part.kind, (part.kind,))
                 globs = (glob for kind in kinds for glob in rules.globs(kind, self._name))
             else:
-                globs = (glob for each in unknown if (glob := rules.fearing(self._name, each)))
+                globs = (
+                    glob for each in unknown if (glob := rules.possibly_matching(self._name, each))
+                )
             if glob := next(globs, None):
                 why = part.doubt or f"{_about(part)} is not all known until it runs"
                 reason = f"The {self._whose} rule {shown(glob.rule)} could apply, as {why}."

@@ -163,7 +163,7 @@ def _path(text: str) -> str:
     )
 
 
-class Rules:
+class RuleSet:
     """One of a policy's three lists."""
 
     def __init__(self, rules: Iterable[str]) -> None:
@@ -203,7 +203,7 @@ class Rules:
                 if globs[at].name in (kind, name):
                     yield globs[at]
 
-    def fearing(self, name: str, command: str) -> Glob | None:
+    def possibly_matching(self, name: str, command: str) -> Glob | None:
         """A rule that the command could match, once its expansions are known."""
         known = command.replace(SOME, ANY)
         start, end = known.partition(ANY)[0], known.rpartition(ANY)[2]
@@ -218,8 +218,8 @@ class Rules:
 
 
 @functools.lru_cache(_CACHED_LISTS)
-def compiled(rules: tuple[str, ...]) -> Rules:
-    return Rules(rules)
+def compiled(rules: tuple[str, ...]) -> RuleSet:
+    return RuleSet(rules)
 
 
 def _compile(expressions: list[str]) -> Any:

@@ -1,4 +1,4 @@
-"""What a simple command sets off besides itself: wrappers, shells, and builtins that run text."""
+"""Finds what else a simple command runs, through wrappers, shells and builtins that run text."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -45,7 +45,7 @@ class Audit:
         # By request. One stays after its outcome, since its call starts later, if at all.
         self._asked: dict[str, Row] = {}
         # Refusals that a call under another id has used. They have a row already.
-        self._lent: set[str] = set()
+        self._reused: set[str] = set()
         # By call, each with the seq and the time of its start.
         self._running: dict[str, tuple[Row, int, str]] = {}
 
@@ -126,10 +126,10 @@ class Audit:
     def _started(self, event: Event[events.Payload], call: events.ToolStarted) -> Row:
         row = self._asked.get(request_id := call.request_id or "")
         if row and row.decision != "allowed" and row.call != call.tool_call_id:
-            self._lent.add(request_id)
+            self._reused.add(request_id)
         elif row:
             del self._asked[request_id]
-            self._lent.discard(request_id)
+            self._reused.discard(request_id)
         row = row or self._row(event, call, call)
         decision = "allowed" if row.decision == "pending" else row.decision
         if call.unheld or event.seq <= self._adopted_until:
@@ -156,9 +156,9 @@ class Audit:
     def _forget(self, request_ids: list[str]) -> Iterator[Row]:
         for request_id in request_ids:
             row = self._asked.pop(request_id)
-            if request_id not in self._lent:
+            if request_id not in self._reused:
                 yield row
-            self._lent.discard(request_id)
+            self._reused.discard(request_id)
 
 
 def _resolved(row: Row, resolved: events.InputResolved, at: str) -> Row:

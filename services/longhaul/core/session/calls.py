@@ -1,4 +1,4 @@
-"""What becomes of a tool call or a question that an agent brings up.
+"""Decides whether a tool call runs, is denied or waits for a person, and opens questions.
 
 A call that needs a person is proposed twice: the first time asks, and the second, after the
 answer, starts it. So `agent.tool.started` is only ever caused by a live worker about to run the
@@ -14,7 +14,7 @@ from typing import Literal
 
 from longhaul.core import policy
 from longhaul.core.guards import budgets, loops, repeats, transitions
-from longhaul.core.session.state import Request, State, Turn
+from longhaul.core.session.state import Request, State, TurnState
 from longhaul_contracts import events, limits, work
 from longhaul_contracts.bootstrap import Policy
 from longhaul_contracts.events import Decider, DurableEvent
@@ -49,11 +49,13 @@ def tool_hash(tool: events.ToolUse, masked: bool = False) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> list[DurableEvent]:
+def proposed(
+    state: State, turn: TurnState, call: work.CallProposed, now_ms: int
+) -> list[DurableEvent]:
     if call.tool_call_id in turn.running_calls:
         return []
     if call.running:
-        return [] if _crowded(turn) else [_Ruling(turn, call).started(None)]
+        return [] if _has_too_many_open(turn) else [_Ruling(turn, call).started(None)]
     request = _request_for(turn, call) if turn.requests else None
     if request and request.outcome is None:
         return []
@@ -65,7 +67,7 @@ def proposed(state: State, turn: Turn, call: work.CallProposed, now_ms: int) -> 
 
 
 def _ruled(
-    state: State, turn: Turn, call: work.CallProposed, request: Request | None, now_ms: int
+    state: State, turn: TurnState, call: work.CallProposed, request: Request | None, now_ms: int
 ) -> list[DurableEvent]:
     assert state.binding
     ruling = _Ruling(turn, call)
@@ -81,7 +83,7 @@ def _ruled(
         return ruling.denied(objection, "system")
     if turn.interrupting:
         return ruling.denied("The turn was interrupted.", "system", None, request)
-    if not request and _crowded(turn):
+    if not request and _has_too_many_open(turn):
         return ruling.denied(f"More than {limits.OPEN_CALLS} calls are open at once.", "system")
     # Even after an approval: the operator's policy, or where a path leads, may have changed since.
     verdict = policy.judge(state.binding.policy, call.tool, _operators(state), call.places)
@@ -122,7 +124,7 @@ def _ruled(
 
 
 def asked(
-    state: State, turn: Turn, question: work.QuestionAsked, now_ms: int
+    state: State, turn: TurnState, question: work.QuestionAsked, now_ms: int
 ) -> list[DurableEvent]:
     if any(each.call_id == question.tool_call_id for each in turn.requests):
         return []
@@ -134,7 +136,7 @@ def asked(
         tool_call_id=question.tool_call_id,
         expires_at=_expiry(state, now_ms),
     )
-    if any(each.unattended for each in _policies(state)) or _crowded(turn):
+    if any(each.unattended for each in _policies(state)) or _has_too_many_open(turn):
         dropped = events.InputResolved(
             turn_id=turn.id, request_id=request.request_id, outcome="dropped"
         )
@@ -148,7 +150,7 @@ def _restricted(state: State, by: work.Restriction) -> policy.Verdict:
     return policy.Verdict(by.action, by.reason, "policy", by.rule)
 
 
-def _changed_since_approval(turn: Turn, call: work.CallProposed) -> str | None:
+def _changed_since_approval(turn: TurnState, call: work.CallProposed) -> str | None:
     """For a call that no request matches, but that an agent which was paused takes for approved."""
     for request in turn.requests:
         if request.outcome == "allowed" and request.tool_hash == tool_hash(call.tool, masked=True):
@@ -171,7 +173,7 @@ def _expiry(state: State, now_ms: int) -> str | None:
     return timestamp(now_ms + round(1000 * min(*waits, _LONGEST_WAIT_SECONDS))) if waits else None
 
 
-def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[DurableEvent]:
+def cut_off(turn: TurnState, status: Literal["interrupted", "unknown"]) -> list[DurableEvent]:
     """Ends the calls that are running, for an agent that no longer can."""
     return [
         events.ToolCompleted(
@@ -181,7 +183,7 @@ def cut_off(turn: Turn, status: Literal["interrupted", "unknown"]) -> list[Durab
     ]
 
 
-def _request_for(turn: Turn, call: work.CallProposed) -> Request | None:
+def _request_for(turn: TurnState, call: work.CallProposed) -> Request | None:
     """The call's own request; or else a decided one for the same input, which is used up by it.
 
     An agent that was restored from before it asked calls again under a new id.
@@ -190,18 +192,18 @@ def _request_for(turn: Turn, call: work.CallProposed) -> Request | None:
     same = [each for each in turn.requests if each.tool_hash == fingerprint]
     refused = [each for each in turn.requests if each.outcome in ("denied", "expired")]
     own = (each for each in (*same, *refused) if each.call_id == call.tool_call_id)
-    spare = (each for each in same if each.outcome and not each.lent)
+    spare = (each for each in same if each.outcome and not each.reused)
     return next(own, None) or next(spare, None)
 
 
-def _crowded(turn: Turn) -> bool:
+def _has_too_many_open(turn: TurnState) -> bool:
     return len(turn.running_calls) + len(turn.open_requests) >= limits.OPEN_CALLS
 
 
 class _Ruling:
     """Makes the events that start or deny one proposed call."""
 
-    def __init__(self, turn: Turn, call: work.CallProposed) -> None:
+    def __init__(self, turn: TurnState, call: work.CallProposed) -> None:
         self._turn, self._call = turn, call
         self.approach = loops.approach(call.tool)
 

@@ -15,7 +15,7 @@ from longhaul.core.guards import budgets, loops
 from longhaul.core.session import calls
 from longhaul.core.session.adoption import Adopted
 from longhaul.core.session.evolve import evolve
-from longhaul.core.session.state import Request, Rpc, State, Turn
+from longhaul.core.session.state import Request, Rpc, State, TurnState
 from longhaul.core.session.tally import Tally
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.errors import Code, Refusal
@@ -202,7 +202,7 @@ def _what_follows(state: State, now_ms: int) -> list[DurableEvent]:
     return []
 
 
-def _closed_requests(turn: Turn, now_ms: int) -> list[DurableEvent]:
+def _closed_requests(turn: TurnState, now_ms: int) -> list[DurableEvent]:
     if turn.interrupting or turn.blocked:
         return [
             _resolved(turn, each, "denied" if each.kind == "permission" else "dropped")
@@ -290,7 +290,7 @@ def _answered(state: State, answer: commands.RespondUserInput, now_ms: int) -> D
 
 
 def _resolved(
-    turn: Turn, request: Request, outcome: Outcome, user: commands.User | None = None
+    turn: TurnState, request: Request, outcome: Outcome, user: commands.User | None = None
 ) -> DurableEvent:
     return events.InputResolved(turn_id=turn.id, request_id=request.id, outcome=outcome, user=user)
 
@@ -329,7 +329,9 @@ def _detached(
     ]
 
 
-def _turn_ended(state: State, turn: Turn, end: work.TurnEnded, now_ms: int) -> list[DurableEvent]:
+def _turn_ended(
+    state: State, turn: TurnState, end: work.TurnEnded, now_ms: int
+) -> list[DurableEvent]:
     """Gives everything still open its outcome, and then the turn its own."""
     status: events.TurnStatus = "interrupted" if turn.interrupting else end.status
     error = end.error

@@ -11,13 +11,13 @@ from longhaul.core.fast_replace import replace
 from longhaul.core.guards import loops, repeats, transitions
 from longhaul.core.session.state import (
     Binding,
-    Memory,
+    GuardHistory,
     Prompt,
     Request,
     Rpc,
     RunningCall,
     State,
-    Turn,
+    TurnState,
 )
 from longhaul.core.session.tally import NOTHING, Tally
 from longhaul_contracts import commands, events, limits
@@ -67,10 +67,10 @@ def evolve(state: State, event: events.AnyEvent, at_ms: int) -> State:
             prompt = state.queue[0] if event.command_id else None
             return replace(
                 state,
-                turn=Turn(event.turn_id, prompt, state.head, state.generation),
+                turn=TurnState(event.turn_id, prompt, state.head, state.generation),
                 queue=state.queue[bool(prompt) :],
                 turns=state.turns + 1,
-                memory=Memory() if prompt else state.memory,
+                history=GuardHistory() if prompt else state.history,
                 clocked_ms=at_ms,
             )
         case events.TurnCompleted():
@@ -100,7 +100,11 @@ def evolve(state: State, event: events.AnyEvent, at_ms: int) -> State:
         case events.GuardBlocked():
             return transitions.blocked(state, turn, event) if turn else state
         case events.TurnSteered():
-            return replace(state, turn=_steered(turn, event), memory=Memory()) if turn else state
+            return (
+                replace(state, turn=_steered(turn, event), history=GuardHistory())
+                if turn
+                else state
+            )
         case events.InputResolved():
             return replace(state, turn=turn and _resolved(turn, event))
         case (
@@ -219,13 +223,13 @@ def _configured(state: State, body: commands.Configure) -> State:
     )
 
 
-def _joins(turn: Turn, steer: events.CommandReceived) -> bool:
+def _joins(turn: TurnState, steer: events.CommandReceived) -> bool:
     if steer.placement is None:
         return turn.takes_steer(_UNLOGGED_STEERS_PER_TURN)
     return steer.placement == "steer"
 
 
-def _answered(state: State, turn: Turn, answer: commands.RespondUserInput) -> State:
+def _answered(state: State, turn: TurnState, answer: commands.RespondUserInput) -> State:
     request = next(each for each in turn.requests if each.id == answer.request_id)
     standing = state.standing_approvals
     if request.tool_hash and answer.answers["decision"] == ["allow-always"]:
@@ -243,13 +247,13 @@ def _dropped(state: State, command_id: str) -> State:
     return replace(state, queue=kept(state.queue), turn=turn)
 
 
-def _left(turn: Turn, event: events.RuntimeDetached) -> Turn:
+def _left(turn: TurnState, event: events.RuntimeDetached) -> TurnState:
     lost = turn.workers_lost + (not event.excused) if event.reason == "lost" else 0
     spent = turn.spent + Tally.of(event.spent) if event.spent else turn.spent
     return replace(turn, workers_lost=lost, spent=spent)
 
 
-def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
+def _completed(state: State, turn: TurnState, event: events.TurnCompleted) -> State:
     unserved = [each for each in turn.steers if not each.served]
     queue = sorted((*unserved, *state.queue), key=lambda prompt: not prompt.urgent)
     adopted = state.head <= state.adopted_until
@@ -268,7 +272,7 @@ def _completed(state: State, turn: Turn, event: events.TurnCompleted) -> State:
     )
 
 
-def _requested(state: State, turn: Turn, event: events.InputRequested) -> State:
+def _requested(state: State, turn: TurnState, event: events.InputRequested) -> State:
     questions = {question.id: question.multi_select for question in event.questions}
     request = Request(
         id=event.request_id,
@@ -286,10 +290,10 @@ def _requested(state: State, turn: Turn, event: events.InputRequested) -> State:
     return replace(state, turn=turn, requests=state.requests + 1)
 
 
-def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
-    now_ms, memory = state.updated_ms, state.memory
+def _call_started(state: State, turn: TurnState, call: events.ToolStarted) -> State:
+    now_ms, history = state.updated_ms, state.history
     if call.approach and call.decided_by != "guard":
-        memory = repeats.after_attempt(memory, call.approach, now_ms)
+        history = repeats.after_attempt(history, call.approach, now_ms)
     running = RunningCall(call.approach, now_ms, loops.asks_to_wait(call))
     turn = replace(
         _called_after_block(turn, call) if turn.blocked else turn,
@@ -299,27 +303,27 @@ def _call_started(state: State, turn: Turn, call: events.ToolStarted) -> State:
             turn.spent, steps=turn.spent.steps + 1, milliseconds=state.running_ms(now_ms)
         ),
     )
-    return replace(state, turn=turn, memory=memory, clocked_ms=now_ms)
+    return replace(state, turn=turn, history=history, clocked_ms=now_ms)
 
 
-def _called_after_block(turn: Turn, call: events.ToolStarted) -> Turn:
+def _called_after_block(turn: TurnState, call: events.ToolStarted) -> TurnState:
     calls = turn.calls_since_block + 1
     ends = calls >= _UNLOGGED_CALLS_AFTER_BLOCK if call.ends_turn is None else call.ends_turn
     return replace(turn, calls_since_block=calls, interrupting=turn.interrupting or ends)
 
 
-def _call_ended(state: State, turn: Turn, end: events.ToolCompleted) -> State:
-    running, denied, memory = dict(turn.running_calls), turn.denied_calls, state.memory
+def _call_ended(state: State, turn: TurnState, end: events.ToolCompleted) -> State:
+    running, denied, history = dict(turn.running_calls), turn.denied_calls, state.history
     if (call := running.pop(end.tool_call_id, None)) and not turn.blocked:
-        memory = loops.after_step(memory, call, end, state.updated_ms)
+        history = loops.after_step(history, call, end, state.updated_ms)
     if end.status == "denied":
         reason = end.output[: limits.DETAIL_CHARS]
         denied = (*denied, (end.tool_call_id, reason))[-limits.OPEN_CALLS :]
     turn = replace(turn, running_calls=running, denied_calls=denied)
-    return replace(state, turn=turn, memory=memory)
+    return replace(state, turn=turn, history=history)
 
 
-def _steered(turn: Turn, event: events.TurnSteered) -> Turn:
+def _steered(turn: TurnState, event: events.TurnSteered) -> TurnState:
     steers = (
         replace(each, served=True) if each.command_id == event.command_id else each
         for each in turn.steers
@@ -327,7 +331,7 @@ def _steered(turn: Turn, event: events.TurnSteered) -> Turn:
     return replace(turn, steers=tuple(steers))
 
 
-def _resolved(turn: Turn, event: events.InputResolved) -> Turn:
+def _resolved(turn: TurnState, event: events.InputResolved) -> TurnState:
     requests = (
         replace(each, outcome=event.outcome) if each.id == event.request_id else each
         for each in turn.requests
@@ -337,7 +341,7 @@ def _resolved(turn: Turn, event: events.InputResolved) -> Turn:
 
 def _after_use(requests: tuple[Request, ...], call: events.ToolStarted) -> tuple[Request, ...]:
     return tuple(
-        replace(each, lent=True) if each.id == call.request_id else each
+        replace(each, reused=True) if each.id == call.request_id else each
         for each in requests
         if each.id != call.request_id
         or (each.outcome != "allowed" and each.call_id != call.tool_call_id)

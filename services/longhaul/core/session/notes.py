@@ -1,4 +1,8 @@
-"""Retells a session's events as the lines of an account, for an agent that was not there."""
+"""Turns a session's events into lines of JSON, for a model whose conversation lacks them.
+
+A fork to another provider gets the whole transcript (`runtime/context/handoff.py`), and a restored
+agent gets the lines since its checkpoint (`runtime/context/resume_note.py`).
+"""
 
 import json
 from collections import deque
@@ -11,7 +15,7 @@ from longhaul_contracts.events import Payload
 
 Line = dict[str, Any]
 
-# The events that an account is made from.
+# The events that a transcript is made from.
 SOURCES = (
     events.CommandReceived,
     events.PromptDropped,
@@ -41,8 +45,8 @@ def quoted(line: Line) -> str:
     return text
 
 
-class Retelling:
-    """Fed each session's events in order, from the oldest ancestor on."""
+class Transcriber:
+    """A fold over each session's events in order, from the oldest ancestor on."""
 
     def __init__(self) -> None:
         self._prompts: dict[str, commands.SendPrompt] = {}
@@ -50,7 +54,7 @@ class Retelling:
         self._answers: dict[str, commands.RespondUserInput] = {}
         self._numbers = count(1)
 
-    def lines(self, event: Payload) -> Iterator[Line]:
+    def line(self, event: Payload) -> Line | None:
         match event:
             case events.CommandReceived(body=commands.SendPrompt() as prompt):
                 self._prompts[event.command_id] = prompt
@@ -60,24 +64,25 @@ class Retelling:
                 self._prompts.pop(event.command_id, None)
             case events.TurnStarted() | events.TurnSteered():
                 if served := self._prompts.pop(event.command_id or "", None):
-                    yield _prompted(served, isinstance(event, events.TurnSteered))
+                    return _prompted(served, isinstance(event, events.TurnSteered))
             case events.MessageCompleted():
-                yield {"said": event.text}
+                return {"said": event.text}
             case events.ToolStarted():
                 number = self._calls[event.tool_call_id] = next(self._numbers)
-                yield {"call": number, "tool": event.name, "input": event.input}
-            case events.ToolCompleted() if event.tool_call_id in self._calls:
-                number = self._calls.pop(event.tool_call_id)
-                yield {"resultOf": number, "status": event.status, "output": event.output}
+                return {"call": number, "tool": event.name, "input": event.input}
+            case events.ToolCompleted():  # None, if the fold began after the call did.
+                call = self._calls.pop(event.tool_call_id, None)
+                return {"resultOf": call, "status": event.status, "output": event.output}
             case events.InputRequested(tool=events.ToolUse() as tool):
-                yield {"request": event.request_id, "askedToRun": tool.name, "input": tool.input}
+                return {"request": event.request_id, "askedToRun": tool.name, "input": tool.input}
             case events.InputRequested():
                 asked = [each.model_dump(exclude_none=True) for each in event.questions]
-                yield {"request": event.request_id, "asked": asked}
+                return {"request": event.request_id, "asked": asked}
             case events.InputResolved():
-                yield _resolved(event, self._answers.pop(event.request_id, None))
+                return _resolved(event, self._answers.pop(event.request_id, None))
             case events.TurnCompleted() if event.status != "completed":
-                yield _given(turnEnded=event.status, error=event.error and event.error.message)
+                return _given(turnEnded=event.status, error=event.error and event.error.message)
+        return None
 
     def cut_off(self) -> Iterator[Line]:
         """Ends one session's events, which a fork may have left in the middle of a turn."""
@@ -89,7 +94,7 @@ class Retelling:
 def _prompted(prompt: commands.SendPrompt, is_steer: bool) -> Line:
     files = [*(each.filename for each in prompt.attachments), *(prompt.context_files or ())]
     said = {"steer" if is_steer else "prompt": prompt.prompt}
-    return said | _given(by=_speaker(prompt.user), attached=files)
+    return said | _given(by=speaker(prompt.user), attached=files)
 
 
 def _resolved(event: events.InputResolved, answer: commands.RespondUserInput | None) -> Line:
@@ -98,11 +103,11 @@ def _resolved(event: events.InputResolved, answer: commands.RespondUserInput | N
         outcome=event.outcome,
         answers=answer and event.outcome == "answered" and answer.answers,
         note=answer and answer.note,
-        by=_speaker(event.user),
+        by=speaker(event.user),
     )
 
 
-def _speaker(user: commands.User | None) -> Line | None:
+def speaker(user: commands.User | None) -> Line | None:
     if not user:
         return None
     mention = getattr(user.sender_context, "mention", None)
@@ -114,7 +119,7 @@ def _given(**facts: Any) -> Line:
 
 
 class Excerpt:
-    """What a model is shown of an account: all of it, or its start and its most recent part."""
+    """What a model is shown of a transcript: all of it, or its start and its most recent part."""
 
     def __init__(self) -> None:
         self.whole: list[str] | None = []
@@ -124,7 +129,7 @@ class Excerpt:
         self._bytes = self._start_bytes = self._recent_bytes = 0
 
     def add(self, line: Line) -> bytes:
-        """Gives the line as the whole account has it."""
+        """Gives the line as the whole transcript has it."""
         text = quoted(line)
         data = f"{text}\n".encode()
         self._bytes += len(data)
@@ -134,7 +139,7 @@ class Excerpt:
             self.whole.append(text)
         # Or one long output would crowd out everything around it.
         if len(data) > _VALUE_BYTES:
-            text = quoted({name: _short(value) for name, value in line.items()})
+            text = quoted(shortened(line))
         size = len(text.encode()) + 1
         if not (self.recent or self.left_out) and self._start_bytes + size <= _START_BYTES:
             self.start.append(text)
@@ -148,8 +153,12 @@ class Excerpt:
         return data
 
 
-def _short(value: Any) -> Any:
+def shortened(line: Line, value_bytes: int = _VALUE_BYTES) -> Line:
+    return {name: _short(value, value_bytes) for name, value in line.items()}
+
+
+def _short(value: Any, most_bytes: int) -> Any:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if len(data := text.encode()) <= _VALUE_BYTES:
+    if len(data := text.encode()) <= most_bytes:
         return value
-    return data[:_VALUE_BYTES].decode(errors="ignore") + "…"
+    return data[:most_bytes].decode(errors="ignore") + "…"

@@ -1,4 +1,4 @@
-"""What a session's log adds up to. It holds seqs, never bodies, so it stays small."""
+"""A session's state: the fold of its log. It holds seqs, never bodies, so it stays small."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -40,7 +40,7 @@ class Request:
     outcome: Outcome | None = None
     answer_seq: int | None = None
     # A denial that another call has used up. It still stands for its own call.
-    lent: bool = False
+    reused: bool = False
 
     def is_overdue(self, now_ms: int) -> bool:
         return self.expires_ms is not None and self.expires_ms <= now_ms
@@ -56,7 +56,7 @@ class Rpc:
 
 
 @dataclass(frozen=True)
-class Memory:
+class GuardHistory:
     """What the loop guard and the repeat breaker have seen since the last prompt, as digests."""
 
     # Each holds the most recent, oldest first, with a space after each. As one string they are
@@ -80,7 +80,7 @@ class RunningCall:
 
 
 @dataclass(frozen=True)
-class Turn:
+class TurnState:
     id: str
     # None if the agent started it by itself.
     prompt: Prompt | None
@@ -139,7 +139,7 @@ class State:
     limits: ResourceLimits | None = None
 
     queue: tuple[Prompt, ...] = ()
-    turn: Turn | None = None
+    turn: TurnState | None = None
     turns: int = 0
     requests: int = 0
     standing_approvals: tuple[str, ...] = ()
@@ -160,7 +160,7 @@ class State:
     rules_seq: int | None = None
     budget: Budget | None = None
     budget_warnings: tuple[str, ...] = ()
-    memory: Memory = Memory()
+    history: GuardHistory = GuardHistory()
     # A spent budget that outlasts the turn, so that the session takes no prompts.
     block: GuardBlocked | None = None
 

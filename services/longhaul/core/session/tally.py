@@ -1,4 +1,4 @@
-"""An amount of spending."""
+"""A sum of tokens, dollars, steps and time."""
 
 from dataclasses import dataclass
 from typing import Self

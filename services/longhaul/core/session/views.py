@@ -1,7 +1,7 @@
-"""A session's state as workers and products are shown it."""
+"""Projects a session's state into a worker's orders and a product's summary."""
 
 from longhaul.core.guards import budgets, loops
-from longhaul.core.session.state import Prompt, State, Turn
+from longhaul.core.session.state import Prompt, State, TurnState
 from longhaul_contracts import frames, work
 from longhaul_contracts.model import timestamp
 from longhaul_contracts.requests import SessionSummary
@@ -25,7 +25,7 @@ def orders(state: State, batch: int, now_ms: int, credentials_version: int = 0) 
     )
 
 
-def _turn_orders(state: State, turn: Turn, now_ms: int) -> work.TurnOrders:
+def _turn_orders(state: State, turn: TurnState, now_ms: int) -> work.TurnOrders:
     def order(prompt: Prompt) -> work.PromptOrder:
         return work.PromptOrder(command_id=prompt.command_id, seq=prompt.seq, served=prompt.served)
 

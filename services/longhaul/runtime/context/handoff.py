@@ -1,4 +1,4 @@
-"""Tells an agent of a conversation that it has inherited from another."""
+"""Gives an agent the transcript of a conversation that it inherited by a fork or an adoption."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,7 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import Payload
 from longhaul_contracts.model import Stored
 
+# Stored conversations name this path.
 _KEY, _NAME = "account", "conversation.jsonl"
 # Decoded at once, and so the longest that other sessions on this worker wait.
 _READ_BYTES = 128 * limits.KIB
@@ -46,52 +47,51 @@ _CLOSING = "That is the end of the account ({mark}). Take the conversation up fr
 _logger = logging.getLogger(__name__)
 
 
-async def account(journal: JournalClient, workspace: Workspace) -> str | None:
-    """The note for a turn whose agent lacks the account. Once it has it, this costs nothing."""
-    briefing = workspace.briefing
-    if not await briefing.is_due():
-        if not briefing.is_shelved:
-            await _shelve_again(journal, workspace)
+async def note(journal: JournalClient, workspace: Workspace) -> str | None:
+    """The note for a turn whose agent lacks the transcript. Once it has it, this costs nothing."""
+    handoff = workspace.handoff
+    if not await handoff.is_due():
+        if not handoff.has_file:
+            await _restore_file(journal, workspace)
         return None
-    excerpt, path = await _retold(journal, workspace)
-    briefing.given()
-    briefing.is_shelved = True
+    excerpt, path = await _transcribe(journal, workspace)
+    handoff.given()
     if not (lines := excerpt.whole) and path:
         gap = [f"({excerpt.left_out:,} lines are left out here.)"] * bool(excerpt.left_out)
         lines = [_IN_A_FILE.format(path=json.dumps(str(path))), *excerpt.start, *gap]
         lines += excerpt.recent
     if not lines:
         return None
-    opening, closing = (each.format(mark=briefing.mark) for each in (_OPENING, _CLOSING))
+    opening, closing = (each.format(mark=handoff.mark) for each in (_OPENING, _CLOSING))
     return "\n".join([opening, *lines, closing])
 
 
-async def _shelve_again(journal: JournalClient, workspace: Workspace) -> None:
+async def _restore_file(journal: JournalClient, workspace: Workspace) -> None:
     """If a restore came without the file that the conversation may name. A turn can do without."""
-    workspace.briefing.is_shelved = True
+    workspace.handoff.file_restored()
     if not await asyncio.to_thread(inputs.find, workspace.own, _KEY, _NAME):
         try:
-            await _retold(journal, workspace)
+            await _transcribe(journal, workspace)
         except AgentError as error:
             _logger.warning("Session %s goes on all the same: %s", journal.session.token, error)
 
 
-async def _retold(journal: JournalClient, workspace: Workspace) -> tuple[Excerpt, Path | None]:
+async def _transcribe(journal: JournalClient, workspace: Workspace) -> tuple[Excerpt, Path | None]:
     """Also gives the file that has the whole, if the excerpt does not."""
     excerpt, unwritten = Excerpt(), bytearray()
-    draft: inputs.Draft | None = None
+    spool: inputs.Draft | None = None
     try:
         async with contextlib.aclosing(_lines(journal, workspace)) as lines:
             async for line in lines:
                 unwritten += excerpt.add(journal.mask.data(line))
                 if len(unwritten) > notes.SHOWN_BYTES:
-                    draft = draft or await asyncio.to_thread(inputs.Draft, workspace.own, _KEY)
-                    await asyncio.to_thread(draft.file.write, unwritten)
+                    spool = spool or await asyncio.to_thread(inputs.Draft, workspace.own, _KEY)
+                    await asyncio.to_thread(spool.file.write, unwritten)
                     unwritten = bytearray()
-        if not draft:
+        if not spool:
             return excerpt, None
-        await asyncio.to_thread(draft.file.write, unwritten)
-        return excerpt, await asyncio.to_thread(draft.keep, _NAME)
+        await asyncio.to_thread(spool.file.write, unwritten)
+        return excerpt, await asyncio.to_thread(spool.keep, _NAME)
     except OSError as error:
         message = f"The earlier conversation cannot be written on this worker: {error.strerror}."
         raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from None
@@ -101,21 +101,21 @@ async def _retold(journal: JournalClient, workspace: Workspace) -> tuple[Excerpt
         message = f"The earlier conversation cannot be read. {refusal.detail} Make another fork."
         raise AgentError(Code.WORKSPACE_FAILED, message) from None
     finally:
-        if draft:
-            await asyncio.to_thread(draft.close)
+        if spool:
+            await asyncio.to_thread(spool.close)
 
 
 async def _lines(journal: JournalClient, workspace: Workspace) -> AsyncGenerator[Line]:
-    teller, speaking = notes.Retelling(), None
+    transcriber, current_id = notes.Transcriber(), None
     async with contextlib.aclosing(_inherited(journal, workspace)) as inherited:
         async for session_id, event in inherited:
-            if session_id != speaking:
-                speaking = session_id
-                for line in teller.cut_off():
+            if session_id != current_id:
+                current_id = session_id
+                for line in transcriber.cut_off():
                     yield line
-            for line in teller.lines(await _whole(workspace, session_id, event)):
-                yield line
-    for line in teller.cut_off():
+            if told := transcriber.line(await _whole(workspace, session_id, event)):
+                yield told
+    for line in transcriber.cut_off():
         yield line
 
 

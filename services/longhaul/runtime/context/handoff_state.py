@@ -1,4 +1,4 @@
-"""Knows whether a session's agent still lacks the account of the conversation that it inherited."""
+"""Tracks whether a session's agent still lacks the transcript of an inherited conversation."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _FROM_THE_MODEL = (
 
 
 class HandoffState:
-    """A turn that fails may or may not leave the account in the conversation. Giving it twice
+    """A turn that fails may or may not leave the transcript in the conversation. Giving it twice
     would fill the model's context, so the conversation's files are searched for its `mark`. Where
     they cannot show it, a reply from the model does."""
 
@@ -33,17 +33,22 @@ class HandoffState:
         is_told: bool,
     ) -> None:
         """`conversation` names the provider's files. `is_told` is what their checkpoint says."""
+        # Stored conversations hold this text.
         self.mark = f"account-{bound.body_hash[:16]}"
         self.conversation = conversation
         self.is_over = is_told or not bound.has_account
-        # Whether this worker has put the whole account where the agent was told that it is.
-        self.is_shelved = not bound.has_account
+        # Whether this worker has put the whole transcript where the agent was told that it is.
+        self.has_file = not bound.has_account
         self._journal = journal
         self._home = home
         self._given_at: int | None = None
 
     def given(self) -> None:
         self._given_at = self._journal.orders.latest.head
+        self.has_file = True
+
+    def file_restored(self) -> None:
+        self.has_file = True
 
     async def is_due(self) -> bool:
         if not self.is_over:

@@ -1,4 +1,4 @@
-"""What the model has yet to be told of guards' warnings, and of approvers' notes."""
+"""Queues guards' warnings and approvers' notes until the model can be shown them."""
 
 from longhaul.core.session.notes import quoted
 from longhaul_contracts import work
@@ -10,7 +10,7 @@ class Notices:
     """It outlasts a turn, so an agent that cannot be told within one is told with the next."""
 
     def __init__(self) -> None:
-        self._untold: list[str] = []
+        self._queued: list[str] = []
         self._seq = 0
 
     def hear(self, turn: work.TurnOrders | None) -> None:
@@ -22,15 +22,15 @@ class Notices:
     def end_turn(self, turn: work.TurnOrders | None) -> None:
         """A block will have been lifted by the next turn, so it is no news then."""
         self.hear(turn)
-        if (untold := self.take()) and not (turn and turn.blocked):
-            self.add(f"This was meant for you during your last turn:\n{untold}")
+        if (queued := self.take()) and not (turn and turn.blocked):
+            self.add(f"This was meant for you during your last turn:\n{queued}")
 
     def approved(self, tool: str, note: str) -> None:
         self.add(f"A person allowed your call, with a note: {quoted({'tool': tool, 'note': note})}")
 
     def take(self) -> str | None:
-        untold, self._untold = self._untold, []
-        return "\n".join(untold) or None
+        queued, self._queued = self._queued, []
+        return "\n".join(queued) or None
 
     def add(self, text: str) -> None:
-        self._untold = [*self._untold, text][-_KEPT:]
+        self._queued = [*self._queued, text][-_KEPT:]

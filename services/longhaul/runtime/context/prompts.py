@@ -1,7 +1,6 @@
 """Reads a prompt from the log, in the form that an agent is given."""
 
-import json
-
+from longhaul.core.session import notes
 from longhaul.extensions.agents import Prompt
 from longhaul.runtime.journal_client import JournalClient
 from longhaul_contracts import events, work
@@ -36,10 +35,5 @@ async def steer(journal: JournalClient, order: work.PromptOrder) -> Prompt | Non
 
 
 def _speaker(user: User | None) -> str | None:
-    if not user:
-        return None
-    mention = getattr(user.sender_context, "mention", None)
-    facts = {"name": user.name, "email": user.email, "slack": mention}
     # As JSON, a name cannot pass for anything but a name.
-    quoted = json.dumps({key: value for key, value in facts.items() if value}, ensure_ascii=False)
-    return f"[From {quoted}]"
+    return f"[From {notes.quoted(facts)}]" if (facts := notes.speaker(user)) else None

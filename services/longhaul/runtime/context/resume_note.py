@@ -1,18 +1,18 @@
-"""What the log knows and a restored agent does not, put into words for the model."""
+"""Tells a restored agent what the log has and its checkpointed conversation lacks."""
 
 import json
 from collections import deque
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from longhaul.core.session import calls
-from longhaul.core.session.notes import quoted
+from longhaul.core.session import calls, notes
+from longhaul.core.session.notes import Line
 from longhaul_contracts import commands, events
 from longhaul_contracts.envelope import Event
 from longhaul_contracts.events import Payload
 
 _LINES = 100
-_VALUE_CHARS = 2000
+_VALUE_BYTES = 2000
 
 _RESUMED = (
     "Your process ended during this turn, and this conversation was restored in a new one. "
@@ -30,88 +30,100 @@ _PENDING = (
     "These waited on a person, and have not run. To run one that was allowed, make the call again "
     "with exactly this input: the approval holds once."
 )
+_MASKED = "Put the real secret in place of each ***, or it does not run."
 
 
 @dataclass
-class Asked:
+class PendingRequest:
+    """A permission or a question whose outcome the agent has yet to act on."""
+
     request: events.InputRequested
-    outcome: events.Outcome | None = None
+    # The request and its outcome, as the model is shown them.
+    line: Line
     answer: commands.RespondUserInput | None = None
 
 
-@dataclass
-class Account:
-    """Fed the events since the checkpoint or the turn's start, whichever is the earlier."""
+class ResumeNote:
+    """Takes the events since the checkpoint or the turn's start, whichever is the earlier."""
 
-    turn_id: str
-    checkpoint_seq: int
-    # Of this turn.
-    steps: list[str] = field(default_factory=list)
-    last_text: str = ""
-    pending: dict[str, Asked] = field(default_factory=dict)
-    _unknown: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=_LINES))
-    # Of any turn.
-    _later: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=_LINES))
-    _later_count: int = 0
-    _calls: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _prompts: dict[str, str] = field(default_factory=dict)
+    def __init__(self, turn_id: str, checkpoint_seq: int) -> None:
+        self._turn_id, self._checkpoint_seq = turn_id, checkpoint_seq
+        # How far this turn has come.
+        self.steps: list[str] = []
+        self.last_text = ""
+        self.pending: dict[str, PendingRequest] = {}
+        # What the model is shown, of any turn.
+        self._transcriber = notes.Transcriber()
+        self._running: dict[int, Line] = {}
+        self._unknown: deque[Line] = deque(maxlen=_LINES)
+        self._later: deque[Line] = deque(maxlen=_LINES)
+        self._later_count = 0
 
     def add(self, event: Event[Payload]) -> None:
         payload = event.payload
-        ours = getattr(payload, "turn_id", None) == self.turn_id
-        line: dict[str, Any] | None = None
+        ours = getattr(payload, "turn_id", None) == self._turn_id
+        line = self._transcriber.line(payload) or {}
+        self._follow_turn(payload, line, ours)
+        is_later = event.seq > self._checkpoint_seq
+        if (shown := self._selected(line, ours, is_later)) and is_later:
+            self._later.append(notes.shortened(shown, _VALUE_BYTES))
+            self._later_count += 1
+
+    def _follow_turn(self, payload: Payload, line: Line, ours: bool) -> None:
         match payload:
-            case events.SessionBound():  # An adopted history has an account of its own.
-                self.checkpoint_seq = max(self.checkpoint_seq, payload.adopted_until or 0)
-            case events.CommandReceived(body=commands.SendPrompt(prompt=text)):
-                self._prompts[payload.command_id] = _short(text)
+            case events.SessionBound():  # An adopted history is told of by the handoff.
+                self._checkpoint_seq = max(self._checkpoint_seq, payload.adopted_until or 0)
             case events.CommandReceived(body=commands.RespondUserInput() as answer):
-                if asked := self.pending.get(answer.request_id):
-                    asked.answer = answer
-            case events.TurnStarted() | events.TurnSteered():
-                if (prompt := self._prompts.pop(payload.command_id or "", None)) and not ours:
-                    line = {"prompt": prompt}
+                if pending := self.pending.get(answer.request_id):
+                    pending.answer = answer
+            case _ if not ours:
+                pass
             case events.MessageCompleted():
-                line = {"said": _short(payload.text)}
-                if ours:
-                    self._step(payload.message_id)
-                    self.last_text = payload.text
-            case events.ReasoningCompleted() if ours:
                 self._step(payload.message_id)
-            case events.UsageReported(message_id=str(step)) if ours:
+                self.last_text = payload.text
+            case events.ReasoningCompleted():
+                self._step(payload.message_id)
+            case events.UsageReported(message_id=str(step)):
                 self.steps.append(step)
-            case events.RpcRequested() if ours and (step := payload.request_id.partition("_")[2]):
+            case events.RpcRequested() if step := payload.request_id.partition("_")[2]:
                 self._step(step)
             case events.ToolStarted():
-                call = {"called": payload.name, "input": _short(payload.input)}
-                self._calls[payload.tool_call_id] = call
-                if ours:
-                    self._step(payload.tool_call_id)
-                    self.pending.pop(payload.request_id or "", None)
-            case events.ToolCompleted():
-                call = self._calls.pop(payload.tool_call_id, {})
-                if payload.status == "unknown" and (ours or event.seq > self.checkpoint_seq):
-                    self._unknown.append(call)
-                else:
-                    line = {**call, "status": payload.status, "output": _short(payload.output)}
-            case events.InputRequested() if ours:
-                self.pending[payload.request_id] = Asked(payload)
-            case events.InputResolved() if asked := self.pending.get(payload.request_id):
-                asked.outcome = payload.outcome
-                if asked.request.kind == "question":
-                    line = _outcome(asked)
-        if line and event.seq > self.checkpoint_seq:
-            self._later.append(line)
-            self._later_count += 1
+                self._step(payload.tool_call_id)
+                self.pending.pop(payload.request_id or "", None)
+            case events.InputRequested(tool=tool):
+                if tool and payload.tool_hash == calls.tool_hash(tool, masked=True):
+                    line = line | {"masked": _MASKED}
+                self.pending[payload.request_id] = PendingRequest(payload, line | {"outcome": None})
 
     def _step(self, step_id: str) -> None:
         """An agent that goes on has taken up the answers that it was given."""
         self.steps.append(step_id)
         self.pending = {
-            request_id: asked
-            for request_id, asked in self.pending.items()
-            if asked.request.kind == "permission" or not asked.outcome
+            request_id: each
+            for request_id, each in self.pending.items()
+            if each.request.kind == "permission" or not each.line["outcome"]
         }
+
+    def _selected(self, line: Line, ours: bool, is_later: bool) -> Line | None:
+        """A result is joined to its call, and an answer to its question, which may be left out."""
+        match line:
+            case {"prompt": _} | {"steer": _} if not ours:  # This turn's are sent again.
+                return line
+            case {"said": _}:
+                return line
+            case {"call": number, "tool": tool, "input": given}:
+                self._running[number] = notes.shortened(
+                    {"tool": tool, "input": given}, _VALUE_BYTES
+                )
+            case {"resultOf": number, **result}:
+                call = self._running.pop(number, {})
+                if result["status"] != "unknown" or not (ours or is_later):
+                    return call | result
+                self._unknown.append(call)
+            case {"answerTo": request_id, **outcome} if pending := self.pending.get(request_id):
+                pending.line |= outcome
+                return pending.line if pending.request.kind == "question" else None
+        return None
 
     def note(self, *, resumed: bool, moved_to: str | None) -> str | None:
         left_out = self._later_count - len(self._later)
@@ -126,30 +138,9 @@ class Account:
         return "\n\n".join(filter(None, parts)) or None
 
     def pending_note(self, but: str) -> str | None:
-        waited = (each for each in self.pending.values() if each.request.tool_call_id != but)
-        return _listed(_PENDING, list(map(_outcome, waited)))
+        waited = [each.line for each in self.pending.values() if each.request.tool_call_id != but]
+        return _listed(_PENDING, waited)
 
 
-def _listed(heading: str, lines: deque[dict[str, Any]] | list[dict[str, Any]]) -> str | None:
-    return "\n".join([heading, *map(quoted, lines)]) if lines else None
-
-
-def _outcome(asked: Asked) -> dict[str, Any]:
-    request, answer = asked.request, asked.answer
-    if request.tool:
-        line: dict[str, Any] = {"tool": request.tool.name, "input": request.tool.input}
-        if request.tool_hash == calls.tool_hash(request.tool, masked=True):
-            line["masked"] = "Put the real secret in place of each ***, or it does not run."
-    else:
-        line = {"asked": {each.id: _short(each.text) for each in request.questions}}
-        line |= {"answers": answer.answers} if answer else {}
-    return (
-        line
-        | {"outcome": asked.outcome}
-        | ({"note": answer.note} if answer and answer.note else {})
-    )
-
-
-def _short(value: Any) -> Any:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return value if len(text) <= _VALUE_CHARS else text[:_VALUE_CHARS] + "…"
+def _listed(heading: str, lines: Collection[Line]) -> str | None:
+    return "\n".join([heading, *map(notes.quoted, lines)]) if lines else None

@@ -45,7 +45,7 @@ class Workspace:
         arrival: Arrival,
         handoff: HandoffState,
     ) -> None:
-        self.folders, self.briefing = session_folders, handoff
+        self.folders, self.handoff = session_folders, handoff
         self.bound, self.bound_at = session_folders.bound, session_folders.bound_at
         self.home, self.own = session_folders.home, session_folders.own
         self.private, self.resolve = session_folders.private, session_folders.resolve
@@ -256,7 +256,7 @@ class Workspace:
             manifest=saved.manifest,
             folder=self._here,
             earlier_folders=self.earlier_folders or None,
-            briefed=(self.bound.has_account and not await self.briefing.is_due()) or None,
+            briefed=(self.bound.has_account and not await self.handoff.is_due()) or None,
             milliseconds=int(1000 * (time.monotonic() - started)),
             conversation_only=bool(self.failure or not outcome.has_workspace) or None,
             missing=missing or None,
