@@ -20,9 +20,9 @@ _CHUNK_BYTES = 1 << 20
 def write(output: Path, name: str, agent: Entries, libraries: Entries) -> None:
     """It replaces `output` whole, or not at all."""
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".pack-") as folder:
-        draft = Path(folder, "pack")
-        draft.touch(0o777)
-        with draft.open("wb") as file:
+        temporary = Path(folder, "pack")
+        temporary.touch(0o777)
+        with temporary.open("wb") as file:
             file.write(HEADER)
             with zipfile.ZipFile(file, "w") as archive:
                 manifest = {
@@ -37,7 +37,7 @@ def write(output: Path, name: str, agent: Entries, libraries: Entries) -> None:
                     "__main__.py": Path(bootstrap.__file__),
                 }
                 _add(archive, "", start)
-        draft.replace(output)
+        temporary.replace(output)
 
 
 def _add(archive: zipfile.ZipFile, prefix: str, entries: Entries) -> str:

@@ -39,8 +39,8 @@ def _check(needed: "dict[str, str]", file: Path) -> None:
     if other:
         os.execv(other, [other, str(file), *sys.argv[1:]])
     if needed != interpreter():
-        words = "Python {version} on {system} {machine} ({abi})"
-        wanted, found = words.format(**needed), words.format(**interpreter())
+        template = "Python {version} on {system} {machine} ({abi})"
+        wanted, found = template.format(**needed), template.format(**interpreter())
         print(f"{file.name} needs {wanted}, and this is {found}.", file=sys.stderr)
         sys.exit(_BAD_CONFIGURATION)
 
@@ -63,11 +63,11 @@ def _once(folder: Path, fill: Callable[[Path], None]) -> None:
     with (folder.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.is_dir():
-            draft = folder.with_name("draft")
-            shutil.rmtree(draft, ignore_errors=True)
-            fill(draft)
+            temporary = folder.with_name("draft")
+            shutil.rmtree(temporary, ignore_errors=True)
+            fill(temporary)
             os.sync()
-            draft.rename(folder)
+            temporary.rename(folder)
 
 
 def main() -> None:
@@ -81,12 +81,12 @@ def main() -> None:
         libraries = cache / "longhaul" / "packs" / f"libraries-{key[:24]}"
         agent = libraries.with_name(f"agent-{manifest['agent'][:24]}")
 
-        def install(draft: Path) -> None:
-            venv.create(draft, symlinks=True)
-            _extract(archive, LIBRARIES, draft / "lib" / f"python{_VERSION}" / "site-packages")
+        def install(temporary: Path) -> None:
+            venv.create(temporary, symlinks=True)
+            _extract(archive, LIBRARIES, temporary / "lib" / f"python{_VERSION}" / "site-packages")
 
         _once(libraries, install)
-        _once(agent, lambda draft: _extract(archive, AGENT, draft))
+        _once(agent, lambda temporary: _extract(archive, AGENT, temporary))
     [folder] = agent.iterdir()
     own = str(libraries / "bin" / "python")
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}

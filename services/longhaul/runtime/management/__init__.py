@@ -1,1 +1,1 @@
-"""Looks after the agents' programs, outside any session: installing, signing in, and models."""
+"""Runs jobs on an agent's program outside any session: install, sign-in and listing models."""

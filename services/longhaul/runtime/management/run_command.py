@@ -1,4 +1,4 @@
-"""Runs a command to its end, and turns a bad exit into an error with its last words."""
+"""Runs a command to its end, and turns a bad exit into an error that quotes its output."""
 
 import asyncio
 import textwrap

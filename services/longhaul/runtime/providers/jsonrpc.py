@@ -134,7 +134,7 @@ class Peer:
         try:
             await self._follow()
         except Broken as broken:
-            await self._streams.hear_out()
+            await self._streams.wait_for_stderr()
             self.end(self.failure(str(broken)))
         except Exception as error:
             self.end(error)

@@ -1,4 +1,4 @@
-"""Words the notices for a repository's settings that an agent is not given."""
+"""Builds the notices for a repository's settings that an agent is not given."""
 
 from collections.abc import Sequence
 

@@ -30,7 +30,7 @@ class Streams:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018
         self.stdin, self._stdout = process.stdin, process.stdout
         self._process, self._title, self._env = process, title, env
-        self._last_words = b""
+        self._stderr_tail = b""
         self._listening = asyncio.create_task(self._listen(process.stderr))
 
     async def line(self, most_bytes: int) -> bytes:
@@ -48,14 +48,14 @@ class Streams:
         with contextlib.suppress(ConnectionError):  # The reader reports an agent that has gone.
             await self.stdin.drain()
 
-    async def hear_out(self) -> None:
+    async def wait_for_stderr(self) -> None:
         """Standard error has a pipe of its own, and may lag."""
         await asyncio.wait([self._listening], timeout=_STDERR_LAG_SECONDS)
 
     def failure(self, what: str) -> AgentError:
         """An error that says what the agent did, with the tail of its standard error."""
-        last_words = self.redacted(self._last_words.decode(errors="replace"))
-        return failures.of_program(self._title, what, last_words)
+        stderr_tail = self.redacted(self._stderr_tail.decode(errors="replace"))
+        return failures.of_program(self._title, what, stderr_tail)
 
     def redacted(self, text: str) -> str:
         return failures.redacted(text, self._env)
@@ -66,7 +66,7 @@ class Streams:
 
     async def _listen(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(_STDERR_BYTES):
-            self._last_words = (self._last_words + data)[-_STDERR_BYTES:]
+            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]
 
 
 async def read_line(stream: asyncio.StreamReader, most_bytes: int) -> bytes:

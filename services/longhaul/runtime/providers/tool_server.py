@@ -1,4 +1,4 @@
-"""Offers the product's tools to an agent as an MCP server."""
+"""Serves the product's tools to an agent as an MCP server."""
 
 import contextlib
 import hmac

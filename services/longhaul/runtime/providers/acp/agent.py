@@ -1,4 +1,4 @@
-"""Runs a session's turns on an ACP agent, and starts the program again when it has had to go."""
+"""Runs a session's turns on an ACP agent, and starts the program again when it has ended."""
 
 import asyncio
 import contextlib

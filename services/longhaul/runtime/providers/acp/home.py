@@ -1,4 +1,4 @@
-"""Our own files in an agent's home. It blocks.
+"""Reads and writes longhaul's own files in an ACP agent's home. It blocks.
 
 They lie at its top, so that no link of the agent's can be on the way to one.
 """
@@ -57,13 +57,13 @@ def write(home: Path, name: str, text: str) -> None:
 def replacing(home: Path, name: str) -> Iterator[IO[bytes]]:
     """The file changes all at once, and only if it differs, since a change costs a checkpoint."""
     target = home / name
-    with tempfile.NamedTemporaryFile(dir=home, prefix=".draft-", delete=False) as file:
-        draft = Path(file.name)
+    with tempfile.NamedTemporaryFile(dir=home, prefix=".part-", delete=False) as file:
+        temporary = Path(file.name)
         try:
             yield file
             file.flush()
             plain = target.is_file() and not target.is_symlink()
-            if not (plain and filecmp.cmp(draft, target, shallow=False)):
-                draft.replace(target)
+            if not (plain and filecmp.cmp(temporary, target, shallow=False)):
+                temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Takes from a repository's settings for OpenCode what cannot let a call go unheld. It blocks.
+"""Reads those of a repository's OpenCode settings that cannot bypass the policy. It blocks.
 
 OpenCode itself is told to ignore them, since they could allow any call.
 """

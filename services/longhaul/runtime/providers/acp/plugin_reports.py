@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from longhaul.extensions.agents import Launch, Turn
-from longhaul.runtime.providers import backoff, failures
+from longhaul.runtime.providers import failures
 from longhaul.runtime.providers.jsonrpc import Json
 from longhaul_contracts.events import McpServerFailed
 
@@ -72,7 +72,7 @@ class Reports:
         if not failure or (failure.status and not failures.is_passing(failure.status)):
             return None
         self._failures += 1
-        seconds = max(backoff.seconds(self._failures), failure.retry_after)
+        seconds = max(failures.backoff_seconds(self._failures), failure.retry_after)
         await self._turn.retrying(failure.message, failure.status, seconds)
         # The next prompt may fail before it makes a request.
         self._failure = None

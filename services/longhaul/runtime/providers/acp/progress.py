@@ -1,4 +1,4 @@
-"""Puts what an ACP agent reports and requests during a turn to the worker's side of that turn."""
+"""Follows one turn of an ACP agent: logs its updates, and answers its requests."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Puts the form of an ACP elicitation to the user, as one question for each field."""
+"""Asks the user to fill in the form of an ACP elicitation, as one question for each field."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Words the message that opens a turn, in a conversation that may lag behind the log. It blocks."""
+"""Builds a turn's first message, for a conversation that may lag behind the log. It blocks."""
 
 import base64
 import hashlib

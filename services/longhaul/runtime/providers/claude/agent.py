@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 
 from longhaul.extensions.agents import Agent, Denied, Launch, Prompt, Turn, TurnResult
-from longhaul.runtime.providers import backoff, failures
+from longhaul.runtime.providers import failures
 from longhaul.runtime.providers.claude import calls, media, prompts, repository, state, turn_start
 from longhaul.runtime.providers.claude.connection import Connection, connect
 from longhaul.runtime.providers.claude.progress import Progress
@@ -128,7 +128,7 @@ async def _follow(launch: Launch, connection: Connection, progress: Progress) ->
         attempt = 0
         while True:
             began_at = time.monotonic()
-            await _to_its_end(connection, progress)
+            await _run_to_end(connection, progress)
             attempt = attempt + 1 if time.monotonic() - began_at < _NEW_OUTAGE_SECONDS else 1
             if not await _waited_out(progress, attempt):
                 break
@@ -142,7 +142,7 @@ async def _follow(launch: Launch, connection: Connection, progress: Progress) ->
         progress.close()
 
 
-async def _to_its_end(connection: Connection, progress: Progress) -> None:
+async def _run_to_end(connection: Connection, progress: Progress) -> None:
     while not progress.stopping:
         if progress.fault:
             raise progress.fault
@@ -167,7 +167,7 @@ async def _waited_out(progress: Progress, attempt: int) -> bool:
     """For the failures that pass but that Claude Code gives up on, such as many cut streams."""
     if progress.stopping or not progress.outage:
         return False
-    delay = backoff.seconds(attempt)
+    delay = failures.backoff_seconds(attempt)
     await progress.turn.retrying(progress.outage, None, delay)
     await _until(progress, lambda: progress.stopping, delay)
     return not progress.stopping

@@ -1,4 +1,4 @@
-"""Puts one of Claude Code's tool calls to the turn: a question to `ask`, any other to `hold`."""
+"""Passes one of Claude Code's tool calls to the turn: a question to `ask`, any other to `hold`."""
 
 import json
 import os

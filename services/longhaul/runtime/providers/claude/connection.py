@@ -1,4 +1,4 @@
-"""One Claude Code process: what it is sent, and where each thing that it puts out goes."""
+"""One Claude Code process: starts it, sends it messages, and routes its output."""
 
 import asyncio
 import contextlib

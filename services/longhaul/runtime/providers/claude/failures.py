@@ -1,4 +1,4 @@
-"""Reads the ways in which Claude Code tells of a turn that failed."""
+"""Classifies the failures that Claude Code reports for a turn."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ _CUT_EARLY = "Stream ended without receiving any events"
 
 def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError:
     """`kind` is the `error` of the turn's last message that had one."""
-    text = words(result, env)
+    text = message_of(result, env)
     # A failure of the model's comes as a "success" that is an error.
     if result.get("subtype") != "success":
         return failures.of_program(TITLE, "could not finish the turn", text)
@@ -25,7 +25,7 @@ def of_result(result: Frame, kind: object, env: Mapping[str, str]) -> AgentError
     return failures.of_model(text, passing=passing or _CUT_EARLY in text)
 
 
-def words(result: Frame, env: Mapping[str, str]) -> str:
+def message_of(result: Frame, env: Mapping[str, str]) -> str:
     return failures.redacted(result.get("result") or "\n".join(result.get("errors") or []), env)
 
 

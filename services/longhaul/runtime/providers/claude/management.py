@@ -7,6 +7,8 @@ from asyncio import StreamReader
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.management import run_command
+from longhaul.runtime.providers.claude.conversation import config_folder
+from longhaul.runtime.providers.claude.program import TITLE
 from longhaul.runtime.providers.managed import JobSandbox, SignInPrompt, halfway_to
 from longhaul.runtime.providers.streams import read_line
 from longhaul.runtime.secrets.mask import Mask
@@ -15,8 +17,6 @@ from longhaul_contracts.errors import Code
 from longhaul_contracts.management import AgentModel
 from longhaul_contracts.work import Tokens
 
-_TITLE = "Claude Code"
-_FOLDER = ".claude"
 _LINE_BYTES = 8 * limits.MIB
 _STREAMING = ("--input-format=stream-json", "--output-format=stream-json", "--verbose")
 _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
@@ -42,8 +42,8 @@ async def models(job: JobSandbox, _: Tokens | None) -> list[AgentModel]:
                 ]
         mask = Mask()
         mask.add_variables(job.sandbox.env)
-        await run_command.finish(process, _TITLE, Code.AGENT_FAILED, mask)
-    raise AgentError(Code.AGENT_FAILED, f"{_TITLE} exited without listing its models.")
+        await run_command.finish(process, TITLE, Code.AGENT_FAILED, mask)
+    raise AgentError(Code.AGENT_FAILED, f"{TITLE} exited without listing its models.")
 
 
 async def sign_in(job: JobSandbox, prompt: SignInPrompt) -> Tokens:
@@ -63,7 +63,7 @@ async def sign_in(job: JobSandbox, prompt: SignInPrompt) -> Tokens:
         url = await _first_url(process.stdout)
         async with asyncio.TaskGroup() as tasks:
             pasting = tasks.create_task(paste(url) if url else asyncio.sleep(0))
-            await run_command.finish(process, _TITLE, Code.SIGN_IN_FAILED, mask)
+            await run_command.finish(process, TITLE, Code.SIGN_IN_FAILED, mask)
             pasting.cancel()
     return await _saved(job)
 
@@ -75,7 +75,7 @@ async def renew(job: JobSandbox, record: str) -> Tokens:
         "CLAUDE_CODE_OAUTH_REFRESH_TOKEN": saved["refreshToken"],
         "CLAUDE_CODE_OAUTH_SCOPES": " ".join(saved["scopes"]),
     }
-    await run_command.run(job.sandbox, _login(job), job.cwd, _TITLE, Code.SIGN_IN_FAILED, env)
+    await run_command.run(job.sandbox, _login(job), job.cwd, TITLE, Code.SIGN_IN_FAILED, env)
     return await _saved(job)
 
 
@@ -87,7 +87,7 @@ async def _first_url(printed: StreamReader) -> str | None:
 
 
 async def _saved(job: JobSandbox) -> Tokens:
-    saved = json.loads(await job.record(job.home / _FOLDER / ".credentials.json"))
+    saved = json.loads(await job.record(config_folder(job.home) / ".credentials.json"))
     oauth = saved["claudeAiOauth"]
     expires_at_ms = int(oauth["expiresAt"])
     return Tokens(
@@ -104,7 +104,7 @@ def _login(job: JobSandbox) -> list[str]:
 
 def _environment(job: JobSandbox) -> dict[str, str]:
     return {
-        "CLAUDE_CONFIG_DIR": str(job.home / _FOLDER),
+        "CLAUDE_CONFIG_DIR": str(config_folder(job.home)),
         "CLAUDE_CODE_TMPDIR": str(job.home / "tmp"),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }

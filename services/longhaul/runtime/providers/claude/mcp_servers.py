@@ -1,4 +1,4 @@
-"""Tells the log of each MCP server that one Claude Code process could not start."""
+"""Logs each MCP server that one Claude Code process could not start."""
 
 import asyncio
 import json

@@ -162,7 +162,7 @@ class Progress:
                 if frame.get("is_error") and not self.stopping:
                     failure = failures.of_result(frame, self._error_kind, self._env)
                     if failure.code == Code.MODEL_ERROR and failure.retryable:
-                        self.outage = failures.words(frame, self._env)
+                        self.outage = failures.message_of(frame, self._env)
                     else:
                         self.failure = failure
                 self.busy = self._queued is not None

@@ -39,7 +39,7 @@ class _Codex:
         self._stack = stack
         self._connection: Connection | None = None
         self._progress: Progress | None = None
-        self._patience: asyncio.TimerHandle | None = None
+        self._interrupt_timer: asyncio.TimerHandle | None = None
 
     async def connected(self) -> Connection:
         if self._connection is None or self._connection.peer.ended.done():
@@ -56,11 +56,11 @@ class _Codex:
             while not (failure := await self._follow(connection, progress)) and progress.needs_room:
                 connection = progress.connection = await self._with_room(connection, progress)
         finally:
-            if self._patience:
-                self._patience.cancel()
-            self._progress = self._patience = None
+            if self._interrupt_timer:
+                self._interrupt_timer.cancel()
+            self._progress = self._interrupt_timer = None
         # Unless Codex has ended the turn, only its own end keeps the rest from the next turn.
-        if (progress.leg and not progress.ending) or progress.running or progress.refused:
+        if (progress.attempt and not progress.ending) or progress.running or progress.refused:
             await connection.settle()
             await self._disconnect()
         if progress.withheld.releasing:
@@ -116,17 +116,17 @@ class _Codex:
         connection.progress = progress
         peer.ended.add_done_callback(progress.wake)
         try:
-            with connection.understanding("run the turn"):
-                await _persist(connection, progress)
+            with connection.protocol_errors("run the turn"):
+                await _run_until_answered(connection, progress)
                 if progress.unanswered_steer and _status(progress) == "completed":
                     progress.opening = messages.reminder(turn.prompt)
-                    await _persist(connection, progress)
-                if progress.ending or (progress.interrupted and not progress.leg):
+                    await _run_until_answered(connection, progress)
+                if progress.ending or (progress.interrupted and not progress.attempt):
                     await _leave_commands(connection, progress)
                 if _status(progress) != "failed" and not progress.refused:
                     return None
                 error = (progress.ending or {}).get("error") or progress.refused or {}
-                text = peer.redacted(errors.words(error))
+                text = peer.redacted(errors.message_of(error))
                 return errors.failure(error, text, self._launch.sandbox.env)
         except AgentError as error:
             peer.end(error)
@@ -146,7 +146,7 @@ class _Codex:
             self._progress.interrupted = True
             self._progress.wake()
             loop = asyncio.get_running_loop()
-            self._patience = loop.call_later(_INTERRUPT_SECONDS, self._give_up)
+            self._interrupt_timer = loop.call_later(_INTERRUPT_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
         if self._connection:
@@ -177,23 +177,23 @@ def _status(progress: Progress) -> str | None:
     return progress.ending["status"] if progress.ending else None
 
 
-async def _persist(connection: Connection, progress: Progress) -> None:
-    """Runs legs until the model has answered, has failed for good, or needs room."""
-    await _play(connection, progress)
+async def _run_until_answered(connection: Connection, progress: Progress) -> None:
+    """Runs attempts until the model has answered, has failed for good, or needs room."""
+    await _run_attempt(connection, progress)
     while await progress.recover() and not progress.needs_room:
-        await _play(connection, progress)
+        await _run_attempt(connection, progress)
 
 
-async def _play(connection: Connection, progress: Progress) -> None:
-    """Runs one leg. It returns before the leg's end only if the process is to be ended."""
+async def _run_attempt(connection: Connection, progress: Progress) -> None:
+    """Runs one attempt. It returns before the attempt's end only if the process is to be ended."""
     if progress.stopping:
         return
-    progress.leg = progress.ending = None
+    progress.attempt = progress.ending = None
     progress.quiet_work.clear()
     await connection.ask(
         "turn/start", {**progress.opening, **program.turn_settings(connection.launch)}
     )
-    await progress.until(lambda: progress.leg)
+    await progress.until(lambda: progress.attempt)
     while not (progress.ending or progress.stopping or progress.refused):
         if progress.steers:
             steer = progress.steers.pop(0)
@@ -212,8 +212,8 @@ async def _play(connection: Connection, progress: Progress) -> None:
     ):
         await progress.release_withheld()
     if progress.interrupted and not progress.ending:
-        with contextlib.suppress(RpcError):  # The leg has just ended.
-            await connection.ask("turn/interrupt", {"turnId": progress.leg})
+        with contextlib.suppress(RpcError):  # The attempt has just ended.
+            await connection.ask("turn/interrupt", {"turnId": progress.attempt})
         await progress.until(lambda: progress.ending)
     progress.abandon()
 

@@ -89,7 +89,7 @@ class Connection:
             "clientInfo": jsonrpc.CLIENT_INFO,
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED},
         }
-        with self.understanding("start"):
+        with self.protocol_errors("start"):
             await peer.request("initialize", hello, _START_SECONDS)
             await peer.notify("initialized")
             if login:
@@ -123,8 +123,8 @@ class Connection:
         self.usage.model = opened.get("model")
 
     @contextlib.contextmanager
-    def understanding(self, what: str) -> Iterator[None]:
-        """Blames Codex for a refusal, or for a message of the wrong shape."""
+    def protocol_errors(self, what: str) -> Iterator[None]:
+        """Turns an error response, or a message of the wrong shape, into an `AgentError`."""
         try:
             yield
         except RpcError as error:
@@ -179,7 +179,7 @@ class Connection:
 
     async def take(self, method: str, params: Json) -> None:
         self.alive()
-        with self.understanding("report"):
+        with self.protocol_errors("report"):
             if method == "mcpServer/startupStatus/updated" and params["status"] == "failed":
                 self._server_failed(params["name"], params.get("error") or "")
             if method == "thread/tokenUsage/updated":

@@ -59,4 +59,4 @@ class Diagnostics(Streams):
                     self._delay_seconds = float(found[1]) * _UNITS[found[2]]
                     self._delayed.set()
                 line = text.encode() + b"\n"
-        self._last_words = (self._last_words + line)[-_KEPT_BYTES:]
+        self._stderr_tail = (self._stderr_tail + line)[-_KEPT_BYTES:]

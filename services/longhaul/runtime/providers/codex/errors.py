@@ -34,7 +34,7 @@ def failure(error: Json, text: str, env: Mapping[str, str]) -> AgentError:
 def is_passing(error: Json) -> bool:
     """A spent quota is not: Codex gives it a kind of its own, and no status."""
     kind, status = error.get("codexErrorInfo"), http_status(error)
-    unreachable = not status and (isinstance(kind, dict) or words(error).startswith(_CUT_OFF))
+    unreachable = not status and (isinstance(kind, dict) or message_of(error).startswith(_CUT_OFF))
     return kind in _PASSING or unreachable or failures.is_passing(status)
 
 
@@ -47,10 +47,10 @@ def is_lasting(error: Json) -> bool:
 def is_overflow(error: Json) -> bool:
     """Codex knows one only if the host tells of it within a stream."""
     known = error.get("codexErrorInfo") == "contextWindowExceeded"
-    return known or "context_length_exceeded" in words(error)
+    return known or "context_length_exceeded" in message_of(error)
 
 
-def words(error: Json) -> str:
+def message_of(error: Json) -> str:
     """While Codex retries, the message only counts its attempts."""
     message = str(error.get("message", ""))
     details = error.get("additionalDetails")

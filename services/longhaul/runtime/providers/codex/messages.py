@@ -1,4 +1,4 @@
-"""Words what Codex is sent: a turn's opening, in a conversation that may lag, and its steers."""
+"""Builds the messages that Codex is sent: a turn's first one, and its steers."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Follows one turn: reports what Codex does, and puts each call that it asks about to the turn."""
+"""Follows one turn of Codex: logs what it does, and answers its requests for approval."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from longhaul.extensions.agents import Denied, Prompt, Stream, Turn
-from longhaul.runtime.providers import backoff
+from longhaul.runtime.providers import failures
 from longhaul.runtime.providers.codex import calls, errors, messages
 from longhaul.runtime.providers.codex.connection import Connection
 from longhaul.runtime.providers.codex.withheld_results import Withheld
@@ -28,7 +28,7 @@ _DELTAS: dict[str, Stream] = {
 
 
 class Progress:
-    """Codex's own turn is a `leg`. Another follows one that failed, or missed a steer."""
+    """Each of Codex's own turns is an attempt. Another follows a failure or a missed steer."""
 
     connection: Connection
 
@@ -37,14 +37,14 @@ class Progress:
         self.text = ""
         self.interrupted = self.suspended = False
         self.steers: list[Prompt] = []
-        self.leg: str | None = None
-        self.legs: set[str] = set()
-        # What starts the next leg. Its input goes once Codex has put that into the conversation:
+        self.attempt: str | None = None
+        self.attempts: set[str] = set()
+        # What starts the next attempt. Its input is dropped once it is in the conversation:
         # with none, Codex repeats its last request, and the conversation gains nothing.
         self.opening: Json = {}
-        # Whether long results must be cut before the next leg.
+        # Whether long results must be cut before the next attempt.
         self.needs_room = False
-        # How the leg ended, as Codex has it.
+        # How the attempt ended, as Codex has it.
         self.ending: Json | None = None
         # An error that Codex is still retrying, in vain.
         self.refused: Json | None = None
@@ -97,7 +97,7 @@ class Progress:
                 self.turn.delegated(call_id)
 
     async def release_withheld(self) -> None:
-        """Refuses what Codex has asked, to hear those results. Nothing else of the leg counts."""
+        """Refuses what Codex has asked, to get those results. The rest of its output is dropped."""
         withheld, connection = self.withheld, self.connection
         await connection.settle()
         if connection.rollout:
@@ -111,7 +111,7 @@ class Progress:
             await connection.settle()
 
     async def recover(self) -> bool:
-        """Waits out what has failed the leg. False if it has not failed, or another would too."""
+        """Waits out the failure of an attempt. False if there is none, or another would fail."""
         if not (self.ending and self.ending["status"] == "failed"):
             return False
         error = self.ending.get("error") or {}
@@ -120,10 +120,10 @@ class Progress:
             seconds = 0.0
         elif errors.is_passing(error):
             # Codex does not pass the last retry-after on, so the one before it stands in.
-            seconds = max(backoff.seconds(self._failures + 1), self._retry_seconds)
+            seconds = max(failures.backoff_seconds(self._failures + 1), self._retry_seconds)
         else:
             return False
-        self.leg = self.ending = None
+        self.attempt = self.ending = None
         if not self.stopping:
             await self._retrying(error, seconds)
             await self.until(lambda: self.stopping, seconds)
@@ -131,13 +131,13 @@ class Progress:
 
     async def _retrying(self, error: Json, seconds: float | None) -> None:
         self._failures += 1
-        words = self.connection.peer.redacted(errors.words(error))
-        await self.turn.retrying(words, errors.http_status(error) or None, seconds)
+        message = self.connection.peer.redacted(errors.message_of(error))
+        await self.turn.retrying(message, errors.http_status(error) or None, seconds)
 
     async def send_steer(self, parts: list[Json], command_id: str | None = None) -> None:
-        params = {"expectedTurnId": self.leg, "input": parts}
+        params = {"expectedTurnId": self.attempt, "input": parts}
         client_id = command_id and _STEER + command_id
-        # The leg has just ended. A steer that is not served is queued again.
+        # The attempt has just ended. A steer that is not served is queued again.
         with contextlib.suppress(RpcError):
             await self.connection.ask("turn/steer", {**params, "clientUserMessageId": client_id})
 
@@ -146,13 +146,13 @@ class Progress:
             case _ if self.withheld.releasing:
                 self.withheld.take(method, params)
             case "turn/started":
-                self.leg = self.leg or params["turn"]["id"]
-                self.legs.add(self.leg)
-            case "turn/completed" if params["turn"]["id"] == self.leg:
+                self.attempt = self.attempt or params["turn"]["id"]
+                self.attempts.add(self.attempt)
+            case "turn/completed" if params["turn"]["id"] == self.attempt:
                 self.ending = params["turn"]
             case "item/completed" if params["item"]["id"] in self.running:
                 await self._completed(params["item"])
-            case _ if params.get("turnId") not in self.legs:
+            case _ if params.get("turnId") not in self.attempts:
                 return
             case _ if stream := _DELTAS.get(method):
                 self.turn.delta(stream, params["itemId"], params["delta"])
@@ -234,10 +234,10 @@ class Progress:
 
     async def serve(self, method: str, params: Json) -> Json | None:
         # A script that the model has left running can ask after its turn.
-        if not (self.leg and params.get("turnId") in self.legs):
+        if not (self.attempt and params.get("turnId") in self.attempts):
             return None
         try:
-            with self.connection.understanding("go on"):
+            with self.connection.protocol_errors("go on"):
                 if method == "item/tool/requestUserInput":
                     return {"answers": await self._answer(params)}
                 if method == "mcpServer/elicitation/request":

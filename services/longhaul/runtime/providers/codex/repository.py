@@ -1,4 +1,4 @@
-"""Takes from a repository's `.codex` folders what cannot let a call go unheld.
+"""Reads those settings in a repository's `.codex` folders that cannot bypass the policy.
 
 Codex itself is never told to trust a repository: an `allow` rule or a setting would then run calls
 without asking. Its files are read through Codex, and so from inside the sandbox.
