@@ -24,7 +24,7 @@ from longhaul.checkpoints import (
 from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.threads import in_thread
 from longhaul.checkpoints.tree import Entry
-from longhaul.checkpoints.uploader import Known, Uploader
+from longhaul.checkpoints.uploader import KnownChunks, Uploader
 from longhaul.encryption import data_keyring, is_unprotected
 from longhaul.log import credentials
 from longhaul.log.database import connect
@@ -89,7 +89,7 @@ async def test_a_hostile_checkpoint_writes_nothing(desk):
     for reason, build in HOSTILE.values():
 
         def forge(job, build=build):
-            f = Forgery(Uploader(job, desk.store, Codec(None), Known()))
+            f = Forgery(Uploader(job, desk.store, Codec(None), KnownChunks()))
             root = f.folder(b"", f.folder(b"workspace", *build(f, bytes(desk.root))))
             return f.uploader.finish(Manifest(root=root.id.hex()))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from longhaul.checkpoints import CheckpointError
-from longhaul.checkpoints.git_metadata import Repositories
+from longhaul.checkpoints.git_metadata import RepositoryCache
 from tests.checkpoints.desk import contents, git, names, write
 from tests.installation import eventually
 
@@ -252,7 +252,7 @@ async def test_a_commit_that_lands_as_a_save_begins_is_saved_with_its_objects(de
         desk.git("commit", "-qm", "late", "--allow-empty")
 
     # It is asked between the watch and the scan.
-    monkeypatch.setattr(Repositories, "have_changed", commit_once)
+    monkeypatch.setattr(RepositoryCache, "have_changed", commit_once)
     assert (await desk.moved()).git("log", "--format=%s").split() == ["late", "work", "work"]
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from longhaul.checkpoints.codec import Codec, Content, Encoded, Kind
 from longhaul.checkpoints.errors import Damaged
@@ -55,8 +55,11 @@ class Downloader:
                     self.seen.add(each.id)
                 yield data
 
-    def report_damage(self) -> None:
-        """So that no save builds on those chunks, and the next to have their content mends them."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Reports the damaged chunks, so that no save builds on them and a later one mends them."""
         damaged, self._damaged = self._damaged, []
         for at in range(0, len(damaged), chunks.AT_ONCE):
             self._job.wait(self._store.mark_damaged(damaged[at : at + chunks.AT_ONCE]))

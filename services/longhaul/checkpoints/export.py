@@ -8,16 +8,15 @@ from typing import IO
 
 from longhaul.checkpoints import git_packs, restorer
 from longhaul.checkpoints.codec import DATA, Codec, Content
-from longhaul.checkpoints.downloader import Downloader, Wanted
+from longhaul.checkpoints.downloader import Downloader
 from longhaul.checkpoints.errors import CheckpointError, Damaged, local_faults
-from longhaul.checkpoints.git_packs.packs import PackWriter
-from longhaul.checkpoints.git_packs.trees import encode_tree
+from longhaul.checkpoints.git_packs.objects import Objects
 from longhaul.checkpoints.manifest import GitManifest, Manifest, read_manifest
 from longhaul.checkpoints.store import Store
 from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.checkpoints.tree import MAX_DEPTH, WORKSPACE, File, Folder
 from longhaul.checkpoints.tree_loader import DAMAGED, LOCKED, Loader
-from longhaul.checkpoints.tree_writer import Missing
+from longhaul.checkpoints.tree_writer import Missing, chunks_of
 from longhaul_contracts.limits import MIB
 from longhaul_contracts.model import Stored
 
@@ -52,20 +51,16 @@ async def diff(store: Store, before: Stored | None, after: Stored | None, out: I
             folders = _differing(
                 downloader, [m if isinstance(m, Manifest) else None for m in manifests]
             )
-            path, trees = fetcher.objects.new_pack(), []
-            with path.open("w+b") as file:
-                pack = PackWriter(job, file)
-                for side, folder in enumerate(folders):
-                    if node := fetched.get(side):
-                        trees.append(git_packs.ordinary_tree(pack, node))
-                    elif folder:
-                        datas = downloader.read(DATA, _wanted(folder))
-                        trees.append(_tree(pack, folder, datas, ""))
-                    else:
-                        trees.append(pack.add(b"tree", b""))
-                pack.finish()
-            fetcher.objects.index(job, path)
-            fetcher.objects.patch(job, trees[0], trees[1], out)
+            objects, trees = fetcher.objects, []
+            for side, folder in enumerate(folders):
+                if node := fetched.get(side):
+                    trees.append(git_packs.ordinary_tree(job, objects, node))
+                elif folder:
+                    datas = downloader.read(DATA, chunks_of(folder))
+                    trees.append(_tree(job, objects, folder, datas, ""))
+                else:
+                    trees.append(objects.add_tree(job, []))
+            objects.patch(job, trees[0], trees[1], out)
 
         await in_thread(compare)
 
@@ -113,14 +108,9 @@ def _drop_alike(old: Folder, new: Folder) -> None:
             del old.folders[name], new.folders[name]
 
 
-def _wanted(folder: Folder) -> Iterator[Wanted]:
-    for file in folder.files.values():
-        yield from (Wanted(each.id, False, each.size) for each in file.pieces or () if each.id)
-    for inner in folder.folders.values():
-        yield from _wanted(inner)
-
-
-def _tree(pack: PackWriter, folder: Folder, datas: Iterator[Content | None], path: str) -> bytes:
+def _tree(
+    job: Job, objects: Objects, folder: Folder, datas: Iterator[Content | None], path: str
+) -> bytes:
     def content(name: str, file: File) -> Iterator[bytes]:
         for piece in file.pieces or ():
             if not piece.id:
@@ -133,16 +123,17 @@ def _tree(pack: PackWriter, folder: Folder, datas: Iterator[Content | None], pat
     if folder.entry.unsaved:
         raise _unpatchable(path or ".", folder.entry.unsaved)
     entries = []
-    for name, file in folder.files.items():
+    for name, file in sorted(folder.files.items()):
         entry = file.entry
         if entry.unsaved or entry.size > _PATCHED_BYTES:
             why = entry.unsaved or f"it is over {_PATCHED_BYTES // MIB} MiB"
             raise _unpatchable(path + name, why)
         mode = stat.S_IFLNK if stat.S_ISLNK(entry.mode) else entry.mode
-        entries.append((mode, name, pack.add_blob(entry.size, content(name, file))))
-    for name, inner in folder.folders.items():
-        entries.append((inner.entry.mode, name, _tree(pack, inner, datas, f"{path}{name}/")))
-    return pack.add(b"tree", encode_tree(entries))
+        entries.append((mode, name, objects.add(job, b"blob", entry.size, content(name, file))))
+    for name, inner in sorted(folder.folders.items()):
+        oid = _tree(job, objects, inner, datas, f"{path}{name}/")
+        entries.append((inner.entry.mode, name, oid))
+    return objects.add_tree(job, entries)
 
 
 def _unpatchable(path: str, why: str) -> CheckpointError:

@@ -1,4 +1,4 @@
-"""What a worker remembers of a session's files between two stays. Losing it costs reading them."""
+"""A worker's cache of a session's tree, kept while the session is away. It saves reading files."""
 
 import contextlib
 import os
@@ -16,14 +16,14 @@ class _Folder(msgspec.Struct, array_like=True):
     folders: list["_Folder"]
 
 
-def write_memo(path: Path, key_id: str | None, root: Folder) -> None:
+def write_cache(path: Path, key_id: str | None, root: Folder) -> None:
     data = msgspec.msgpack.encode((key_id, _plain(root)))
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.write_bytes(zlib.crc32(data).to_bytes(4) + data)
 
 
-def read_memo(path: Path, key_id: str | None) -> Folder | None:
+def read_cache(path: Path, key_id: str | None) -> Folder | None:
     """Its files are recorded, and its folders are not."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
         data = path.read_bytes()

@@ -17,7 +17,7 @@ _WORKTREE = re.compile(r"\s*worktree\s*=\s*(.+?)\s*", re.I)
 _SHA256 = re.compile(r"objectformat\s*=\s*sha256", re.I)
 
 
-class Repositories:
+class RepositoryCache:
     """Remembers the rules that a scan took from outside the folders that they apply to."""
 
     def __init__(self) -> None:

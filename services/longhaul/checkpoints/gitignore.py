@@ -41,7 +41,7 @@ class _Rule(NamedTuple):
     folders_only: bool
 
 
-class Rules:
+class IgnoreRules:
     """The rules in force in one folder. The last that matches decides."""
 
     def __init__(self, rules: Iterable[_Rule] = ()) -> None:
@@ -59,10 +59,10 @@ class Rules:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def plus(self, lines: Iterable[str]) -> "Rules":
-        return Rules([*self._rules, *filter(None, map(_parse, lines))])
+    def plus(self, lines: Iterable[str]) -> "IgnoreRules":
+        return IgnoreRules([*self._rules, *filter(None, map(_parse, lines))])
 
-    def inside(self, name: str) -> "Rules":
+    def inside(self, name: str) -> "IgnoreRules":
         entered = {each for each in self._unfinished if _glob(each.head).match(name)}
         if self._inherited and not entered:
             return self
@@ -72,7 +72,7 @@ class Rules:
                 rules.append(rule)
             if rule in entered:
                 rules.append(_rule(rule.rest, rule.negated, rule.folders_only))
-        return Rules(rules)
+        return IgnoreRules(rules)
 
     def named(self, names: list[str]) -> set[str]:
         """Those that `verdict` gives True for as files, sifted in bulk."""

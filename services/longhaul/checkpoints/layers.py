@@ -8,17 +8,12 @@ import contextlib
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from longhaul.checkpoints.codec import Codec
 from longhaul.checkpoints.downloader import Downloader
 from longhaul.checkpoints.errors import CheckpointError, Damaged
 from longhaul.checkpoints.manifest import Manifest
 from longhaul.checkpoints.scanner import opened
-from longhaul.checkpoints.store import Store
-from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import (
     CONVERSATION,
     PERMISSIONS,
@@ -27,7 +22,7 @@ from longhaul.checkpoints.tree import (
     empty_folder,
     have_same_content,
 )
-from longhaul.checkpoints.tree_builder import Recording
+from longhaul.checkpoints.tree_builder import TreeBuilder
 from longhaul.checkpoints.tree_loader import Loader
 from longhaul.checkpoints.tree_writer import Relocation, Writer, empty, filling, remove
 
@@ -37,24 +32,18 @@ CARRIED_OF_GIT = ("hooks", "info")
 _BEFORE, _AFTER = "before", "after"
 
 
-class Applied(NamedTuple):
-    # As a scan would find it.
-    tree: Folder
-    chunk_ids: set[bytes]
-
-
-def between(recording: Recording, before: Folder, after: Folder) -> Folder:
+def between(builder: TreeBuilder, before: Folder, after: Folder) -> Folder:
     for path, why in after.unsaved:
         raise CheckpointError(f"{path!r} could not be saved, since {why}.")
     root, sides = empty_folder(), (empty_folder(_BEFORE), empty_folder(_AFTER))
-    _compare(recording, before, after, sides, set(after.folders) - {CONVERSATION})
+    _compare(builder, before, after, sides, set(after.folders) - {CONVERSATION})
     root.folders = {_BEFORE: sides[0], _AFTER: sides[1]}
-    recording.listing(root)
+    builder.listing(root)
     return root
 
 
 def _compare(
-    recording: Recording, old: Folder, new: Folder, sides: tuple[Folder, Folder], names: set[str]
+    builder: TreeBuilder, old: Folder, new: Folder, sides: tuple[Folder, Folder], names: set[str]
 ) -> None:
     for name in sorted(names):
         if name in old.folders and name in new.folders:
@@ -63,7 +52,7 @@ def _compare(
                 inner = Folder(was.entry), Folder(now.entry)
                 # The index and the refs are those of one commit.
                 inside = set(CARRIED_OF_GIT) if name == ".git" else _names(was) | _names(now)
-                _compare(recording, was, now, inner, inside)
+                _compare(builder, was, now, inner, inside)
                 if _names(inner[0]) or _names(inner[1]):
                     sides[0].folders[name], sides[1].folders[name] = inner
         elif not have_same_content(old.files.get(name), new.files.get(name)):
@@ -73,41 +62,39 @@ def _compare(
                 elif name in folder.folders:
                     side.folders[name] = folder.folders[name]
     for side in sides:
-        recording.listing(side)
+        builder.listing(side)
 
 
-@dataclass(frozen=True)
-class Applying:
-    store: Store
-    codec: Codec
-    # The layer is written here first, so that one that is damaged changes nothing.
-    staging: Path
-    places: Mapping[Part, Path]
-    moved: Mapping[Path, Path]
+def apply(
+    downloader: Downloader,
+    layer: Manifest,
+    saved: Folder,
+    places: Mapping[Part, Path],
+    moved: Mapping[Path, Path],
+    staging: Path,
+) -> Folder | None:
+    """Gives the tree as a scan would now find it, or None if the layer does not fit `saved`.
 
-    def run(self, job: Job, layer: Manifest, saved: Folder) -> Applied | None:
-        downloader = Downloader(job, self.store, self.codec)
-        loader, writer = Loader(downloader), Writer(downloader, Relocation(self.moved))
-        shutil.rmtree(self.staging, ignore_errors=True)
-        try:
-            sides = loader.root(layer).folders
-            loader.all_below(list(sides.values()))
-            before, after = sides[_BEFORE], sides[_AFTER]
-            if not _fits(before, after, saved):
-                return None
-            with filling([self.staging]) as fds:
-                writer.write(after, fds[self.staging], "")
-                for path, why in writer.missing:
-                    raise Damaged(f"it lacks {path[1:]!r}, since {why}")
-                tree = Folder(saved.entry, {}, dict(saved.folders))
-                for part, place in self.places.items():
-                    if part in after.folders:
-                        changes = before.folders[part], after.folders[part], saved.folders[part]
-                        tree.folders[part] = _merge(part, fds[self.staging], place, None, *changes)
-                empty(fds[self.staging])
-        finally:
-            downloader.report_damage()
-        return Applied(tree, downloader.seen)
+    The layer is written to `staging` first, so that one that is damaged changes nothing.
+    """
+    loader, writer = Loader(downloader), Writer(downloader, Relocation(moved))
+    shutil.rmtree(staging, ignore_errors=True)
+    sides = loader.root(layer).folders
+    loader.all_below(list(sides.values()))
+    before, after = sides[_BEFORE], sides[_AFTER]
+    if not _fits(before, after, saved):
+        return None
+    with filling([staging]) as fds:
+        writer.write(after, fds[staging], "")
+        for path, why in writer.missing:
+            raise Damaged(f"it lacks {path[1:]!r}, since {why}")
+        tree = Folder(saved.entry, {}, dict(saved.folders))
+        for part, place in places.items():
+            if part in after.folders:
+                changes = before.folders[part], after.folders[part], saved.folders[part]
+                tree.folders[part] = _merge(part, fds[staging], place, None, *changes)
+        empty(fds[staging])
+    return tree
 
 
 def _fits(before: Folder, after: Folder, current: Folder) -> bool:

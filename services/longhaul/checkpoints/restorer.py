@@ -45,20 +45,13 @@ async def restore(
     manifest = await read_manifest(store.blobs, stored)
     if isinstance(manifest, GitManifest):
         return Restored(await git_packs.restore(store.blobs, manifest, places))
-    codec, relocation = codec_for(manifest, keys), Relocation(moved or {})
+    codec = Codec(next((each for each in keys if key_id(each) == manifest.key), None))
 
     def write(job: Job) -> Restored:
-        downloader = Downloader(job, store, codec)
-        try:
-            return _write(downloader, manifest, places, relocation)
-        finally:
-            downloader.report_damage()
+        with Downloader(job, store, codec) as downloader:
+            return _write(downloader, manifest, places, Relocation(moved or {}))
 
     return await in_thread(write)
-
-
-def codec_for(manifest: Manifest, keys: Sequence[bytes]) -> Codec:
-    return Codec(next((each for each in keys if key_id(each) == manifest.key), None))
 
 
 def _write(

@@ -16,14 +16,15 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from msgspec.structs import replace
 
 from longhaul.checkpoints.errors import CheckpointError, Oversize
-from longhaul.checkpoints.git_metadata import Repositories
-from longhaul.checkpoints.gitignore import Rules
+from longhaul.checkpoints.git_metadata import RepositoryCache
+from longhaul.checkpoints.gitignore import IgnoreRules
 from longhaul.checkpoints.scope import Scope, paths_of
 from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import (
     CONVERSATION,
     HOME,
     MAX_DEPTH,
+    NO_FOLDER,
     OPEN_FOLDER,
     WORKSPACE,
     Entry,
@@ -41,7 +42,6 @@ GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
 UNREADABLE = "it cannot be read"
 _TOO_DEEP = f"folders nest over {MAX_DEPTH} deep there"
-_NOTHING = empty_folder()
 
 
 @dataclass(frozen=True)
@@ -79,19 +79,19 @@ class Sources:
 
 class Scan:
     def __init__(
-        self, job: Job, sources: Sources, watch: Watch, repositories: Repositories
+        self, job: Job, sources: Sources, watch: Watch, repositories: RepositoryCache
     ) -> None:
         self._job, self._sources = job, sources
         self._watch, self._repositories = watch, repositories
         self._count = self._size = 0
         self._limits: Limits | None = None
-        self._top = _NOTHING
+        self._top = NO_FOLDER
         # A file has changed that has other names, which the watch is not told of.
         self._met_link = False
 
     def run(self, part: Part, old: Folder | None) -> Folder:
         """`old` is the part as it was last saved or restored."""
-        place, old = self._sources.places[part], old or _NOTHING
+        place, old = self._sources.places[part], old or NO_FOLDER
         if place.is_symlink():
             raise CheckpointError(f"{place} is a symlink. Put the folder itself there.")
         entry = empty_folder(part, sealed=part == HOME).entry
@@ -131,7 +131,7 @@ class Scan:
         if part == HOME:
             without = (*conversation, *paths_of(sources.credential_paths))
             return Scope(path, (part,), without=without, uniform=True, sealed=True)
-        keep, roots = Rules().plus(sources.keep_ignored), paths_of(sources.roots)
+        keep, roots = IgnoreRules().plus(sources.keep_ignored), paths_of(sources.roots)
         without, is_users = paths_of(sources.private_paths), bool(sources.limits)
         scope = Scope(path, (part,), keep=keep, without=without, roots=roots, is_users=is_users)
         return scope.under_repository(self._repositories) if scope.is_users else scope
@@ -163,7 +163,7 @@ class Scan:
         for name in sorted(inner, key=lambda each: each == "objects"):
             if within := scope.within(name):
                 entry = entry_of(name, inner[name], within.sealed)
-                before = old.folders.get(name, _NOTHING)
+                before = old.folders.get(name, NO_FOLDER)
                 self._enter(fd, name, folder, entry, before, within, changes and changes[name])
         if old.is_recorded and old.entry.sealed == folder.entry.sealed and _alike(folder, old):
             folder.record_as(old)
@@ -250,14 +250,12 @@ def _unsaved(entry: Entry, why: str) -> Folder:
 
 
 def _alike(folder: Folder, old: Folder) -> bool:
-    if old.entry.unsaved or (len(folder.files), len(folder.folders)) != (
-        len(old.files),
-        len(old.folders),
-    ):
+    sizes = [(len(each.files), len(each.folders)) for each in (folder, old)]
+    if old.entry.unsaved or sizes[0] != sizes[1]:
         return False
     # What the scan has entered comes last, and is likeliest to differ.
     return all(
-        each.is_recorded and each.entry == old.folders.get(name, _NOTHING).entry
+        each.is_recorded and each.entry == old.folders.get(name, NO_FOLDER).entry
         for name, each in reversed(folder.folders.items())
     ) and all(each is old.files.get(name) for name, each in reversed(folder.files.items()))
 

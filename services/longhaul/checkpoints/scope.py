@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from longhaul.checkpoints.git_metadata import Repositories, Repository, lines
-from longhaul.checkpoints.gitignore import Rules
+from longhaul.checkpoints.git_metadata import Repository, RepositoryCache, lines
+from longhaul.checkpoints.gitignore import IgnoreRules
 
 Paths = tuple[tuple[str, ...], ...]
 
-_NO_RULES = Rules()
+_NO_RULES = IgnoreRules()
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Scope:
     path: str
     # From the checkpoint's root: the part, and then each folder's name.
     names: tuple[str, ...]
-    ignore: Rules = _NO_RULES
+    ignore: IgnoreRules = _NO_RULES
     # What is kept in clear although it is ignored.
-    keep: Rules = _NO_RULES
+    keep: IgnoreRules = _NO_RULES
     repository: Repository | None = None
     # On the way to the conversation, the only paths to follow.
     only: Paths | None = None
@@ -40,7 +40,7 @@ class Scope:
     # In a folder of the user's own, what is ignored is left out rather than sealed.
     is_users: bool = False
 
-    def under_repository(self, repositories: Repositories) -> Self:
+    def under_repository(self, repositories: RepositoryCache) -> Self:
         """With the rules of the repository around the folder, unless that ignores the folder."""
         folder = Path(self.path)
         root = next((each for each in folder.parents if os.path.lexists(each / ".git")), None)
@@ -55,7 +55,7 @@ class Scope:
             root, ignore = root / name, ignore.inside(name)
         return replace(self, repository=repository, ignore=ignore)
 
-    def with_rules(self, fd: int, names: Collection[str], repositories: Repositories) -> Self:
+    def with_rules(self, fd: int, names: Collection[str], repositories: RepositoryCache) -> Self:
         """With those that the folder itself brings."""
         scope = self
         if self.uniform:

@@ -8,18 +8,19 @@ from typing import Self
 
 from longhaul.checkpoints import layers, restorer
 from longhaul.checkpoints.codec import Codec
+from longhaul.checkpoints.downloader import Downloader
 from longhaul.checkpoints.errors import Collected, local_faults
-from longhaul.checkpoints.file_cache import read_memo, write_memo
-from longhaul.checkpoints.git_metadata import Repositories
+from longhaul.checkpoints.file_cache import read_cache, write_cache
+from longhaul.checkpoints.git_metadata import RepositoryCache
 from longhaul.checkpoints.manifest import Blobs, Manifest
 from longhaul.checkpoints.restorer import Restored
 from longhaul.checkpoints.scanner import Scan, Sources
 from longhaul.checkpoints.store import Store
 from longhaul.checkpoints.threads import Job, in_thread
 from longhaul.checkpoints.tree import CONVERSATION, WORKSPACE, Folder, Part, empty_folder
-from longhaul.checkpoints.tree_builder import Recording
+from longhaul.checkpoints.tree_builder import TreeBuilder
 from longhaul.checkpoints.tree_writer import Missing
-from longhaul.checkpoints.uploader import Known, Uploader
+from longhaul.checkpoints.uploader import KnownChunks, Uploader
 from longhaul.checkpoints.watcher import Watch
 from longhaul_contracts.model import Stored
 
@@ -42,10 +43,10 @@ class Checkpoints:
     def __init__(self, private: Path, store: Store, keys: Sequence[bytes], is_new: bool) -> None:
         self._private, self._store, self._keys, self._is_new = private, store, keys, is_new
         self._codec = Codec(keys[0])
-        self._watch, self._repositories = Watch(), Repositories()
+        self._watch, self._repositories = Watch(), RepositoryCache()
         # Each part as it was last saved or restored.
-        self._last = read_memo(private / "memo", self._codec.key_id) or empty_folder()
-        self._known = Known()
+        self._last = read_cache(private / "memo", self._codec.key_id) or empty_folder()
+        self._known = KnownChunks()
         self._held: Stored | None = None
         self._lock = asyncio.Lock()
 
@@ -63,7 +64,7 @@ class Checkpoints:
             await asyncio.to_thread(self._watch.close)  # The kernel takes milliseconds over it.
             if is_kept and self._last.folders:
                 memo = self._private / "memo"
-                await asyncio.to_thread(write_memo, memo, self._codec.key_id, self._last)
+                await asyncio.to_thread(write_cache, memo, self._codec.key_id, self._last)
 
     @property
     def files_id(self) -> bytes | None:
@@ -84,7 +85,7 @@ class Checkpoints:
                 try:
                     return self._save(job, sources)
                 except Collected:
-                    self._last, self._known = empty_folder(), Known()
+                    self._last, self._known = empty_folder(), KnownChunks()
             return self._save(job, sources)
 
         async with self._lock:
@@ -103,7 +104,7 @@ class Checkpoints:
         source: Blobs | None = None,
         moved: Mapping[Path, Path] | None = None,
     ) -> Restored:
-        """See `restoring.restore`. `source` has the manifest, if that is another session's.
+        """See `restorer.restore`. `source` has the manifest, if that is another session's.
 
         `moved` gives the new place of each folder that scripts and links may name.
         """
@@ -126,7 +127,7 @@ class Checkpoints:
 
         def work(job: Job) -> Manifest:
             uploader = Uploader(job, self._store, self._codec, self._known)
-            root = layers.between(Recording(uploader), before.tree, after.tree)
+            root = layers.between(TreeBuilder(uploader), before.tree, after.tree)
             manifest = Manifest(root=root.entry.id.hex(), key=self._codec.key_id)
             uploader.finish(manifest)
             return manifest
@@ -144,15 +145,19 @@ class Checkpoints:
         if layer.key != self._codec.key_id:
             return False
         staging = self._private / "layer"
+
+        def work(job: Job) -> bool:
+            with Downloader(job, self._store, self._codec) as downloader:
+                tree = layers.apply(downloader, layer, self._last, places, moved, staging)
+            if tree:
+                self._watch.distrust()
+                self._last = tree
+                self._known.ids |= downloader.seen
+            return tree is not None
+
         async with self._lock:
             with local_faults():
-                applying = layers.Applying(self._store, self._codec, staging, places, moved)
-                if not (applied := await in_thread(lambda j: applying.run(j, layer, self._last))):
-                    return False
-            self._watch.distrust()
-            self._last = applied.tree
-            self._known.ids |= applied.chunk_ids
-        return True
+                return await in_thread(work)
 
     def _save(self, job: Job, sources: Sources) -> Saved:
         places, root = sources.places, empty_folder()
@@ -162,12 +167,12 @@ class Checkpoints:
         for part, place in places.items():
             old = self._last.folders.get(part)
             for _ in range(_SCAN_ATTEMPTS):
-                folder, recording = scan.run(part, old), Recording(uploader)
-                recording.folder(str(place), None, folder, old)
+                folder, builder = scan.run(part, old), TreeBuilder(uploader)
+                builder.folder(str(place), None, folder, old)
                 old = root.folders[part] = folder
-                if not recording.is_torn:
+                if not builder.is_torn:
                     break
-        Recording(uploader).listing(root)
+        TreeBuilder(uploader).listing(root)
         self._is_new &= root.count == len(places) and not root.unsaved
         if not self._is_new:
             manifest = Manifest(root=root.entry.id.hex(), key=self._codec.key_id)

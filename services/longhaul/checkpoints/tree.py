@@ -23,6 +23,9 @@ WORKSPACE: Part = "workspace"
 MAX_DEPTH = 200
 # Never setuid or setgid: a restored file may belong to another user than the saved one did.
 PERMISSIONS = 0o777
+KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
+LINK_BYTES = 4095
+CREATE_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Opening a FIFO would otherwise wait for a writer.
 OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -114,6 +117,10 @@ def have_same_content(one: File | None, other: File | None) -> bool:
 
 def empty_folder(name: str = "", sealed: bool = False) -> Folder:
     return Folder(Entry(os.fsencode(name), stat.S_IFDIR | 0o755, 0, sealed=sealed))
+
+
+# Stands for a folder that was not there. Nothing may be added to it.
+NO_FOLDER = empty_folder()
 
 
 def entry_of(name: str, status: os.stat_result, sealed: bool) -> Entry:

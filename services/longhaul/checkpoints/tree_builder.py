@@ -16,12 +16,12 @@ from longhaul.checkpoints import chunker
 from longhaul.checkpoints.codec import DATA, TREE
 from longhaul.checkpoints.scanner import GONE, UNREADABLE, opened
 from longhaul.checkpoints.tree import (
+    NO_FOLDER,
     OPEN_FILE,
     Entry,
     File,
     Folder,
     Piece,
-    empty_folder,
     entry_of,
     settled,
     stamp_of,
@@ -35,10 +35,9 @@ _UNSTEADY = "it kept changing while it was read"
 # A page ends, within these bounds, at a row whose hash is a multiple of the last number.
 _LEAST_ROWS, _MOST_ROWS, _SPREAD = 8, 128, 16
 _NAMED_PATHS = 100
-_NOTHING = empty_folder()
 
 
-class Recording:
+class TreeBuilder:
     def __init__(self, uploader: Uploader) -> None:
         self._uploader = uploader
         # A .git folder changed after it was listed, so a ref may name an object that was missed.
@@ -50,7 +49,7 @@ class Recording:
         """`name` is a path if there is no open folder for it to be in."""
         if folder.is_recorded:
             return
-        old, in_git = old or _NOTHING, in_git or name == ".git"
+        old, in_git = old or NO_FOLDER, in_git or name == ".git"
         with contextlib.ExitStack() as stack:
             fd = None if folder.entry.unsaved else stack.enter_context(opened(name, at))
             if fd is None:

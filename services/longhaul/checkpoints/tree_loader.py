@@ -13,6 +13,7 @@ from longhaul.checkpoints.downloader import Downloader, Wanted
 from longhaul.checkpoints.errors import Damaged
 from longhaul.checkpoints.manifest import Manifest
 from longhaul.checkpoints.tree import (
+    KINDS,
     MAX_DEPTH,
     PERMISSIONS,
     Entry,
@@ -27,7 +28,6 @@ Row = TypeVar("Row", Entry, Piece)
 DAMAGED = "its stored copy is damaged or missing"
 LOCKED = "it is encrypted under a key that is not in secret_keys"
 
-_KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 _NAME_BYTES = 255
 # A tree can name the same listing over and over, so a small one could fill the worker's memory.
 _MOST_ROWS = 10_000_000
@@ -119,7 +119,7 @@ def _add(folder: Folder, entry: Entry) -> None:
     raw, name = entry.name, os.fsdecode(entry.name)
     is_plain = 0 < len(raw) <= _NAME_BYTES and b"/" not in raw and b"\0" not in raw
     is_taken = name in (".", "..") or name in folder.files or name in folder.folders
-    if is_taken or not is_plain or entry.mode & ~PERMISSIONS not in _KINDS:
+    if is_taken or not is_plain or entry.mode & ~PERMISSIONS not in KINDS:
         raise Damaged(f"it holds the unsafe entry {name[:80]!r}")
     if stat.S_ISDIR(entry.mode):
         folder.folders[name] = Folder(entry)

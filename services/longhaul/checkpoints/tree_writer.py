@@ -18,6 +18,8 @@ from longhaul.checkpoints.downloader import Downloader, Wanted
 from longhaul.checkpoints.errors import CheckpointError, Damaged
 from longhaul.checkpoints.tree import (
     CONVERSATION,
+    CREATE_FILE,
+    LINK_BYTES,
     OPEN_FOLDER,
     PERMISSIONS,
     File,
@@ -28,8 +30,6 @@ from longhaul.checkpoints.tree import (
 from longhaul.checkpoints.tree_loader import DAMAGED
 from longhaul_contracts.limits import MIB
 
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-_TARGET_BYTES = 4095
 _TEXT_BYTES = 8 * MIB
 
 
@@ -69,7 +69,7 @@ class Writer:
 
     def write(self, folder: Folder, at: int, path: str) -> None:
         """Leaves `folder` as a scan would find it, so that the next save need not read it all."""
-        self._datas = self._downloader.read(DATA, _wanted(folder))
+        self._datas = self._downloader.read(DATA, chunks_of(folder))
         self._fill(folder, at, path)
         _settle(folder, time.time_ns())
 
@@ -89,7 +89,7 @@ class Writer:
                 continue
             with contextlib.suppress(FileExistsError):  # The conversation lies in the home.
                 os.mkdir(name, 0o700, dir_fd=at)
-            with _opened(name, at) as fd:
+            with open_folder(name, at) as fd:
                 self._fill(inner, fd, f"{path}/{name}")
                 os.fchmod(fd, entry.mode & PERMISSIONS)
                 os.utime(fd, ns=(entry.mtime_ns, entry.mtime_ns))
@@ -98,7 +98,7 @@ class Writer:
         entry, may_change = file.entry, self._relocation.may_change(file, path)
         times = (entry.mtime_ns, entry.mtime_ns)
         if stat.S_ISLNK(entry.mode):
-            if not 0 < entry.size <= _TARGET_BYTES:
+            if not 0 < entry.size <= LINK_BYTES:
                 raise Damaged("it holds a symlink that no system could make")
             if (saved := self._whole(file)) is None or b"\0" in saved:
                 return False
@@ -107,7 +107,7 @@ class Writer:
             os.utime(name, ns=times, dir_fd=at, follow_symlinks=False)
             file.stamp = stamp_of(os.lstat(name, dir_fd=at)) if target == saved else b""
             return True
-        fd = os.open(name, _CREATE, 0o600, dir_fd=at)
+        fd = os.open(name, CREATE_FILE, 0o600, dir_fd=at)
         try:
             is_whole = is_as_saved = True
             if not may_change:
@@ -144,14 +144,14 @@ class Writer:
         return data if len(data) == file.entry.size else None
 
 
-def _wanted(folder: Folder) -> Iterator[Wanted]:
-    """In the order of `Writer._fill`, which is that of a save."""
+def chunks_of(folder: Folder) -> Iterator[Wanted]:
+    """Files by name and then folders by name, which is the order of a save and of a restore."""
     for _, file in sorted(folder.files.items()):
         for piece in file.pieces or ():
             if piece.id:
                 yield Wanted(piece.id, file.entry.sealed, piece.size)
     for _, inner in sorted(folder.folders.items()):
-        yield from _wanted(inner)
+        yield from chunks_of(inner)
 
 
 def _write(fd: int, data: Content, at: int) -> None:
@@ -181,7 +181,7 @@ def filling(places: Iterable[Path]) -> Iterator[dict[Path, int]]:
         fds = {}
         for place in places:
             place.mkdir(parents=True, exist_ok=True)
-            fds[place] = folders.enter_context(_opened(str(place), None))
+            fds[place] = folders.enter_context(open_folder(str(place), None))
             undo.callback(empty, fds[place])
         yield fds
         undo.pop_all()
@@ -195,7 +195,7 @@ def empty(at: int) -> None:
 def remove(name: str, at: int) -> None:
     if stat.S_ISDIR(os.lstat(name, dir_fd=at).st_mode):
         os.chmod(name, 0o700, dir_fd=at)
-        with _opened(name, at) as fd:
+        with open_folder(name, at) as fd:
             empty(fd)
         os.rmdir(name, dir_fd=at)
     else:
@@ -203,7 +203,7 @@ def remove(name: str, at: int) -> None:
 
 
 @contextlib.contextmanager
-def _opened(name: str, at: int | None) -> Iterator[int]:
+def open_folder(name: str, at: int | None) -> Iterator[int]:
     fd = os.open(name, OPEN_FOLDER, dir_fd=at)
     try:
         yield fd

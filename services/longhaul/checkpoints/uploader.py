@@ -31,7 +31,7 @@ class _Chunk(NamedTuple):
 
 
 @dataclass
-class Known:
+class KnownChunks:
     """What a session's earlier saves and restores have learned of the index."""
 
     ids: set[bytes] = field(default_factory=set)
@@ -40,7 +40,7 @@ class Known:
 
 class Uploader:
     def __init__(
-        self, job: Job, store: Store, codec: Codec, known: Known, has_quota: bool = True
+        self, job: Job, store: Store, codec: Codec, known: KnownChunks, has_quota: bool = True
     ) -> None:
         self._job, self._store, self._codec, self._known = job, store, codec, known
         self._has_quota = has_quota

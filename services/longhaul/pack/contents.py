@@ -9,7 +9,7 @@ from pathlib import Path
 from longhaul.agent_files import AgentFolder
 from longhaul.agent_files.definition import Webhook
 from longhaul.agent_files.folder import DEFINITION, INSTRUCTIONS, TESTS, skill_folders
-from longhaul.checkpoints.gitignore import Rules
+from longhaul.checkpoints.gitignore import IgnoreRules
 from longhaul.documents import BadFile, find
 from longhaul.pack.archive import HEADER
 from longhaul.settings.variables import MODEL_KEYS
@@ -20,8 +20,8 @@ FOLDER_BYTES = 256 * limits.MIB
 FOLDER_FILES = 20_000
 
 _SHORTEST_SECRET = 12
-_CLUTTER = Rules().plus([".git", "__pycache__", ".ds_store", ".schemas"])
-_SECRET_NAMES = Rules().plus(
+_CLUTTER = IgnoreRules().plus([".git", "__pycache__", ".ds_store", ".schemas"])
+_SECRET_NAMES = IgnoreRules().plus(
     [
         *(".env", ".env.*", "*.env", ".envrc", "!.env.example", "longhaul.toml", "secret.keys"),
         *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
@@ -76,7 +76,7 @@ def _check_skills(agent: AgentFolder, contents: Contents) -> None:
                 raise BadFile(f"The skill {folder} cannot be packed. {name}: {why}.")
 
 
-def _walk(folder: Path, rules: Rules) -> Iterator[tuple[Path, str | None]]:
+def _walk(folder: Path, rules: IgnoreRules) -> Iterator[tuple[Path, str | None]]:
     """Each file, and each folder that is left out, with why."""
     rules = rules.plus(_lines(folder / ".gitignore"))
     for path in sorted(folder.iterdir()):
@@ -97,10 +97,10 @@ def _walk(folder: Path, rules: Rules) -> Iterator[tuple[Path, str | None]]:
             yield path, None if path.is_file() else "not a file"
 
 
-def _inherited(root: Path) -> Rules:
+def _inherited(root: Path) -> IgnoreRules:
     """Those of the repository that the folder is in."""
     top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
-    rules = Rules().plus(_lines(top / ".git" / "info" / "exclude"))
+    rules = IgnoreRules().plus(_lines(top / ".git" / "info" / "exclude"))
     for name in root.relative_to(top).parts:
         rules, top = rules.plus(_lines(top / ".gitignore")).inside(name), top / name
     return rules

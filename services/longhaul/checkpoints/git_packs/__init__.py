@@ -10,14 +10,10 @@ from pathlib import Path
 from longhaul.checkpoints.errors import local_faults
 from longhaul.checkpoints.git_packs.downloader import Fetcher, Node
 from longhaul.checkpoints.git_packs.objects import Objects, Reader
-from longhaul.checkpoints.git_packs.packs import PackWriter
-from longhaul.checkpoints.git_packs.trees import encode_tree
 from longhaul.checkpoints.manifest import Blobs, GitManifest
 from longhaul.checkpoints.threads import Job, in_thread
-from longhaul.checkpoints.tree import OPEN_FOLDER, PERMISSIONS, Part
-from longhaul.checkpoints.tree_writer import filling
-
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+from longhaul.checkpoints.tree import CREATE_FILE, PERMISSIONS, Part
+from longhaul.checkpoints.tree_writer import filling, open_folder
 
 
 @contextlib.asynccontextmanager
@@ -25,7 +21,7 @@ async def scratch(beside: Path | None = None) -> AsyncIterator[Fetcher]:
     with local_faults():
         folder = tempfile.TemporaryDirectory(prefix=".longhaul-checkpoint-", dir=beside)
         try:
-            yield Fetcher(Objects(Path(folder.name)))
+            yield Fetcher(await in_thread(lambda _: Objects(Path(folder.name))))
         finally:
             await in_thread(lambda _: folder.cleanup())
 
@@ -49,29 +45,26 @@ async def restore(
     return frozenset(parts.keys() & places.keys())
 
 
-def ordinary_tree(pack: PackWriter, folder: Node) -> bytes:
+def ordinary_tree(job: Job, objects: Objects, folder: Node) -> bytes:
     """The tree without any .git. Git itself reduces the modes to the executable bit."""
     entries = [
-        (n.mode, name, ordinary_tree(pack, n) if stat.S_ISDIR(n.mode) else n.oid)
+        (n.mode, name, ordinary_tree(job, objects, n) if stat.S_ISDIR(n.mode) else n.oid)
         for name, n in folder.inside.items()
         if name.lower() != ".git"
     ]
-    return pack.add(b"tree", encode_tree(entries))
+    return objects.add_tree(job, entries)
 
 
 def _fill(reader: Reader, node: Node, at: int) -> None:
     for name, each in node.inside.items():
         if stat.S_ISDIR(each.mode):
             os.mkdir(name, 0o700, dir_fd=at)
-            fd = os.open(name, OPEN_FOLDER, dir_fd=at)
-            try:
+            with open_folder(name, at) as fd:
                 _fill(reader, each, fd)
                 os.fchmod(fd, each.mode & PERMISSIONS)
-            finally:
-                os.close(fd)
         elif stat.S_ISLNK(each.mode):
             os.symlink(reader.read(each.oid), name, dir_fd=at)
         else:
-            with os.fdopen(os.open(name, _CREATE, 0o600, dir_fd=at), "wb") as file:
+            with os.fdopen(os.open(name, CREATE_FILE, 0o600, dir_fd=at), "wb") as file:
                 file.writelines(reader.chunks(each.oid))
                 os.fchmod(file.fileno(), each.mode & PERMISSIONS)

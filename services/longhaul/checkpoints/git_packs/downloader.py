@@ -1,20 +1,28 @@
 """Downloads a checkpoint with manifest 1 and verifies it, before any file is written."""
 
+import os
+import re
 import stat
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO
 
 from longhaul.checkpoints.errors import Damaged, download_faults
-from longhaul.checkpoints.git_packs.objects import Objects, Reader
-from longhaul.checkpoints.git_packs.packs import MOST_BYTES, MOST_FILES, TOO_BIG, weigh
-from longhaul.checkpoints.git_packs.trees import decode_tree
+from longhaul.checkpoints.git_packs.objects import Objects, Reader, TreeEntry
+from longhaul.checkpoints.git_packs.pack_check import MOST_BYTES, MOST_FILES, TOO_BIG
 from longhaul.checkpoints.manifest import Blobs, GitManifest
 from longhaul.checkpoints.threads import Job, in_thread
-from longhaul.checkpoints.tree import CONVERSATION, MAX_DEPTH, WORKSPACE
+from longhaul.checkpoints.tree import (
+    CONVERSATION,
+    KINDS,
+    LINK_BYTES,
+    MAX_DEPTH,
+    PERMISSIONS,
+    WORKSPACE,
+)
 from longhaul_contracts.model import Stored
 
-_TARGET_BYTES = 4095
+_ENTRY = re.compile(rb"([0-7]{5,6}) ([^/\0]{1,255})\0(.{20})", re.S)
 
 
 @dataclass(slots=True)
@@ -40,17 +48,11 @@ class Fetcher:
                 self._received.add(each.payload)
         return await in_thread(lambda job: self._verify(job, manifest))
 
-    async def _receive(self, blobs: Blobs, payload: Stored) -> str:
-        def receive(job: Job, file: IO[bytes]) -> str:
-            file.flush()
-            weigh(job, file)
-            return self.objects.receive(job, file)
-
-        folder = (await in_thread(lambda _: self.objects.new_pack())).parent
-        with tempfile.TemporaryFile(dir=folder) as file:
+    async def _receive(self, blobs: Blobs, payload: Stored) -> None:
+        with tempfile.TemporaryFile(dir=self.objects.folder) as file:
             with download_faults(payload.ref):
                 await blobs.get(payload, file)
-            return await in_thread(lambda job: receive(job, file))
+            await in_thread(lambda job: self.objects.add_pack(job, file))
 
     def _verify(self, job: Job, manifest: GitManifest) -> Node:
         root = Node(stat.S_IFDIR, bytes.fromhex(manifest.packs[-1].tree))
@@ -80,10 +82,23 @@ class _Walk:
         if is_folder:
             if depth > MAX_DEPTH:
                 raise Damaged(f"its folders nest over {MAX_DEPTH} deep")
-            for mode, name, oid in decode_tree(self._reader.read(node.oid)):
+            for mode, name, oid in _entries(self._reader.read(node.oid)):
                 node.inside[name] = Node(mode, oid)
                 self.visit(node.inside[name], depth + 1)
         elif stat.S_ISLNK(node.mode) and (
-            not 0 < size <= _TARGET_BYTES or b"\0" in self._reader.read(node.oid)
+            not 0 < size <= LINK_BYTES or b"\0" in self._reader.read(node.oid)
         ):
             raise Damaged("it holds a symlink that no system could make")
+
+
+def _entries(data: bytes) -> Iterator[TreeEntry]:
+    """Only entries that are safe to create: each a single new name in its folder."""
+    at, names = 0, {b".", b".."}
+    while at < len(data):
+        match = _ENTRY.match(data, at)
+        if not match or match[2] in names or int(match[1], 8) & ~PERMISSIONS not in KINDS:
+            entry = data[at : at + 80].partition(b"\0")[0]
+            raise Damaged(f"it holds the unsafe entry {os.fsdecode(entry)!r}")
+        names.add(match[2])
+        yield int(match[1], 8), os.fsdecode(match[2]), match[3]
+        at = match.end()

@@ -1,22 +1,30 @@
 """A private git directory, used only to unpack and compare objects.
 
 Git gets no work tree, no index and no configuration but ours, so it has no filter, attribute, hook
-or monitor to run, and it never opens a file of the workspace.
+or monitor to run, and it never opens a file of the workspace. Our trees hold whole permission bits,
+empty trees and entries named .git, to which only git's index and `fsck` would object.
 """
 
 import contextlib
+import hashlib
+import itertools
 import os
 import re
 import shutil
+import stat
 import subprocess
-import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
 from longhaul.checkpoints.errors import CheckpointError, Damaged, disk_full
+from longhaul.checkpoints.git_packs.pack_check import check_pack
 from longhaul.checkpoints.threads import Job
 from longhaul_contracts.limits import KIB, MIB
+
+# Mode, name, object id.
+TreeEntry = tuple[int, str, bytes]
 
 _SETTINGS = (
     "core.bare=true",
@@ -36,37 +44,47 @@ class GitFailed(CheckpointError):
 
 
 class Objects:
+    """Its methods block."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
-        self._packs = self._folder / "objects" / "pack"
+        self.folder = folder.absolute()
+        for name in ("objects/pack", "refs"):
+            (folder / name).mkdir(parents=True)
+        (folder / "HEAD").write_text("ref: refs/heads/none\n")
 
-    def create(self) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._packs.mkdir(parents=True, exist_ok=True)
-        (self._folder / "refs").mkdir(exist_ok=True)
-        head = self._folder / "HEAD"
-        if not (head.exists() and head.stat().st_size):
-            head.write_text("ref: refs/heads/none\n")
+    def add(self, job: Job, kind: bytes, size: int, chunks: Iterable[bytes]) -> bytes:
+        """Writes a loose object, uncompressed since it never leaves this machine. Gives its id."""
+        digest, deflater = hashlib.sha1(usedforsecurity=False), zlib.compressobj(0, memLevel=1)
+        with (unnamed := self.folder / "new-object").open("wb") as file:
+            for chunk in itertools.chain([b"%b %d\0" % (kind, size)], chunks):
+                job.check()
+                digest.update(chunk)
+                file.write(deflater.compress(chunk))
+            file.write(deflater.flush())
+        oid = digest.hexdigest()
+        (folder := self.folder / "objects" / oid[:2]).mkdir(exist_ok=True)
+        unnamed.replace(folder / oid[2:])
+        return digest.digest()
 
-    def new_pack(self) -> Path:
-        """A place for a pack. Git sees it once it is indexed."""
-        self.create()
-        return self._packs / f"pack-{uuid.uuid4().hex}.pack"
+    def add_tree(self, job: Job, entries: Iterable[TreeEntry]) -> bytes:
+        rows = {}
+        for mode, name, oid in entries:
+            raw = os.fsencode(name)
+            rows[raw + b"/" if stat.S_ISDIR(mode) else raw] = b"%o %b\0%b" % (mode, raw, oid)
+        data = b"".join(rows[key] for key in sorted(rows))
+        return self.add(job, b"tree", len(data), [data])
 
-    def index(self, job: Job, pack: Path) -> str:
-        self._run(job, "index-pack", str(pack))
-        return pack.stem
-
-    def receive(self, job: Job, thin: IO[bytes]) -> str:
-        pack = self.new_pack()
+    def add_pack(self, job: Job, thin: IO[bytes]) -> None:
+        thin.flush()
+        check_pack(job, thin)
         os.lseek(thin.fileno(), 0, os.SEEK_SET)
         try:
-            self._run(job, "index-pack", "--stdin", "--fix-thin", str(pack), stdin=thin)
+            with self._git(job, "index-pack", "--stdin", "--fix-thin", stdin=thin):
+                pass
         except GitFailed as error:
-            if _BAD_PACK.search(str(error).replace(str(self._folder), "")):
+            if _BAD_PACK.search(str(error).replace(str(self.folder), "")):
                 raise Damaged(f"a pack does not unpack ({error.__notes__[0]})") from error
             raise
-        return pack.stem
 
     def sizes(self, job: Job) -> dict[bytes, tuple[bytes, int]]:
         """The kind and size of every object."""
@@ -84,16 +102,9 @@ class Objects:
         with self._git(job, "diff-tree", *options, before.hex(), after.hex()) as (_, answers):
             shutil.copyfileobj(answers, out)
 
-    def _run(self, job: Job, *arguments: str, stdin: IO[bytes] | int = subprocess.PIPE) -> None:
-        with self._git(job, *arguments, stdin=stdin):
-            pass
-
     @contextlib.contextmanager
     def _git(
-        self,
-        job: Job,
-        *arguments: str,
-        stdin: IO[bytes] | int = subprocess.PIPE,
+        self, job: Job, *arguments: str, stdin: IO[bytes] | int = subprocess.PIPE
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         if not (git := shutil.which("git")):
             raise CheckpointError("This needs git, which is not on the PATH. Install it.")
@@ -103,10 +114,10 @@ class Objects:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=64 * KIB,
-            cwd=self._folder,
+            cwd=self.folder,
             # With no HOME there is no user configuration either.
             env={
-                "GIT_DIR": str(self._folder),
+                "GIT_DIR": str(self.folder),
                 "GIT_CONFIG_NOSYSTEM": "1",
                 "GIT_ATTR_NOSYSTEM": "1",
                 "LC_ALL": "C",

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from longhaul.checkpoints.threads import Job, in_thread
-from longhaul.checkpoints.tree import OPEN_FILE
+from longhaul.checkpoints.tree import CREATE_FILE, OPEN_FILE
 from longhaul_contracts.limits import MIB
 
 _MOST = 64
@@ -24,7 +24,6 @@ _DISK_SHARE = 0.1
 _UNUSED_SECONDS = 24 * 3600
 _WAIT_SECONDS = 60
 _BLOCK_BYTES = 4 * MIB
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Mirror:
@@ -57,7 +56,7 @@ class Mirror:
         """Writes its files into an open folder. False if the disk has damaged them."""
         start = checksum = 0
         for name, size in self.sizes.items():
-            with os.fdopen(os.open(name, _CREATE, 0o444, dir_fd=target), "wb") as file:
+            with os.fdopen(os.open(name, CREATE_FILE, 0o444, dir_fd=target), "wb") as file:
                 for at in range(0, size, _BLOCK_BYTES):
                     job.check()
                     block = os.pread(self._fd, min(_BLOCK_BYTES, size - at), start + at)

@@ -12,11 +12,11 @@ from longhaul.checkpoints.layers import CARRIED_OF_GIT
 from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import (
     HOME,
+    NO_FOLDER,
     OPEN_FILE,
     File,
     Folder,
     Part,
-    empty_folder,
     have_same_content,
 )
 from longhaul.runtime.secrets.mask import Mask
@@ -31,7 +31,6 @@ _INCIDENTAL = ("index", "FETCH_HEAD")
 _BLOCK_BYTES = 4 * MIB
 # So that a secret across two blocks is whole in the second.
 _OVERLAP_BYTES = 64 * KIB
-_NOTHING = empty_folder()
 
 
 class Unshareable(Exception):
@@ -79,8 +78,8 @@ class Check:
                     if not have_same_content(old.files.get(name), file):
                         self._file(job, fd, name, file, self._shown(part, path / name))
         for name, inner in new.folders.items():
-            was = old.folders.get(name, _NOTHING)
-            if name == ".git" and was is not _NOTHING:
+            was = old.folders.get(name, NO_FOLDER)
+            if name == ".git" and was is not NO_FOLDER:
                 own = ("config",) if path == self.top else ()
                 if changed := _first_change(was, inner, (*CARRIED_OF_GIT, *own)):
                     shown = self._shown(part, path / name / changed)
@@ -114,6 +113,8 @@ def _first_change(old: Folder, new: Folder, but: Sequence[str] = ()) -> str | No
         if not have_same_content(old.files.get(name), new.files.get(name)):
             return name
     for name in sorted({*old.folders, *new.folders} - {*but}):
-        if found := _first_change(old.folders.get(name, _NOTHING), new.folders.get(name, _NOTHING)):
+        if found := _first_change(
+            old.folders.get(name, NO_FOLDER), new.folders.get(name, NO_FOLDER)
+        ):
             return f"{name}/{found}"
     return None

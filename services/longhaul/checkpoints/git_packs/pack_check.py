@@ -1,15 +1,14 @@
-"""Writes git packs, and weighs a downloaded one before git unpacks it (see gitformat-pack)."""
+"""Checks the form and size of a downloaded git pack before git unpacks it (see gitformat-pack)."""
 
-import hashlib
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from longhaul.checkpoints.errors import Damaged
 from longhaul.checkpoints.threads import Job
-from longhaul_contracts.limits import KIB, MIB, PAYLOAD_BYTES
+from longhaul_contracts.limits import KIB, PAYLOAD_BYTES
 
 _HEADER = struct.Struct(">8sI")
 # Well over what a checkpoint with manifest 1 could hold.
@@ -18,60 +17,14 @@ MOST_FILES = 2_000_000
 TOO_BIG = "it expands to more than any release has saved"
 
 _MAGIC = b"PACK\0\0\0\2"
-_KINDS = {b"commit": 1, b"tree": 2, b"blob": 3}
+# A commit, a tree and a blob.
+_KINDS = (1, 2, 3)
 _OFFSET_DELTA, _REF_DELTA = 6, 7
 _OID_BYTES = 20
 _NUMBER_BYTES = 10
 
 
-class PackWriter:
-    """Stages objects uncompressed, since they never leave this machine."""
-
-    def __init__(self, job: Job, file: IO[bytes]) -> None:
-        self._job, self._file = job, file
-        self._oids: set[bytes] = set()
-        file.write(_HEADER.pack(_MAGIC, 0))
-
-    def add(self, kind: bytes, data: bytes) -> bytes:
-        return self._add(kind, len(data), [data])
-
-    def add_blob(self, size: int, chunks: Iterable[bytes]) -> bytes:
-        return self._add(b"blob", size, chunks)
-
-    def finish(self) -> None:
-        self._file.truncate()
-        self._file.seek(0)
-        self._file.write(_HEADER.pack(_MAGIC, len(self._oids)))
-        self._file.seek(0)
-        digest = hashlib.sha1(usedforsecurity=False)
-        while chunk := self._file.read(MIB):
-            self._job.check()
-            digest.update(chunk)
-        self._file.write(digest.digest())
-        self._file.flush()
-
-    def _add(self, kind: bytes, size: int, chunks: Iterable[bytes]) -> bytes:
-        start, header, rest = self._file.tell(), [_KINDS[kind] << 4 | size & 0xF], size >> 4
-        while rest:
-            header[-1] |= 0x80
-            header.append(rest & 0x7F)
-            rest >>= 7
-        self._file.write(bytes(header))
-        digest = hashlib.sha1(b"%b %d\0" % (kind, size), usedforsecurity=False)
-        deflater = zlib.compressobj(0, memLevel=1)
-        for chunk in chunks:
-            self._job.check()
-            digest.update(chunk)
-            self._file.write(deflater.compress(chunk))
-        self._file.write(deflater.flush())
-        if (oid := digest.digest()) in self._oids:
-            self._file.seek(start)
-        else:
-            self._oids.add(oid)
-        return oid
-
-
-def weigh(job: Job, file: IO[bytes]) -> None:
+def check_pack(job: Job, file: IO[bytes]) -> None:
     """Refuses a pack that is malformed or expands past the limits; git would allocate it all."""
     too_big = Damaged(TOO_BIG)
     file.seek(0)
@@ -89,7 +42,7 @@ def weigh(job: Job, file: IO[bytes]) -> None:
                 file.read(_OID_BYTES)
             elif kind == _OFFSET_DELTA:
                 _number(iter(lambda: file.read(1)[0], None))
-            elif kind not in _KINDS.values():
+            elif kind not in _KINDS:
                 raise ValueError("an object is of an unknown kind")
             if size > room:
                 raise too_big
