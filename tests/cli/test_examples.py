@@ -38,3 +38,13 @@ def test_claude_code_calls_the_function_of_the_tools_example(stack):
         'ok {"id":"A-1","status":"shipped"}',
         "error There is no order B-2. (shop.unknown-order)",
     ]
+
+
+def test_a_faststream_product_prompts_a_session_and_serves_its_tool(stack):
+    program = (sys.executable, "-c", WITHOUT_LONGHAUL, EXAMPLES / "faststream_product.py")
+    example = stack.run(stack.address["natsUrl"], program=program)
+    assert (example.status, example.err) == (0, "")
+    assert example.out.splitlines() == [
+        "ok A-1 is shipped.",
+        "error There is no order B-2. (shop.unknown-order)",
+    ]
