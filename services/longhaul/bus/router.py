@@ -61,7 +61,8 @@ class Router(NatsRouter):
         """Subscribes the handlers, until `bus` stops listening."""
         for _, subscriber, _ in self._routes:
             subscriber.subscription = bus  # FastStream makes none where there is one.
-        middleware = partial(_Middleware, replier=bus if self._replies else None)
+        subjects = {subscriber: subject for subject, subscriber, _ in self._routes}
+        middleware = partial(_Middleware, subjects, bus if self._replies else None)
         await _Broker(bus.nats, self, middleware).start()
         for subject, subscriber, at_once in self._routes:
             handle = subscriber.process_message
@@ -84,14 +85,17 @@ class _Broker(NatsBroker):
 class _Middleware(BaseMiddleware[Any, Msg]):
     """Continues the sender's trace, and replies with the handler's result or its error."""
 
-    def __init__(self, message: Msg, /, *, context: Any, replier: Bus | None) -> None:
+    def __init__(
+        self, subjects: dict[Any, str], replier: Bus | None, message: Msg, /, *, context: Any
+    ) -> None:
         super().__init__(message, context=context)
+        self._subjects = subjects
         self._replier = replier
 
     async def consume_scope(
         self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]
     ) -> None:
-        subject = self.context.get_local("handler_").subject.template
+        subject = self._subjects[self.context.get_local("handler_")]
 
         async def handle(message: Msg) -> Any:
             with tracing.continuing(subject, tracing.header(message.headers)):
