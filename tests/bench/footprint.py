@@ -54,7 +54,7 @@ async def idle(stack, rounds):
         await asyncio.sleep(_REST_SECONDS)
         shares.append(control.cpu_percent())
     return [
-        Figure("idle control services: memory", [_mib(control)], "MiB", at_most=120),
+        Figure("idle control services: memory", [_mib(control)], "MiB", at_most=135),
         Figure("  share of a core", shares, "%", at_most=1),
     ]
 

@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import AsyncIterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +37,9 @@ if TYPE_CHECKING:
 
 _EARLY_AT_ONCE = 64
 _TICK_SECONDS = 1
-_TICKS_PER_INSPECTION = 10
+_TICKS_PER_CALM_LOOK = 5
+_CALM_SECONDS = _TICKS_PER_CALM_LOOK * _TICK_SECONDS
+_TICKS_PER_INSPECTION = 2 * _TICKS_PER_CALM_LOOK
 _TIDY_SECONDS = 60
 _PROGRESS_SECONDS = 3
 _SECRET = {"credentials", "gitToken"}
@@ -127,14 +129,29 @@ class Binder:
         return result
 
     async def watch_gaps(self) -> None:
-        """Gives up on early commands, and brings back streams that NATS has lost."""
+        """Rejects early commands whose gap was never filled, and recreates lost streams.
+
+        It looks at every tick only while a gap is about to time out, or after a fault.
+        """
+        stats, is_calm = self._bus.nats.stats, False
+        reconnects = stats["reconnects"]
         for tick in itertools.count(1):
             await asyncio.sleep(_TICK_SECONDS)
+            has_reconnected = reconnects != (reconnects := stats["reconnects"])
+            if is_calm and not has_reconnected and tick % _TICKS_PER_CALM_LOOK:
+                continue
+            is_calm = self._settings.command_gap_seconds > _CALM_SECONDS
             for tenant in self._settings.served_tenants:
-                with contextlib.suppress(Refusal, *BUS_ERRORS):
+                try:
                     if tick % _TICKS_PER_INSPECTION == 0:
                         await streams.ensure(self._bus, [tenant])
-                    await self._give_up(tenant, await streams.handled_until(self._bus, tenant))
+                    handled_until = await streams.handled_until(self._bus, tenant)
+                    soon = datetime.now(UTC) + timedelta(seconds=_CALM_SECONDS)
+                    if await self._overdue(tenant, soon):
+                        is_calm = False
+                        await self._reject_overdue(tenant, handled_until)
+                except (Refusal, *BUS_ERRORS):
+                    is_calm = False
 
     async def tidy_forever(self) -> None:
         """Forgets old attempts. A `jti` is one in all tenants, so the longest backlog counts."""
@@ -145,10 +162,14 @@ class Binder:
                 await reservations.tidy(self._db, min(handled))
             await asyncio.sleep(_TIDY_SECONDS)
 
-    async def _give_up(self, tenant: str, handled_until: datetime) -> None:
-        before = handled_until - timedelta(seconds=self._settings.command_gap_seconds)
+    async def _overdue(self, tenant: str, at: datetime) -> list[Any]:
+        """The early commands that will have waited for `command_gap_seconds` by then."""
+        before = at - timedelta(seconds=self._settings.command_gap_seconds)
         values = {"tenant": tenant, "before": before, "limit": _EARLY_AT_ONCE}
-        while rows := await self._db.run("read.overdue_commands", values):
+        return await self._db.run("read.overdue_commands", values)
+
+    async def _reject_overdue(self, tenant: str, handled_until: datetime) -> None:
+        while rows := await self._overdue(tenant, handled_until):
             keys = [SessionKey(tenant, row[0]) for row in rows]
             visits = (
                 self._revisit(key, row[1:], True) for key, row in zip(keys, rows, strict=True)

@@ -24,7 +24,8 @@ from longhaul_contracts.frames import RpcCancel, RpcRequest
 from longhaul_contracts.subjects import SessionKey
 
 _TICK_SECONDS = 0.25
-_IDLE_SECONDS = 1
+# With no call open, only one that another broker dropped, or whose news was lost, needs finding.
+_IDLE_SECONDS = 3
 # A live broker has had this long to send a frame and mark it.
 _SWEEP_AGE_SECONDS = 2
 _ROWS_AT_ONCE = 256
@@ -43,10 +44,12 @@ class Outbox:
         self._writer = writer
         self._jetstream = bus.nats.jetstream(timeout=2)
         self._unsent: asyncio.Queue[RpcNews] = asyncio.Queue(_ROWS_AT_ONCE)
+        self._has_news = asyncio.Event()
         # By tenant: each frame's session token and request id, and whether it was the request.
         self._unmarked: dict[str, dict[tuple[str, str], bool]] = defaultdict(dict)
 
     def enqueue(self, news: RpcNews) -> None:
+        self._has_news.set()
         with contextlib.suppress(asyncio.QueueFull):  # The sweep will find it.
             self._unsent.put_nowait(news)
 
@@ -87,17 +90,23 @@ class Outbox:
     async def sweep_forever(self) -> None:
         tenants, tidied = self._bus.settings.served_tenants, 0.0
         while True:
-            busy: list[tuple[str]] = []
+            is_idle = False
+            self._has_news.clear()
             with contextlib.suppress(Refusal):
                 sent, self._unmarked = self._unmarked, defaultdict(dict)
                 busy = await self._db.run("rpcs.busy_tenants", {"tenants": tenants})
+                is_idle = not busy
                 for (tenant,) in busy:
                     with contextlib.suppress(Refusal, *BUS_ERRORS):
                         await self._sweep(tenant, sent[tenant])
                 if time.monotonic() - tidied > _TIDY_SECONDS:
                     await self._db.run("rpcs.tidy", {"before_ms": _now_ms() - _KEPT_MS})
                     tidied = time.monotonic()
-            await asyncio.sleep(_TICK_SECONDS if busy else _IDLE_SECONDS)
+            if is_idle:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_IDLE_SECONDS):
+                        await self._has_news.wait()
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def _sweep(self, tenant: str, sent: dict[tuple[str, str], bool]) -> None:
         # A stream that NATS has lost and made again has another time, and lacks the requests.
