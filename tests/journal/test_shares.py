@@ -8,7 +8,7 @@ import nats
 import pytest
 
 from longhaul import Client
-from longhaul.journal.scheduler import Standing, crowding
+from longhaul.journal.scheduler import TenantLoad, crowding
 from longhaul.transport.request_reply import ask
 from longhaul_contracts import events, work
 from tests.installation import eventually
@@ -153,7 +153,7 @@ async def test_a_flood_of_commands_does_not_hold_up_another_tenants(
 
 
 def standing(tenant, in_pool, on_worker=0, starved=False, limit=None):
-    return Standing(tenant, in_pool, in_pool, on_worker, int(starved), starved, limit)
+    return TenantLoad(tenant, in_pool, in_pool, on_worker, int(starved), starved, limit)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Fills an empty database and an empty store from a backup, all of it or none.
+"""Restores a backup into an empty database and an empty store, atomically.
 
 The schema is made as it was at the backup's migration, filled, and then migrated like any other, in
 one transaction. So a backup opens in every later release.

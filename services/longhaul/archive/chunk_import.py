@@ -1,4 +1,4 @@
-"""Checks an export's chunks, and enters them in the tenant's index as a save would.
+"""Checks an export's chunks, and adds them to the tenant's index of chunks.
 
 The tenant's other sessions will take a chunk that the index has for what its id says. So each is
 checked against its id, and its children against its content. One that cannot be, for want of its
@@ -42,7 +42,7 @@ class _Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Carried:
+class ExportedChunks:
     """What an export has of checkpoints' chunks. Their content is yet to be checked."""
 
     reader: container.Reader
@@ -55,15 +55,15 @@ class Carried:
 
 async def read(
     reader: container.Reader, heading: entries.Holds, manifests: Mapping[str, Manifest]
-) -> Carried:
+) -> ExportedChunks:
     held: dict[str, Manifest | None] = {}
     async for line in reader.lines():
         hold = container.parsed(entries.Hold, line)
         if hold.name not in manifests:
             raise damaged(f"it lacks the manifest sha256:{hold.name}")
         held[hold.name] = None if hold.is_thinned else manifests[hold.name]
-    carried, seen = Carried(reader, reader.position, heading.keys, held), set[bytes]()
-    async for batch in _batches(carried):
+    exported, seen = ExportedChunks(reader, reader.position, heading.keys, held), set[bytes]()
+    async for batch in _batches(exported):
         for chunk in batch:
             children = entries.ids_in(chunk.children)
             is_distinct = chunk.id not in seen and len(set(children)) == len(children)
@@ -74,15 +74,15 @@ async def read(
         raise damaged("it lacks the chunks of a checkpoint")
     if await reader.heading(entries.Chunks):
         raise damaged("it goes on past its chunks")
-    return carried
+    return exported
 
 
-async def _batches(carried: Carried) -> AsyncIterator[list[_Chunk]]:
+async def _batches(exported: ExportedChunks) -> AsyncIterator[list[_Chunk]]:
     """Each would fill a pack."""
-    carried.reader.rewind(carried.position)
-    await carried.reader.expect(entries.Chunks)
+    exported.reader.rewind(exported.position)
+    await exported.reader.expect(entries.Chunks)
     batch, size, named, unread = list[_Chunk](), 0, 0, b""
-    async for data in carried.reader.content():
+    async for data in exported.reader.content():
         unread, at = unread + data, 0
         while (start := at + CHUNK_START.size) <= len(unread):
             chunk_id, form, count, length = CHUNK_START.unpack_from(unread, at)
@@ -105,7 +105,7 @@ async def _batches(carried: Carried) -> AsyncIterator[list[_Chunk]]:
 
 @dataclass(frozen=True)
 class Checked:
-    carried: Carried
+    exported: ExportedChunks
     # The ids of the file's keys that `secret_keys` opens.
     opened: set[str]
     # The ids of the chunks that are not known to be sound; and of those, the ones that lack a key.
@@ -117,7 +117,7 @@ class Checked:
     ) -> None:
         """Only what the tenant lacks. Until `hold` commits, it is an unfinished save."""
         values: dict[str, object] = dict(session._asdict())
-        async for batch in _batches(self.carried):
+        async for batch in _batches(self.exported):
             asked = values | {"ids": [each.id for each in batch]}
             [(stored_ids, stored_bytes)] = await db.run("chunks.held", asked)
             pack, known = packs.NewPack(), set(stored_ids)
@@ -147,8 +147,8 @@ class Checked:
 
     async def hold(self, db: transactions.Connection, session: SessionKey) -> None:
         """It takes the tenant's lock, so it should come just before the commit."""
-        values, held = session._asdict(), self.carried.held
-        for key in self.carried.keys:
+        values, held = session._asdict(), self.exported.held
+        for key in self.exported.keys:
             given = values | dict(key) | {"opens": key.id in self.opened}
             await db.execute(statement("moving.add_key"), given)
         roots = [each and bytes.fromhex(each.root) for each in held.values()]
@@ -156,14 +156,14 @@ class Checked:
         await db.execute(statement("moving.add_holds"), holds)
 
 
-async def check(db: Database, keyring: Keyring, tenant: str, carried: Carried) -> Checked:
-    needed = {each.key for each in carried.held.values() if each and each.key}
-    brought = _opened(keyring, [(each.id, each.encrypted) for each in carried.keys])
+async def check(db: Database, keyring: Keyring, tenant: str, exported: ExportedChunks) -> Checked:
+    needed = {each.key for each in exported.held.values() if each and each.key}
+    brought = _opened(keyring, [(each.id, each.encrypted) for each in exported.keys])
     # The tenant may have the same key, encrypted under a later secret key.
     own = await db.run("moving.keys", {"tenant": tenant, "ids": list(needed)})
     keys = _opened(keyring, own) | brought
     clear, sealed = [Codec(None)], list(map(Codec, keys.values()))
-    checked = Checked(carried, set(brought), set(), set())
+    checked = Checked(exported, set(brought), set(), set())
 
     def judge(batch: list[_Chunk]) -> None:
         for chunk in batch:
@@ -175,7 +175,7 @@ async def check(db: Database, keyring: Keyring, tenant: str, carried: Carried) -
             elif chunk.form != Form.SUSPECT:
                 raise damaged(f"the chunk {chunk.id.hex()} has other content")
 
-    async for batch in _batches(carried):
+    async for batch in _batches(exported):
         await asyncio.to_thread(judge, batch)
     return checked
 

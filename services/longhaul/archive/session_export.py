@@ -23,7 +23,7 @@ from longhaul_contracts.subjects import SessionKey
 
 
 class Unsaved(Exception):
-    """No checkpoint has the session's workspace. Its message says how to mend that."""
+    """No checkpoint has the session's workspace. Its message says how to fix that."""
 
 
 @dataclass(frozen=True)

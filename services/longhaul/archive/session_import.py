@@ -1,4 +1,4 @@
-"""Makes a session from an export, all of it or none.
+"""Imports a session from an export, atomically.
 
 The file is checked from end to end, and the session's rows are tried and rolled back, before its
 first payload or chunk is stored. One commit then makes it exist. Its state is folded anew.
@@ -53,7 +53,7 @@ class Import:
     state: State
     spending: usage_ledger.Entries
     payloads: int
-    chunks: chunk_import.Carried | None
+    chunks: chunk_import.ExportedChunks | None
 
 
 async def check(file: IO[bytes]) -> Import:
@@ -156,7 +156,7 @@ async def add(db: Database, settings: Settings, payloads: Payloads, checked: Imp
     async with transactions.transaction(url) as connection:
         await _insert(connection, session, checked)
         raise psycopg.Rollback
-    own = SessionPayloads(payloads, session, payload_refs.PATIENCE_SECONDS)
+    own = SessionPayloads(payloads, session, payload_refs.RETRY_FOR_SECONDS)
     while isinstance(await checked.reader.heading(*_LAST), entries.Payload):
         with tempfile.TemporaryFile() as file:
             async for chunk in checked.reader.content():

@@ -1,4 +1,4 @@
-"""A connection to Postgres of its own, for work that takes one long transaction."""
+"""Opens a separate connection to Postgres, for work that takes one long transaction."""
 
 import contextlib
 from collections.abc import AsyncIterator

@@ -1,1 +1,1 @@
-"""The binder: admits a bootstrap, binds it for good, decides each command and acks it."""
+"""The binder: creates sessions from bootstraps, and commits and acks their commands."""

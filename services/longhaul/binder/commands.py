@@ -17,7 +17,7 @@ from longhaul.binder import handlers, parse
 from longhaul.binder.bootstrap import reservations
 from longhaul.binder.bootstrap.handler import Bootstraps
 from longhaul.binder.config import BinderConfig
-from longhaul.binder.frame_order import Order
+from longhaul.binder.frame_order import FrameOrder
 from longhaul.binder.handlers import Result
 from longhaul.binder.output_schemas import OutputSchemas
 from longhaul.bus import acks, streams
@@ -64,7 +64,7 @@ class Binder:
         self._settings = bus.settings
         self._rules = rules
         self._bootstraps = Bootstraps(bus, db, writer, rules.extensions)
-        self._order = Order()
+        self._order = FrameOrder()
         self._schemas = OutputSchemas()
 
     async def on_frame(self, message: Msg) -> None:
@@ -102,7 +102,7 @@ class Binder:
         with self._order.place(key) as wait:
             read = await self._schemas.checked(key.tenant, read, wait)
             if isinstance(read, parse.Bootstrapping):
-                async with _held(message) if read.has_past else contextlib.nullcontext():
+                async with _in_progress(message) if read.has_past else contextlib.nullcontext():
                     return await self._bootstraps.commit(key, read, size, wait)
             await wait()  # From here on, the writer keeps the order.
         change = partial(self._writer.change, key, size=size)
@@ -114,10 +114,10 @@ class Binder:
         while next_number:
             values = {**key._asdict(), "next": next_number, "limit": _EARLY_AT_ONCE}
             rows = await self._db.run("read.due_commands", values)
-            results = await asyncio.gather(*(self._revisit(key, row, False) for row in rows))
+            results = await asyncio.gather(*(self._apply_early(key, row, False) for row in rows))
             next_number = results[-1].next_number if results else None
 
-    async def _revisit(self, key: SessionKey, row: tuple[Any, ...], overdue: bool) -> Result:
+    async def _apply_early(self, key: SessionKey, row: tuple[Any, ...], overdue: bool) -> Result:
         id_hash, body_hash, waiting, traceparent, arrived_at = row
         command = CommandKey(id_hash, body_hash)
         with tracing.processing(subjects.COMMAND_TEMPLATE, key.subject("cmd"), traceparent):
@@ -171,15 +171,15 @@ class Binder:
     async def _reject_overdue(self, tenant: str, handled_until: datetime) -> None:
         while rows := await self._overdue(tenant, handled_until):
             keys = [SessionKey(tenant, row[0]) for row in rows]
-            visits = (
-                self._revisit(key, row[1:], True) for key, row in zip(keys, rows, strict=True)
+            retries = (
+                self._apply_early(key, row[1:], True) for key, row in zip(keys, rows, strict=True)
             )
-            for key, result in dict(zip(keys, await asyncio.gather(*visits), strict=True)).items():
+            for key, result in dict(zip(keys, await asyncio.gather(*retries), strict=True)).items():
                 await self._apply_due(key, result.next_number)
 
 
 @contextlib.asynccontextmanager
-async def _held(message: Msg) -> AsyncIterator[None]:
+async def _in_progress(message: Msg) -> AsyncIterator[None]:
     """Keeps JetStream from giving the frame to another binder while this one works on it."""
 
     async def report_progress() -> None:

@@ -1,4 +1,4 @@
-"""What the operator's settings make of a bootstrap, loaded once when a binder starts."""
+"""Loads the settings and extensions by which a binder checks bootstraps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

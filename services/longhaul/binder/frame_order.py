@@ -9,7 +9,7 @@ from longhaul_contracts.subjects import SessionKey
 Wait = Callable[[], Awaitable[None]]
 
 
-class Order:
+class FrameOrder:
     def __init__(self) -> None:
         self._last: dict[SessionKey, asyncio.Event] = {}
 

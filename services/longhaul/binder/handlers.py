@@ -1,4 +1,4 @@
-"""What a bootstrap, a command and an `event.ack` each do to a session, and how each is answered."""
+"""Applies a bootstrap, a command or an `event.ack` to a session, and builds the answer."""
 
 from dataclasses import dataclass
 

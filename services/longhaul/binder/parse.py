@@ -1,4 +1,4 @@
-"""Turns a frame on the `cmd` subject into something to decide, even when the frame is broken."""
+"""Parses a frame from the `cmd` subject. A broken one becomes a rejection that can be answered."""
 
 import hashlib
 import json

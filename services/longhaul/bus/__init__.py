@@ -1,1 +1,1 @@
-"""NATS as the services use it: connections, streams and publishing."""
+"""NATS as the services use it: connections, routers, streams and publishing."""

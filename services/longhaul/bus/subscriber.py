@@ -1,4 +1,4 @@
-"""Hands a subject's messages to a handler, a bounded number at once."""
+"""Runs a handler for each of a subject's messages, with bounded concurrency and a graceful stop."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class Subscriber:
     async def stop(self) -> None:
         """Takes no more messages, and gives those in hand or on their way a while to finish.
 
-        One that is dropped goes to another replica only when its sender or JetStream tires of it.
+        One that is dropped goes to another replica only when its sender or JetStream retries.
         """
         deadline = time.monotonic() + self._grace_seconds
         # nats-py's flush can swallow a cancellation, so no timeout that works by one would hold.

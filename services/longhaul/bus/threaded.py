@@ -1,4 +1,4 @@
-"""A connection to NATS on a thread and a loop of its own, which no work on the main loop delays."""
+"""Keeps a connection to NATS on its own thread, so that a busy main loop cannot delay it."""
 
 import asyncio
 import contextlib

@@ -30,7 +30,7 @@ class Leases:
         self._writer = writer
         self._seconds = bus.settings.lease_seconds
         self._rules = operator_rules.by_tenant(bus.settings)
-        self._shares = scheduler.Scheduler(db, bus.settings)
+        self._scheduler = scheduler.Scheduler(db, bus.settings)
         self._may_have_orphans = asyncio.Event()
 
     async def renew(self, request: work.Renew) -> work.Renewed:
@@ -60,11 +60,11 @@ class Leases:
                 detail = "The sandbox belongs to another session than its worker has recorded."
                 raise Refusal(Code.SUPERVISOR_MULTIPLE_BINDINGS, detail)
         held = await self._attach(request) if request.slots else []
-        standings = await self._shares.standings(request.lease, is_full=not request.slots)
+        loads = await self._scheduler.loads(request.lease, is_full=not request.slots)
         return work.Claimed(
             held=held,
-            held_back=scheduler.held_back(standings) or None,
-            crowding=None if request.slots else scheduler.crowding(standings),
+            held_back=scheduler.held_back(loads) or None,
+            crowding=None if request.slots else scheduler.crowding(loads),
             fates=await self._fates(request.lease, request.kept) if request.kept else None,
         )
 
@@ -78,7 +78,7 @@ class Leases:
 
     async def _attach(self, request: work.Claim) -> list[work.Held]:
         slots = min(request.slots, _SESSIONS_AT_ONCE)
-        chosen = await self._shares.choose(request.lease, slots, self._writer.folding)
+        chosen = await self._scheduler.choose(request.lease, slots, self._writer.folding)
         attempts = [
             self._writer.tend(
                 each.key,
@@ -110,7 +110,7 @@ class Leases:
                 if has_work and (now - healthy_since).total_seconds() >= self._seconds:
                     values = {"now": now, "healthy_since": healthy_since, "seconds": self._seconds}
                     await self._db.run(
-                        "leases.expire", values | {"gone": self._shares.gone_seconds}
+                        "leases.expire", values | {"gone": self._scheduler.gone_seconds}
                     )
                 if has_work:
                     self._may_have_orphans.set()

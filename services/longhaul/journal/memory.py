@@ -1,4 +1,4 @@
-"""Keeps the tenants' memories: answers people's queries, and workers as they fetch and merge."""
+"""Stores agents' memory files: answers queries about them, and workers' reads and writes."""
 
 import unicodedata
 

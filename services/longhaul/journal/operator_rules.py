@@ -1,4 +1,4 @@
-"""The operator's policy, thresholds and budgets, as the event that puts them in a session's log."""
+"""Turns the operator's policy, thresholds and budgets into the event that logs them."""
 
 from longhaul.core.guards import budgets
 from longhaul.settings import Settings

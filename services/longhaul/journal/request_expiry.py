@@ -1,4 +1,4 @@
-"""Expires the permissions and questions that nobody answered in time, worker or no worker."""
+"""Expires permissions and questions that nobody answered in time, even in a sleeping session."""
 
 import asyncio
 import contextlib

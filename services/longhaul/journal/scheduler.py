@@ -1,4 +1,4 @@
-"""Scheduler a pool's slots between tenants, within each one's limit.
+"""Shares a pool's slots fairly between tenants, within each one's limit.
 
 A free slot goes to the tenant that has the fewest, and among equals to the one served longest ago.
 A worker with none free is told who should give one up, since a session with a long queue of prompts
@@ -36,7 +36,7 @@ class Claimable(NamedTuple):
         return SessionKey(self.tenant, self.token)
 
 
-class Standing(NamedTuple):
+class TenantLoad(NamedTuple):
     """A tenant's sessions, as one worker sees them."""
 
     tenant: str
@@ -77,24 +77,24 @@ class Scheduler:
                 chosen = [each for each in chosen if each.tenant != tenant or each.token in seated]
         return chosen
 
-    async def standings(self, lease: str, is_full: bool) -> list[Standing]:
+    async def loads(self, lease: str, is_full: bool) -> list[TenantLoad]:
         """None where they could change nothing."""
         if not (self._limited or (is_full and len(self._limits) > 1)):
             return []
         values = {"seconds": _PASSED_OVER_SECONDS, "limit": _COUNTED_SESSIONS}
         rows = await self._db.run("leases.standings", self._values(lease) | values)
-        return list(map(Standing._make, rows))
+        return list(map(TenantLoad._make, rows))
 
 
-def held_back(standings: Iterable[Standing]) -> dict[str, int]:
+def held_back(loads: Iterable[TenantLoad]) -> dict[str, int]:
     """How many sessions each tenant's limit keeps waiting."""
-    return {each.tenant: each.queued for each in standings if each.at_limit and each.queued}
+    return {each.tenant: each.queued for each in loads if each.at_limit and each.queued}
 
 
-def crowding(standings: Sequence[Standing]) -> str | None:
+def crowding(loads: Sequence[TenantLoad]) -> str | None:
     """The tenant on this worker that has more than its share of the pool, while another waits."""
-    starved = [each.in_pool for each in standings if each.starved and not each.at_limit]
-    present = [each for each in standings if each.on_worker]
+    starved = [each.in_pool for each in loads if each.starved and not each.at_limit]
+    present = [each for each in loads if each.on_worker]
     if not (starved and present):
         return None
     largest = max(present, key=lambda each: each.in_pool)

@@ -1,4 +1,4 @@
-"""Hands a worker what is sealed to it: its sessions' credentials, and results that it missed."""
+"""Sends a worker its sessions' credentials, and reverse calls' results, encrypted to its key."""
 
 from longhaul import encryption
 from longhaul.log import credentials, reader

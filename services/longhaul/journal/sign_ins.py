@@ -41,7 +41,7 @@ class Owner(NamedTuple):
         return work.Job(kind=kind, id=job_id, tenant=self.tenant, provider=self.provider)
 
 
-class _Standing(NamedTuple):
+class _Stored(NamedTuple):
     """The stored tokens, and the last job of one kind."""
 
     encrypted: str | None
@@ -85,9 +85,9 @@ async def _start(bus: Bus, db: Database, owner: Owner) -> None:
     if not bus.settings.secret_keys:
         detail = "A sign-in cannot be kept, since the operator has not set secret_keys."
         raise Refusal(Code.SIGN_IN_FAILED, detail)
-    if not (standing := await _read(db, owner, "sign-in")).worker:
+    if not (stored := await _read(db, owner, "sign-in")).worker:
         [worker] = await worker_jobs.workers(db, owner.pool, uuid.uuid4().hex)
-        await _open(db, owner, "sign-in", standing, worker.lease)
+        await _open(db, owner, "sign-in", stored, worker.lease)
 
 
 async def _cancel(bus: Bus, db: Database, owner: Owner, kind: Kind) -> None:
@@ -98,32 +98,32 @@ async def _cancel(bus: Bus, db: Database, owner: Owner, kind: Kind) -> None:
 
 
 async def _state(bus: Bus, db: Database, owner: Owner, code: str | None) -> SignIn:
-    standing = await _read(db, owner, "sign-in")
-    if standing.job_id and standing.worker:
-        question = work.AskJob(job=owner.job("sign-in", standing.job_id), code=code)
-        job = await worker_jobs.ask(bus, standing.worker, question)
+    stored = await _read(db, owner, "sign-in")
+    if stored.job_id and stored.worker:
+        question = work.AskJob(job=owner.job("sign-in", stored.job_id), code=code)
+        job = await worker_jobs.ask(bus, stored.worker, question)
         return SignIn(
             state="pending",
-            via=_via(job, standing),
+            via=_via(job, stored),
             url=job.url,
             user_code=job.user_code,
             needs_code=job.needs_code,
-            expires_at=timestamp(round(standing.expires_at.timestamp() * 1000)),
+            expires_at=timestamp(round(stored.expires_at.timestamp() * 1000)),
         )
     if code:
         raise Refusal(Code.SIGN_IN_FAILED, "No sign-in is waiting for a code. Start one.")
-    if standing.job_id:
-        why = "It was not finished in time." if standing.expired else "Its worker stopped."
-        error: str | None = standing.error or f"The sign-in was given up. {why}"
+    if stored.job_id:
+        why = "It was not finished in time." if stored.expired else "Its worker stopped."
+        error: str | None = stored.error or f"The sign-in was given up. {why}"
     else:
         error = (await _read(db, owner, "renewal")).error
     [worker] = await worker_jobs.workers(db, owner.pool)
-    via = _via(await worker_jobs.ask(bus, worker, work.AskKey(provider=owner.provider)), standing)
+    via = _via(await worker_jobs.ask(bus, worker, work.AskKey(provider=owner.provider)), stored)
     return SignIn(state="signed-in" if via else "signed-out", via=via, error=error)
 
 
-def _via(job: work.JobState, standing: _Standing) -> Literal["worker-key", "stored"] | None:
-    return "worker-key" if job.has_key else "stored" if standing.encrypted else None
+def _via(job: work.JobState, stored: _Stored) -> Literal["worker-key", "stored"] | None:
+    return "worker-key" if job.has_key else "stored" if stored.encrypted else None
 
 
 async def collect(bus: Bus, db: Database, ended: work.JobEnded) -> Model:
@@ -148,24 +148,24 @@ async def sealed_tokens(bus: Bus, db: Database, asked: work.AskSignIn) -> work.S
     if not pools:
         raise Refusal(Code.FENCED, "The lease has ended, or is for another tenant's session.")
     owner = Owner(asked.tenant, pools[0][0], asked.provider)
-    standing = await _read(db, owner, "renewal")
-    if not standing.encrypted:
+    stored = await _read(db, owner, "renewal")
+    if not stored.encrypted:
         return work.SealedSignIn()
-    tokens = _decrypt(bus, owner, standing.encrypted)
-    if standing.job_id and standing.worker:
-        if standing.lease == asked.lease:
+    tokens = _decrypt(bus, owner, stored.encrypted)
+    if stored.job_id and stored.worker:
+        if stored.lease == asked.lease:
             sealed = encryption.seal(tokens.encode(), asked.seal_to)
-            job = owner.job("renewal", standing.job_id)
-            await worker_jobs.ask(bus, standing.worker, work.AskJob(job=job, sealed=sealed))
+            job = owner.job("renewal", stored.job_id)
+            await worker_jobs.ask(bus, stored.worker, work.AskJob(job=job, sealed=sealed))
         return work.SealedSignIn(renewing=True)
     now_ms = time.time() * 1000
     refused = asked.refused == hashlib.sha256(tokens.access_token.encode()).hexdigest()
     if refused or now_ms >= tokens.renew_at_ms:
-        if standing.expired or not standing.error:
-            await _open(db, owner, "renewal", standing, asked.lease)
+        if stored.expired or not stored.error:
+            await _open(db, owner, "renewal", stored, asked.lease)
             return work.SealedSignIn(renewing=True)
         if refused or now_ms >= tokens.expires_at_ms:
-            detail = f"Run `longhaul agent sign-in {owner.provider}` again. {standing.error}"
+            detail = f"Run `longhaul agent sign-in {owner.provider}` again. {stored.error}"
             raise Refusal(Code.MODEL_AUTHENTICATION, detail)
     for_agent = tokens.model_copy(update={"record": None})
     return work.SealedSignIn(sealed=encryption.seal(for_agent.encode(), asked.seal_to))
@@ -183,12 +183,12 @@ def _decrypt(bus: Bus, owner: Owner, encrypted: str) -> work.Tokens:
     return work.Tokens.model_validate_json(data, extra="ignore")
 
 
-async def _read(db: Database, owner: Owner, kind: Kind) -> _Standing:
+async def _read(db: Database, owner: Owner, kind: Kind) -> _Stored:
     [row] = await db.run("sign_ins.read", {**owner._asdict(), "kind": kind})
-    return _Standing(*row)
+    return _Stored(*row)
 
 
-async def _open(db: Database, owner: Owner, kind: Kind, seen: _Standing, lease: str) -> None:
+async def _open(db: Database, owner: Owner, kind: Kind, seen: _Stored, lease: str) -> None:
     job = {"kind": kind, "id": uuid.uuid4().hex, "lease": lease, "seconds": _OPEN_SECONDS[kind]}
     unless_changed = {"over": seen.job_id, "encrypted": seen.encrypted}
     await db.run("sign_ins.open", {**owner._asdict(), **job, **unless_changed})

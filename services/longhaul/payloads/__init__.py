@@ -1,1 +1,1 @@
-"""The payload service: keeps what is too big for a frame, and hands out grants to reach it."""
+"""The payload service: stores what is too big for a frame, and issues grants to reach it."""

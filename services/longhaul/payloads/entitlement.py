@@ -26,7 +26,7 @@ _COUNT_WAIT_SECONDS = 1
 _UPLOAD_SECONDS = 2 * 3600
 
 
-class Leases:
+class LeaseChecker:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._good_until: dict[messages.Needs, float] = {}

@@ -13,7 +13,7 @@ from longhaul_contracts.chunks import packs_of
 from longhaul_contracts.errors import Code, Refusal
 
 # Both are well within the journal's claim on the deletion, past which the id may be used again.
-_STRETCH_SECONDS = 3
+_BATCH_SECONDS = 3
 _LONGEST_SECONDS = 10
 _UNABLE = "Its payloads are left in the extension's store, which has no way to remove them."
 
@@ -24,7 +24,7 @@ async def erase(store: PayloadStore, request: messages.Erase) -> messages.Erased
         raise Refusal(Code.UNKNOWN_SESSION, "There is no such session.")
     if not isinstance(store, RemovingStore):
         return messages.Erased(done=True, note=_UNABLE)
-    until = time.monotonic() + _STRETCH_SECONDS
+    until = time.monotonic() + _BATCH_SECONDS
     with loader.blamed("The payload store"):
         async with asyncio.timeout(_LONGEST_SECONDS):
             for place in (session, aside(session)):
@@ -33,7 +33,7 @@ async def erase(store: PayloadStore, request: messages.Erase) -> messages.Erased
                     if time.monotonic() > until:
                         return messages.Erased(done=False)
                 if isinstance(store, Store):
-                    await store.remove_drafts(place)
+                    await store.remove_partial_uploads(place)
     return messages.Erased(done=True)
 
 
@@ -41,7 +41,7 @@ async def remove_packs(store: PayloadStore, request: Remove) -> Removed:
     if not isinstance(store, RemovingStore):
         return Removed(hashes=request.hashes, is_able=False)
     packs, removed = packs_of(request.tenant), []
-    until = time.monotonic() + _STRETCH_SECONDS
+    until = time.monotonic() + _BATCH_SECONDS
     with loader.blamed("The payload store"):
         async with asyncio.timeout(_LONGEST_SECONDS):
             for sha256 in request.hashes:

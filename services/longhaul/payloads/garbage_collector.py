@@ -74,7 +74,7 @@ async def collect(bus: Bus, store: RemovingStore, tenant: str, grace_seconds: fl
 
     is_whole = True
     async for place, hashes in _by_place(due()):
-        is_whole &= await _judge(bus, store, place, hashes)
+        is_whole &= await _collect_batch(bus, store, place, hashes)
     if is_whole:
         await ask(
             bus.nats, messages.END, messages.End(tenant=tenant, until_ms=until_ms), messages.End
@@ -95,7 +95,9 @@ async def _by_place(
         yield place, hashes
 
 
-async def _judge(bus: Bus, store: RemovingStore, place: SessionKey, hashes: list[str]) -> bool:
+async def _collect_batch(
+    bus: Bus, store: RemovingStore, place: SessionKey, hashes: list[str]
+) -> bool:
     session = owner(place)
     sift = messages.Sift(session=session, hashes=hashes)
     sifted = await ask(bus.nats, messages.SIFT, sift, messages.Sifted, _SIFT_SECONDS)

@@ -1,4 +1,4 @@
-"""Short-lived, signed permission for one request on one payload."""
+"""Issues and checks grants: short-lived, signed permissions for one request on one payload."""
 
 import hmac
 import re

@@ -1,4 +1,4 @@
-"""Holds an upload to the size and hash that its grant names, whichever store takes it."""
+"""Checks an upload against the size and hash in its grant, whichever store takes it."""
 
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator

@@ -18,7 +18,7 @@ from longhaul.extensions import loader
 from longhaul.extensions.interface import PayloadStore, RemovingStore
 from longhaul.httpd import serve_http
 from longhaul.payloads import erasure, garbage_collector, ranges
-from longhaul.payloads.entitlement import Leases, Quotas
+from longhaul.payloads.entitlement import LeaseChecker, Quotas
 from longhaul.payloads.grants import ROUTE, Grants
 from longhaul.payloads.integrity import put_checked
 from longhaul.payloads.store_loader import open_store
@@ -52,7 +52,7 @@ _AT_ONCE = 64
 async def lifespan(bus: Bus) -> AsyncIterator[None]:
     settings = bus.settings
     store, key = await open_store(settings)
-    grants, leases, quotas = Grants(key), Leases(bus), Quotas(bus, store)
+    grants, leases, quotas = Grants(key), LeaseChecker(bus), Quotas(bus, store)
     host, _, port = settings.payloads_listen.rpartition(":")
     async with serve_http(_app(store, grants, settings.hook_seconds), host, int(port)) as url:
         public_url = settings.payloads_url or url
@@ -91,7 +91,7 @@ async def lifespan(bus: Bus) -> AsyncIterator[None]:
 
 
 async def _put_inline(
-    store: PayloadStore, leases: Leases, seconds: float, message: bytes
+    store: PayloadStore, leases: LeaseChecker, seconds: float, message: bytes
 ) -> chunks.Put:
     """The message is a line of JSON, and then the bytes of a pack and of a manifest."""
     line, _, data = message.partition(b"\n")

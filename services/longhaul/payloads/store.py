@@ -1,4 +1,4 @@
-"""Payloads in a folder or a bucket, each at `tenant/session/sha256`."""
+"""Stores payloads in a folder or a bucket, each at `tenant/session/sha256`."""
 
 import asyncio
 import contextlib
@@ -115,8 +115,8 @@ class Store:
         except (BaseError, OSError) as error:
             raise Refusal(Code.STORAGE_FAILED, f"Cannot remove it: {_reason(error)}") from error
 
-    async def remove_drafts(self, session: SessionKey) -> None:
-        """And the session's folder with them. An upload that was killed leaves one, unlisted."""
+    async def remove_partial_uploads(self, session: SessionKey) -> None:
+        """Removes the session's folder, where a killed upload leaves a file that is not listed."""
         if isinstance(self._objects, LocalStore) and (root := self._objects.prefix):
             with contextlib.suppress(FileNotFoundError):
                 await asyncio.to_thread(shutil.rmtree, root.joinpath(*session))

@@ -1,4 +1,4 @@
-"""Lets go of the old checkpoints that were made after a call, and superseded within their turn.
+"""Releases old checkpoints of single tool calls, once a later one in the turn supersedes them.
 
 Their events and manifests stay. Their holds lose their roots, which is how they are told from
 damaged ones.

@@ -1,4 +1,4 @@
-"""Frees chunks, down to their bytes in the store.
+"""Garbage-collects the chunks that no checkpoint refers to, and compacts their packs.
 
 A chunk is counted by reference. Whatever takes a hold or a last parent from one queues it in
 `loose_chunks`, and each pack is examined once for the chunks that never had either. Freeing a chunk

@@ -1,4 +1,4 @@
-"""Deletes a session on request, and says how far its erasure has come."""
+"""Marks a session as deleted, and reports the progress of its erasure."""
 
 from longhaul.log.database import Database
 from longhaul_contracts import requests

@@ -31,7 +31,7 @@ from longhaul_contracts.subjects import SessionKey
 _POLL_SECONDS = 0.5
 _IDLE_POLL_SECONDS = 10
 # It polls quickly for so long after a deletion, which takes in that session's second erasure.
-_ALERT_SECONDS = 150
+_FAST_POLL_FOR_SECONDS = 150
 _RETRY_SECONDS = 2
 _TIDY_SECONDS = 600
 _CLAIM_SECONDS = 30
@@ -67,10 +67,10 @@ class Eraser:
         self._sweeper = sweeper
         self._payloads = Payloads(bus.nats)
         self._asked = asyncio.Event()
-        self._alert_until = time.monotonic() + _IDLE_POLL_SECONDS
+        self._poll_fast_until = time.monotonic() + _IDLE_POLL_SECONDS
 
     def wake(self) -> None:
-        self._alert_until = time.monotonic() + _ALERT_SECONDS
+        self._poll_fast_until = time.monotonic() + _FAST_POLL_FOR_SECONDS
         self._asked.set()
 
     async def erase_forever(self) -> None:
@@ -86,16 +86,16 @@ class Eraser:
                     deletion = await self._claim()
                 if deletion:
                     self.wake()
-                    task = tasks.create_task(self._attend(deletion))
+                    task = tasks.create_task(self._attempt(deletion))
                     task.add_done_callback(lambda _: room.release())
                 else:
                     room.release()
-                    await self._rest()
+                    await self._wait()
 
-    async def _rest(self) -> None:
-        is_alert = time.monotonic() < self._alert_until
+    async def _wait(self) -> None:
+        is_fast = time.monotonic() < self._poll_fast_until
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL_SECONDS if is_alert else _IDLE_POLL_SECONDS):
+            async with asyncio.timeout(_POLL_SECONDS if is_fast else _IDLE_POLL_SECONDS):
                 await self._asked.wait()
         self._asked.clear()
 
@@ -106,7 +106,7 @@ class Eraser:
             return _Deletion(SessionKey(tenant, token), claim, *rest)
         return None
 
-    async def _attend(self, deletion: _Deletion) -> None:
+    async def _attempt(self, deletion: _Deletion) -> None:
         stage, (tenant, token) = None, deletion.session
         try:
             async with self._holding(deletion):

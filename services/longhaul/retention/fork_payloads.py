@@ -31,7 +31,7 @@ from longhaul_contracts.events import SessionBound
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
-_RETOLD = [each.type for each in notes.SOURCES]
+_NOTED = [each.type for each in notes.SOURCES]
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,19 @@ async def settle(db: Database, payloads: Payloads, session: SessionKey, row_id: 
     values = {"session": row_id}
     if (rows := await db.run("forks.inheritance", values)) == [(None,)]:
         bound = await reader.binding(db, row_id)
-        heir = Heir(db, payloads, session, await ancestors_of(db, session.tenant, bound))
+        copier = AncestorCopier(
+            db, payloads, session, await ancestors_of(db, session.tenant, bound)
+        )
         if bound.origin:
-            await heir.copy_checkpoint(bound.origin)
-        account = await heir.copy_events(with_payloads=True)
-        await db.run("forks.inherit", values | {"inheritance": account.sha256})
+            await copier.copy_checkpoint(bound.origin)
+        history = await copier.copy_events(with_payloads=True)
+        await db.run("forks.inherit", values | {"inheritance": history.sha256})
         rows = await db.run("forks.inheritance", values)
     return str(rows[0][0]) if rows else None
 
 
 @dataclass(frozen=True)
-class Heir:
+class AncestorCopier:
     """What is missing or damaged is left out: the fork could not have read it before, either."""
 
     db: Database
@@ -91,7 +93,7 @@ class Heir:
         assert origin.manifest
         names = [self.ancestors[-1].session_id, origin.session_id, self.ancestors[0].session_id]
         for holder in map(self._key, dict.fromkeys(names)):
-            blobs = SessionPayloads(self.payloads, holder, payload_refs.PATIENCE_SECONDS)
+            blobs = SessionPayloads(self.payloads, holder, payload_refs.RETRY_FOR_SECONDS)
             with contextlib.suppress(Damaged):
                 return await read_manifest(blobs, origin.manifest)
         return None
@@ -137,7 +139,7 @@ class Heir:
         for ancestor in self.ancestors:
             await asyncio.to_thread(file.write, json.dumps(ancestor.session_id).encode() + b"\n")
             async for records in reader.pages(self.db, ancestor.row_id, 0, ancestor.until):
-                frames = [f + b"\n" for _, _, f in records if payload_refs.is_of_type(f, *_RETOLD)]
+                frames = [f + b"\n" for _, _, f in records if payload_refs.is_of_type(f, *_NOTED)]
                 await asyncio.to_thread(file.writelines, frames)
 
     async def _copy_all(self, owner: str, hashes: Iterable[str]) -> None:
@@ -159,11 +161,11 @@ class Heir:
 
     @property
     def _own(self) -> SessionPayloads:
-        return SessionPayloads(self.payloads, self.session, payload_refs.PATIENCE_SECONDS)
+        return SessionPayloads(self.payloads, self.session, payload_refs.RETRY_FOR_SECONDS)
 
 
 def _read_by_worker(frame: bytes) -> list[str]:
-    """The payloads that retelling this event takes: what did not fit its frame."""
+    """The payloads that a note about this event needs: what did not fit its frame."""
     if not any(payload_refs.hashes_in(frame)):
         return []
     if not (event := reader.decoded(frame)):

@@ -1,4 +1,4 @@
-"""What the journal and the payload service ask each other, since neither has log and store.
+"""The requests between the journal and the payload service, about erasure and garbage.
 
 The subjects have four tokens, and a worker may publish only on those with three.
 """

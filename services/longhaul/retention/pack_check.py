@@ -1,6 +1,6 @@
 """Checks a tenant's packs and their index for `longhaul verify`. It reads each pack once.
 
-It marks the chunks of a bad pack as damaged, so that a save with their content mends them.
+It marks the chunks of a bad pack as damaged, so that a save with their content repairs them.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""How a journal has the payload service remove packs. A worker cannot publish on the subject."""
+"""The journal's request that the payload service remove packs. No worker may publish it."""
 
 from longhaul_contracts.model import Model, Sha256
 

@@ -11,7 +11,7 @@ from longhaul.transport.payloads import Payloads, SessionPayloads
 from longhaul_contracts.chunks import packs_of
 from longhaul_contracts.model import Stored
 
-_PATIENCE_SECONDS = 10
+_RETRY_FOR_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Pack:
 async def read(payloads: Payloads, tenant: str, sha256: str) -> Pack | None:
     """None if the store lacks it."""
     file = io.BytesIO()
-    packs = SessionPayloads(payloads, packs_of(tenant), _PATIENCE_SECONDS)
+    packs = SessionPayloads(payloads, packs_of(tenant), _RETRY_FOR_SECONDS)
     if not await packs.find(sha256, file, is_checked=False):
         return None
     digest = await asyncio.to_thread(hashlib.sha256, data := file.getvalue())
@@ -62,4 +62,6 @@ class NewPack:
         return await asyncio.to_thread(Stored.of, self._file)
 
     async def upload(self, payloads: Payloads, tenant: str, stored: Stored) -> None:
-        await SessionPayloads(payloads, packs_of(tenant), _PATIENCE_SECONDS).put(self._file, stored)
+        await SessionPayloads(payloads, packs_of(tenant), _RETRY_FOR_SECONDS).put(
+            self._file, stored
+        )

@@ -1,4 +1,4 @@
-"""The journal's half of collecting payloads: it says which of them nothing refers to."""
+"""Tells the payload service's garbage collector which payloads nothing refers to."""
 
 import logging
 

@@ -22,7 +22,7 @@ from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.events import CheckpointSaved, SessionBound, Unknown
 from longhaul_contracts.subjects import SessionKey
 
-PATIENCE_SECONDS = 30
+RETRY_FOR_SECONDS = 30
 # No manifest of chunks is longer.
 MANIFEST_BYTES = limits.KIB
 
@@ -61,7 +61,7 @@ async def lines_of(file: IO[bytes]) -> AsyncIterator[bytes]:
 
 async def fetch(payloads: Payloads, session: SessionKey, sha256: str, file: IO[bytes]) -> bool:
     """Fills the file, unless the session has no such payload. Raises if it is damaged."""
-    return await SessionPayloads(payloads, session, PATIENCE_SECONDS).find(sha256, file)
+    return await SessionPayloads(payloads, session, RETRY_FOR_SECONDS).find(sha256, file)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Deletes the sessions that have had nothing to do for longer than their tenant keeps them."""
+"""Deletes the sessions that have been idle for longer than their tenant's retention period."""
 
 import asyncio
 import contextlib

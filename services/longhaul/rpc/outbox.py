@@ -1,4 +1,4 @@
-"""Puts requests and cancels on the `rpc` streams, at least once, and ends overdue calls."""
+"""Publishes reverse calls' requests and cancels at least once, and times out overdue calls."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Takes responses off the `reply` streams: the first for a call is committed and handed on."""
+"""Reads products' responses, commits the first for each call, and forwards it to the worker."""
 
 import asyncio
 import logging

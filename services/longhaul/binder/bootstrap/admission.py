@@ -1,4 +1,4 @@
-"""Refuses what this installation could not honour, rather than quietly leaving it out."""
+"""Refuses a bootstrap that asks for something this installation cannot do."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence

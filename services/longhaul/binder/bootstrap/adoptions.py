@@ -1,4 +1,4 @@
-"""Appends the history that a bootstrap adopts to its session's log, a stretch at a time.
+"""Appends an imported conversation (a bootstrap's `adopt`) to its session's log, in batches.
 
 The whole is checked before the session is bound. Until its last event is in, the session takes no
 command and no worker, so its head says how far it has got, and any binder can go on from there.
@@ -27,9 +27,9 @@ from longhaul_contracts.events import DurableEvent
 from longhaul_contracts.model import Stored
 from longhaul_contracts.subjects import SessionKey
 
-# Other sessions' changes wait for one stretch at most.
-_STRETCH_EVENTS = 250
-_STRETCH_BYTES = limits.MIB
+# Other sessions' changes wait for one batch at most.
+_BATCH_EVENTS = 250
+_BATCH_BYTES = limits.MIB
 
 
 class Adoption:
@@ -49,9 +49,9 @@ class Adoption:
         return 1 + await asyncio.to_thread(lambda: sum(1 for _ in _events(file)))
 
     async def append(self, writer: Writer, key: SessionKey) -> None:
-        stretches, after = _stretches(await self._fetched()), 1
-        while stretch := await asyncio.to_thread(next, stretches, None):
-            payloads, size = stretch
+        batches, after = _batches(await self._fetched()), 1
+        while batch := await asyncio.to_thread(next, batches, None):
+            payloads, size = batch
             await writer.change(key, partial(_append, after=after, payloads=payloads), size=size)
             after += len(payloads)
 
@@ -75,13 +75,13 @@ def _append(unit: UnitOfWork, after: int, payloads: list[DurableEvent]) -> None:
             unit.remember(parse.command_key(payload.command_id, {"body": body}), row)
 
 
-def _stretches(file: IO[bytes]) -> Iterator[tuple[list[DurableEvent], int]]:
+def _batches(file: IO[bytes]) -> Iterator[tuple[list[DurableEvent], int]]:
     payloads: list[DurableEvent] = []
     size = 0
     for payload in _events(file):
         payloads.append(payload)
         size += len(payload.encode())
-        if len(payloads) >= _STRETCH_EVENTS or size >= _STRETCH_BYTES:
+        if len(payloads) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
             yield payloads, size
             payloads, size = [], 0
     if payloads:

@@ -1,4 +1,4 @@
-"""Matches a token to its bootstrap, where the operator names an issuer."""
+"""Verifies a bootstrap's signed token, where the operator has named an issuer."""
 
 import hashlib
 import json

@@ -1,7 +1,8 @@
-"""Finds what a fork starts from, so that its binding can name it for good.
+"""Finds the checkpoint and the history that a fork starts from, and records them in its binding.
 
-A fork that cannot use its checkpoint's conversation gets an account: its ancestors' events, copied
-as they are into its own payloads. A worker may read no log but its own session's, and retells them.
+A fork that cannot use its checkpoint's conversation gets a history, in the field `account`: its
+ancestors' events, copied into its own payloads, since a worker may read no other session's log.
+The worker turns them into a note for the model.
 """
 
 import contextlib
@@ -42,22 +43,26 @@ async def with_origin(
     ancestors = await retry_unavailable(
         partial(fork_payloads.ancestors_of, db, key.tenant, bound), None
     )
-    heir, oldest = fork_payloads.Heir(db, payloads, key, ancestors), ancestors[0]
+    copier, oldest = fork_payloads.AncestorCopier(db, payloads, key, ancestors), ancestors[0]
     if origin:
         # What a settled ancestor holds for those before it is not where a worker looks for it.
-        await _take(heir, origin, bool(oldest.inheritance) and passed_on == oldest.origin == origin)
+        await _take(
+            copier, origin, bool(oldest.inheritance) and passed_on == oldest.origin == origin
+        )
     if not needs_account:
         return bound
-    account = await heir.copy_events(with_payloads=bool(oldest.inheritance))
-    return bound.model_copy(update={"account": account})
+    history = await copier.copy_events(with_payloads=bool(oldest.inheritance))
+    return bound.model_copy(update={"account": history})
 
 
-async def _take(heir: fork_payloads.Heir, origin: events.Origin, is_out_of_reach: bool) -> None:
+async def _take(
+    copier: fork_payloads.AncestorCopier, origin: events.Origin, is_out_of_reach: bool
+) -> None:
     """Git packs are big, so a fork reads those where they are for as long as it can."""
     try:
-        if isinstance(await heir.manifest_of(origin), GitManifest) and not is_out_of_reach:
+        if isinstance(await copier.manifest_of(origin), GitManifest) and not is_out_of_reach:
             return
-        if not await heir.copy_checkpoint(origin):
+        if not await copier.copy_checkpoint(origin):
             raise _unusable(f"the one at event {origin.seq} has been thinned, or is damaged")
     except CheckpointError as error:
         raise Refusal(Code.INVALID_COMMAND, str(error)) from None
@@ -77,7 +82,7 @@ async def release(db: Database, key: SessionKey) -> None:
 async def _placed(
     db: Database, tenant: str, bound: SessionBound, fork: ForkFrom
 ) -> tuple[SessionBound, bool, events.Origin | None]:
-    """Also whether it needs an account, and its origin if that is its parent's origin too."""
+    """Also whether it needs a history, and its origin if that is its parent's origin too."""
     parent = await reader.find(db, SessionKey.of(tenant, fork.session_id))
     first = await reader.binding(db, parent.id)
     admission.admit_fork(bound.body, first.body)

@@ -1,4 +1,4 @@
-"""What only one may have: a `jti` is one bootstrap's, and a sandbox is one session's.
+"""Reserves a token's `jti` for one bootstrap, and a sandbox for one session.
 
 Each is reserved before the bootstrap's commit, and kept or released before its answer. Every step
 can be repeated, so the frame's next delivery finishes what a crashed binder left.

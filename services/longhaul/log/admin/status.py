@@ -1,4 +1,4 @@
-"""How busy an installation is, and how far behind: its workers, pools, tenants and lag."""
+"""Reads an installation's load and lag: its workers, pools, tenants and unpublished events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
