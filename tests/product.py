@@ -62,7 +62,7 @@ class Product:
 
     async def request(self, subject, body):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return json.loads((await self.nats.request(subject, data, timeout=10)).data)
+        return json.loads((await self.nats.request(subject, data, timeout=WAIT_SECONDS)).data)
 
     async def log(self, session="s"):
         frames = []

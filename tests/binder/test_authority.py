@@ -137,9 +137,9 @@ async def binder(installation):
 
 async def test_each_rule_refuses_alone_and_uses_up_nothing(binder, product, postgres_url, caplog):
     caplog.set_level("DEBUG", "longhaul")
-    cases = list(broken_rules(int(time.time())))
-    found = {rule: await send(product, bootstrap(), headers) for _, rule, headers in cases}
-    assert found == {rule: detail for detail, rule, _ in cases}
+    # A token lasts for seconds, so those that must verify are signed as their turn comes.
+    for detail, rule, headers in broken_rules(int(time.time())):
+        assert await send(product, bootstrap(), headers) == detail, rule
     assert await send(product, bootstrap("t"), signed(sessionId="t")) == "context-mismatch"
     assert await send(product, bootstrap("t"), signed()) == "context-mismatch"
     assert rows(postgres_url, "SELECT FROM longhaul.sessions") == []

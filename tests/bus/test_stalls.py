@@ -71,4 +71,4 @@ async def test_a_stalled_stream_delivers_again_and_drops_only_what_it_cannot_rea
                         await bus.nats.jetstream().publish(SUBJECT, b"resent")
                     return b"resent" in handled
 
-                await eventually(is_resent_and_handled, 20)
+                await eventually(is_resent_and_handled)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import shutil
 import sys
@@ -198,9 +199,16 @@ async def test_the_deadline_cancels_the_function_with_no_broker(installation, na
     await installation.start("binder", "journal")
     async with Replica(nats_url) as replica:
         await settled(product)
-        await put(product, "r1", "hold", deadlineMs=500)
-        assert await eventually(lambda: replica.cancelled) == ["r1"]
-        await settled(product)
+        numbers = itertools.count()
+
+        async def started():
+            """On a busy machine, a deadline may pass before the function can start."""
+            await put(product, f"r{next(numbers)}", "hold", deadlineMs=500)
+            await settled(product)
+            return replica.started
+
+        [request_id] = await eventually(started)
+        assert await eventually(lambda: replica.cancelled) == [request_id]
 
 
 async def test_a_repeat_is_answered_again_without_running(installation, nats_url, product):

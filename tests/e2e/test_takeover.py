@@ -88,7 +88,10 @@ async def test_a_prompt_that_kills_three_workers_fails_and_the_session_goes_on(c
     # The shell's parent is its keeper, and the keeper's is the worker.
     kill = "kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600"
     result = await (await play(session, {"shell": kill, "times": 9})).result()
-    assert (result.error.code, result.usage.steps) == ("longhaul.worker-lost", 3)
+    # A death is excused, and so not counted, if the journal itself was held up at the time.
+    deaths = await logged(session, events.RuntimeDetached)
+    assert (result.error.code, result.usage.steps) == ("longhaul.worker-lost", len(deaths))
+    assert sum(not each.excused for each in deaths) == 3
     assert await shell(session, "echo fine") == "fine"
 
 

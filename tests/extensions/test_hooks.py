@@ -72,9 +72,14 @@ def probe():
 
 
 @pytest.fixture
-async def client(installation, install, nats_url, probe):
+def hook_seconds():
+    return 60
+
+
+@pytest.fixture
+async def client(installation, install, nats_url, probe, hook_seconds):
     install(probe=lambda: probe)
-    await installation.start(hook_seconds=0.5)
+    await installation.start(hook_seconds=hook_seconds)
     async with Client(nats_url) as client:
         yield client
 
@@ -90,11 +95,11 @@ async def test_hooks_run_in_order_and_see_each_prompts_extensions(client, probe)
 
 
 @pytest.mark.parametrize(
-    ("fault", "code"),
+    ("fault", "code", "hook_seconds"),
     [
-        (raises, "longhaul.hook-failed"),
-        (exits, "longhaul.hook-failed"),
-        (hangs, "longhaul.hook-timeout"),
+        (raises, "longhaul.hook-failed", 60),
+        (exits, "longhaul.hook-failed", 60),
+        (hangs, "longhaul.hook-timeout", 0.5),
     ],
 )
 async def test_a_hook_that_goes_wrong_fails_its_turn_and_the_session_goes_on(

@@ -49,7 +49,7 @@ async def texts(product):
 
 @pytest.fixture
 async def workers(installation, product, longhaul_servers):
-    await installation.start("binder", "journal", lease_seconds=2)
+    await installation.start("binder", "journal", lease_seconds=600)  # These workers never renew.
     await product.bind()
     await product.send(command("p1"))
     url = longhaul_servers.worker_nats_url
@@ -77,13 +77,18 @@ async def test_a_batch_sent_again_is_recorded_once(workers, product):
     assert (orders.batch, await texts(product)) == (2, ["a", "b"])
 
 
-async def test_a_lease_that_is_not_renewed_expires_and_its_worker_is_fenced(workers, product):
+async def test_a_lease_that_is_not_renewed_expires_and_its_worker_is_fenced(
+    installation, workers, product
+):
     worker, _ = workers
     await worker.renew(first=True)
     await worker.claim()
-    assert await product.logged("supervisor.runtime.detached") == [
-        {"worker": "w1", "generation": 1, "reason": "lost"}
-    ]
+    await installation.stop()
+    await installation.start("journal", lease_seconds=1)
+    await worker.renew()
+    # Whether the loss is also `excused` depends on how long the journal had been running smoothly.
+    [detached] = await product.logged("supervisor.runtime.detached")
+    assert (detached["worker"], detached["generation"], detached["reason"]) == ("w1", 1, "lost")
     for attempt in worker.renew(), worker.report(1, 1, said("late")):
         with pytest.raises(Refusal, match=r"longhaul\.fenced"):
             await attempt

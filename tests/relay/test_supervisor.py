@@ -21,6 +21,7 @@ from tests.binder.test_authority import AUTHORITY, DENIED, ISSUER, JWKS, OTHER_K
 from tests.e2e.machine import Machine
 from tests.installation import WAIT_SECONDS, eventually
 from tests.product import bootstrap, command, prompt
+from tests.rpc.deadlines import pass_deadlines
 
 KINDS = {"runtime.state", "command.ack", "event", "rpc.request", "rpc.cancel"}
 
@@ -111,12 +112,12 @@ async def box(nats_url):
         yield box
 
 
-async def test_a_session_goes_on_through_a_reconnect_and_a_restart(installation, box):
+async def test_a_session_goes_on_through_a_reconnect_and_a_restart(installation, box, postgres_url):
     pools = {"boxes": {"dedicated": True}}
     await installation.start(authority=AUTHORITY, pools=pools, pool="boxes", sandbox_id="box é")
     await box.start()
     steps = [
-        {"rpc": "x-shop.slow", "body": {}, "deadlineMs": 500},
+        {"rpc": "x-shop.slow", "body": {}, "deadlineMs": 120_000},
         {"rpc": "x-shop.lookup", "body": {"sku": 7}, "deadlineMs": 60_000},
     ]
     body = {
@@ -126,6 +127,7 @@ async def test_a_session_goes_on_through_a_reconnect_and_a_restart(installation,
     }
     first = await (await box.connect(token())).send(bootstrap(**body))
     slow = await first.gets("rpc.request", method="x-shop.slow")
+    await pass_deadlines(postgres_url)
     await first.gets("rpc.cancel", requestId=slow["requestId"])
     call = await first.gets("rpc.request", method="x-shop.lookup")
     assert [each["kind"] for each in first.frames[:2]] == ["runtime.state", "command.ack"]

@@ -1,6 +1,5 @@
 """Reverse calls as a product with only nats-py sees them."""
 
-import asyncio
 import json
 
 import psycopg
@@ -9,6 +8,7 @@ import pytest
 from longhaul_contracts import rpc
 from tests.installation import eventually
 from tests.product import WAIT_SECONDS, command, payloads, prompt
+from tests.rpc.deadlines import pass_deadlines
 
 GRANT = {"url": "http://127.0.0.1/", "headers": {}, "expiresAt": "2030-01-01T00:00:00Z"}
 FILE = {"filename": "a", "mediaType": "text/plain", "byteSize": 1, "sha256": "0" * 64}
@@ -122,8 +122,11 @@ async def test_a_products_error_reaches_the_caller_whatever_its_code(shop):
 
 async def test_a_call_past_its_deadline_is_ended_and_cancelled(shop, product):
     await shop.play({"rpc": "x-shop.lookup", "deadlineMs": 300})
-    request = await shop.next()
-    assert await shop.next() == {"kind": "rpc.cancel", "requestId": request["requestId"]}
+    [request] = await product.logged("supervisor.rpc.requested")
+    # A request is never published if its deadline passes first.
+    if (frame := await shop.next())["kind"] == "rpc.request":
+        frame = await shop.next()
+    assert frame == {"kind": "rpc.cancel", "requestId": request["requestId"]}
     assert (await shop.result())["error"]["code"] == "longhaul.rpc-deadline"
     await shop.respond(request, "late")
     assert (await product.answer())["errorCode"] == "longhaul.already-answered"
@@ -208,13 +211,13 @@ async def test_a_call_made_while_no_broker_runs_is_sent_by_the_next(shop, produc
 
 
 async def test_a_response_that_came_in_time_stands_however_late_a_broker_reads_it(
-    shop, installation
+    shop, installation, postgres_url
 ):
-    await shop.play({"rpc": "x-shop.lookup", "deadlineMs": 1500})
+    await shop.play({"rpc": "x-shop.lookup", "deadlineMs": 120_000})
     request = await shop.next()
     await shop.broker.stop()
     await shop.respond(request, "in time")
-    await asyncio.sleep(2)  # The deadline is the thing waited for.
+    await pass_deadlines(postgres_url)
     await installation.start("rpc")
     assert (await shop.result())["value"] == "in time"
 
@@ -225,7 +228,7 @@ async def test_an_open_call_is_sent_again_when_nats_has_lost_it(shop, product, p
     with psycopg.connect(postgres_url, autocommit=True) as db:
         await eventually(lambda: db.execute("SELECT sent_to FROM longhaul.rpcs").fetchone()[0])
     again = await product.nats.subscribe("longhaul.default.rpc.>")
-    for stream in ("RPC", "REPLY"):
+    for stream in ("REPLY", "RPC"):  # In this order, both are back before the call is sent again.
         await product.nats.jetstream().delete_stream(f"LONGHAUL_default_{stream}")
     repeat = json.loads((await again.next_msg(WAIT_SECONDS)).data)
     assert repeat["requestId"] == request["requestId"]

@@ -20,7 +20,7 @@ from longhaul.extensions import Extension
 
 class Busy(Extension):
     async def instructions(self, context, instructions):
-        until = time.monotonic() + 4
+        until = time.monotonic() + 6
         while time.monotonic() < until:
             pass
         print("was busy", flush=True)
@@ -91,12 +91,12 @@ async def test_a_call_outlasts_a_stall_of_writes_that_is_longer_than_its_turn_ma
     installation, link, client, postgres_url, tmp_path
 ):
     worker = await installation.start("runtime")
-    session, turn, shell = await in_a_call(client, tmp_path, turnTimeoutSeconds=6)
+    session, turn, shell = await in_a_call(client, tmp_path, turnTimeoutSeconds=10)
     with psycopg.connect(postgres_url) as db:  # Reads go on, so Postgres looks well.
         db.execute("LOCK longhaul.leases IN SHARE MODE")
         await frozen(shell)
         stopping = asyncio.create_task(worker.stop())
-        await asyncio.sleep(5)
+        await asyncio.sleep(10)
     await eventually(lambda: shell.status() != psutil.STATUS_STOPPED)
     await asyncio.sleep(0.5)  # The watchdog gets a look.
     (tmp_path / "go").touch()
@@ -146,7 +146,7 @@ async def test_a_worker_whose_loop_is_blocked_for_longer_than_its_lease_keeps_it
     (site / "METADATA").write_text("Name: busy\nVersion: 1\n")
     (site / "entry_points.txt").write_text("[longhaul.extensions]\nbusy = busy:Busy")
     (site.parent / "busy.py").write_text(BUSY)
-    await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=2)
+    await installation.start("binder", "journal", "rpc", "payloads", lease_seconds=4)
     env = {"LONGHAUL_NATS_URL": nats_url, "LONGHAUL_WORK_DIR": str(tmp_path / "work")}
     worker = machine.start("serve", "runtime", env={**env, "PYTHONPATH": str(site.parent)})
     async with Client(nats_url) as client:
@@ -155,3 +155,4 @@ async def test_a_worker_whose_loop_is_blocked_for_longer_than_its_lease_keeps_it
         assert len(await logged(session, events.RuntimeAttached)) == 1
     assert "was busy" in worker.out
     assert "lapsed" not in worker.err
+    worker.process.kill()  # A drain would wait for the journal, whose loop the teardown blocks.

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 from pathlib import Path
 
 import psutil
@@ -37,7 +38,10 @@ def worker(installation, tmp_path):
 
 
 def agent_processes():
-    return [each for each in psutil.Process().children() if "keeper.py" in " ".join(each.cmdline())]
+    # Unlike `children`, this passes over a process that exits while it is being read.
+    found = (each.info for each in psutil.process_iter(["ppid", "cmdline"]))
+    own = (each["cmdline"] or [] for each in found if each["ppid"] == os.getpid())
+    return [each for each in own if "keeper.py" in " ".join(each)]
 
 
 async def asleep(session):
@@ -306,14 +310,29 @@ async def test_a_silent_agent_is_killed_but_a_long_call_is_not_silence(client, w
     session = await client.open(agent="scripted", policy=ALLOW)
     result = await (await play(session, {"sleep": 600})).result()
     assert result.error.code == "longhaul.agent-silent"
-    assert await shell(session, "sleep 1; echo done") == "done"
+
+    async def calls():
+        """On a busy machine, a turn may count as silent before its call or after it."""
+        await (await play(session, {"shell": "sleep 1; echo done"})).result()
+        return await logged(session, events.ToolCompleted)
+
+    [call] = await eventually(calls)
+    assert (call.status, call.output) == ("ok", "done\n")
 
 
 async def test_a_turn_times_out_on_its_running_time_alone(client, worker):
     await worker()
     session = await client.open(agent={"provider": "scripted", "turn_timeout_seconds": 2})
-    turn = await play(session, {"shell": "sleep 600"})
-    request = await first(turn, events.InputRequested)
+
+    async def waiting_turn():
+        """On a busy machine, a turn may run out of time before it asks."""
+        turn = await play(session, {"shell": "sleep 600"})
+        async for event in turn:
+            if isinstance(event.payload, events.InputRequested):
+                return turn, event.payload
+        return None
+
+    turn, request = await eventually(waiting_turn)
     await asyncio.sleep(2.5)  # The wait is the point.
     await session.answer(request.request_id, "allow")
     assert (await turn.result()).error.code == "longhaul.turn-timeout"

@@ -43,14 +43,18 @@ async def test_refusals_and_cut_streams_are_waited_out_as_events(open_session, m
     assert (retries[3].delay_ms >= 1000, model.refusals) == (True, [])
 
 
-async def test_an_outage_fails_its_turn_in_the_end_and_can_be_interrupted(open_session):
+async def test_an_outage_fails_its_turn_in_the_end(open_session):
     session = await open_session(model_retry_seconds=4, silence_seconds=3)
     turn = await play(session, {"refuse": 429, "retryAfter": 600})
     assert (await first(turn, events.ModelRetrying)).delay_ms >= 600_000
     error = (await turn.result()).error
     assert (error.code, error.retryable) == ("longhaul.model-error", True)
     assert "rate limit" in error.message
+    assert (await (await session.prompt("the next")).result()).text == "the next"
 
+
+async def test_an_outage_can_be_interrupted(open_session):
+    session = await open_session()
     turn = await play(session, {"refuse": 529, "times": 1000})
     await first(turn, events.ModelRetrying)
     await session.interrupt()
