@@ -29,7 +29,7 @@ def note(entries: Entries, before: State, after: State) -> None:
     if more:
         model = after.spending_model or after.model or ""
         heading = Heading(str(day_of(after.updated_ms)), model, group_hash(after))
-        entries[heading] = entries.get(heading, NOTHING) + more
+        entries[heading] = entries[heading] + more if heading in entries else more
 
 
 def group_hash(state: State) -> str:

@@ -30,7 +30,7 @@ _INCIDENTAL = {"description", "justification", "timeout", "timeout_ms", "yield_t
 _SILENCE = {"", "(Bash completed with no output)", "(no output)"}
 # A test run that fails in 0.31s has not got further than one that failed in 0.29s.
 # It starts with a digit and not with \b, which lets `re` skip to the next one.
-_DURATION = re.compile(r"\d(?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
+_DURATION = re.compile(r"[0-9](?<!\w\d)(\d{0,5}\.\d{1,9} ?(s|ms|secs?|seconds)|\d{0,8} ?ms)\b")
 # `evolve` reads the next five, for a streak that ends with the turn. To change one, raise the
 # snapshot format.
 _WAITING_TOOL = re.compile("(?<![a-z])(?:sleep|wait|watch|poll)")

@@ -86,17 +86,32 @@ def explain(
         named = [each for each in (above and above.by_name(), session.by_name()) if each]
         free = Verdict("allow", "Loading a tool's schema needs no rule.")
         return [(Part(tool.kind), max(named, key=_weight, default=free))]
-    looks_inside = session.looks_inside or (above and above.looks_inside)
+    if session.looks_inside or (above and above.looks_inside):
+        return _judge_parts(session, above, tool.kind, parts_of(tool, places))
+    return list(_judge_whole(session, above, tool.kind))
+
+
+@functools.lru_cache(maxsize=256)
+def _judge_whole(
+    session: "_Judge", above: "_Judge | None", kind: ToolKind
+) -> list[tuple[Part, Verdict]]:
+    """Where no glob bears on a tool, all its calls are judged alike."""
+    return _judge_parts(session, above, kind, [Part(kind)])
+
+
+def _judge_parts(
+    session: "_Judge", above: "_Judge | None", kind: ToolKind, parts: list[Part]
+) -> list[tuple[Part, Verdict]]:
     judged = []
-    for part in parts_of(tool, places) if looks_inside else [Part(tool.kind)]:
+    for part in parts:
         own, floor = session.ruling(part), above and above.ruling(part)
         if not (own or part.transparent or (floor and floor.action == "allow")):
             own = session.otherwise(part)
         found = (above and above.possible_match(part), session.possible_match(part))
         if verdicts := [each for each in (floor, own, *found) if each]:
             judged.append((part, _strictest(verdicts)))
-    if not any(part.kind == tool.kind and not part.transparent for part, _ in judged):
-        whole = Part(tool.kind)  # As for `sh -c ''`, which only passes nothing on.
+    if not any(part.kind == kind and not part.transparent for part, _ in judged):
+        whole = Part(kind)  # As for `sh -c ''`, which only passes nothing on.
         own, floor = session.ruling(whole), above and above.ruling(whole)
         verdicts = [each for each in (floor, own) if each] or [session.otherwise(whole)]
         judged.append((whole, _strictest(verdicts)))
