@@ -13,18 +13,18 @@ from longhaul_contracts.subjects import SessionKey
 S = SessionKey.of("default", "s")
 
 
-async def run(own, session=S, generation=1, **record):
+async def run(own, session=S, generation=1, **changes):
     """Puts a session in place, with a file of work and a sign-in."""
-    stay = disk_record.Stay(
+    record = disk_record.DiskRecord(
         **session._asdict(), bound_at="then", generation=generation, seq=1, is_ready=True
-    ).but(**record)
+    ).but(**changes)
     own.reclaim(session)
     await own.start_afresh(session)
-    await own.place(stay)
+    await own.place(record)
     (own.placed(session) / "work").write_text(str(generation))
     (own.placed(session, "home") / ".codex").mkdir()
     (own.placed(session, "home") / ".codex/auth.json").write_text("secret")
-    return stay
+    return record
 
 
 def files(folder):
@@ -41,8 +41,10 @@ async def test_only_what_may_be_the_only_copy_outlasts_a_killed_worker(tmp_path)
         await run(killed, keys["resting"], 3, resting_since_ns=2**62)
         await run(killed, keys["written"], 4, resting_since_ns=time.time_ns())
         await run(killed, keys["preparing"], 5, is_ready=False)
-        stay = await run(killed, keys["rebooted"], 6)
-        (killed.folder(stay.session) / disk_record.FILE).write_bytes(stay.but(booted_at=1).encode())
+        record = await run(killed, keys["rebooted"], 6)
+        (killed.folder(record.session) / disk_record.FILE).write_bytes(
+            record.but(booted_at=1).encode()
+        )
     # As release 0.1 left them, with no record.
     for folder in (
         "longhaul-0/old-0123456789abcdef/checkpoints",
@@ -65,12 +67,12 @@ async def test_only_what_may_be_the_only_copy_outlasts_a_killed_worker(tmp_path)
 async def test_saved_folders_are_evicted_and_go_with_their_worker(tmp_path):
     async with disk.claim(tmp_path, kept=1) as own:
         for number in 1, 2, 3:
-            stay = await run(own, SessionKey.of("default", str(number)), number)
-            await own.keep(stay, is_clean=number > 1)
+            record = await run(own, SessionKey.of("default", str(number)), number)
+            await own.keep(record, is_clean=number > 1)
         assert files(tmp_path) == ["1", "3"]
-        stay = await run(own, generation=4)
+        record = await run(own, generation=4)
         await own.tidy(deleted=[S])
-        await own.keep(stay, is_clean=False)
+        await own.keep(record, is_clean=False)
     assert files(tmp_path) == ["1"]
 
 
@@ -85,12 +87,12 @@ async def test_an_only_copy_is_kept_though_the_lease_ends_as_its_session_leaves(
 
 async def test_folders_that_the_agent_made_anew_or_deleted_are_kept_and_erased(tmp_path):
     async with disk.claim(tmp_path, kept=0) as own:
-        stay = await run(own, is_unsaved=True)
+        record = await run(own, is_unsaved=True)
         for part in "workspace", "home":
             shutil.rmtree(own.placed(S, part))
         own.placed(S).mkdir()
         (own.placed(S) / "work").write_text("anew")
-        await own.keep(stay, is_clean=False)
+        await own.keep(record, is_clean=False)
         assert (own.sessions, files(own.stowed(S))) == ([S], ["anew"])
         await own.tidy(deleted=[S])
         assert files(tmp_path) == []
@@ -99,14 +101,14 @@ async def test_folders_that_the_agent_made_anew_or_deleted_are_kept_and_erased(t
 async def test_a_worker_that_wakes_after_a_takeover_harms_nothing(tmp_path):
     async with disk.claim(tmp_path, kept=1) as frozen, disk.claim(tmp_path, kept=1) as successor:
         assert frozen.id != successor.id
-        stay = await run(frozen)
+        record = await run(frozen)
         assert await successor.adopt(S, "then", after=0) is None
         await run(successor, generation=2)
         assert files(frozen.folder(S)) == ["1"]
 
-        await frozen.keep(stay, is_clean=False)
+        await frozen.keep(record, is_clean=False)
         with pytest.raises(Refusal, match="fenced"):
-            await frozen.place(stay)
+            await frozen.place(record)
         await frozen.tidy(superseded=[S])
         assert files(tmp_path) == ["2", "secret"]
         assert files(successor.placed(S)) == ["2"]
@@ -118,7 +120,7 @@ async def test_a_worker_takes_over_the_only_copy_of_a_dead_one(tmp_path):
             await run(dead, generation=3)
         assert await own.adopt(S, "then", after=3) is None
         assert await own.adopt(S, "a later binding", after=0) is None
-        assert (await own.adopt(S, "then", after=0)).stay.generation == 3
+        assert (await own.adopt(S, "then", after=0)).record.generation == 3
         assert files(tmp_path) == files(own.stowed(S)) == ["3"]
 
 
@@ -126,9 +128,9 @@ async def test_no_link_is_followed_to_a_credential_file(tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / ".credentials.json").write_text("the user's")
     async with disk.claim(tmp_path / "disk", kept=1) as own:
-        stay = await run(own)
+        record = await run(own)
         (own.placed(S, "home") / ".claude").symlink_to(outside)
-        await own.keep(stay, is_clean=True)
+        await own.keep(record, is_clean=True)
     assert await asyncio.to_thread((outside / ".credentials.json").exists)
 
 

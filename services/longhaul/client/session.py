@@ -64,7 +64,7 @@ class Session:
         a string among `context_files`, names a file that the product has.
         """
         is_repeatable, command_id = bool(command_id), command_id or uuid.uuid4().hex
-        enclosed = files.Enclosures()
+        enclosed = files.PromptUploads()
 
         def saying(text: str) -> commands.SendPrompt:
             return commands.SendPrompt(

@@ -10,7 +10,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -25,6 +26,8 @@ from longhaul.settings import BadSettings, Settings
 if TYPE_CHECKING:
     from longhaul.observability.metrics import Metrics
 
+T = TypeVar("T")
+
 _LAST_EXPORT_SECONDS = 1
 # A process that is killed loses the spans of this long. The SDK's default is five times as much.
 _BATCH_MILLISECONDS = 1000
@@ -35,20 +38,21 @@ _MUTED_LIBRARIES = ("mcp-python-sdk", "acp.telemetry")
 _logger = logging.getLogger(__name__)
 
 
-class _Line:
+class _Collector:
     """Knows whether a collector is worth waiting for."""
 
     def __init__(self) -> None:
         self.failed = False
         self._sending_since: float | None = None
 
-    @contextlib.contextmanager
-    def sending(self) -> Iterator[None]:
+    def send(self, export: Callable[[], T], success: T) -> T:
         self._sending_since = time.monotonic()
         try:
-            yield
+            result = export()
         finally:
             self._sending_since = None
+        self.failed = result != success
+        return result
 
     def close(self, shut_down: Callable[[], object]) -> None:
         """The SDK would wait half a minute. A daemon thread can be left behind."""
@@ -67,9 +71,8 @@ class _Complaints(logging.Handler):
         self._quiet_until = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (
-            record.name == "opentelemetry.util.re"
-        ):  # It would quote the header, credentials and all.
+        # That one would quote the header, credentials and all.
+        if record.name == "opentelemetry.util.re":
             _logger.warning("OTEL_EXPORTER_OTLP_HEADERS has an entry that is not NAME=VALUE.")
         elif time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
@@ -113,14 +116,11 @@ class _Provider(TracerProvider):
 
 @contextlib.contextmanager
 def sending_spans(service: str) -> Iterator[None]:
-    line = _Line()
+    collector = _Collector()
 
     class Exporter(OTLPSpanExporter):
         def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-            with line.sending():
-                result = super().export(spans)
-            line.failed = result != SpanExportResult.SUCCESS
-            return result
+            return collector.send(partial(super().export, spans), SpanExportResult.SUCCESS)
 
     with _configuring():
         resource = Resource.create(tracing.service_attributes(service))
@@ -131,7 +131,7 @@ def sending_spans(service: str) -> Iterator[None]:
     try:
         yield
     finally:
-        line.close(provider.shutdown)
+        collector.close(provider.shutdown)
 
 
 @contextlib.contextmanager
@@ -141,18 +141,16 @@ def sending_metrics(service: str, settings: Settings) -> Iterator["Metrics"]:
 
     from longhaul.observability.metrics import Metrics
 
-    line = _Line()
+    collector = _Collector()
 
     class Exporter(OTLPMetricExporter):
         def export(self, *arguments: Any, **options: Any) -> MetricExportResult:
-            with line.sending():
-                result = super().export(*arguments, **options)
-            line.failed = result != MetricExportResult.SUCCESS
-            return result
+            export = partial(super().export, *arguments, **options)
+            return collector.send(export, MetricExportResult.SUCCESS)
 
     with _configuring():
         metrics = Metrics(service, settings, PeriodicExportingMetricReader(Exporter()))
     try:
         yield metrics
     finally:
-        line.close(metrics.shut_down)
+        collector.close(metrics.shut_down)

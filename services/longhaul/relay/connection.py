@@ -52,7 +52,7 @@ class _Sent:
     answers: asyncio.Queue[Frame] = field(default_factory=lambda: asyncio.Queue(_IN_FLIGHT))
 
 
-class Link:
+class Connection:
     def __init__(self, socket: WebSocket, connection: Nats, tenant: str, claims: Claims) -> None:
         self._socket = socket
         self._nats = connection

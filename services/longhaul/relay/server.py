@@ -13,8 +13,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from longhaul.exception_groups import first_cause
 from longhaul.observability.health import Health
-from longhaul.relay.admission import Door
-from longhaul.relay.connection import PASSING, BootstrapRefused, Link
+from longhaul.relay.admission import Admission
+from longhaul.relay.connection import PASSING, BootstrapRefused, Connection
 from longhaul_contracts.errors import Code, Refusal
 
 _GOING_AWAY, _BROKE_A_RULE, _TOO_BIG, _TRY_AGAIN, _REPLACED = 1001, 1008, 1009, 1013, 4000
@@ -26,42 +26,44 @@ _logger = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, connection: Nats, tenant: str, door: Door, build: Mapping[str, str]) -> None:
+    def __init__(
+        self, connection: Nats, tenant: str, admission: Admission, build: Mapping[str, str]
+    ) -> None:
         self.app = Router([Route("/health", self._health), WebSocketRoute("/control/ws", self._ws)])
         # Set once the product has been told.
         self.refused: asyncio.Future[Refusal] = asyncio.get_running_loop().create_future()
         self._nats = connection
         self._tenant = tenant
-        self._door = door
+        self._admission = admission
         self._build = build
-        self._link: asyncio.Task[None] | None = None
+        self._connection: asyncio.Task[None] | None = None
         self._ending = _REPLACED, "a newer connection replaced this one"
         self._handler: asyncio.Task[object] | None = None
 
     async def close(self) -> None:
         self._ending = _GOING_AWAY, "the relay is stopping"
-        if self._link and self._handler and self._link.cancel():
+        if self._connection and self._handler and self._connection.cancel():
             await asyncio.wait([self._handler])
 
     async def _health(self, _: Request) -> JSONResponse:
         status = Health([self._nats]).status
-        session = {"session": self._door.session} if self._door.session else {}
-        body = {"status": status, **self._build, "sandbox": self._door.sandbox, **session}
+        session = {"session": self._admission.session} if self._admission.session else {}
+        body = {"status": status, **self._build, "sandbox": self._admission.sandbox, **session}
         return JSONResponse(body, 200 if status == "ok" else 503, {"cache-control": "no-store"})
 
     async def _ws(self, socket: WebSocket) -> None:
         try:
-            claims = self._door.admit(socket.headers)
+            claims = self._admission.admit(socket.headers)
         except Refusal as refusal:
             _logger.warning("Refused a connection: %s", refusal)
             body = {"error": {"code": refusal.code, "message": refusal.detail}}
             status = 401 if refusal.code == Code.AUTHORITY_DENIED else 409
             await socket.send_denial_response(JSONResponse(body, status))
             return
-        if self._link:
-            self._link.cancel()
-        link = Link(socket, self._nats, self._tenant, claims)
-        task = self._link = asyncio.create_task(link.run(self._door.bind))
+        if self._connection:
+            self._connection.cancel()
+        connection = Connection(socket, self._nats, self._tenant, claims)
+        task = self._connection = asyncio.create_task(connection.run(self._admission.bind))
         self._handler = asyncio.current_task()
         try:
             await asyncio.wait([task])

@@ -42,7 +42,7 @@ class Faults:
 
 
 @dataclass
-class Trouble:
+class FaultState:
     """All that one server remembers. A request that it has failed comes again unchanged."""
 
     faults: Faults | None = None

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from longhaul.httpd import serve_http
 from longhaul.scripted import anthropic, responses
-from longhaul.scripted.faults import Faults, Trouble
+from longhaul.scripted.faults import Faults, FaultState
 from longhaul_contracts import limits
 
 __all__ = ["FAKE_KEY", "INVALID_KEY", "KEPT_REQUESTS", "Faults", "ScriptedModel", "serve_model"]
@@ -30,12 +30,12 @@ class ScriptedModel:
     url: str
     # The bodies of the latest requests, oldest first.
     requests: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_REQUESTS))
-    _trouble: Trouble = field(default_factory=Trouble, repr=False)
+    _fault_state: FaultState = field(default_factory=FaultState, repr=False)
 
     @property
     def refusals(self) -> list[str]:
         """Why it refused requests that the real API would refuse too. It keeps the last 1,000."""
-        return self._trouble.refusals
+        return self._fault_state.refusals
 
     @property
     def env(self) -> dict[str, str]:
@@ -61,7 +61,7 @@ class ScriptedModel:
         self,
         request: Request,
         api: str,
-        respond: Callable[[dict[str, Any], Trouble], Awaitable[Response]],
+        respond: Callable[[dict[str, Any], FaultState], Awaitable[Response]],
         refusal: Callable[[int, str, str], Response],
     ) -> Response:
         data = bytearray()
@@ -69,16 +69,16 @@ class ScriptedModel:
             async for chunk in request.stream():
                 data += chunk
                 if len(data) > _REQUEST_BYTES:
-                    self._trouble.refused("The request is too large.")
+                    self._fault_state.refused("The request is too large.")
                     return refusal(413, "request_too_large", "The request is too large.")
             body = json.loads(data)
             self.requests.append(body)
-            return await respond(body, self._trouble)
+            return await respond(body, self._fault_state)
         except ClientDisconnect:
             return Response(status_code=400)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             message = f"This is not a request of the {api} API: {error!r}"
-            self._trouble.refused(message)
+            self._fault_state.refused(message)
             return refusal(400, "invalid_request_error", message)
 
 
@@ -91,7 +91,7 @@ async def serve_model(
     context_tokens: int | None = None,
 ) -> AsyncIterator[ScriptedModel]:
     """`context_tokens` limits every request whose script has no `context` step."""
-    model = ScriptedModel("", _trouble=Trouble(faults, context_tokens))
+    model = ScriptedModel("", _fault_state=FaultState(faults, context_tokens))
     apis = {"/v1/messages": model._messages, "/v1/responses": model._responses}
     app = Starlette(routes=[Route(path, api, methods=["POST"]) for path, api in apis.items()])
     async with serve_http(app, host, port) as url:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from starlette.responses import Response, StreamingResponse
 
 from longhaul.scripted.dialogue import Move, Play
-from longhaul.scripted.faults import Trouble
+from longhaul.scripted.faults import FaultState
 from longhaul.scripted.script import Cut, Fail, Refuse, Say, Sleep, Spend, Think, pieces
 
 Json = dict[str, Any]
@@ -76,30 +76,30 @@ class Exchange(Protocol):
     async def deliver(self, events: AsyncIterator[Json]) -> Response: ...
 
 
-async def answer(request: Json, exchange: Exchange, trouble: Trouble) -> Response:
+async def answer(request: Json, exchange: Exchange, fault_state: FaultState) -> Response:
     if invalid := _unpaired_surrogate(request) or exchange.invalid():
-        trouble.refused(invalid.message)
+        fault_state.refused(invalid.message)
         return exchange.refusal(invalid)
-    fault = trouble.draw()
+    fault = fault_state.draw()
     if isinstance(fault, Refuse):
         return _busy(exchange, fault)
-    limit = exchange.play.context_tokens or trouble.context_tokens
+    limit = exchange.play.context_tokens or fault_state.context_tokens
     tokens = math.ceil(_size(request)) if limit else 0
     if limit and tokens > limit:
         why, response = exchange.too_long(tokens, limit)
-        trouble.refused(why)
+        fault_state.refused(why)
         return response
 
     turn = exchange.conversation, exchange.play.turn
-    moves = (each for each in exchange.moves() if not trouble.is_over(turn, each))
+    moves = (each for each in exchange.moves() if not fault_state.is_over(turn, each))
     ahead = list(itertools.islice(moves, _LOOK_AHEAD))
     first_fault = next((each for each in ahead if isinstance(each.step, Refuse | Cut)), None)
     if first_fault and isinstance(first_fault.step, Refuse):
-        trouble.play(turn, first_fault)
+        fault_state.play(turn, first_fault)
         return _busy(exchange, first_fault.step)
     if ahead and isinstance(ahead[0].step, Fail):
         return exchange.refusal(ahead[0].step)
-    events = _events(exchange, itertools.chain(ahead, moves), tokens, trouble, turn)
+    events = _events(exchange, itertools.chain(ahead, moves), tokens, fault_state, turn)
     return await exchange.deliver(_until_cut(events, fault))
 
 
@@ -116,7 +116,7 @@ def _busy(exchange: Exchange, step: Refuse) -> Response:
 
 
 async def _events(
-    exchange: Exchange, moves: Iterator[Move], tokens: int, trouble: Trouble, turn: Hashable
+    exchange: Exchange, moves: Iterator[Move], tokens: int, fault_state: FaultState, turn: Hashable
 ) -> AsyncGenerator[Json | None]:
     """None marks the last point at which a cut still leaves the agent nothing to run."""
     yield exchange.begin()
@@ -143,7 +143,7 @@ async def _events(
                 yield exchange.error(step)
                 return
             case Refuse() | Cut():
-                trouble.play(turn, move)
+                fault_state.play(turn, move)
                 if isinstance(step, Refuse):
                     yield exchange.error(step)
                 return

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator
 
@@ -128,20 +128,10 @@ Step = (
     | Spend
 )
 
+# A step's verb is its first field of its own, such as `say`.
 _VERBS: dict[str, type[Step]] = {
-    "say": Say,
-    "think": Think,
-    "shell": Shell,
-    "tool": Tool,
-    "parallel": Parallel,
-    "ask": Ask,
-    "rpc": Rpc,
-    "sleep": Sleep,
-    "fail": Fail,
-    "refuse": Refuse,
-    "cut": Cut,
-    "context": Context,
-    "usage": Spend,
+    next(name for name in kind.model_fields if name not in _Step.model_fields): kind
+    for kind in get_args(Step)
 }
 
 

@@ -36,13 +36,13 @@ class AddressFile:
         self._held: int | None = None
 
     def write(self, address: Address) -> None:
-        draft = self._path.with_name("stack.json.new")
-        previous, self._held = self._held, os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
+        staging = self._path.with_name("stack.json.new")
+        previous, self._held = self._held, os.open(staging, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.ftruncate(self._held, 0)
             os.write(self._held, json.dumps(asdict(address)).encode())
-            draft.replace(self._path)
+            staging.replace(self._path)
         finally:
             if previous is not None:
                 os.close(previous)

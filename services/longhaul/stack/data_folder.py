@@ -34,7 +34,7 @@ def new_password() -> str:
 
 
 @dataclass(frozen=True)
-class State:
+class FolderState:
     """What `state.json` holds."""
 
     version: int = STATE_VERSION
@@ -60,7 +60,7 @@ def _unusable(data: Path, error: OSError) -> StackError:
 
 
 @asynccontextmanager
-async def hold_folder(data: Path) -> AsyncIterator[State]:
+async def hold_folder(data: Path) -> AsyncIterator[FolderState]:
     """Create and lock `data`, and give its state, with ports that are free now."""
     await asyncio.to_thread(create_folder, data)
     try:
@@ -105,20 +105,20 @@ def secret_keys(data: Path) -> list[str]:
 
 def write_private(path: Path, text: str) -> None:
     """Replace a file whole and durably, readable by its owner alone."""
-    draft = path.with_name(f"{path.name}.new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+    staging = path.with_name(f"{path.name}.new")
+    with os.fdopen(os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
-    rename_durably(draft, path)
+    rename_durably(staging, path)
 
 
-def rename_durably(draft: Path, path: Path) -> None:
-    draft.replace(path)
+def rename_durably(staging: Path, path: Path) -> None:
+    staging.replace(path)
     fsync_paths(path.parent)
 
 
-def _renew_state(data: Path) -> State:
+def _renew_state(data: Path) -> FolderState:
     path = data / "state.json"
     if path.exists():
         state = _read_state(path)
@@ -128,7 +128,7 @@ def _renew_state(data: Path) -> State:
             "Restore that file, or choose another folder with --data."
         )
     else:
-        state = State()
+        state = FolderState()
     before = dict(state.ports)
     for name in ("nats", "postgres", "payloads", "gateway"):
         others = [port for other, port in state.ports.items() if other != name]
@@ -138,7 +138,7 @@ def _renew_state(data: Path) -> State:
     return state
 
 
-def _read_state(path: Path) -> State:
+def _read_state(path: Path) -> FolderState:
     try:
         saved = json.loads(path.read_bytes())
         if saved["version"] != STATE_VERSION:
@@ -146,7 +146,7 @@ def _read_state(path: Path) -> State:
                 f"{path} has version {saved['version']}, and this longhaul reads {STATE_VERSION}. "
                 "Use the longhaul that wrote it, or choose another folder with --data."
             )
-        return State(**{name: saved[name] for name in asdict(State())})
+        return FolderState(**{name: saved[name] for name in asdict(FolderState())})
     except (ValueError, KeyError, TypeError) as error:
         raise StackError(
             f"{path} is damaged. Restore it, or choose another folder with --data."
@@ -173,11 +173,11 @@ def add_tenant(data: Path, tenant: str) -> str:
     """The tenant's password, made by the first call. Any process may call this at any time."""
     path = data / "tenants" / tenant
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".") as draft:
-        print(new_password(), file=draft, flush=True)
-        os.fsync(draft.fileno())
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".") as staging:
+        print(new_password(), file=staging, flush=True)
+        os.fsync(staging.fileno())
         with suppress(FileExistsError):  # Unlike a rename, a link never replaces a file.
-            path.hardlink_to(draft.name)
+            path.hardlink_to(staging.name)
     fsync_paths(path.parent, data)
     if not (password := _password_in(path)):
         raise StackError(f"{path} holds no password. Delete it, then add the tenant again.")

@@ -1,6 +1,6 @@
 """Download a server, without root, from conda-forge, Debian or its makers.
 
-Each source fills `draft`, which the caller then renames to `home`, or raises StackError.
+Each source fills `staging`, which the caller then renames to `home`, or raises StackError.
 """
 
 import asyncio
@@ -76,15 +76,15 @@ async def solve_conda(spec: str) -> list[rattler.RepoDataRecord]:
 
 
 async def install_conda(
-    title: str, records: list[rattler.RepoDataRecord], draft: Path, home: Path
+    title: str, records: list[rattler.RepoDataRecord], staging: Path, home: Path
 ) -> None:
     with _bar(f"Fetching {title} from conda-forge") as bar:
         try:
             await rattler.install(
                 records,
-                draft,
+                staging,
                 alternative_target_prefix=home,
-                cache_dir=draft.with_name("packages"),
+                cache_dir=staging.with_name("packages"),
                 execute_link_scripts=False,
                 show_progress=False,
                 reporter=bar,  # type: ignore[arg-type]
@@ -93,15 +93,15 @@ async def install_conda(
             raise StackError(f"conda-forge: {str(error).strip()}") from error
 
 
-async def nats_from_conda(draft: Path, home: Path) -> None:
-    await install_conda("nats-server", await solve_conda("nats-server"), draft, home)
+async def nats_from_conda(staging: Path, home: Path) -> None:
+    await install_conda("nats-server", await solve_conda("nats-server"), staging, home)
 
 
-async def nats_from_debian(draft: Path, home: Path) -> None:
-    files = await unpack_debian(draft.with_name("apt"), "nats-server")
-    (draft / "bin").mkdir(parents=True)
+async def nats_from_debian(staging: Path, home: Path) -> None:
+    files = await unpack_debian(staging.with_name("apt"), "nats-server")
+    (staging / "bin").mkdir(parents=True)
     for program in files.glob("usr/*bin/nats-server"):
-        program.rename(draft / "bin" / "nats-server")
+        program.rename(staging / "bin" / "nats-server")
 
 
 async def unpack_debian(work: Path, *packages: str) -> Path:
@@ -126,11 +126,11 @@ async def unpack_debian(work: Path, *packages: str) -> Path:
     return work / "files"
 
 
-async def nats_from_makers(draft: Path, home: Path) -> None:
+async def nats_from_makers(staging: Path, home: Path) -> None:
     releases = os.environ.get("LONGHAUL_NATS_RELEASES_URL", NATS_RELEASES_URL)
     with _bar("Fetching nats-server's release") as bar:
         try:
-            await asyncio.to_thread(_unpack_release, f"{releases}/{NATS_RELEASE}", draft, bar)
+            await asyncio.to_thread(_unpack_release, f"{releases}/{NATS_RELEASE}", staging, bar)
         except (OSError, ValueError, KeyError, HTTPException, tarfile.TarError) as error:
             raise StackError(f"The makers' release: {error}") from error
 
@@ -140,7 +140,7 @@ def release_name() -> str:
     return f"nats-server-{NATS_RELEASE}-{platform.system().lower()}-{architecture}"
 
 
-def _unpack_release(url: str, draft: Path, bar: _Bar) -> None:
+def _unpack_release(url: str, staging: Path, bar: _Bar) -> None:
     name = release_name()
     checksums = [line.split() for line in _download(f"{url}/SHA256SUMS").decode().splitlines()]
     archive = _download(f"{url}/{name}.tar.gz", bar)
@@ -150,7 +150,7 @@ def _unpack_release(url: str, draft: Path, bar: _Bar) -> None:
         member = tar.extractfile(f"{name}/nats-server")
         if member is None:
             raise ValueError(f"{name}.tar.gz holds no nats-server.")
-        program = draft / "bin" / "nats-server"
+        program = staging / "bin" / "nats-server"
         program.parent.mkdir(parents=True)
         program.write_bytes(member.read())
         program.chmod(0o755)

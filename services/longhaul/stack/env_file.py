@@ -20,7 +20,7 @@ _HEADING = "# The variables of a longhaul service. Restart it after a change.\n"
 
 def read(path: Path) -> dict[str, str]:
     """As a person may have edited it."""
-    text = document.text(path).replace("\r\n", "\n") + "\n" if path.exists() else ""
+    text = document.text(path) + "\n" if path.exists() else ""
     values, at = {}, 0
     while at < len(text):
         if not (line := _LINE.match(text, at)):

@@ -25,7 +25,7 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ServiceStatus:
     running: bool
     # In the init system's own words.
     state: str
@@ -53,13 +53,13 @@ class InitSystem(Protocol):
 
     def remove(self) -> None: ...
 
-    def standing(self) -> Standing: ...
+    def status(self) -> ServiceStatus: ...
 
     def logs(self, data: Path) -> str:
         """A command that shows them."""
 
 
-def tell(*argv: str | Path, may_fail: bool = False) -> str | None:
+def run_tool(*argv: str | Path, may_fail: bool = False) -> str | None:
     """Gives a program's output; or if it `may_fail` and does, None."""
     try:
         done = subprocess.run(argv, capture_output=True, text=True, errors="replace")

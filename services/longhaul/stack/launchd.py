@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from longhaul.stack import StackError
-from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, Standing, tell
+from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, ServiceStatus, run_tool
 from longhaul.stack.launch import BAD_CONFIGURATION
 
 _LOG = "service.log"
@@ -70,24 +70,24 @@ class Launchd:
             return
         deadline = time.monotonic() + self._job().get("ExitTimeOut", 0) + RESTART_SECONDS
         # It may return, even with a failure, while the job is still on its way out.
-        tell("launchctl", "bootout", self._target, may_fail=True)
+        run_tool("launchctl", "bootout", self._target, may_fail=True)
         while self._printed() is not None:
             if time.monotonic() > deadline:
                 raise StackError(f"`launchctl bootout {self._target}` did not stop it.")
             time.sleep(_POLL_SECONDS)
 
     def start(self, service: Service) -> str | None:
-        tell("launchctl", "enable", self._target)
-        tell("launchctl", "bootstrap", self._domain, self.unit)
+        run_tool("launchctl", "enable", self._target)
+        run_tool("launchctl", "bootstrap", self._domain, self.unit)
         return None if self.system else "It starts when you log in. With --system, at boot."
 
     def remove(self) -> None:
         self.unit.unlink()
 
-    def standing(self) -> Standing:
+    def status(self) -> ServiceStatus:
         shown = dict(re.findall(r"^\t(\w[\w ]*) = (.*)", self._printed() or "", re.MULTILINE))
         last_exit = re.match(r"\d+", shown.get("last exit code", ""))
-        return Standing(
+        return ServiceStatus(
             running=shown.get("state") == "running",
             state=shown.get("state", "not loaded"),
             pid=int(shown.get("pid", 0)) or None,
@@ -107,7 +107,7 @@ class Launchd:
         return f"{self._domain}/{self.name}"
 
     def _printed(self) -> str | None:
-        return tell("launchctl", "print", self._target, may_fail=True)
+        return run_tool("launchctl", "print", self._target, may_fail=True)
 
     def _job(self) -> Any:
         return plistlib.loads(self.unit.read_bytes())

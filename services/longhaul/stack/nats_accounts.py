@@ -41,20 +41,14 @@ def worker_user(password: str) -> dict[str, object]:
     return {"user": "worker", "password": password, "permissions": WORKER_PERMISSIONS}
 
 
-def tenant_user(tenant: str, password: str) -> dict[str, object]:
-    permissions = tenant_permissions(tenant)
-    return {"user": tenant_login(tenant), "password": password, "permissions": permissions}
-
-
 def tenant_login(tenant: str) -> str:
     """Prefixed, since a tenant may be called `worker`."""
     return f"tenant-{tenant}"
 
 
 def tenant_permissions(tenant: str) -> Permissions:
-    streams = [subjects.stream_name(tenant, channel) for channel in CONSUMED]
-    publish = [f"longhaul.{tenant}.{channel}.*" for channel in SENT]
-    publish += [rule.format(stream) for stream in streams for rule in _JETSTREAM]
+    publish = _sent_by(tenant)
+    publish += [rule.format(stream) for stream in _streams(tenant) for rule in _JETSTREAM]
     subscribe = [f"longhaul.{tenant}.{channel}.>" for channel in HEARD]
     subscribe.append(f"{subjects.inbox_prefix(tenant)}.>")
     if tenant == subjects.DEFAULT_TENANT:
@@ -123,11 +117,12 @@ def move_streams(store: Path, tenants: Iterable[str]) -> None:
 
 
 def _account(tenant: str, password: str | None) -> dict[str, Any]:
-    only = {"accounts": [SERVICES]}
+    only, permissions = {"accounts": [SERVICES]}, tenant_permissions(tenant)
+    user = {"user": tenant_login(tenant), "password": password, "permissions": permissions}
     return {
         "jetstream": {"max_consumers": CONSUMERS_PER_STREAM},
         "limits": {"max_connections": CONNECTIONS},
-        "users": [tenant_user(tenant, password)] if password else [],
+        "users": [user] if password else [],
         "exports": [
             *({"service": subject, **only} for subject in _sent_to(tenant)),
             # One pull has many answers.

@@ -11,7 +11,7 @@ from signal import SIGHUP, SIGINT
 
 from longhaul.stack import nats_accounts
 from longhaul.stack.children import Child, end_leftovers
-from longhaul.stack.data_folder import HOST, State, tenant_passwords, write_private
+from longhaul.stack.data_folder import HOST, FolderState, tenant_passwords, write_private
 from longhaul.stack.programs import ensure_nats
 
 # The default of two seconds turns clients away on a busy machine.
@@ -21,15 +21,15 @@ _STORE = "nats"
 _USERS_FILE = "nats-users.conf"
 
 
-def nats_url(state: State) -> str:
+def nats_url(state: FolderState) -> str:
     return f"nats://longhaul:{state.nats_password}@{HOST}:{state.ports['nats']}"
 
 
-def worker_nats_url(state: State) -> str:
+def worker_nats_url(state: FolderState) -> str:
     return f"nats://worker:{state.worker_password}@{HOST}:{state.ports['nats']}"
 
 
-async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
+async def nats_child(data: Path, state: FolderState, env: Mapping[str, str]) -> Child:
     """nats-server over `data`, not started yet. Fetches the program if need be."""
     program = await ensure_nats()
     port, name = state.ports["nats"], f"longhaul-{secrets.token_hex(4)}"
@@ -58,7 +58,7 @@ async def nats_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
 
 
 async def admit(
-    nats: Child, data: Path, state: State, tenants: Mapping[str, str], is_new: bool
+    nats: Child, data: Path, state: FolderState, tenants: Mapping[str, str], is_new: bool
 ) -> None:
     """Have the server take exactly these tenants from now on.
 
@@ -84,7 +84,7 @@ def _configuration(name: str, port: int, store: Path) -> str:
     )
 
 
-def _write_users(data: Path, state: State, tenants: Mapping[str, str]) -> None:
+def _write_users(data: Path, state: FolderState, tenants: Mapping[str, str]) -> None:
     """A tenant whose credentials are revoked keeps its account, where its streams are."""
     known = dict.fromkeys(nats_accounts.with_streams(data / _STORE)) | dict(tenants)
     block = nats_accounts.accounts(state.nats_password, state.worker_password, known)

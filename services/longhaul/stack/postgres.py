@@ -14,7 +14,7 @@ import psutil
 
 from longhaul.stack import StackError
 from longhaul.stack.children import Child, User, end_leftovers, run_once
-from longhaul.stack.data_folder import HOST, State, rename_durably, write_private
+from longhaul.stack.data_folder import HOST, FolderState, rename_durably, write_private
 from longhaul.stack.programs import MIN_POSTGRES, Program, ensure_postgres
 
 NAME = "longhaul"
@@ -25,7 +25,7 @@ STOP_SECONDS = 30.0
 NOBODY = (65534, 65534)
 
 
-def postgres_url(state: State) -> str:
+def postgres_url(state: FolderState) -> str:
     return f"postgresql://{NAME}:{state.postgres_password}@{HOST}:{state.ports['postgres']}/{NAME}"
 
 
@@ -43,7 +43,7 @@ def cluster_major(data: Path) -> int | None:
         ) from error
 
 
-async def postgres_child(data: Path, state: State, env: Mapping[str, str]) -> Child:
+async def postgres_child(data: Path, state: FolderState, env: Mapping[str, str]) -> Child:
     """Postgres over `data`, not started yet. Fetches it and makes the cluster if need be."""
     cluster = data / "postgres"
     program = await _program_for(data)
@@ -128,26 +128,26 @@ async def _create(
     for abandoned in cluster.parent.glob("postgres.draft-*"):
         await asyncio.to_thread(shutil.rmtree, abandoned, ignore_errors=True)
     work = Path(tempfile.mkdtemp(prefix="postgres.draft-", dir=cluster.parent))
-    draft, password_file = work / "cluster", work / "password"
+    staging, password_file = work / "cluster", work / "password"
     try:
         await asyncio.to_thread(write_private, password_file, password)
         if user:
             await asyncio.to_thread(_hand_over, work, user)
         await run_once(
-            *(program.path.with_name("initdb"), "-D", draft, "--encoding=UTF8", "--locale=C"),
+            *(program.path.with_name("initdb"), "-D", staging, "--encoding=UTF8", "--locale=C"),
             *(f"--username={NAME}", f"--pwfile={password_file}", "--auth=scram-sha-256"),
             env=env,
             cwd=work,
             user=user,
         )
         await run_once(
-            *(program.path, "--single", "-D", draft, "-c", "exit_on_error=on", "postgres"),
+            *(program.path, "--single", "-D", staging, "-c", "exit_on_error=on", "postgres"),
             stdin=f"CREATE DATABASE {NAME}\n",
             env=env,
             cwd=work,
             user=user,
         )
-        await asyncio.to_thread(rename_durably, draft, cluster)
+        await asyncio.to_thread(rename_durably, staging, cluster)
     finally:
         await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
 

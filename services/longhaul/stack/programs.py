@@ -73,7 +73,7 @@ async def ensure_nats() -> Program:
         return program
     from longhaul.stack import downloads  # Slow to import, and needed once.
 
-    async with _fetching() as drafts:
+    async with _fetching() as scratch:
         failures = []
         for source in (
             downloads.nats_from_conda,
@@ -82,10 +82,10 @@ async def ensure_nats() -> Program:
         ):
             if program := await asyncio.to_thread(find_nats):  # Another process was first.
                 return program
-            draft, home = drafts / source.__name__, cache_dir() / "nats-server"
+            staging, home = scratch / source.__name__, cache_dir() / "nats-server"
             try:
-                await source(draft, home)
-                return await asyncio.to_thread(_adopt, draft, home, "nats-server", MIN_NATS)
+                await source(staging, home)
+                return await asyncio.to_thread(_adopt, staging, home, "nats-server", MIN_NATS)
             except StackError as error:
                 failures.append(f"- {error}")
     wanted = ".".join(map(str, MIN_NATS))
@@ -98,16 +98,16 @@ async def ensure_postgres(major: int | None = None) -> Program:
         return program
     from longhaul.stack import downloads
 
-    async with _fetching() as drafts:
+    async with _fetching() as scratch:
         if program := await asyncio.to_thread(find_postgres, major):
             return program
         spec = f"postgresql {major}.*" if major else f"postgresql >={MIN_POSTGRES}"
         try:
             records = await downloads.solve_conda(spec)
             server = next(record for record in records if record.name.normalized == "postgresql")
-            draft, home = drafts / "postgres", cache_dir() / f"postgres-{server.version}"
-            await downloads.install_conda("Postgres", records, draft, home)
-            return await asyncio.to_thread(_adopt, draft, home, "postgres", (MIN_POSTGRES,))
+            staging, home = scratch / "postgres", cache_dir() / f"postgres-{server.version}"
+            await downloads.install_conda("Postgres", records, staging, home)
+            return await asyncio.to_thread(_adopt, staging, home, "postgres", (MIN_POSTGRES,))
         except StackError as error:
             wanted = major or f"{MIN_POSTGRES} or later"
             raise StackError(
@@ -118,12 +118,12 @@ async def ensure_postgres(major: int | None = None) -> Program:
 async def fetch_bubblewrap() -> None:
     from longhaul.stack import downloads
 
-    async with _fetching() as drafts:
-        draft, home = drafts / "bubblewrap", cache_dir() / "bubblewrap"
+    async with _fetching() as scratch:
+        staging, home = scratch / "bubblewrap", cache_dir() / "bubblewrap"
         if not any(_programs("bwrap", [home / "bin"])):
             records = await downloads.solve_conda("bubblewrap >=0.10")
-            await downloads.install_conda("bubblewrap", records, draft, home)
-            await asyncio.to_thread(_adopt, draft, home, "bwrap", (0, 10))
+            await downloads.install_conda("bubblewrap", records, staging, home)
+            await asyncio.to_thread(_adopt, staging, home, "bwrap", (0, 10))
 
 
 @asynccontextmanager
@@ -136,30 +136,30 @@ async def _fetching() -> AsyncIterator[Path]:
     except OSError as error:
         problem = f"Cannot fetch the servers into {cache}: {error.strerror}"
         raise StackError(f"{problem}. Set XDG_CACHE_HOME to a folder you can write.") from error
-    drafts = cache / "drafts"
+    scratch = cache / "drafts"
     try:
         if not await take_lock(lock, FETCH_SECONDS):
             raise StackError(f"Another process is still fetching into {cache}. Wait, or stop it.")
-        await asyncio.to_thread(shutil.rmtree, drafts, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         try:
-            drafts.mkdir(exist_ok=True)
+            scratch.mkdir(exist_ok=True)
             async with asyncio.timeout(FETCH_SECONDS):
-                yield drafts
+                yield scratch
         except TimeoutError:
             raise StackError("Fetching took too long. Check the network, then try again.") from None
         finally:
-            await asyncio.to_thread(shutil.rmtree, drafts, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
     finally:
         os.close(lock)
 
 
-def _adopt(draft: Path, home: Path, name: str, minimum: tuple[int, ...]) -> Program:
+def _adopt(staging: Path, home: Path, name: str, minimum: tuple[int, ...]) -> Program:
     """Move a finished fetch into place with one rename, once its program is seen to run."""
-    program = next(iter(_programs(name, [draft / "bin"])), None)
+    program = next(iter(_programs(name, [staging / "bin"])), None)
     if program is None or program.version < minimum:
         raise StackError(f"The fetched {name} is too old, or does not run on this machine.")
     shutil.rmtree(home, ignore_errors=True)  # Only ever a copy that no longer runs.
-    draft.rename(home)
+    staging.rename(home)
     return Program((home / "bin" / name).resolve(), program.version)
 
 

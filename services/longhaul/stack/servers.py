@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longhaul.stack.children import Child, all_of
-from longhaul.stack.data_folder import State, hold_folder, tenant_passwords
+from longhaul.stack.data_folder import FolderState, hold_folder, tenant_passwords
 from longhaul.stack.nats_server import nats_child, nats_url, worker_nats_url
 from longhaul.stack.postgres import postgres_child, postgres_url
 
@@ -19,7 +19,7 @@ class Servers:
     nats_url: str = field(repr=False)
     worker_nats_url: str = field(repr=False)
     postgres_url: str = field(repr=False)
-    state: State
+    state: FolderState
     tenants: Mapping[str, str] = field(repr=False)
     """The passwords that nats-server starts with."""
     nats: Child

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longhaul.stack import StackError
-from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, Standing, tell
+from longhaul.stack.init_system import MARK, RESTART_SECONDS, Service, ServiceStatus, run_tool
 from longhaul.stack.launch import BAD_CONFIGURATION
 
 _DATA = "# Data: "
@@ -79,7 +79,7 @@ class Systemd:
         self._systemctl("daemon-reload")
         self._systemctl("enable", "--now", self.unit.name)
         linger = ("loginctl", "enable-linger", str(os.getuid()))
-        if self.system or tell(*linger, "--no-ask-password", may_fail=True) is not None:
+        if self.system or run_tool(*linger, "--no-ask-password", may_fail=True) is not None:
             return None
         return f"It runs only while you are logged in, until you run: sudo {' '.join(linger)}"
 
@@ -87,15 +87,15 @@ class Systemd:
         self._systemctl("disable", self.unit.name)
         self.unit.unlink()
         self._systemctl("daemon-reload")
-        tell("systemctl", *self._scope, "reset-failed", self.unit.name, may_fail=True)
+        run_tool("systemctl", *self._scope, "reset-failed", self.unit.name, may_fail=True)
 
-    def standing(self) -> Standing:
+    def status(self) -> ServiceStatus:
         lines = self._systemctl("show", f"--property={_SHOWN}", self.unit.name).splitlines()
         shown = dict(line.split("=", 1) for line in lines if "=" in line)
         data = re.search(f"^{_DATA}(.*)", self.unit.read_text("utf-8"), re.MULTILINE)
         if not data:
             raise StackError(f"{self.unit} no longer names its data folder. Install it again.")
-        return Standing(
+        return ServiceStatus(
             running=shown.get("ActiveState") == "active",
             state=f"{shown.get('ActiveState')} ({shown.get('SubState')})",
             pid=int(shown.get("MainPID") or 0) or None,
@@ -111,7 +111,7 @@ class Systemd:
         return [] if self.system else ["--user"]
 
     def _systemctl(self, *arguments: str) -> str:
-        return tell("systemctl", *self._scope, *arguments) or ""
+        return run_tool("systemctl", *self._scope, *arguments) or ""
 
 
 def _quoted(word: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 
-from longhaul.stack.data_folder import State
+from longhaul.stack.data_folder import FolderState
 from longhaul.stack.nats_accounts import accounts
 from longhaul.stack.nats_server import LOGIN_SECONDS
 from longhaul.stack.postgres import NAME
@@ -51,7 +51,7 @@ def container_servers() -> Iterator[ServerUrls]:
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-    state = State()
+    state = FolderState()
     users = accounts(state.nats_password, state.worker_password, {})
     config = json.dumps({"accounts": users, "authorization": {"timeout": LOGIN_SECONDS}}, indent=2)
     broker = (

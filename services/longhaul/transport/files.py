@@ -78,7 +78,7 @@ class File:
             return Stored.of(file)
 
 
-class Enclosures:
+class PromptUploads:
     """A prompt's files. All are described before any is sent, so a bad prompt uploads nothing."""
 
     def __init__(self) -> None:
@@ -140,18 +140,18 @@ def stored_as(artifact: ArtifactPublished) -> Stored:
 
 async def download(payloads: SessionPayloads, artifact: ArtifactPublished, path: Path) -> None:
     """Nothing reaches `path` unless all of it is right."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    temporary = path.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        with await asyncio.to_thread(draft.open, "xb") as file:
+        with await asyncio.to_thread(temporary.open, "xb") as file:
             await payloads.get(stored_as(artifact), file)
-        await asyncio.to_thread(draft.replace, path)
+        await asyncio.to_thread(temporary.replace, path)
     except Refusal as refusal:
         if refusal.code == Code.UNKNOWN_PAYLOAD and artifact.artifact_id:
             detail = f"The product keeps this artifact, as {artifact.artifact_id}. Fetch it there."
             raise Refusal(refusal.code, detail) from None
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def media_type_of(name: str) -> str:

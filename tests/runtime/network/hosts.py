@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from longhaul.httpd import serve_http
-from longhaul.runtime.network.certificates import Authority
+from longhaul.runtime.network.certificates import CertificateAuthority
 
 
 def trusted_tls(address, folder, monkeypatch):
     """A server's context, whose authority the worker trusts."""
-    (folder / "ca.pem").write_bytes((authority := Authority()).certificate)
+    (folder / "ca.pem").write_bytes((authority := CertificateAuthority()).certificate)
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(folder / "ca.pem"))
     context = authority.context_for(address)
     assert isinstance(context, ssl.SSLContext)

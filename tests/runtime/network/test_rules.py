@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from longhaul.runtime.network.rules import Rules, Target, scope_of
+from longhaul.runtime.network.rules import EgressRules, Target, scope_of
 from longhaul_contracts.network import HostPattern, Network
 
 PUBLIC, PRIVATE, LOOPBACK, METADATA = "93.184.216.34", "10.1.2.3", "127.0.0.1", "169.254.169.254"
@@ -39,22 +39,22 @@ def test_the_workers_own_public_address_is_private():
 
 
 def test_by_default_a_name_opens_only_public_addresses():
-    assert opens(Rules(), "example.com") == [PUBLIC]
-    assert opens(Rules(), "localhost") == [PUBLIC]
+    assert opens(EgressRules(), "example.com") == [PUBLIC]
+    assert opens(EgressRules(), "localhost") == [PUBLIC]
 
 
 def test_a_host_that_the_session_names_may_be_private_but_never_link_local():
     named = [Target(host, 443) for host in ("git.corp", "localhost", METADATA)]
-    assert opens(Rules(named=named), "git.corp") == [PUBLIC, PRIVATE]
-    assert opens(Rules(named=named), "git.corp", 22) == [PUBLIC]
-    assert LOOPBACK not in opens(Rules(named=named), "localhost")
-    assert LOOPBACK in opens(Rules(named=named, is_operators=True), "localhost")
-    assert METADATA not in opens(Rules(named=named, is_operators=True), METADATA)
-    assert opens(Rules(listed("*"), named=named), "git.corp") == [PUBLIC]
+    assert opens(EgressRules(named=named), "git.corp") == [PUBLIC, PRIVATE]
+    assert opens(EgressRules(named=named), "git.corp", 22) == [PUBLIC]
+    assert LOOPBACK not in opens(EgressRules(named=named), "localhost")
+    assert LOOPBACK in opens(EgressRules(named=named, is_operators=True), "localhost")
+    assert METADATA not in opens(EgressRules(named=named, is_operators=True), METADATA)
+    assert opens(EgressRules(listed("*"), named=named), "git.corp") == [PUBLIC]
 
 
 def test_a_pools_list_replaces_the_default():
-    rules = Rules(listed("Mirror.example", "*.corp:8443"), named=[Target("git.corp", 443)])
+    rules = EgressRules(listed("Mirror.example", "*.corp:8443"), named=[Target("git.corp", 443)])
     assert opens(rules, "mirror.example") == opens(rules, "a.b.corp", 8443) == [PUBLIC, PRIVATE]
     for host in ("git.corp", "evilmirror.example", "a.mirror.example", "example.com"):
         assert opens(rules, host) == []
@@ -62,28 +62,32 @@ def test_a_pools_list_replaces_the_default():
 
 
 def test_only_its_own_entry_opens_a_loopback_or_link_local_address():
-    assert opens(Rules(listed("mirror", "127.0.0.1:443")), "mirror") == [PUBLIC, PRIVATE, LOOPBACK]
-    assert METADATA in opens(Rules(listed(METADATA)), METADATA)
+    assert opens(EgressRules(listed("mirror", "127.0.0.1:443")), "mirror") == [
+        PUBLIC,
+        PRIVATE,
+        LOOPBACK,
+    ]
+    assert METADATA in opens(EgressRules(listed(METADATA)), METADATA)
 
 
 def test_a_session_narrows_and_never_widens():
     session = listed("a.com", "b.com", PRIVATE)
-    rules = Rules(listed("a.com", "c.com"), session)
+    rules = EgressRules(listed("a.com", "c.com"), session)
     assert [bool(opens(rules, each)) for each in ("a.com", "b.com", "c.com")] == [
         True,
         False,
         False,
     ]
-    assert opens(Rules(session=session), "b.com") == [PUBLIC]
-    assert PRIVATE not in opens(Rules(session=session), PRIVATE)
+    assert opens(EgressRules(session=session), "b.com") == [PUBLIC]
+    assert PRIVATE not in opens(EgressRules(session=session), PRIVATE)
 
 
 def test_no_list_takes_the_operators_model_away():
-    assert LOOPBACK in opens(Rules([], [], models=[Target("model", 443)]), "model")
+    assert LOOPBACK in opens(EgressRules([], [], models=[Target("model", 443)]), "model")
 
 
 def test_a_refusal_names_the_entries_that_would_allow_it():
-    why = Rules().objection(Target("db", 5432), ip_address(LOOPBACK))
+    why = EgressRules().objection(Target("db", 5432), ip_address(LOOPBACK))
     assert '"db:5432" and "127.0.0.1:5432" to the pool\'s `network.allow`' in why
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from longhaul import Client
 from longhaul.runtime.network.rules import Target
-from longhaul.runtime.network.secrets import Hider, Secret, for_url
+from longhaul.runtime.network.secrets import Redactor, Secret, for_url
 from longhaul_contracts import rpc
 from longhaul_contracts.network import HostPattern
 from tests.git_server import git_server
@@ -116,9 +116,9 @@ def test_a_secret_goes_in_clear_only_where_a_port_or_a_url_says_so():
 
 @pytest.mark.parametrize("size", [1, 7, 100])
 def test_an_answer_loses_a_secret_wherever_it_is_cut(size):
-    hider, text = Hider({SECRET.encode(): b"#"}, True), f"wal {SECRET} walrus-0".encode()
-    parts = [hider.part(text[at : at + size]) for at in range(0, len(text), size)]
-    assert b"".join(parts) + hider.end() == b"wal # walrus-0"
+    redactor, text = Redactor({SECRET.encode(): b"#"}, True), f"wal {SECRET} walrus-0".encode()
+    parts = [redactor.part(text[at : at + size]) for at in range(0, len(text), size)]
+    assert b"".join(parts) + redactor.end() == b"wal # walrus-0"
 
 
 async def test_a_base_url_of_the_sessions_gets_its_own_key_and_never_the_operators(

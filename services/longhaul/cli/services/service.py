@@ -46,7 +46,7 @@ async def uninstall(
         print(plain(_NOT_INSTALLED.format(name, service.unit)))
         return 0
     need_root(system)
-    data = service.standing().data
+    data = service.status().data
     service.stop()
     service.remove()
     print(plain(f"Removed {name}. Its data stays in {data}, and its keys in {service.env_file}."))
@@ -82,7 +82,7 @@ def need_root(system: bool) -> None:
 
 
 def _status(name: str, service: InitSystem, as_json: bool) -> int:
-    standing = service.standing()
+    standing = service.status()
     try:
         address = running_stack(standing.data) if standing.running else None
         ready: bool | None = address is not None

@@ -115,7 +115,7 @@ def _write(
     account: pwd.struct_passwd | None,
 ) -> None:
     was_installed = is_installed(target)
-    ours = was_installed and (old := target.standing()).running and old.data == service.data
+    ours = was_installed and (old := target.status()).running and old.data == service.data
     if not ours and running_stack(service.data):
         raise exits.Failure(f"A stack is running on {service.data}. Stop it, or use --data.")
     missing = [each for each in (service.data, *service.data.parents) if not each.exists()]

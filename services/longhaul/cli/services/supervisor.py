@@ -13,7 +13,7 @@ from longhaul.authority import Issuer
 from longhaul.cli import exits, installations
 from longhaul.client import Refusal
 from longhaul.observability import logs
-from longhaul.relay.admission import Door
+from longhaul.relay.admission import Admission
 from longhaul.relay.server import Relay
 from longhaul.settings import Authority, BadSettings, Settings
 from longhaul_contracts import limits
@@ -42,7 +42,7 @@ async def main(
         raise _invalid("Set LONGHAUL_NATS_URL, or start `longhaul up`")
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listening(address))
-        door = Door(signer, sandbox, state)
+        admission = Admission(signer, sandbox, state)
         try:
             client = await stack.enter_async_context(installations.connect(settings))
         except Refusal as refusal:
@@ -50,7 +50,10 @@ async def main(
                 raise _invalid("NATS refused the credentials in nats_url") from None
             raise exits.Failure(str(refusal), exits.TEMPORARY) from None
         relay = Relay(
-            client.queries.connection, settings.tenant, door, await asyncio.to_thread(build.facts)
+            client.queries.connection,
+            settings.tenant,
+            admission,
+            await asyncio.to_thread(build.facts),
         )
         await stack.enter_async_context(httpd.serve_on(relay.app, listener, websockets=True))
         stack.push_async_callback(relay.close)

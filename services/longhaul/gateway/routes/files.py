@@ -69,7 +69,7 @@ async def upload(
             middleware.check_size(file.tell() + len(chunk), limits.ATTACHMENT_BYTES)
             await asyncio.to_thread(file.write, chunk)
         file.flush()
-        enclosed = files.Enclosures()
+        enclosed = files.PromptUploads()
         await enclosed.add([files.File(files.disk_name(filename), file.name, media_type)])
         await enclosed.upload(session.payloads)
     [attachment] = enclosed.attachments

@@ -79,13 +79,15 @@ async def _restore_file(journal: JournalClient, workspace: Workspace) -> None:
 async def _transcribe(journal: JournalClient, workspace: Workspace) -> tuple[Excerpt, Path | None]:
     """Also gives the file that has the whole, if the excerpt does not."""
     excerpt, unwritten = Excerpt(), bytearray()
-    spool: inputs.Draft | None = None
+    spool: inputs.PartialFile | None = None
     try:
         async with contextlib.aclosing(_lines(journal, workspace)) as lines:
             async for line in lines:
                 unwritten += excerpt.add(journal.mask.data(line))
                 if len(unwritten) > notes.SHOWN_BYTES:
-                    spool = spool or await asyncio.to_thread(inputs.Draft, workspace.own, _KEY)
+                    spool = spool or await asyncio.to_thread(
+                        inputs.PartialFile, workspace.own, _KEY
+                    )
                     await asyncio.to_thread(spool.file.write, unwritten)
                     unwritten = bytearray()
         if not spool:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -54,24 +55,19 @@ class _Input(Model):
     media_type: str | None = None
 
 
+@dataclass(frozen=True)
 class Artifacts:
-    def __init__(
-        self,
-        transfers: Transfers,
-        journal: JournalClient,
-        rpcs: Rpcs,
-        workspace: Workspace,
-        private: Sequence[Path],
-    ) -> None:
-        self._private = [each.resolve() for each in private]
-        self._transfers = transfers
-        self._journal = journal
-        self._rpcs = rpcs
-        self._workspace = workspace
+    transfers: Transfers
+    journal: JournalClient
+    rpcs: Rpcs
+    workspace: Workspace
+    # The real paths of the worker's own files.
+    private: Sequence[Path]
 
     async def publish(self, call: rpc.ToolCall) -> rpc.ToolResult:
+        """Runs `ARTIFACT_TOOL`, or raises `Refusal`."""
         given = parsing.validate(_Input, call.input, Code.INVALID_FILE, ("input",))
-        turn_id = self._journal.orders.turn_id
+        turn_id = self.journal.orders.turn_id
         try:
             with await asyncio.to_thread(self._open, given.path) as file:
                 filename = metadata.checked_name(given.filename or Path(given.path).name)
@@ -83,12 +79,12 @@ class Artifacts:
                     byte_size=stored.byte_size,
                     sha256=stored.sha256,
                 )
-                artifact_id = await self._transfers.store_artifact(upload, file, stored)
+                artifact_id = await self.transfers.store_artifact(upload, file, stored)
         except OSError as error:
             raise Refusal(Code.INVALID_FILE, f"It cannot be read: {error.strerror}.") from None
         uploaded = rpc.ArtifactUploaded(**dict(upload), artifact_id=artifact_id)
-        kept = await self._rpcs.call(rpc.COMPLETE_ARTIFACT, uploaded)
-        is_products = self._rpcs.serves(rpc.INITIATE_ARTIFACT.name)
+        kept = await self.rpcs.call(rpc.COMPLETE_ARTIFACT, uploaded)
+        is_products = self.rpcs.serves(rpc.INITIATE_ARTIFACT.name)
         published = ArtifactPublished(
             turn_id=turn_id,
             filename=filename,
@@ -97,16 +93,16 @@ class Artifacts:
             ref=(kept.ref if is_products else None) or stored.ref,
             artifact_id=artifact_id if is_products else None,
         )
-        await self._journal.reports.commit(published)
+        await self.journal.reports.commit(published)
         return rpc.ToolResult(content=f"Published {filename}, {stored.byte_size:,} bytes.")
 
     def _open(self, given: str) -> IO[bytes]:
-        own, cwd = self._workspace.own, self._workspace.cwd
+        own, cwd = self.workspace.own, self.workspace.cwd
         path = Path(os.path.realpath(cwd / given))
         if not (root := next((each for each in (own, cwd) if path.is_relative_to(each)), None)):
             detail = "It lies outside the workspace, or is a link out of it. Copy it in first."
             raise Refusal(Code.INVALID_FILE, detail)
-        if root != own and any(map(path.is_relative_to, self._private)):
+        if root != own and any(map(path.is_relative_to, self.private)):
             raise Refusal(Code.INVALID_FILE, "It is one of the worker's own files.")
         if not (file := nofollow.open_regular(root, path)):
             raise Refusal(Code.INVALID_FILE, "It is not a regular file.")

@@ -29,7 +29,7 @@ _UNDELIVERED = (*_RETRYABLE, Code.INVALID_FILE, Code.PAYLOAD_MISMATCH, Code.UNKN
 _logger = logging.getLogger(__name__)
 
 
-class Delivery:
+class PromptFiles:
     def __init__(self, transfers: Transfers, journal: JournalClient, workspace: Workspace) -> None:
         self._transfers = transfers
         self._journal = journal
@@ -37,6 +37,7 @@ class Delivery:
         self._is_restored = False
 
     async def deliver(self, prompt: SendPrompt) -> tuple[PromptFile, ...]:
+        """Puts the prompt's files on disk or raises `AgentError`; and earlier ones, if it can."""
         wanted, turn = _wanted(prompt), self._journal.orders.latest.turn
         self._transfers.attachments = prompt.attachments
         if turn and self._workspace.lacks_inputs and not self._is_restored:
@@ -66,20 +67,20 @@ class Delivery:
             raise AgentError(Code.WORKSPACE_FAILED, message, retryable=True) from None
 
     async def _download(self, wanted: Wanted) -> PromptFile:
-        draft = await asyncio.to_thread(inputs.Draft, self._workspace.own, _key(wanted))
+        incoming = await asyncio.to_thread(inputs.PartialFile, self._workspace.own, _key(wanted))
         try:
             if isinstance(wanted, str):
                 name, media_type, size = await self._transfers.fetch_context_file(
-                    wanted, draft.file
+                    wanted, incoming.file
                 )
             else:
                 name, size = metadata.checked_name(wanted.filename), wanted.byte_size
                 media_type = metadata.media_type(wanted.media_type)
-                await self._transfers.fetch_attachment(wanted, draft.file)
-            path = await asyncio.to_thread(draft.keep, disk_name(name))
+                await self._transfers.fetch_attachment(wanted, incoming.file)
+            path = await asyncio.to_thread(incoming.keep, disk_name(name))
             return PromptFile(path, name, media_type, size)
         finally:
-            await asyncio.to_thread(draft.close)
+            await asyncio.to_thread(incoming.close)
 
     async def _again(self, wanted: Wanted) -> PromptFile | None:
         name = None if isinstance(wanted, str) else disk_name(wanted.filename)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import tempfile
 from collections.abc import Awaitable, Callable
 from email.message import Message
 from functools import partial
@@ -88,13 +89,14 @@ class Transfers:
 
         return await _in_time(attempt, ours)
 
-    async def copy_to_product(self, stored: Stored, scratch: IO[bytes]) -> None:
-        await _in_time(partial(self._payloads.get_file, self._session, stored, scratch), True)
-        upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
-        grant = await self._rpcs.call(rpc.PAYLOAD_GRANT, upload)
-        await self._payloads.upload(
-            grant, scratch, stored, "application/json", foreign=self._foreign
-        )
+    async def copy_to_product(self, stored: Stored) -> None:
+        with await asyncio.to_thread(tempfile.TemporaryFile) as file:
+            await _in_time(partial(self._payloads.get_file, self._session, stored, file), True)
+            upload = Upload(sha256=stored.sha256, byte_size=stored.byte_size)
+            grant = await self._rpcs.call(rpc.PAYLOAD_GRANT, upload)
+            await self._payloads.upload(
+                grant, file, stored, "application/json", foreign=self._foreign
+            )
 
     async def _attachment_grant(self, request: rpc.ContentRequest) -> Grant:
         for each in self.attachments:

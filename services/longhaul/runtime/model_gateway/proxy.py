@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from longhaul.runtime.model_gateway import clouds
 from longhaul.runtime.model_gateway.vendors import Vendor
 from longhaul.runtime.network import certificates
-from longhaul.runtime.network.secrets import Hider
+from longhaul.runtime.network.secrets import Redactor
 from longhaul_contracts.limits import MIB
 
 REQUEST_BYTES = 64 * MIB
@@ -199,10 +199,10 @@ async def _bounded(request: Request, uploaded: asyncio.Event) -> AsyncIterator[b
 
 
 async def _pass_down(response: httpx.Response, stand_ins: Mapping[str, str], send: Send) -> None:
-    hider = Hider({a.encode(): b.encode() for a, b in stand_ins.items()}, response.is_success)
-    headers = [(name.lower(), hider.whole(value)) for name, value in response.headers.raw]
+    redactor = Redactor({a.encode(): b.encode() for a, b in stand_ins.items()}, response.is_success)
+    headers = [(name.lower(), redactor.whole(value)) for name, value in response.headers.raw]
     headers = [each for each in headers if not _NOT_PASSED_DOWN.fullmatch(each[0])]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     async for chunk in response.aiter_bytes():
-        await send({"type": "http.response.body", "body": hider.part(chunk), "more_body": True})
-    await send({"type": "http.response.body", "body": hider.end()})
+        await send({"type": "http.response.body", "body": redactor.part(chunk), "more_body": True})
+    await send({"type": "http.response.body", "body": redactor.end()})

@@ -22,15 +22,14 @@ _VALID_DAYS = 365
 _REMEMBERED_HOSTS = 64
 
 
-class Authority:
+class CertificateAuthority:
     """One session's. Its key never leaves the worker's memory."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"longhaul egress proxy {secrets.token_hex(4)}")
-        usage = x509.KeyUsage(
-            False, False, False, False, False, True, True, False, False
-        )  # Signing.
+        # Only for signing.
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         builder = self._builder(self._name, self._key).add_extension(usage, critical=True)
         builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
         self.certificate = builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)

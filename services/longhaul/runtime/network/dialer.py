@@ -16,12 +16,14 @@ import psutil
 from anyio.streams.tls import TLSStream
 
 from longhaul.runtime.network import certificates, streams
-from longhaul.runtime.network.http import Peer, Unserved
-from longhaul.runtime.network.rules import Address, Rules, Target
+from longhaul.runtime.network.http import Peer, ProxyError
+from longhaul.runtime.network.rules import Address, EgressRules, Target
 from longhaul.runtime.network.streams import Stream
 from longhaul_contracts.errors import Code, Refusal
 from longhaul_contracts.network import ANY, HostPattern
 from longhaul_contracts.subjects import DEFAULT_TENANT
+
+Audit = Callable[[Target, str | None], str | None]
 
 # No proxy can reach these for us.
 _HERE = ("localhost", "127.0.0.1", "::1")
@@ -39,11 +41,9 @@ class Route:
 
 
 class Dialer:
-    """One session's. Its methods raise `Unserved`."""
+    """One session's. Its methods raise `ProxyError`."""
 
-    def __init__(
-        self, rules: Callable[[], Rules], audit: Callable[[Target, str | None], str | None]
-    ) -> None:
+    def __init__(self, rules: Callable[[], EgressRules], audit: Audit) -> None:
         """`audit` is told each verdict, and gives the one that stands."""
         self._rules, self._audit = rules, audit
         self._lookups = anyio.CapacityLimiter(_LOOKUPS_AT_ONCE)
@@ -63,11 +63,11 @@ class Dialer:
                 undo.pop_all()
                 return route
         except TimeoutError:
-            raise Unserved(504, f"{target} did not answer in {_CONNECT_SECONDS} s.") from None
+            raise ProxyError(504, f"{target} did not answer in {_CONNECT_SECONDS} s.") from None
         except (*streams.ERRORS, h11.ProtocolError) as error:
             cause = getattr(error.__cause__, "strerror", None) or str(error) or "it hung up"
             by = " through the worker's proxy" if proxy else ""
-            raise Unserved(502, f"{target} cannot be reached{by}: {cause}") from None
+            raise ProxyError(502, f"{target} cannot be reached{by}: {cause}") from None
 
     async def _judged(self, target: Target, may_be_unknown: bool) -> list[Address]:
         """Behind a proxy, the worker may be unable to look up any name of the internet's."""
@@ -83,7 +83,7 @@ class Dialer:
                 if may_be_unknown or not allowed:
                     why = next(filter(None, objections.values()), None)
         if why := self._audit(target, why):
-            raise Unserved(403, why)
+            raise ProxyError(403, why)
         return allowed
 
 
@@ -94,7 +94,7 @@ def for_grant(listed: list[str] | None, tenant: str, url: str) -> list[str]:
     """
     target = Target.of(url)
     pool = None if listed is None else [HostPattern.parse(each) for each in (ANY, *listed)]
-    rules = Rules(pool, named=[target], is_operators=tenant == DEFAULT_TENANT)
+    rules = EgressRules(pool, named=[target], is_operators=tenant == DEFAULT_TENANT)
     try:
         found, own = _look_up(target.host)
     except socket.gaierror:  # The operator's proxy may know it.

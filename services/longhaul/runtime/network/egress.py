@@ -5,7 +5,7 @@ import contextlib
 import hmac
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,18 +15,16 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.model_gateway.vendors import in_use
 from longhaul.runtime.network import client_setup, streams
-from longhaul.runtime.network.certificates import Authority
-from longhaul.runtime.network.dialer import Dialer
+from longhaul.runtime.network.certificates import CertificateAuthority
+from longhaul.runtime.network.dialer import Audit, Dialer
 from longhaul.runtime.network.proxy import Expects, Proxy
-from longhaul.runtime.network.rules import Rules, Target
+from longhaul.runtime.network.rules import EgressRules, Target
 from longhaul.runtime.network.secrets import Secret, Secrets, for_url, placeholder_like
 from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.settings import Pool, variables
 from longhaul_contracts.errors import Code
 from longhaul_contracts.network import HostPattern, Network
 from longhaul_contracts.subjects import DEFAULT_TENANT
-
-Audit = Callable[[Target, str | None], str | None]
 
 # Programs are told to reach these without the proxy.
 _FORWARDED_HOSTS = ("localhost", streams.LOOPBACK)
@@ -46,7 +44,7 @@ class Egress:
         """`audit` hears of each connection, and why it is refused. What it gives back stands."""
         self.secrets = Secrets()
         self._sandbox_name, self._home, self._audit = pool.sandbox, home, audit
-        self._rules = Rules(
+        self._rules = EgressRules(
             _patterns(pool.network.allow),
             _patterns(network.allow if network else None),
             models=_targets(*_model_urls(pool)),
@@ -54,7 +52,7 @@ class Egress:
         )
         self._expects_token: Expects = _never
         self._credential_hosts = (network and network.credentials) or {}
-        self._open: _Open | None = None
+        self._open: _Ports | None = None
 
     @property
     def confines(self) -> bool:
@@ -73,7 +71,7 @@ class Egress:
         if isinstance(sandbox, Confined) and not sandbox.has_network:
             self._rules = replace(self._rules, pool=[], models=())
         async with contextlib.AsyncExitStack() as stack:
-            self._open = _Open(sandbox, stack, self._new_proxy)
+            self._open = _Ports(sandbox, stack, self._new_proxy())
             try:
                 listed = (Target(e.host, e.port) for e in self._rules.pool or () if e.port)
                 for target in (*self._rules.models, *self._rules.named, *listed):
@@ -116,7 +114,7 @@ class Egress:
         """
         assert self._open
         self._expects_token = expects_token
-        port = await self._open.port("git", lambda proxy: partial(proxy.serve, expects_token))
+        port = await self._open.port("git", expects_token)
         return f"http://{streams.LOOPBACK}:{port}"
 
     async def variables(self, env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -127,9 +125,9 @@ class Egress:
         assert self._open
         if not (self.confines or self._credential_hosts):
             return {**env, **variables.no_proxy_for_loopback(env)}
-        port = await self._open.port("all", lambda proxy: partial(proxy.serve, _never))
+        port = await self._open.port("all", _never)
         try:
-            certificate = self._open.authority.certificate
+            certificate = self._open.proxy.authority.certificate
             added = await asyncio.to_thread(client_setup.write_authorities, self._home, certificate)
             if self.confines:
                 more, shims = await asyncio.to_thread(client_setup.write_tunnels, self._home, port)
@@ -147,50 +145,44 @@ class Egress:
 
         is_local = target.host in _FORWARDED_HOSTS and not self._rules.objection_to_name(target)
         if self._open and is_local:
-            await self._open.forward(target.port, lambda p: partial(p.forward, target, expects))
+            await self._open.forward(target, expects)
 
-    def _new_proxy(self, authority: Authority) -> Proxy:
+    def _new_proxy(self) -> Proxy:
         def audit(target: Target, why: str | None) -> str | None:
             if target.is_on_loopback and target.port in _listening:
                 why = f"{target} is a port of the worker's own."
             return self._audit(target, why)
 
-        return Proxy(Dialer(lambda: self._rules, audit), self.secrets, authority)
+        return Proxy(Dialer(lambda: self._rules, audit), self.secrets, CertificateAuthority())
 
 
-class _Open:
+class _Ports:
     """The ports that serve one sandbox."""
 
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        stack: contextlib.AsyncExitStack,
-        new_proxy: Callable[[Authority], Proxy],
-    ) -> None:
-        self.sandbox, self._stack = sandbox, stack
-        self.authority = Authority()
-        self._proxy = new_proxy(self.authority)
+    def __init__(self, sandbox: Sandbox, stack: contextlib.AsyncExitStack, proxy: Proxy) -> None:
+        self.sandbox, self._stack, self.proxy = sandbox, stack, proxy
         self._ports: dict[str, int] = {}
         self._forwarded: set[int] = set()
 
-    async def port(self, name: str, handler: Callable[[Proxy], streams.Handler]) -> int:
+    async def port(self, name: str, expects: Expects) -> int:
         if name not in self._ports:
-            reaching = self.sandbox.reach(await self._listen(handler))
+            reaching = self.sandbox.reach(await self._listen(partial(self.proxy.serve, expects)))
             self._ports[name] = await self._stack.enter_async_context(reaching)
         return self._ports[name]
 
-    async def forward(self, port: int, handler: Callable[[Proxy], streams.Handler]) -> None:
-        is_new = port not in self._forwarded and len(self._forwarded) < _FORWARDED_PORTS
+    async def forward(self, target: Target, expects: Expects) -> None:
+        is_new = target.port not in self._forwarded and len(self._forwarded) < _FORWARDED_PORTS
         if is_new and isinstance(self.sandbox, Confined):
-            self._forwarded.add(port)
-            self._stack.enter_context(self.sandbox.forwarding(port, await self._listen(handler)))
+            self._forwarded.add(target.port)
+            ours = await self._listen(partial(self.proxy.forward, target, expects))
+            self._stack.enter_context(self.sandbox.forwarding(target.port, ours))
 
-    async def _listen(self, handler: Callable[[Proxy], streams.Handler]) -> int:
+    async def _listen(self, handler: streams.Handler) -> int:
         listener = socket.create_server((streams.LOOPBACK, 0), backlog=1024)
         port: int = listener.getsockname()[1]
         _listening.add(port)
         self._stack.callback(_listening.discard, port)
-        await self._stack.enter_async_context(streams.serve(handler(self._proxy), listener))
+        await self._stack.enter_async_context(streams.serve(handler, listener))
         return port
 
 

@@ -6,7 +6,7 @@ from longhaul.runtime.network import streams
 from longhaul.runtime.network.streams import Stream
 
 
-class Unserved(Exception):
+class ProxyError(Exception):
     """The proxy answers by itself."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -29,7 +29,7 @@ class Peer:
         if data := self.state.send(event):
             await self.stream.send(data)
 
-    async def refuse(self, why: Unserved) -> None:
+    async def refuse(self, why: ProxyError) -> None:
         """Most clients show only the status line of a proxy's answer, so the reason is in it."""
         text = " ".join(f"longhaul: {why}".split()).encode("ascii", "replace")
         headers = [("content-type", "text/plain"), ("connection", "close")]
@@ -45,4 +45,4 @@ class Peer:
 
     def rest(self) -> Stream:
         """For a connection that has stopped being HTTP."""
-        return streams.Prefixed(self.stream, self.state.trailing_data[0])
+        return streams.prefixed(self.stream, self.state.trailing_data[0])

@@ -13,11 +13,11 @@ import h11
 from anyio.streams.tls import TLSStream
 
 from longhaul.runtime.network import secrets, streams
-from longhaul.runtime.network.certificates import Authority
+from longhaul.runtime.network.certificates import CertificateAuthority
 from longhaul.runtime.network.dialer import Dialer, Route
-from longhaul.runtime.network.http import Peer, Unserved
+from longhaul.runtime.network.http import Peer, ProxyError
 from longhaul.runtime.network.rules import Target
-from longhaul.runtime.network.secrets import Hider, Secrets
+from longhaul.runtime.network.secrets import Redactor, Secrets
 from longhaul.runtime.network.streams import Stream
 
 # Whether a host that has no secret yet may come to have one while a connection to it lasts.
@@ -31,8 +31,8 @@ _NOT_PASSED_UP = (b"host", b"proxy-authorization", b"proxy-connection")
 
 
 class Proxy:
-    def __init__(self, dialler: Dialer, known: Secrets, authority: Authority) -> None:
-        self._dialler, self._secrets, self._authority = dialler, known, authority
+    def __init__(self, dialer: Dialer, known: Secrets, authority: CertificateAuthority) -> None:
+        self._dialer, self._secrets, self.authority = dialer, known, authority
 
     async def serve(self, expects: Expects, stream: Stream) -> None:
         """A client that knows it for a proxy."""
@@ -42,7 +42,7 @@ class Proxy:
             if isinstance(request, h11.Request) and request.method == b"CONNECT":
                 await agent.receive()
                 target = _target_of(f"//{request.target.decode('latin-1')}")
-                route = await self._dialler.open(target)
+                route = await self._dialer.open(target)
                 async with route.stream:
                     await agent.send(h11.Response(status_code=200, reason=b"OK", headers=[]))
                     await self._carry(agent.rest(), target, route.stream, expects)
@@ -52,7 +52,7 @@ class Proxy:
     async def forward(self, target: Target, expects: Expects, stream: Stream) -> None:
         """A client that takes it for the target."""
         async with _answering(Peer(stream, h11.SERVER)):
-            route = await self._dialler.open(target)
+            route = await self._dialer.open(target)
             async with route.stream:
                 await self._carry(stream, target, route.stream, expects)
 
@@ -62,13 +62,13 @@ class Proxy:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_WORD_SECONDS):
                     first = await streams.read(agent)
-        agent, is_tls = streams.Prefixed(agent, first), first.startswith(_TLS_HANDSHAKE)
+        agent, is_tls = streams.prefixed(agent, first), first.startswith(_TLS_HANDSHAKE)
         if not (is_tls or first.partition(b"\r\n")[0].endswith(b" HTTP/1.1")):
             await streams.splice(agent, host)
             return
         await host.aclose()
         if is_tls:
-            context = await asyncio.to_thread(self._authority.context_for, target.host)
+            context = await asyncio.to_thread(self.authority.context_for, target.host)
             agent = await TLSStream.wrap(
                 agent, server_side=True, ssl_context=context, standard_compatible=False
             )
@@ -85,10 +85,10 @@ class Proxy:
                 (target, scheme), path = _destination(request, fixed)
                 if connected != (target, scheme):
                     await connection.aclose()
-                    route = await self._dialler.open(target, scheme)
+                    route = await self._dialer.open(target, scheme)
                     host = Peer(await connection.enter_async_context(route.stream), h11.CLIENT)
-                upward, stand_ins = self._rewritten(request, target, scheme, path, route)
-                await _exchange(agent, host, upward, stand_ins)
+                upward, placeholders = self._rewritten(request, target, scheme, path, route)
+                await _exchange(agent, host, upward, placeholders)
                 if agent.state.our_state is h11.SWITCHED_PROTOCOL:
                     await streams.splice(agent.rest(), host.rest())
                 if not (agent.start_again() and host.start_again()):
@@ -115,7 +115,7 @@ class Proxy:
                 method=request.method, target=path.encode("latin-1"), headers=headers
             )
         except h11.LocalProtocolError:  # Its text would quote the secret.
-            raise Unserved(400, "The credential's value is not fit for a header.") from None
+            raise ProxyError(400, "The credential's value is not fit for a header.") from None
         return upward, {
             real: other if len(other) == len(real) else b"*" * len(real)
             for real, other in swapped.items()
@@ -123,7 +123,7 @@ class Proxy:
 
 
 async def _exchange(
-    agent: Peer, host: Peer, request: h11.Request, stand_ins: dict[bytes, bytes]
+    agent: Peer, host: Peer, request: h11.Request, placeholders: dict[bytes, bytes]
 ) -> None:
     """A host may answer before it has the whole request, as when it refuses an upload."""
 
@@ -136,29 +136,33 @@ async def _exchange(
     await host.send(request)
     async with asyncio.TaskGroup() as tasks:
         uploading = tasks.create_task(upload())
-        await _pass_down(agent, host, stand_ins)
+        await _pass_down(agent, host, placeholders)
         uploading.cancel()
 
 
-async def _pass_down(agent: Peer, host: Peer, stand_ins: dict[bytes, bytes]) -> None:
-    hider = Hider(stand_ins, is_success=False)
+async def _pass_down(agent: Peer, host: Peer, placeholders: dict[bytes, bytes]) -> None:
+    redactor = Redactor(placeholders, is_success=False)
     while True:
         match event := await host.receive():
             case h11.Response() | h11.InformationalResponse():
-                hider = Hider(stand_ins, is_success=event.status_code < 300)
-                headers = [(name, hider.whole(value)) for name, value in event.headers.raw_items()]
+                redactor = Redactor(placeholders, is_success=event.status_code < 300)
+                headers = [
+                    (name, redactor.whole(value)) for name, value in event.headers.raw_items()
+                ]
                 if event.http_version != b"1.1":
                     headers.append((b"Connection", b"close"))
-                reason = hider.whole(event.reason)
+                reason = redactor.whole(event.reason)
                 await agent.send(
                     type(event)(status_code=event.status_code, reason=reason, headers=headers)
                 )
                 if event.status_code == 101:
                     return
             case h11.Data():
-                await agent.send(h11.Data(data=hider.part(event.data) if stand_ins else event.data))
+                await agent.send(
+                    h11.Data(data=redactor.part(event.data) if placeholders else event.data)
+                )
             case _:
-                if rest := hider.end():
+                if rest := redactor.end():
                     await agent.send(h11.Data(data=rest))
                 await agent.send(h11.EndOfMessage())
                 return
@@ -182,7 +186,7 @@ def _destination(
     if fixed and url.startswith("/"):
         return fixed, url
     if fixed or not url.lower().startswith(("http://", "https://")):
-        raise Unserved(400, "The request's target is not one that this proxy takes.")
+        raise ProxyError(400, "The request's target is not one that this proxy takes.")
     target, parts = _target_of(url), urlsplit(url)
     rest = url[len(f"{parts.scheme}://{parts.netloc}") :]
     return (target, parts.scheme), rest if rest.startswith("/") else f"/{rest}"
@@ -192,7 +196,7 @@ def _target_of(url: str) -> Target:
     try:
         return Target.of(url)
     except ValueError:
-        raise Unserved(400, "The request does not name a host and a port.") from None
+        raise ProxyError(400, "The request does not name a host and a port.") from None
 
 
 @contextlib.asynccontextmanager
@@ -201,11 +205,11 @@ async def _answering(agent: Peer) -> AsyncIterator[None]:
     why = None
     try:
         yield
-    except* Unserved as raised:
-        why = next(each for each in raised.exceptions if isinstance(each, Unserved))
+    except* ProxyError as raised:
+        why = next(each for each in raised.exceptions if isinstance(each, ProxyError))
     except* h11.ProtocolError:
         is_agents = agent.state.their_state is h11.ERROR
-        why = Unserved(400 if is_agents else 502, "The exchange broke off, or was not HTTP/1.1.")
+        why = ProxyError(400 if is_agents else 502, "The exchange broke off, or was not HTTP/1.1.")
     if why and agent.state.our_state in (h11.IDLE, h11.SEND_RESPONSE):
         with contextlib.suppress(h11.LocalProtocolError):  # An answer to HEAD has no body.
             await agent.refuse(why)

@@ -70,7 +70,7 @@ def scope_of(address: Address, own: Collection[Address] = ()) -> Scope:
 
 
 @dataclass(frozen=True)
-class Rules:
+class EgressRules:
     # None is the default: public hosts, and those that the session names.
     pool: Sequence[HostPattern] | None = None
     session: Sequence[HostPattern] | None = None

@@ -83,10 +83,8 @@ def filled_in(
 
     def swapped(text: bytes) -> bytes:
         for placeholder in filter(text.__contains__, swaps):
-            text, made[swaps[placeholder]] = (
-                text.replace(placeholder, swaps[placeholder]),
-                placeholder,
-            )
+            made[swaps[placeholder]] = placeholder
+            text = text.replace(placeholder, swaps[placeholder])
         return text
 
     def in_basic(found: re.Match[bytes]) -> bytes:
@@ -99,23 +97,27 @@ def filled_in(
     return [(name, _BASIC.sub(in_basic, swapped(value))) for name, value in headers], made
 
 
-class Hider:
+class Redactor:
     """Takes secrets out of an answer, which may quote them, above all when it rejects one."""
 
-    def __init__(self, stand_ins: Mapping[bytes, bytes], is_success: bool) -> None:
+    def __init__(self, placeholders: Mapping[bytes, bytes], is_success: bool) -> None:
         least = DISTINCT_CHARS if is_success else SECRET_CHARS
-        self._stand_ins = {real: other for real, other in stand_ins.items() if len(real) >= least}
+        self._placeholders = {
+            real: other for real, other in placeholders.items() if len(real) >= least
+        }
         self._held = b""
 
     def whole(self, data: bytes) -> bytes:
-        for real, other in self._stand_ins.items():
+        for real, other in self._placeholders.items():
             data = data.replace(real, other)
         return data
 
     def part(self, data: bytes) -> bytes:
         """Only an end that could be the start of a secret waits for the next part."""
         data = self.whole(self._held + data)
-        ends = (n for real in self._stand_ins for n in range(len(real)) if data.endswith(real[:n]))
+        ends = (
+            n for real in self._placeholders for n in range(len(real)) if data.endswith(real[:n])
+        )
         cut = len(data) - max(ends, default=0)
         self._held = data[cut:]
         return data[:cut]

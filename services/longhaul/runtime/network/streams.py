@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
 from anyio.abc import ByteStream, SocketListener
-from anyio.streams.tls import TLSStream
+from anyio.streams.buffered import BufferedByteStream
 
 from longhaul_contracts.limits import KIB
 
@@ -27,24 +27,11 @@ _ACCEPT_PAUSE_SECONDS = 0.1
 _logger = logging.getLogger(__name__)
 
 
-class Prefixed(ByteStream):
-    """A stream with the bytes put back that were read from it too soon."""
-
-    def __init__(self, stream: Stream, ahead: bytes) -> None:
-        self._stream, self._ahead = stream, ahead
-
-    async def receive(self, max_bytes: int = READ_BYTES) -> bytes:
-        data, self._ahead = self._ahead[:max_bytes], self._ahead[max_bytes:]
-        return data or await self._stream.receive(max_bytes)
-
-    async def send(self, item: bytes) -> None:
-        await self._stream.send(item)
-
-    async def send_eof(self) -> None:
-        await _end(self._stream)
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+def prefixed(stream: Stream, ahead: bytes) -> Stream:
+    """The stream with the bytes put back that were read from it too soon."""
+    buffered = BufferedByteStream(stream)
+    buffered.feed_data(ahead)
+    return buffered
 
 
 async def read(stream: Stream) -> bytes:
@@ -102,13 +89,11 @@ async def splice(one: Stream, other: Stream) -> None:
     async def copy(source: Stream, sink: Stream) -> None:
         while data := await read(source):
             await sink.send(data)
-        await _end(sink)
+        try:
+            await sink.send_eof()
+        except NotImplementedError:  # TLS cannot end one direction alone.
+            await sink.aclose()
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(copy(one, other))
         tasks.create_task(copy(other, one))
-
-
-async def _end(stream: Stream) -> None:
-    """TLS cannot end one direction alone."""
-    await (stream.aclose() if isinstance(stream, TLSStream) else stream.send_eof())

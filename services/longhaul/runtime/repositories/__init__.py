@@ -16,8 +16,8 @@ from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.repositories import clones, gitconfig, reference_clone, relocation
 from longhaul.runtime.repositories.git import Git, GitError, bounded
 from longhaul.runtime.repositories.notes import Note
-from longhaul.runtime.repositories.pushes import Delivery, Work
-from longhaul.runtime.repositories.remote_commands import Network
+from longhaul.runtime.repositories.pushes import Pusher, Work
+from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote, Remotes, checked_name
 from longhaul.runtime.repositories.token_socket import serve_tokens
 from longhaul.runtime.repositories.tokens import Tokens
@@ -88,7 +88,7 @@ class Repositories:
             git = Git(batch, workspace.own, self._journal.mask, options=())
             try:
                 await bounded(
-                    partial(relocation.relocate, git, self._network, earlier, self._is_fork)
+                    partial(relocation.relocate, git, self._remote_git, earlier, self._is_fork)
                 )
             except GitError as error:
                 message = f"The restored repositories cannot be made this session's own. {error}"
@@ -112,8 +112,8 @@ class Repositories:
 
         async def begin(repository: Repository, branch: str) -> None:
             logged = await self._logged_pushes()
-            delivery = await self._delivery(batch, repository, branch)
-            await delivery.begin(turn_id, logged.get(repository.root))
+            pusher = await self._pusher(batch, repository, branch)
+            await pusher.begin(turn_id, logged.get(repository.root))
             logged.pop(repository.root, None)
 
         async with batched(sandbox) as batch:
@@ -128,14 +128,13 @@ class Repositories:
         """For a turn that stops with no commit. What changes from here on is the user's doing."""
 
         async def pause(repository: Repository, branch: str) -> None:
-            await (await self._delivery(batch, repository, branch)).pause()
+            await (await self._pusher(batch, repository, branch)).pause()
 
         async with batched(sandbox) as batch:
             for repository, branch in self._branches:
                 if folders.is_users(repository.root) and repository.root not in self._unready:
-                    with contextlib.suppress(
-                        GitError
-                    ):  # The next turn finds that this one is open.
+                    # If it fails, the next turn finds that this one is open.
+                    with contextlib.suppress(GitError):
                         await bounded(partial(pause, repository, branch), self._interrupted)
 
     async def commit(
@@ -180,16 +179,15 @@ class Repositories:
                         RepositoryPushed(turn_id=turn_id, root=root, branch=branch, sha=sha)
                     )
                     await self._journal.reports.commit(events[-1])
-                    with contextlib.suppress(
-                        GitError
-                    ):  # The push stands, whatever becomes of this.
-                        delivery = await self._delivery(batch, repository, branch)
-                        await bounded(partial(delivery.note_pushed, work), self._interrupted)
+                    # The push stands, whatever becomes of this.
+                    with contextlib.suppress(GitError):
+                        pusher = await self._pusher(batch, repository, branch)
+                        await bounded(partial(pusher.note_pushed, work), self._interrupted)
         return events
 
     @property
-    def _network(self) -> Network:
-        return Network(self._remotes, self._tokens, self._helper)
+    def _remote_git(self) -> RemoteGit:
+        return RemoteGit(self._remotes, self._tokens, self._helper)
 
     @property
     def _session(self) -> str:
@@ -210,9 +208,8 @@ class Repositories:
             if sandbox is not self._reached_from:
                 await self._connect(sandbox)
                 self._reached_from = sandbox
-            if (
-                settings := gitconfig.identity(user) + self._helper + self._ignoring
-            ) != self._written:
+            settings = gitconfig.identity(user) + self._helper + self._ignoring
+            if settings != self._written:
                 self._written = []
                 await asyncio.to_thread(gitconfig.write, home, settings)
                 self._written = settings
@@ -256,7 +253,7 @@ class Repositories:
             with_submodules = repository.submodules is not False
             git = replace(git, options=())
             cache = self._cache(batch.sandbox, remote)
-            await clones.clone(git, self._network, remote, note, inner, with_submodules, cache)
+            await clones.clone(git, self._remote_git, remote, note, inner, with_submodules, cache)
 
     def _cache(self, sandbox: Sandbox, remote: Remote) -> reference_clone.Cache | None:
         """None once an agent has had the home, whose git settings could read or forge a mirror."""
@@ -271,19 +268,19 @@ class Repositories:
     ) -> None:
         if error := self._unready.get(repository.root):
             raise error
-        delivery = await self._delivery(batch, repository, request.branch, request.user)
-        if work := await delivery.commit(self._rpcs, request):
+        pusher = await self._pusher(batch, repository, request.branch, request.user)
+        if work := await pusher.commit(self._rpcs, request):
             self._work[repository.root] = work
 
     async def _push(self, batch: Batch, repository: Repository, branch: str, work: Work) -> None:
         # Until the log has the checkpoint, a takeover would make another commit than this.
         await self._journal.orders.refresh()
         await self._journal.reports.flushed()
-        await (await self._delivery(batch, repository, branch)).push(work)
+        await (await self._pusher(batch, repository, branch)).push(work)
 
-    async def _delivery(
+    async def _pusher(
         self, batch: Batch, repository: Repository, branch: str, user: User | None = None
-    ) -> Delivery:
+    ) -> Pusher:
         git = Git(batch, await self._workspace.resolve(repository.root), self._journal.mask)
         identity = gitconfig.as_options(gitconfig.identity(user))
         git = replace(git, options=[*git.options, *identity])
@@ -296,9 +293,9 @@ class Repositories:
                 await git.run("remote", "get-url", "--push", "origin")
             )
 
-        return Delivery(
+        return Pusher(
             git,
-            self._network,
+            self._remote_git,
             find_remote,
             checked_name(branch),
             self._session,

@@ -9,22 +9,22 @@ from pathlib import Path
 from longhaul.runtime.repositories import lfs, notes, reference_clone, submodules
 from longhaul.runtime.repositories.git import Git, GitError, listed
 from longhaul.runtime.repositories.notes import Note, tracking
-from longhaul.runtime.repositories.remote_commands import Network
+from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote
 from longhaul.runtime.system import nofollow
 
 # Inside the root, which is the one place that every sandbox can write to.
-DRAFT = ".longhaul-clone"
+STAGING = ".longhaul-clone"
 
 
 def contents(root: Path) -> set[str]:
     """The names in a root, but for longhaul's own. It blocks."""
-    return {each.name for each in root.iterdir()} - {DRAFT, reference_clone.SEED, ".longhaul"}
+    return {each.name for each in root.iterdir()} - {STAGING, reference_clone.SEED, ".longhaul"}
 
 
 async def clone(
     git: Git,
-    network: Network,
+    remote_git: RemoteGit,
     remote: Remote,
     note: Note,
     inner_roots: Sequence[Path],
@@ -34,38 +34,40 @@ async def clone(
     """`note` names the branch to push to, if any. `inner_roots` are relative to this one."""
 
     async def fetch(git: Git) -> Note:
-        await reference_clone.remove(draft.folder)
-        async with reference_clone.seeded(git, DRAFT, cache) as reference:
+        await reference_clone.remove(staging.folder)
+        async with reference_clone.seeded(git, STAGING, cache) as reference:
             options = ("--quiet", "--no-checkout", "--no-local", *reference)
-            await git.run("clone", *options, "--", remote.url, DRAFT)
-        return await _check_out(git.at(DRAFT), remote.ref, note)
+            await git.run("clone", *options, "--", remote.url, STAGING)
+        return await _check_out(git.at(STAGING), remote.ref, note)
 
-    async with drafting(git) as draft:
-        await notes.write(draft, notes.OF_CLONE, await network.reaching(git, remote, fetch))
-        if missing := await draft.fields("ls-files", "-z", "--deleted"):
+    async with staged(git) as staging:
+        await notes.write(staging, notes.OF_CLONE, await remote_git.reaching(git, remote, fetch))
+        if missing := await staging.fields("ls-files", "-z", "--deleted"):
             raise GitError(f"{listed(missing)} cannot be written on this worker's disk.")
-        await lfs.fetch(draft, network, remote)
+        await lfs.fetch(staging, remote_git, remote)
         if with_submodules:
-            await submodules.clone(draft, network, remote, [draft.folder / e for e in inner_roots])
-        move_up(draft.folder)
+            await submodules.clone(
+                staging, remote_git, remote, [staging.folder / e for e in inner_roots]
+            )
+        move_up(staging.folder)
 
 
 @contextlib.asynccontextmanager
-async def drafting(git: Git) -> AsyncIterator[Git]:
+async def staged(git: Git) -> AsyncIterator[Git]:
     """Gives git in a folder that is yet to be made, and is gone afterwards."""
-    for left in (DRAFT, reference_clone.SEED):
+    for left in (STAGING, reference_clone.SEED):
         await reference_clone.remove(git.folder / left)
     try:
-        yield git.at(DRAFT)
+        yield git.at(STAGING)
     finally:
-        await reference_clone.remove(git.folder / DRAFT)
+        await reference_clone.remove(git.folder / STAGING)
 
 
-def move_up(draft: Path) -> None:
+def move_up(staging: Path) -> None:
     """With no await, so that a cancellation cannot leave the files half moved."""
     with (
-        nofollow.entered(draft.parent, ()) as root,
-        nofollow.entered(draft, ()) as inside,
+        nofollow.entered(staging.parent, ()) as root,
+        nofollow.entered(staging, ()) as inside,
         contextlib.ExitStack() as undo,
     ):
         for name in os.listdir(inside):  # noqa: PTH208

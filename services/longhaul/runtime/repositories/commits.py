@@ -17,7 +17,7 @@ from longhaul.runtime.secrets.mask import Mask
 from longhaul_contracts import limits, rpc
 
 # Where a prompt's files are delivered, and what a clone or a sandbox's sync may leave behind.
-_PRIVATE = ("/.longhaul/", f"/{clones.DRAFT}/", "/.longhaul-sync-", "/.longhaul-probe-")
+_PRIVATE = ("/.longhaul/", f"/{clones.STAGING}/", "/.longhaul-sync-", "/.longhaul-probe-")
 _TEXT_BYTES = 16 * limits.KIB
 _DIFF_BYTES = 60 * limits.KIB
 _DIFF_PATHS = 200

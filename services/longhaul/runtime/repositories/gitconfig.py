@@ -65,8 +65,8 @@ def as_options(settings: Settings) -> list[str]:
 def write(home: Path, settings: Settings) -> None:
     """It blocks."""
     nofollow.replace(home, home / _SETTINGS, os.fsencode(_text(settings)))
-    with contextlib.suppress(FileExistsError):
-        _create(home / ".gitconfig", _text([("include.path", _SETTINGS)]))
+    with contextlib.suppress(FileExistsError), (home / ".gitconfig").open("x") as file:
+        file.write(_text([("include.path", _SETTINGS)]))
 
 
 def _usable(text: str | None) -> str | None:
@@ -81,8 +81,3 @@ def _text(settings: Settings) -> str:
         escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         lines.append(f'[{section}]\n\t{name} = "{escaped}"\n')
     return "".join(lines)
-
-
-def _create(path: Path, text: str) -> None:
-    with path.open("x", encoding="utf-8", errors="surrogateescape") as file:
-        file.write(text)

@@ -23,7 +23,7 @@ class Commits:
     # What the session's commits are built on, or have merged.
     bases: list[str] = field(default_factory=list)
     # Someone else's commit that the tip stands on. One that the session has merged is not that.
-    stranger: str | None = None
+    foreign: str | None = None
 
 
 @dataclass(frozen=True)

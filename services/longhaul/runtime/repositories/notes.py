@@ -30,7 +30,7 @@ class Note:
     # The tips of other local branches that have been seen to hold commits of the session's.
     aside: list[str] = field(default_factory=list)
 
-    # The rest is for a folder of the user's, and `users_work` keeps it.
+    # The rest is for a folder of the user's, and `user_changes` keeps it.
     # Where the session last saw HEAD.
     head: str | None = None
     # The turn that is under way.

@@ -1,7 +1,7 @@
 """Finds a turn's work in one repository, commits it, and pushes it and nothing else.
 
 The work may be on the session's branch, wherever HEAD has gone, or in a worktree that the agent has
-added. Each of those is a `_Line`. A branch has one tip, so one line must contain all the others.
+added. Each of those is a `_Candidate`. A branch has one tip, so one must contain all the others.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from longhaul.runtime.repositories.commits import Tree
 from longhaul.runtime.repositories.git import Git, GitError, listed
 from longhaul.runtime.repositories.history import Commits, History
 from longhaul.runtime.repositories.notes import Note, tracking
-from longhaul.runtime.repositories.remote_commands import Network
+from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote
 from longhaul_contracts import rpc
 
@@ -34,7 +34,7 @@ class Work:
     bases: Sequence[str]
 
 
-class _Marks(NamedTuple):
+class _Tips(NamedTuple):
     # The tips of the session's branch here, and of the remote's as it was last seen.
     home: str | None
     theirs: str | None
@@ -43,7 +43,9 @@ class _Marks(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Line:
+class _Candidate:
+    """A line of work."""
+
     # For a message.
     name: str
     head: str | None
@@ -54,9 +56,9 @@ class _Line:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Pusher:
     git: Git
-    network: Network
+    remote_git: RemoteGit
     find_remote: Callable[[], Awaitable[Remote]]
     # The remote's branch.
     branch: str
@@ -88,12 +90,12 @@ class Delivery:
 
     async def push(self, work: Work) -> None:
         git = replace(work.git, batch=self.git.batch)  # The commit's has ended.
-        network, remote = self.network, await self.find_remote()
-        await submodules.check_links(git, network, remote, work.bases, work.tip)
-        await lfs.upload(git, network, remote, work.tip)
+        remote_git, remote = self.remote_git, await self.find_remote()
+        await submodules.check_links(git, remote_git, remote, work.bases, work.tip)
+        await lfs.upload(git, remote_git, remote, work.tip)
         only = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
         try:
-            await network.run(
+            await remote_git.run(
                 git, remote, "push", *only, "--", remote.url, f"{work.tip}:refs/heads/{self.branch}"
             )
         except GitError as error:
@@ -113,16 +115,16 @@ class Delivery:
         self, note: Note, rpcs: Rpcs, request: rpc.CommitMessageRequest
     ) -> Work | None:
         git, local = self.git, note.branch and f"refs/heads/{note.branch}"
-        history, published, marks = await self._history(note)
+        history, published, tips = await self._history(note)
 
-        main, *others = await self._lines(note, history, marks)
+        main, *others = await self._lines(note, history, tips)
         line = await self._only([main, *others])
         aside = await self._set_aside(note, history, [main, *others])
         if not line:
-            await self._refuse_silence(note, aside, marks)
+            await self._refuse_silence(note, aside, tips)
             return None
         if line.branch != note.branch or not line.branch:
-            await self._refuse_astray(line, note, marks.home or marks.pushed or marks.start)
+            await self._refuse_astray(line, note, tips.home or tips.pushed or tips.start)
         await self._refuse_others_work(line, note, history, published)
 
         tip, bases = line.head, line.commits.bases if line.commits.own else [line.head]
@@ -144,7 +146,7 @@ class Delivery:
                 await self.git.run("update-ref", local, tip)
         return Work(git, tip, list(filter(None, bases)))
 
-    async def _history(self, note: Note) -> tuple[History, list[str], _Marks]:
+    async def _history(self, note: Note) -> tuple[History, list[str], _Tips]:
         """Also the commits that the remote is known to have."""
         local = note.branch and f"refs/heads/{note.branch}"
         cloned = None if self.is_users else notes.START
@@ -155,33 +157,31 @@ class Delivery:
         ident = await self.git.run("var", "GIT_COMMITTER_IDENT")
         committer = ident.rpartition("<")[2].partition(">")[0]
         history = History(self.git, committer, bool(cloned), [*published, *filter(None, [start])])
-        return history, published, _Marks(home, theirs, pushed, start or cloned)
+        return history, published, _Tips(home, theirs, pushed, start or cloned)
 
     async def _start_from_head(self, note: Note) -> None:
         """A setup may have made the repository, or checked out another branch in it."""
         history, _, _ = await self._history(note)
-        note.start = (await history.under(*await self.git.commits("HEAD"))).stranger
+        note.start = (await history.under(*await self.git.commits("HEAD"))).foreign
         branch = await self.git.run("branch", "--show-current") or None
         if branch != note.branch:
             note.branch, note.upstream = branch, await notes.upstream_of_head(self.git)
         note.is_new = False
 
-    async def _lines(self, note: Note, history: History, marks: _Marks) -> list[_Line]:
+    async def _lines(self, note: Note, history: History, tips: _Tips) -> list[_Candidate]:
         """The root's own comes first."""
-        git, home, found = self.git, marks.home, []
+        git, home, found = self.git, tips.home, []
         worktrees = await status.worktrees(git)
         folders = {git.folder, *self.roots, *(each.folder for each in worktrees)}
 
         async def add(git: Git, name: str, theirs: Collection[str]) -> None:
             apart = [each for each in folders if git.folder in each.parents]
-            tree, now = (
-                Tree(git, history.committer, marks.start, apart, theirs),
-                await status.read(git),
-            )
+            tree = Tree(git, history.committer, tips.start, apart, theirs)
+            now = await status.read(git)
             has_changes = bool(await tree.changes(now)) or await tree.is_merging()
             name += f" on {now.branch}" if now.branch else " at a detached commit"
             commits = await history.under(now.head)
-            found.append(_Line(name, now.head, now.branch, commits, tree, has_changes))
+            found.append(_Candidate(name, now.head, now.branch, commits, tree, has_changes))
 
         await add(git, "the checkout", note.theirs)
         for each in worktrees:
@@ -191,13 +191,13 @@ class Delivery:
             if await git.at(each.folder).attempt("rev-parse", "--git-dir"):
                 await add(git.at(each.folder), name, ())
             else:  # Its folder is gone, and its commits are not.
-                found.append(_Line(name, each.head, None, await history.under(each.head)))
+                found.append(_Candidate(name, each.head, None, await history.under(each.head)))
         if home and all(each.branch != note.branch for each in found):
             name = f"the branch {note.branch}"
-            found.append(_Line(name, home, note.branch, await history.under(home)))
+            found.append(_Candidate(name, home, note.branch, await history.under(home)))
         return found
 
-    async def _only(self, lines: Sequence[_Line]) -> _Line | None:
+    async def _only(self, lines: Sequence[_Candidate]) -> _Candidate | None:
         """The line that has all the work, if there is any."""
         left = [each for each in lines if each.has_changes or each.commits.own]
         for line in reversed(left.copy()):
@@ -213,7 +213,9 @@ class Delivery:
             )
         return next(iter(left), None)
 
-    async def _set_aside(self, note: Note, history: History, lines: Sequence[_Line]) -> list[str]:
+    async def _set_aside(
+        self, note: Note, history: History, lines: Sequence[_Candidate]
+    ) -> list[str]:
         """The branches that are checked out nowhere, and have new commits of the session's."""
         if self.is_users:
             return []
@@ -229,14 +231,14 @@ class Delivery:
                     found.append(name)
         return found
 
-    async def _refuse_silence(self, note: Note, aside: Sequence[str], marks: _Marks) -> None:
+    async def _refuse_silence(self, note: Note, aside: Sequence[str], tips: _Tips) -> None:
         """With nothing to push, says once if the remote is not as the agent may take it to be."""
         if aside:
             raise GitError(
                 f"The session's commits are on {listed(aside)}, which is not checked out. Have "
                 f"the agent merge them into {note.branch}."
             )
-        home, theirs, pushed, _ = marks
+        home, theirs, pushed, _ = tips
         if self.is_users or not (pushed and home) or pushed in note.aside:
             return
         if not await self.git.contains(home, pushed) and await self.git.contains(theirs, pushed):
@@ -246,7 +248,7 @@ class Delivery:
                 f"{_NEVER_BY_FORCE} Have the agent pull, and undo commits with `git revert`."
             )
 
-    async def _refuse_astray(self, line: _Line, note: Note, home: str | None) -> None:
+    async def _refuse_astray(self, line: _Candidate, note: Note, home: str | None) -> None:
         if home and not await self.git.contains(line.head, home):
             branch = note.branch or home[:12]
             raise GitError(
@@ -255,7 +257,7 @@ class Delivery:
             )
 
     async def _refuse_others_work(
-        self, line: _Line, note: Note, history: History, published: Sequence[str]
+        self, line: _Candidate, note: Note, history: History, published: Sequence[str]
     ) -> None:
         touched = await history.touched(line.commits.own)
         delivered = (each for each in touched if f"/{_DELIVERED_FILES}" in f"/{each}")
@@ -274,7 +276,7 @@ class Delivery:
             return [e for e in await history.unpublished(line.head, published) if e not in own]
 
         commits, others = line.commits, await unpublished(published)
-        if commits.stranger or others:
+        if commits.foreign or others:
             # Our refs may be stale, and a clone leaves some out, such as those of pull requests.
             tips = await self._remote_tips()
             others = await unpublished([*published, *tips.values()])
@@ -286,17 +288,17 @@ class Delivery:
                 f"publish: {await self._described(others[0])}. Push those yourself, or have the "
                 "agent leave them out."
             )
-        if commits.stranger:
+        if commits.foreign:
             raise GitError(
                 f"It is in {line.name}, built on commits from another branch: "
-                f"{await self._described(commits.stranger)}. Have the agent leave them out of "
+                f"{await self._described(commits.foreign)}. Have the agent leave them out of "
                 f"{self.branch}, or if they belong there, merge them with `git merge --no-ff`."
             )
 
     async def _remote_tips(self) -> dict[str, str]:
         """By ref, those that are here too."""
         remote = await self.find_remote()
-        words = (await self.network.run(self.git, remote, "ls-remote", "--", remote.url)).split()
+        words = (await self.remote_git.run(self.git, remote, "ls-remote", "--", remote.url)).split()
         commits = await self.git.commits(*words[::2]) if words else []
         return {ref: each for ref, each in zip(words[1::2], commits, strict=True) if each}
 

@@ -15,10 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.repositories import clones, notes
+from longhaul.runtime.repositories import clones, notes, reference_clone
 from longhaul.runtime.repositories.git import Git, GitError
 from longhaul.runtime.repositories.notes import Note
-from longhaul.runtime.repositories.remote_commands import Network
+from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 
@@ -29,16 +29,18 @@ _SHARED = ("HEAD", "config", "index", "logs", "objects", "packed-refs", "refs", 
 _WORKTREE_SETTING = re.compile(r'^[ \t]*worktree[ \t]*=[ \t]*"?(.*?)"?[ \t\r]*\n', re.M | re.I)
 
 
-async def relocate(git: Git, network: Network, earlier: Sequence[Path], is_fork: bool) -> None:
+async def relocate(git: Git, remote_git: RemoteGit, earlier: Sequence[Path], is_fork: bool) -> None:
     """`git` is in the workspace. `earlier` are the places that it has had, the latest last."""
     move = _Move(git.folder, earlier, is_fork)
     await asyncio.to_thread(move.run)
     for folder in move.tied:
-        await _stand_alone(git.at(folder), network, move.source(folder))
-    for folder in move.borrowing:
-        # If the lender is out of reach, nothing can be written to it either.
+        await _stand_alone(git.at(folder), remote_git, move.source(folder))
+    for folder in move.with_alternates:
+        # If the alternate is out of reach, nothing can be written to it either.
         with contextlib.suppress(GitError, AgentError):
-            await network.remotes.show(await network.remotes.checked(str(move.source(folder))))
+            await remote_git.remotes.show(
+                await remote_git.remotes.checked(str(move.source(folder)))
+            )
         inner = replace(git, options=[f"--git-dir={folder}"])
         if await inner.attempt("repack", "-a", "-d", "--quiet") is not None:
             await asyncio.to_thread((folder / _ALTERNATES).unlink)
@@ -65,28 +67,28 @@ async def leave_parents_branch(git: Git, session: str, branch: str | None) -> No
     )
 
 
-async def _stand_alone(git: Git, network: Network, source: Path) -> None:
+async def _stand_alone(git: Git, remote_git: RemoteGit, source: Path) -> None:
     """Gives files a repository of their own: a clone of their old one, if that can be read."""
-    async with clones.drafting(git) as draft:
+    async with clones.staged(git) as staging:
         try:
-            remote = await network.remotes.checked(str(source))
-            await network.remotes.show(remote)
+            remote = await remote_git.remotes.checked(str(source))
+            await remote_git.remotes.show(remote)
             whole = ("--quiet", "--no-checkout", "--no-local")
-            await network.run(git, remote, "clone", *whole, "--", remote.url, clones.DRAFT)
+            await remote_git.run(git, remote, "clone", *whole, "--", remote.url, clones.STAGING)
             url = await git.at(remote.url).attempt("remote", "get-url", "origin")
             # What the clone calls origin's branches are the parent's own.
             theirs = "+refs/remotes/origin/*:refs/remotes/origin/*"
-            await network.run(draft, remote, "fetch", "--quiet", "--prune", "origin", theirs)
+            await remote_git.run(staging, remote, "fetch", "--quiet", "--prune", "origin", theirs)
             if url:
-                await draft.run("remote", "set-url", "--", "origin", url)
+                await staging.run("remote", "set-url", "--", "origin", url)
             else:
-                await draft.run("remote", "remove", "origin")
-            await draft.run("reset", "--quiet")
+                await staging.run("remote", "remove", "origin")
+            await staging.run("reset", "--quiet")
         except (GitError, AgentError):
-            await asyncio.to_thread(shutil.rmtree, draft.folder, ignore_errors=True)
-            await git.run("init", "--quiet", clones.DRAFT)
-        await asyncio.to_thread(_remove, git.folder / ".git")
-        clones.move_up(draft.folder)
+            await reference_clone.remove(staging.folder)
+            await git.run("init", "--quiet", clones.STAGING)
+        await asyncio.to_thread(nofollow.remove_from, git.folder, [".git"])
+        clones.move_up(staging.folder)
 
 
 class _Move:
@@ -98,7 +100,7 @@ class _Move:
         self._old = re.compile(rf"(?<![\w.:-])({'|'.join(map(re.escape, paths))})(?![^/\"\s])")
         # Working trees whose repository is outside, and repositories that use others' objects.
         self.tied: list[Path] = []
-        self.borrowing: list[Path] = []
+        self.with_alternates: list[Path] = []
 
     def source(self, path: Path) -> Path:
         return self._earlier[-1] / path.relative_to(self._workspace)
@@ -139,10 +141,14 @@ class _Move:
             if text := self._read(folder / name):
                 self._write(folder / name, text, _WORKTREE_SETTING.sub(kept, self._moved(text)))
         if text := self._read(folder / _ALTERNATES):
-            lenders = [self._target(folder / "objects", each) for each in text.splitlines() if each]
-            self._write(folder / _ALTERNATES, text, "".join(f"{each}\n" for each in lenders))
-            if self._is_fork and not all(each.is_relative_to(self._workspace) for each in lenders):
-                self.borrowing.append(folder)
+            alternates = [
+                self._target(folder / "objects", each) for each in text.splitlines() if each
+            ]
+            self._write(folder / _ALTERNATES, text, "".join(f"{each}\n" for each in alternates))
+            if self._is_fork and not all(
+                each.is_relative_to(self._workspace) for each in alternates
+            ):
+                self.with_alternates.append(folder)
 
     def _redirect(self, file: Path, prefix: str = "") -> bool:
         """Gives whether the path in the file, if there is one, now stays inside the workspace."""
@@ -177,11 +183,3 @@ def _repositories(dot_git: Path) -> Iterator[Path]:
         if "HEAD" in files:
             inner[:] = [each for each in inner if each in ("modules", "worktrees")]
             yield Path(folder)
-
-
-def _remove(path: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if path.is_symlink() or path.is_file():
-            path.unlink()
-        else:
-            shutil.rmtree(path)

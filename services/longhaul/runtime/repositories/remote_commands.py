@@ -12,7 +12,7 @@ from longhaul.runtime.repositories.tokens import Tokens
 T = TypeVar("T")
 
 
-class Network:
+class RemoteGit:
     def __init__(self, remotes: Remotes, tokens: Tokens, helper: gitconfig.Settings) -> None:
         self.remotes = remotes
         self._tokens = tokens
@@ -26,11 +26,11 @@ class Network:
         options, env = [*git.options, *self._helper], {"GIT_ALLOW_PROTOCOL": remote.protocols}
         git, tokens, is_last = replace(git, options=options, env=env), self._tokens, False
         while True:
-            rejections, tokens.trouble = tokens.rejections, None
+            rejections, tokens.problem = tokens.rejections, None
             try:
                 return await work(git)
             except GitError as error:
                 if is_last or tokens.rejections == rejections:
-                    message = f"{error}\n{tokens.trouble or ''}".strip()
+                    message = f"{error}\n{tokens.problem or ''}".strip()
                     raise GitError(message, retryable=error.retryable) from None
                 is_last = True

@@ -7,12 +7,12 @@ closes its side, and passes whatever comes back on to git.
 import asyncio
 import contextlib
 import socket
-import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import quote
 
 from longhaul.runtime.repositories.tokens import Tokens
+from longhaul.runtime.sandboxes.remote.wire import socket_address
 from longhaul.runtime.system import pipes, timeouts
 from longhaul_contracts import limits
 from longhaul_contracts.errors import Refusal
@@ -47,11 +47,10 @@ async def serve_tokens(path: Path, tokens: Tokens) -> AsyncIterator[None]:
 
 
 def _bind(listener: socket.socket, path: Path) -> None:
-    """An address holds about 100 bytes, so this goes by a short link. Git copes by itself."""
+    """By a short link if the path is long. Git copes with that by itself."""
     path.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as short:
-        (link := Path(short, "l")).symlink_to(path.parent)
-        listener.bind(str(link / path.name))
+    with socket_address(path) as address:
+        listener.bind(address)
 
 
 async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, tokens: Tokens) -> None:

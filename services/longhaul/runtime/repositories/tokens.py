@@ -38,7 +38,7 @@ class Tokens:
         self.can_issue = rpcs.serves(rpc.ISSUE_TOKEN.name)
         # Git hears neither of these; they let our own commands try again, and say why they failed.
         self.rejections = 0
-        self.trouble: str | None = None
+        self.problem: str | None = None
         self._journal = journal
         self._rpcs = rpcs
         self._credentials = credentials
@@ -83,7 +83,7 @@ class Tokens:
         if not given or (url, self._journal.orders.latest.credentials_version) in self._refused:
             return None
         if given.expires_at and epoch_ms(given.expires_at) / 1000 <= time.time():
-            self.trouble = "The bootstrap's gitToken has expired. Reconnect with a new one."
+            self.problem = "The bootstrap's gitToken has expired. Reconnect with a new one."
             return None
         if self.can_issue and not is_fresh(given.expires_at):
             return None
@@ -92,15 +92,15 @@ class Tokens:
 
     async def _issue(self, url: str) -> rpc.IssuedToken | None:
         if not self.can_issue:
-            self.trouble = self.trouble or "Send a gitToken, or serve git.issue-token."
+            self.problem = self.problem or "Send a gitToken, or serve git.issue-token."
             return None
-        self.trouble = None
+        self.problem = None
         token = self._issued.pop(url, None)
         if not (token and is_fresh(token.expires_at)):
             try:
                 token = await self._rpcs.call(rpc.ISSUE_TOKEN, rpc.TokenRequest(url=url))
             except RpcFailed as error:
-                self.trouble = f"The product did not issue a token: {error}"
+                self.problem = f"The product did not issue a token: {error}"
                 return None
         self._issued[url] = token
         if len(self._issued) > _REMEMBERED_URLS:

@@ -68,7 +68,7 @@ class Cgroups:
 
     def remove(self) -> None:
         for folder in self.folders:
-            for _ in _patiently():
+            for _ in _until_timeout():
                 try:
                     folder.rmdir()
                 except OSError as error:
@@ -121,7 +121,7 @@ def _hand_down(folder: Path, controller: str) -> None:
     # Only the root, which has no type, may both hold processes and hand controllers down.
     if (folder / "cgroup.type").exists():
         (folder / _WORKERS).mkdir(exist_ok=True)
-        for _ in _patiently():
+        for _ in _until_timeout():
             if not (members := (folder / "cgroup.procs").read_text().split()):
                 break
             for pid in members:
@@ -132,7 +132,7 @@ def _hand_down(folder: Path, controller: str) -> None:
 def _adopt(folder: Path, keepers: Sequence[int]) -> None:
     """Moves in the keepers' descendants, until none is left that could fork outside."""
     moved: set[int] = set()
-    for _ in _patiently():
+    for _ in _until_timeout():
         children = keeper.children()
         found = [pid for each in keepers for pid in children.get(each, ())]
         for pid in found:
@@ -194,7 +194,7 @@ def _allowances(folder: Path) -> Iterator[float]:
                 yield quota / int((each / "cpu.cfs_period_us").read_text())
 
 
-def _patiently() -> Iterator[None]:
+def _until_timeout() -> Iterator[None]:
     end = time.monotonic() + _SETTLE_SECONDS
     while time.monotonic() < end:
         yield

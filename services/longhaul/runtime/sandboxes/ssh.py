@@ -44,20 +44,15 @@ def command(options: SshOptions) -> list[str]:
         settings += [f'IdentityFile="{options.identity_file}"', "IdentitiesOnly=yes"]
         settings += ["IdentityAgent=none"]
     if options.known_hosts:
-        settings += [
-            f'UserKnownHostsFile="{options.known_hosts}"',
-            "GlobalKnownHostsFile=/dev/null",
-        ]
+        settings += [f'UserKnownHostsFile="{options.known_hosts}"']
+        settings += ["GlobalKnownHostsFile=/dev/null"]
+    guest = shlex.join([*options.wrap, *guest_command(options.python)])
     return [
         # No configuration file, as one could forward or send the worker's credentials.
         *("ssh", "-F", "/dev/null", "-T", "-p", str(options.port)),
         *(("-l", options.user) if options.user else ()),
         *(part for each in settings for part in ("-o", each)),
-        *(
-            "--",
-            options.host,
-            "exec " + shlex.join([*options.wrap, *guest_command(options.python)]),
-        ),
+        *("--", options.host, f"exec {guest}"),
     ]
 
 

@@ -24,7 +24,7 @@ _CAUSE_CHARS = 1000
 _logger = logging.getLogger(__name__)
 
 
-class _Hosted:
+class _Wrapped:
     def __init__(self, name: str, inner: Sandbox) -> None:
         self._name = name
         self._inner = inner
@@ -61,7 +61,7 @@ async def open_sandbox(
     name: str, opening: OpenSandbox, enclosure: Enclosure
 ) -> AsyncIterator[Sandbox]:
     async with _entered(name, partial(opening, enclosure)) as inner:
-        yield _Hosted(name, inner)
+        yield _Wrapped(name, inner)
 
 
 @contextlib.contextmanager

@@ -46,10 +46,10 @@ def replace(root: Path, path: Path, data: bytes, mode: int = 0o600) -> None:
     """In one step, over whatever is there."""
     *folders, name = path.relative_to(root).parts
     with entered(root, folders, create=True) as folder:
-        draft = f".{secrets.token_hex(8)}.part"
-        with os.fdopen(os.open(draft, NEW_FILE, mode, dir_fd=folder), "wb") as file:
+        temporary = f".{secrets.token_hex(8)}.part"
+        with os.fdopen(os.open(temporary, NEW_FILE, mode, dir_fd=folder), "wb") as file:
             file.write(data)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def remove_from(root: Path, paths: Iterable[str]) -> None:

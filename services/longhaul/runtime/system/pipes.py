@@ -90,8 +90,8 @@ async def pair(
     reader: contextlib.ExitStack, writer: contextlib.ExitStack
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """Both ends of one pipe, each closed by its stack."""
-    with contextlib.ExitStack() as draft:
-        reading, end = await _output(reader, draft, _LINE_BYTES)
+    with contextlib.ExitStack() as temporary:
+        reading, end = await _output(reader, temporary, _LINE_BYTES)
         return reading, await _writer(writer, os.dup(end))
 
 

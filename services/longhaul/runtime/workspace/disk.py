@@ -30,7 +30,7 @@ from longhaul.runtime.sandboxes.confined import SCRATCH_PREFIX
 from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import disk_record, exclusions
 from longhaul.runtime.workspace.disk_lock import ID_FILE, DiskLock, locked
-from longhaul.runtime.workspace.disk_record import Stay
+from longhaul.runtime.workspace.disk_record import DiskRecord
 from longhaul.runtime.workspace.git_mirrors import Mirrors
 from longhaul.settings import BadSettings
 from longhaul_contracts import work
@@ -47,8 +47,10 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Left:
-    stay: Stay
+class LocalCopy:
+    """The folders of a session that has left this worker."""
+
+    record: DiskRecord
     is_only_copy: bool
     # The agent was stopped in good order, and a checkpoint has all that it left.
     is_clean: bool = False
@@ -59,8 +61,8 @@ class Disk:
         self.lock = DiskLock(root)
         self.mirrors = Mirrors(root)
         self._root = root
-        self._kept = kept
-        self._left: dict[SessionKey, Left] = {}
+        self._max_cached = kept
+        self._copies: dict[SessionKey, LocalCopy] = {}
         self._set_aside: set[SessionKey] = set()
         # The sessions that are on this worker, and whether each has been deleted meanwhile.
         self._in_use: dict[SessionKey, bool] = {}
@@ -75,7 +77,7 @@ class Disk:
     @property
     def sessions(self) -> list[SessionKey]:
         """Those that have left, and of which it still has files."""
-        return [*self._left, *self._set_aside - self._left.keys() - self._in_use.keys()]
+        return [*self._copies, *self._set_aside - self._copies.keys() - self._in_use.keys()]
 
     def folder(self, session: SessionKey) -> Path:
         # The hash keeps ids apart that differ only in case, on file systems that ignore it.
@@ -88,17 +90,17 @@ class Disk:
     def placed(self, session: SessionKey, part: Part = "workspace") -> Path:
         return _place_of(self.folder(session), part)
 
-    def reclaim(self, session: SessionKey) -> Left | None:
-        """For a session that has come to this worker. `keep` or `discard` ends its stay."""
+    def reclaim(self, session: SessionKey) -> LocalCopy | None:
+        """For a session that has come to this worker. Call `keep` or `discard` when it leaves."""
         self._in_use[session] = False
-        left = self._left.pop(session, None)
-        return left if _is_whole(self.folder(session)) else None
+        copy = self._copies.pop(session, None)
+        return copy if _is_whole(self.folder(session)) else None
 
-    async def adopt(self, session: SessionKey, bound_at: str, after: int) -> Left | None:
+    async def adopt(self, session: SessionKey, bound_at: str, after: int) -> LocalCopy | None:
         """Takes over an only copy of a later generation, from a part whose worker is dead."""
         self.lock.renew()
         own = self.folder(session)
-        found = {each: stay for each in _folders_like(own) if (stay := disk_record.read(each))}
+        found = {each: record for each in _folders_like(own) if (record := disk_record.read(each))}
         for folder in sorted(found, key=lambda each: -found[each].generation):
             if (
                 folder == own
@@ -107,10 +109,10 @@ class Disk:
             ):
                 continue
             with locked(folder.parent) as is_ours:
-                if is_ours and (stay := await asyncio.to_thread(_recover, folder)):
+                if is_ours and (record := await asyncio.to_thread(_recover, folder)):
                     await self.supersede(session)
                     folder.rename(own)
-                    return Left(stay, is_only_copy=True)
+                    return LocalCopy(record, is_only_copy=True)
         return None
 
     async def start_afresh(self, session: SessionKey) -> None:
@@ -120,16 +122,16 @@ class Disk:
             for part in _PLACES:
                 self.stowed(session, part).mkdir()
 
-    async def place(self, stay: Stay) -> None:
+    async def place(self, record: DiskRecord) -> None:
         """Moves what is stowed to where it runs, and whatever is there back to its own part."""
-        session, own = stay.session, self.folder(stay.session)
+        session, own = record.session, self.folder(record.session)
         if not (parts := [each for each in _PLACES if (session, each) not in self._placed]):
             return
         owners = {part: owner for part in parts if (owner := _owner(own, part))}
         for other in filter(None, map(disk_record.read, owners.values())):
-            if other.bound_at == stay.bound_at and other.generation > stay.generation:
+            if other.bound_at == record.bound_at and other.generation > record.generation:
                 raise Refusal(Code.FENCED, "Another worker has the session's folders.")
-        disk_record.write(own, stay)
+        disk_record.write(own, record)
         for part, owner in owners.items():
             _move_back(owner, part)
         async with self._trashing(self.placed(session, each) for each in parts):
@@ -159,63 +161,61 @@ class Disk:
             os.close(ours)
         return False
 
-    async def abandon(self, stay: Stay) -> None:
-        """Ends a stay that has lost a folder. A workspace that no save got is set aside."""
-        self._stow(session := stay.session)
-        if stay.is_unsaved and self.stowed(session).is_dir() and not self._in_use.get(session):
+    async def abandon(self, record: DiskRecord) -> None:
+        """For a session that leaves with a folder missing. An unsaved workspace is set aside."""
+        self._stow(session := record.session)
+        if record.is_unsaved and self.stowed(session).is_dir() and not self._in_use.get(session):
             await self.supersede(session)
         await self.discard(session)
 
-    async def record(self, stay: Stay, *, flush: bool) -> None:
-        folder = self.folder(stay.session)
+    async def record(self, record: DiskRecord, *, flush: bool) -> None:
+        folder = self.folder(record.session)
         try:
-            disk_record.write(folder, stay)
+            disk_record.write(folder, record)
             if flush:
                 await asyncio.to_thread(disk_record.flush, folder)
         except OSError as error:
             _logger.warning("What %s holds could not be recorded: %s", folder, error)
 
-    async def keep(self, stay: Stay, is_clean: bool) -> None:
-        """Ends a stay. Of folders that are not the only copy, the oldest are evicted."""
-        session, folder = stay.session, self.folder(stay.session)
+    async def keep(self, record: DiskRecord, is_clean: bool) -> None:
+        """For a session that leaves. Of the folders that are only a cache, the oldest go."""
+        session, folder = record.session, self.folder(record.session)
         self._stow(session)
         if self._in_use.pop(session, False):
             await self.tidy(deleted=[session])
             return
         # Before any wait, since the end of the lease cancels this.
-        left = self._left[session] = Left(stay, not is_clean, is_clean)
+        copy = self._copies[session] = LocalCopy(record, not is_clean, is_clean)
         await asyncio.to_thread(exclusions.remove_from, folder / "home")
-        is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, stay)
-        if is_only_copy or self._left.get(session) is not left:
+        is_only_copy = not is_clean and await asyncio.to_thread(_is_only_copy, folder, record)
+        if is_only_copy or self._copies.get(session) is not copy:
             return
         (folder / disk_record.FILE).unlink(missing_ok=True)
-        self._left[session] = Left(stay, is_only_copy=False, is_clean=is_clean)
+        self._copies[session] = LocalCopy(record, is_only_copy=False, is_clean=is_clean)
         saved = self._saved()
-        await self.discard(*saved[: max(0, len(saved) - self._kept)])
+        await self.discard(*saved[: max(0, len(saved) - self._max_cached)])
 
     async def discard(self, *sessions: SessionKey) -> None:
         for session in sessions:
             self._stow(session)
-            self._left.pop(session, None)
+            self._copies.pop(session, None)
             self._in_use.pop(session, None)
-        async with self._trashing(map(self.folder, sessions)):
-            pass
+        await self._remove(map(self.folder, sessions))
 
     async def supersede(self, session: SessionKey) -> None:
         """For folders that another worker's work has overtaken. What no save got is set aside."""
         folder = self.folder(session)
-        self._left.pop(session, None)
-        if (stay := disk_record.read(folder)) and stay.is_unsaved:
-            aside = self._aside(session) / str(stay.generation)
+        self._copies.pop(session, None)
+        if (record := disk_record.read(folder)) and record.is_unsaved:
+            aside = self._aside(session) / str(record.generation)
             aside.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.rename(aside)
             self._set_aside.add(session)
             message = "%s/%s has gone on without its unsaved files. They are set aside in %s."
             _logger.warning(message, *session, aside)
-        elif stay and stay.is_ready:
+        elif record and record.is_ready:
             _logger.info("%s/%s has gone on elsewhere, so its files here are deleted.", *session)
-        async with self._trashing([folder]):
-            pass
+        await self._remove([folder])
 
     async def tidy(
         self,
@@ -229,13 +229,12 @@ class Disk:
                 self._in_use[session] = True
                 doomed = [self._aside(session)]
             else:
-                self._left.pop(session, None)
+                self._copies.pop(session, None)
                 doomed = [self._aside(session), self.folder(session)]
             self._set_aside.discard(session)
-            async with self._trashing(doomed):
-                pass
+            await self._remove(doomed)
         for session in superseded:
-            if session in self._left:
+            if session in self._copies:
                 await self.supersede(session)
         await self.discard(*set(stopped).intersection(self._saved()))
 
@@ -246,8 +245,7 @@ class Disk:
     async def erase(self, session: SessionKey) -> None:
         """Also where it ran, which is where a worker that was killed has left its files."""
         placed = (self.placed(session, each) for each in _PLACES)
-        async with self._trashing([self.folder(session), self._aside(session), *placed]):
-            pass
+        await self._remove([self.folder(session), self._aside(session), *placed])
 
     async def recover(self) -> None:
         """Of what an earlier process left here, keeps the only copies and removes the rest."""
@@ -258,13 +256,12 @@ class Disk:
             for folder in list(self._root.iterdir()):
                 if folder.name in (ID_FILE, _SUPERSEDED):
                     continue
-                if stay := _recover(folder):
-                    self._left[stay.session] = Left(stay, is_only_copy=True)
+                if record := _recover(folder):
+                    self._copies[record.session] = LocalCopy(record, is_only_copy=True)
                 else:
                     yield folder
 
-        async with self._trashing(await asyncio.to_thread(lambda: list(sort()))):
-            pass
+        await self._remove(await asyncio.to_thread(lambda: list(sort())))
 
     async def evict(self) -> None:
         """Removes all that is only a cache."""
@@ -272,7 +269,7 @@ class Disk:
         await self.discard(*self._saved())
 
     def _saved(self) -> list[SessionKey]:
-        return [key for key, each in self._left.items() if not each.is_only_copy]
+        return [key for key, each in self._copies.items() if not each.is_only_copy]
 
     def _aside(self, session: SessionKey) -> Path:
         return self._root / _SUPERSEDED / self.folder(session).name
@@ -291,6 +288,10 @@ class Disk:
                     with contextlib.suppress(OSError):
                         (folder / part).mkdir()
                 os.close(ours)
+
+    async def _remove(self, folders: Iterable[Path]) -> None:
+        async with self._trashing(folders):
+            pass
 
     @contextlib.asynccontextmanager
     async def _trashing(self, folders: Iterable[Path]) -> AsyncIterator[None]:
@@ -334,7 +335,9 @@ def _owner(folder: Path, part: Part) -> Path | None:
     lacking = [each for each in _folders_like(folder) if not os.path.lexists(each / part)]
     if len(lacking) == 1:
         return lacking[0]
-    generations = {each: stay.generation for each in lacking if (stay := disk_record.read(each))}
+    generations = {
+        each: record.generation for each in lacking if (record := disk_record.read(each))
+    }
     is_known = lacking and len(generations) == len(lacking)
     return max(generations, key=generations.__getitem__) if is_known else None
 
@@ -349,21 +352,21 @@ def _move_back(folder: Path, part: Part) -> None:
             placed.rename(folder / part)
 
 
-def _is_only_copy(folder: Path, stay: Stay) -> bool:
-    return _is_whole(folder) and disk_record.is_only_copy(stay, folder / "workspace")
+def _is_only_copy(folder: Path, record: DiskRecord) -> bool:
+    return _is_whole(folder) and disk_record.is_only_copy(record, folder / "workspace")
 
 
-def _recover(folder: Path) -> Stay | None:
-    """Stows what a dead worker left in place. Gives its stay, if the folder is an only copy."""
+def _recover(folder: Path) -> DiskRecord | None:
+    """Stows what a dead worker left in place. Gives its record, if it is an only copy."""
     for part in _PLACES:
         if _owner(folder, part) == folder:
             _move_back(folder, part)
     exclusions.remove_from(folder / "home")
     nofollow.remove_from(folder, [f"{SCRATCH_PREFIX}*"])
-    stay = disk_record.read(folder)
+    record = disk_record.read(folder)
     # A machine that went down may have lost writes that the checkpoint has.
-    is_sound = stay and (stay.is_unsaved or disk_record.is_of_this_boot(stay))
-    return stay if stay and is_sound and _is_only_copy(folder, stay) else None
+    is_sound = record and (record.is_unsaved or disk_record.is_of_this_boot(record))
+    return record if record and is_sound and _is_only_copy(folder, record) else None
 
 
 def workspace_of(folder: Path) -> Path:

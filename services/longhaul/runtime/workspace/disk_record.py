@@ -1,4 +1,4 @@
-"""The record of a session's stay on a disk, which tells a later worker what its folders are worth.
+"""The record that tells a later worker whether a session's folders hold unsaved work.
 
 It lies beside them from when they are put in place until a checkpoint is known to have all of them.
 Folders with no record are a cache. It blocks.
@@ -24,7 +24,7 @@ _BOOT_SECONDS = 2
 _TICK_NS = 10_000_000
 
 
-class Stay(Model):
+class DiskRecord(Model):
     tenant: str
     token: str
     # The time of the session's first event. A deleted session's id can be given to another.
@@ -44,19 +44,19 @@ class Stay(Model):
     def session(self) -> SessionKey:
         return SessionKey(self.tenant, self.token)
 
-    def but(self, **changes: object) -> "Stay":
+    def but(self, **changes: object) -> "DiskRecord":
         return self.model_copy(update=changes)
 
 
-def read(folder: Path) -> Stay | None:
+def read(folder: Path) -> DiskRecord | None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValidationError):
-        return Stay.model_validate_json((folder / FILE).read_bytes(), extra="ignore")
+        return DiskRecord.model_validate_json((folder / FILE).read_bytes(), extra="ignore")
     return None
 
 
-def write(folder: Path, stay: Stay) -> None:
+def write(folder: Path, record: DiskRecord) -> None:
     """Over the last one, in a single write that needs no new block, so it works on a full disk."""
-    data = stay.but(booted_at=psutil.boot_time()).encode()
+    data = record.but(booted_at=psutil.boot_time()).encode()
     descriptor = os.open(folder / FILE, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.write(descriptor, data.ljust(os.fstat(descriptor).st_size))
@@ -69,14 +69,14 @@ def flush(folder: Path) -> None:
     fsync_paths(folder / FILE, folder, folder.parent)
 
 
-def is_of_this_boot(stay: Stay) -> bool:
-    return abs(stay.booted_at - psutil.boot_time()) <= _BOOT_SECONDS
+def is_of_this_boot(record: DiskRecord) -> bool:
+    return abs(record.booted_at - psutil.boot_time()) <= _BOOT_SECONDS
 
 
-def is_only_copy(stay: Stay, workspace: Path) -> bool:
-    """For a stay that did not end in a release."""
-    if stay.is_unsaved or (since_ns := stay.resting_since_ns) is None:
-        return stay.is_unsaved or stay.is_ready
+def is_only_copy(record: DiskRecord, workspace: Path) -> bool:
+    """For a session that the worker did not release in good order."""
+    if record.is_unsaved or (since_ns := record.resting_since_ns) is None:
+        return record.is_unsaved or record.is_ready
     try:  # A background process may have gone on.
         return any(each >= since_ns - _TICK_NS for each in _changes(workspace))
     except (OSError, RecursionError):

@@ -16,18 +16,15 @@ from longhaul.runtime.context.handoff_state import HandoffState
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.workspace import folders, lost_files, restorer
 from longhaul.runtime.workspace.disk import workspace_of
-from longhaul.runtime.workspace.disk_record import Stay
+from longhaul.runtime.workspace.disk_record import DiskRecord
 from longhaul.runtime.workspace.environments import Environments
 from longhaul.runtime.workspace.masked_home import MaskedHome
-from longhaul.runtime.workspace.restorer import Arrival, Checkpoint, Restoring
+from longhaul.runtime.workspace.restorer import Checkpoint, Restorer, RestoreResult
 from longhaul.runtime.workspace.saver import Saver
 from longhaul.runtime.workspace.session_folders import SessionFolders
 from longhaul_contracts.bootstrap import Repository
 from longhaul_contracts.errors import Code, Refusal
-from longhaul_contracts.events import (
-    CheckpointSaved,
-    CheckpointSkipped,
-)
+from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped
 
 Clone = Callable[[Sandbox], Awaitable[None]]
 # What a save has for the log. They go in one commit.
@@ -42,7 +39,7 @@ class Workspace:
         session_folders: SessionFolders,
         store: checkpoints.Checkpoints,
         saver: Saver,
-        arrival: Arrival,
+        result: RestoreResult,
         handoff: HandoffState,
     ) -> None:
         self.folders, self.handoff = session_folders, handoff
@@ -51,24 +48,24 @@ class Workspace:
         self.private, self.resolve = session_folders.private, session_folders.resolve
         self.sandbox: Sandbox | None = None
         self._settings, self._journal = session_folders.settings, session_folders.journal
-        self._store, self._saver, self._arrival = store, saver, arrival
-        self._left, self._in_place = session_folders.left, session_folders.is_in_place
+        self._store, self._saver, self._restore = store, saver, result
+        self._local_copy, self._in_place = session_folders.local_copy, session_folders.is_in_place
         self._repositories = self.bound.body.repositories or []
         # The repositories whose `setup` has yet to succeed.
         self._to_set_up: list[Repository] | None = None
         self._is_set_up = False
         # Whether the last checkpoint has everything, and what the log says of it.
-        self.is_saved = not (self._left and self._left.is_only_copy)
-        self._logged = arrival.checkpoint[1] if arrival.checkpoint and arrival.is_settled else None
+        self.is_saved = not (self._local_copy and self._local_copy.is_only_copy)
+        self._logged = result.checkpoint[1] if result.checkpoint and result.is_settled else None
         # Why the last save failed, if it did.
         self.failure: str | None = None
-        self._stay = Stay(
+        self._disk_record = DiskRecord(
             **self._journal.session._asdict(),
             bound_at=self.bound_at,
             generation=self._journal.orders.latest.generation,
             seq=self._journal.orders.latest.head,
-            is_ready=bool(self._left),
-            is_unsaved=bool(self._left and self._left.stay.is_unsaved),
+            is_ready=bool(self._local_copy),
+            is_unsaved=bool(self._local_copy and self._local_copy.record.is_unsaved),
         )
 
     @property
@@ -78,7 +75,7 @@ class Workspace:
     @property
     def restored(self) -> Checkpoint | None:
         """The checkpoint that the conversation came from."""
-        return self._arrival.checkpoint
+        return self._restore.checkpoint
 
     @property
     def has_moved(self) -> bool:
@@ -94,7 +91,7 @@ class Workspace:
     @property
     def is_restored(self) -> bool:
         """Whether the files are from a checkpoint, the session's own or its parent's."""
-        return self._arrival.has_files
+        return self._restore.has_files
 
     @property
     def is_pristine(self) -> bool:
@@ -104,14 +101,14 @@ class Workspace:
     @property
     def restored_from(self) -> list[Path]:
         """Where a fork's or a moved session's files have been, if they have just come here."""
-        places = [workspace_of(Path(each)) for each in self._arrival.folders]
-        has_moved = (self.bound.origin and not self._left) or places[-1:] != [self.own]
+        places = [workspace_of(Path(each)) for each in self._restore.folders]
+        has_moved = (self.bound.origin and not self._local_copy) or places[-1:] != [self.own]
         return places if has_moved and not self._in_place else []
 
     @property
     def lacks_inputs(self) -> bool:
         """Whether files that the session was sent earlier may have been left behind."""
-        is_lacking = self._arrival.is_partial or (self._in_place and not self._left)
+        is_lacking = self._restore.is_partial or (self._in_place and not self._local_copy)
         return is_lacking and self._journal.orders.latest.generation > 1
 
     @property
@@ -123,7 +120,7 @@ class Workspace:
 
     def take_loss_note(self) -> str | None:
         """What the agent must be told of lost files. It is given out once."""
-        loss, self._arrival = self._arrival.loss, replace(self._arrival, loss=None)
+        loss, self._restore = self._restore.loss, replace(self._restore, loss=None)
         return loss.note if loss else None
 
     @property
@@ -138,7 +135,7 @@ class Workspace:
         with _preparing():
             # Answered only while the session is ours, so a worker that was frozen stops here.
             await self._journal.orders.refresh()
-            await self.folders.disk.place(self._stay)
+            await self.folders.disk.place(self._disk_record)
         roots = (each.root for each in self._repositories)
         users = filter(folders.is_users, dict.fromkeys([self.folders.given_cwd, *roots]))
         return [self.own, *[await self.resolve(each) for each in users]]
@@ -156,8 +153,8 @@ class Workspace:
         """Before each turn."""
         self.folders.require()
         self.folders.mark_resting(False)
-        if self._arrival.loss and (turn := self._journal.orders.latest.turn):
-            self._arrival.loss.refuse_unless_asked(turn)
+        if self._restore.loss and (turn := self._journal.orders.latest.turn):
+            self._restore.loss.refuse_unless_asked(turn)
         if not self._is_set_up:
             with _preparing():
                 await self._clone_and_set_up(sandbox, clone)
@@ -184,12 +181,12 @@ class Workspace:
             self._to_set_up.remove(repository)
 
     async def _needs_setup(self, repository: Repository) -> bool:
-        if not repository.setup or self._left:
+        if not repository.setup or self._local_copy:
             return False
         is_first = self._journal.orders.latest.checkpoint_seq is None
         if folders.is_users(repository.root):
             return is_first
-        if not self.is_restored or self._in_place or self._arrival.is_partial:
+        if not self.is_restored or self._in_place or self._restore.is_partial:
             return True
         # A fork may have a repository that its parent had not.
         root = await self.resolve(repository.root)
@@ -277,14 +274,14 @@ class Workspace:
         return self._journal.mask.text(sanitize.text(text))
 
     async def _record(self, **changes: object) -> None:
-        before, self._stay = self._stay, self._stay.but(**changes)
-        if self._stay != before:
+        before, self._disk_record = self._disk_record, self._disk_record.but(**changes)
+        if self._disk_record != before:
             await self.folders.disk.record(
-                self._stay, flush=self._stay.is_unsaved > before.is_unsaved
+                self._disk_record, flush=self._disk_record.is_unsaved > before.is_unsaved
             )
 
     async def close(self) -> None:
-        is_kept = self.folders.leave(self._stay, self.is_saved)
+        is_kept = self.folders.leave(self._disk_record, self.is_saved)
         await self._store.close(is_kept)
 
 
@@ -309,31 +306,21 @@ async def open_workspace(
 
 async def _restored(place: SessionFolders, conversation: Sequence[str]) -> Workspace:
     await place.keep_only_current_files()
-    journal, bound, left = place.journal, place.bound, place.left
+    journal, bound, local_copy = place.journal, place.bound, place.local_copy
     own = checkpoints.Store.on_worker(journal.payloads, journal.session, journal.lease.id)
     is_new = not bound.origin  # Until a restore or a save finds a file.
     store = await checkpoints.Checkpoints.open(place.private / "checkpoints", own, is_new)
     masked = MaskedHome(place.home, place.private / "masked", journal.mask, journal.session.tenant)
-    restore = Restoring(
-        journal,
-        bound,
-        place.disk,
-        store,
-        masked,
-        conversation,
-        place.is_in_place,
-        place.payloads_of,
-    )
+    restore = Restorer(place, store, masked, conversation)
     try:
-        arrival = await (restore.from_disk(left) if left else restore.from_checkpoints())
+        result = await (restore.from_disk(local_copy) if local_copy else restore.from_checkpoints())
     except BaseException:
         await store.close(is_kept=False)
         raise
-    roots = [each.root for each in bound.body.repositories or ()]
-    saver = Saver(place.settings, store, masked, place.home, conversation, roots, place.is_in_place)
-    is_told = bool(arrival.checkpoint and arrival.checkpoint[1].briefed)
+    saver = Saver(place, store, masked, conversation)
+    is_told = bool(result.checkpoint and result.checkpoint[1].briefed)
     handoff = HandoffState(journal, bound, place.home, conversation, is_told)
-    return Workspace(place, store, saver, arrival, handoff)
+    return Workspace(place, store, saver, result, handoff)
 
 
 @contextlib.contextmanager

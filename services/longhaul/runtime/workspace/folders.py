@@ -97,28 +97,28 @@ def needed_as_remote(repository: Path, allowed: Sequence[str]) -> dict[Path, boo
     """As much of a repository as a clone or a push needs: not its files, nor what it ignores."""
     if not os.path.lexists(dot_git := repository / ".git"):
         is_bare = (repository / "HEAD").is_file()
-        return {repository: True, **_lenders(repository / "objects", allowed)} if is_bare else {}
+        return {repository: True, **_alternates(repository / "objects", allowed)} if is_bare else {}
     found = _git_folders(repository, allowed)
     return {dot_git: False, **found} if found else {}
 
 
 def _git_folders(top: Path, allowed: Sequence[str]) -> dict[Path, bool]:
-    """The one that has the repository's objects, and those that it borrows more from."""
+    """The one that has the repository's objects, and its alternates, which have more."""
     git = Path((linked_from(str(top)) or [git_folder(str(top))])[-1])
     is_own = git.is_relative_to(top) or bool(linked_from(str(top)))
     if (git / "HEAD").is_file() and (is_own or _may_follow(top / ".git", git, allowed)):
-        return {git: True, **_lenders(git / "objects", allowed)}
+        return {git: True, **_alternates(git / "objects", allowed)}
     return {}
 
 
-def _lenders(objects: Path, allowed: Sequence[str]) -> dict[Path, bool]:
+def _alternates(objects: Path, allowed: Sequence[str]) -> dict[Path, bool]:
     found = [objects]
-    for borrower in found:
-        for line in filter(None, lines(str(alternates := borrower / "info" / "alternates"))):
-            lender = Path(os.path.realpath(borrower / line.partition("\0")[0]))
-            is_new = lender not in found and (lender / "pack").is_dir()
-            if is_new and _may_follow(alternates, lender, allowed):
-                found.append(lender)
+    for folder in found:
+        for line in filter(None, lines(str(alternates := folder / "info" / "alternates"))):
+            source = Path(os.path.realpath(folder / line.partition("\0")[0]))
+            is_new = source not in found and (source / "pack").is_dir()
+            if is_new and _may_follow(alternates, source, allowed):
+                found.append(source)
     return dict.fromkeys(found[1:], False)
 
 

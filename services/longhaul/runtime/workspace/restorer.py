@@ -8,19 +8,18 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from longhaul import checkpoints
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.workspace import lost_files
-from longhaul.runtime.workspace.disk import Disk, Left, home_beside, workspace_of
-from longhaul.runtime.workspace.disk_record import Stay
+from longhaul.runtime.workspace.disk import LocalCopy, home_beside, workspace_of
 from longhaul.runtime.workspace.lost_files import Loss
 from longhaul.runtime.workspace.masked_home import MaskedHome
+from longhaul.runtime.workspace.session_folders import SessionFolders
 from longhaul_contracts import events
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import CheckpointSaved, CheckpointSkipped
@@ -36,12 +35,12 @@ _DAMAGED = "the checkpoints with the latest changes are damaged or missing"
 
 
 @dataclass(frozen=True)
-class Arrival:
+class RestoreResult:
     # The one that the conversation is from.
     checkpoint: Checkpoint | None = None
     # Whether the log has said nothing of checkpoints or losses since that one.
     is_settled: bool = True
-    # Whether the files are from a checkpoint or an earlier stay.
+    # Whether the files are from a checkpoint or were still on this disk.
     has_files: bool = False
     # Where they have been, the latest last.
     folders: Sequence[str] = ()
@@ -62,19 +61,6 @@ class _Since:
     loss: Loss | None = None
 
 
-async def is_superseded(journal: JournalClient, stay: Stay) -> bool:
-    """Whether another worker has saved work, or tried to, since that stay."""
-    if (generation := stay.generation) + 1 >= journal.orders.latest.generation:
-        return False
-    async for event in journal.log.events(stay.seq, journal.orders.latest.head):
-        match event.payload:
-            case events.RuntimeAttached():
-                generation = event.payload.generation
-            case CheckpointSaved() | CheckpointSkipped(seq=None) if generation > stay.generation:
-                return True
-    return False
-
-
 def folders_of(checkpoint: Checkpoint | None, origin: events.Origin | None) -> list[str]:
     """Where the session had worked by then, the latest last."""
     if not checkpoint:
@@ -82,23 +68,25 @@ def folders_of(checkpoint: Checkpoint | None, origin: events.Origin | None) -> l
     return list(filter(None, [*(checkpoint[1].earlier_folders or ()), checkpoint[1].folder]))
 
 
-@dataclass(frozen=True)
-class Restoring:
-    journal: JournalClient
-    bound: events.SessionBound
-    disk: Disk
-    store: checkpoints.Checkpoints
-    masked: MaskedHome
-    conversation: Sequence[str]
-    # A folder of the user's own is never written to: the session resumes in it as it is.
-    in_place: bool
-    payloads_of: Callable[[str], checkpoints.Blobs]
+class Restorer:
+    def __init__(
+        self,
+        folders: SessionFolders,
+        store: checkpoints.Checkpoints,
+        masked: MaskedHome,
+        conversation: Sequence[str],
+    ) -> None:
+        self.journal, self.bound, self.disk = folders.journal, folders.bound, folders.disk
+        self.store, self.masked, self.conversation = store, masked, conversation
+        # A folder of the user's own is never written to: the session resumes in it as it is.
+        self.in_place = folders.is_in_place
+        self.payloads_of = folders.payloads_of
 
-    async def from_disk(self, left: Left) -> Arrival:
+    async def from_disk(self, local_copy: LocalCopy) -> RestoreResult:
         checkpoint = await self._checkpoint(self.journal.orders.latest.checkpoint_seq)
-        since = await self._since(checkpoint, left.stay.generation)
+        since = await self._since(checkpoint, local_copy.record.generation)
         is_settled = since == _Since()
-        if not left.is_clean:
+        if not local_copy.is_clean:
             await asyncio.to_thread(_unlock, self._stowed)
             # An agent that was killed may have written more than the log has, so the saved
             # conversation is the better one, if it is current and can be had.
@@ -109,9 +97,9 @@ class Restoring:
                     else:
                         checkpoint, is_settled = fetched, False
         folders = folders_of(checkpoint, None)
-        return Arrival(checkpoint, is_settled, True, folders, loss=since.loss)
+        return RestoreResult(checkpoint, is_settled, True, folders, loss=since.loss)
 
-    async def from_checkpoints(self) -> Arrival:
+    async def from_checkpoints(self) -> RestoreResult:
         checkpoint = await self._fetch_conversation()
         since = await self._since(checkpoint)
         newest = since.checkpoints[-1] if since.checkpoints else checkpoint
@@ -136,7 +124,7 @@ class Restoring:
         was_users = bool(folders) and not home_beside(workspace_of(Path(folders[-1])))
         # Manifest 1 has no home, and no ignored files either.
         is_old = restored is not None and checkpoints.HOME not in restored.parts
-        return Arrival(
+        return RestoreResult(
             checkpoint,
             is_settled=since == _Since() and not lost,
             has_files=bool(source or self.bound.origin),

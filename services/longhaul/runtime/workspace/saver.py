@@ -8,7 +8,8 @@ from pathlib import Path
 from longhaul import checkpoints
 from longhaul.runtime.workspace import exclusions, folders
 from longhaul.runtime.workspace.masked_home import MaskedHome
-from longhaul.settings import FILE, Settings
+from longhaul.runtime.workspace.session_folders import SessionFolders
+from longhaul.settings import FILE
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,13 @@ class Outcome:
 class Saver:
     def __init__(
         self,
-        settings: Settings,
+        place: SessionFolders,
         store: checkpoints.Checkpoints,
         masked: MaskedHome,
-        home: Path,
         conversation: Sequence[str],
-        roots: Sequence[str],
-        in_place: bool,
     ) -> None:
+        settings, home, in_place = place.settings, place.home, place.is_in_place
+        roots = [each.root for each in place.bound.body.repositories or ()]
         self._store = store
         self._masked = masked
         self._home = home

@@ -6,13 +6,18 @@ from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.journal_client import JournalClient
-from longhaul.runtime.workspace import folders, restorer
+from longhaul.runtime.workspace import folders
 from longhaul.runtime.workspace.disk import Disk
-from longhaul.runtime.workspace.disk_record import Stay
+from longhaul.runtime.workspace.disk_record import DiskRecord
 from longhaul.settings import Settings
 from longhaul.transport.payloads import InheritedPayloads, SessionPayloads
 from longhaul_contracts.errors import Code
-from longhaul_contracts.events import SessionBound
+from longhaul_contracts.events import (
+    CheckpointSaved,
+    CheckpointSkipped,
+    RuntimeAttached,
+    SessionBound,
+)
 from longhaul_contracts.subjects import SessionKey
 
 _VANISHED = "The session's workspace or home was removed from the worker's disk."
@@ -42,11 +47,11 @@ class SessionFolders:
         # The session's own folder. Only a session that works in one of the user's is not in it.
         self.own = self.cwd = disk.placed(journal.session)
         # What the session left when it was last on this disk.
-        self.left = disk.reclaim(journal.session)
+        self.local_copy = disk.reclaim(journal.session)
         self._on_vanished, self._is_released = on_vanished, is_released
         self._is_resting = self._has_vanished = False
         # The record of the files, and whether a checkpoint has them all, once they have been used.
-        self._last: tuple[Stay, bool] | None = None
+        self._last: tuple[DiskRecord, bool] | None = None
 
     async def resolve(self, given: str) -> Path:
         return await asyncio.to_thread(folders.resolve, self.own, given, self.allowed)
@@ -65,15 +70,15 @@ class SessionFolders:
     async def keep_only_current_files(self) -> None:
         """Leaves this disk with the session's latest files, or else with empty folders."""
         disk, session = self.disk, self.journal.session
-        if self.left and self.left.stay.bound_at != self.bound_at:
-            self.left = None
+        if self.local_copy and self.local_copy.record.bound_at != self.bound_at:
+            self.local_copy = None
         if self.journal.orders.latest.generation > 1:
-            own = self.left.stay.generation if self.left else 0
-            self.left = await disk.adopt(session, self.bound_at, after=own) or self.left
-        if self.left and await restorer.is_superseded(self.journal, self.left.stay):
-            self.left = None
+            own = self.local_copy.record.generation if self.local_copy else 0
+            self.local_copy = await disk.adopt(session, self.bound_at, after=own) or self.local_copy
+        if self.local_copy and await _is_superseded(self.journal, self.local_copy.record):
+            self.local_copy = None
             await disk.supersede(session)
-        if not self.left:
+        if not self.local_copy:
             await disk.start_afresh(session)
 
     def mark_resting(self, is_between_turns: bool) -> None:
@@ -95,21 +100,36 @@ class SessionFolders:
         if self.notice_vanished():
             raise AgentError(Code.WORKSPACE_FAILED, _VANISHED, retryable=True)
 
-    def leave(self, stay: Stay, is_saved: bool) -> bool:
+    def leave(self, record: DiskRecord, is_saved: bool) -> bool:
         """Gives whether the files will stay on the disk."""
-        self._last = stay, is_saved and self._is_released()
+        self._last = record, is_saved and self._is_released()
         return self._is_kept(*self._last)
 
-    def _is_kept(self, stay: Stay, is_clean: bool) -> bool:
+    def _is_kept(self, record: DiskRecord, is_clean: bool) -> bool:
         """They stay if they may be the only copy, or if the session may soon wake here."""
         is_over = is_clean and self.journal.orders.latest.stopping
-        return (stay.is_ready or stay.is_unsaved) and not is_over
+        return (record.is_ready or record.is_unsaved) and not is_over
 
     async def close(self) -> None:
-        last = self._last or (self.left and (self.left.stay, self.left.is_clean))
+        last = self._last or (
+            self.local_copy and (self.local_copy.record, self.local_copy.is_clean)
+        )
         if last and self.notice_vanished():
             await self.disk.abandon(last[0])
         elif last and self._is_kept(*last):
             await self.disk.keep(*last)
         else:
             await self.disk.discard(self.journal.session)
+
+
+async def _is_superseded(journal: JournalClient, record: DiskRecord) -> bool:
+    """Whether another worker has saved work, or tried to, since that record."""
+    if (generation := record.generation) + 1 >= journal.orders.latest.generation:
+        return False
+    async for event in journal.log.events(record.seq, journal.orders.latest.head):
+        match event.payload:
+            case RuntimeAttached():
+                generation = event.payload.generation
+            case CheckpointSaved() | CheckpointSkipped(seq=None) if generation > record.generation:
+                return True
+    return False

@@ -11,7 +11,7 @@ from longhaul.scripted import replies
 from longhaul.scripted.anthropic import checks, conversation
 from longhaul.scripted.anthropic.tools import Tools
 from longhaul.scripted.dialogue import Move, Play
-from longhaul.scripted.faults import Trouble
+from longhaul.scripted.faults import FaultState
 from longhaul.scripted.replies import Invalid, Json
 from longhaul.scripted.script import Fail, Refuse, Say
 from longhaul_contracts import limits
@@ -30,8 +30,8 @@ def refusal(status: int, kind: str, message: str) -> Response:
     return Response(json.dumps(_error(kind, message)), status, media_type="application/json")
 
 
-async def respond(request: Json, trouble: Trouble | None = None) -> Response:
-    return await replies.answer(request, _Exchange(request), trouble or Trouble())
+async def respond(request: Json, fault_state: FaultState | None = None) -> Response:
+    return await replies.answer(request, _Exchange(request), fault_state or FaultState())
 
 
 class _Exchange:
@@ -69,10 +69,8 @@ class _Exchange:
 
     def text(self, move: Move, pieces: Sequence[str]) -> tuple[list[Json], list[Json], list[Json]]:
         kind = "text" if isinstance(move.step, Say) else "thinking"
-        start, deltas = (
-            {"type": kind, kind: ""},
-            [{"type": f"{kind}_delta", kind: x} for x in pieces],
-        )
+        start = {"type": kind, kind: ""}
+        deltas = [{"type": f"{kind}_delta", kind: each} for each in pieces]
         if kind == "thinking":
             start["signature"] = ""
             deltas.append({"type": "signature_delta", "signature": checks.sign("".join(pieces))})

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from longhaul.scripted import replies
 from longhaul.scripted.dialogue import Move, Play
-from longhaul.scripted.faults import Trouble
+from longhaul.scripted.faults import FaultState
 from longhaul.scripted.replies import Invalid, Json
 from longhaul.scripted.responses import checks
 from longhaul.scripted.responses.conversation import Conversation
@@ -25,12 +25,12 @@ def refusal(status: int, code: str, message: str) -> Response:
     return Response(json.dumps({"error": error}), status, media_type="application/json")
 
 
-async def respond(request: Json, trouble: Trouble | None = None) -> Response:
+async def respond(request: Json, fault_state: FaultState | None = None) -> Response:
     if not request.get("stream"):
         return refusal(400, "unsupported_value", "The scripted model only streams. Set stream.")
     if isinstance(request["input"], str):
         request = {**request, "input": [{"role": "user", "content": request["input"]}]}
-    return await replies.answer(request, _Exchange(request), trouble or Trouble())
+    return await replies.answer(request, _Exchange(request), fault_state or FaultState())
 
 
 class _Exchange:

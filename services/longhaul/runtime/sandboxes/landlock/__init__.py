@@ -124,8 +124,10 @@ class Landlock(Confined):
 
     def _ports_changed(self) -> None:
         with contextlib.suppress(FileNotFoundError):  # The sandbox has closed.
-            (draft := self._ports_file.with_suffix(".new")).write_bytes(marshal.dumps(self._ports))
-            draft.replace(self._ports_file)
+            (temporary := self._ports_file.with_suffix(".new")).write_bytes(
+                marshal.dumps(self._ports)
+            )
+            temporary.replace(self._ports_file)
 
 
 def open_sandbox(enclosure: Enclosure) -> AbstractAsyncContextManager[Sandbox]:

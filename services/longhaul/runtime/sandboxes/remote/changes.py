@@ -160,19 +160,19 @@ class Receiver:
                 return gone
             if stat.S_ISDIR(mode):
                 return self._yields(path, folder, name) and self._folder(path, folder, name, mode)
-            draft = f".longhaul-sync-{os.urandom(8).hex()}"
+            temporary = f".longhaul-sync-{os.urandom(8).hex()}"
             try:
-                digest = _write(draft, folder, mode, mtime_ns, pieces)
-                written, old = stamp_of(draft, folder), stamp_of(name, folder)
+                digest = _write(temporary, folder, mode, mtime_ns, pieces)
+                written, old = stamp_of(temporary, folder), stamp_of(name, folder)
                 if not (written and self._yields(path, folder, name)):
                     return False
                 in_the_way = old and (old.is_folder or old.is_special)
                 if in_the_way and not self._remove(path, folder, name, True):
                     return False
-                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
+                    os.unlink(temporary, dir_fd=folder)
             # Renaming moves the change time. Anything else is a write that has yet to be sent.
             now = stamp_of(name, folder)
             tree.note(path, Known(now if now and now[:3] == written[:3] else written, digest))

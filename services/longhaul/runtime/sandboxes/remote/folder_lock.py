@@ -1,8 +1,8 @@
-"""Takes a folder on the far side for one guest, and removes it afterwards.
+"""Locks a folder on the far side for one guest, and removes it afterwards.
 
-A claim is a locked file beside the folder. One that is not locked was left by a guest that died,
-whose files may go. A folder with files and no claim is somebody else's, and is never touched.
-A guest that waits for a claim keeps touching the file, which tells a frozen one to let go.
+The lock is a file beside the folder. One that nobody holds was left by a guest that died,
+whose files may go. A folder with files and no lock is somebody else's, and is never touched.
+A guest that waits for a lock keeps touching the file, which tells a frozen one to let go.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _WAIT_SECONDS = 30
 _RETRY_SECONDS = 0.05
 
 
-class Claim:
+class FolderLock:
     """It blocks, until the guest before has gone or this one is no longer `wanted`."""
 
     def __init__(self, folder: Path, wanted: Callable[[], bool]) -> None:

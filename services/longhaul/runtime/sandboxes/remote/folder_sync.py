@@ -46,7 +46,7 @@ def parents(folders: Sequence[Path]) -> list[Path]:
     return sorted(each for each in found if not found.intersection(each.parents))
 
 
-class _Line(io.RawIOBase):
+class _TimedSocket(io.RawIOBase):
     """A socket on which neither silence nor a trickle can hold a sync for ever."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -78,8 +78,8 @@ class Mirror:
         # The folders that have two copies. The others are the same files on both sides.
         self._trees: list[Tree] = []
         self._link, self._bounds = link, bounds
-        self._line = _Line(connection)
-        self._stream = io.BufferedRWPair(self._line, self._line, wire.CHUNK_BYTES)
+        self._socket = _TimedSocket(connection)
+        self._stream = io.BufferedRWPair(self._socket, self._socket, wire.CHUNK_BYTES)
         # One thread of its own: syncs take turns, and one that is cancelled still runs to its end.
         self._thread = ThreadPoolExecutor(1, "sync")
         self._fault: Exception | None = None
@@ -138,7 +138,7 @@ class Mirror:
     def _sync(self, numbers: list[int]) -> None:
         """The guest's changes come first, so they win. With none of ours, it is one round trip."""
         stream = self._stream
-        self._line.give_up = time.monotonic() + _SYNC_SECONDS
+        self._socket.give_up = time.monotonic() + _SYNC_SECONDS
         stream.write(b"".join(changes.REQUEST.pack(changes.PULL, each) for each in numbers))
         stream.flush()
         for number in numbers:
@@ -154,12 +154,12 @@ class Mirror:
         def close() -> None:
             with contextlib.suppress(OSError):
                 self._stream.close()
-            self._line.connection.close()
+            self._socket.connection.close()
             for tree in self._trees:
                 tree.close()
 
         with contextlib.suppress(OSError):
-            self._line.connection.shutdown(socket.SHUT_RDWR)
+            self._socket.connection.shutdown(socket.SHUT_RDWR)
         closing = asyncio.get_running_loop().run_in_executor(self._thread, close)
         self._thread.shutdown(wait=False)
         await asyncio.shield(closing)

@@ -1,7 +1,7 @@
 """Serves one session on the far side, over its standard streams.
 
 It ends when they do, or when the keepers give up on the worker's deadline. Then it kills every
-command and removes the folders that it claimed.
+command and removes the folders that it locked.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.runtime.sandboxes import keeper
 from longhaul.runtime.sandboxes.cgroups import Cgroups
 from longhaul.runtime.sandboxes.remote import changes, wire
-from longhaul.runtime.sandboxes.remote.folder_lock import Claim
+from longhaul.runtime.sandboxes.remote.folder_lock import FolderLock
 from longhaul.runtime.sandboxes.remote.tree import Tree
 from longhaul.runtime.sandboxes.remote.wire import Channel
 from longhaul_contracts.commands import ResourceLimits
@@ -57,7 +57,7 @@ class Guest:
         self._cgroups = Cgroups()
         # So that no command starts unseen while the first limit is being set.
         self._changing = asyncio.Lock()
-        self._claims: list[Claim] = []
+        self._locks: list[FolderLock] = []
         self._trees: list[Tree] = []
         self._waiting: dict[int, deque[_Streams]] = {}
         self._tasks: set[asyncio.Future[None]] = set()
@@ -75,8 +75,8 @@ class Guest:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_EXIT_SECONDS)
         self._cgroups.remove()
-        for claim in reversed(self._claims):
-            claim.release()
+        for lock in reversed(self._locks):
+            lock.release()
 
     def _opened(self, channel: Channel, request: Any) -> None:
         if request:
@@ -114,12 +114,12 @@ class Guest:
 
     def _lapse(self) -> None:
         """While the commands are frozen, gives way to the guest of a worker that has taken over."""
-        for claim in self._claims:
-            claim.is_wanted()  # Whoever asked while the lease held is no successor.
+        for lock in self._locks:
+            lock.is_wanted()  # Whoever asked while the lease held is no successor.
         self._look()
 
     def _look(self) -> None:
-        if self._is_over() or any(each.is_wanted() for each in self._claims):
+        if self._is_over() or any(each.is_wanted() for each in self._locks):
             self._expire()
         else:
             self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
@@ -142,13 +142,13 @@ class Guest:
             await channel.tell(time.monotonic())
 
     async def do_settle(self, channel: Channel, folders: list[tuple[str, str, list[str]]]) -> None:
-        """Claims each folder, unless the worker's marker shows that it is the worker's own."""
+        """Locks each folder, unless the worker's marker shows that it is the worker's own."""
 
         def settle() -> list[bool]:
             shared = [Path(root, marker).exists() for root, marker, _ in folders]
             for number, (root, _, hidden) in enumerate(folders):
                 if not shared[number]:
-                    self._claims.append(Claim(Path(root), lambda: not self._over.is_set()))
+                    self._locks.append(FolderLock(Path(root), lambda: not self._over.is_set()))
                     self._trees.append(Tree(root, hidden))
             return shared
 

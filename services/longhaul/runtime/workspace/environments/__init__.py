@@ -24,9 +24,9 @@ from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace import folders
 from longhaul.runtime.workspace.environments import git_state, keys, layer_checks
-from longhaul.runtime.workspace.environments.build_lock import Claims
+from longhaul.runtime.workspace.environments.build_lock import BuildLock
 from longhaul.runtime.workspace.environments.layer_checks import Unshareable
-from longhaul.runtime.workspace.environments.setup_command import Command
+from longhaul.runtime.workspace.environments.setup_command import SetupCommand
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.environments import Prepared
@@ -57,7 +57,7 @@ class Environments:
         """`is_pristine` says that the folders are the session's own, and no agent has had them."""
         journal, root, started = self.journal, repository.root, time.monotonic()
         seconds = repository.setup_timeout_seconds or self.settings.setup_seconds
-        command = Command(sandbox, repository, folder, seconds, journal.mask)
+        command = SetupCommand(sandbox, repository, folder, seconds, journal.mask)
         turn_id, is_cached, note = journal.orders.turn_id, False, None
         try:
             await journal.reports.commit(SetupStarted(turn_id=turn_id, root=root))
@@ -83,7 +83,7 @@ class Environments:
             )
             journal.reports.add(completed)
 
-    async def _prepare(self, command: Command, is_pristine: bool) -> bool:
+    async def _prepare(self, command: SetupCommand, is_pristine: bool) -> bool:
         """Gives True if it applied a prepared environment, and False if it built one."""
         repository, workspace = command.repository, self.places[WORKSPACE]
         if any(folders.is_users(each.root) for each in self.body.repositories or ()):
@@ -98,27 +98,27 @@ class Environments:
         if await asyncio.to_thread(os.path.lexists, self._mark(repository)):
             raise Unshareable(f"{_NOT_NEW} This setup had been tried in them.")
         key = await keys.of(self.settings, self.body, command, workspace, self._digests)
-        claims, rejected = Claims(self.journal, key, command.seconds), None
+        lock, rejected = BuildLock(self.journal, key, command.seconds), None
         try:
             # One that is of no use is replaced, by this session or by another that it waits for.
             for _ in range(2):
-                if not (prepared := await claims.wait(rejected)):
+                if not (prepared := await lock.wait(rejected)):
                     break
                 if await self._apply(command, prepared):
                     return True
                 rejected = prepared.id
-            async with claims.renewed():
+            async with lock.renewed():
                 built = await self._build(command)
         except (Unshareable, checkpoints.CheckpointError):
-            await claims.end("unshareable")
+            await lock.end("unshareable")
             raise
         except BaseException as error:
-            await claims.end("failed" if isinstance(error, Exception) else "stopped")
+            await lock.end("failed" if isinstance(error, Exception) else "stopped")
             raise
-        await claims.end("built", built)
+        await lock.end("built", built)
         return False
 
-    async def _apply(self, command: Command, prepared: Prepared) -> bool:
+    async def _apply(self, command: SetupCommand, prepared: Prepared) -> bool:
         """False, with nothing changed, if it is damaged or does not fit these files."""
         home, workspace = self.places[HOME], self.places[WORKSPACE]
         layer = checkpoints.Manifest(root=prepared.root, key=prepared.data_key)
@@ -133,18 +133,22 @@ class Environments:
             await git_state.configure(command.sandbox, top, prepared.git_config, moved)
         return True
 
-    async def _build(self, command: Command) -> Prepared:
+    async def _build(self, command: SetupCommand) -> Prepared:
         sandbox, workspace = command.sandbox, self.places[WORKSPACE]
         before = await self.save()
         top = git_state.top_of(before.tree, workspace, command.folder)
         git_before = await git_state.read(sandbox, top)
-        unkept = await asyncio.to_thread(layer_checks.unkept, self.places[HOME])
+        excluded = await asyncio.to_thread(layer_checks.excluded_files, self.places[HOME])
         await self._run(command)
-        if changed := unkept ^ await asyncio.to_thread(layer_checks.unkept, self.places[HOME]):
+        if changed := excluded ^ await asyncio.to_thread(
+            layer_checks.excluded_files, self.places[HOME]
+        ):
             raise Unshareable(f"It wrote ~/{min(changed)[0]}, which no checkpoint keeps.")
         git_config = git_state.changes(git_before, await git_state.read(sandbox, top))
         after = await self.save()
-        check = layer_checks.Check(self.places, [self.journal.mask, self._stand_ins(sandbox)], top)
+        check = layer_checks.LayerCheck(
+            self.places, [self.journal.mask, self._placeholders(sandbox)], top
+        )
         await in_thread(partial(check.run, before.tree, after.tree, git_config))
         layer = await self.store.layer(before, after)
         return Prepared(
@@ -156,7 +160,7 @@ class Environments:
             git_config=git_config,
         )
 
-    async def _run(self, command: Command) -> None:
+    async def _run(self, command: SetupCommand) -> None:
         if command.repository.cache_key:
             mark = self._mark(command.repository)
             await asyncio.to_thread(nofollow.replace, self.places[HOME], mark, b"")
@@ -170,7 +174,7 @@ class Environments:
         digest = hashlib.sha256(repository.root.encode()).hexdigest()
         return self.places[HOME] / f".longhaul-setup-{digest[:12]}"
 
-    def _stand_ins(self, sandbox: Sandbox) -> Mask:
+    def _placeholders(self, sandbox: Sandbox) -> Mask:
         """Finds what the session has in place of a secret, such as a gateway's placeholder."""
         own, mask = self.body.agent.env or {}, Mask()
         mask.add_variables({k: v for k, v in sandbox.env.items() if own.get(k) != v})

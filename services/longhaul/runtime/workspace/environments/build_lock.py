@@ -1,4 +1,4 @@
-"""A session's dealings with the journal over one prepared environment: waiting, or building."""
+"""The journal's lock on building one prepared environment: a session holds it, or waits."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ _RENEW_SECONDS = environments.CLAIM_SECONDS / 6
 _PATIENCE_SECONDS = 10
 
 
-class Claims:
+class BuildLock:
     def __init__(self, journal: JournalClient, key: Key, wait_seconds: float) -> None:
         self._journal, self._key = journal, key
         self._until = time.monotonic() + wait_seconds

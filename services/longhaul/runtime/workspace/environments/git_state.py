@@ -21,7 +21,7 @@ _READ = f"git --git-dir=.git ls-files -sv | cksum; {_CONFIG} --list -z; true"
 _CHANGED_CHARS = 16 * KIB
 
 
-class State(NamedTuple):
+class GitState(NamedTuple):
     # A digest of what is staged. The index file itself changes at any `git status`.
     staged: str
     config: Config
@@ -37,17 +37,17 @@ def top_of(tree: Folder, workspace: Path, folder: Path) -> Path | None:
     return top
 
 
-async def read(sandbox: Sandbox, top: Path | None) -> State:
+async def read(sandbox: Sandbox, top: Path | None) -> GitState:
     printed = await script(sandbox, top, _READ) if top else b""
     staged, _, listed = os.fsdecode(printed).partition("\n")
     config: Config = {}
     for entry in filter(None, listed.split("\0")):
         key, has_value, value = entry.partition("\n")
         config.setdefault(key, []).append(value if has_value else "true")
-    return State(staged, config)
+    return GitState(staged, config)
 
 
-def changes(before: State, after: State) -> Config:
+def changes(before: GitState, after: GitState) -> Config:
     if before.staged != after.staged:
         raise Unshareable("It changed what git has staged or checked out.")
     old, new = before.config, after.config

@@ -14,7 +14,7 @@ from longhaul.checkpoints.threads import Job
 from longhaul.checkpoints.tree import MAX_DEPTH
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.system import nofollow
-from longhaul.runtime.workspace.environments.setup_command import Command, script
+from longhaul.runtime.workspace.environments.setup_command import SetupCommand, script
 from longhaul.settings import Settings
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.errors import Code
@@ -43,7 +43,7 @@ class Key(NamedTuple):
 async def of(
     settings: Settings,
     body: BootstrapBody,
-    command: Command,
+    command: SetupCommand,
     workspace: Path,
     digests: Mapping[str, str],
 ) -> Key:
@@ -97,11 +97,11 @@ def _matches(job: Job, workspace: Path, folder: Path, patterns: set[_Pattern]) -
     with nofollow.entered(workspace, names) as fd, os.scandir(fd) as entries:
         listed = {each.name: each.is_dir(follow_symlinks=False) for each in entries}
     for name, is_folder in listed.items():
-        left = {e[1:] for e in wanted if name == e[0] or fnmatchcase(name, e[0])}
-        left |= {each for each in wanted if each[0] == "**"}
-        if is_folder and left and name != ".git" and len(names) < MAX_DEPTH:
-            yield from _matches(job, workspace, folder / name, left)
-        elif not is_folder and () in left and name != ".git":
+        rest = {e[1:] for e in wanted if name == e[0] or fnmatchcase(name, e[0])}
+        rest |= {each for each in wanted if each[0] == "**"}
+        if is_folder and rest and name != ".git" and len(names) < MAX_DEPTH:
+            yield from _matches(job, workspace, folder / name, rest)
+        elif not is_folder and () in rest and name != ".git":
             yield folder / name
 
 

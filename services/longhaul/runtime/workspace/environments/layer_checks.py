@@ -37,7 +37,7 @@ class Unshareable(Exception):
     """Why a setup's result stays with its session."""
 
 
-def unkept(home: Path) -> set[tuple[str, int]]:
+def excluded_files(home: Path) -> set[tuple[str, int]]:
     """The files of a home that a layer would lack, each with its last change. It blocks."""
     found = set()
     # The worker renews its copies of inherited files at any moment.
@@ -49,7 +49,7 @@ def unkept(home: Path) -> set[tuple[str, int]]:
 
 
 @dataclass(frozen=True)
-class Check:
+class LayerCheck:
     places: Mapping[Part, Path]
     masks: Sequence[Mask]
     # The repository whose config is carried by key.

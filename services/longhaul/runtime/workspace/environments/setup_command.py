@@ -23,7 +23,7 @@ _SCRIPT_SECONDS = 120
 
 
 @dataclass
-class Command:
+class SetupCommand:
     sandbox: Sandbox
     repository: Repository
     folder: Path
