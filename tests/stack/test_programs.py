@@ -12,6 +12,7 @@ import threading
 
 import pytest
 
+from longhaul.cache import cache_dir
 from longhaul.stack.downloads import NATS_RELEASE, release_name
 from longhaul.stack.programs import find_nats, find_postgres
 
@@ -106,7 +107,7 @@ def test_racing_processes_fetch_the_release_once(site, ensure):
     publish_release(site)
     outputs = [process.communicate() for process in [ensure(), ensure()]]
     assert [path for path, _ in outputs] == [f"{find_nats().path}\n"] * 2
-    assert find_nats().fetched
+    assert find_nats().path.is_relative_to(cache_dir().resolve())
     assert sum(path.endswith(".tar.gz") for path in site.asked) == 1
     assert sum("100%" in progress for _, progress in outputs) == 1
 

@@ -38,10 +38,6 @@ class Program:
     path: Path
     version: tuple[int, ...]
 
-    @property
-    def fetched(self) -> bool:
-        return self.path.is_relative_to(cache_dir().resolve())
-
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.version))} at {self.path}"
 
