@@ -4,8 +4,10 @@ inotify queues an event before the call that caused it returns, so one read give
 happened so far. Wherever that may not be so, the answer is that anything may have changed.
 """
 
+import functools
 import os
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,8 @@ Changes = dict[str, "Changes | None"]
 
 # Other machines write to these, and the kernel is not told.
 _SHARED = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "vboxsf", "ceph", "lustre", "gfs", "afs")
+# For so long, the list of mounts is not read again.
+_MOUNTS_SECONDS = 5
 
 
 class Watch:
@@ -95,8 +99,16 @@ def _has_git(changes: Changes) -> bool:
 
 
 def _is_local(folder: Path) -> bool:
-    folder, mounts = folder.resolve(), psutil.disk_partitions(all=True)
-    above = [each for each in mounts if folder.is_relative_to(each.mountpoint)]
-    below = [each for each in mounts if Path(each.mountpoint).is_relative_to(folder)]
-    nearest = sorted(above, key=lambda each: len(each.mountpoint))[-1:]
-    return not any(each.fstype.startswith(_SHARED) for each in nearest + below)
+    if not (mounts := _mounts_if_any_is_shared(time.monotonic() // _MOUNTS_SECONDS)):
+        return True
+    folder = folder.resolve()
+    above = [each for each in mounts if folder.is_relative_to(each)]
+    below = [each for each in mounts if each.is_relative_to(folder)]
+    return not any(mounts[each] for each in sorted(above)[-1:] + below)
+
+
+@functools.lru_cache(maxsize=1)
+def _mounts_if_any_is_shared(_period: float) -> dict[Path, bool]:
+    listed = psutil.disk_partitions(all=True)
+    mounts = {Path(each.mountpoint): each.fstype.startswith(_SHARED) for each in listed}
+    return mounts if any(mounts.values()) else {}

@@ -35,7 +35,7 @@ class ModelGateway:
     def __init__(self, egress: Egress, clouds: Collection[variables.Cloud] = ()) -> None:
         """`clouds` are those in which agents may use the worker's identity."""
         self._egress = egress
-        self._clouds = clouds
+        self._clouds, self._vendors = clouds, in_use()
         # By whose the key is, and its variable. A key that changes keeps its placeholder.
         self._keys: dict[tuple[str, str], Key] = {}
         # Those that the agent has been given.
@@ -51,7 +51,7 @@ class ModelGateway:
         """The variables with a placeholder for each key, under whatever name it is."""
         concealed = dict(env)
         placeholders = {each.placeholder for each in self._keys.values()}
-        for vendor in in_use():
+        for vendor in self._vendors:
             for name in vendor.keys:
                 # A placeholder stays its own vendor's, whichever variable it is moved to.
                 if (real := env.get(name, "").strip()) and real not in placeholders:
@@ -116,8 +116,8 @@ class ModelGateway:
                 self._elsewhere.append((key, url))
             elif owner == _SESSION:
                 guarded = {n: v.replace(key.placeholder, key.real) for n, v in guarded.items()}
-        keyed |= {each for each in in_use() if each.cloud and each.cloud.credentials_in(env)}
-        self._unkeyed = [e for e in in_use() if e not in keyed and e.url_in(env) != e.url]
+        keyed |= {each for each in self._vendors if each.cloud and each.cloud.credentials_in(env)}
+        self._unkeyed = [e for e in self._vendors if e not in keyed and e.url_in(env) != e.url]
         self._tell_egress()
         vendors = {each.vendor for each in self._valid}
         for vendor in vendors:
@@ -129,7 +129,7 @@ class ModelGateway:
 
     def _for_clouds(self, env: dict[str, str]) -> dict[str, str]:
         """Has Claude Code leave each cloud to the gateway, unless it has credentials of its own."""
-        for vendor in in_use():
+        for vendor in self._vendors:
             cloud = vendor.cloud
             if not (cloud and cloud in self._clouds and variables.is_on(env, cloud.switch)):
                 continue

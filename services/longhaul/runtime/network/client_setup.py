@@ -15,7 +15,11 @@ from longhaul.runtime.system import nofollow
 from longhaul.runtime.workspace.exclusions import INHERITED
 from longhaul.settings import variables
 
+# The variables that name the files, and any folder to put first on the PATH.
+Written = tuple[dict[str, str], Path | None]
+
 _FOLDER = f"{INHERITED}/egress"
+_BUNDLE = f"{_FOLDER}/authorities.pem"
 _BUNDLE_VARIABLES = (*variables.CA_FILES, "PIP_CERT", "CARGO_HTTP_CAINFO", "DENO_CERT")
 # Servers that the agent starts are on its own loopback.
 _OWN = "localhost,127.0.0.1,::1,0.0.0.0"
@@ -46,15 +50,18 @@ def proxy_variables(port: int) -> dict[str, str]:
     return {**named, "NO_PROXY": _OWN, "no_proxy": _OWN, "NODE_USE_ENV_PROXY": "1"}
 
 
-def write_authorities(home: Path, ours: bytes) -> dict[str, str]:
-    """Gives the variables that name them."""
-    bundle = home / _FOLDER / "authorities.pem"
-    nofollow.replace(home, bundle, certificates.trusted() + b"\n" + ours)
-    return dict.fromkeys(_BUNDLE_VARIABLES, str(bundle))
+def write(home: Path, authority: bytes, tunnel_port: int | None) -> Written:
+    nofollow.replace(home, bundle := home / _BUNDLE, certificates.trusted() + b"\n" + authority)
+    tunnels, shims = _write_tunnels(home, tunnel_port) if tunnel_port else ({}, None)
+    return dict.fromkeys(_BUNDLE_VARIABLES, str(bundle)) | tunnels, shims
 
 
-def write_tunnels(home: Path, port: int) -> tuple[dict[str, str], Path]:
-    """For ssh and git://, which read no proxy's variable. Gives variables, and a PATH entry."""
+def is_written(home: Path) -> bool:
+    return os.path.lexists(home / _BUNDLE)
+
+
+def _write_tunnels(home: Path, port: int) -> Written:
+    """For ssh and git://, which read no proxy's variable."""
     folder = home / _FOLDER
     script = _TUNNEL.format(host=LOOPBACK, port=port)
     _write_script(home, tunnel := folder / "tunnel", str(PYTHON), "-I", "-S", "-c", script)

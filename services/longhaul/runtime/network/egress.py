@@ -126,16 +126,10 @@ class Egress:
         if not (self.confines or self._credential_hosts):
             return {**env, **variables.no_proxy_for_loopback(env)}
         port = await self._open.port("all", _never)
-        try:
-            certificate = self._open.proxy.authority.certificate
-            added = await asyncio.to_thread(client_setup.write_authorities, self._home, certificate)
-            if self.confines:
-                more, shims = await asyncio.to_thread(client_setup.write_tunnels, self._home, port)
-                path = env.get("PATH") or os.environ.get("PATH", os.defpath)
-                added, env = added | more, {**env, "PATH": f"{shims}{os.pathsep}{path}"}
-        except OSError as error:
-            message = f"The agent cannot be given the proxy's certificates: {error}"
-            raise AgentError(Code.SANDBOX_FAILED, message) from None
+        added, shims = await self._open.client_files(self._home, port, self.confines)
+        if shims:
+            path = env.get("PATH") or os.environ.get("PATH", os.defpath)
+            env = {**env, "PATH": f"{shims}{os.pathsep}{path}"}
         added = {name: value for name, value in added.items() if name not in own}
         return {**env, **added, **client_setup.proxy_variables(port)}
 
@@ -163,6 +157,18 @@ class _Ports:
         self.sandbox, self._stack, self.proxy = sandbox, stack, proxy
         self._ports: dict[str, int] = {}
         self._forwarded: set[int] = set()
+        self._written: client_setup.Written | None = None
+
+    async def client_files(self, home: Path, port: int, confines: bool) -> client_setup.Written:
+        """They are written again only if the agent has removed them."""
+        if not (self._written and client_setup.is_written(home)):
+            write = partial(client_setup.write, home, self.proxy.authority.certificate)
+            try:
+                self._written = await asyncio.to_thread(write, port if confines else None)
+            except OSError as error:
+                message = f"The agent cannot be given the proxy's certificates: {error}"
+                raise AgentError(Code.SANDBOX_FAILED, message) from None
+        return self._written
 
     async def port(self, name: str, expects: Expects) -> int:
         if name not in self._ports:

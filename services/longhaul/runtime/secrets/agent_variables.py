@@ -1,6 +1,7 @@
 """Composes the variables of a session's commands, with a placeholder for each model key."""
 
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator, Mapping
 
@@ -25,7 +26,7 @@ class AgentVariables:
         # Old keys to the current one, since one may be replaced while a turn's are gathered.
         self._replaced: dict[str, str] = {}
 
-    @property
+    @functools.cached_property
     def inherited(self) -> dict[str, str]:
         listed = self._pool.inherited(self._folders.settings.payload_store)
         concealed = self._files.placed(self.concealed(listed, "operator"))

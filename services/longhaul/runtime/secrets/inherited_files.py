@@ -56,6 +56,12 @@ class InheritedFiles:
             self._sources[variables.CA_FOLDERS] = folders
         for name in self._sources:
             env[name] = os.pathsep.join(str(target) for _, target in self._targets(name))
+        # The others need neither copying nor masking.
+        self._sources = {
+            name: paths
+            for name, paths in self._sources.items()
+            if name in variables.CREDENTIAL_FILES or not all(map(self._is_shown, paths))
+        }
         return env
 
     @contextlib.asynccontextmanager
@@ -96,9 +102,6 @@ class InheritedFiles:
         """Gives the secrets that the files hold."""
         secrets: list[str] = []
         for name in list(self._sources):
-            is_copied = not all(map(self._is_shown, self._sources[name]))
-            if not (is_copied or name in variables.CREDENTIAL_FILES):
-                continue
             try:
                 for target, data in self._contents(name):
                     if name in variables.CREDENTIAL_FILES:

@@ -11,6 +11,7 @@ their place moves them back there.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import itertools
 import logging
@@ -42,6 +43,7 @@ Part = Literal["workspace", "home"]
 _PLACES: dict[Part, str] = {"workspace": "workspaces", "home": "homes"}
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
 _SUPERSEDED = "superseded"
+_REMEMBERED_PATHS = 1024
 
 _logger = logging.getLogger(__name__)
 
@@ -80,9 +82,7 @@ class Disk:
         return [*self._copies, *self._set_aside - self._copies.keys() - self._in_use.keys()]
 
     def folder(self, session: SessionKey) -> Path:
-        # The hash keeps ids apart that differ only in case, on file systems that ignore it.
-        digest = hashlib.sha256(session.subject("cmd").encode()).hexdigest()
-        return self._root / f"{session.token[:40].replace('=', '-')}-{digest[:16]}"
+        return _folder_of(self._root, session)
 
     def stowed(self, session: SessionKey, part: Part = "workspace") -> Path:
         return self.folder(session) / part
@@ -148,11 +148,12 @@ class Disk:
         folder = self.folder(session)
         for part in _PLACES:
             ours, placed = self._placed.get((session, part)), self.placed(session, part)
+            with contextlib.suppress(OSError):
+                if ours is None or os.path.samestat(os.fstat(ours), placed.lstat()):
+                    continue
             if ours is None or os.path.lexists(folder / part):  # A successor has moved it back.
                 continue
             try:
-                if os.path.samestat(os.fstat(ours), placed.lstat()):
-                    continue
                 if not (may_be_new and _owner(folder, part) == folder):
                     return True
                 self._placed[session, part] = os.open(placed, os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -314,6 +315,14 @@ def _delete(trash: list[Path]) -> None:
         nofollow.remove_from(each.parent, [each.name])
 
 
+@functools.lru_cache(_REMEMBERED_PATHS)
+def _folder_of(root: Path, session: SessionKey) -> Path:
+    # The hash keeps ids apart that differ only in case, on file systems that ignore it.
+    digest = hashlib.sha256(session.subject("cmd").encode()).hexdigest()
+    return root / f"{session.token[:40].replace('=', '-')}-{digest[:16]}"
+
+
+@functools.lru_cache(_REMEMBERED_PATHS)
 def _place_of(folder: Path, part: Part) -> Path:
     return folder.parent.parent / _PLACES[part] / folder.name
 

@@ -39,7 +39,7 @@ class Bubblewrap(Confined):
         if why:
             raise confined.failed(why)
         super().__init__(enclosure, options, scratch)
-        self._mounts = Mounts(self._access.rights, self._access.links, self._tmp)
+        self._mounts: Mounts | None = None
 
     @contextlib.asynccontextmanager
     async def start(
@@ -49,7 +49,8 @@ class Bubblewrap(Confined):
         env: Mapping[str, str] | None = None,
         fds: Sequence[int] = (),
     ) -> AsyncIterator[Process]:
-        if self._mounts.rights is not (rights := self._access.rights):
+        rights = self._access.rights
+        if not self._mounts or self._mounts.rights is not rights:
             self._mounts = await asyncio.to_thread(Mounts, rights, self._access.links, self._tmp)
         async with contextlib.AsyncExitStack() as running:
             # The keeper and bwrap run outside, so the session's variables (LD_PRELOAD, say) must
