@@ -1,4 +1,4 @@
-"""Durable sessions for coding agents. This is the whole public surface, with longhaul_contracts."""
+"""Durable sessions for coding agents."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -29,7 +29,7 @@ def _run_without_pushing(git, command, *arguments, run=Git.run, **options):
 MUTATIONS = {
     "one commit": ("longhaul.runtime.reports.queue.ReportQueue.add", _add_one_by_one),
     "push": ("longhaul.runtime.repositories.git.Git.run", _run_without_pushing),
-    "fence": ("longhaul.journal.reports._holds", _always_holds),
+    "fence": ("longhaul.journal.workers._holds", _always_holds),
     "deduplication": ("longhaul.log.unit_of_work.UnitOfWork.seen", lambda unit, key: Seen()),
     "sweep": ("longhaul.log.publisher.Publisher.sweep_forever", lambda _: asyncio.Event().wait()),
 }

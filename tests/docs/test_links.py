@@ -108,6 +108,8 @@ def test_every_path_that_a_page_quotes_exists():
 
 
 def test_the_layout_names_every_package():
-    layout = (ROOT / "CONTRIBUTING.md").read_text()
-    packages = [each.parent.name for each in ROOT.glob("services/longhaul/*/__init__.py")]
-    assert set(re.findall(r"`(?:…|services/longhaul)/(\w+)`", layout)) == set(packages)
+    page = (ROOT / "docs/architecture.md").read_text()
+    rows = page.partition("## Packages")[2].partition("\n## ")[0].splitlines()
+    named = {name for row in rows for name in re.findall(r"(\w+)`", " ".join(row.split("|")[1:2]))}
+    inits = (ROOT.glob(f"services/longhaul/{each}*/__init__.py") for each in ("", "runtime/"))
+    assert named == {each.parent.name for found in inits for each in found}

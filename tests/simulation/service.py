@@ -10,7 +10,7 @@ from longhaul.binder.config import BinderConfig
 from longhaul.core.session.deduplication import Seen
 from longhaul.core.session.state import State
 from longhaul.encryption import Keyring
-from longhaul.journal import leases, reports
+from longhaul.journal import workers
 from longhaul.journal.scheduler import Claimable
 from longhaul.log import snapshots
 from longhaul.log.unit_of_work import UnitOfWork
@@ -56,7 +56,7 @@ class Service:
 
         def record(unit):
             generation, last = unit.state.generation, unit.batch
-            orders = reports._record(batch, reported, None, None, unit)
+            orders = workers._record(batch, reported, None, None, unit)
             if reported and batch.generation != generation:
                 self.network.note("journal", "gets a stale batch", label)
             elif reported and batch.number <= last:
@@ -75,7 +75,7 @@ class Service:
         # The real query's `wants_worker` may be stale, so here the core alone has to refuse.
         if lease in self._expiries:
             attach = partial(
-                leases._attach,
+                workers._attach,
                 lease,
                 Claimable("default", "s", worker, "host", "default", None),
                 GuardsConfigured(),
@@ -97,7 +97,7 @@ class Service:
                 del self._expiries[lease]
                 self._ended[lease] = self.network.chance(0.2)
         if (lease := self.row.lease) in self._ended:
-            self._change(partial(leases._lose, lease, self._ended[lease]), lambda _: None)
+            self._change(partial(workers._lose, lease, self._ended[lease]), lambda _: None)
 
     def _answer(self, result):
         for answer in result.answers:

@@ -8,7 +8,7 @@ import pytest
 
 from longhaul.core.session import calls, decide, deduplication, evolve
 from longhaul.core.session.state import State
-from longhaul.journal import reports
+from longhaul.journal import workers
 from longhaul.log import snapshots
 from tests.simulation.history import Broken
 from tests.simulation.world import World
@@ -57,7 +57,7 @@ def test_a_seed_replays_exactly():
 
 
 def no_fence(patch):
-    real = reports._record
+    real = workers._record
 
     def record(batch, reported, rules, shared, unit):
         if unit.lease and batch.generation != unit.state.generation:
@@ -65,7 +65,7 @@ def no_fence(patch):
                 unit.apply(report)
         return real(batch, reported, rules, shared, unit)
 
-    patch.setattr(reports, "_record", record)
+    patch.setattr(workers, "_record", record)
 
 
 def acks_forgotten(patch):

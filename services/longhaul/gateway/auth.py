@@ -1,4 +1,4 @@
-"""Authenticates a bearer token, which is a tenant's own or an OIDC issuer's."""
+"""Finds who a bearer token stands for, and limits how often each caller may ask."""
 
 import asyncio
 import time
@@ -9,7 +9,6 @@ from typing import get_args
 
 from longhaul.client import Client, tokens
 from longhaul.gateway.oidc import Issuer
-from longhaul.gateway.rate_limit import RateLimiter
 from longhaul.settings import Settings
 from longhaul_contracts import limits
 from longhaul_contracts.commands import User
@@ -21,6 +20,8 @@ _TRUST_SECONDS = 2
 _REMEMBERED = 10_000
 _MISSING = "Send a token, as Authorization: Bearer TOKEN. `longhaul token create` makes one."
 _UNKNOWN = "The token is unknown, expired or revoked."
+_BURST_SECONDS = 10
+_CALLERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -97,3 +98,25 @@ class Authenticator:
         subject = str(claims["sub"])[: limits.ID_CHARS]
         name = str(claims.get("name") or claims.get("email") or subject)[: limits.ID_CHARS]
         return Caller(client, User(id=subject, name=name), scopes, token, is_person=True)
+
+
+class RateLimiter:
+    def __init__(self, per_second: float) -> None:
+        self._per_second = per_second
+        # When each caller's debt will be paid off. The least recent caller comes first.
+        self._clear_at: dict[str, float] = {}
+
+    def check(self, caller: str) -> None:
+        debt = self._clear_at.get(caller, 0) - time.monotonic()
+        if debt + 1 / self._per_second > _BURST_SECONDS:
+            why = (
+                f"There were more than {self._per_second:g} requests a second. Wait, and try again."
+            )
+            raise Refusal(Code.RATE_LIMITED, why)
+
+    def charge(self, caller: str) -> None:
+        self.check(caller)
+        clear_at = max(self._clear_at.pop(caller, 0), time.monotonic())
+        self._clear_at[caller] = clear_at + 1 / self._per_second
+        if len(self._clear_at) > _CALLERS:
+            del self._clear_at[next(iter(self._clear_at))]

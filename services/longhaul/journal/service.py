@@ -20,9 +20,8 @@ from longhaul.journal import (
     secrets,
     sign_ins,
 )
-from longhaul.journal.leases import Leases
 from longhaul.journal.queries.dispatch import Reads
-from longhaul.journal.reports import Reports
+from longhaul.journal.workers import Leases, Reports
 from longhaul.log import database
 from longhaul.log.database import Database
 from longhaul.log.lifespan import Log

@@ -49,7 +49,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Session:
+class SessionRow:
     id: int
     head: int
     acked_event_seq: int
@@ -68,8 +68,8 @@ class Replayed(NamedTuple):
     frames: bytes | None
 
 
-async def find(db: Database, key: SessionKey) -> Session:
-    return Session(*await _row(db, "read.session", key))
+async def find(db: Database, key: SessionKey) -> SessionRow:
+    return SessionRow(*await _row(db, "read.session", key))
 
 
 async def replay(
@@ -104,7 +104,7 @@ async def _row(db: Database, query: str, key: SessionKey, **values: int) -> Sequ
     return rows[0]
 
 
-def check_held(session: Session | Replayed, lease: str) -> None:
+def check_held(session: SessionRow | Replayed, lease: str) -> None:
     if session.lease != lease:
         raise Refusal(Code.FENCED, "The session is no longer this worker's.")
 

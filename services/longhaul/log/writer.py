@@ -20,12 +20,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from longhaul.core.session.deduplication import Seen
 from longhaul.core.session.state import State
 from longhaul.log import quarantine
-from longhaul.log.append_statement import append
 from longhaul.log.background_folds import Folds
 from longhaul.log.cache import SessionCache
 from longhaul.log.database import Database, Unavailable
 from longhaul.log.publisher import Publisher
-from longhaul.log.unit_of_work import CommandKey, Overflow, UnitOfWork
+from longhaul.log.unit_of_work import CommandKey, Overflow, UnitOfWork, append
 from longhaul.observability import tracing
 from longhaul.transport.nats_client import staying_cancelled
 from longhaul_contracts import limits

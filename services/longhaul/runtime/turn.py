@@ -23,8 +23,8 @@ from longhaul.runtime.context.resume_note import ResumeNote
 from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.reports.activity import Activity
-from longhaul.runtime.reports.deltas import Live
-from longhaul.runtime.reports.usage_meter import Meter
+from longhaul.runtime.reports.deltas import DeltaPublisher
+from longhaul.runtime.reports.usage_meter import UsageMeter
 from longhaul.runtime.turn_log import Opening, TurnLog
 from longhaul.runtime.watchdog import Slot, Stopped, Watchdog
 from longhaul.settings import Settings
@@ -77,7 +77,7 @@ class TurnRun:
             content=journal.mask.text if settings.trace_content else None,
             is_lost=lambda: journal.fence.is_fenced,
         )
-        self._live = Live(
+        self._live = DeltaPublisher(
             journal.payloads.connection,
             journal.session,
             body.session_id,
@@ -85,7 +85,7 @@ class TurnRun:
             settings.worker_name,
             journal.mask,
         )
-        self._meter, self._activity = Meter(self.id, journal, settings.prices), Activity()
+        self._meter, self._activity = UsageMeter(self.id, journal, settings.prices), Activity()
         self._watchdog = Watchdog(
             settings,
             journal,

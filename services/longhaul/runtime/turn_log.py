@@ -23,8 +23,8 @@ from longhaul.runtime.context.notices import Notices
 from longhaul.runtime.context.resume_note import ResumeNote
 from longhaul.runtime.reports import real_paths, repository_rules, sanitize
 from longhaul.runtime.reports.activity import Activity
-from longhaul.runtime.reports.deltas import Live
-from longhaul.runtime.reports.usage_meter import Meter
+from longhaul.runtime.reports.deltas import DeltaPublisher
+from longhaul.runtime.reports.usage_meter import UsageMeter
 from longhaul.runtime.system import timeouts
 from longhaul.runtime.workspace import Reports, Workspace, folders, memory
 from longhaul_contracts import commands, events, limits, work
@@ -56,9 +56,9 @@ class TurnLog:
         settle: Callable[[], Awaitable[None]],
         notices: Notices,
         activity: Activity,
-        live: Live,
+        live: DeltaPublisher,
         spans: TurnSpans,
-        meter: Meter,
+        meter: UsageMeter,
     ) -> None:
         """`settle` has the agent write down what a checkpoint must have."""
         self.id, self.prompt, self.unprompted = turn_id, prompt, not prompt.command_id

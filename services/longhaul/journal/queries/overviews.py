@@ -46,7 +46,7 @@ async def approvals(
     first, after = map(int, cursor.split(":"))
     # The cursor's own session may have no more, and one further tells of another page.
     values = await _selection(db, tenant, query, first) | {"limit": limit + 2}
-    sessions = [reader.Session(*row) for row in await db.run("reports.waiting", values)]
+    sessions = [reader.SessionRow(*row) for row in await db.run("reports.waiting", values)]
     found: list[reports.Approval] = []
     room = _Room(limit, max_bytes)
     for session in sessions:
@@ -62,7 +62,7 @@ async def approvals(
 
 
 async def _waiting(
-    db: Database, session: reader.Session, after: int, now_ms: int
+    db: Database, session: reader.SessionRow, after: int, now_ms: int
 ) -> AsyncIterator[reports.Approval]:
     with quarantine.passing_over(session.id):
         state = await reader.state_of(db, session.id, session.head, session.snapshot)

@@ -14,7 +14,7 @@ _SESSIONS = 50
 _PREVIEW_CHARS = 500
 
 
-async def summary(db: Database, session: reader.Session) -> requests.SessionSummary:
+async def summary(db: Database, session: reader.SessionRow) -> requests.SessionSummary:
     now_ms = time.time_ns() // 1_000_000
     return views.summary(await _state(db, session), session.acked_event_seq, now_ms)
 
@@ -32,7 +32,7 @@ async def sessions(
         "limit": limit + 1,
     }
     statement = "read.labelled_sessions" if query.labels else "read.sessions"
-    rows = [reader.Session(*row) for row in await db.run(statement, values)]
+    rows = [reader.SessionRow(*row) for row in await db.run(statement, values)]
     summaries: list[requests.SessionSummary] = []
     size = passed = 0
     for session in rows[:limit]:
@@ -46,7 +46,7 @@ async def sessions(
     return requests.SessionsPage(sessions=summaries, cursor=cursor)
 
 
-async def queue(db: Database, session: reader.Session, max_bytes: int) -> requests.QueuePage:
+async def queue(db: Database, session: reader.SessionRow, max_bytes: int) -> requests.QueuePage:
     waiting = _in_run_order(await _state(db, session))
     prompts: list[requests.QueuedPrompt] = []
     size = 0
@@ -67,7 +67,7 @@ async def queue(db: Database, session: reader.Session, max_bytes: int) -> reques
     return requests.QueuePage(prompts=prompts, total=len(waiting))
 
 
-async def tasks(db: Database, session: reader.Session) -> requests.TasksPage:
+async def tasks(db: Database, session: reader.SessionRow) -> requests.TasksPage:
     state = await _state(db, session)
     running: list[requests.Task] = []
     async for event in reader.chosen(db, session.id, sorted(state.tasks.values())):
@@ -83,7 +83,7 @@ async def tasks(db: Database, session: reader.Session) -> requests.TasksPage:
     return requests.TasksPage(tasks=running)
 
 
-async def _state(db: Database, session: reader.Session) -> State:
+async def _state(db: Database, session: reader.SessionRow) -> State:
     if session.damage:
         raise quarantine.refusal(session.damage)
     return await reader.state_of(db, session.id, session.head, session.snapshot)

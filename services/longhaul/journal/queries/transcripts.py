@@ -30,7 +30,7 @@ _TYPES = {
 
 
 async def page(
-    db: Database, session: reader.Session, query: TranscriptQuery, max_bytes: int
+    db: Database, session: reader.SessionRow, query: TranscriptQuery, max_bytes: int
 ) -> bytes:
     """An encoded `TranscriptPage`."""
     values = {
@@ -63,7 +63,7 @@ async def page(
     return b'{"messages":[%b]%b}' % (b",".join(reversed(encoded)), rest.encode())
 
 
-async def _seq_before(db: Database, session: reader.Session, before: str | None) -> int:
+async def _seq_before(db: Database, session: reader.SessionRow, before: str | None) -> int:
     bound = transcripts.read_before(before) if before else session.head + 1
     if not isinstance(bound, datetime):
         return bound

@@ -26,7 +26,7 @@ _BUFFERED_CHARS = 256 * limits.KIB
 Item = tuple[Stream, str]
 
 
-class Live:
+class DeltaPublisher:
     def __init__(
         self,
         connection: Nats,

@@ -12,7 +12,7 @@ from longhaul.settings import Price
 from longhaul_contracts import events, limits
 
 
-class Meter:
+class UsageMeter:
     def __init__(
         self, turn_id: str, journal: JournalClient, own_prices: Mapping[str, Price]
     ) -> None:
