@@ -1,6 +1,6 @@
 """What workers and the journal say to each other. Products have no use for it.
 
-Readers ignore unknown fields, so workers and journals of neighbouring releases can run together.
+Readers ignore unknown fields, so that a journal can serve the last release's workers.
 """
 
 from typing import Annotated, Any, Literal, Self, get_args

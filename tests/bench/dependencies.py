@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 
 LOCK = Path(__file__).parents[2] / "requirements-dev.lock"
 WHEELS = cache_dir().with_name("longhaul-bench")

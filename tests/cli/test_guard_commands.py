@@ -93,7 +93,7 @@ async def test_a_block_shows_everywhere_until_it_is_reset(write, printed, readin
     assert (await printed(transcript_page, "s", 50, None, False)).splitlines()[2:5] == notices
     log = await printed(events_command, "s", 0, False, False)
     assert "budget: The session's budget is spent" in log
-    assert log.count("cost unknown") == 4
+    assert log.count("cost unknown") == 3
     listed = await printed(list_sessions, None, [], 50, False)
     assert "idle, blocked (budget)" in listed
     assert "unknown" in listed

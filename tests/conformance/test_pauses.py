@@ -129,7 +129,11 @@ CHECKS = [
     for name, check in vars(module).items()
     if name.startswith("check_")
 ]
-CHEAP = {("codex", approvals_in_a_row), ("scripted", parallel_calls_that_wait)}
+CHEAP = {
+    ("codex", approvals_in_a_row),
+    ("scripted", parallel_calls_that_wait),
+    ("claude", a_call_whose_input_holds_a_secret),
+}
 
 
 def matrix():

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from starlette.responses import JSONResponse, Response
 
 from longhaul import Client
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.cli.admin import doctor_models
 from longhaul.httpd import serve_http
 from longhaul.runtime.model_gateway import clouds

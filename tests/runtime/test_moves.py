@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from longhaul import Client, Refusal
-from longhaul.runtime.workspace.folders import objection
+from longhaul.runtime.workspace.paths import objection
 from longhaul_contracts import events
 from tests.installation import eventually
 from tests.runtime.sessions import ALLOW, first, logged, play, shell

@@ -12,7 +12,7 @@ import threading
 
 import pytest
 
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.stack.downloads import NATS_RELEASE, release_name
 from longhaul.stack.programs import find_nats, find_postgres
 

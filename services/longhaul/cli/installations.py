@@ -61,7 +61,7 @@ def project_folder() -> Path:
 
 def allow_folder(data: Path, folder: Path) -> None:
     """Lets the local stack's sessions work in `folder`, and git there, from now on."""
-    from longhaul.runtime.workspace.folders import needed_by_git
+    from longhaul.runtime.workspace.paths import needed_by_git
 
     (data / "allowed").mkdir(exist_ok=True)
     needed = (each for each in needed_by_git(folder, ["/"]) if not folder.is_relative_to(each))

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from longhaul.pack import bootstrap
+from longhaul.pack import launcher
 
 Entries = dict[str, Path | bytes]
 
@@ -26,15 +26,15 @@ def write(output: Path, name: str, agent: Entries, libraries: Entries) -> None:
             file.write(HEADER)
             with zipfile.ZipFile(file, "w") as archive:
                 manifest = {
-                    "format": bootstrap.FORMAT,
+                    "format": launcher.FORMAT,
                     "name": name,
-                    "python": bootstrap.interpreter(),
-                    "agent": _add(archive, bootstrap.AGENT, agent),
-                    "libraries": _add(archive, bootstrap.LIBRARIES, libraries),
+                    "python": launcher.interpreter(),
+                    "agent": _add(archive, launcher.AGENT, agent),
+                    "libraries": _add(archive, launcher.LIBRARIES, libraries),
                 }
                 start: Entries = {
-                    bootstrap.MANIFEST: json.dumps(manifest, indent=2).encode(),
-                    "__main__.py": Path(bootstrap.__file__),
+                    launcher.MANIFEST: json.dumps(manifest, indent=2).encode(),
+                    "__main__.py": Path(launcher.__file__),
                 }
                 _add(archive, "", start)
         temporary.replace(output)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 
 from longhaul.log.database import Database, Unavailable
 from longhaul.settings import Settings
@@ -12,8 +11,6 @@ _SHORTEST_PAUSE_SECONDS = 0.1
 _LOOKED_AT_ONCE = 5000
 _MARKED_AT_ONCE = 50
 _BACKLOG_SECONDS = 1
-
-_logger = logging.getLogger(__name__)
 
 
 async def expire_forever(db: Database, settings: Settings) -> None:

@@ -2,23 +2,17 @@
 
 import contextlib
 import logging
-import os
 import signal
 
 from longhaul.extensions.agents import Agent, AgentError, Launch, Notice, Provider, Turn, TurnResult
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.context.notices import Notices
 from longhaul.runtime.files import Files
-from longhaul.runtime.network.audit import HostAudit
-from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.hooks import Hooks
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.product.tools import ProductTools
 from longhaul.runtime.repositories import Repositories
-from longhaul.runtime.secrets.agent_tokens import AgentTokens
-from longhaul.runtime.secrets.agent_variables import AgentVariables
-from longhaul.runtime.secrets.credentials import Credentials
-from longhaul.runtime.secrets.sign_ins import SignIns
+from longhaul.runtime.secrets.session_secrets import AgentConfig, SessionSecrets
 from longhaul.runtime.session_sandbox import allowed_limits, open_sandbox
 from longhaul.runtime.workspace import Workspace, memory, skills
 from longhaul_contracts import events, work
@@ -44,24 +38,18 @@ class SessionAgent:
         rpcs: Rpcs,
         hooks: Hooks,
         notices: Notices,
-        sign_ins: SignIns,
+        secrets: SessionSecrets,
     ) -> None:
         settings, body = workspace.folders.settings, workspace.bound.body
         self._journal = journal = workspace.folders.journal
         self._pool = settings.known_pools[settings.pool]
-        audit = HostAudit(journal, notices.add)
-        self._egress = Egress(
-            self._pool, journal.session.tenant, body.network, workspace.home, audit
-        )
-        self._credentials = Credentials(journal, rpcs, hooks, self._egress)
-        self._variables = AgentVariables(workspace.folders, self._egress)
-        self._tokens = AgentTokens(journal, rpcs, self._variables, sign_ins)
+        self._secrets = secrets
         self.workspace, self.hooks = workspace, hooks
         self.memory = memory.Memory(journal, workspace)
         self.files = Files(journal, rpcs, workspace, settings)
         self.tools = ProductTools(body, rpcs, hooks, self.files, workspace.sync)
         self.repositories = Repositories(
-            body, workspace, journal, rpcs, self._credentials, self._egress
+            body, workspace, journal, rpcs, secrets.credentials, secrets.egress
         )
         # None while no process is running.
         self.running: Agent | None = None
@@ -75,23 +63,19 @@ class SessionAgent:
         self._tasks_told: set[str] = set()
         self._process, self._sandbox = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
 
-    async def prepare(self) -> Sandbox:
+    async def prepare(self, config: AgentConfig) -> Sandbox:
         """Makes the sandbox and the workspace ready for a turn."""
-        workspace, bound = self.workspace, self.workspace.bound.body.agent
-        if not self.running:
-            await self._tokens.start(bound.provider)
-        inherited = {**self._tokens.variables, **self._variables.inherited}
-        citable = {"PATH": os.environ.get("PATH", os.defpath), **inherited}
-        self._wanted = await self._credentials.filled_in(bound, citable)
+        workspace, secrets, self._wanted = self.workspace, self._secrets, config.agent
         limits = allowed_limits(self._pool, self._journal.orders.latest.limits)
         if not (sandbox := workspace.sandbox):
-            opening = open_sandbox(workspace, self._provider, self._variables, self._egress, limits)
+            opening = open_sandbox(
+                workspace, self._provider, secrets.variables, secrets.egress, limits
+            )
             sandbox = await self._sandbox.enter_async_context(opening)
         elif limits != self._limits:
             await sandbox.limit(limits)
         self._limits = limits
-        env = {**inherited, **(self._wanted.env or {}), "HOME": inherited["HOME"]}
-        await self._variables.update(sandbox, self._wanted, env)
+        await secrets.variables.update(sandbox, config.agent, config.env)
         await workspace.set_up(sandbox, self.repositories.clone)
         return sandbox
 
@@ -128,7 +112,7 @@ class SessionAgent:
             notify=self._notify,
             product=self.tools,
             wake=self._wake,
-            sign_in=self._tokens if self._tokens.is_used else None,
+            sign_in=self._secrets.tokens if self._secrets.tokens.is_used else None,
             workspace=workspace.own,
             trusted=self._pool.trust,
             memory=memory.folder_of(workspace),
@@ -172,7 +156,9 @@ class SessionAgent:
 
     def explained(self, failure: Failure) -> Failure:
         """Names the causes that an agent's program cannot know."""
-        if failure.code == Code.MODEL_AUTHENTICATION and (why := self._variables.why_refused()):
+        if failure.code == Code.MODEL_AUTHENTICATION and (
+            why := self._secrets.variables.why_refused()
+        ):
             return failure.model_copy(update={"message": why})
         # The kernel ends what is over a memory limit with SIGKILL, and says no more.
         if not ((limit := self._limits.memory_mb) and _KILLED in failure.message):

@@ -15,6 +15,7 @@ from longhaul.runtime.context.notices import Notices
 from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.product.hooks import Hooks, SessionContext
 from longhaul.runtime.product.reverse_calls import Rpcs
+from longhaul.runtime.secrets.session_secrets import AgentConfig, SessionSecrets
 from longhaul.runtime.secrets.sign_ins import SignIns
 from longhaul.runtime.session_sandbox import require_served
 from longhaul.runtime.turn import TurnContext, TurnRun
@@ -89,19 +90,22 @@ class WorkerSession:
         context = SessionContext(folders, rpcs)
         hooks = Hooks(self._extensions, context, settings.hook_seconds, journal.mask.text)
 
-        async def open_agent() -> SessionAgent:
-            if not self._agent:
-                require_served(settings, journal.session.tenant)
-                name, pool = bound.body.agent.provider, settings.known_pools[settings.pool]
-                provider = await asyncio.to_thread(hooks.provider, name, pool)
-                opening = open_workspace(folders, provider.conversation)
-                workspace = await self._files.enter_async_context(opening)
-                self._agent = SessionAgent(
-                    workspace, provider, rpcs, hooks, notices, self._sign_ins
-                )
-                stack.push_async_callback(self._agent.close_sandbox)
-                await stack.enter_async_context(self._agent.repositories)
-            return self._agent
+        secrets = SessionSecrets(folders, rpcs, hooks, notices, self._sign_ins)
+
+        async def open_agent() -> tuple[SessionAgent, AgentConfig]:
+            require_served(settings, journal.session.tenant)
+            if agent := self._agent:
+                return agent, await secrets.gather(is_starting=not agent.running)
+            name, pool = bound.body.agent.provider, settings.known_pools[settings.pool]
+            provider = await asyncio.to_thread(hooks.provider, name, pool)
+            # Before the restore, which puts these secrets back into the masked conversation.
+            config = await secrets.gather(is_starting=True)
+            opening = open_workspace(folders, provider.conversation)
+            workspace = await self._files.enter_async_context(opening)
+            self._agent = agent = SessionAgent(workspace, provider, rpcs, hooks, notices, secrets)
+            stack.push_async_callback(agent.close_sandbox)
+            await stack.enter_async_context(agent.repositories)
+            return agent, config
 
         async with contextlib.AsyncExitStack() as stack:
             turns = TurnContext(settings, bound.body, journal, self.slot, notices, open_agent)
@@ -117,7 +121,7 @@ class WorkerSession:
                 slot.leave(None)
                 self._last_turn = None
                 command, traceparent = await prompts.command(journal, turn.prompt)
-                self._last_turn = TurnRun(context, turn, command, traceparent)
+                self._last_turn = TurnRun(context, self._agent, turn, command, traceparent)
                 if await self._last_turn.run():
                     self._between_turns(self)
                 else:

@@ -13,7 +13,7 @@ from longhaul.runtime.management.installer import installed
 from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.sandboxes.confined import Confined
 from longhaul.runtime.secrets.agent_variables import AgentVariables
-from longhaul.runtime.workspace import Workspace, folders
+from longhaul.runtime.workspace import Workspace, paths
 from longhaul.settings import Pool, Settings, agent_folders
 from longhaul.settings.providers import describe
 from longhaul_contracts.commands import ResourceLimits
@@ -46,7 +46,7 @@ async def open_sandbox(
         options=pool.sandbox_options,
         limits=limits,
         deadline=journal.fence.deadline,
-        private=await asyncio.to_thread(folders.hidden_from_agent, settings, users),
+        private=await asyncio.to_thread(paths.hidden_from_agent, settings, users),
         scratch=workspace.private,
         scripts=pool.scripts_of(name),
     )
@@ -67,7 +67,7 @@ async def open_sandbox(
 
 
 async def _share_git_folders(sandbox: Confined, folder: Path, allowed: list[str]) -> None:
-    needed = await asyncio.to_thread(folders.needed_by_git, folder, allowed)
+    needed = await asyncio.to_thread(paths.needed_by_git, folder, allowed)
     for path, writable in needed.items():
         with contextlib.suppress(AgentError):  # As when the user's home is a repository.
             await sandbox.share(path, writable=writable)

@@ -25,6 +25,7 @@ from longhaul.runtime.reports import sanitize
 from longhaul.runtime.reports.activity import Activity
 from longhaul.runtime.reports.deltas import DeltaPublisher
 from longhaul.runtime.reports.usage_meter import UsageMeter
+from longhaul.runtime.secrets.session_secrets import AgentConfig
 from longhaul.runtime.turn_log import Opening, TurnLog
 from longhaul.runtime.watchdog import Slot, Stopped, Watchdog
 from longhaul.settings import Settings
@@ -47,13 +48,14 @@ class TurnContext:
     slot: Slot
     notices: Notices
     # The first turn that gets so far restores the workspace. Later ones get the same agent.
-    open_agent: Callable[[], Awaitable[SessionAgent]]
+    open_agent: Callable[[], Awaitable[tuple[SessionAgent, AgentConfig]]]
 
 
 class TurnRun:
     def __init__(
         self,
         context: TurnContext,
+        agent: SessionAgent | None,
         orders: work.TurnOrders,
         command: SendPrompt,
         traceparent: str | None,
@@ -95,7 +97,7 @@ class TurnRun:
             body.agent.turn_timeout_seconds,
         )
         # How far the turn has come, which decides what must be done at its end.
-        self._agent: SessionAgent | None = None
+        self._agent = agent
         self._sandbox: Sandbox | None = None
         self._log: TurnLog | None = None
         self._has_ended_spans = False
@@ -124,8 +126,9 @@ class TurnRun:
         try:
             async with asyncio.TaskGroup() as tasks:
                 others = tasks.create_task(self._live.run()), tasks.create_task(watchdog.run())
-                self._agent = agent = await self._context.open_agent()
-                self._sandbox = sandbox = await agent.prepare()
+                agent, config = await self._context.open_agent()
+                self._agent = agent
+                self._sandbox = sandbox = await agent.prepare(config)
                 files = await self._prepare_workspace(agent, sandbox)
                 code = Code.AGENT_FAILED
                 is_unprompted = not self._prompt.command_id

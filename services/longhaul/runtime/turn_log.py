@@ -26,7 +26,7 @@ from longhaul.runtime.reports.activity import Activity
 from longhaul.runtime.reports.deltas import DeltaPublisher
 from longhaul.runtime.reports.usage_meter import UsageMeter
 from longhaul.runtime.system import timeouts
-from longhaul.runtime.workspace import Reports, Workspace, folders, memory
+from longhaul.runtime.workspace import Reports, Workspace, memory, paths
 from longhaul_contracts import commands, events, limits, work
 from longhaul_contracts.events import Question, ToolStatus, ToolUse
 
@@ -169,7 +169,7 @@ class TurnLog:
         workspace = self._workspace
         if not self.activity.is_busy:  # Before this call can make a part of a lost folder again.
             workspace.folders.notice_vanished()
-        objection = folders.objection(tool.input, workspace.earlier_folders, workspace.cwd)
+        objection = paths.objection(tool.input, workspace.earlier_folders, workspace.cwd)
         objection = objection or memory.objection(workspace, tool.input)
         return await self._decided(call_id, tool, rules, objection)
 

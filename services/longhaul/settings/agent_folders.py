@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.documents import BadFile
 
 

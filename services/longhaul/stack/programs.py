@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.stack import StackError
 from longhaul.stack.data_folder import take_lock
 

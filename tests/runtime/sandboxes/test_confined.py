@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from longhaul import Client, agent_files
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.checkpoints import Store, checkout
 from longhaul.documents import BadFile
 from longhaul.extensions.agents import AgentError

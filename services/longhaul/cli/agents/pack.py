@@ -12,7 +12,7 @@ from longhaul.agent_files.folder import TESTS
 from longhaul.cli import exits
 from longhaul.cli.terminal import visible_line
 from longhaul.documents import find
-from longhaul.pack import archive, bootstrap, contents, libraries, slug
+from longhaul.pack import archive, contents, launcher, libraries, slug
 from longhaul.settings import Settings
 from longhaul.settings.providers import DESCRIPTORS, describe
 from longhaul_contracts import limits
@@ -55,7 +55,7 @@ def _pack(path: Path, output: Path | None, with_program: bool, include: list[str
     with output.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     print(visible_line(f"{output}: {output.stat().st_size / limits.MIB:.0f} MiB, SHA-256 {digest}"))
-    needs = "It needs Python {version} on {system} {machine}".format_map(bootstrap.interpreter())
+    needs = "It needs Python {version} on {system} {machine}".format_map(launcher.interpreter())
     has_all = with_program or not descriptor.has_program
     print(f"{needs}, and git." if has_all else f"{needs}, git, and {provider}'s program on PATH.")
     if with_program and descriptor.terms:

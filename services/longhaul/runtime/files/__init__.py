@@ -10,7 +10,7 @@ from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.network.dialer import for_grant
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.workspace import Workspace
-from longhaul.runtime.workspace.folders import private_paths
+from longhaul.runtime.workspace.paths import private_paths
 from longhaul.settings import Settings
 
 __all__ = ["ARTIFACT_TOOL", "Files"]

@@ -18,7 +18,7 @@ from longhaul.runtime.network.rules import Target
 from longhaul.runtime.providers.managed import JobSandbox
 from longhaul.runtime.secrets.inherited_files import InheritedFiles
 from longhaul.runtime.secrets.mask import Mask
-from longhaul.runtime.workspace import folders
+from longhaul.runtime.workspace import paths
 from longhaul.settings import Settings, variables
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.errors import Code
@@ -107,7 +107,7 @@ async def opened(
         options=pool.sandbox_options,
         limits=ResourceLimits(memory_mb=pool.memory_mb, cpus=pool.cpus),
         deadline=context.deadline,
-        private=folders.private_paths(settings),
+        private=paths.private_paths(settings),
         scratch=context.folder,
         scripts=scripts,
     )

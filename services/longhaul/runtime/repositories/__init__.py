@@ -15,7 +15,7 @@ from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.reverse_calls import Rpcs
 from longhaul.runtime.repositories import clones, gitconfig, reference_clone, relocation
 from longhaul.runtime.repositories.git import Git, GitError, bounded
-from longhaul.runtime.repositories.notes import Note
+from longhaul.runtime.repositories.push_state import Note
 from longhaul.runtime.repositories.pushes import Pusher, Work
 from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote, Remotes, checked_name
@@ -23,7 +23,7 @@ from longhaul.runtime.repositories.token_socket import serve_tokens
 from longhaul.runtime.repositories.tokens import Tokens
 from longhaul.runtime.sandboxes.batch import Batch, batched
 from longhaul.runtime.secrets.credentials import Credentials
-from longhaul.runtime.workspace import Workspace, folders
+from longhaul.runtime.workspace import Workspace, paths
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 from longhaul_contracts.commands import SendPrompt, User
@@ -60,7 +60,7 @@ class Repositories:
         self._ignoring: gitconfig.Settings = []
         self._written: gitconfig.Settings = []
         given = [body.agent.cwd or "", *(each.root for each in self._all)]
-        self._users_folders = list(filter(folders.is_users, given))
+        self._users_folders = list(filter(paths.is_users, given))
         self._reached_from: Sandbox | None = None
         self._stack = contextlib.AsyncExitStack()
         # By root: why this turn's changes cannot be told from earlier ones, and what to push.
@@ -97,7 +97,7 @@ class Repositories:
         # Only an empty root is cloned into, so outer ones go first.
         for repository in sorted(self._all, key=_depth):
             root = await workspace.resolve(repository.root)
-            if folders.is_users(repository.root):
+            if paths.is_users(repository.root):
                 continue
             try:
                 await bounded(partial(self._clone, batch, repository, root))
@@ -121,7 +121,7 @@ class Repositories:
                 try:
                     await bounded(partial(begin, repository, branch))
                 except GitError as error:
-                    if folders.is_users(repository.root):
+                    if paths.is_users(repository.root):
                         self._unready[repository.root] = error
 
     async def pause(self, sandbox: Sandbox) -> None:
@@ -132,7 +132,7 @@ class Repositories:
 
         async with batched(sandbox) as batch:
             for repository, branch in self._branches:
-                if folders.is_users(repository.root) and repository.root not in self._unready:
+                if paths.is_users(repository.root) and repository.root not in self._unready:
                     # If it fails, the next turn finds that this one is open.
                     with contextlib.suppress(GitError):
                         await bounded(partial(pause, repository, branch), self._interrupted)
@@ -299,7 +299,7 @@ class Repositories:
             find_remote,
             checked_name(branch),
             self._session,
-            folders.is_users(repository.root),
+            paths.is_users(repository.root),
             # A root may also be a plain folder of this repository, named for the sake of its setup.
             [each for each in roots if (each / ".git").exists()],
         )

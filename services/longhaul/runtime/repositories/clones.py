@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from longhaul.runtime.repositories import lfs, notes, reference_clone, submodules
+from longhaul.runtime.repositories import lfs, push_state, reference_clone, submodules
 from longhaul.runtime.repositories.git import Git, GitError, listed
-from longhaul.runtime.repositories.notes import Note, tracking
+from longhaul.runtime.repositories.push_state import Note, tracking
 from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote
 from longhaul.runtime.system import nofollow
@@ -41,7 +41,9 @@ async def clone(
         return await _check_out(git.at(STAGING), remote.ref, note)
 
     async with staged(git) as staging:
-        await notes.write(staging, notes.OF_CLONE, await remote_git.reaching(git, remote, fetch))
+        await push_state.write(
+            staging, push_state.OF_CLONE, await remote_git.reaching(git, remote, fetch)
+        )
         if missing := await staging.fields("ls-files", "-z", "--deleted"):
             raise GitError(f"{listed(missing)} cannot be written on this worker's disk.")
         await lfs.fetch(staging, remote_git, remote)
@@ -91,7 +93,7 @@ async def _check_out(git: Git, ref: str | None, note: Note) -> Note:
     if start:
         target = ("-B", branch) if branch else ("--detach",)
         await git.run("checkout", "--quiet", "--force", *target, start, "--")
-        await git.run("update-ref", notes.START, start)
+        await git.run("update-ref", push_state.START, start)
     elif branch:
         await git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
     if branch:

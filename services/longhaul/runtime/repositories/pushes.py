@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longhaul.runtime.product.reverse_calls import Rpcs
-from longhaul.runtime.repositories import lfs, notes, status, submodules, user_changes
+from longhaul.runtime.repositories import lfs, push_state, status, submodules, user_changes
 from longhaul.runtime.repositories.commits import Tree
 from longhaul.runtime.repositories.git import Git, GitError, listed
 from longhaul.runtime.repositories.history import Commits, History
-from longhaul.runtime.repositories.notes import Note, tracking
+from longhaul.runtime.repositories.push_state import Note, tracking
 from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.repositories.remotes import Remote
 from longhaul_contracts import rpc
@@ -149,7 +149,7 @@ class Pusher:
     async def _history(self, note: Note) -> tuple[History, list[str], _Tips]:
         """Also the commits that the remote is known to have."""
         local = note.branch and f"refs/heads/{note.branch}"
-        cloned = None if self.is_users else notes.START
+        cloned = None if self.is_users else push_state.START
         home, theirs, pushed, cloned, start, upstream = await self.git.commits(
             local, tracking(self.branch), note.pushed, cloned, note.start, note.upstream
         )
@@ -165,7 +165,7 @@ class Pusher:
         note.start = (await history.under(*await self.git.commits("HEAD"))).foreign
         branch = await self.git.run("branch", "--show-current") or None
         if branch != note.branch:
-            note.branch, note.upstream = branch, await notes.upstream_of_head(self.git)
+            note.branch, note.upstream = branch, await push_state.upstream_of_head(self.git)
         note.is_new = False
 
     async def _lines(self, note: Note, history: History, tips: _Tips) -> list[_Candidate]:
@@ -314,8 +314,8 @@ class Pusher:
     @contextlib.asynccontextmanager
     async def _noting(self) -> AsyncIterator[Note]:
         """What the block changes is kept, even if it refuses the work."""
-        ref = f"refs/longhaul/notes/{self.session}" if self.is_users else notes.OF_CLONE
-        stored = await notes.read(self.git, ref)
+        ref = f"refs/longhaul/notes/{self.session}" if self.is_users else push_state.OF_CLONE
+        stored = await push_state.read(self.git, ref)
         note = copy.deepcopy(stored) or Note(self.session, is_new=True)
         try:
             yield note
@@ -326,4 +326,4 @@ class Pusher:
 
     async def _keep(self, ref: str, note: Note, stored: Note | None) -> None:
         if note != stored:
-            await notes.write(self.git, ref, note)
+            await push_state.write(self.git, ref, note)

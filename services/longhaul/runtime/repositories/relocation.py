@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.repositories import clones, notes, reference_clone
+from longhaul.runtime.repositories import clones, push_state, reference_clone
 from longhaul.runtime.repositories.git import Git, GitError
-from longhaul.runtime.repositories.notes import Note
+from longhaul.runtime.repositories.push_state import Note
 from longhaul.runtime.repositories.remote_commands import RemoteGit
 from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
@@ -48,9 +48,11 @@ async def relocate(git: Git, remote_git: RemoteGit, earlier: Sequence[Path], is_
 
 async def leave_parents_branch(git: Git, session: str, branch: str | None) -> None:
     """Or the agent's own `git push` would go there. `branch` is the fork's own, if it has one."""
-    if not (note := await notes.read(git, notes.OF_CLONE)):
+    if not (note := await push_state.read(git, push_state.OF_CLONE)):
         note = Note(is_new=True)
-        if any(await git.commits(notes.START)):  # An earlier release's clone, which has no note.
+        if any(
+            await git.commits(push_state.START)
+        ):  # An earlier release's clone, which has no note.
             note.branch = await git.run("branch", "--show-current") or None
     if note.session == session or not (branch or note.branch):
         return
@@ -62,8 +64,8 @@ async def leave_parents_branch(git: Git, session: str, branch: str | None) -> No
     elif await git.attempt("branch", "--move", "--force", "--", note.branch, name) is None:
         local = note.branch  # As during a rebase. With another upstream, a plain push is refused.
     await clones.track(git, local, name)
-    await notes.write(
-        git, notes.OF_CLONE, replace(note, session=session, branch=local, pushed=None)
+    await push_state.write(
+        git, push_state.OF_CLONE, replace(note, session=session, branch=local, pushed=None)
     )
 
 

@@ -10,7 +10,7 @@ from longhaul.runtime.network.egress import Egress
 from longhaul.runtime.product.reverse_calls import RpcFailed, Rpcs
 from longhaul.runtime.repositories.git import GitError
 from longhaul.runtime.sandboxes.confined import Confined
-from longhaul.runtime.workspace import Workspace, folders
+from longhaul.runtime.workspace import Workspace, paths
 from longhaul_contracts import rpc
 from longhaul_contracts.bootstrap import BootstrapBody, Repository
 
@@ -74,7 +74,7 @@ class Remotes:
             box := self._workspace.sandbox, Confined
         ):
             path, allowed = Path(remote.url), self._workspace.folders.allowed
-            needed = await asyncio.to_thread(folders.needed_as_remote, path, allowed)
+            needed = await asyncio.to_thread(paths.needed_as_remote, path, allowed)
             for each, is_written in needed.items():
                 await box.share(each, writable=writable and is_written)
 

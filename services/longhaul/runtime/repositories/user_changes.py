@@ -12,7 +12,7 @@ from pathlib import Path
 
 from longhaul.runtime.repositories import status
 from longhaul.runtime.repositories.git import Git, GitError, listed
-from longhaul.runtime.repositories.notes import Note, upstream_of_head
+from longhaul.runtime.repositories.push_state import Note, upstream_of_head
 from longhaul.runtime.system import nofollow
 from longhaul_contracts import limits
 

@@ -1,7 +1,6 @@
 """Composes the variables of a session's commands, with a placeholder for each model key."""
 
 import contextlib
-import functools
 import os
 from collections.abc import AsyncIterator, Mapping
 
@@ -26,7 +25,7 @@ class AgentVariables:
         # Old keys to the current one, since one may be replaced while a turn's are gathered.
         self._replaced: dict[str, str] = {}
 
-    @functools.cached_property
+    @property
     def inherited(self) -> dict[str, str]:
         listed = self._pool.inherited(self._folders.settings.payload_store)
         concealed = self._files.placed(self.concealed(listed, "operator"))

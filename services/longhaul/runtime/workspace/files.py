@@ -14,7 +14,7 @@ from longhaul.extensions.agents import AgentError
 from longhaul.extensions.sandboxes import Sandbox
 from longhaul.runtime.context.handoff_state import HandoffState
 from longhaul.runtime.reports import sanitize
-from longhaul.runtime.workspace import folders, lost_files, restorer
+from longhaul.runtime.workspace import lost_files, paths, restorer
 from longhaul.runtime.workspace.disk import workspace_of
 from longhaul.runtime.workspace.disk_record import DiskRecord
 from longhaul.runtime.workspace.environments import Environments
@@ -137,7 +137,7 @@ class Workspace:
             await self._journal.orders.refresh()
             await self.folders.disk.place(self._disk_record)
         roots = (each.root for each in self._repositories)
-        users = filter(folders.is_users, dict.fromkeys([self.folders.given_cwd, *roots]))
+        users = filter(paths.is_users, dict.fromkeys([self.folders.given_cwd, *roots]))
         return [self.own, *[await self.resolve(each) for each in users]]
 
     @contextlib.contextmanager
@@ -176,7 +176,7 @@ class Workspace:
         )
         for repository in list(self._to_set_up):
             folder = await self.resolve(repository.root)
-            is_own = not folders.is_users(repository.root)
+            is_own = not paths.is_users(repository.root)
             await environments.set_up(sandbox, repository, folder, self.is_pristine and is_own)
             self._to_set_up.remove(repository)
 
@@ -184,7 +184,7 @@ class Workspace:
         if not repository.setup or self._local_copy:
             return False
         is_first = self._journal.orders.latest.checkpoint_seq is None
-        if folders.is_users(repository.root):
+        if paths.is_users(repository.root):
             return is_first
         if not self.is_restored or self._in_place or self._restore.is_partial:
             return True

@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Literal, TypeVar
+from typing import Literal
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.journal_client import JournalClient
@@ -23,9 +23,7 @@ from longhaul.runtime.workspace.memory_folder import FOLDER, MemoryFolder, Scan,
 from longhaul_contracts import limits, memory, work
 from longhaul_contracts.errors import Code
 from longhaul_contracts.events import FilesLost, MemoryMerged, MissingFile
-from longhaul_contracts.model import Model
 
-M = TypeVar("M", bound=Model)
 Outcome = Literal["written", "removed", "conflict"]
 
 _LIMITS = (

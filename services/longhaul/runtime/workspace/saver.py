@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longhaul import checkpoints
-from longhaul.runtime.workspace import exclusions, folders
+from longhaul.runtime.workspace import exclusions, paths
 from longhaul.runtime.workspace.masked_home import MaskedHome
 from longhaul.runtime.workspace.session_folders import SessionFolders
 from longhaul.settings import FILE
@@ -34,7 +34,7 @@ class Saver:
         self._masked = masked
         self._home = home
         self._in_place = in_place
-        self._private = folders.private_paths(settings)
+        self._private = paths.private_paths(settings)
         limits = checkpoints.Limits(settings.checkpoint_bytes, settings.checkpoint_files)
         self._sources = checkpoints.Sources(
             home,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from longhaul.extensions.agents import AgentError
 from longhaul.runtime.journal_client import JournalClient
-from longhaul.runtime.workspace import folders
+from longhaul.runtime.workspace import paths
 from longhaul.runtime.workspace.disk import Disk
 from longhaul.runtime.workspace.disk_record import DiskRecord
 from longhaul.settings import Settings
@@ -39,7 +39,7 @@ class SessionFolders:
         self.bound, self.bound_at = bound, bound_at
         roots = (each.root for each in bound.body.repositories or ())
         self.given_cwd = bound.body.agent.cwd or next(roots, ".")
-        self.is_in_place = folders.is_users(self.given_cwd)
+        self.is_in_place = paths.is_users(self.given_cwd)
         self.allowed = settings.folders_of(journal.session.tenant)
         # For what the worker keeps of the session, which the agent is not given.
         self.private = disk.folder(journal.session)
@@ -54,7 +54,7 @@ class SessionFolders:
         self._last: tuple[DiskRecord, bool] | None = None
 
     async def resolve(self, given: str) -> Path:
-        return await asyncio.to_thread(folders.resolve, self.own, given, self.allowed)
+        return await asyncio.to_thread(paths.resolve, self.own, given, self.allowed)
 
     async def find_cwd(self) -> None:
         """Once the repositories are there, since it may be a folder of theirs."""

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from longhaul.cache import cache_dir
+from longhaul.cache_folder import cache_dir
 from longhaul.extensions.sandboxes import Enclosure, Sandbox
 from longhaul.runtime.sandboxes import confined
 from longhaul.runtime.sandboxes.bubblewrap import port_forward

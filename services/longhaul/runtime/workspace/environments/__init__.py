@@ -22,7 +22,7 @@ from longhaul.runtime.journal_client import JournalClient
 from longhaul.runtime.reports import sanitize
 from longhaul.runtime.secrets.mask import Mask
 from longhaul.runtime.system import nofollow
-from longhaul.runtime.workspace import folders
+from longhaul.runtime.workspace import paths
 from longhaul.runtime.workspace.environments import git_state, keys, layer_checks
 from longhaul.runtime.workspace.environments.build_lock import BuildLock
 from longhaul.runtime.workspace.environments.layer_checks import Unshareable
@@ -86,7 +86,7 @@ class Environments:
     async def _prepare(self, command: SetupCommand, is_pristine: bool) -> bool:
         """Gives True if it applied a prepared environment, and False if it built one."""
         repository, workspace = command.repository, self.places[WORKSPACE]
-        if any(folders.is_users(each.root) for each in self.body.repositories or ()):
+        if any(paths.is_users(each.root) for each in self.body.repositories or ()):
             raise Unshareable(_USERS)
         repositories = self.body.repositories or []
         earlier = repositories[: repositories.index(repository)]
