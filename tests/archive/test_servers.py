@@ -50,9 +50,9 @@ async def test_a_bucket_is_listed_and_erased(host, postgres_url):  # noqa: F811
             session = await client.open(name, agent="scripted", policy=ALLOW)
             await shell(session, "echo walrus > f")
         fork = await client.fork(session.id, into="fork")
-        assert len(await owners()) == 3
+        assert len(await owners() - {"p=packs"}) == 4
         await compose.run("operator", "delete", "a")
         await erased(session)
-        assert await owners() == {"ab", "fork"}
+        assert await owners() == {"ab", "fork", "p=packs"}
         assert await shell(fork, "cat f") == "walrus"
     await compose.run("operator", "verify")

@@ -28,6 +28,7 @@ pytestmark = pytest.mark.slow
 def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jaeger")
     with servers.jaeger(folder) as (jaeger, endpoint), Machine(folder) as host:
+        host.env["LONGHAUL_POOLS__DEFAULT__SANDBOX"] = "local"  # Its agents signal by files.
         host.jaeger = jaeger
         host.env |= {
             "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,

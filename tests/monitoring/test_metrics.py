@@ -156,6 +156,7 @@ async def test_prometheus_scrapes_real_processes_and_has_an_answer_for_every_que
         return all(each["health"] == "ok" for each in group["rules"]) and group["rules"]
 
     with Machine(tmp_path) as machine, servers.prometheus(tmp_path, targets) as http:
+        machine.env["LONGHAUL_POOLS__DEFAULT__SANDBOX"] = "local"  # Its agents signal by files.
         serve(targets[0], "binder")
         serve(targets[1], "journal", "payloads")
         doomed = serve(targets[2], "runtime")
