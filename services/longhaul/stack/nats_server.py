@@ -69,7 +69,8 @@ async def admit(
         await nats.stop()
     await asyncio.to_thread(_write_users, data, state, tenants)
     await nats.start()  # One that is restarting may have read the file already.
-    nats.signal(SIGHUP)
+    if not is_new:  # A reload can refuse a client that is just logging in.
+        nats.signal(SIGHUP)
 
 
 def _configuration(name: str, port: int, store: Path) -> str:
