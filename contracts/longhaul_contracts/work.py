@@ -406,6 +406,10 @@ class Orders(Model):
     # Of the `GuardsConfigured` that holds.
     rules_seq: Number | None = None
 
+    def for_turn(self, turn_id: str) -> TurnOrders | None:
+        """None unless that turn is the one that is running."""
+        return self.turn if self.turn and self.turn.turn_id == turn_id else None
+
 
 class Received(Model):
     """A command as the log has it."""

@@ -65,7 +65,7 @@ async def lifespan(bus: Bus, log: Log) -> AsyncIterator[Bus]:
 
         sweeper = chunk_gc.Sweeper(db, payloads, settings)
         eraser = erasure.Eraser(bus, db, sweeper)
-        await _router(bus, db, leases, Reads(bus, db, eraser.wake)).start(bus)
+        await _router(bus, db, payloads, leases, Reads(bus, db, eraser.wake)).start(bus)
         async with background.running(
             leases.expire_forever(),
             leases.release_forever(),
@@ -78,7 +78,7 @@ async def lifespan(bus: Bus, log: Log) -> AsyncIterator[Bus]:
             yield lease_bus
 
 
-def _router(bus: Bus, db: Database, leases: Leases, reads: Reads) -> Router:
+def _router(bus: Bus, db: Database, payloads: Payloads, leases: Leases, reads: Reads) -> Router:
     """Handlers that wait for a lock run few at once, so that they cannot take the whole pool."""
     settings, router = bus.settings, Router(_QUEUE)
     keyring, chunk_keyring = Keyring(settings.secret_keys), data_keyring(settings.secret_keys)
@@ -113,7 +113,7 @@ def _router(bus: Bus, db: Database, leases: Leases, reads: Reads) -> Router:
     # From the payload service.
     router.add(messages.NEEDS, partial(entitlements.needs, db))
     router.add(messages.BEGIN, partial(payload_gc.begin, db))
-    router.add(messages.SIFT, partial(payload_gc.sift, db, Payloads(bus.nats)))
+    router.add(messages.SIFT, partial(payload_gc.sift, db, payloads))
     router.add(messages.END, partial(payload_gc.end, db))
     return router
 

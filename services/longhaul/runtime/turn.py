@@ -279,8 +279,7 @@ class TurnRun:
         return result
 
     def _current_orders(self) -> work.TurnOrders | None:
-        turn = self._journal.orders.latest.turn
-        return turn if turn and turn.turn_id == self.id else None
+        return self._journal.orders.latest.for_turn(self.id)
 
     async def _stop_tasks(self) -> None:
         if self._agent:

@@ -80,7 +80,7 @@ class TurnLog:
 
     @property
     def budgeted(self) -> bool:
-        turn = self._ours(self._journal.orders.latest)
+        turn = self._journal.orders.latest.for_turn(self.id)
         return bool(turn and turn.budgeted)
 
     async def spent(self, more: Spent) -> None:
@@ -93,13 +93,13 @@ class TurnLog:
         journal = self._journal
         if settled:
             self.results = long_results.Batch()
-        if settled and (turn := self._ours(journal.orders.latest)) and turn.wary:
+        if settled and (turn := journal.orders.latest.for_turn(self.id)) and turn.wary:
             with contextlib.suppress(TimeoutError):
                 async with timeouts.timeout(_HEAR_OUT_SECONDS):
                     await journal.orders.until(
                         lambda _: not (self.activity.is_busy or journal.reports.behind)
                     )
-        self._notices.hear(self._ours(journal.orders.latest))
+        self._notices.hear(journal.orders.latest.for_turn(self.id))
         return self._notices.take()
 
     def add_notice(self, text: str) -> None:
@@ -266,7 +266,7 @@ class TurnLog:
             if rules:
                 restriction = repository_rules.restriction(rules, proposal.tool, found)
                 proposal = proposal.model_copy(update={"restriction": restriction})
-            return self._ours(await self._journal.reports.commit(proposal))
+            return (await self._journal.reports.commit(proposal)).for_turn(self.id)
 
     async def call_ended(self, call_id: str, status: ToolStatus, output: str) -> None:
         call_id = sanitize.name(call_id)
@@ -319,20 +319,17 @@ class TurnLog:
         """Waits for the call's request to be resolved, which it may be without an answer."""
 
         def resolved(orders: work.Orders) -> bool:
-            request = _request(self._ours(orders), call_id)
+            request = _request(orders.for_turn(self.id), call_id)
             return not request or request.outcome is not None
 
         await self._journal.orders.until(resolved)
-        request = _request(self._ours(self._journal.orders.latest), call_id)
+        request = _request(self._journal.orders.latest.for_turn(self.id), call_id)
         if not (request and request.answer_seq):
             return None
         received, _ = await self._journal.log.event(request.answer_seq)
         assert isinstance(received, events.CommandReceived)
         assert isinstance(received.body, commands.RespondUserInput)
         return received.body
-
-    def _ours(self, orders: work.Orders) -> work.TurnOrders | None:
-        return orders.turn if orders.turn and orders.turn.turn_id == self.id else None
 
 
 def _request(turn: work.TurnOrders | None, call_id: str) -> work.RequestOrder | None:

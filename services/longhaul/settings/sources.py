@@ -51,21 +51,23 @@ def _secrets(model: type[BaseSettings], folder: Path) -> Document:
 
 def file_text() -> str:
     """What longhaul.toml holds, if there is one."""
-    path = lookup.find(Path(), FILE.name, lookup.holds_rules)
-    return _checked_text(path) if path else ""
+    source, _ = _read_file()
+    return source
 
 
 def _file() -> Document:
     if (given := os.environ.get(FILE_TEXT)) is not None:
         return toml.parse(given, FILE)
-    path = lookup.find(Path(), FILE.name, lookup.holds_rules)
-    return toml.parse(_checked_text(path) if path else "", path or FILE)
+    return toml.parse(*_read_file())
 
 
-def _checked_text(path: Path) -> str:
+def _read_file() -> tuple[str, Path]:
+    """The text of longhaul.toml, and the path to name in a message about it."""
+    if not (path := lookup.find(Path(), FILE.name, lookup.holds_rules)):
+        return "", FILE
     source = text(path)
     agent_folders.require_users_own(path)
-    return source
+    return source, path
 
 
 def _variables(model: type[BaseSettings]) -> Document:

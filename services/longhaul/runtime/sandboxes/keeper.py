@@ -72,7 +72,7 @@ def main(pipe: int, argv: list[str], cgroups: list[str]) -> int:
         code = _watch(child, pipe, signals, deadline)
     finally:
         _kill_tree(child)
-    return code if code >= 0 else 128 - code
+    return _shell_status(code)
 
 
 def serve(fd: int) -> int:
@@ -99,8 +99,13 @@ def serve(fd: int) -> int:
             os.close(stream)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         _kill_tree(child)
-        worker.sendall(STATUS.pack(code if code >= 0 else 128 - code))
+        worker.sendall(STATUS.pack(_shell_status(code)))
     return 0
+
+
+def _shell_status(code: int) -> int:
+    """A shell reports death by a signal as 128 plus the signal's number."""
+    return code if code >= 0 else 128 - code
 
 
 def _spawn(argv: list[str], cgroups: list[str]) -> int:

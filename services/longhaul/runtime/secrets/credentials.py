@@ -52,9 +52,8 @@ class Credentials:
     async def _data_key(self) -> bytes:
         """The tenant's, which is the same on every worker."""
         journal = self._journal
-        return (await Store.on_worker(journal.payloads, journal.session, journal.lease.id).keys())[
-            0
-        ]
+        store = Store.on_worker(journal.payloads, journal.session, journal.lease.id)
+        return (await store.keys())[0]
 
     async def _fetch(self) -> frames.Credentials:
         journal, lease = self._journal, self._journal.lease

@@ -104,8 +104,9 @@ def needed_as_remote(repository: Path, allowed: Sequence[str]) -> dict[Path, boo
 
 def _git_folders(top: Path, allowed: Sequence[str]) -> dict[Path, bool]:
     """The one that has the repository's objects, and its alternates, which have more."""
-    git = Path((linked_from(str(top)) or [git_folder(str(top))])[-1])
-    is_own = git.is_relative_to(top) or bool(linked_from(str(top)))
+    linked = linked_from(str(top))
+    git = Path(linked[-1] if linked else git_folder(str(top)))
+    is_own = git.is_relative_to(top) or bool(linked)
     if (git / "HEAD").is_file() and (is_own or _may_follow(top / ".git", git, allowed)):
         return {git: True, **_alternates(git / "objects", allowed)}
     return {}
