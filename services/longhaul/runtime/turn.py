@@ -12,6 +12,7 @@ command in the agent's place, and a `session.push` has nothing there.
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from longhaul.exception_groups import first_cause
 from longhaul.extensions import TurnEnd
@@ -34,7 +35,7 @@ from longhaul.runtime.secrets.session_secrets import AgentConfig
 from longhaul.runtime.turn_log import Opening, TurnLog
 from longhaul.runtime.watchdog import Slot, Stopped, Watchdog
 from longhaul.settings import Settings
-from longhaul.settings.variables import clouds_in
+from longhaul.settings.variables import Cloud, clouds_in
 from longhaul_contracts import events, work
 from longhaul_contracts.bootstrap import BootstrapBody
 from longhaul_contracts.commands import Check, Exec, PushWork, SendPrompt, TurnCommand
@@ -58,6 +59,13 @@ class TurnContext:
     # It is told whether the turn needs the model.
     open_agent: Callable[[bool], Awaitable[tuple[SessionAgent, AgentConfig]]]
 
+    @cached_property
+    def clouds(self) -> list[Cloud]:
+        """Those that are switched on for the session's agent."""
+        settings = self.settings
+        inherited = settings.known_pools[settings.pool].inherited(settings.payload_store)
+        return clouds_in(inherited | (self.body.agent.env or {}))
+
 
 class TurnRun:
     def __init__(
@@ -75,7 +83,6 @@ class TurnRun:
         # Hooks are given an empty one in a turn with no model.
         self._body = command if isinstance(command, SendPrompt) else prompts.empty(command.user)
         self._prompt = prompts.for_agent(orders.prompt, self._body)
-        inherited = settings.known_pools[settings.pool].inherited(settings.payload_store)
         trace = TurnTrace(
             parent=traceparent,
             tenant=journal.session.tenant,
@@ -84,7 +91,7 @@ class TurnRun:
             started_seq=orders.started_seq,
             agent=body.agent.provider,
             model=journal.orders.latest.model,
-            clouds=clouds_in(inherited | (body.agent.env or {})),
+            clouds=context.clouds,
         )
         self._spans = TurnSpans(
             trace.attempt(settings.worker_name, journal.orders.latest.generation),

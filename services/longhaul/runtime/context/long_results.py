@@ -4,7 +4,7 @@ from longhaul_contracts import limits, rpc
 
 HEAD_SHARE = 0.8
 MARKER = "\n\n[{} bytes of this result are left out here.]\n\n"
-# An agent's own cap must let this much more through than the limit.
+# More than a marker takes.
 MARKER_BYTES = 1000
 
 
@@ -30,6 +30,11 @@ class Batch:
             return result
         images = [each for each in result.content if isinstance(each, rpc.ImageContent)]
         return result.model_copy(update={"content": [rpc.TextContent(text=short), *images]})
+
+
+def agents_cap(most_bytes: int) -> int:
+    """For an agent's own limit on results, so that it does not cut a shortened one again."""
+    return most_bytes + MARKER_BYTES
 
 
 def size(text: str) -> int:

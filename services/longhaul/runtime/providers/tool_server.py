@@ -86,7 +86,7 @@ async def _log_cut(product: Product, query: QueryParams) -> int:
 
 def tool_server(launch: Launch, *, batched: bool) -> Server[Any]:
     """`batched` is as for `Product.run_tool`."""
-    product, most_bytes = launch.product, launch.result_bytes + long_results.MARKER_BYTES
+    product, most_bytes = launch.product, long_results.agents_cap(launch.result_bytes)
     # Claude Code would otherwise show the model only a preview of a long result.
     meta = {"_meta": {"anthropic/maxResultSizeChars": most_bytes}}
 

@@ -85,7 +85,7 @@ class OpenCode(Dialect):
             "told": str(place.home / _TOLD),
             "headShare": long_results.HEAD_SHARE,
             "markerRoom": long_results.MARKER_BYTES,
-            "most": result_bytes + long_results.MARKER_BYTES,
+            "most": long_results.agents_cap(result_bytes),
             "marker": long_results.MARKER,
         }
         for name in _PLUGINS:

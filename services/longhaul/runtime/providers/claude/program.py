@@ -117,7 +117,7 @@ def command(
 
     settings = _SETTINGS if launch.trusted else _SETTINGS | _UNTRUSTED_SETTINGS
     # Past this it shows the model only a preview.
-    settings = settings | {"bashOutputMaxChars": launch.result_bytes + long_results.MARKER_BYTES}
+    settings = settings | {"bashOutputMaxChars": long_results.agents_cap(launch.result_bytes)}
     if launch.memory:  # Or it would keep its notes in a folder that no other session has.
         settings = settings | {"autoMemoryDirectory": str(launch.memory)}
 

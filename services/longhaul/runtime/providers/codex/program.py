@@ -91,7 +91,7 @@ def command(launch: Launch) -> list[str]:
     viewing = judge(launch.product.policy, any_image, launch.product.operator_policy)
     settings = {**_SETTINGS, "features.view_image": viewing.action == "allow"}
     # It counts four bytes as a token, and would cut a shortened result again.
-    settings["tool_output_token_limit"] = (launch.result_bytes + long_results.MARKER_BYTES) // 4
+    settings["tool_output_token_limit"] = long_results.agents_cap(launch.result_bytes) // 4
     options = [f"--config={line}" for line in _toml(settings)]
     return ["sh", "-c", _PREPARE, "sh", str(launch.program), "app-server", *options]
 
