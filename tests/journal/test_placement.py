@@ -101,10 +101,21 @@ async def test_a_session_is_left_to_the_disk_with_its_files_only_while_that_can_
 
     await fill(c, product, "busy")
     await leave(c, SAVED)
-    of_the_release_before = await start("d", None)
-    assert await gets(of_the_release_before)
-    await leave(of_the_release_before)
-    assert await gets(await start("e", "E"))
+    assert await gets(await start("d", "D"))
+
+
+async def test_a_session_never_goes_back_to_a_worker_of_the_release_before(start, gets, age):
+    old, other_old, new = await start("a", None), await start("b", None), await start("c", "C")
+    assert await gets(old)
+    await leave(old, SAVED)
+    assert await gets(other_old)
+    await leave(other_old, SAVED)
+    assert await gets(new)
+    await leave(new, SAVED)
+    await new.renew(last=True)
+    age("sessions.wants_worker_since", "leases.taken_at", "leases.expires_at")
+    assert not await gets(old)
+    assert await gets(await start("d", "D"))
 
 
 async def test_a_disk_on_which_the_files_cannot_be_prepared_is_not_preferred(start, gets, product):

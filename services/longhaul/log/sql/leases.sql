@@ -22,6 +22,7 @@ SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s
 -- One whose files are on another disk is left to that disk's worker: for a moment if it has room, and
 -- if it has the only copy, until it has been gone for a while. That time counts from no earlier than
 -- the session's waking and this worker's start, since workers that start together come up in any order.
+-- A worker of the release before names no disk, and cannot read what a later one has saved.
 WITH attached AS MATERIALIZED (
     SELECT tenant, pool, count(*) FROM longhaul.sessions WHERE lease IS NOT NULL GROUP BY 1, 2
 ), with_room AS MATERIALIZED (
@@ -42,6 +43,7 @@ LATERAL (
           AND NOT EXISTS (
               SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
                  AND (box.generation = s.connection_generation OR box.reserved_by <> '{}'))
+          AND (lease.disk IS NOT NULL OR coalesce(cardinality(s.current_disks), 0) = 0)
           AND CASE WHEN s.disk IS NULL OR s.disk = lease.disk THEN true
               WHEN s.only_copy THEN
                   greatest(wants_worker_since, lease.taken_at) < now() - make_interval(secs => %(gone)s)
