@@ -30,11 +30,12 @@ class Authority:
         self.file = folder / "ca.pem"
         self.file.write_bytes(self._sign(folder.name, self._key, x509.BasicConstraints(True, 0)))
 
-    def issue(self, name, address=HOST, days=1):
+    def issue(self, name, address=HOST, days=1, also=()):
         """Serves a server and a client alike."""
         key = ec.generate_private_key(ec.SECP256R1())
         made = Certificate(self.file, self._folder / f"{name}.pem", self._folder / f"{name}.key")
-        names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+        addresses = map(ipaddress.ip_address, (address, *also))
+        names = x509.SubjectAlternativeName(map(x509.IPAddress, addresses))
         made.cert.write_bytes(self._sign(name, key, names, days))
         made.key.touch(0o600)
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8

@@ -33,8 +33,8 @@ class Hold:
 class Proxy:
     """Stands before each server that `url` names, and has their faults in common."""
 
-    def __init__(self, url):
-        self._target = url
+    def __init__(self, url, host=HOST):
+        self._target, self._host = url, host
         self._servers = []
         self._links = set()
         self._hold = None
@@ -43,9 +43,11 @@ class Proxy:
 
     async def __aenter__(self):
         for port in _ADDRESS.findall(self._target):
-            self._servers.append(await asyncio.start_server(partial(self._link, port), HOST, 0))
+            self._servers.append(
+                await asyncio.start_server(partial(self._link, port), self._host, 0)
+            )
         ports = (each.sockets[0].getsockname()[1] for each in self._servers)
-        self.url = _ADDRESS.sub(lambda _: f"{HOST}:{next(ports)}", self._target)
+        self.url = _ADDRESS.sub(lambda _: f"{self._host}:{next(ports)}", self._target)
         return self
 
     async def __aexit__(self, *_):

@@ -41,14 +41,14 @@ class Images:
             self.chosen[variable] = self._published(variable) or self._stand_in(variable)
         return self.chosen[variable]
 
-    def build(self, target):
+    def build(self, target, source=ROOT, version="test"):
         """The target `services` or `worker` of infra/Dockerfile. Gives the image's name."""
         arguments = {variable: self.choose(variable) for variable in BASES}
         if commit := os.environ.get("LONGHAUL_BUILD_COMMIT"):
             arguments["LONGHAUL_BUILD_COMMIT"] = commit
-        tag = f"localhost/longhaul-{target}:test"
+        tag = f"localhost/longhaul-{target}:{version}"
         flags = f"--file={ROOT}/infra/Dockerfile", f"--target={target}"
-        self._engine.build(tag, ROOT, *flags, **arguments)
+        self._engine.build(tag, source, *flags, **arguments)
         return tag
 
     def account(self):

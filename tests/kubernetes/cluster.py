@@ -41,11 +41,12 @@ class Cluster:
         (path := self.machine.folder / f"{name}.kubeconfig").write_text(json.dumps(config))
         return path
 
-    def run(self, name, *arguments, given=None, check=True):
+    def run(self, name, *arguments, given=None, check=True, **streams):
         env = {"PATH": PATH, "HOME": self.machine.folder, "KUBECONFIG": self.kubeconfig}
         text = None if given is None else json.dumps(given)
         argv = [program(name), *arguments]
-        done = subprocess.run(argv, env=env, input=text, capture_output=True, text=True)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+        done = subprocess.run(argv, env=env, input=text, text=True, **streams)
         assert not (check and done.returncode), f"{done.stdout}{done.stderr}"
         return done
 
@@ -83,6 +84,16 @@ class Namespace:
     def names(self, kinds):
         return set(self.kubectl("get", kinds, "--output=name").stdout.split())
 
+    def kubeconfig_of(self, account):
+        token = self.kubectl("create", "token", account).stdout.strip()
+        return self.cluster.kubeconfig_for(account, token)
+
+    def describe(self):
+        """For the report of a test that failed."""
+        logs = ["logs", "--selector=app.kubernetes.io/name", "--prefix", "--tail=15"]
+        asked = ["get", "pods"], ["get", "events", "--field-selector=type=Warning"], logs
+        return "\n".join(self.kubectl(*each, check=False).stdout for each in asked)
+
     def secret(self, name, **values):
         self.kubectl("create", "-f", "-", given=manifest("Secret", name, stringData=values))
 
@@ -92,15 +103,16 @@ def component(each):
 
 
 @contextlib.contextmanager
-def control_plane(folder):
+def control_plane():
     """etcd, the API server and the controller manager. Pods are admitted, and stay pending."""
     for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
         program(name)  # While there is a network to fetch it from.
     token, key = secrets.token_hex(16), ec.generate_private_key(ec.SECP256R1())
-    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-    (folder / "accounts.key").write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
-    with machine(folder) as host:
+    with machine() as host:
+        (host.folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        pem = key.private_bytes(*form, serialization.NoEncryption())
+        (host.folder / "accounts.key").write_bytes(pem)
         cluster = Cluster(host, token)
         host.start("etcd", program("etcd"), "--data-dir=etcd", "--unsafe-no-fsync")
         host.start(

@@ -6,6 +6,7 @@ import os
 import secrets
 import shlex
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -40,9 +41,10 @@ class Machine:
 
 
 @contextlib.contextmanager
-def machine(folder):
+def machine():
     """The calling thread, and whatever it starts, has the machine's network and no other."""
-    with _cgroups() as groups:
+    # pytest's own folders have names too long for sockets.
+    with tempfile.TemporaryDirectory(prefix="longhaul-cluster-") as folder, _cgroups() as groups:
         join = "".join(f"echo $$ > {shlex.quote(str(each))}/cgroup.procs; " for each in groups)
         argv = ["sh", "-ec", f'{join}exec "$@"', "-", "unshare", *_NAMESPACES, "--mount-proc"]
         argv += ["--kill-child", "bash", Path(__file__).with_name("enclose.sh")]
@@ -52,7 +54,7 @@ def machine(folder):
             assert shell.stdout.readline() == "ready\n", "The namespaces could not be made."
             pid = int(Path(f"/proc/{shell.pid}/task/{shell.pid}/children").read_text())
             with _network_of(pid):
-                yield Machine(folder, shell, pid)
+                yield Machine(Path(folder), shell, pid)
 
 
 @contextlib.contextmanager

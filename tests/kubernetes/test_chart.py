@@ -1,10 +1,7 @@
 """The chart on a real control plane with no node: what is admitted, kept, refused and allowed."""
 
 import base64
-import io
 import json
-import subprocess
-import tarfile
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,16 +16,14 @@ from tests.infra.containers import ROOT
 from tests.kubernetes.cluster import component, control_plane, manifest
 from tests.kubernetes.machine import until
 
-# The first release's commit.
-RELEASED = "4545cca"
 SERVICES = ["binder", "gateway", "journal", "payloads", "rpc", "workflows"]
 EVERYTHING = "all,configmaps,secrets,pvc,networkpolicies,pdb,ingresses,roles,rolebindings,sa"
 CLAIMS = {f"persistentvolumeclaim/longhaul-{each}" for each in ("nats", "payloads", "postgres")}
 
 
 @pytest.fixture(scope="module")
-def cluster(folder):
-    with control_plane(folder) as cluster:
+def cluster():
+    with control_plane() as cluster:
         yield cluster
 
 
@@ -151,12 +146,10 @@ def test_production_installs_upgrades_and_leaves_nothing_behind(cluster, space):
     until(lambda: (space.names(EVERYTHING), agents.names(EVERYTHING)) == empty)
 
 
-def test_the_last_releases_chart_upgrades_with_the_values_that_it_had(cluster, space, tmp_path):
-    archive = ["git", "archive", f"{RELEASED}:{CHART.relative_to(ROOT)}"]
-    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(archive, cwd=ROOT))) as files:
-        files.extractall(tmp_path)
-    values = production(cluster.namespace(), tmp_path)
-    with_migration(space, "install", values=values, chart=tmp_path)
+def test_the_last_releases_chart_upgrades_with_the_values_that_it_had(cluster, space, released):
+    chart = released / CHART.relative_to(ROOT)
+    values = production(cluster.namespace(), chart)
+    with_migration(space, "install", values=values, chart=chart)
     # With the old chart's defaults too, in place of this one's.
     with_migration(space, "upgrade", "--reuse-values", values={})
     assert "workflows" in generations(space)
@@ -175,8 +168,7 @@ def test_a_pools_workers_may_run_restricted_pods_in_their_namespace_and_do_no_mo
     given = tomllib.loads(settings["data"]["longhaul.toml"])["pools"]["isolated"]["sandbox_options"]
 
     def as_(account):
-        token = space.kubectl("create", "token", f"longhaul-{account}").stdout.strip()
-        config = f"--kubeconfig={cluster.kubeconfig_for(account, token)}"
+        config = f"--kubeconfig={space.kubeconfig_of(f'longhaul-{account}')}"
         return lambda where, *argv, **more: where.kubectl(config, *argv, check=False, **more)
 
     def pod(**overrides):

@@ -1,51 +1,14 @@
-"""The Kubernetes sandbox: on the cluster that TEST_KUBERNETES names, and against a stand-in.
-
-TEST_KUBERNETES holds a pool's `sandbox_options` as JSON, with a `context`, a `namespace` and an
-`image`. The cluster must have in-place resize.
-"""
+"""The Kubernetes sandbox, against a stand-in for kubectl. tests/kubernetes has a real cluster."""
 
 import json
-import os
 
 import pytest
 
 from longhaul.extensions.agents import AgentError
-from longhaul.runtime.sandboxes.remote import client
 from longhaul_contracts.commands import ResourceLimits
 from tests.installation import eventually
 from tests.runtime.sandboxes.far import PYTHON, Far, StandIn, is_gone, kill_a_worker
 from tests.runtime.sandboxes.freezing import check_freezing
-from tests.runtime.sandboxes.remote_cases import Cases
-
-
-@pytest.mark.skipif("TEST_KUBERNETES" not in os.environ, reason="TEST_KUBERNETES names no cluster.")
-class TestOnACluster(Cases):
-    @pytest.fixture
-    def far(self, tmp_path):
-        options = json.loads(os.environ["TEST_KUBERNETES"])
-        assert {"context", "namespace"} <= options.keys(), "The default cluster is never used."
-        return Far("kubernetes", options, tmp_path)
-
-    async def test_the_pod_has_no_token_and_is_resized_in_place(self, far):
-        async with far.open(limits=ResourceLimits(memory_mb=128, cpus=0.2)) as sandbox:
-            await far.sh(sandbox, "test ! -e /var/run/secrets/kubernetes.io && test $(id -u) != 0")
-            await sandbox.limit(ResourceLimits(memory_mb=256, cpus=0.3))
-            assert int(await far.sh(sandbox, "cat /sys/fs/cgroup/memory.max")) == 256 << 20
-
-    async def test_the_pod_ends_with_a_killed_worker(self, far):
-        far.options.setdefault("pod", {})["metadata"] = {"labels": {"test": os.urandom(8).hex()}}
-        argv = ["kubectl", *(f"--{each}={far.options[each]}" for each in ("context", "namespace"))]
-        pods = ["pod", f"--selector=test={far.options['pod']['metadata']['labels']['test']}"]
-
-        async def has_ended():
-            phases = "--output=jsonpath={.items[*].status.phase}"
-            return await client.run([*argv, "get", *pods, phases], "list pods") == "Succeeded"
-
-        try:
-            await kill_a_worker(far)
-            await eventually(has_ended)
-        finally:
-            await client.run([*argv, "delete", *pods], "delete the pod")
 
 
 @pytest.fixture
@@ -93,7 +56,8 @@ async def test_the_pod_is_confined_takes_overrides_and_is_deleted(far, kubectl):
     paths = [each["mountPath"] for each in container["volumeMounts"]]
     assert paths == [str(far.home.parent), str(far.work.parent), "/cache"]
     earlier, own = kubectl.calls("delete")
-    assert f"--selector=longhaul/session={pod['metadata']['labels']['longhaul/session']}" in earlier
+    assert "--selector=longhaul/session" in earlier
+    assert "longhaul/session" in pod["metadata"]["labels"]
     assert (own[:2], own[-1]) == (["--context=test", "--namespace=agents"], pod["metadata"]["name"])
 
 

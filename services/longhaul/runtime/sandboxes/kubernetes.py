@@ -180,9 +180,10 @@ async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
     spaces = folder_sync.parents(list(await asyncio.to_thread(folder_sync.roots, enclosure)))
     wanted = json.dumps(manifest(options, pod.name, label, spaces, enclosure.limits))
     delete = [*pod.kubectl, "delete", "pod", "--wait=false", "--ignore-not-found"]
-    if enclosure.generation > 1:  # A dead worker's pod has ended, but its record stays.
+    # A dead worker's pods have ended, but their records stay. Their sessions may never run again.
+    if enclosure.generation > 1:
         ended = "status.phase!=Pending,status.phase!=Running"
-        await client.attempt([*delete, f"--selector={_LABEL}={label}", f"--field-selector={ended}"])
+        await client.attempt([*delete, f"--selector={_LABEL}", f"--field-selector={ended}"])
     try:
         await client.run([*pod.kubectl, "create", "--filename=-"], "create the pod", wanted)
         await pod.ready(options.start_seconds)

@@ -1,0 +1,86 @@
+"""`helm upgrade` on a real node, while sessions run turn after turn."""
+
+import asyncio
+from collections import Counter
+
+import httpx
+import pytest
+
+from longhaul import Client
+from longhaul.client import tokens
+from tests.chaos import checker, evidence
+from tests.chaos.cluster import SECRET_KEY
+from tests.chaos.test_restarts import PATIENCE_SECONDS, POLICY, SESSIONS, Load
+from tests.infra.charts import CHART
+from tests.infra.containers import ROOT
+from tests.kubernetes.cluster import component
+from tests.kubernetes.releases import shell
+
+pytestmark = pytest.mark.timeout(1800)
+
+
+def pods(release):
+    return {component(each): each["metadata"]["uid"] for each in release.space.get("pods")}
+
+
+async def upgrade_under_load(release, client, postgres_url, late=None, **values):
+    """Checks that no turn fails, no call is repeated and no file is lost."""
+    async with client, httpx.AsyncClient(trust_env=False) as http:
+
+        @client.serves("x-chaos.echo")
+        async def echo(body):
+            await asyncio.sleep(0.2)
+            return body
+
+        token = await tokens.create(client, "load", ["read", "write"])
+        http.headers["Authorization"], http.timeout = f"Bearer {token}", PATIENCE_SECONDS
+        load = Load(client, http, [release.gateway], "effects")
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(SESSIONS):
+                tasks.create_task(load.converse(number))
+            await load.moves_on()
+            await release.upgrade(late, **values)
+            await load.moves_on()
+            load.going = False
+        await evidence.read_postgres(postgres_url, history := checker.History())
+        for name, turns in load.turns.items():
+            session = await client.open(name, agent="scripted", policy=POLICY)
+            ran = (await shell(session, "cut -d' ' -f1,2 effects | sort | uniq -c")).splitlines()
+            assert [line.split()[0] for line in ran] == ["1"] * (4 * turns)
+
+    events = [event for session in history.logs for event in history.events(session)]
+
+    def counted(type_, key):
+        return Counter(each.payload[key] for each in checker.of(events, type_))
+
+    turns = load.turns.total()
+    assert counted("agent.turn.completed", "status") == {"completed": turns}
+    assert counted("agent.tool.completed", "status") == {"ok": 2 * turns}
+    assert counted("supervisor.rpc.completed", "status") == {"ok": turns}
+    moves = counted("supervisor.runtime.detached", "reason")
+    assert moves.total() == moves["drain"] >= SESSIONS
+    assert not checker.of(events, "supervisor.checkpoint.skipped")
+    assert release.restarts() == 0
+    assert "no damage" in await release.run("operator", "longhaul", "verify")
+
+
+async def test_a_new_setting_replaces_every_pod_but_a_trials_servers(release):
+    await release.apply(operator={"replicas": 1})
+    before, client = pods(release), Client(release.trial_url("nats"))
+    await upgrade_under_load(
+        release, client, release.trial_url("postgres"), settings={"hook_seconds": 61}
+    )
+    assert dict(pods(release).items() & before.items()).keys() == {"nats", "postgres"}
+
+
+@pytest.mark.parametrize("late", [None, "journal", "payloads", "worker-default"])
+async def test_the_last_release_becomes_this_one_in_any_order(release, servers, released, late):
+    # Its workers have rights that this release's lack.
+    servers.urls["worker_nats_url"] = servers.urls["nats_url"]
+    release.move_to(servers, SECRET_KEY)
+    # As by default, so that both releases of a service answer at once.
+    release.values["defaults"]["replicas"] = 2
+    new = {each: release.values[each] for each in ("image", "workerImage")}
+    old = dict.fromkeys(new, release.image("released"))
+    await release.apply(released / CHART.relative_to(ROOT), **old, operator={"replicas": 1})
+    await upgrade_under_load(release, servers.client(), servers.postgres_url, late, **new)
