@@ -22,7 +22,8 @@ SELECT s.tenant, s.token, s.head FROM renewed LEFT JOIN longhaul.sessions s ON s
 -- One whose files are on another disk is left to that disk's worker: for a moment if it has room, and
 -- if it has the only copy, until it has been gone for a while. That time counts from no earlier than
 -- the session's waking and this worker's start, since workers that start together come up in any order.
--- A worker of the release before names no disk, and cannot read what a later one has saved.
+-- A worker of the release before names no disk, and gets no session that a later one has had,
+-- whose checkpoints it could not read.
 WITH attached AS MATERIALIZED (
     SELECT tenant, pool, count(*) FROM longhaul.sessions WHERE lease IS NOT NULL GROUP BY 1, 2
 ), with_room AS MATERIALIZED (
@@ -62,6 +63,7 @@ LATERAL (
         WHERE box.id = lease.sandbox AND box.generation = s.connection_generation
           AND tenant = served.tenant AND pool = lease.pool AND wants_worker_since IS NOT NULL
           AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+          AND (lease.disk IS NOT NULL OR coalesce(cardinality(s.current_disks), 0) = 0)
     )) queued
 ) s
 WHERE lease.id = %(lease)s AND lease.expires_at > now() AND lease.excused IS NULL
@@ -93,6 +95,7 @@ SELECT tenant, coalesce(everywhere, 0), coalesce(in_pool, 0), coalesce(on_worker
            WHERE s.tenant = served.tenant AND s.pool = lease.pool
              AND wants_worker_since < now() - make_interval(secs => %(seconds)s)
              AND (tied_to_host IS NULL OR tied_to_host = lease.host)
+             AND (lease.disk IS NOT NULL OR coalesce(cardinality(s.current_disks), 0) = 0)
              AND NOT (only_copy AND s.disk IS NOT NULL AND s.disk IS DISTINCT FROM lease.disk)
              AND NOT EXISTS (
                  SELECT FROM longhaul.sandboxes box WHERE box.tenant = s.tenant AND box.token = s.token
