@@ -15,6 +15,7 @@ from longhaul.bus.connection import Bus
 from longhaul.bus.threaded import ThreadedBus
 from longhaul.exception_groups import first_cause
 from longhaul.extensions import Extension, loader
+from longhaul.extensions.agents import AgentError
 from longhaul.httpd import allow_open_files
 from longhaul.runtime import sandboxes, turn_failures
 from longhaul.runtime.dedicated import Dedication, Stopped
@@ -59,6 +60,10 @@ async def run(
     if settings.pool not in settings.known_pools:
         raise BadSettings(f"pool is {settings.pool}, which is not among the configured pools.")
     pool, extensions, previous = settings.known_pools[settings.pool], loader.load(settings), None
+    try:
+        await asyncio.to_thread(sandboxes.check, pool)
+    except AgentError as error:
+        raise BadSettings(f"pools.{settings.pool}.sandbox: {error}") from None
     freezes = await asyncio.to_thread(sandboxes.freezes, pool.sandbox)
     if (confinement := await asyncio.to_thread(sandboxes.in_force, pool)) == "none":
         _logger.warning(

@@ -9,7 +9,9 @@ import pytest
 
 from longhaul import Client
 from longhaul.extensions.agents import AgentError
+from longhaul.runtime import sandboxes
 from longhaul.runtime.sandboxes import local
+from longhaul.settings import BadSettings
 from longhaul_contracts import events
 from longhaul_contracts.commands import ResourceLimits
 from tests.installation import eventually
@@ -92,19 +94,32 @@ def test_only_the_named_sandbox_is_imported():
     assert names & {"local", "bubblewrap", "container", "ssh", "kubernetes"} == {"local"}
 
 
-async def test_each_pool_has_its_own_sandbox_and_an_unknown_one_runs_nothing(
-    installation, nats_url, tmp_path
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("landlok", {}, "no sandbox named landlok"),
+        ("broken", {}, "ModuleNotFoundError"),
+        *[(name, {"netwrok": False}, "netwrok") for name in sandboxes.NAMES],
+    ],
+)
+async def test_a_worker_whose_sandbox_is_set_wrongly_does_not_start(
+    installation, name, options, cause
 ):
+    pools = {"default": {"sandbox": name, "sandbox_options": options}}
+    refusal = pytest.RaisesExc(BadSettings, match=f"pools.default.sandbox: .*{cause}")
+    with pytest.RaisesGroup(refusal, flatten_subgroups=True):
+        await installation.start("runtime", pools=pools)
+
+
+async def test_each_pool_has_its_own_sandbox(installation, nats_url):
     cloud = {"sandbox": "cloud", "sandbox_options": {"fails": "close"}}
-    installation.settings["pools"] = {"default": {"sandbox": "nowhere"}, "far": cloud}
+    installation.settings["pools"] = {"default": {"sandbox": "local"}, "far": cloud}
     await installation.start()
     await installation.start("runtime", pool="far", worker_name="worker-2")
     async with Client(nats_url) as client:
-        session = await client.open(agent="scripted", policy=ALLOW)
-        result = await (await play(session, {"shell": f"touch {tmp_path}/ran"})).result()
-        assert (result.error.code, (tmp_path / "ran").exists()) == (FAILED, False)
-        session = await client.open(agent="scripted", policy=ALLOW, pool="far")
-        assert await shell(session, "echo $WHERE") == "hosted"
+        for pool, expected in (("default", "in"), ("far", "in hosted")):
+            session = await client.open(agent="scripted", policy=ALLOW, pool=pool)
+            assert await shell(session, "echo in $WHERE") == expected
 
 
 async def test_a_lapse_ends_the_lease_of_a_sandbox_that_does_not_say_it_freezes(

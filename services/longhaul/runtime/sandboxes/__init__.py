@@ -40,6 +40,14 @@ def freezes(name: str) -> bool:
     return False
 
 
+def check(pool: Pool) -> None:
+    """Raises `AgentError` if no machine could open it as it is set. It blocks."""
+    load(pool.sandbox)
+    if pool.sandbox in NAMES:
+        module = "confined" if pool.confines else pool.sandbox
+        imported(f"{__name__}.{module}").options_of(pool.sandbox_options)
+
+
 def in_force(pool: Pool) -> str:
     """The sandbox that its agents get on this machine, or `none` if they are refused. It blocks."""
     if pool.sandbox != "auto":

@@ -27,7 +27,7 @@ def choose(options: Mapping[str, object]) -> Literal["bubblewrap", "landlock"]:
 
 def lacks_bubblewrap(pool: Pool) -> bool:
     """Whether the pool wants it, and it would work here if it were fetched. It blocks."""
-    with contextlib.suppress(AgentError):  # Each turn says what is wrong with the options.
+    with contextlib.suppress(AgentError):  # The worker says what is wrong with the options.
         if pool.sandbox in ("auto", "bubblewrap"):
             return bubblewrap.is_worth_fetching(confined.options_of(pool.sandbox_options))
     return False

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -65,9 +65,13 @@ def _limits(limits: ResourceLimits) -> list[str]:
     return argv
 
 
+def options_of(given: Mapping[str, object]) -> ContainerOptions:
+    return parse(ContainerOptions, "container", given)
+
+
 @contextlib.asynccontextmanager
 async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
-    options = parse(ContainerOptions, "container", enclosure.options)
+    options = options_of(enclosure.options)
     name, current = f"longhaul-{os.urandom(8).hex()}", enclosure.limits
 
     async def limit(limits: ResourceLimits) -> None:

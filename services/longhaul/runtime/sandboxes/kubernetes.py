@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -172,17 +172,22 @@ def _obstacles(status: dict[str, Any]) -> str:
     return "\n".join(f"{each['reason']}: {each.get('message', '')}" for each in found)
 
 
+def options_of(given: Mapping[str, object]) -> KubernetesOptions:
+    return parse(KubernetesOptions, "kubernetes", given)
+
+
 @contextlib.asynccontextmanager
 async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
-    options = parse(KubernetesOptions, "kubernetes", enclosure.options)
+    options = options_of(enclosure.options)
     pod = _Pod(options, enclosure.limits)
     label = hashlib.sha256(enclosure.session.subject("cmd").encode()).hexdigest()[:32]
     spaces = folder_sync.parents(list(await asyncio.to_thread(folder_sync.roots, enclosure)))
     wanted = json.dumps(manifest(options, pod.name, label, spaces, enclosure.limits))
     delete = [*pod.kubectl, "delete", "pod", "--wait=false", "--ignore-not-found"]
     # A dead worker's pods have ended, but their records stay. Their sessions may never run again.
+    # One that has failed stays, since a live worker may be about to ask it why.
     if enclosure.generation > 1:
-        ended = "status.phase!=Pending,status.phase!=Running"
+        ended = "status.phase=Succeeded"
         await client.attempt([*delete, f"--selector={_LABEL}", f"--field-selector={ended}"])
     try:
         await client.run([*pod.kubectl, "create", "--filename=-"], "create the pod", wanted)

@@ -164,14 +164,18 @@ class LocalSandbox:
                         await process.wait()
 
 
-@contextlib.asynccontextmanager
-async def open_sandbox(enclosure: sandboxes.Enclosure) -> AsyncIterator[sandboxes.Sandbox]:
-    if enclosure.options:
+def options_of(given: Mapping[str, object]) -> None:
+    if given:
         message = (
-            f"The sandbox local has no option {min(enclosure.options)}: it takes none. "
+            f"The sandbox local has no option {min(given)}: it takes none. "
             "Remove the pool's `sandbox_options`, or set its `sandbox`."
         )
         raise AgentError(Code.SANDBOX_FAILED, message)
+
+
+@contextlib.asynccontextmanager
+async def open_sandbox(enclosure: sandboxes.Enclosure) -> AsyncIterator[sandboxes.Sandbox]:
+    options_of(enclosure.options)
     sandbox = LocalSandbox(enclosure.env, enclosure.deadline)
     found = next(filter(None, map(shutil.which, enclosure.programs)), None)
     sandbox.program = Path(found) if found else None

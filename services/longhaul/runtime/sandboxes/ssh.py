@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -56,8 +56,12 @@ def command(options: SshOptions) -> list[str]:
     ]
 
 
+def options_of(given: Mapping[str, object]) -> SshOptions:
+    return parse(SshOptions, "ssh", given)
+
+
 @contextlib.asynccontextmanager
 async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
-    options = parse(SshOptions, "ssh", enclosure.options)
+    options = options_of(enclosure.options)
     async with open_remote(command(options), enclosure, options) as sandbox:
         yield sandbox
