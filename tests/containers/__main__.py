@@ -21,7 +21,9 @@ def main():
     chosen = {variable: images.choose(variable) for variable in PUBLISHED}
     compose_program(engine.program)  # While there is still a network.
 
-    own = engine.program == "podman"
+    if own := engine.program == "podman":
+        built["systemd"] = "localhost/longhaul-systemd:test"
+        engine.build(built["systemd"], ROOT / "tests/containers/systemd", WORKER=built["worker"])
     plan = {"program": engine.program, "cut_off": own, "built": built, "images": chosen}
     command = [sys.executable, "-m", "pytest", "-ra", "--timeout=900"]
     command.append("-otestpaths=tests/containers")
