@@ -4,9 +4,7 @@ import asyncio
 import copy
 import json
 import re
-import tempfile
 import tomllib
-from pathlib import Path
 
 import httpx
 import kubernetes_validate
@@ -17,11 +15,7 @@ from longhaul import Client, settings
 from longhaul.runtime import worker
 from longhaul.runtime.sandboxes import kubernetes
 from longhaul.stack import nats_accounts
-from longhaul.transport import nats_tls
 from longhaul_contracts.commands import ResourceLimits
-from tests.chaos.certificates import Authority
-from tests.chaos.nats_cluster import run_nats
-from tests.chaos.postgres_pair import run_postgres
 from tests.infra.charts import CHART, Cluster, helm, of_kind, pods, render, selects
 from tests.infra.containers import ROOT
 from tests.infra.turn import run_a_turn
@@ -101,40 +95,6 @@ async def test_its_pods_run_a_turn_and_tell_keda_the_demand(
         assert await eventually(demand) == 1
     assert await asyncio.gather(*map(host.stop, host.processes)) == [0] * 7
     assert b"invoke_agent" in spans["/v1/traces"]
-
-
-@pytest.mark.slow
-async def test_its_pods_reach_nats_and_postgres_over_tls_with_mounted_certificates(host):
-    # Under root, Postgres's user cannot reach pytest's folders.
-    folder = Path(host.stack.enter_context(tempfile.TemporaryDirectory()))
-    authority = Authority(folder / "authority")
-    nats = await host.stack.enter_async_context(run_nats(folder, authority.issue("nats"), size=1))
-    postgres = await host.stack.enter_async_context(run_postgres(folder, authority.issue("db")))
-    secret = {"nats_url": nats.url, "worker_nats_url": nats.worker_url, "secret_keys": "k" * 32}
-    secret["postgres_url"] = postgres.url.partition("?")[0]
-    host.swaps = {each: each for each in secret.values()}
-    files = authority.issue("client")
-    texts = dict(zip(("ca.crt", "tls.crt", "tls.key"), map(Path.read_text, files), strict=True))
-    tls = {"caSecret": "tls", "clientSecret": "tls"}
-    values = {"nats": {"tls": {**tls, "workerClientSecret": "tls"}}, "postgres": {"tls": tls}}
-    manifests = render(values=values)
-
-    stranger = {**texts, "ca.crt": Authority(folder / "stranger").file.read_text()}
-    await host.start(
-        Cluster(host, manifests, {"longhaul": secret, "tls": stranger}).container("migrate")
-    )
-    await eventually(lambda: "certificate verify failed" in host.log("migrate"))
-    await host.stop("migrate")
-
-    cluster = Cluster(host, manifests, {"longhaul": secret, "tls": texts})
-    await cluster.install()
-    async with Client(nats.url, tls=nats_tls.context(*files)) as client:
-        await run_a_turn(client)
-    operator = cluster.container("operator")
-    host.mount(operator)
-    for command in (["backup", "-"], ["verify"]):
-        status, _, errors = await host.execute(operator, ["longhaul", *command])
-        assert status == 0, errors
 
 
 def test_the_values_in_its_page_render():

@@ -20,7 +20,8 @@ from tests.kubernetes.machine import NODE, PATH, PODS, until
 PAUSE = "localhost/pause:test"
 PLUGINS = Path("/usr/lib/cni")
 PACKAGES = "catatonit containerd containernetworking-plugins iproute2 iptables runc"
-VOLUMES = 16
+# No claim gives its volume back.
+VOLUMES = 40
 
 _CONTAINERD = f"""
 version = 2

@@ -5,10 +5,12 @@ import base64
 import ipaddress
 import itertools
 import json
+import shlex
 from urllib.parse import urlsplit
 
 from longhaul.runtime.sandboxes.kubernetes import _merged
 from tests.infra.charts import CHART
+from tests.infra.containers import ROOT
 from tests.kubernetes.cluster import manifest
 from tests.kubernetes.machine import SERVICES, until
 
@@ -16,6 +18,12 @@ from tests.kubernetes.machine import SERVICES, until
 _FRONTS = itertools.cycle(str(ipaddress.ip_network(SERVICES)[each]) for each in range(2, 16))
 # So that the pods of a rolling upgrade fit on two cores.
 _SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}
+
+
+def documented(words):
+    """The commands that have them on the chart's page. Each begins `kubectl -n longhaul`."""
+    lines = (ROOT / "docs/reference/kubernetes.md").read_text().splitlines()
+    return [shlex.split(each) for each in lines if each.startswith("kubectl") and words in each]
 
 
 async def shell(session, command):
@@ -104,8 +112,10 @@ class Release:
         return url.replace(urlsplit(url).hostname, service["spec"]["clusterIP"])
 
     def restarts(self):
-        statuses = (e for pod in self.space.get("pods") for e in pod["status"]["containerStatuses"])
-        return sum(each["restartCount"] for each in statuses)
+        """From the events, which outlast the pods that an upgrade replaces."""
+        starts = self.space.get("events", "--field-selector=reason=Started")
+        assert starts
+        return sum(each["count"] - 1 for each in starts)
 
     def _none_is_leaving(self):
         return not any("deletionTimestamp" in each["metadata"] for each in self.space.get("pods"))

@@ -12,7 +12,7 @@ from tests.chaos.test_restarts import POLICY
 from tests.infra.charts import of_kind, render
 from tests.infra.turn import run_a_turn
 from tests.kubernetes.machine import until
-from tests.kubernetes.releases import shell
+from tests.kubernetes.releases import documented, shell
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -40,6 +40,10 @@ async def test_a_trial_runs_turns_and_has_its_sessions_again_after_an_uninstall(
     demand = json.loads(await release.run("gateway", "curl", "-fsS", url))
     assert demand[trigger["metadata"]["valueLocation"]] >= 1
     assert release.restarts() == 0
+
+    for _, _, _, *scale in documented("scale deploy"):
+        release.space.kubectl(*scale)
+    await release.apply(settings={"hook_seconds": 61})
 
     await release.uninstall()
     await release.apply(operator={"replicas": 1})

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +10,8 @@ from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.subjects import SessionKey
 from tests.chaos.test_restarts import POLICY
 from tests.kubernetes.cluster import program
-from tests.kubernetes.machine import NODE, until
-from tests.kubernetes.releases import Release, shell
+from tests.kubernetes.machine import until
+from tests.kubernetes.releases import Release, documented, shell
 from tests.runtime.sandboxes.far import Far, kill_a_worker
 from tests.runtime.sandboxes.remote_cases import Cases, check_memory_limit
 
@@ -80,11 +78,12 @@ class TestFromThisProcess(Cases):
 
 
 async def test_the_charts_worker_runs_claude_code_in_a_pod_and_moves_it_in_an_upgrade(
-    node, release, agents
+    node, images, release, agents
 ):
-    longhaul = Path(sys.executable).with_name("longhaul")
-    node.machine.start("model", longhaul, "scripted-model", f"--host={NODE}", "--port=8090")
-    env = {"ANTHROPIC_BASE_URL": f"http://{NODE}:8090", "ANTHROPIC_API_KEY": "made-up"}
+    [(_, _, _, *run)] = documented("run model")
+    run = [f"--image={images[1]['services']}" if "--image" in each else each for each in run]
+    node.run("kubectl", *run)
+    env = {"ANTHROPIC_BASE_URL": "http://model.default:8090", "ANTHROPIC_API_KEY": "made-up"}
     await release.apply(pools={"default": pool(agents) | {"env": env}})
     async with Client(release.trial_url("nats")) as client:
         session = await client.open("one", agent="claude", policy=POLICY)
