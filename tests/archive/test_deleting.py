@@ -152,6 +152,8 @@ async def test_a_worker_that_missed_the_erasure_does_not_reuse_its_files(here, m
     monkeypatch.setattr("longhaul_contracts.work.ERASED", "longhaul._worker.wake._unheard")
     await here.worker(idle_seconds=0.05, slots=1)
     monkeypatch.undo()
+    # Nor does it ask what has become of the sessions whose files it keeps.
+    monkeypatch.setattr("longhaul_contracts.work.KEPT_PER_CLAIM", 0)
     session = await here.client.open("s", agent="scripted", policy=ALLOW)
     await shell(session, "touch old")
     await here.age(session)

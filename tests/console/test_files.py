@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import sys
-import tarfile
 
 from playwright.sync_api import expect
 
@@ -124,9 +123,9 @@ def test_changes_follow_a_turn_and_their_patch_applies_to_the_source(page, host)
 
     visit(page, "Files")
     page.get_by_role("button", name="app/").click()
-    with tarfile.open(downloaded(page, "Download folder")) as archive:
-        archive.extractall(host.folder / "unpacked", filter="data")
-    assert contents(host.folder / "unpacked") == expected
+    (unpacked := host.folder / "unpacked").mkdir()
+    subprocess.run(["tar", "-xf", downloaded(page, "Download folder")], cwd=unpacked, check=True)
+    assert contents(unpacked) == expected
     page.get_by_text("latin1.txt", exact=True).click()
     expect(page.locator(".diff")).to_have_text("café crème")
     assert downloaded(page, "Download").read_bytes() == b"caf\xe9 cr\xe8me\n"

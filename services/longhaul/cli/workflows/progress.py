@@ -14,7 +14,7 @@ from longhaul.client import Client, Session
 from longhaul.client.executions import Execution
 from longhaul.exception_groups import first_cause
 from longhaul_contracts import actions, events
-from longhaul_contracts.errors import Code, Refusal, ignoring
+from longhaul_contracts.errors import Code, ignoring
 from longhaul_contracts.reports import Approval
 
 _POLL_SECONDS = 0.5
@@ -35,7 +35,7 @@ class Progress:
         """Until the execution ends."""
         try:
             await self._follow(after)
-        except* Refusal as raised:
+        except Exception as raised:
             if getattr(first_cause(raised), "code", None) != Code.UNKNOWN_SESSION:
                 raise
             raise Failure(f"{self._execution.id} has been deleted.") from None
