@@ -43,10 +43,10 @@ async def upgrade_under_load(release, client, postgres_url, late=None, **values)
             await load.moves_on()
             load.going = False
         await evidence.read_postgres(postgres_url, history := checker.History())
-        for name, turns in load.turns.items():
+        effects = {}
+        for name in load.turns:
             session = await client.open(name, agent="scripted", policy=POLICY)
-            ran = (await shell(session, "cut -d' ' -f1,2 effects | sort | uniq -c")).splitlines()
-            assert [line.split()[0] for line in ran] == ["1"] * (4 * turns)
+            effects[name] = (await shell(session, "cut -d' ' -f1,2 effects")).splitlines()
 
     events = [event for session in history.logs for event in history.events(session)]
 
@@ -60,6 +60,9 @@ async def upgrade_under_load(release, client, postgres_url, late=None, **values)
     moves = counted("supervisor.runtime.detached", "reason")
     assert moves.total() == moves["drain"] >= SESSIONS
     assert not checker.of(events, "supervisor.checkpoint.skipped")
+    for name, lines in effects.items():
+        marks = (f"{name}-{turn}-{call}" for turn in range(load.turns[name]) for call in "ab")
+        assert lines == [f"{mark} {phase}" for mark in marks for phase in ("began", "ended")]
     assert release.restarts() == 0
     assert "no damage" in await release.run("operator", "longhaul", "verify")
 
