@@ -15,7 +15,7 @@ import psycopg
 
 from longhaul import Client
 from longhaul.checkpoints import Checkpoints, Sources, Store
-from longhaul.transport.payloads import Payloads
+from longhaul.transport.payloads import LeasedPayloads
 from longhaul.transport.request_reply import ask
 from longhaul_contracts import work
 from tests.bench import dependencies
@@ -65,7 +65,8 @@ async def held_store(client, connection):
             await ask(connection, work.CLAIM, work.Claim(lease="l", slots=1), work.Claimed)
         ).held
 
-    return Store.on_worker(Payloads(connection), (await eventually(claimed))[0].session, "l")
+    [held] = await eventually(claimed)
+    return Store.on_worker(LeasedPayloads(connection, "l"), held.session, "l")
 
 
 class Tree:
