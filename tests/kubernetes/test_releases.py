@@ -8,7 +8,7 @@ import pytest
 
 from longhaul import Client
 from tests.chaos.certificates import Authority
-from tests.chaos.test_restarts import POLICY
+from tests.chaos.load import POLICY
 from tests.infra.charts import of_kind, render
 from tests.infra.turn import run_a_turn
 from tests.kubernetes.machine import until

@@ -8,7 +8,7 @@ import pytest
 from longhaul import Client
 from longhaul_contracts.commands import ResourceLimits
 from longhaul_contracts.subjects import SessionKey
-from tests.chaos.test_restarts import POLICY
+from tests.chaos.load import POLICY
 from tests.kubernetes.cluster import program
 from tests.kubernetes.machine import until
 from tests.kubernetes.releases import Release, documented, shell

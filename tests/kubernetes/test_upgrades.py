@@ -1,16 +1,11 @@
 """`helm upgrade` on a real node, while sessions run turn after turn."""
 
-import asyncio
-from collections import Counter
-
-import httpx
 import pytest
 
 from longhaul import Client
-from longhaul.client import tokens
 from tests.chaos import checker, evidence
 from tests.chaos.cluster import SECRET_KEY
-from tests.chaos.test_restarts import PATIENCE_SECONDS, POLICY, SESSIONS, Load
+from tests.chaos.load import POLICY, SESSIONS, under_load
 from tests.infra.charts import CHART
 from tests.infra.containers import ROOT
 from tests.kubernetes.cluster import component
@@ -25,41 +20,17 @@ def pods(release):
 
 async def upgrade_under_load(release, client, postgres_url, late=None, **values):
     """Checks that no turn fails, no call is repeated and no file is lost."""
-    async with client, httpx.AsyncClient(trust_env=False) as http:
-
-        @client.serves("x-chaos.echo")
-        async def echo(body):
-            await asyncio.sleep(0.2)
-            return body
-
-        token = await tokens.create(client, "load", ["read", "write"])
-        http.headers["Authorization"], http.timeout = f"Bearer {token}", PATIENCE_SECONDS
-        load = Load(client, http, [release.gateway], "effects")
-        async with asyncio.TaskGroup() as tasks:
-            for number in range(SESSIONS):
-                tasks.create_task(load.converse(number))
-            await load.moves_on()
+    async with client:
+        async with under_load(client, [release.gateway], "effects") as load:
             await release.upgrade(late, **values)
             await load.moves_on()
-            load.going = False
         await evidence.read_postgres(postgres_url, history := checker.History())
         effects = {}
         for name in load.turns:
             session = await client.open(name, agent="scripted", policy=POLICY)
             effects[name] = (await shell(session, "cut -d' ' -f1,2 effects")).splitlines()
 
-    events = [event for session in history.logs for event in history.events(session)]
-
-    def counted(type_, key):
-        return Counter(each.payload[key] for each in checker.of(events, type_))
-
-    turns = load.turns.total()
-    assert counted("agent.turn.completed", "status") == {"completed": turns}
-    assert counted("agent.tool.completed", "status") == {"ok": 2 * turns}
-    assert counted("supervisor.rpc.completed", "status") == {"ok": turns}
-    moves = counted("supervisor.runtime.detached", "reason")
-    assert moves.total() == moves["drain"] >= SESSIONS
-    assert not checker.of(events, "supervisor.checkpoint.skipped")
+    assert len(checker.of(load.check(history), "supervisor.runtime.detached")) >= SESSIONS
     for name, lines in effects.items():
         marks = (f"{name}-{turn}-{call}" for turn in range(load.turns[name]) for call in "ab")
         assert lines == [f"{mark} {phase}" for mark in marks for phase in ("began", "ended")]
