@@ -17,8 +17,7 @@ from tests.runtime.sessions import ALLOW, logged, play
 SERVICES = {"control": "control", "worker-1": "worker"}
 SIZE = limits.ATTACHMENT_BYTES
 COUNT = {"shell": "cat .longhaul/files/*/big | wc -c"}
-# It is ignored, so that the figure is the artifact's and not a checkpoint's.
-WRITE = {"shell": f"echo big > .gitignore; head -c {SIZE} /dev/urandom > big"}
+WRITE = {"shell": f"head -c {SIZE} /dev/urandom > big"}
 PUBLISH = {"tool": "publish_artifact", "input": {"path": "big"}}
 
 

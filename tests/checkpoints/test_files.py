@@ -15,6 +15,7 @@ import pytest
 
 from longhaul.checkpoints import CheckpointError
 from longhaul.checkpoints.git_metadata import RepositoryCache
+from longhaul.checkpoints.store import PACK_BYTES
 from tests.checkpoints.desk import contents, git, names, write
 from tests.installation import eventually
 
@@ -335,7 +336,7 @@ async def test_six_bytes_put_into_a_big_file_store_little_of_it(desk):
     await desk.save()
     desk.write({"big": data[:1_000_000] + b"change" + data[1_000_000:]})
     assert await desk.cost() < 2_200_000
-    assert len(desk.office.packs()) < 8
+    assert len(desk.office.packs()) <= len(data) // PACK_BYTES + 2
     assert contents((await desk.moved()).workspace) == contents(desk.workspace)
 
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=Model)
 
 # A pack is a payload that holds chunks end to end. Once it has this much, another is started.
-PACK_BYTES = 8 * MIB
+# A save's memory is several times this.
+PACK_BYTES = 4 * MIB
 
 _SALT_BYTES = 16
 # An addition waits its turn for the tenant's lock.

@@ -40,7 +40,7 @@ _NAMED_PATHS = 100
 
 _LEAST_BYTES = 128 * KIB
 _USUAL_BYTES = 512 * KIB
-_WINDOW_BYTES = 4 * CHUNK_BYTES
+_WINDOW_BYTES = 2 * CHUNK_BYTES
 # A piece below this size costs more to keep track of than to store again.
 _SLIVER_BYTES = 4 * KIB
 
@@ -188,8 +188,7 @@ def _cut(
         if size - at > _LEAST_BYTES and (hole := _hole(fd, at, size)) >= _LEAST_BYTES:
             found = [Piece(b"", hole)]
         else:
-            window = os.pread(fd, min(size - at, _WINDOW_BYTES), at)
-            datas = _split(window, is_last=len(window) < _WINDOW_BYTES)
+            datas = _split(os.pread(fd, min(size - at, _WINDOW_BYTES), at))
             found = [Piece(uploader.put(DATA, each, sealed), len(each)) for each in datas]
         if not found:
             break
@@ -214,13 +213,15 @@ def _unchanged(
         at += piece.size
 
 
-def _split(window: bytes, is_last: bool) -> list[bytes]:
+def _split(window: bytes) -> Iterator[bytes]:
     if len(window) <= _LEAST_BYTES:
-        return [window] if window else []
+        yield from [window] if window else []
+        return
     chunker = FastCDC(_USUAL_BYTES, min_size=_LEAST_BYTES, max_size=CHUNK_BYTES)
-    datas = [bytes(each.data) for each in chunker.cut_buf(window)]
-    # The window's end made the last cut, and not the content.
-    return datas if is_last else datas[:-1]
+    for each in chunker.cut_buf(window):
+        # A full window's end makes the last cut, and not the content.
+        if each.offset + each.length < _WINDOW_BYTES:
+            yield bytes(each.data)
 
 
 def _hole(fd: int, at: int, size: int) -> int:

@@ -17,7 +17,7 @@ from longhaul_contracts import chunks
 from longhaul_contracts.limits import KIB, MIB
 from longhaul_contracts.model import Stored
 
-_ASKED_BYTES = 8 * MIB
+_ASKED_BYTES = PACK_BYTES // 2
 # So little is sent without asking: it is nearly always new, and asking takes as long as sending.
 _UNASKED_BYTES = 64 * KIB
 # With so much room left in the quota, such saves cannot spend it unnoticed.
@@ -122,6 +122,8 @@ class Uploader:
         packed, self._packed, self._packed_bytes, self._children = self._packed, {}, 0, 0
         if not (packed or manifest):
             return
+        # First, so that two packs are never in memory at once.
+        self._await_sent()
         pack, inside, sent = start_pack(), [], dict.fromkeys(packed)
         # Listings come last, so that a restore can read them without the files between them.
         for chunk_id in sorted(packed, key=lambda each: bool(packed[each].children)):
@@ -132,7 +134,6 @@ class Uploader:
                 chunks.Chunk(id=chunk_id.hex(), offset=offset, length=length, children=named)
             )
         stored = Stored.of(pack) if inside else None
-        self._await_sent()
         self._sent, self._sent_bytes = sent, stored.byte_size if stored else 0
         self._sending = self._job.start(self._store.upload(pack, stored, inside, manifest))
 
