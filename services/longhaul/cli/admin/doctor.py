@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import psycopg
+from nats.aio.client import Client as Nats
 
 from longhaul.cli import exits, installations
 from longhaul.cli.agents.program import described
@@ -28,7 +29,7 @@ from longhaul.settings.nats import LOCAL_OPTIONS, nats_options
 from longhaul.settings.providers import DESCRIPTORS
 from longhaul.stack import programs
 from longhaul.stack.address import running_stack
-from longhaul_contracts import limits
+from longhaul_contracts import limits, work
 from longhaul_contracts.errors import Code
 
 _LOW_DISK_BYTES = 1024 * limits.MIB
@@ -44,7 +45,7 @@ _JOB_SECONDS = 120
 async def main(settings: Settings) -> int:
     findings = await asyncio.to_thread(lambda: [*_machine(settings), *check_models(settings)])
     findings += [each async for each in check_agents(settings)]
-    findings += [each async for each in _installation(settings)]
+    findings += [each async for each in check_installation(settings)]
     for level, text in findings:
         print(f"{level:<5}{plain(text)}")
     return exits.FAILED if any(level == "FAIL" for level, _ in findings) else 0
@@ -72,7 +73,7 @@ def _machine(settings: Settings) -> Iterator[Finding]:
         yield "ok" if free >= _LOW_DISK_BYTES else "note", text
 
 
-async def _installation(settings: Settings) -> AsyncIterator[Finding]:
+async def check_installation(settings: Settings) -> AsyncIterator[Finding]:
     nats_url, postgres_url = settings.nats_url, settings.postgres_url
     if not installations.is_remote(settings):
         if not (address := running_stack(installations.data_dir(settings))):
@@ -86,9 +87,7 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
     try:
         async with Client(nats_url, tenant=settings.tenant, timeout=2, **options) as client:
             yield "ok", "NATS answers"
-            workers = [each.name for each in await client.workers()]
-        none = "No worker is running, so prompts will wait. Start `longhaul serve runtime`."
-        yield ("ok", f"Workers: {', '.join(workers)}") if workers else ("FAIL", none)
+            yield await _workers(client)
     except Refusal as refusal:
         yield "FAIL", refusal.detail
     # A local stack makes its own, and a machine without the database has no use for one.
@@ -96,6 +95,26 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
         yield "note", _NO_KEYS
     if postgres_url:
         yield await _postgres(postgres_url)
+
+
+async def _workers(client: Client) -> Finding:
+    try:
+        workers = [each.name for each in await client.workers()]
+    except Refusal:
+        if await _has_workers_rights(client.queries.connection):
+            return "ok", "The credentials are a worker's, which may not list the workers"
+        raise
+    none = "No worker is running, so prompts will wait. Start `longhaul serve runtime`."
+    return ("ok", f"Workers: {', '.join(workers)}") if workers else ("FAIL", none)
+
+
+async def _has_workers_rights(connection: Nats) -> bool:
+    """Whether NATS has just denied it a request, and yet lets it listen for work."""
+    if "permissions violation" not in str(denial := connection.last_error):
+        return False
+    await connection.subscribe(work.wake_subject("*"))
+    await connection.flush()
+    return connection.last_error is denial
 
 
 async def _postgres(url: str) -> Finding:
