@@ -101,7 +101,12 @@ def test_the_values_in_its_page_render():
     examples = re.findall(
         r"```yaml\n(.*?)```", (ROOT / "docs/reference/kubernetes.md").read_text(), re.S
     )
-    values = yaml.safe_load("".join(examples))
+    trial, model, install, pools = map(yaml.safe_load, examples)
+    no_servers = {"existingSecret": "", "storage": {"existingClaim": ""}}
+    assert "postgres" in pods(render(values=no_servers | trial | model))
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())["poolDefaults"]
+    assert model["poolDefaults"]["egress"][1:] == defaults["egress"]
+    values = install | pools
     values["storage"]["existingClaim"] = ""
     assert "worker-android" in pods(render(values=values))
 

@@ -28,6 +28,9 @@ def main(here, argv):
         command = json.loads(text)["spec"]["containers"][0]["command"]
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         (here / "pod.pid").write_text(str(subprocess.Popen(command, **quiet).pid))
+    elif verb == "get" and "--selector" in values:
+        if (ended := here / "ended").exists():
+            print(ended.read_text(), end="")
     elif verb == "get":
         print((here / "status.json").read_text())
 

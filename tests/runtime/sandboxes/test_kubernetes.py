@@ -1,6 +1,7 @@
 """The Kubernetes sandbox, against a stand-in for kubectl. tests/kubernetes has a real cluster."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -55,10 +56,19 @@ async def test_the_pod_is_confined_takes_overrides_and_is_deleted(far, kubectl):
     }
     paths = [each["mountPath"] for each in container["volumeMounts"]]
     assert paths == [str(far.home.parent), str(far.work.parent), "/cache"]
-    earlier, own = kubectl.calls("delete")
-    assert "--selector=longhaul/session" in earlier
+    [listing], [own] = kubectl.calls("get"), kubectl.calls("delete")
+    assert "--selector=longhaul/session" in listing
     assert "longhaul/session" in pod["metadata"]["labels"]
     assert (own[:2], own[-1]) == (["--context=test", "--namespace=agents"], pod["metadata"]["name"])
+
+
+async def test_ended_pods_are_cleared_away_but_not_one_that_has_just_failed(far, kubectl):
+    now = f"{datetime.now(UTC):%FT%TZ}"
+    ended = f"done Succeeded {now}\nnew Failed {now}\nold Failed 2020-01-01T00:00:00Z\n"
+    (kubectl.folder / "ended").write_text(ended)
+    async with far.open(generation=2):
+        [cleared] = kubectl.calls("delete")
+    assert cleared[-3:] == ["--ignore-not-found", "done", "old"]
 
 
 async def test_the_pods_command_ends_by_itself_with_a_killed_worker(far, kubectl):

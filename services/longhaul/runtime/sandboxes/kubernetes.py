@@ -11,7 +11,9 @@ import json
 import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ _LABEL = "longhaul/session"
 _USER = 1000
 _RESIZE_SECONDS = 60
 _POLL_SECONDS = 1
+_CLEARED_AT_ONCE = 100
 _UNITS: dict[str, Decimal | int] = {"m": Decimal("0.001"), "k": 10**3, "M": 10**6, "G": 10**9}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "T": 10**12, "Ti": 2**40, "": 1}
 
@@ -172,6 +175,30 @@ def _obstacles(status: dict[str, Any]) -> str:
     return "\n".join(f"{each['reason']}: {each.get('message', '')}" for each in found)
 
 
+async def _abandoned(kubectl: list[str], start_seconds: float) -> list[str]:
+    """A dead worker's pods have ended, but their records stay. Their sessions may never run again.
+
+    One that has failed is left for as long as a live worker may still ask it why it did not start.
+    """
+    ended = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+    columns = "NAME:.metadata.name,PHASE:.status.phase,MADE:.metadata.creationTimestamp"
+    argv = [*kubectl, "get", "pod", f"--selector={_LABEL}", f"--field-selector={ended}"]
+    argv += ["--no-headers", f"--output=custom-columns={columns}"]
+    rows = map(str.split, (await client.run(argv, "list the pods")).splitlines())
+    long_ago = datetime.now(UTC) - timedelta(seconds=2 * start_seconds)
+    return [
+        name
+        for name, phase, made in islice(rows, _CLEARED_AT_ONCE)
+        if phase == "Succeeded" or datetime.fromisoformat(made) < long_ago
+    ]
+
+
+async def _delete(kubectl: list[str], names: list[str]) -> None:
+    if names:
+        argv = ["delete", "pod", "--wait=false", "--ignore-not-found", *names]
+        await client.attempt([*kubectl, *argv])
+
+
 def options_of(given: Mapping[str, object]) -> KubernetesOptions:
     return parse(KubernetesOptions, "kubernetes", given)
 
@@ -183,12 +210,9 @@ async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
     label = hashlib.sha256(enclosure.session.subject("cmd").encode()).hexdigest()[:32]
     spaces = folder_sync.parents(list(await asyncio.to_thread(folder_sync.roots, enclosure)))
     wanted = json.dumps(manifest(options, pod.name, label, spaces, enclosure.limits))
-    delete = [*pod.kubectl, "delete", "pod", "--wait=false", "--ignore-not-found"]
-    # A dead worker's pods have ended, but their records stay. Their sessions may never run again.
-    # One that has failed stays, since a live worker may be about to ask it why.
     if enclosure.generation > 1:
-        ended = "status.phase=Succeeded"
-        await client.attempt([*delete, f"--selector={_LABEL}", f"--field-selector={ended}"])
+        with contextlib.suppress(AgentError):
+            await _delete(pod.kubectl, await _abandoned(pod.kubectl, options.start_seconds))
     try:
         await client.run([*pod.kubectl, "create", "--filename=-"], "create the pod", wanted)
         await pod.ready(options.start_seconds)
@@ -197,4 +221,4 @@ async def open_sandbox(enclosure: Enclosure) -> AsyncIterator[Sandbox]:
         async with open_remote(argv, enclosure, options, pod.resize) as sandbox:
             yield sandbox
     finally:
-        await client.attempt([*delete, pod.name])
+        await _delete(pod.kubectl, [pod.name])
