@@ -11,6 +11,7 @@ import pytest
 
 from longhaul import Client
 from longhaul.bus import connection
+from longhaul.cli.admin import doctor
 from longhaul.runtime.workspace.paths import private_paths
 from longhaul.settings import BadSettings, Settings
 from longhaul.stack.nats_accounts import WORKER_PERMISSIONS
@@ -93,6 +94,13 @@ async def test_services_a_worker_and_a_client_each_sign_in_with_a_creds_file(
     async with Client(operator.url) as client:
         session = await client.open("signed", agent="scripted")
         assert (await (await session.prompt("hello")).result()).status == "completed"
+
+
+async def test_doctor_does_not_take_other_restricted_credentials_for_a_workers(operator):
+    own = {"allow": ["_INBOX.>", "another.>"]}
+    path = operator.creds("tenant", {"pub": own, "sub": own})
+    settings = Settings(nats_url=operator.url, nats_credentials_file=path)
+    assert [level async for level, _ in doctor.check_installation(settings)] == ["ok", "FAIL"]
 
 
 async def test_an_nkey_signs_in_and_another_is_refused(tmp_path):

@@ -64,7 +64,8 @@ async def test_the_pod_is_confined_takes_overrides_and_is_deleted(far, kubectl):
 
 async def test_ended_pods_are_cleared_away_but_not_one_that_has_just_failed(far, kubectl):
     now = f"{datetime.now(UTC):%FT%TZ}"
-    ended = f"done Succeeded {now}\nnew Failed {now}\nold Failed 2020-01-01T00:00:00Z\n"
+    ended = f"new Failed {now}\n" * 100 + f"done Succeeded {now}\n"
+    ended += "old Failed 2020-01-01T00:00:00Z\nlive Running 2020-01-01T00:00:00Z\n"
     (kubectl.folder / "ended").write_text(ended)
     async with far.open(generation=2):
         [cleared] = kubectl.calls("delete")

@@ -13,7 +13,6 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -188,9 +187,9 @@ async def _abandoned(kubectl: list[str], start_seconds: float) -> list[str]:
     long_ago = datetime.now(UTC) - timedelta(seconds=2 * start_seconds)
     return [
         name
-        for name, phase, made in islice(rows, _CLEARED_AT_ONCE)
-        if phase == "Succeeded" or datetime.fromisoformat(made) < long_ago
-    ]
+        for name, phase, made in rows
+        if phase == "Succeeded" or (phase == "Failed" and datetime.fromisoformat(made) < long_ago)
+    ][:_CLEARED_AT_ONCE]
 
 
 async def _delete(kubectl: list[str], names: list[str]) -> None:
