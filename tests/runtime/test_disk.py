@@ -1,6 +1,8 @@
 """What a worker's disk keeps of sessions that have left, and what it takes care not to harm."""
 
 import asyncio
+import gc
+import re
 import shutil
 import time
 
@@ -146,3 +148,17 @@ async def test_the_id_and_the_lock_are_put_back_after_work_dir_is_emptied(tmp_pa
         async with disk.claim(work_dir, kept=0):
             with pytest.raises(OSError, match="another worker has taken it"):
                 await run(restarted)
+
+
+async def test_a_deleted_folder_leaves_no_compiled_pattern_in_memory(tmp_path):
+    async with disk.claim(tmp_path, kept=0) as own:
+
+        async def patterns_after(sessions):
+            for _ in range(sessions):
+                await own.keep(await run(own), is_clean=True)
+            gc.collect()
+            return sum(isinstance(each, re.Pattern) for each in gc.get_objects())
+
+        before = await patterns_after(1)
+        assert await patterns_after(20) <= before
+        assert files(tmp_path) == []

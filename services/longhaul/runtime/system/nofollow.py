@@ -5,6 +5,7 @@ A confined agent can plant a link to anywhere, at any moment, and the worker is 
 
 import contextlib
 import fnmatch
+import glob
 import os
 import secrets
 import stat
@@ -59,8 +60,15 @@ def remove_from(root: Path, paths: Iterable[str]) -> None:
             contextlib.suppress(OSError, RecursionError),
             entered(root, path.parent.parts) as folder,
         ):
-            for name in fnmatch.filter(os.listdir(folder), path.name):  # noqa: PTH208
+            for name in _matching(os.listdir(folder), path.name):  # noqa: PTH208
                 remove(name, folder)
+
+
+def _matching(names: list[str], pattern: str) -> list[str]:
+    # fnmatch keeps its last 32,768 patterns compiled, and a plain name is new with each session.
+    if glob.escape(pattern) == pattern:
+        return [each for each in names if each == pattern]
+    return fnmatch.filter(names, pattern)
 
 
 @contextlib.contextmanager
