@@ -15,6 +15,7 @@ from longhaul_contracts import limits
 
 # Collecting more often keeps each pause short.
 _YOUNG_OBJECTS_OF_A_GATEWAY = 5000
+_YOUNG_OBJECTS_OF_A_WORKER = 10_000
 _BIG_BLOCK_BYTES = 4 * limits.MIB
 
 _logger = logging.getLogger("longhaul")
@@ -50,9 +51,9 @@ async def main(settings: Settings, names: list[str], trust: bool) -> int:
         if server.GATEWAY in chosen:
             gc.set_threshold(_YOUNG_OBJECTS_OF_A_GATEWAY)
         elif "runtime" in chosen:
-            # A session lives long enough to grow old, and leaves cycles behind. With the young
-            # collected so rarely, those would pile up for an hour.
-            gc.set_threshold(gc.get_threshold()[0], 0, 0)
+            # A session lives long enough to grow old, and leaves some 500 objects behind in cycles.
+            # The heap keeps the size that those reach, so the old are collected as often as can be.
+            gc.set_threshold(_YOUNG_OBJECTS_OF_A_WORKER, 0, 0)
         _logger.info("Ready: %s", ", ".join(chosen))
         if settings.ready_file:
             settings.ready_file.touch()
