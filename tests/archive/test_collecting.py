@@ -112,7 +112,8 @@ async def test_the_service_collects_by_itself_but_nothing_older_than_the_databas
     earlier = bare.store / "default/earlier" / ("a" * 64)
     earlier.parent.mkdir(parents=True)
     earlier.write_text("another database's")
-    os.utime(earlier, (0, time.time() - HOUR))
+    # The database is as old as its template, which dates from the start of the test run.
+    os.utime(earlier, (0, time.time() - 1000 * HOUR))
     await bare.installation.start(*CONTROL, retention={"unreferenced_hours": 0.4 / HOUR})
     await eventually(lambda: "collections" in bare.tables())
     await nobody(bare).payloads.put(io.BytesIO(b"orphan"))

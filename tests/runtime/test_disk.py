@@ -157,9 +157,9 @@ async def test_a_deleted_folder_leaves_no_compiled_pattern_in_memory(tmp_path):
             for _ in range(sessions):
                 await own.keep(await run(own), is_clean=True)
             gc.collect()
-            # isinstance would wake the lazy proxies of whatever other tests have imported.
             return sum(type(each) is re.Pattern for each in gc.get_objects())
 
         before = await patterns_after(1)
+        # Other work in this process may compile a few meanwhile.
         assert await patterns_after(40) - before < 20
         assert files(tmp_path) == []
