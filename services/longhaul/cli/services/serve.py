@@ -49,6 +49,7 @@ async def main(settings: Settings, names: list[str], trust: bool) -> int:
         # which was half of what a page of replay cost.
         bytes(_BIG_BLOCK_BYTES)
         if server.GATEWAY in chosen:
+            # Also beside a worker: short pauses for streams matter more than a smaller heap.
             gc.set_threshold(_YOUNG_OBJECTS_OF_A_GATEWAY)
         elif "runtime" in chosen:
             # A session lives long enough to grow old, and leaves some 500 objects behind in cycles.
